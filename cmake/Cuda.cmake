@@ -1,0 +1,15 @@
+# The toolkit gives the compiler ptxas and libdevice, and the runtime its headers. Nothing links
+# against it. LFC_CUDA_ROOT is empty where there is none.
+option(LFC_ENABLE_CUDA "Build the CUDA target where the toolkit is found" ON)
+set(LFC_CUDA_ROOT "")
+if(LFC_ENABLE_CUDA)
+  find_path(LFC_CUDA_TOOLKIT bin/ptxas HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda)
+  if(LFC_CUDA_TOOLKIT)
+    set(LFC_CUDA_ROOT ${LFC_CUDA_TOOLKIT})
+  endif()
+endif()
+if(LFC_CUDA_ROOT)
+  message(STATUS "CUDA toolkit: ${LFC_CUDA_ROOT}")
+else()
+  message(STATUS "No CUDA toolkit (set CUDA_HOME): this build has no cuda target, only emulated:cuda")
+endif()

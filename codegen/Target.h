@@ -1,0 +1,48 @@
+#pragma once
+
+#include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Error.h"
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lfc::codegen {
+
+/// The processor that runs host code: CPU kernels, or a GPU's kernels under emulation.
+struct HostDescription {
+  std::string architecture; ///< `x86_64` or `aarch64`
+  std::string triple;
+  std::string cpu; ///< LLVM's name
+  std::vector<std::string> features;
+  int64_t vectorBytes = 16;
+};
+
+struct GpuDescription {
+  std::string chip; ///< `sm_90`
+  int64_t warpWidth = 32;
+  int64_t maxBlockThreads = 1024;
+  int64_t sharedBytes = 0; ///< that a block may declare statically
+  int64_t multiprocessors = 0;
+  uint64_t usableBytes = 0;
+  double peakF32Flops = 0;
+  double peakBf16Flops = 0; ///< 0 without bf16 matrix units
+  bool hasGemmLibrary = false;
+  bool hasAttentionLibrary = false;
+};
+
+/// What the compiler knows of a machine. A CPU has only `host`, a GPU only `gpu`, and an emulated
+/// GPU both.
+struct Target {
+  std::string name;
+  std::optional<HostDescription> host;
+  std::optional<GpuDescription> gpu;
+
+  bool isEmulated() const { return host && gpu; }
+};
+
+/// Looks up a recipe's `target`. An error lists the targets there are.
+llvm::Expected<Target> findTarget(llvm::StringRef name);
+
+} // namespace lfc::codegen

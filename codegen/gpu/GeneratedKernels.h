@@ -1,0 +1,64 @@
+// GPU kernels for the operations that are not fusions. An operand is described by a statically
+// shaped memref type, dense or with a strided layout whose last stride is 1, and is passed as a
+// pointer to its first element. Artifact.fbs says what each operation means. All are deterministic.
+
+#pragma once
+
+#include "codegen/Target.h"
+#include "codegen/gpu/GpuKernel.h"
+
+namespace lfc::codegen {
+
+/// Where a kernel goes, and what it is for.
+struct KernelSite {
+  mlir::gpu::GPUModuleOp module;
+  mlir::Location location;
+  std::string name;
+  const GpuDescription &gpu;
+};
+
+struct GemmProblem {
+  mlir::MemRefType a, b, c;
+  mlir::MemRefType bias; ///< may be null
+  bool transposeA = false;
+  bool transposeB = false;
+  bool accumulate = false;
+};
+
+/// Arguments: a, b, [bias], c.
+GpuKernel emitGemmKernel(const KernelSite &site, const GemmProblem &problem);
+
+struct AttentionProblem {
+  mlir::MemRefType q, k, v, out;
+  float scale = 1;
+  bool causal = true;
+  int64_t window = 0;
+  float dropout = 0;
+};
+
+/// Arguments: q, k, v, [random], out, lse. `random` is a `RandomState` as 8 x i32, present where
+/// dropout is not 0.
+GpuKernel emitAttentionKernel(const KernelSite &site, const AttentionProblem &problem);
+
+struct AttentionGradProblem {
+  AttentionProblem forward;
+  mlir::MemRefType dOut, dq, dk, dv;
+};
+
+/// Kernels to run in order, named `site.name` and a suffix. All take the same arguments:
+/// q, k, v, [random], out, lse, d_out, dq, dk, dv, and a scratch tensor of lse's type.
+llvm::SmallVector<GpuKernel> emitAttentionGradKernels(const KernelSite &site,
+                                                      const AttentionGradProblem &problem);
+
+/// table[ids[t], :] += rows[t, :] for each t whose id is not `skippedId`. All three are dense.
+struct ScatterAddProblem {
+  mlir::MemRefType rows;  ///< [tokens, width], f32 or bf16
+  mlir::MemRefType ids;   ///< [tokens], i32
+  mlir::MemRefType table; ///< [entries, width], f32
+  int64_t skippedId = -1;
+};
+
+/// Arguments: rows, ids, table.
+GpuKernel emitScatterAddKernel(const KernelSite &site, const ScatterAddProblem &problem);
+
+} // namespace lfc::codegen

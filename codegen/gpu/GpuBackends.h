@@ -1,0 +1,24 @@
+// From a `gpu.module` of kernels (see GpuKernel.h) to code. Both may consume the module, and report
+// failure as a diagnostic.
+
+#pragma once
+
+#include "codegen/Target.h"
+
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+
+#include <string>
+
+namespace lfc::codegen {
+
+/// Registers the dialects, extensions and translations that the back ends need.
+void registerGpuBackends(mlir::DialectRegistry &registry);
+
+/// A cubin, through NVVM and ptxas.
+mlir::FailureOr<std::string> compileCubin(mlir::gpu::GPUModuleOp module, const Target &target);
+
+/// A host library in which each kernel has the host's calling convention (see Artifact.fbs), with
+/// blocks for work items: the kernels printed as C++, and compiled against the emulation shim.
+mlir::FailureOr<std::string> compileEmulated(mlir::gpu::GPUModuleOp module, const Target &target);
+
+} // namespace lfc::codegen

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "runtime/artifact/Artifact_generated.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+namespace lfc::runtime {
+
+/// An artifact loaded on one device: its zeroed arena, its code and its library plans.
+/// Calls take effect in order, come from one thread, and allocate nothing.
+class Device {
+public:
+  virtual ~Device() = default;
+
+  /// Copies to the arena. `bytes` may be reused as soon as this returns.
+  virtual void upload(uint64_t offset, std::span<const std::byte> bytes) = 0;
+  /// Waits for all earlier work, then copies from the arena.
+  virtual void download(uint64_t offset, std::span<std::byte> bytes) = 0;
+  /// Starts one of the artifact's tasks.
+  virtual void run(uint32_t task) = 0;
+
+  /// The arena and whatever else lfc allocated on the device.
+  virtual uint64_t allocatedBytes() const = 0;
+  /// The FLOP/s that utilisation is a share of; 0 if unknown.
+  virtual double peakFlops() const = 0;
+  /// For people: "NVIDIA H100", "2 CPU threads".
+  virtual std::string name() const = 0;
+};
+
+/// Throws InputError if this machine cannot run the artifact, which must be verified already and
+/// must outlive the device. The caller uploads the artifact's constants.
+std::unique_ptr<Device> openDevice(const schema::Artifact &artifact);
+
+struct DetectedGpu {
+  std::string target; ///< such as `cuda:sm_90`
+  uint64_t usableBytes = 0;
+};
+
+/// The first GPU of this machine that this build can drive.
+std::optional<DetectedGpu> detectGpu();
+
+} // namespace lfc::runtime

@@ -1,0 +1,3 @@
+if(LFC_BUILD_COMPILER)
+  add_subdirectory(compiler)
+endif()

@@ -1,0 +1,45 @@
+// From a config and a recipe's compile-time keys to an artifact. This header needs no MLIR.
+
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lfc {
+
+/// With the compiler itself, everything but `recipe` determines an artifact's code.
+struct CompileOptions {
+  std::string config;     ///< strict JSON, with `model_overrides` laid over it
+  std::string configPath; ///< for messages
+  std::string target;     ///< not `auto`
+  std::string precision = "auto";
+  std::string recompute = "auto";
+  bool deterministic = false;
+  int64_t seqLength = 0;
+  int64_t microBatchSize = 0;
+  int64_t globalBatchSize = 0;
+  std::optional<uint64_t> memoryLimit; ///< empty for `none`
+  std::string recipe;                  ///< YAML, stored as it is
+};
+
+struct ResolvedTarget {
+  std::string name;         ///< with nothing left to detect: `cpu` may become `cpu:x86-64-v4`
+  uint64_t usableBytes = 0; ///< a card's memory; 0 for a target that runs in the host's
+};
+
+// These throw InputError for what the user can mend, and RunError otherwise.
+
+ResolvedTarget resolveTarget(const std::string &target);
+
+/// The bytes of an artifact file.
+std::string compileArtifact(const CompileOptions &options);
+
+/// The IR after `stage`, which lfc-opt reads.
+std::string emitStage(const CompileOptions &options, const std::string &stage);
+
+/// What `emitStage` accepts, in pipeline order.
+std::vector<std::string> stageNames();
+
+} // namespace lfc
