@@ -1,0 +1,33 @@
+#pragma once
+
+#include "runtime/artifact/Artifact_generated.h"
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lfc::runtime {
+
+/// An artifact in memory, whose every index, offset and shape has been verified.
+class ArtifactFile {
+public:
+  /// Both throw InputError for a foreign, damaged, inconsistent or too new file.
+  static ArtifactFile load(const std::filesystem::path &path);
+  /// `name` stands for the file in messages.
+  static ArtifactFile fromBytes(std::string_view bytes, const std::string &name);
+
+  const schema::Artifact &operator*() const { return *schema::GetArtifact(words.data()); }
+  const schema::Artifact *operator->() const { return &**this; }
+
+private:
+  ArtifactFile() = default;
+
+  std::vector<uint64_t> words; ///< the FlatBuffer, aligned for its widest scalar
+};
+
+/// The bytes of an artifact file: a finished FlatBuffer and its checksum.
+std::string sealArtifact(std::string_view flatBuffer);
+
+} // namespace lfc::runtime

@@ -1,0 +1,28 @@
+// JSON as Python writes it, which is how config.json and its like are published.
+
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace lfc {
+
+/// Also accepts a byte order mark, and `Infinity`, `-Infinity` and `NaN`, which become non-finite
+/// numbers. Throws InputError, with `name` standing for the file.
+nlohmann::json parseJson(std::string_view text, const std::string &name);
+
+/// Reads a file that must hold a JSON object. Throws InputError.
+nlohmann::json readJsonObject(const std::filesystem::path &path);
+
+/// Strict JSON that loses nothing: a non-finite number becomes `{"__float__": "Infinity"}`, as in
+/// transformers. `parseJson` turns that back into the number.
+std::string dumpJson(const nlohmann::json &value, int indent = -1);
+
+/// An artifact's `Model.config`, as `dumpJson` writes it: the folder's config.json with each
+/// top-level key of the JSON object `overrides` replaced. Throws InputError.
+std::string readModelConfig(const std::filesystem::path &folder, std::string_view overrides);
+
+} // namespace lfc

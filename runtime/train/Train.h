@@ -1,0 +1,39 @@
+#pragma once
+
+#include "runtime/artifact/ArtifactFile.h"
+#include "runtime/device/Device.h"
+#include "runtime/train/RunOptions.h"
+
+#include <chrono>
+#include <cstdio>
+#include <functional>
+#include <memory>
+
+namespace lfc::runtime {
+
+enum class Outcome {
+  Done,      ///< exit status 0
+  Unfinished ///< stopped by a signal or the time limit; exit status 75
+};
+
+using DeviceFactory = std::function<std::unique_ptr<Device>(const schema::Artifact &)>;
+
+/// What a run takes from the process around it.
+struct Environment {
+  DeviceFactory openDevice = runtime::openDevice;
+  /// Receives progress and notes.
+  std::FILE *log = stderr;
+  /// `time_limit` counts from here.
+  std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
+};
+
+/// Starts or resumes the run in `options.output`, handling SIGINT and SIGTERM while it trains.
+/// Throws InputError before it has touched any output, and RunError afterwards.
+Outcome train(const ArtifactFile &artifact, const RunOptions &options,
+              const Environment &environment = {});
+
+/// Throws InputError for a value that is out of range, or keys that contradict each other. `train`
+/// does this itself; a tool may call it first, before it spends time on downloads or compiling.
+void checkOptions(const RunOptions &options);
+
+} // namespace lfc::runtime
