@@ -8,3 +8,31 @@ add_custom_command(
 add_library(lfc_schema INTERFACE ${schema_header})
 
 add_subdirectory(device)
+
+# Everything above the Device interface.
+add_library(lfc_runtime STATIC
+  artifact/ArtifactFile.cpp
+  artifact/Verify.cpp
+  checkpoint/Checkpoint.cpp
+  checkpoint/RunFolder.cpp
+  data/Dataset.cpp
+  data/TokenFile.cpp
+  support/File.cpp
+  support/Hash.cpp
+  support/Json.cpp
+  support/Log.cpp
+  train/CheckOptions.cpp
+  train/Metrics.cpp
+  train/Plan.cpp
+  train/Progress.cpp
+  train/Schedule.cpp
+  train/Settings.cpp
+  train/Start.cpp
+  train/Stepper.cpp
+  train/StopRequest.cpp
+  train/Train.cpp
+  weights/ModelFolder.cpp
+  weights/Safetensors.cpp
+  weights/Weights.cpp)
+target_link_libraries(lfc_runtime
+  PUBLIC lfc_schema lfc_device fmt::fmt nlohmann_json::nlohmann_json)

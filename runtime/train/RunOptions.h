@@ -70,6 +70,8 @@ struct CheckpointOptions {
   std::optional<double> everySeconds = 30 * 60;
   int64_t keep = 2;
   std::optional<int64_t> keepEvery; ///< steps
+
+  bool never() const { return !everySteps && !everySeconds; }
 };
 
 struct RunOptions {

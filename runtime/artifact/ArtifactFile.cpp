@@ -1,0 +1,88 @@
+#include "runtime/artifact/ArtifactFile.h"
+
+#include "runtime/artifact/Verify.h"
+#include "runtime/support/Error.h"
+#include "runtime/support/File.h"
+#include "runtime/support/Hash.h"
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+
+namespace lfc::runtime {
+namespace {
+
+/// The root table's offset and the identifier.
+constexpr size_t headerBytes = 8;
+constexpr size_t checksumBytes = 8;
+
+void checkIdentity(std::string_view start, uint64_t fileBytes, const std::string &name) {
+  if (start.size() < headerBytes || !schema::ArtifactBufferHasIdentifier(start.data()))
+    throw InputError("{} is not an lfc artifact; `lfc compile RECIPE -o X.lfc` makes one", name);
+  if (fileBytes < headerBytes + checksumBytes || fileBytes >= FLATBUFFERS_MAX_BUFFER_SIZE)
+    throw InputError("{} is truncated or damaged: no artifact has {} bytes; copy or compile it "
+                     "again",
+                     name, fileBytes);
+}
+
+/// Trusts nothing but this one field, as the rest of a newer artifact may not verify.
+std::optional<uint32_t> readVersion(const uint8_t *buffer, size_t bytes) {
+  flatbuffers::Verifier verifier(buffer, bytes);
+  flatbuffers::uoffset_t rootOffset = verifier.VerifyOffset(0);
+  const auto *root = reinterpret_cast<const flatbuffers::Table *>(buffer + rootOffset);
+  constexpr auto field = schema::Artifact::VT_FORMAT_VERSION;
+  if (rootOffset == 0 || !root->VerifyTableStart(verifier) ||
+      !root->VerifyField<uint32_t>(verifier, field, alignof(uint32_t)))
+    return std::nullopt;
+  return root->GetField<uint32_t>(field, 0);
+}
+
+} // namespace
+
+ArtifactFile ArtifactFile::load(const std::filesystem::path &path) {
+  // A foreign file may be huge, so look at its start before reading the rest.
+  InputFile file(path);
+  std::string start(std::min<uint64_t>(file.size(), headerBytes), '\0');
+  file.read(0, std::as_writable_bytes(std::span(start)));
+  checkIdentity(start, file.size(), path.string());
+  return fromBytes(readFile(path), path.string());
+}
+
+ArtifactFile ArtifactFile::fromBytes(std::string_view bytes, const std::string &name) {
+  checkIdentity(bytes, bytes.size(), name);
+  std::string_view body = bytes.substr(0, bytes.size() - checksumBytes);
+  uint64_t checksum = 0;
+  std::memcpy(&checksum, bytes.data() + body.size(), checksumBytes);
+  if (checksum != hashText(body))
+    throw InputError("{} is truncated or damaged: its checksum does not match; copy or compile it "
+                     "again",
+                     name);
+
+  ArtifactFile file;
+  file.words.resize((body.size() + sizeof(uint64_t) - 1) / sizeof(uint64_t));
+  std::memcpy(file.words.data(), body.data(), body.size());
+  const auto *buffer = reinterpret_cast<const uint8_t *>(file.words.data());
+
+  constexpr auto current = static_cast<uint32_t>(schema::FormatVersion::Current);
+  std::optional<uint32_t> version = readVersion(buffer, body.size());
+  if (version > current)
+    throw InputError("{} has artifact format version {}, but this lfc reads versions up to {}; "
+                     "use a newer lfc, or compile the recipe with this one",
+                     name, *version, current);
+
+  // A table takes at least four bytes, so only a file that shares tables many times over has more.
+  flatbuffers::Verifier::Options limits;
+  limits.max_tables = std::max<size_t>(limits.max_tables, body.size());
+  flatbuffers::Verifier verifier(buffer, body.size(), limits);
+  if (version.value_or(0) == 0 || !schema::VerifyArtifactBuffer(verifier))
+    throw InputError("{} is not a well-formed artifact; compile it again", name);
+  verifyArtifact(*file, name);
+  return file;
+}
+
+std::string sealArtifact(std::string_view flatBuffer) {
+  uint64_t checksum = hashText(flatBuffer);
+  return std::string(flatBuffer).append(reinterpret_cast<const char *>(&checksum), checksumBytes);
+}
+
+} // namespace lfc::runtime

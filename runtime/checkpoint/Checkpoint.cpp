@@ -1,0 +1,139 @@
+#include "runtime/checkpoint/Checkpoint.h"
+
+#include "runtime/support/File.h"
+#include "runtime/support/Json.h"
+#include "runtime/weights/Weights.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+namespace lfc::runtime {
+namespace {
+
+constexpr const char *stateFile = "lfc_state.json";
+/// Some servers load every .safetensors file that lies beside config.json.
+constexpr const char *optimizerFolder = "optimizer";
+
+constexpr std::array<std::pair<const char *, uint64_t Position::*>, 5> positionFields{{
+    {"step", &Position::step},
+    {"updates", &Position::updates},
+    {"row", &Position::row},
+    {"first_row", &Position::firstRow},
+    {"tokens", &Position::tokens},
+}};
+
+/// Runs `read`, and takes bad input that it finds for damage to the checkpoint.
+template <typename Read>
+auto orDamaged(const fs::path &folder, Read read) {
+  try {
+    return read();
+  } catch (const InputError &error) {
+    throw DamagedCheckpoint("{} does not load: {}", folder.string(), error.what());
+  }
+}
+
+InputError invalidField(const char *key) {
+  return InputError("{} has no valid {}", stateFile, key);
+}
+
+uint64_t readCount(json &state, const char *key) {
+  if (!state[key].is_number_unsigned() || state[key].get<int64_t>() < 0)
+    throw invalidField(key);
+  return state[key];
+}
+
+uint64_t readFingerprint(json &state, const char *key) {
+  std::string text = state[key].is_string() ? state[key].get<std::string>() : "";
+  uint64_t value = 0;
+  const char *end = text.data() + text.size();
+  if (text.size() != 16 || std::from_chars(text.data(), end, value, 16).ptr != end)
+    throw invalidField(key);
+  return value;
+}
+
+Settings readSettings(json &state, const char *key) {
+  if (!state[key].is_object() || !std::ranges::all_of(state[key], &json::is_string))
+    throw invalidField(key);
+  return state[key].get<Settings>();
+}
+
+RunState readRunState(json &state) {
+  RunState result;
+  for (auto [key, field] : positionFields)
+    result.position.*field = readCount(state, key);
+  if (result.position.firstRow > result.position.row)
+    throw invalidField("first_row");
+  if (!state["config"].is_object())
+    throw invalidField("config");
+  result.config = dumpJson(state["config"]);
+  result.fixed = readSettings(state, "fixed");
+  result.adjustable = readSettings(state, "adjustable");
+  return result;
+}
+
+void loadTensors(const fs::path &folder, const TensorTable &table, uint64_t fingerprint,
+                 Device *device) {
+  if (TensorFiles(folder, table).read(device) != fingerprint)
+    throw InputError("the tensors in {} have changed since they were saved", folder.string());
+}
+
+} // namespace
+
+Checkpoint::Checkpoint(fs::path path) : folder(std::move(path)) {
+  json state = orDamaged(folder, [&] { return readJsonObject(folder / stateFile); });
+  uint64_t version = orDamaged(folder, [&] { return readCount(state, "format_version"); });
+  if (version > checkpointFormatVersion)
+    throw InputError("{} has checkpoint format version {}, but this lfc reads versions up to {}; "
+                     "use a newer lfc",
+                     folder.string(), version, checkpointFormatVersion);
+  orDamaged(folder, [&] {
+    runState = readRunState(state);
+    weightsHash = readFingerprint(state, "weights_fingerprint");
+    optimizerHash = readFingerprint(state, "optimizer_fingerprint");
+    readJsonObject(folder / "config.json");
+  });
+}
+
+bool Checkpoint::isAt(const fs::path &folder) { return isFile(folder / stateFile); }
+
+void Checkpoint::loadWeights(const schema::Model &model, Device *device) const {
+  orDamaged(folder, [&] { loadTensors(folder, masterWeights(model), weightsHash, device); });
+}
+
+void Checkpoint::loadOptimizer(const schema::Model &model, Device *device) const {
+  orDamaged(folder, [&] {
+    loadTensors(folder / optimizerFolder, optimizerState(model), optimizerHash, device);
+  });
+}
+
+void writeCheckpoint(const fs::path &folder, const schema::Model &model, Device &device,
+                     const RunState &runState, const std::string &recipe,
+                     const CompanionFiles &companions) {
+  fs::create_directory(folder / optimizerFolder);
+  uint64_t weights = saveTensors(folder, masterWeights(model), device);
+  uint64_t optimizer = saveTensors(folder / optimizerFolder, optimizerState(model), device);
+  json state = {{"format_version", checkpointFormatVersion},
+                {"config", parseJson(runState.config, "config.json")},
+                {"fixed", runState.fixed},
+                {"adjustable", runState.adjustable},
+                {"weights_fingerprint", fmt::format("{:016x}", weights)},
+                {"optimizer_fingerprint", fmt::format("{:016x}", optimizer)}};
+  for (auto [key, field] : positionFields)
+    state[key] = runState.position.*field;
+
+  for (const auto &[name, contents] : companions)
+    writeFile(folder / name, contents);
+  writeFile(folder / "config.json", configForMasters(runState.config));
+  writeFile(folder / "recipe.yaml", recipe);
+  writeFile(folder / stateFile, dumpJson(state, 2) + "\n");
+  syncFolder(folder / optimizerFolder);
+  syncFolder(folder);
+}
+
+} // namespace lfc::runtime

@@ -1,0 +1,53 @@
+// One checkpoint: a Hugging Face folder with lfc's state beside it. See docs/checkpoints.md.
+
+#pragma once
+
+#include "runtime/checkpoint/RunState.h"
+#include "runtime/device/Device.h"
+#include "runtime/support/Error.h"
+#include "runtime/weights/ModelFolder.h"
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+namespace lfc::runtime {
+
+constexpr uint64_t checkpointFormatVersion = 1;
+
+/// The checkpoint's files are missing, or are not what was written. An earlier one may still serve.
+class DamagedCheckpoint : public InputError {
+public:
+  using InputError::InputError;
+};
+
+class Checkpoint {
+public:
+  /// Reads the state, but no tensor. Throws DamagedCheckpoint, or InputError if it is too new.
+  explicit Checkpoint(std::filesystem::path folder);
+
+  /// Whether the folder is meant as a checkpoint, whole or not.
+  static bool isAt(const std::filesystem::path &folder);
+
+  const std::filesystem::path &path() const { return folder; }
+  const RunState &state() const { return runState; }
+  uint64_t weightsFingerprint() const { return weightsHash; }
+
+  /// These check the tensors against their fingerprint, and upload them if there is a device.
+  /// They throw DamagedCheckpoint, also where the tensors are not the model's.
+  void loadWeights(const schema::Model &model, Device *device) const;
+  void loadOptimizer(const schema::Model &model, Device *device) const;
+
+private:
+  std::filesystem::path folder;
+  RunState runState;
+  uint64_t weightsHash = 0;
+  uint64_t optimizerHash = 0;
+};
+
+/// Fills an empty folder, and syncs it.
+void writeCheckpoint(const std::filesystem::path &folder, const schema::Model &model,
+                     Device &device, const RunState &state, const std::string &recipe,
+                     const CompanionFiles &companions);
+
+} // namespace lfc::runtime

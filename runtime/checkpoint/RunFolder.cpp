@@ -1,0 +1,158 @@
+#include "runtime/checkpoint/RunFolder.h"
+
+#include "runtime/checkpoint/Checkpoint.h"
+#include "runtime/support/Error.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <cstring>
+
+namespace fs = std::filesystem;
+
+namespace lfc::runtime {
+namespace {
+
+constexpr std::string_view namePrefix = "checkpoint-";
+/// A checkpoint that is being written or deleted.
+constexpr const char *scratchName = ".checkpoint.partial";
+constexpr const char *keepMarker = "keep";
+
+std::string checkpointName(uint64_t step) { return fmt::format("{}{}", namePrefix, step); }
+
+std::vector<uint64_t> listSteps(const fs::path &folder) {
+  std::error_code error;
+  fs::directory_iterator entries(folder, error);
+  if (error && error != std::errc::no_such_file_or_directory)
+    throw InputError("cannot use {} as a run's folder: {}", folder.string(), error.message());
+  std::vector<uint64_t> steps;
+  for (const fs::directory_entry &entry : entries) {
+    std::string name = entry.path().filename();
+    uint64_t step = 0;
+    if (name.starts_with(namePrefix))
+      std::from_chars(name.data() + namePrefix.size(), name.data() + name.size(), step);
+    if (name == checkpointName(step))
+      steps.push_back(step);
+  }
+  std::ranges::sort(steps, std::greater());
+  return steps;
+}
+
+} // namespace
+
+RunFolder::RunFolder(fs::path path, Log &log) : folder(std::move(path)), log(log) {
+  lock(/*create=*/false);
+  saved = listSteps(folder);
+  std::error_code error;
+  if (fs::file_status final = fs::symlink_status(folder / "final", error);
+      fs::exists(final) && !fs::is_symlink(final))
+    throw InputError("output: {} must be a link to a checkpoint, but is not a link; move it away, "
+                     "or name another output",
+                     (folder / "final").string());
+}
+
+// The kernel drops the lock when the process ends, so a killed run never blocks the next.
+void RunFolder::lock(bool create) {
+  int flags = O_RDWR | O_CLOEXEC | (create ? O_CREAT : 0);
+  lockFile = Descriptor(open((folder / ".lock").c_str(), flags, 0666));
+  if (!lockFile || flock(lockFile.get(), LOCK_EX | LOCK_NB) == 0)
+    return;
+  if (errno == EWOULDBLOCK)
+    throw InputError("output: another run is using {}; wait for it to end, or name another output",
+                     folder.string());
+  const char *reason = std::strerror(errno);
+  log.note("warning: cannot lock {} ({}), so nothing keeps a second run out of it", folder.string(),
+           reason);
+}
+
+void RunFolder::claim() {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (!error && !lockFile)
+    lock(/*create=*/true);
+  if (!error && (!lockFile || access(folder.c_str(), W_OK) != 0))
+    error.assign(errno, std::generic_category());
+  if (error)
+    throw InputError("output: cannot write to {}: {}; name another output", folder.string(),
+                     error.message());
+  if (listSteps(folder) != saved)
+    throw InputError("output: another run wrote to {} while this one started; run it again",
+                     folder.string());
+  fs::remove_all(folder / scratchName);
+}
+
+fs::path RunFolder::checkpointPath(uint64_t step) const { return folder / checkpointName(step); }
+
+bool RunFolder::isFinal(uint64_t step) const {
+  std::error_code error;
+  return fs::equivalent(folder / "final", checkpointPath(step), error);
+}
+
+void RunFolder::publish(uint64_t step, const std::function<void(const fs::path &)> &write) {
+  fs::path scratch = folder / scratchName;
+  fs::create_directory(scratch);
+  try {
+    write(scratch);
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove_all(scratch, ignored);
+    throw;
+  }
+  fs::rename(scratch, checkpointPath(step));
+  syncFolder(folder);
+  saved.insert(saved.begin(), step);
+}
+
+std::vector<uint64_t> RunFolder::surplus(uint64_t keep, std::optional<uint64_t> keepEvery) const {
+  std::vector<uint64_t> steps;
+  for (size_t index = keep; index < saved.size(); ++index) {
+    uint64_t step = saved[index];
+    if (!(keepEvery && step % *keepEvery == 0) && !isFile(checkpointPath(step) / keepMarker))
+      steps.push_back(step);
+  }
+  return steps;
+}
+
+void RunFolder::remove(uint64_t step) {
+  std::error_code error;
+  fs::rename(checkpointPath(step), folder / scratchName, error);
+  if (error && error != std::errc::no_such_file_or_directory)
+    log.note("warning: cannot remove {}: {}", checkpointPath(step).string(), error.message());
+  fs::remove_all(folder / scratchName);
+  std::erase(saved, step);
+}
+
+void RunFolder::setAside(uint64_t step) {
+  std::erase(saved, step);
+  if (!fs::exists(fs::symlink_status(checkpointPath(step))))
+    return;
+  fs::path aside = folder / (checkpointName(step) + ".damaged");
+  for (int number = 2; fs::exists(fs::symlink_status(aside)); ++number)
+    aside = folder / fmt::format("{}.damaged-{}", checkpointName(step), number);
+  fs::rename(checkpointPath(step), aside);
+  log.note("moved the damaged {} to {}", checkpointName(step), aside.string());
+}
+
+void RunFolder::markFinal(uint64_t step) {
+  writeFile(checkpointPath(step) / keepMarker, "");
+  clearFinal();
+  fs::create_directory_symlink(checkpointName(step), folder / "final");
+  syncFolder(folder);
+}
+
+void RunFolder::clearFinal() { fs::remove(folder / "final"); }
+
+std::optional<fs::path> findCheckpoint(const fs::path &path) {
+  if (Checkpoint::isAt(path))
+    return path;
+  std::vector<uint64_t> steps = listSteps(path);
+  if (steps.empty())
+    return std::nullopt;
+  return path / checkpointName(steps.front());
+}
+
+} // namespace lfc::runtime

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "runtime/support/File.h"
+#include "runtime/support/Log.h"
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <vector>
+
+namespace lfc::runtime {
+
+/// A run's output folder. A checkpoint appears and disappears by rename, so however the process
+/// ends, a folder named checkpoint-N is whole.
+class RunFolder {
+public:
+  /// Writes nothing. Throws InputError if another run is using the folder.
+  RunFolder(std::filesystem::path path, Log &log);
+
+  /// Creates and locks the folder, and clears what a killed run left half done. Every change below
+  /// needs this first. Throws InputError.
+  void claim();
+
+  const std::filesystem::path &path() const { return folder; }
+  std::filesystem::path metricsPath() const { return folder / "metrics.jsonl"; }
+  std::filesystem::path checkpointPath(uint64_t step) const;
+  /// The checkpoints' steps, newest first.
+  const std::vector<uint64_t> &steps() const { return saved; }
+  /// Whether `final` leads to this step's checkpoint.
+  bool isFinal(uint64_t step) const;
+
+  /// Has `write` fill a new folder, which then becomes the newest checkpoint.
+  void publish(uint64_t step, const std::function<void(const std::filesystem::path &)> &write);
+  /// Those beyond the newest `keep` that are neither marked to stay nor at a multiple of
+  /// `keepEvery`.
+  std::vector<uint64_t> surplus(uint64_t keep, std::optional<uint64_t> keepEvery) const;
+  void remove(uint64_t step);
+  /// Renames a damaged checkpoint, so that nothing overwrites or prunes it.
+  void setAside(uint64_t step);
+  /// Points `final` at the checkpoint, and marks it to stay.
+  void markFinal(uint64_t step);
+  void clearFinal();
+
+private:
+  void lock(bool create);
+
+  std::filesystem::path folder;
+  Log &log;
+  Descriptor lockFile;
+  std::vector<uint64_t> saved;
+};
+
+/// `path` itself if it is a checkpoint, or else the newest one of the run there, if any.
+std::optional<std::filesystem::path> findCheckpoint(const std::filesystem::path &path);
+
+} // namespace lfc::runtime

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "runtime/data/TokenFile.h"
+#include "runtime/support/Log.h"
+#include "runtime/train/RunOptions.h"
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace lfc::runtime {
+
+struct RowFormat {
+  uint64_t seqLength = 0;
+  uint64_t vocabulary = 0;
+};
+
+/// An endless sequence of rows. Each is a pure function of its position, so a count of rows is all
+/// the state there is, whatever the batch size.
+class Dataset {
+public:
+  /// A run of one file's rows, or endless random tokens where there is no file.
+  struct Source {
+    std::shared_ptr<const TokenFile> file;
+    uint64_t firstRow = 0;
+    uint64_t rows = 0;
+    double weight = 1;
+  };
+
+  Dataset(std::vector<Source> sources, RowFormat format, bool shuffle, uint64_t seed);
+
+  /// The sum of the sources' rows; empty if one is endless.
+  std::optional<uint64_t> epochRows() const { return rowsInEpoch; }
+  /// The rows of the batch at `position`: `batchSize`, or fewer where an epoch ends.
+  uint64_t batchRows(uint64_t position, uint64_t batchSize) const;
+  /// How many batches lead from position `begin` to `end`.
+  uint64_t batchCount(uint64_t begin, uint64_t end, uint64_t batchSize) const;
+
+  /// Fills `tokens` with the row's seqLength + 1 tokens. Allocates nothing.
+  void readRow(uint64_t position, std::span<int32_t> tokens) const;
+
+  /// Identifies the sources by content and weight. Checkpoints compare this text.
+  std::string fingerprint() const;
+
+private:
+  std::vector<Source> sources;
+  /// Of the rows that earlier sources leave, the share that each takes, in units of 2^-32.
+  std::vector<uint64_t> shares;
+  RowFormat format;
+  bool shuffle;
+  uint64_t seed;
+  std::optional<uint64_t> rowsInEpoch;
+};
+
+struct Data {
+  Dataset training;
+  std::optional<Dataset> validation;
+};
+
+/// Opens and checks every file. Throws InputError.
+Data openData(const DataOptions &options, RowFormat format, uint64_t seed, Log &log);
+
+} // namespace lfc::runtime

@@ -1,0 +1,171 @@
+#include "runtime/data/TokenFile.h"
+
+#include "runtime/support/Error.h"
+#include "runtime/support/Hash.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <string_view>
+#include <vector>
+
+namespace lfc::runtime {
+
+struct TokenFile::TokenType {
+  uint8_t code; ///< in the .idx header
+  uint64_t bytes;
+  int64_t (*load)(const std::byte *);
+  /// Returns whether all tokens are below `vocabulary` and none is negative.
+  bool (*convert)(const std::byte *, std::span<int32_t>, uint64_t vocabulary);
+};
+
+namespace {
+
+constexpr std::string_view magic{"MMIDIDX\0\0", 9};
+constexpr uint64_t headerBytes = 34;
+constexpr uint64_t pieceElements = 1 << 18;
+constexpr uint64_t slowScanBytes = uint64_t{1} << 30;
+
+template <typename Stored>
+int64_t load(const std::byte *address) {
+  Stored value;
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+
+template <typename Stored>
+bool convert(const std::byte *stored, std::span<int32_t> tokens, uint64_t vocabulary) {
+  uint32_t outside = 0;
+  for (size_t index = 0; index < tokens.size(); ++index) {
+    int64_t token = load<Stored>(stored + index * sizeof(Stored));
+    outside |= static_cast<uint64_t>(token) >= vocabulary;
+    tokens[index] = static_cast<int32_t>(token);
+  }
+  return outside == 0;
+}
+
+template <typename Stored>
+constexpr TokenFile::TokenType typeOf(uint8_t code) {
+  return {code, sizeof(Stored), load<Stored>, convert<Stored>};
+}
+
+// Codes 6 and 7 are floating-point types.
+constexpr std::array tokenTypes = {typeOf<uint8_t>(1), typeOf<int8_t>(2),  typeOf<int16_t>(3),
+                                   typeOf<int32_t>(4), typeOf<int64_t>(5), typeOf<uint16_t>(8)};
+
+/// MindSpeed's instruction and pair files are named PREFIX_packed_KEY_document.
+bool isFineTuningData(const std::string &prefix) {
+  constexpr std::array keys = {"input_ids",        "labels",        "attention_mask",
+                               "chosen_input_ids", "chosen_labels", "rejected_input_ids",
+                               "rejected_labels"};
+  return std::ranges::any_of(keys, [&](const char *key) {
+    std::string ending = fmt::format("_packed_{}_document", key);
+    return prefix.ends_with(ending) ||
+           (!isFile(prefix + ".idx") && isFile(prefix + ending + ".idx"));
+  });
+}
+
+void checkPresence(const std::string &key, const std::string &prefix) {
+  if (isFineTuningData(prefix))
+    throw InputError("{}: {} holds instruction or pair samples, but the task is pretrain, which "
+                     "needs plain tokens; make them with `lfc prepare`",
+                     key, prefix);
+  for (const char *extension : {".idx", ".bin"}) {
+    if (isFile(prefix + extension))
+      continue;
+    std::string advice = isFile(prefix + "_text_document.idx")
+                             ? fmt::format("did you mean {}_text_document?", prefix)
+                             : "name the prefix of a .bin/.idx pair, which `lfc prepare` makes";
+    throw InputError("{}: there is no file {}{}; {}", key, prefix, extension, advice);
+  }
+}
+
+} // namespace
+
+TokenFile::TokenFile(const std::string &key, std::string path, uint64_t vocabulary, Log &log)
+    : prefix(std::move(path)), vocabulary(vocabulary) {
+  if ((prefix.ends_with(".bin") || prefix.ends_with(".idx")) && !isFile(prefix + ".idx"))
+    prefix.resize(prefix.rfind('.'));
+  checkPresence(key, prefix);
+  InputFile bin(prefix + ".bin");
+  if (bin.size() > slowScanBytes)
+    log.note("checking the {:.1f} GB of {}.bin", static_cast<double>(bin.size()) / 1e9, prefix);
+  readIndex(key, bin.size());
+  scan(key, bin);
+  mapping.emplace(bin);
+}
+
+void TokenFile::readIndex(const std::string &key, uint64_t binBytes) {
+  auto reject = [&](const std::string &reason) {
+    return InputError("{}: {}.idx {}; copy or prepare the data again", key, prefix, reason);
+  };
+  InputFile index(prefix + ".idx");
+  std::array<std::byte, headerBytes> header{};
+  if (index.size() >= headerBytes)
+    index.read(0, header);
+  if (std::memcmp(header.data(), magic.data(), magic.size()) != 0)
+    throw reject("is not a Megatron index");
+  if (int64_t version = load<int64_t>(&header[9]); version != 1)
+    throw reject(fmt::format("has version {}, but only version 1 is known", version));
+  auto code = static_cast<uint8_t>(header[17]);
+  type = std::ranges::find(tokenTypes, code, &TokenType::code);
+  if (type == tokenTypes.end())
+    throw reject(fmt::format("has type code {}, but tokens need an integer type", code));
+
+  uint64_t sequences = load<int64_t>(&header[18]);
+  uint64_t boundaries = load<int64_t>(&header[26]);
+  uint64_t room = index.size() - headerBytes;
+  if (sequences > room / 12 || boundaries > (room - 12 * sequences) / 8)
+    throw reject(fmt::format("is truncated: {} bytes cannot list {} sequences and {} boundaries",
+                             index.size(), sequences, boundaries));
+
+  std::vector<int32_t> lengths;
+  std::vector<uint64_t> starts;
+  for (uint64_t first = 0; first < sequences; first += pieceElements) {
+    lengths.resize(std::min(pieceElements, sequences - first));
+    starts.resize(lengths.size());
+    index.read(headerBytes + 4 * first, std::as_writable_bytes(std::span(lengths)));
+    index.read(headerBytes + 4 * sequences + 8 * first, std::as_writable_bytes(std::span(starts)));
+    for (size_t at = 0; at < lengths.size(); ++at) {
+      if (lengths[at] < 0 || starts[at] != tokenCount * type->bytes)
+        throw reject(fmt::format("is damaged: sequence {} has {} tokens at byte {}, but must "
+                                 "follow the one before",
+                                 first + at, lengths[at], starts[at]));
+      tokenCount += lengths[at];
+    }
+  }
+  if (tokenCount * type->bytes != binBytes)
+    throw reject(fmt::format("lists {} bytes of tokens, but {}.bin has {}",
+                             tokenCount * type->bytes, prefix, binBytes));
+}
+
+// This does not go through the mapping, which would leave the whole file resident.
+void TokenFile::scan(const std::string &key, const InputFile &bin) {
+  Hasher hasher;
+  std::vector<std::byte> stored;
+  std::vector<int32_t> tokens;
+  for (uint64_t first = 0; first < tokenCount; first += pieceElements) {
+    tokens.resize(std::min(pieceElements, tokenCount - first));
+    stored.resize(tokens.size() * type->bytes);
+    bin.read(first * type->bytes, stored);
+    if (!type->convert(stored.data(), tokens, vocabulary)) {
+      size_t at = 0;
+      while (static_cast<uint64_t>(type->load(&stored[at * type->bytes])) < vocabulary)
+        ++at;
+      throw InputError("{}: token {} of {}.bin has id {}, but the model's vocabulary has ids 0 to "
+                       "{}; prepare the data with this model's tokenizer",
+                       key, first + at, prefix, type->load(&stored[at * type->bytes]),
+                       vocabulary - 1);
+    }
+    hasher.add(std::as_bytes(std::span(tokens)));
+  }
+  hash = hasher.value();
+}
+
+void TokenFile::read(uint64_t first, std::span<int32_t> tokens) const {
+  if (!type->convert(mapping->data() + first * type->bytes, tokens, vocabulary))
+    throw RunError("{}.bin changed during the run, and now has a token outside the vocabulary",
+                   prefix);
+}
+
+} // namespace lfc::runtime

@@ -1,0 +1,86 @@
+// Files are read as input and written as output: a failure to read throws InputError, and a failure
+// to write RunError. Both name the file and the system's reason.
+
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace lfc {
+
+/// Owns a POSIX file descriptor, or -1.
+class Descriptor {
+public:
+  explicit Descriptor(int number = -1) : number(number) {}
+  Descriptor(Descriptor &&other) noexcept;
+  Descriptor &operator=(Descriptor &&other) noexcept;
+  ~Descriptor();
+
+  int get() const { return number; }
+  explicit operator bool() const { return number >= 0; }
+
+private:
+  int number;
+};
+
+/// A regular file, open for reading.
+class InputFile {
+public:
+  explicit InputFile(std::filesystem::path path);
+
+  uint64_t size() const { return bytes; }
+  /// Fills all of `buffer`, or throws.
+  void read(uint64_t offset, std::span<std::byte> buffer) const;
+
+private:
+  friend class MappedFile;
+
+  std::filesystem::path path;
+  Descriptor descriptor;
+  uint64_t bytes = 0;
+};
+
+/// A read-only mapping of a whole file, for reads at scattered places.
+class MappedFile {
+public:
+  explicit MappedFile(const InputFile &file);
+  MappedFile(const MappedFile &) = delete;
+  MappedFile &operator=(const MappedFile &) = delete;
+  ~MappedFile();
+
+  const std::byte *data() const { return static_cast<const std::byte *>(address); }
+
+private:
+  void *address = nullptr;
+  uint64_t bytes;
+};
+
+/// Appends to a file without buffering, and creates it if need be.
+class OutputFile {
+public:
+  explicit OutputFile(std::filesystem::path path);
+
+  void write(std::span<const std::byte> bytes);
+  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  void truncate(uint64_t bytes);
+  /// Returns once the contents are on disk.
+  void sync();
+
+private:
+  std::filesystem::path path;
+  Descriptor descriptor;
+};
+
+std::string readFile(const std::filesystem::path &path);
+/// Replaces the file's contents, and syncs them.
+void writeFile(const std::filesystem::path &path, std::string_view contents);
+/// Puts a folder's new and renamed entries on disk.
+void syncFolder(const std::filesystem::path &path);
+/// False also where the path cannot be examined.
+bool isFile(const std::filesystem::path &path);
+
+} // namespace lfc

@@ -1,0 +1,135 @@
+#include "runtime/support/Json.h"
+
+#include "runtime/support/Error.h"
+#include "runtime/support/File.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+using nlohmann::json;
+
+namespace lfc {
+namespace {
+
+/// Bounds the recursion of everything that walks a value.
+constexpr int maxDepth = 64;
+constexpr uint64_t maxFileBytes = 100 << 20;
+constexpr const char *floatTag = "__float__";
+
+struct NonFinite {
+  std::string_view word;
+  double value;
+};
+
+constexpr std::array<NonFinite, 3> nonFinites{{
+    {"Infinity", std::numeric_limits<double>::infinity()},
+    {"-Infinity", -std::numeric_limits<double>::infinity()},
+    {"NaN", std::numeric_limits<double>::quiet_NaN()},
+}};
+
+/// The length of the string literal at the front of `text`.
+size_t literalLength(std::string_view text) {
+  size_t end = 1;
+  while (end < text.size() && text[end] != '"')
+    end += text[end] == '\\' ? 2 : 1;
+  return std::min(end + 1, text.size());
+}
+
+/// Rewrites Python's bare words as tagged objects, which a strict parser accepts.
+std::string tagBareWords(std::string_view text, const std::string &name) {
+  std::string strict;
+  strict.reserve(text.size());
+  int depth = 0;
+  while (!text.empty()) {
+    const auto *bare = std::ranges::find_if(
+        nonFinites, [&](const NonFinite &number) { return text.starts_with(number.word); });
+    if (bare != nonFinites.end()) {
+      strict += fmt::format(R"({{"{}":"{}"}})", floatTag, bare->word);
+      text.remove_prefix(bare->word.size());
+      continue;
+    }
+    char next = text.front();
+    depth += (next == '[' || next == '{') - (next == ']' || next == '}');
+    if (depth > maxDepth)
+      throw InputError("{} nests more than {} levels deep", name, maxDepth);
+    size_t length = next == '"' ? literalLength(text) : 1;
+    strict += text.substr(0, length);
+    text.remove_prefix(length);
+  }
+  return strict;
+}
+
+void untagNumbers(json &value) {
+  if (value.is_object() && value.size() == 1 && value.contains(floatTag)) {
+    for (const NonFinite &number : nonFinites) {
+      if (value[floatTag] == number.word) {
+        value = number.value;
+        return;
+      }
+    }
+  }
+  if (value.is_structured())
+    for (json &member : value)
+      untagNumbers(member);
+}
+
+void tagNumbers(json &value) {
+  if (value.is_structured()) {
+    for (json &member : value)
+      tagNumbers(member);
+  } else if (value.is_number_float() && !std::isfinite(value.get<double>())) {
+    double number = value;
+    value = {{floatTag, std::isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity"}};
+  }
+}
+
+} // namespace
+
+json parseJson(std::string_view text, const std::string &name) {
+  try {
+    json value = json::parse(tagBareWords(text, name));
+    untagNumbers(value);
+    return value;
+  } catch (const json::exception &error) {
+    std::string_view reason = error.what();
+    reason.remove_prefix(reason.find(' ') + 1); // the library's "[json.exception...]"
+    throw InputError("{} is not valid JSON: {}", name, reason.substr(0, 300));
+  }
+}
+
+json readJsonObject(const std::filesystem::path &path) {
+  if (uint64_t bytes = InputFile(path).size(); bytes > maxFileBytes)
+    throw InputError("{} has {} bytes, but a JSON file may have at most {}", path.string(), bytes,
+                     maxFileBytes);
+  json value = parseJson(readFile(path), path.string());
+  if (!value.is_object())
+    throw InputError("{} holds a JSON {}, but must hold an object", path.string(),
+                     value.type_name());
+  return value;
+}
+
+std::string dumpJson(const json &value, int indent) {
+  json strict = value;
+  tagNumbers(strict);
+  return strict.dump(indent, ' ', false, json::error_handler_t::replace);
+}
+
+std::string readModelConfig(const std::filesystem::path &folder, std::string_view overrides) {
+  if (!isFile(folder / "config.json"))
+    throw InputError("model: {} is not a folder with a config.json; name a Hugging Face model "
+                     "folder",
+                     folder.string());
+  json config = readJsonObject(folder / "config.json");
+  json changes = parseJson(overrides, "model_overrides");
+  if (!changes.is_object())
+    throw InputError("model_overrides is a {}, but must map config.json keys to values",
+                     changes.type_name());
+  config.update(changes);
+  return dumpJson(config);
+}
+
+} // namespace lfc

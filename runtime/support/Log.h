@@ -1,0 +1,58 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <string_view>
+#include <utility>
+
+namespace lfc {
+
+/// A line of text that is built without allocating. What does not fit is dropped.
+class Line {
+public:
+  template <typename... Args>
+  void append(fmt::format_string<Args...> format, Args &&...args) {
+    auto result = fmt::format_to_n(buffer.data() + length, buffer.size() - length, format,
+                                   std::forward<Args>(args)...);
+    length = std::min(length + result.size, buffer.size());
+  }
+
+  std::string_view text() const { return {buffer.data(), length}; }
+
+private:
+  std::array<char, 512> buffer{};
+  size_t length = 0;
+};
+
+/// Messages for people. A log that cannot be written never stops a run.
+class Log {
+public:
+  explicit Log(std::FILE *stream);
+  Log(const Log &) = delete;
+  Log &operator=(const Log &) = delete;
+  ~Log() { endStatus(); }
+
+  template <typename... Args>
+  void note(fmt::format_string<Args...> format, Args &&...args) {
+    line(fmt::format(format, std::forward<Args>(args)...));
+  }
+
+  /// A line that stays.
+  void line(std::string_view text);
+  /// On a terminal, a line that the next one replaces; elsewhere, one that stays.
+  void status(std::string_view text);
+  bool isTerminal() const { return terminal; }
+
+private:
+  void write(std::string_view text);
+  void endStatus();
+
+  std::FILE *stream;
+  bool terminal;
+  bool statusShown = false;
+};
+
+} // namespace lfc

@@ -1,0 +1,51 @@
+#include "runtime/train/Progress.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace lfc::runtime {
+namespace {
+
+constexpr uint64_t averagedSteps = 20;
+
+void appendDuration(Line &line, double seconds) {
+  int64_t whole = std::llround(seconds);
+  if (whole >= 3600)
+    line.append("{}h{:02}m", whole / 3600, whole / 60 % 60);
+  else if (whole >= 60)
+    line.append("{}m{:02}s", whole / 60, whole % 60);
+  else
+    line.append("{}s", whole);
+}
+
+} // namespace
+
+void Progress::show(const StepRecord &record) {
+  // The first step touches memory for the first time, so the second starts the average afresh.
+  uint64_t count = std::clamp<uint64_t>(stepsSeen++, 1, averagedSteps);
+  stepSeconds += (record.seconds - stepSeconds) / static_cast<double>(count);
+  secondsUnshown += record.seconds;
+  bool stays = stepsSeen == 1 || record.step == steps || record.validationLoss || record.skipped;
+  if (!stays && secondsUnshown < (log.isTerminal() ? 0.1 : 2.0))
+    return;
+  secondsUnshown = 0;
+
+  Line line;
+  line.append("step {}/{}  loss {:.4f}", record.step, steps, record.loss);
+  if (record.validationLoss)
+    line.append("  val_loss {:.4f}", *record.validationLoss);
+  line.append("  {:.0f} tokens/s", static_cast<double>(record.tokens) / stepSeconds);
+  if (peakSeconds > 0)
+    line.append("  {:.0f}% utilisation", 100 * peakSeconds / stepSeconds);
+  line.append("  ");
+  appendDuration(line, stepSeconds * static_cast<double>(steps - record.step));
+  line.append(" left");
+  if (record.skipped)
+    line.append("  skipped: the loss or the gradient is not finite");
+  if (stays)
+    log.line(line.text());
+  else
+    log.status(line.text());
+}
+
+} // namespace lfc::runtime

@@ -1,0 +1,83 @@
+#include "runtime/train/Settings.h"
+
+#include "runtime/train/Stepper.h"
+
+#include <fmt/format.h>
+
+#include <array>
+
+namespace lfc::runtime {
+namespace {
+
+constexpr std::array scheduleNames = {"constant", "linear", "cosine", "wsd"};
+constexpr std::array decayShapeNames = {"linear", "cosine", "1-sqrt"};
+
+std::string describe(double value) { return fmt::format("{:.9g}", value); }
+
+std::string describe(std::optional<double> value) { return value ? describe(*value) : "none"; }
+
+std::string describe(const std::optional<PhaseOptions> &from) {
+  if (!from)
+    return "none";
+  return fmt::format("{{optimizer: {}, data: {}}}", from->keepOptimizer ? "keep" : "reset",
+                     from->continueData ? "continue" : "restart");
+}
+
+} // namespace
+
+Settings dataSettings(const schema::Artifact &artifact, const RunOptions &options,
+                      const Data &data) {
+  return {{"data.path", data.training.fingerprint()},
+          {"data.shuffle", fmt::to_string(options.data.shuffle)},
+          {"data.validation (share)", describe(options.data.validationShare)},
+          {"seeds.data", fmt::to_string(streamSeed(options, "data"))},
+          {"seq_length", fmt::to_string(artifact.seq_length())}};
+}
+
+Settings fixedSettings(const schema::Artifact &artifact, const RunOptions &options,
+                       const Data &data) {
+  Settings settings = dataSettings(artifact, options, data);
+  settings["task"] = "pretrain";
+  settings["optimizer.name"] = "adamw";
+  settings["from"] = describe(options.from);
+  for (std::string stream : {"init", "attention_dropout", "hidden_dropout"})
+    settings["seeds." + stream] = fmt::to_string(streamSeed(options, stream));
+  return settings;
+}
+
+Settings adjustableSettings(const schema::Artifact &artifact, const RunOptions &options,
+                            const Data &data, const Plan &plan) {
+  const OptimizerOptions &optimizer = options.optimizer;
+  const LearningRate &rate = plan.learningRate;
+  Settings settings = {
+      {"steps", fmt::to_string(plan.steps)},
+      {"global_batch_size", fmt::to_string(artifact.global_batch_size())},
+      {"data.validation", data.validation ? data.validation->fingerprint() : "none"},
+      {"optimizer.lr", describe(rate.peak)},
+      {"optimizer.betas",
+       fmt::format("[{}, {}]", describe(optimizer.beta1), describe(optimizer.beta2))},
+      {"optimizer.eps", describe(optimizer.eps)},
+      {"optimizer.weight_decay", describe(optimizer.weightDecay)},
+      {"optimizer.clip_grad_norm", describe(optimizer.clipGradNorm)},
+      {"optimizer.schedule", scheduleNames.at(static_cast<size_t>(rate.schedule))},
+      {"optimizer.warmup_steps", fmt::to_string(rate.warmupSteps)}};
+  if (rate.schedule != Schedule::Constant) {
+    settings["optimizer.min_lr"] = describe(rate.least);
+    settings["optimizer.schedule_steps"] = fmt::to_string(rate.scheduleSteps);
+  }
+  if (rate.schedule == Schedule::Wsd) {
+    settings["optimizer.decay_steps"] = fmt::to_string(rate.decaySteps);
+    settings["optimizer.decay_shape"] = decayShapeNames.at(static_cast<size_t>(rate.decayShape));
+  }
+  return settings;
+}
+
+std::vector<Difference> compareSettings(const Settings &before, const Settings &after) {
+  std::vector<Difference> differences;
+  for (const auto &[key, value] : before)
+    if (auto other = after.find(key); other != after.end() && other->second != value)
+      differences.push_back({key, value, other->second});
+  return differences;
+}
+
+} // namespace lfc::runtime

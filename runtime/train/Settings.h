@@ -1,0 +1,32 @@
+// What a checkpoint records of a run's settings. Resuming compares them as text, so the keys and
+// the spelling of the fixed ones are part of the checkpoint format.
+
+#pragma once
+
+#include "runtime/artifact/Artifact_generated.h"
+#include "runtime/checkpoint/RunState.h"
+#include "runtime/data/Dataset.h"
+#include "runtime/train/Plan.h"
+#include "runtime/train/RunOptions.h"
+#include "runtime/weights/ModelFolder.h"
+
+#include <vector>
+
+namespace lfc::runtime {
+
+/// The fixed setting that holds `random` or the fingerprint of the weights before step 1.
+constexpr const char *startingWeightsKey = "model (starting weights)";
+
+/// Those that give a position in the data its meaning.
+Settings dataSettings(const schema::Artifact &artifact, const RunOptions &options,
+                      const Data &data);
+/// All but the starting weights.
+Settings fixedSettings(const schema::Artifact &artifact, const RunOptions &options,
+                       const Data &data);
+Settings adjustableSettings(const schema::Artifact &artifact, const RunOptions &options,
+                            const Data &data, const Plan &plan);
+
+/// Compares the keys that both have, so that a later release may add some.
+std::vector<Difference> compareSettings(const Settings &before, const Settings &after);
+
+} // namespace lfc::runtime

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "runtime/checkpoint/RunFolder.h"
+#include "runtime/checkpoint/RunState.h"
+#include "runtime/data/Dataset.h"
+#include "runtime/train/Plan.h"
+#include "runtime/train/Stepper.h"
+#include "runtime/train/Train.h"
+#include "runtime/weights/ModelFolder.h"
+
+#include <memory>
+#include <vector>
+
+namespace lfc::runtime {
+
+/// What stays the same throughout a call of `train`.
+struct RunContext {
+  const schema::Artifact &artifact;
+  const RunOptions &options;
+  const Environment &environment;
+  const Data &data;
+  Log &log;
+};
+
+struct Start {
+  RunState state;
+  Plan plan;
+  /// Ready for the next step; null if there is none left.
+  std::unique_ptr<Stepper> stepper;
+  CompanionFiles companions;
+  /// The steps of newer checkpoints that did not load.
+  std::vector<uint64_t> damaged;
+};
+
+/// Resumes from the folder's newest whole checkpoint or, where it has none at all, starts from
+/// `from`, from the model's weights or from fresh ones. Writes nothing. Throws InputError.
+Start startRun(const RunContext &context, const RunFolder &folder);
+
+} // namespace lfc::runtime

@@ -1,0 +1,134 @@
+#include "runtime/train/Stepper.h"
+
+#include "runtime/support/Hash.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+namespace lfc::runtime {
+
+using schema::InputKind;
+using schema::OutputKind;
+
+uint64_t streamSeed(const RunOptions &options, std::string_view stream) {
+  const SeedOptions &seeds = options.seeds;
+  const std::optional<uint64_t> &own = stream == "init"                ? seeds.init
+                                       : stream == "data"              ? seeds.data
+                                       : stream == "attention_dropout" ? seeds.attentionDropout
+                                                                       : seeds.hiddenDropout;
+  return own.value_or(options.seed);
+}
+
+bool StepResult::isFinite() const { return std::isfinite(lossSum) && std::isfinite(gradNorm); }
+
+Stepper::Stepper(const schema::Artifact &artifact, std::unique_ptr<Device> device,
+                 const RunOptions &options)
+    : artifact(artifact), ownedDevice(std::move(device)), beta1(options.optimizer.beta1),
+      beta2(options.optimizer.beta2), block(artifact.input_block()->bytes()),
+      row(artifact.seq_length() + 1) {
+  for (const schema::Constant *constant : *artifact.constants())
+    ownedDevice->upload(constant->offset(), std::as_bytes(std::span(constant->data()->data(),
+                                                                    constant->data()->size())));
+  for (const schema::Input *input : *artifact.inputs()) {
+    uint64_t key = 0;
+    if (input->kind() == InputKind::Random)
+      key = hashText(input->site()->string_view(),
+                     streamSeed(options, input->stream()->string_view()));
+    slots.push_back(
+        {input->kind(), input->range()->offset() - artifact.input_block()->offset(), key});
+  }
+
+  const OptimizerOptions &optimizer = options.optimizer;
+  double clip = optimizer.clipGradNorm.value_or(0);
+  setScalar(InputKind::Beta1, beta1);
+  setScalar(InputKind::Beta2, beta2);
+  setScalar(InputKind::Epsilon, optimizer.eps);
+  setScalar(InputKind::WeightDecay, optimizer.weightDecay);
+  setScalar(InputKind::ClipGradNorm, clip > 0 ? clip : std::numeric_limits<double>::infinity());
+}
+
+void Stepper::initialize() { run("initialize", {}, 0); }
+
+void Stepper::refresh() { run("refresh", {}, 0); }
+
+StepResult Stepper::train(const Batch &batch, uint64_t step, uint64_t update, double learningRate) {
+  setScalar(InputKind::LearningRate, learningRate);
+  setScalar(InputKind::BiasCorrection1, 1 - std::pow(beta1, update));
+  setScalar(InputKind::BiasCorrection2, 1 - std::pow(beta2, update));
+  run("train", batch, step);
+  return {output(OutputKind::LossSum), output(OutputKind::GradNorm)};
+}
+
+float Stepper::evaluate(const Batch &batch) {
+  run("evaluate", batch, 0);
+  return output(OutputKind::LossSum);
+}
+
+void Stepper::run(std::string_view name, const Batch &batch, uint32_t step) {
+  setScalar(InputKind::TargetCount, std::max<uint64_t>(1, batch.rows * artifact.seq_length()));
+  const auto &entries = *artifact.entries();
+  auto entry = std::find_if(entries.begin(), entries.end(), [&](const schema::Entry *candidate) {
+    return candidate->name()->string_view() == name;
+  });
+  std::optional<uint32_t> filled;
+  for (const schema::Invocation *invocation : *entry->invocations()) {
+    if (filled != invocation->micro_batch()) {
+      filled = invocation->micro_batch();
+      uint64_t firstRow = *filled * artifact.micro_batch_size();
+      fillRows(batch, firstRow);
+      fillRandom(step, firstRow);
+    }
+    ownedDevice->upload(artifact.input_block()->offset(), block);
+    ownedDevice->run(invocation->task());
+  }
+}
+
+void Stepper::fillRows(const Batch &batch, uint64_t firstRow) {
+  uint64_t rowBytes = artifact.seq_length() * sizeof(int32_t);
+  for (uint64_t index = 0; index < artifact.micro_batch_size(); ++index) {
+    bool counts = firstRow + index < batch.rows;
+    if (counts)
+      batch.data->readRow(batch.position + firstRow + index, row);
+    for (const Slot &slot : slots) {
+      bool targets = slot.kind == InputKind::Targets;
+      if (!targets && slot.kind != InputKind::Tokens)
+        continue;
+      std::byte *place = &block[slot.offset + index * rowBytes];
+      if (counts)
+        std::memcpy(place, &row[targets ? 1 : 0], rowBytes);
+      else
+        std::memset(place, targets ? 0xFF : 0, rowBytes); // token 0, and target -1
+    }
+  }
+}
+
+void Stepper::fillRandom(uint32_t step, uint32_t firstRow) {
+  std::array<uint32_t, 2> counter = {step, firstRow};
+  for (const Slot &slot : slots) {
+    if (slot.kind != InputKind::Random)
+      continue;
+    uint64_t librarySeed = hashBytes(std::as_bytes(std::span(counter)), slot.randomKey);
+    schema::RandomState state(slot.randomKey, step, firstRow, librarySeed, 0);
+    std::memcpy(&block[slot.offset], &state, sizeof state);
+  }
+}
+
+void Stepper::setScalar(InputKind kind, double value) {
+  auto scalar = static_cast<float>(value);
+  for (const Slot &slot : slots)
+    if (slot.kind == kind)
+      std::memcpy(&block[slot.offset], &scalar, sizeof scalar);
+}
+
+float Stepper::output(OutputKind kind) {
+  float value = 0;
+  for (const schema::Output *candidate : *artifact.outputs())
+    if (candidate->kind() == kind)
+      ownedDevice->download(candidate->offset(), std::as_writable_bytes(std::span(&value, 1)));
+  return value;
+}
+
+} // namespace lfc::runtime

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "runtime/data/Dataset.h"
+#include "runtime/device/Device.h"
+#include "runtime/train/RunOptions.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+namespace lfc::runtime {
+
+/// The seed of the stream that the recipe names so under `seeds`.
+uint64_t streamSeed(const RunOptions &options, std::string_view stream);
+
+/// `rows` rows of a data set from `position` on. The rest of the global batch counts for nothing.
+struct Batch {
+  const Dataset *data = nullptr;
+  uint64_t position = 0;
+  uint64_t rows = 0;
+};
+
+struct StepResult {
+  float lossSum = 0;
+  float gradNorm = 0;
+
+  /// If not, the step left the weights and the optimizer's state as they were.
+  bool isFinite() const;
+};
+
+/// Runs an artifact's entries on a device, filling in their inputs. Only construction allocates.
+class Stepper {
+public:
+  /// Uploads the artifact's constants.
+  Stepper(const schema::Artifact &artifact, std::unique_ptr<Device> device,
+          const RunOptions &options);
+
+  Device &device() { return *ownedDevice; }
+
+  /// Draws fresh master weights.
+  void initialize();
+  /// Must follow any change to the masters but a step.
+  void refresh();
+  /// `update` counts the optimizer's updates from 1, this one included.
+  StepResult train(const Batch &batch, uint64_t step, uint64_t update, double learningRate);
+  /// The sum of the batch's losses.
+  float evaluate(const Batch &batch);
+
+private:
+  /// An input, and its place in `block`.
+  struct Slot {
+    schema::InputKind kind;
+    uint64_t offset;
+    uint64_t randomKey;
+  };
+
+  void run(std::string_view entry, const Batch &batch, uint32_t step);
+  void fillRows(const Batch &batch, uint64_t firstRow);
+  void fillRandom(uint32_t step, uint32_t firstRow);
+  void setScalar(schema::InputKind kind, double value);
+  float output(schema::OutputKind kind);
+
+  const schema::Artifact &artifact;
+  std::unique_ptr<Device> ownedDevice;
+  double beta1;
+  double beta2;
+  std::vector<Slot> slots;
+  std::vector<std::byte> block; ///< the host's copy of the input block
+  std::vector<int32_t> row;
+};
+
+} // namespace lfc::runtime

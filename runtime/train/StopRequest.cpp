@@ -1,0 +1,80 @@
+#include "runtime/train/StopRequest.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <ctime>
+
+namespace lfc::runtime {
+namespace {
+
+/// What a save is assumed to take on a busy shared file system.
+constexpr double saveSeconds = 30;
+constexpr double saveBytesPerSecond = 200e6;
+/// `timeout` and launchers pass one Ctrl-C on to a process that has had it already.
+constexpr int64_t echoMilliseconds = 300;
+
+std::atomic<int> received;
+std::atomic<int64_t> firstInterrupt; // in milliseconds; 0 before there is one
+
+void onSignal(int number) {
+  received = number;
+  if (number != SIGINT)
+    return;
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1'000'000;
+  int64_t first = 0;
+  if (!firstInterrupt.compare_exchange_strong(first, now) && now - first > echoMilliseconds) {
+    std::signal(SIGINT, SIG_DFL);
+    std::raise(SIGINT);
+  }
+}
+
+double secondsSince(StopRequest::Clock::time_point start) {
+  return std::chrono::duration<double>(StopRequest::Clock::now() - start).count();
+}
+
+std::optional<double> secondsLeftInSlurmJob() {
+  const char *text = std::getenv("SLURM_JOB_END_TIME");
+  int64_t end = text ? std::strtoll(text, nullptr, 10) : 0;
+  if (end <= 0)
+    return std::nullopt;
+  return static_cast<double>(end - std::time(nullptr));
+}
+
+} // namespace
+
+StopRequest::StopRequest(Clock::time_point start, std::optional<double> limitSeconds,
+                         uint64_t stateBytes)
+    : start(start), limitSeconds(limitSeconds) {
+  if (std::optional<double> left = secondsLeftInSlurmJob()) {
+    double margin = saveSeconds + static_cast<double>(stateBytes) / saveBytesPerSecond;
+    slurmSeconds = secondsSince(start) + *left - std::min(margin, *left / 2);
+  }
+  received = 0;
+  firstInterrupt = 0;
+  struct sigaction action{};
+  action.sa_handler = onSignal;
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGINT, &action, &previousInterrupt);
+  sigaction(SIGTERM, &action, &previousTerminate);
+}
+
+StopRequest::~StopRequest() {
+  sigaction(SIGINT, &previousInterrupt, nullptr);
+  sigaction(SIGTERM, &previousTerminate, nullptr);
+}
+
+const char *StopRequest::reason(double stepSeconds) const {
+  if (received != 0)
+    return received == SIGINT ? "SIGINT" : "SIGTERM";
+  double end = secondsSince(start) + stepSeconds;
+  if (limitSeconds && end > *limitSeconds)
+    return "time_limit";
+  if (slurmSeconds && end > *slurmSeconds)
+    return "the Slurm job's end time";
+  return nullptr;
+}
+
+} // namespace lfc::runtime

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <chrono>
+#include <csignal>
+#include <cstdint>
+#include <optional>
+
+namespace lfc::runtime {
+
+/// Says when a run must save and stop: on SIGINT or SIGTERM, at `time_limit`, or shortly before its
+/// Slurm job ends. It handles those signals while it lives; a second Ctrl-C ends the process.
+class StopRequest {
+public:
+  using Clock = std::chrono::steady_clock;
+
+  /// `stateBytes` is the size of a checkpoint, which must be written before Slurm ends the job.
+  StopRequest(Clock::time_point start, std::optional<double> limitSeconds, uint64_t stateBytes);
+  StopRequest(const StopRequest &) = delete;
+  StopRequest &operator=(const StopRequest &) = delete;
+  ~StopRequest();
+
+  /// Why no further step of this length may start, or null.
+  const char *reason(double stepSeconds) const;
+
+private:
+  Clock::time_point start;
+  // Both count from `start`.
+  std::optional<double> limitSeconds;
+  std::optional<double> slurmSeconds;
+  struct sigaction previousInterrupt{};
+  struct sigaction previousTerminate{};
+};
+
+} // namespace lfc::runtime

@@ -1,0 +1,239 @@
+#include "runtime/train/Train.h"
+
+#include "runtime/checkpoint/Checkpoint.h"
+#include "runtime/support/Error.h"
+#include "runtime/train/Metrics.h"
+#include "runtime/train/Progress.h"
+#include "runtime/train/Start.h"
+#include "runtime/train/StopRequest.h"
+#include "runtime/weights/Weights.h"
+
+#include <algorithm>
+
+namespace fs = std::filesystem;
+
+namespace lfc::runtime {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr uint64_t maxSkippedInARow = 5;
+
+double secondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+uint64_t checkpointBytes(const schema::Model &model) {
+  return (masterWeights(model).elementCount() + optimizerState(model).elementCount()) *
+         sizeof(float);
+}
+
+/// The steps from a start to the end or a stop. Only saving allocates.
+class Loop : RunContext {
+public:
+  Loop(const RunContext &context, Start &start, RunFolder &folder)
+      : RunContext(context), start(start), position(start.state.position), stepper(*start.stepper),
+        folder(folder), firstStep(position.step), metrics(folder.metricsPath(), position.step),
+        progress(log, start.plan.steps, peakSeconds()),
+        stop(environment.start, options.timeLimitSeconds, checkpointBytes(*artifact.model())) {}
+
+  Outcome run() {
+    log.note("training {} parameters in {} on {}: {} steps of {} x {} tokens",
+             masterWeights(*artifact.model()).elementCount(), artifact.precision()->string_view(),
+             stepper.device().name(), start.plan.steps, artifact.global_batch_size(),
+             artifact.seq_length());
+    Clock::time_point stepStart = lastSave = Clock::now();
+    while (true) {
+      StepRecord record = takeStep();
+      record.seconds = secondsSince(stepStart);
+      bool last = position.step == start.plan.steps;
+      if (data.validation && (last || position.step % options.eval.every == 0))
+        record.validationLoss = validate();
+      // From here on is the next step's time, so that the steps' times add up to the run's.
+      stepStart = Clock::now();
+      metrics.append(record);
+      progress.show(record);
+      checkSkips(last);
+
+      if (last)
+        return finish();
+      if (isSaveDue()) {
+        save();
+        stepStart = Clock::now();
+      }
+      if (const char *reason = stop.reason(record.seconds))
+        return interrupt(reason);
+    }
+  }
+
+private:
+  double peakSeconds() {
+    double peak = stepper.device().peakFlops();
+    return peak > 0 ? artifact.step_flops() / peak : 0;
+  }
+
+  StepRecord takeStep() {
+    uint64_t rows = std::min(data.training.batchRows(position.row, artifact.global_batch_size()),
+                             start.plan.endRow - position.row);
+    uint64_t tokens = rows * artifact.seq_length();
+    double learningRate = start.plan.learningRate.at(++position.step);
+    StepResult result = stepper.train({&data.training, position.row, rows}, position.step,
+                                      position.updates + 1, learningRate);
+    position.row += rows;
+    position.tokens += tokens;
+    position.updates += result.isFinite() ? 1 : 0;
+    skippedInARow = result.isFinite() ? 0 : skippedInARow + 1;
+    return {.step = position.step,
+            .loss = result.lossSum / static_cast<float>(tokens),
+            .gradNorm = result.gradNorm,
+            .learningRate = learningRate,
+            .tokens = tokens,
+            .totalTokens = position.tokens,
+            .deviceBytes = stepper.device().allocatedBytes(),
+            .skipped = !result.isFinite()};
+  }
+
+  /// The mean loss over the same rows each time, none of them twice.
+  float validate() {
+    const Dataset &set = *data.validation;
+    uint64_t batchSize = artifact.global_batch_size();
+    uint64_t rows = options.eval.batches * batchSize;
+    rows = std::min(rows, set.epochRows().value_or(rows));
+    double sum = 0;
+    for (uint64_t row = 0; row < rows; row += batchSize)
+      sum += stepper.evaluate({&set, row, std::min(batchSize, rows - row)});
+    return static_cast<float>(sum / static_cast<double>(rows * artifact.seq_length()));
+  }
+
+  void checkSkips(bool last) const {
+    if (skippedInARow >= maxSkippedInARow || (last && skippedInARow == position.step))
+      throw RunError("the loss or the gradient was not finite in steps {} to {}, none of which "
+                     "changed the weights; lower optimizer.lr, or set precision=f32",
+                     position.step - skippedInARow + 1, position.step);
+  }
+
+  bool isSaveDue() const {
+    const CheckpointOptions &checkpoint = options.checkpoint;
+    auto divides = [&](std::optional<int64_t> steps) {
+      return steps && position.step % *steps == 0;
+    };
+    // A run that is diverging must not prune the checkpoints from before.
+    return skippedInARow == 0 &&
+           (divides(checkpoint.everySteps) || divides(checkpoint.keepEvery) ||
+            (checkpoint.everySeconds && secondsSince(lastSave) >= *checkpoint.everySeconds));
+  }
+
+  void save() {
+    if (!folder.steps().empty() && folder.steps().front() == position.step)
+      return;
+    metrics.sync();
+    folder.publish(position.step, [&](const fs::path &path) {
+      writeCheckpoint(path, *artifact.model(), stepper.device(), start.state, options.recipe,
+                      start.companions);
+    });
+    log.note("saved {}", folder.checkpointPath(position.step).string());
+    for (uint64_t step : folder.surplus(options.checkpoint.keep, options.checkpoint.keepEvery)) {
+      if (step >= firstStep || isWhole(step))
+        folder.remove(step);
+      else
+        folder.setAside(step);
+    }
+    lastSave = Clock::now();
+  }
+
+  /// For a checkpoint that this process has neither written nor loaded.
+  bool isWhole(uint64_t step) const {
+    try {
+      Checkpoint checkpoint(folder.checkpointPath(step));
+      checkpoint.loadWeights(*artifact.model(), nullptr);
+      checkpoint.loadOptimizer(*artifact.model(), nullptr);
+      return true;
+    } catch (const InputError &error) {
+      log.note("warning: {}", error.what());
+      return false;
+    }
+  }
+
+  Outcome finish() {
+    if (options.checkpoint.never()) {
+      log.note("finished; checkpoint.every is `never`, so no weights were saved");
+    } else {
+      save();
+      folder.markFinal(position.step);
+      log.note("finished; the model is in {}", (folder.path() / "final").string());
+    }
+    return Outcome::Done;
+  }
+
+  Outcome interrupt(const char *reason) {
+    log.note("stopping after step {} of {} because of {}", position.step, start.plan.steps, reason);
+    if (options.checkpoint.never()) {
+      log.note("checkpoint.every is `never`, so no weights were saved");
+    } else {
+      save();
+      log.note("the same command resumes the run");
+    }
+    return Outcome::Unfinished;
+  }
+
+  Start &start;
+  Position &position;
+  Stepper &stepper;
+  RunFolder &folder;
+  uint64_t firstStep;
+  MetricsFile metrics;
+  Progress progress;
+  StopRequest stop;
+  Clock::time_point lastSave;
+  uint64_t skippedInARow = 0;
+};
+
+/// Everything that changes the output folder.
+Outcome proceed(const RunContext &context, Start &start, RunFolder &folder) {
+  uint64_t step = start.state.position.step;
+  for (uint64_t damaged : start.damaged)
+    folder.setAside(damaged);
+  if (!start.stepper) {
+    // The run was killed just before it made the link, or `steps` was lowered to a saved step.
+    MetricsFile(folder.metricsPath(), step).sync();
+    folder.markFinal(step);
+    context.log.note("the run in {} is now finished, at step {}", folder.path().string(), step);
+    return Outcome::Done;
+  }
+  if (step == 0 && isFile(folder.metricsPath()))
+    context.log.note("{} has no checkpoint, so the run starts over", folder.path().string());
+  folder.clearFinal();
+  return Loop(context, start, folder).run();
+}
+
+} // namespace
+
+Outcome train(const ArtifactFile &artifact, const RunOptions &options,
+              const Environment &environment) {
+  checkOptions(options);
+  Log log(environment.log);
+  RunFolder folder(options.output, log);
+  if (!options.model.empty())
+    checkModelConfig(options.model, options.modelOverrides,
+                     artifact->model()->config()->string_view());
+  Data data = openData(options.data, {artifact->seq_length(), artifact->model()->vocabulary()},
+                       streamSeed(options, "data"), log);
+  RunContext context{*artifact, options, environment, data, log};
+  Start start = startRun(context, folder);
+  if (!start.stepper && start.damaged.empty() && folder.isFinal(start.plan.steps)) {
+    log.note("the run in {} is already finished, at step {}; raise steps or epochs to go on",
+             folder.path().string(), start.plan.steps);
+    return Outcome::Done;
+  }
+
+  folder.claim();
+  try {
+    return proceed(context, start, folder);
+  } catch (const fs::filesystem_error &error) {
+    throw RunError("cannot write {}: {}", error.path1().string(), error.code().message());
+  } catch (const InputError &error) {
+    throw RunError("{}", error.what());
+  }
+}
+
+} // namespace lfc::runtime

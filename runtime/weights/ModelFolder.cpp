@@ -1,0 +1,99 @@
+#include "runtime/weights/ModelFolder.h"
+
+#include "runtime/support/Error.h"
+#include "runtime/support/File.h"
+#include "runtime/support/Json.h"
+
+#include <fnmatch.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+namespace lfc::runtime {
+namespace {
+
+constexpr std::array recordKeys = {"_name_or_path", "_commit_hash", "architectures",
+                                   "dtype",         "torch_dtype",  "transformers_version",
+                                   "use_cache"};
+
+constexpr std::array companionPatterns = {"tokenizer*.json",
+                                          "tokenizer.model*",
+                                          "tokenization_*.py",
+                                          "spiece.model",
+                                          "*.tiktoken",
+                                          "vocab.json",
+                                          "vocab.txt",
+                                          "merges.txt",
+                                          "added_tokens.json",
+                                          "chat_template.*",
+                                          "generation_config.json",
+                                          "special_tokens_map.json"};
+
+std::string describe(const json &config, const std::string &key) {
+  return config.contains(key) ? dumpJson(config[key]) : "absent";
+}
+
+} // namespace
+
+std::vector<Difference> compareConfigs(std::string_view beforeText, std::string_view afterText) {
+  const json before = parseJson(beforeText, "config.json");
+  const json after = parseJson(afterText, "config.json");
+  std::set<std::string> keys;
+  for (const json *config : {&before, &after})
+    for (const auto &item : config->items())
+      keys.insert(item.key());
+  for (const char *key : recordKeys)
+    keys.erase(key);
+
+  std::vector<Difference> differences;
+  for (const std::string &key : keys) {
+    Difference difference{key, describe(before, key), describe(after, key)};
+    // As values 1 equals 1.0, and as text NaN equals NaN.
+    bool equalValues = before.contains(key) && after.contains(key) && before[key] == after[key];
+    if (!equalValues && difference.before != difference.after)
+      differences.push_back(std::move(difference));
+  }
+  return differences;
+}
+
+void checkModelConfig(const fs::path &folder, std::string_view overrides,
+                      std::string_view compiled) {
+  std::string list;
+  for (const Difference &difference : compareConfigs(compiled, readModelConfig(folder, overrides)))
+    list += fmt::format("\n  {} is {}, but the artifact has {}", difference.key, difference.after,
+                        difference.before);
+  if (!list.empty())
+    throw InputError("model: {} is not the config that the artifact was compiled for:{}\nName a "
+                     "folder with that config, or compile for this one.",
+                     (folder / "config.json").string(), list);
+}
+
+std::string configForMasters(std::string_view text) {
+  json config = parseJson(text, "config.json");
+  config["dtype"] = "float32";
+  if (config.contains("torch_dtype")) // its name before transformers 5
+    config["torch_dtype"] = "float32";
+  return dumpJson(config, 2) + "\n";
+}
+
+CompanionFiles readCompanionFiles(const fs::path &folder) {
+  std::error_code error;
+  fs::directory_iterator entries(folder, error);
+  if (error)
+    throw InputError("cannot list {}: {}", folder.string(), error.message());
+  CompanionFiles files;
+  for (const fs::directory_entry &entry : entries) {
+    std::string name = entry.path().filename();
+    auto matches = [&](const char *pattern) { return fnmatch(pattern, name.c_str(), 0) == 0; };
+    if (std::ranges::any_of(companionPatterns, matches))
+      files[name] = readFile(entry.path());
+  }
+  return files;
+}
+
+} // namespace lfc::runtime

@@ -1,0 +1,250 @@
+#include "runtime/weights/Safetensors.h"
+
+#include "runtime/support/Error.h"
+#include "runtime/support/File.h"
+#include "runtime/support/Json.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <bit>
+#include <set>
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+namespace lfc::runtime {
+namespace {
+
+constexpr uint64_t maxHeaderBytes = 100'000'000; // the format's own limit
+constexpr uint64_t pieceElements = 1 << 20;
+
+fs::path singlePath(const fs::path &folder, const std::string &stem) {
+  return folder / (stem + ".safetensors");
+}
+
+fs::path indexPath(const fs::path &folder, const std::string &stem) {
+  return folder / (stem + ".safetensors.index.json");
+}
+
+/// 0 for a type that is not read.
+uint64_t floatBytes(const std::string &type) {
+  return type == "F32" ? 4 : type == "F16" || type == "BF16" ? 2 : 0;
+}
+
+float widenBf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+float widenF16(uint16_t bits) {
+  uint32_t sign = (bits & 0x8000U) << 16;
+  uint32_t exponent = (bits >> 10) & 0x1FU;
+  uint32_t fraction = bits & 0x3FFU;
+  uint32_t magnitude = exponent == 0
+                           ? std::bit_cast<uint32_t>(static_cast<float>(fraction) * 0x1p-24F)
+                           : (exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13;
+  return std::bit_cast<float>(sign | magnitude);
+}
+
+[[noreturn]] void reject(const fs::path &file, const std::string &reason) {
+  throw InputError("{} is truncated or is not a safetensors file: {}; fetch or copy it again",
+                   file.string(), reason);
+}
+
+bool isSizeList(const json &list) {
+  return list.is_array() && std::ranges::all_of(list, [](const json &size) {
+           return size.is_number_unsigned() && size.get<int64_t>() >= 0;
+         });
+}
+
+StoredTensor parseEntry(const fs::path &file, const std::string &name, json &entry,
+                        uint64_t dataStart, uint64_t dataBytes) {
+  if (!entry.is_object() || !entry["dtype"].is_string() || !isSizeList(entry["shape"]) ||
+      !isSizeList(entry["data_offsets"]) || entry["data_offsets"].size() != 2)
+    reject(file, name + " lacks a valid dtype, shape or data_offsets");
+  uint64_t begin = entry["data_offsets"][0];
+  uint64_t end = entry["data_offsets"][1];
+  if (begin > end || end > dataBytes)
+    reject(file, fmt::format("{} takes bytes {} to {} of {}", name, begin, end, dataBytes));
+
+  StoredTensor tensor{file, entry["dtype"], entry["shape"].get<Shape>(), dataStart + begin,
+                      end - begin};
+  uint64_t needed = floatBytes(tensor.type);
+  bool overflows = false;
+  for (int64_t size : tensor.shape)
+    overflows |= __builtin_mul_overflow(needed, size, &needed);
+  if (tensor.isFloat() && (overflows || needed != tensor.bytes))
+    reject(file, fmt::format("{} has {} bytes, which does not fit its shape", name, tensor.bytes));
+  return tensor;
+}
+
+StoredTensors listFile(const fs::path &path) {
+  InputFile file(path);
+  uint64_t headerBytes = 0;
+  if (file.size() < sizeof headerBytes)
+    reject(path, fmt::format("it has only {} bytes", file.size()));
+  file.read(0, std::as_writable_bytes(std::span(&headerBytes, 1)));
+  if (headerBytes > std::min(maxHeaderBytes, file.size() - sizeof headerBytes))
+    reject(path, fmt::format("its header claims {} bytes of {}", headerBytes, file.size()));
+  std::string text(headerBytes, '\0');
+  file.read(sizeof headerBytes, std::as_writable_bytes(std::span(text)));
+  json header = parseJson(text, "the header of " + path.string());
+  if (!header.is_object())
+    reject(path, "its header is not a JSON object");
+  header.erase("__metadata__");
+
+  uint64_t dataStart = sizeof headerBytes + headerBytes;
+  StoredTensors tensors;
+  std::multiset<std::pair<uint64_t, uint64_t>> extents;
+  for (const auto &item : header.items()) {
+    StoredTensor tensor =
+        parseEntry(path, item.key(), item.value(), dataStart, file.size() - dataStart);
+    extents.emplace(tensor.offset, tensor.bytes);
+    tensors.emplace(item.key(), std::move(tensor));
+  }
+  uint64_t covered = dataStart;
+  for (auto [offset, bytes] : extents) {
+    if (offset != covered)
+      reject(path, "its tensors overlap or leave a gap");
+    covered += bytes;
+  }
+  if (covered != file.size())
+    reject(path, "it goes on past its last tensor");
+  return tensors;
+}
+
+StoredTensors listShards(const fs::path &folder, const fs::path &index) {
+  json homes = readJsonObject(index)["weight_map"];
+  if (!homes.is_object())
+    throw InputError("{} has no weight_map", index.string());
+  std::set<std::string> shards;
+  for (const json &home : homes) {
+    std::string shard = home.is_string() ? home.get<std::string>() : "";
+    if (shard.empty() || shard.find('/') != std::string::npos)
+      throw InputError("{} names the shard {}, but a shard must be a file in the same folder",
+                       index.string(), dumpJson(home));
+    shards.insert(shard);
+  }
+
+  StoredTensors tensors;
+  for (const std::string &shard : shards) {
+    for (auto &[name, tensor] : listFile(folder / shard)) {
+      if (!homes.contains(name) || homes[name] != shard)
+        throw InputError("{} holds {}, but {} does not say so; fetch the folder again",
+                         tensor.file.string(), name, index.string());
+      tensors.emplace(name, std::move(tensor));
+    }
+  }
+  for (const auto &item : homes.items())
+    if (!tensors.contains(item.key()))
+      throw InputError("{} says that {} is in {}, which lacks it; fetch the folder again",
+                       index.string(), item.key(), dumpJson(item.value()));
+  return tensors;
+}
+
+/// Writes tensors [begin, end).
+void writeShard(const fs::path &path, std::span<const NamedShape> tensors, size_t begin, size_t end,
+                const TensorSource &source) {
+  json header = {{"__metadata__", {{"format", "pt"}}}};
+  uint64_t offset = 0;
+  for (const NamedShape &tensor : tensors.subspan(begin, end - begin)) {
+    uint64_t next = offset + elementCount(tensor.shape) * sizeof(float);
+    header[tensor.name] = {
+        {"dtype", "F32"}, {"shape", tensor.shape}, {"data_offsets", {offset, next}}};
+    offset = next;
+  }
+  std::string text = dumpJson(header);
+  uint64_t headerBytes = (text.size() + 7) / 8 * 8; // readers map the values in place
+  text.resize(headerBytes, ' ');
+
+  OutputFile file(path);
+  file.write(std::as_bytes(std::span(&headerBytes, 1)));
+  file.write(text);
+  std::vector<float> piece;
+  for (size_t index = begin; index < end; ++index) {
+    uint64_t count = elementCount(tensors[index].shape);
+    for (uint64_t first = 0; first < count; first += pieceElements) {
+      piece.resize(std::min(pieceElements, count - first));
+      source(index, first, piece);
+      file.write(std::as_bytes(std::span(piece)));
+    }
+  }
+  file.sync();
+}
+
+} // namespace
+
+bool StoredTensor::isFloat() const { return floatBytes(type) != 0; }
+
+uint64_t elementCount(const Shape &shape) {
+  uint64_t count = 1;
+  for (int64_t size : shape)
+    count *= size;
+  return count;
+}
+
+bool hasSafetensors(const fs::path &folder, const std::string &stem) {
+  return isFile(singlePath(folder, stem)) || isFile(indexPath(folder, stem));
+}
+
+StoredTensors listSafetensors(const fs::path &folder, const std::string &stem) {
+  // Where there are both, transformers reads the single file too.
+  if (isFile(singlePath(folder, stem)) || !isFile(indexPath(folder, stem)))
+    return listFile(singlePath(folder, stem));
+  return listShards(folder, indexPath(folder, stem));
+}
+
+void readTensor(const StoredTensor &tensor,
+                const std::function<void(uint64_t, std::span<const float>)> &take) {
+  InputFile file(tensor.file);
+  uint64_t count = elementCount(tensor.shape);
+  std::vector<float> piece;
+  std::vector<uint16_t> narrow;
+  for (uint64_t first = 0; first < count; first += pieceElements) {
+    piece.resize(std::min(pieceElements, count - first));
+    uint64_t offset = tensor.offset + first * floatBytes(tensor.type);
+    if (tensor.type == "F32") {
+      file.read(offset, std::as_writable_bytes(std::span(piece)));
+    } else {
+      narrow.resize(piece.size());
+      file.read(offset, std::as_writable_bytes(std::span(narrow)));
+      if (tensor.type == "F16")
+        std::ranges::transform(narrow, piece.begin(), widenF16);
+      else
+        std::ranges::transform(narrow, piece.begin(), widenBf16);
+    }
+    take(first, piece);
+  }
+}
+
+void writeSafetensors(const fs::path &folder, const std::string &stem,
+                      std::span<const NamedShape> tensors, const TensorSource &source,
+                      uint64_t shardBytes) {
+  std::vector<size_t> bounds = {0};
+  uint64_t total = 0;
+  uint64_t filled = 0;
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    uint64_t bytes = elementCount(tensors[index].shape) * sizeof(float);
+    if (filled > 0 && filled + bytes > shardBytes) {
+      bounds.push_back(index);
+      filled = 0;
+    }
+    filled += bytes;
+    total += bytes;
+  }
+  bounds.push_back(tensors.size());
+
+  size_t shards = bounds.size() - 1;
+  if (shards == 1) {
+    writeShard(singlePath(folder, stem), tensors, 0, tensors.size(), source);
+    return;
+  }
+  json index = {{"metadata", {{"total_size", total}}}};
+  for (size_t shard = 0; shard < shards; ++shard) {
+    std::string name = fmt::format("{}-{:05}-of-{:05}.safetensors", stem, shard + 1, shards);
+    writeShard(folder / name, tensors, bounds[shard], bounds[shard + 1], source);
+    for (size_t tensor = bounds[shard]; tensor < bounds[shard + 1]; ++tensor)
+      index["weight_map"][tensors[tensor].name] = name;
+  }
+  writeFile(indexPath(folder, stem), dumpJson(index, 2) + "\n");
+}
+
+} // namespace lfc::runtime
