@@ -1,5 +1,5 @@
-// From a `gpu.module` of kernels (see GpuKernel.h) to code. Both may consume the module, and report
-// failure as a diagnostic.
+// From a `gpu.module` of kernels (see GpuKernel.h) to code. Each may consume the module, and
+// reports failure as a diagnostic.
 
 #pragma once
 
@@ -16,6 +16,16 @@ void registerGpuBackends(mlir::DialectRegistry &registry);
 
 /// A cubin, through NVVM and ptxas.
 mlir::FailureOr<std::string> compileCubin(mlir::gpu::GPUModuleOp module, const Target &target);
+
+/// The PTX that `compileCubin` hands to ptxas.
+mlir::FailureOr<std::string> compilePtx(mlir::gpu::GPUModuleOp module, const Target &target);
+
+/// The CUDA toolkit's folder: `CUDA_HOME`, or else the one this build found. Empty without either.
+std::string cudaToolkitPath();
+
+/// One self-contained file of CUDA-like C++, for a vendor's compiler. It leaves the module as it
+/// is.
+mlir::FailureOr<std::string> printGpuSource(mlir::gpu::GPUModuleOp module, const Target &target);
 
 /// A host library in which each kernel has the host's calling convention (see Artifact.fbs), with
 /// blocks for work items: the kernels printed as C++, and compiled against the emulation shim.

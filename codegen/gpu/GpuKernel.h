@@ -1,5 +1,7 @@
 #pragma once
 
+#include "codegen/Target.h"
+
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 
 namespace lfc::codegen {
@@ -21,5 +23,14 @@ GpuKernel createGpuKernel(mlir::OpBuilder &builder, mlir::gpu::GPUModuleOp modul
                           mlir::Location location, llvm::StringRef name,
                           llvm::ArrayRef<mlir::MemRefType> arguments, int64_t blocks,
                           int64_t threads);
+
+/// Every shared or private array starts at a multiple of this many bytes.
+constexpr int64_t arrayAlignment = 16;
+
+/// The shared memory that one block of `kernel` takes.
+int64_t sharedBytesOf(mlir::gpu::GPUFuncOp kernel);
+
+/// Reports whatever in `module` is malformed, or is more than `gpu` can launch.
+mlir::LogicalResult verifyGpuKernels(mlir::gpu::GPUModuleOp module, const GpuDescription &gpu);
 
 } // namespace lfc::codegen

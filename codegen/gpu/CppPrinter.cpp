@@ -1,0 +1,394 @@
+// Prints kernels as CUDA-like C++.
+//
+// A GPU computes lane by lane, and only its memory accesses are wide. So a vector is printed as one
+// variable for each lane, and becomes a `Vector` only where it is loaded or stored. Constants and
+// the ops that merely move lanes print nothing.
+
+#include "codegen/gpu/GpuBackends.h"
+#include "codegen/gpu/GpuKernel.h"
+#include "codegen/gpu/ScalarExpression.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/StringSet.h"
+#include "llvm/ADT/StringSwitch.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <numeric>
+
+using namespace mlir;
+using llvm::formatv;
+
+namespace lfc::codegen {
+namespace {
+
+constexpr StringRef prelude =
+#include "codegen/gpu/Prelude.inc"
+    ;
+
+/// A name or a constant for each lane of a value. A scalar or a memref has one.
+using Lanes = SmallVector<std::string, 1>;
+
+int64_t laneCount(Value value) {
+  auto vector = dyn_cast<VectorType>(value.getType());
+  return vector ? vector.getNumElements() : 1;
+}
+
+StringRef scalarType(Value value) { return *spellScalarType(getElementTypeOrSelf(value)); }
+
+int64_t arraySize(Value array) { return cast<MemRefType>(array.getType()).getNumElements(); }
+
+bool isPrintable(Type type) {
+  auto vector = dyn_cast<VectorType>(type);
+  if (vector && (vector.getRank() != 1 || vector.isScalable()))
+    return false;
+  return succeeded(spellScalarType(getElementTypeOrSelf(type)));
+}
+
+class KernelPrinter {
+public:
+  KernelPrinter(llvm::raw_ostream &out, int64_t warpWidth) : out(out), warpWidth(warpWidth) {}
+
+  LogicalResult printKernel(gpu::GPUFuncOp kernel) {
+    if (!llvm::all_of(kernel.front().getArgumentTypes(), isPrintable))
+      return unsupported(kernel, "with these argument types");
+    if (!kernel.getBody().hasOneBlock())
+      return unsupported(kernel, "with several blocks");
+    auto arguments = kernel.front().getArguments().take_front(kernel.getNumArguments());
+    SmallVector<std::string> parameters;
+    for (BlockArgument argument : arguments)
+      parameters.push_back(
+          formatv("{0} *__restrict__ argument{1}", scalarType(argument), argument.getArgNumber()));
+    line() << formatv("LFC_KERNEL({0}) {1}({2}) {{\n", kernel.getKnownBlockSize()->front(),
+                      kernel.getName(), llvm::join(parameters, ", "));
+    ++depth;
+    for (BlockArgument argument : arguments)
+      defineArray(argument, formatv("argument{0}", argument.getArgNumber()));
+    printSharedArrays(kernel.getWorkgroupAttributions());
+    for (BlockArgument array : kernel.getPrivateAttributions())
+      printPrivateArray(array);
+    --depth;
+    if (failed(printBlock(kernel.front(), {})))
+      return failure();
+    line() << "}\n\n";
+    return success();
+  }
+
+private:
+  llvm::raw_ostream &line() { return out.indent(2 * depth); }
+  std::string newName() { return "v" + std::to_string(names++); }
+  const std::string &scalar(Value value) { return values[value].front(); }
+
+  static LogicalResult unsupported(Operation *op, StringRef detail) {
+    return op->emitOpError("cannot be printed as C++ ") << detail;
+  }
+
+  /// Gives `value` new variables that start as `expressions`.
+  void define(Value value, ArrayRef<std::string> expressions) {
+    Lanes lanes = copy(value, expressions);
+    values[value] = std::move(lanes);
+  }
+
+  Lanes copy(Value like, ArrayRef<std::string> expressions) {
+    Lanes lanes;
+    for (const std::string &expression : expressions) {
+      lanes.push_back(newName());
+      line() << scalarType(like) << ' ' << lanes.back() << " = " << expression << ";\n";
+    }
+    return lanes;
+  }
+
+  //===-- Memory --===//
+
+  void defineArray(Value array, const std::string &first) {
+    values[array] = {newName()};
+    line() << formatv("const Array<{0}> {1}{{{2}, {3}};\n", scalarType(array), scalar(array), first,
+                      arraySize(array));
+  }
+
+  std::string declareStorage(Value array) {
+    std::string name = newName();
+    line() << formatv("alignas({0}) {1} {2}[{3}];\n", arrayAlignment, scalarType(array), name,
+                      arraySize(array));
+    return name;
+  }
+
+  void printPrivateArray(Value array) { defineArray(array, declareStorage(array)); }
+
+  void printSharedArrays(ArrayRef<BlockArgument> arrays) {
+    if (arrays.empty())
+      return;
+    line() << "struct Shared {\n";
+    ++depth;
+    auto members = llvm::map_to_vector(arrays, [&](Value array) { return declareStorage(array); });
+    --depth;
+    line() << "};\n";
+    line() << "LFC_SHARED(Shared, shared);\n";
+    for (auto [array, member] : llvm::zip_equal(arrays, members))
+      defineArray(array, "shared." + member);
+  }
+
+  template <class Op>
+  std::string element(Op access) {
+    return formatv("at({0}, {1})", scalar(access.getMemRef()), scalar(access.getIndices()[0]));
+  }
+
+  template <class Op>
+  std::string elements(Op access) {
+    VectorType type = access.getVectorType();
+    uint64_t laneBytes = DataLayout().getTypeSize(type.getElementType());
+    // C++ would pad a vector to its alignment.
+    uint64_t alignment =
+        std::gcd(access.getAlignment().value_or(1), laneBytes * type.getDimSize(0));
+    return formatv("vectorAt<{0}, {1}>({2}, {3})", type.getDimSize(0),
+                   std::max(alignment, laneBytes), scalar(access.getBase()),
+                   scalar(access.getIndices()[0]));
+  }
+
+  LogicalResult print(memref::AllocaOp op) {
+    printPrivateArray(op);
+    return success();
+  }
+
+  LogicalResult print(memref::LoadOp op) {
+    define(op, element(op));
+    return success();
+  }
+
+  LogicalResult print(memref::StoreOp op) {
+    line() << element(op) << " = " << scalar(op.getValue()) << ";\n";
+    return success();
+  }
+
+  LogicalResult print(vector::LoadOp op) {
+    std::string name = newName();
+    line() << "const auto " << name << " = " << elements(op) << ";\n";
+    for (int64_t lane = 0; lane < laneCount(op); ++lane)
+      values[op].push_back(formatv("{0}.lane[{1}]", name, lane));
+    return success();
+  }
+
+  LogicalResult print(vector::StoreOp op) {
+    line() << elements(op) << " = {{" << llvm::join(values[op.getValueToStore()], ", ") << "}};\n";
+    return success();
+  }
+
+  //===-- Lanes --===//
+
+  LogicalResult bind(Value value, Lanes lanes) {
+    values[value] = std::move(lanes);
+    return success();
+  }
+
+  LogicalResult print(arith::ConstantOp op) {
+    SmallVector<Attribute> numbers = {op.getValue()};
+    if (auto dense = dyn_cast<DenseElementsAttr>(op.getValue()))
+      numbers = llvm::to_vector(dense.getValues<Attribute>());
+    for (Attribute number : numbers) {
+      FailureOr<std::string> text = spellConstant(number);
+      if (failed(text))
+        return unsupported(op, "with this kind of value");
+      values[op].push_back(*text);
+    }
+    return success();
+  }
+
+  LogicalResult print(vector::BroadcastOp op) {
+    Lanes lanes = values[op.getSource()];
+    lanes.resize(laneCount(op), std::string(lanes.front()));
+    return bind(op, lanes);
+  }
+
+  LogicalResult print(vector::FromElementsOp op) {
+    return bind(op, llvm::map_to_vector<1>(op.getElements(), [&](Value v) { return scalar(v); }));
+  }
+
+  template <class Op>
+  static FailureOr<int64_t> constantLane(Op op) {
+    SmallVector<OpFoldResult> position = op.getMixedPosition();
+    std::optional<int64_t> lane = position.empty() ? -1 : getConstantIntValue(position.front());
+    if (!lane || *lane < 0)
+      return unsupported(op, "without a constant lane");
+    return *lane;
+  }
+
+  LogicalResult print(vector::ExtractOp op) {
+    FailureOr<int64_t> lane = constantLane(op);
+    return failed(lane) ? failure() : bind(op, {values[op.getSource()][*lane]});
+  }
+
+  LogicalResult print(vector::InsertOp op) {
+    FailureOr<int64_t> lane = constantLane(op);
+    if (failed(lane))
+      return failure();
+    Lanes lanes = values[op.getDest()];
+    lanes[*lane] = scalar(op.getValueToStore());
+    return bind(op, lanes);
+  }
+
+  LogicalResult print(vector::ReductionOp op) {
+    StringRef pattern = llvm::StringSwitch<StringRef>(stringifyEnum(op.getKind()))
+                            .Case("add", "{0} + {1}")
+                            .Case("maxnumf", "fmaxf({0}, {1})")
+                            .Case("minnumf", "fminf({0}, {1})")
+                            .Case("maximumf", "maximum({0}, {1})")
+                            .Case("minimumf", "minimum({0}, {1})")
+                            .Default("");
+    if (pattern.empty() || op.getType().isBF16() || op.getType().isInteger(1))
+      return unsupported(op, "with this kind and type");
+    Lanes lanes = values[op.getVector()];
+    if (op.getAcc())
+      lanes.insert(lanes.begin(), scalar(op.getAcc()));
+    std::string total = lanes.front();
+    for (const std::string &lane : llvm::drop_begin(lanes))
+      total = formatv(pattern.data(), total, lane).str();
+    define(op, total);
+    return success();
+  }
+
+  LogicalResult printElementwise(Operation *op) {
+    if (op->getNumResults() == 0 || !op->hasTrait<OpTrait::Elementwise>())
+      return unsupported(op, "for a GPU");
+    for (OpResult result : op->getResults()) {
+      Lanes expressions;
+      for (int64_t lane = 0; lane < laneCount(result); ++lane) {
+        auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+          return values[operand][isa<VectorType>(operand.getType()) ? lane : 0];
+        });
+        FailureOr<std::string> text = spellElementwise(result, operands);
+        if (failed(text))
+          return unsupported(op, formatv("for {0}", op->getOperand(0).getType()).str());
+        expressions.push_back(*text);
+      }
+      define(result, expressions);
+    }
+    return success();
+  }
+
+  //===-- Threads --===//
+
+  template <class Op>
+  LogicalResult printCoordinate(Op op, const std::string &text) {
+    if (op.getDimension() != gpu::Dimension::x)
+      return unsupported(op, "for a dimension other than x");
+    define(op, text);
+    return success();
+  }
+
+  LogicalResult print(gpu::ThreadIdOp op) { return printCoordinate(op, "threadIdx.x"); }
+  LogicalResult print(gpu::BlockIdOp op) { return printCoordinate(op, "blockIdx.x"); }
+
+  LogicalResult print(gpu::BarrierOp) {
+    line() << "__syncthreads();\n";
+    return success();
+  }
+
+  LogicalResult print(gpu::ShuffleOp op) {
+    Type type = op.getValue().getType();
+    if (op.getMode() != gpu::ShuffleMode::XOR || getConstantIntValue(op.getWidth()) != warpWidth ||
+        !(type.isF32() || type.isInteger(32)))
+      return unsupported(
+          op, formatv("unless it is an xor of f32 or i32 among all {0} lanes", warpWidth).str());
+    define(
+        op.getShuffleResult(),
+        formatv("LFC_SHUFFLE_XOR({0}, {1})", scalar(op.getValue()), scalar(op.getOffset())).str());
+    return bind(op.getValid(), {"true"});
+  }
+
+  //===-- Control flow --===//
+
+  LogicalResult print(scf::ForOp op) {
+    for (auto [result, carried, initial] :
+         llvm::zip_equal(op.getResults(), op.getRegionIterArgs(), op.getInitArgs())) {
+      define(result, values[initial]);
+      (void)bind(carried, values[result]);
+    }
+    Value counter = op.getInductionVar();
+    values[counter] = {newName()};
+    StringRef order = op.getUnsignedCmp() ? "U64" : counter.getType().isInteger(32) ? "I32" : "I64";
+    line() << formatv("for ({0} {1} = {2}; {3}({1}) < {3}({4}); {1} += {5}) {{\n",
+                      scalarType(counter), scalar(counter), scalar(op.getLowerBound()), order,
+                      scalar(op.getUpperBound()), scalar(op.getStep()));
+    if (failed(printBlock(*op.getBody(), op.getResults())))
+      return failure();
+    line() << "}\n";
+    return success();
+  }
+
+  LogicalResult print(scf::IfOp op) {
+    for (Value result : op.getResults())
+      define(result, Lanes(laneCount(result), "{}"));
+    line() << "if (" << scalar(op.getCondition()) << ") {\n";
+    if (failed(printBlock(*op.thenBlock(), op.getResults())))
+      return failure();
+    if (op.elseBlock()) {
+      line() << "} else {\n";
+      if (failed(printBlock(*op.elseBlock(), op.getResults())))
+        return failure();
+    }
+    line() << "}\n";
+    return success();
+  }
+
+  /// Prints `block`, and assigns what it yields to the variables of `results`.
+  LogicalResult printBlock(Block &block, ValueRange results) {
+    ++depth;
+    for (Operation &op : block.without_terminator())
+      if (failed(printOperation(&op)))
+        return failure();
+    // A loop may yield one carried variable into another, so those are read before any is written.
+    llvm::StringSet<> written;
+    for (Value result : results)
+      written.insert_range(values[result]);
+    SmallVector<std::pair<std::string, std::string>> assignments;
+    for (auto [result, yielded] : llvm::zip_equal(results, block.getTerminator()->getOperands()))
+      for (auto [to, from] : llvm::zip_equal(values.at(result), values.at(yielded)))
+        assignments.emplace_back(to, written.contains(from) ? copy(result, from).front() : from);
+    for (const auto &[to, from] : assignments)
+      line() << to << " = " << from << ";\n";
+    --depth;
+    return success();
+  }
+
+  LogicalResult printOperation(Operation *op) {
+    for (Type type : op->getResultTypes())
+      if (!isPrintable(type) || (isa<MemRefType>(type) && !isa<memref::AllocaOp>(op)))
+        return unsupported(op, formatv("with the type {0}", type).str());
+    return llvm::TypeSwitch<Operation *, LogicalResult>(op)
+        .Case<arith::ConstantOp, gpu::BarrierOp, gpu::BlockIdOp, gpu::ShuffleOp, gpu::ThreadIdOp,
+              memref::AllocaOp, memref::LoadOp, memref::StoreOp, scf::ForOp, scf::IfOp,
+              vector::BroadcastOp, vector::ExtractOp, vector::FromElementsOp, vector::InsertOp,
+              vector::LoadOp, vector::ReductionOp, vector::StoreOp>(
+            [&](auto known) { return print(known); })
+        .Default([&](Operation *) { return printElementwise(op); });
+  }
+
+  llvm::raw_ostream &out;
+  int64_t warpWidth;
+  DenseMap<Value, Lanes> values;
+  int names = 0;
+  int depth = 0;
+};
+
+} // namespace
+
+FailureOr<std::string> printGpuSource(gpu::GPUModuleOp module, const Target &target) {
+  if (failed(verifyGpuKernels(module, *target.gpu)))
+    return failure();
+  std::string source;
+  llvm::raw_string_ostream out(source);
+  out << "#define LFC_WARP_WIDTH " << target.gpu->warpWidth << "\n\n" << prelude;
+  out << "\nnamespace lfc::kernels {\n\n";
+  for (auto kernel : module.getOps<gpu::GPUFuncOp>())
+    if (failed(KernelPrinter(out, target.gpu->warpWidth).printKernel(kernel)))
+      return failure();
+  out << "} // namespace lfc::kernels\n";
+  return source;
+}
+
+} // namespace lfc::codegen

@@ -1,0 +1,121 @@
+// NVIDIA's route: upstream lowerings to NVVM, libdevice for mathematics, and ptxas.
+
+#include "codegen/gpu/GpuBackends.h"
+#include "codegen/gpu/GpuKernel.h"
+
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
+#include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
+#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Target/LLVM/NVVM/Target.h"
+#include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "mlir/Transforms/Passes.h"
+#include "llvm/Support/FileSystem.h"
+
+#include <cstdlib>
+
+using namespace mlir;
+
+namespace lfc::codegen {
+namespace {
+
+/// Without libdevice the PTX would still come out, calling functions that do not exist.
+LogicalResult checkToolkit(Location location, const Target &target, const std::string &toolkit) {
+  StringRef wayOut = "; set CUDA_HOME to a toolkit's folder, or use the target emulated:";
+  if (toolkit.empty())
+    return emitError(location) << "the target " << target.name
+                               << " needs the CUDA toolkit, and this build found none" << wayOut
+                               << target.name;
+  for (StringRef file : {"bin/ptxas", "nvvm/libdevice/libdevice.10.bc"})
+    if (!llvm::sys::fs::exists(toolkit + "/" + file))
+      return emitError(location) << "the target " << target.name << " needs the CUDA toolkit, and "
+                                 << toolkit << " has no " << file << wayOut << target.name;
+  return success();
+}
+
+void alignArrays(gpu::GPUModuleOp module) {
+  IntegerAttr alignment = Builder(module.getContext()).getI64IntegerAttr(arrayAlignment);
+  for (auto kernel : module.getOps<gpu::GPUFuncOp>())
+    for (unsigned index = 0; index < kernel.getNumWorkgroupAttributions(); ++index)
+      kernel.setWorkgroupAttributionAttr(index, LLVM::LLVMDialect::getAlignAttrName(), alignment);
+  module.walk([&](memref::AllocaOp array) { array.setAlignmentAttr(alignment); });
+}
+
+LogicalResult lowerToNvvm(gpu::GPUModuleOp module) {
+  alignArrays(module);
+  auto passes = PassManager::on<gpu::GPUModuleOp>(module.getContext());
+  passes.enableVerifier(false);
+  passes.addPass(createCSEPass());
+  passes.addPass(createSCFToControlFlowPass());
+  passes.addPass(createConvertGpuOpsToNVVMOps({.useBarePtrCallConv = true}));
+  passes.addPass(createReconcileUnrealizedCastsPass());
+  // Line tables would only slow ptxas down.
+  passes.addPass(createStripDebugInfoPass());
+  return passes.run(module);
+}
+
+FailureOr<std::string> serialize(gpu::GPUModuleOp module, const Target &target,
+                                 gpu::CompilationTarget format) {
+  Location location = module.getLoc();
+  std::string toolkit = cudaToolkitPath();
+  if (failed(checkToolkit(location, target, toolkit)) ||
+      failed(verifyGpuKernels(module, *target.gpu)) || failed(lowerToNvvm(module)))
+    return failure();
+
+  // PTX 8.0 has the bf16 instructions; a newer chip raises the version by itself.
+  auto chip = cast<gpu::TargetAttrInterface>(NVVM::NVVMTargetAttr::get(
+      module.getContext(), /*optLevel=*/3, "nvptx64-nvidia-cuda", target.gpu->chip, "+ptx80"));
+  auto code = chip.serializeToObject(module, gpu::TargetOptions(toolkit, /*librariesToLink=*/{},
+                                                                /*cmdOptions=*/{},
+                                                                /*elfSection=*/{}, format));
+  if (!code)
+    return emitError(location) << "the kernels did not compile for " << target.gpu->chip
+                               << " with the CUDA toolkit in " << toolkit;
+  return std::string(code->begin(), code->end());
+}
+
+} // namespace
+
+void registerGpuBackends(DialectRegistry &registry) {
+  registry.insert<arith::ArithDialect, gpu::GPUDialect, math::MathDialect, memref::MemRefDialect,
+                  scf::SCFDialect, vector::VectorDialect>();
+  arith::registerConvertArithToLLVMInterface(registry);
+  cf::registerConvertControlFlowToLLVMInterface(registry);
+  registerConvertMathToLLVMInterface(registry);
+  registerConvertMemRefToLLVMInterface(registry);
+  ub::registerConvertUBToLLVMInterface(registry);
+  vector::registerConvertVectorToLLVMInterface(registry);
+  NVVM::registerNVVMTargetInterfaceExternalModels(registry);
+  registerGPUDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
+}
+
+std::string cudaToolkitPath() {
+  const char *chosen = std::getenv("CUDA_HOME");
+  return chosen && *chosen ? chosen : LFC_CUDA_ROOT;
+}
+
+FailureOr<std::string> compilePtx(gpu::GPUModuleOp module, const Target &target) {
+  return serialize(module, target, gpu::CompilationTarget::Assembly);
+}
+
+FailureOr<std::string> compileCubin(gpu::GPUModuleOp module, const Target &target) {
+  return serialize(module, target, gpu::CompilationTarget::Binary);
+}
+
+} // namespace lfc::codegen

@@ -1,0 +1,66 @@
+// What printed kernels need beyond CUDA's C++: bf16, vectors, and sized arrays. It includes
+// nothing. LFC_WARP_WIDTH is defined before it, and under emulation so is all of Shim.h.
+
+#pragma once
+
+#ifndef LFC_EMULATED
+#define LFC_KERNEL(threads) extern "C" __global__ __launch_bounds__(threads) void
+#define LFC_INLINE static __device__ __forceinline__
+#define LFC_SHARED(Type, name) __shared__ Type name
+#define LFC_CHECK_ACCESS(first, size, index, lanes, alignment)
+#define LFC_SHUFFLE_XOR(value, mask)                                                               \
+  __shfl_xor_sync(~0ULL >> (LFC_WARP_WIDTH < 64 ? 64 - LFC_WARP_WIDTH : 0), value, mask,           \
+                  LFC_WARP_WIDTH)
+#endif
+
+namespace lfc {
+
+// Integers are unsigned, so that they wrap around; a signed operation casts its operands.
+using U32 = unsigned;
+using U64 = unsigned long long;
+using I32 = int;
+using I64 = long long;
+enum class Bf16 : unsigned short {};
+
+LFC_INLINE float extend(Bf16 value) { return __uint_as_float(U32(value) << 16); }
+
+/// To nearest, ties to even.
+LFC_INLINE Bf16 roundToBf16(float value) {
+  U32 bits = __float_as_uint(value);
+  return Bf16(value != value ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+}
+
+// Unlike fmaxf and fminf, these pass a NaN on, and put -0 below +0.
+LFC_INLINE float maximum(float a, float b) {
+  return a > b || a != a || (a == b && __float_as_uint(a) == 0) ? a : b;
+}
+LFC_INLINE float minimum(float a, float b) {
+  return a < b || a != a || (a == b && __float_as_uint(b) == 0) ? a : b;
+}
+
+template <class T>
+struct Array {
+  T *first;
+  U64 size;
+};
+
+/// Lanes as they lie in memory. The alignment is what allows one wide access.
+template <class T, int Lanes, int Alignment>
+struct alignas(Alignment) Vector {
+  T lane[Lanes];
+};
+
+template <class T>
+LFC_INLINE T &at(Array<T> array, U64 index) {
+  LFC_CHECK_ACCESS(array.first, array.size, index, 1, sizeof(T));
+  return array.first[index];
+}
+
+template <int Lanes, int Alignment, class T>
+LFC_INLINE Vector<T, Lanes, Alignment> &vectorAt(Array<T> array, U64 index) {
+  static_assert(sizeof(Vector<T, Lanes, Alignment>) == Lanes * sizeof(T), "no padding");
+  LFC_CHECK_ACCESS(array.first, array.size, index, Lanes, Alignment);
+  return *reinterpret_cast<Vector<T, Lanes, Alignment> *>(array.first + index);
+}
+
+} // namespace lfc
