@@ -1,0 +1,20 @@
+add_library(device_test_kernels MODULE Kernels.cpp)
+
+add_library(device_test_support STATIC Program.cpp Reference.cpp)
+target_link_libraries(device_test_support PUBLIC lfc_device GTest::gtest)
+target_compile_definitions(device_test_support PRIVATE
+  TEST_KERNELS="$<TARGET_FILE:device_test_kernels>")
+add_dependencies(device_test_support device_test_kernels)
+
+lfc_unit_test(host_device_test
+  SOURCES Allocations.cpp HostAttentionTest.cpp HostDeviceTest.cpp HostGemmTest.cpp
+  LIBRARIES device_test_support)
+
+# Built on request, where both libraries are installed; see docs/devices.md.
+find_library(LFC_ONEDNN dnnl)
+find_library(LFC_OPENBLAS openblas)
+find_path(LFC_ONEDNN_HEADERS dnnl.h)
+if(LFC_ONEDNN AND LFC_OPENBLAS AND LFC_ONEDNN_HEADERS)
+  add_executable(gemm-benchmark EXCLUDE_FROM_ALL GemmBenchmark.cpp)
+  target_link_libraries(gemm-benchmark PRIVATE lfc_device ${LFC_ONEDNN} ${LFC_OPENBLAS})
+endif()

@@ -1,0 +1,109 @@
+#include "runtime/device/host/AttentionBlocks.h"
+
+#include <cstring>
+
+namespace lfc::runtime::host {
+
+AttentionBlocks::AttentionBlocks(const schema::Attention &attention, const Context &context)
+    : routines(context.routines), q(*attention.q(), context.arena),
+      k(*attention.k(), context.arena), v(*attention.v(), context.arena),
+      out(*attention.out(), context.arena), batch(attention.q()->shape()->Get(0)),
+      sequence(attention.q()->shape()->Get(1)), heads(attention.q()->shape()->Get(2)),
+      kvHeads(attention.k()->shape()->Get(2)), size(attention.q()->shape()->Get(3)),
+      paddedSize(roundUp(size, routines.lanes)),
+      lse(floatsOf(matrixOf(*attention.lse(), context.arena))), scale(attention.scale()),
+      dropout(attention.dropout()), causal(attention.causal()),
+      window(attention.window() ? std::min<uint64_t>(attention.window(), sequence) : sequence),
+      random(dropout != 0 ? context.arena + attention.random()->offset() : nullptr) {}
+
+QueryBlock AttentionBlocks::queryBlock(int64_t index) const {
+  int64_t head = index / blocksPerHead(), first = index % blocksPerHead() * blockQueries;
+  return {head / heads, head % heads, first, std::min(blockQueries, sequence - first)};
+}
+
+float *AttentionBlocks::lseOf(const QueryBlock &queries) const {
+  return lse + (queries.row * heads + queries.head) * sequence + queries.first;
+}
+
+KeyRange AttentionBlocks::visibleKeys(const QueryBlock &queries, KeyRange limits) const {
+  if (!causal)
+    return limits;
+  return {std::max(limits.begin, queries.first - window + 1),
+          std::min(limits.end, queries.first + queries.count)};
+}
+
+void AttentionBlocks::gatherColumns(const Heads &tensor, const QueryBlock &queries,
+                                    float *columns) const {
+  if (queries.count < blockQueries)
+    std::fill_n(columns, size * blockQueries, 0.F);
+  routines.transpose(tensor.at(queries.row, queries.head, queries.first),
+                     matrixOf(columns, blockQueries), queries.count, size);
+}
+
+Matrix AttentionBlocks::keyRows(const Heads &tensor, const QueryBlock &queries, KeyRange keys,
+                                float *scratch) const {
+  // Even f32 is copied: a head's rows lie so far apart that they would crowd a few cache sets.
+  Matrix rows = matrixOf(scratch, paddedSize);
+  routines.copy(tensor.at(queries.row, queries.head / (heads / kvHeads), keys.begin), rows,
+                keys.count(), size);
+  return rows;
+}
+
+void AttentionBlocks::multiplyIntoBlock(Matrix rows, KeyRange keys, const float *columns,
+                                        const QueryBlock &queries, float *block) const {
+  routines.multiply({.m = keys.count(),
+                     .n = roundUp(queries.count, routines.lanes),
+                     .k = size,
+                     .a = floatsOf(rows),
+                     .aRowStride = rows.stride,
+                     .aDepthStride = 1,
+                     .b = columns,
+                     .bRowStride = blockQueries,
+                     .bPanelStride = routines.tileColumns,
+                     .c = block,
+                     .cRowStride = blockQueries});
+}
+
+void AttentionBlocks::addToColumns(Matrix rows, KeyRange keys, const float *block,
+                                   const QueryBlock &queries, float *columns) const {
+  routines.multiply({.m = size,
+                     .n = roundUp(queries.count, routines.lanes),
+                     .k = keys.count(),
+                     .a = floatsOf(rows),
+                     .aRowStride = 1,
+                     .aDepthStride = rows.stride,
+                     .b = block,
+                     .bRowStride = blockQueries,
+                     .bPanelStride = routines.tileColumns,
+                     .c = columns,
+                     .cRowStride = blockQueries,
+                     .accumulate = true});
+}
+
+ScoreBlock AttentionBlocks::describeScores(float *scores, const QueryBlock &queries, KeyRange keys,
+                                           float *keep) const {
+  if (random) {
+    schema::RandomState state;
+    std::memcpy(&state, random, sizeof state);
+    uint64_t head = (state.first_row() + queries.row) * heads + queries.head;
+    routines.drawDropout({.key = state.key(),
+                          .step = state.step(),
+                          .share = dropout,
+                          .firstIndex = (head * sequence + queries.first) * sequence + keys.begin,
+                          .queryStride = static_cast<uint64_t>(sequence)},
+                         keys.count(), queries.count, keep);
+  }
+  auto withinBlock = [&](int64_t distance) {
+    return static_cast<int32_t>(
+        std::clamp(distance - (queries.first - keys.begin), -blockKeys, blockQueries));
+  };
+  return {.scores = scores,
+          .keys = keys.count(),
+          .queries = queries.count,
+          .scale = scale,
+          .firstVisible = withinBlock(causal ? 0 : -sequence),
+          .endVisible = withinBlock(window),
+          .keep = random ? keep : nullptr};
+}
+
+} // namespace lfc::runtime::host

@@ -1,0 +1,109 @@
+// What attention's forward and backward passes share.
+//
+// Scores are made a block at a time, and transposed: k q^T. Keys and values are then only ever the
+// left operand of a product, which is read where it lies, in either orientation. A block of queries
+// is transposed once, and meets every block of keys that it can see.
+
+#pragma once
+
+#include "runtime/device/host/Command.h"
+#include "runtime/device/host/Matrix.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace lfc::runtime::host {
+
+/// A [batch, sequence, heads, size] tensor.
+class Heads {
+public:
+  Heads(const schema::View &view, std::byte *arena)
+      : first(matrixOf(view, arena, 1)), rowStride(view.strides()->Get(0)),
+        headStride(view.strides()->Get(2)) {}
+
+  /// One head's vectors, from a position on.
+  Matrix at(int64_t row, int64_t head, int64_t position) const {
+    return from(first, position, row * rowStride + head * headStride);
+  }
+
+private:
+  Matrix first;
+  int64_t rowStride, headStride;
+};
+
+/// Up to `blockQueries` positions of one head.
+struct QueryBlock {
+  int64_t row, head, first, count;
+};
+
+struct KeyRange {
+  int64_t begin, end;
+
+  int64_t count() const { return end - begin; }
+};
+
+/// Hands out consecutive pieces of a thread's scratch memory.
+class ScratchCursor {
+public:
+  explicit ScratchCursor(float *scratch) : next(scratch) {}
+
+  float *take(int64_t floats) { return std::exchange(next, next + floats); }
+
+private:
+  float *next;
+};
+
+class AttentionBlocks {
+public:
+  AttentionBlocks(const schema::Attention &attention, const Context &context);
+
+  int64_t blocksPerHead() const { return divideUp(sequence, blockQueries); }
+  int64_t queryBlocks() const { return batch * heads * blocksPerHead(); }
+  /// By row, then head, then position.
+  QueryBlock queryBlock(int64_t index) const;
+  float *lseOf(const QueryBlock &queries) const;
+
+  /// The keys within `limits` that any of the queries sees; perhaps none.
+  KeyRange visibleKeys(const QueryBlock &queries, KeyRange limits) const;
+
+  /// Cuts a range at the multiples of `blockKeys`.
+  template <typename Body>
+  static void forEachBlock(KeyRange keys, const Body &body) {
+    for (int64_t begin = keys.begin, end = 0; begin < keys.end; begin = end) {
+      end = std::min(keys.end, roundUp(begin + 1, blockKeys));
+      body(KeyRange{begin, end});
+    }
+  }
+
+  /// Writes the queries' vectors of a tensor as [size, blockQueries], padded with zeros.
+  void gatherColumns(const Heads &tensor, const QueryBlock &queries, float *columns) const;
+  /// The keys' vectors of k or v, in f32. `scratch` holds blockKeys x paddedSize.
+  Matrix keyRows(const Heads &tensor, const QueryBlock &queries, KeyRange keys,
+                 float *scratch) const;
+
+  /// block[key, query] = rows[key, :] . columns[:, query]
+  void multiplyIntoBlock(Matrix rows, KeyRange keys, const float *columns,
+                         const QueryBlock &queries, float *block) const;
+  /// columns[:, query] += the sum over keys of block[key, query] x rows[key, :]
+  void addToColumns(Matrix rows, KeyRange keys, const float *block, const QueryBlock &queries,
+                    float *columns) const;
+  /// Adds the mask to a block of scores, and draws its dropout into `keep`.
+  ScoreBlock describeScores(float *scores, const QueryBlock &queries, KeyRange keys,
+                            float *keep) const;
+
+  static constexpr int64_t blockFloats = blockKeys * blockQueries;
+
+  const VectorRoutines &routines;
+  const Heads q, k, v, out;
+  const int64_t batch, sequence, heads, kvHeads, size, paddedSize;
+
+private:
+  float *lse;
+  float scale, dropout;
+  bool causal;
+  /// The whole sequence where there is no window.
+  int64_t window;
+  const std::byte *random;
+};
+
+} // namespace lfc::runtime::host

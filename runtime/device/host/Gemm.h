@@ -1,0 +1,12 @@
+#pragma once
+
+#include "runtime/artifact/Artifact_generated.h"
+#include "runtime/device/host/Command.h"
+
+#include <memory>
+
+namespace lfc::runtime::host {
+
+std::unique_ptr<Command> prepareGemm(const schema::Gemm &gemm, const Context &context);
+
+} // namespace lfc::runtime::host

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "runtime/device/Device.h"
+#include "runtime/device/host/vector/VectorRoutines.h"
+
+namespace lfc::runtime::host {
+
+/// With this machine's fastest routines, on `threadCount()` threads.
+std::unique_ptr<Device> openHostDevice(const schema::Artifact &artifact);
+
+std::unique_ptr<Device> openHostDevice(const schema::Artifact &artifact,
+                                       const VectorRoutines &routines, int threads);
+
+} // namespace lfc::runtime::host

@@ -1,0 +1,69 @@
+// The elementwise part of attention, on blocks of scores.
+
+#pragma once
+
+#include "runtime/device/host/vector/Vector.h"
+
+namespace lfc::runtime::host {
+
+/// e^x for x below 88, to about 2e-7 of its value. It is 0 below -87, and NaN for NaN.
+static inline Floats exponential(Floats x) {
+  // x = n ln 2 + r. Adding 1.5 x 2^23 rounds to an integer and leaves it in the low bits.
+  constexpr float shifter = 0x1.8p23F, log2OfE = 1.44269504F;
+  constexpr float ln2High = 0.693359375F, ln2Low = -2.12194440e-4F;
+  Floats shifted = x * log2OfE + shifter, n = shifted - shifter;
+  Floats r = x - n * ln2High - n * ln2Low;
+  Floats series = r * (1.F / 5040) + 1.F / 720;
+  series = ((series * r + 1.F / 120) * r + 1.F / 24) * r + 1.F / 6;
+  series = ((series * r + 0.5F) * r + 1) * r + 1;
+  auto power = __builtin_bit_cast(Floats, (__builtin_bit_cast(Words, shifted) + 127) << 23);
+  return x < -87 ? Floats{} : series * power;
+}
+
+/// The scaled scores of one key, and minus infinity where it is hidden.
+static inline Floats maskedScores(const ScoreBlock &block, int64_t key, int64_t query) {
+  Ints distance = laneNumbers() + static_cast<int32_t>(query - key);
+  Floats scores = load(block.scores + key * blockQueries + query) * block.scale;
+  Ints visible = (distance >= block.firstVisible) & (distance < block.endVisible);
+  return visible != 0 ? scores : splat(-__builtin_inff());
+}
+
+static inline void advanceSoftmax(const ScoreBlock &shared, float *maxima, float *sums,
+                                  float *outputs, int64_t size) {
+  const ScoreBlock block = shared; // which the stores below cannot alias
+  for (int64_t query = 0; query < block.queries; query += lanes) {
+    Floats oldMaximum = load(maxima + query), maximum = oldMaximum;
+    for (int64_t key = 0; key < block.keys; ++key) {
+      Floats scores = maskedScores(block, key, query);
+      store(block.scores + key * blockQueries + query, scores);
+      maximum = scores > maximum ? scores : maximum;
+    }
+    Floats sum = {};
+    for (int64_t key = 0, at = query; key < block.keys; ++key, at += blockQueries) {
+      Floats weight = exponential(load(block.scores + at) - maximum);
+      sum += weight;
+      store(block.scores + at, block.keep ? weight * load(block.keep + at) : weight);
+    }
+    Floats decay = exponential(oldMaximum - maximum);
+    store(maxima + query, maximum);
+    store(sums + query, load(sums + query) * decay + sum);
+    for (int64_t row = 0, at = query; row < size; ++row, at += blockQueries)
+      store(outputs + at, load(outputs + at) * decay);
+  }
+}
+
+static inline void differentiateSoftmax(const ScoreBlock &shared, const float *lse,
+                                        const float *delta, float *gradients) {
+  const ScoreBlock block = shared;
+  for (int64_t query = 0; query < block.queries; query += lanes) {
+    Floats queryLse = load(lse + query), queryDelta = load(delta + query);
+    for (int64_t key = 0, at = query; key < block.keys; ++key, at += blockQueries) {
+      Floats probability = exponential(maskedScores(block, key, query) - queryLse);
+      Floats keep = block.keep ? load(block.keep + at) : splat(1);
+      store(block.scores + at, probability * keep);
+      store(gradients + at, probability * block.scale * (load(gradients + at) * keep - queryDelta));
+    }
+  }
+}
+
+} // namespace lfc::runtime::host

@@ -1,0 +1,26 @@
+#include "runtime/device/host/vector/VectorRoutines.h"
+
+#include "runtime/device/host/vector/Copy.h"
+#include "runtime/device/host/vector/Dropout.h"
+#include "runtime/device/host/vector/Multiply.h"
+#include "runtime/device/host/vector/Softmax.h"
+
+namespace lfc::runtime::host {
+
+static_assert(blockQueries % lanes == 0 && blockKeys % 4 == 0);
+
+constinit const VectorRoutines LFC_VECTOR_ROUTINES = {
+    .name = instructionSet,
+    .lanes = lanes,
+    .tileRows = tileRows,
+    .tileColumns = tileColumns,
+    .multiply = multiply,
+    .copy = copy,
+    .transpose = transpose,
+    .packPanels = packPanels,
+    .drawDropout = drawDropout,
+    .advanceSoftmax = advanceSoftmax,
+    .differentiateSoftmax = differentiateSoftmax,
+};
+
+} // namespace lfc::runtime::host

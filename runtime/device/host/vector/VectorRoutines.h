@@ -1,0 +1,99 @@
+// The inner loops of products and attention, on blocks that fit in a core's caches.
+//
+// They are compiled once for each instruction set. So that the linker never hands AVX-512 code to
+// a caller on another processor, this header defines no function, and the rest of the folder has
+// only internal linkage and calls no inline function of the standard library.
+
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace lfc::runtime::host {
+
+/// Rows of f32 or bf16 that start `stride` elements apart.
+struct Matrix {
+  std::byte *data = nullptr;
+  int64_t stride = 0;
+  bool isBf16 = false;
+};
+
+/// Memory that will be read soon, and that a product fetches a line at a time as it computes.
+struct Lookahead {
+  const std::byte *row = nullptr;
+  int64_t rowBytes = 0, strideBytes = 0, rowsLeft = 0, position = 0;
+};
+
+/// c = a x b [+ bias] [+ c], in f32. Each element's terms are added in the order of k.
+struct BlockProduct {
+  int64_t m, n, k;
+  /// One of the two strides is 1.
+  const float *a;
+  int64_t aRowStride, aDepthStride;
+  /// Panels of `tileColumns` columns. Rows may be read up to the next multiple of `lanes`.
+  const float *b;
+  int64_t bRowStride, bPanelStride;
+  float *c;
+  int64_t cRowStride;
+  bool accumulate = false;
+  const float *bias = nullptr;
+  /// Null, or two: the first is the more urgent.
+  Lookahead *lookahead = nullptr;
+};
+
+/// A block of scores has a row for each key and a column for each of this many queries. A lane
+/// thus follows one query, and a softmax needs no sums across lanes.
+constexpr int64_t blockQueries = 48;
+constexpr int64_t blockKeys = 96;
+
+struct ScoreBlock {
+  float *scores;
+  int64_t keys;
+  /// How many of the columns are in use.
+  int64_t queries;
+  float scale;
+  /// The query of column i sees the key of row j if firstVisible <= i - j < endVisible.
+  int32_t firstVisible, endVisible;
+  /// Null, or dropout's factor for each score.
+  const float *keep;
+};
+
+struct DropoutBlock {
+  uint64_t key;
+  uint32_t step;
+  float share;
+  /// The first score's index in the site's tensor, and the step from one query to the next.
+  uint64_t firstIndex, queryStride;
+};
+
+struct VectorRoutines {
+  const char *name;
+  int64_t lanes;
+  /// The part of a product that is held in registers.
+  int64_t tileRows, tileColumns;
+
+  void (*multiply)(const BlockProduct &product);
+  /// Both convert between types. `rows` and `columns` are the source's.
+  void (*copy)(Matrix source, Matrix target, int64_t rows, int64_t columns);
+  void (*transpose)(Matrix source, Matrix target, int64_t rows, int64_t columns);
+  /// Cuts rows into panels of `width` columns, each dense. `width` is a tile's rows or columns.
+  void (*packPanels)(Matrix source, float *panels, int64_t rows, int64_t columns, int64_t width);
+
+  /// Writes 0 or 1 / (1 - share) for each score.
+  void (*drawDropout)(const DropoutBlock &dropout, int64_t keys, int64_t queries, float *keep);
+  /// A step of the online softmax. Turns scores into weights relative to the new `maxima`, and
+  /// rescales the `sums` and the `size` rows of `outputs` to match.
+  void (*advanceSoftmax)(const ScoreBlock &block, float *maxima, float *sums, float *outputs,
+                         int64_t size);
+  /// Turns scores into probabilities after dropout, and the `gradients` of those into the gradients
+  /// of q k^T. A query's `delta` is the dot product of its output with that output's gradient.
+  void (*differentiateSoftmax)(const ScoreBlock &block, const float *lse, const float *delta,
+                               float *gradients);
+};
+
+/// SSE2 or NEON.
+extern const VectorRoutines baselineRoutines;
+extern const VectorRoutines avx2Routines;
+extern const VectorRoutines avx512Routines;
+
+} // namespace lfc::runtime::host

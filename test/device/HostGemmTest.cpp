@@ -1,0 +1,72 @@
+#include "test/device/EveryHost.h"
+#include "test/device/Reference.h"
+
+#include <fmt/core.h>
+
+namespace lfc::test {
+namespace {
+
+using enum ElementType;
+
+void expectRight(const GemmCase &shape) {
+  SCOPED_TRACE(fmt::format("{}x{}x{}, transposes {} {}, bias {}, accumulate {}", shape.m, shape.n,
+                           shape.k, shape.transposeA, shape.transposeB, shape.bias,
+                           shape.accumulate));
+  Program program;
+  const schema::GemmT &gemm = program.addGemm(shape);
+  if (!shape.accumulate) // then c must not be read
+    for (int64_t element = 0; element < shape.m * shape.n; ++element)
+      set(program.memory, *gemm.c, element, NAN);
+  Memory expected = program.memory;
+  referenceGemm(expected, gemm);
+  onEveryHost(program, [&](const Memory &found) {
+    expectMatch(found, expected, {gemm.c.get()}, shape.output == BF16 ? 0x1p-7 : 2e-6);
+  });
+}
+
+TEST(HostGemm, EveryOptionAndType) {
+  for (auto [input, output] : {std::pair(F32, F32), std::pair(BF16, F32), std::pair(BF16, BF16)})
+    for (int options = 0; options < 16; ++options)
+      expectRight({53, 70, 41, (options & 1) != 0, (options & 2) != 0, (options & 4) != 0,
+                   (options & 8) != 0, input, output});
+}
+
+TEST(HostGemm, EveryShapeOfEdgeTile) {
+  for (int64_t m = 1; m <= 9; ++m)
+    for (int64_t n : {1, 4, 8, 16, 17, 32, 33, 48, 49})
+      for (bool transposed : {false, true})
+        expectRight({m, n, m, transposed, transposed, true, true});
+}
+
+TEST(HostGemm, SeveralBlocksAlongEachDimension) {
+  for (bool transposed : {false, true})
+    for (ElementType type : {F32, BF16}) {
+      expectRight({1100, 50, 20, transposed, transposed, true, false, type, type});
+      expectRight({9, 2100, 130, transposed, transposed, true, true, type, type});
+      expectRight({50, 100, 1300, transposed, transposed, true, false, type, type});
+    }
+}
+
+TEST(HostGemm, RoundsToBf16OnceAndToEven) {
+  // 256 + 2003 / 1024 rounds to 258, but stays at 256 if the sum is rounded on the way.
+  // 257 and 259 are ties, and go to 256 and 260.
+  constexpr int64_t k = 2004;
+  Program program;
+  const schema::GemmT &gemm =
+      program.addGemm({.m = 1, .n = 4, .k = k, .input = BF16, .output = BF16});
+  for (int64_t l = 0; l < k; ++l) {
+    set(program.memory, *gemm.a, l, 1);
+    std::array<float, 4> row = {0x1p-10, l == 1 ? 1.F : 0, l == 1 ? 3.F : 0, NAN};
+    for (int64_t j = 0; j < 4; ++j)
+      set(program.memory, *gemm.b, l * 4 + j, l == 0 ? 256 : row[j]);
+  }
+  onEveryHost(program, [&](const Memory &found) {
+    EXPECT_EQ(get(found, *gemm.c, 0), 258);
+    EXPECT_EQ(get(found, *gemm.c, 1), 256);
+    EXPECT_EQ(get(found, *gemm.c, 2), 260);
+    EXPECT_TRUE(std::isnan(get(found, *gemm.c, 3)));
+  });
+}
+
+} // namespace
+} // namespace lfc::test

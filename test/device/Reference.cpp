@@ -1,0 +1,108 @@
+#include "test/device/Reference.h"
+
+#include <cmath>
+#include <cstring>
+
+namespace lfc::test {
+namespace {
+
+std::vector<double> read(const Memory &memory, const schema::ViewT &view) {
+  std::vector<double> values(elementCount(view));
+  for (size_t element = 0; element < values.size(); ++element)
+    values[element] = get(memory, view, element);
+  return values;
+}
+
+void write(Memory &memory, const schema::ViewT &view, const std::vector<double> &values) {
+  for (size_t element = 0; element < values.size(); ++element)
+    set(memory, view, element, values[element]);
+}
+
+double keepFactor(const schema::RandomState &state, uint64_t index, float share) {
+  auto low = [](uint64_t value) { return static_cast<uint32_t>(value); };
+  uint32_t word = philox({low(index / 4), low(index / 4 >> 32), state.step(), 0},
+                         {low(state.key()), low(state.key() >> 32)})[index % 4];
+  return std::ldexp(word >> 8, -24) < share ? 0 : 1 / (1.0 - share);
+}
+
+} // namespace
+
+std::array<uint32_t, 4> philox(std::array<uint32_t, 4> counter, std::array<uint32_t, 2> key) {
+  for (int round = 0; round < 10; ++round) {
+    uint64_t p = uint64_t{0xD2511F53} * counter[0], q = uint64_t{0xCD9E8D57} * counter[2];
+    counter = {static_cast<uint32_t>(q >> 32) ^ counter[1] ^ key[0], static_cast<uint32_t>(q),
+               static_cast<uint32_t>(p >> 32) ^ counter[3] ^ key[1], static_cast<uint32_t>(p)};
+    key = {key[0] + 0x9E3779B9, key[1] + 0xBB67AE85};
+  }
+  return counter;
+}
+
+void referenceGemm(Memory &memory, const schema::GemmT &gemm) {
+  std::vector<double> a = read(memory, *gemm.a), b = read(memory, *gemm.b);
+  std::vector<double> c = read(memory, *gemm.c);
+  int64_t m = gemm.c->shape[0], n = gemm.c->shape[1], k = a.size() / m;
+  for (int64_t i = 0; i < m; ++i)
+    for (int64_t j = 0; j < n; ++j) {
+      double sum = gemm.bias ? get(memory, *gemm.bias, j) : 0;
+      for (int64_t l = 0; l < k; ++l)
+        sum += a[gemm.transpose_a ? l * m + i : i * k + l] *
+               b[gemm.transpose_b ? j * k + l : l * n + j];
+      c[i * n + j] = gemm.accumulate ? c[i * n + j] + sum : sum;
+    }
+  write(memory, *gemm.c, c);
+}
+
+void referenceAttention(Memory &memory, const schema::AttentionGradT &gradient) {
+  const schema::AttentionT &forward = *gradient.forward;
+  std::vector<double> q = read(memory, *forward.q), k = read(memory, *forward.k);
+  std::vector<double> v = read(memory, *forward.v), dOut = read(memory, *gradient.d_out);
+  std::vector<double> out(q.size()), dq(q.size()), dk(k.size()), dv(k.size());
+  std::vector<double> lse(elementCount(*forward.lse));
+  int64_t length = forward.q->shape[1], heads = forward.q->shape[2], size = forward.q->shape[3];
+  int64_t kvHeads = forward.k->shape[2], window = std::min<uint64_t>(forward.window, length);
+  schema::RandomState state;
+  if (forward.random)
+    std::memcpy(&state, &memory[forward.random->offset()], sizeof state);
+
+  for (int64_t line = 0; line < std::ssize(lse); ++line) {
+    int64_t row = line / length / heads, head = line / length % heads, i = line % length;
+    int64_t query = ((row * length + i) * heads + head) * size;
+    auto key = [&](int64_t j) {
+      return ((row * length + j) * kvHeads + head / (heads / kvHeads)) * size;
+    };
+    int64_t begin = window ? std::max<int64_t>(0, i - window + 1) : 0;
+    int64_t end = forward.causal ? i + 1 : length;
+    std::vector<double> p(length), dp(length);
+    double sum = 0, delta = 0;
+    for (int64_t j = begin; j < end; ++j) {
+      for (int64_t d = 0; d < size; ++d)
+        p[j] += q[query + d] * k[key(j) + d];
+      sum += p[j] = std::exp(p[j] * forward.scale);
+    }
+    lse[line] = std::log(sum);
+    for (int64_t j = begin; j < end; ++j) {
+      p[j] /= sum;
+      uint64_t index = (state.first_row() * heads * length + line) * length + j;
+      double keep = keepFactor(state, index, forward.dropout);
+      for (int64_t d = 0; d < size; ++d) {
+        out[query + d] += p[j] * keep * v[key(j) + d];
+        dv[key(j) + d] += p[j] * keep * dOut[query + d];
+        dp[j] += keep * dOut[query + d] * v[key(j) + d];
+      }
+      delta += p[j] * dp[j];
+    }
+    for (int64_t j = begin; j < end; ++j)
+      for (int64_t d = 0; d < size; ++d) {
+        double dScore = p[j] * (dp[j] - delta) * forward.scale;
+        dq[query + d] += dScore * k[key(j) + d];
+        dk[key(j) + d] += dScore * q[query + d];
+      }
+  }
+  write(memory, *forward.out, out);
+  write(memory, *forward.lse, lse);
+  write(memory, *gradient.dq, dq);
+  write(memory, *gradient.dk, dk);
+  write(memory, *gradient.dv, dv);
+}
+
+} // namespace lfc::test
