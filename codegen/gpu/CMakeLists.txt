@@ -8,11 +8,18 @@ foreach(header Prelude Shim)
 endforeach()
 
 lfc_mlir_library(lfc_codegen_gpu
+  Attention.cpp
+  AttentionGrad.cpp
+  AttentionTiles.cpp
   CppPrinter.cpp
   Emulation.cpp
+  Gemm.cpp
   GpuKernel.cpp
+  KernelBuilder.cpp
   Nvvm.cpp
-  ScalarExpression.cpp)
+  ScalarExpression.cpp
+  ScatterAdd.cpp
+  TileProduct.cpp)
 target_link_libraries(lfc_codegen_gpu PUBLIC lfc_codegen_support)
 set_source_files_properties(Emulation.cpp PROPERTIES
   COMPILE_DEFINITIONS LFC_HOST_COMPILER="${CMAKE_CXX_COMPILER}")

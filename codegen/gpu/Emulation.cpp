@@ -23,7 +23,7 @@ constexpr StringRef shim =
 #include "codegen/gpu/Shim.inc"
     ;
 
-/// A label gives the entry point its symbol, so that a kernel may share a C function's name.
+/// A label gives the entry point the kernel's name as its symbol.
 constexpr const char *entryPoint = R"(
 [[gnu::visibility("default")]] void launch_{0}(void *const *, I64, I64) asm("{0}");
 void launch_{0}(void *const *arguments, I64 begin, I64 end) {{

@@ -1,4 +1,4 @@
-// From a `gpu.module` of kernels (see GpuKernel.h) to code. Each may consume the module, and
+// From a `gpu.module` of kernels (see GpuKernel.h) to code. Each leaves the module as it is, and
 // reports failure as a diagnostic.
 
 #pragma once
@@ -23,8 +23,7 @@ mlir::FailureOr<std::string> compilePtx(mlir::gpu::GPUModuleOp module, const Tar
 /// The CUDA toolkit's folder: `CUDA_HOME`, or else the one this build found. Empty without either.
 std::string cudaToolkitPath();
 
-/// One self-contained file of CUDA-like C++, for a vendor's compiler. It leaves the module as it
-/// is.
+/// One self-contained file of CUDA-like C++, for a vendor's compiler.
 mlir::FailureOr<std::string> printGpuSource(mlir::gpu::GPUModuleOp module, const Target &target);
 
 /// A host library in which each kernel has the host's calling convention (see Artifact.fbs), with

@@ -68,17 +68,24 @@ LogicalResult lowerToNvvm(gpu::GPUModuleOp module) {
   return passes.run(module);
 }
 
-FailureOr<std::string> serialize(gpu::GPUModuleOp module, const Target &target,
+FailureOr<std::string> serialize(gpu::GPUModuleOp kernels, const Target &target,
                                  gpu::CompilationTarget format) {
-  Location location = module.getLoc();
+  Location location = kernels.getLoc();
   std::string toolkit = cudaToolkitPath();
   if (failed(checkToolkit(location, target, toolkit)) ||
-      failed(verifyGpuKernels(module, *target.gpu)) || failed(lowerToNvvm(module)))
+      failed(verifyGpuKernels(kernels, *target.gpu)))
+    return failure();
+  // The lowering looks for a data layout in an enclosing module, which the caller need not have.
+  OwningOpRef<ModuleOp> enclosing = ModuleOp::create(location);
+  gpu::GPUModuleOp module = kernels.clone();
+  enclosing->push_back(module);
+  if (failed(lowerToNvvm(module)))
     return failure();
 
-  // PTX 8.0 has the bf16 instructions; a newer chip raises the version by itself.
-  auto chip = cast<gpu::TargetAttrInterface>(NVVM::NVVMTargetAttr::get(
-      module.getContext(), /*optLevel=*/3, "nvptx64-nvidia-cuda", target.gpu->chip, "+ptx80"));
+  // With no features, LLVM takes the oldest PTX version that knows the chip.
+  auto chip = cast<gpu::TargetAttrInterface>(
+      NVVM::NVVMTargetAttr::get(module.getContext(), /*optLevel=*/3, "nvptx64-nvidia-cuda",
+                                target.gpu->chip, /*features=*/""));
   auto code = chip.serializeToObject(module, gpu::TargetOptions(toolkit, /*librariesToLink=*/{},
                                                                 /*cmdOptions=*/{},
                                                                 /*elfSection=*/{}, format));

@@ -1,0 +1,59 @@
+// Attention's forward pass, with a running softmax: each query keeps its highest score so far, and
+// whatever it has summed is scaled down whenever that rises.
+
+#include "codegen/gpu/AttentionTiles.h"
+
+#include <functional>
+#include <limits>
+
+namespace lfc::codegen {
+
+GpuKernel emitAttentionKernel(const KernelSite &site, const AttentionProblem &problem) {
+  AttentionSizes sizes(problem);
+  KernelBuilder kernel(site, forwardOperands(problem), AttentionTiles::queryBlockCount(sizes),
+                       tileThreads);
+  AttentionTiles tiles(kernel, problem);
+  AttentionTiles::QueryBlock own = tiles.queryBlock();
+
+  // Starting from a finite number, a query that has seen no key yet never meets inf - inf.
+  Exprs highest(scoresPerSide, std::numeric_limits<float>::lowest());
+  Exprs totals(scoresPerSide, 0.0F); // of this thread's keys alone
+  Tile sums(own.queries, own.slice);
+  tiles.forEachKeyTile(own.queries, {&highest, &totals, &sums.values}, [&](TileAxis keys) {
+    Tile weights = tiles.scores(own.batch, own.head, own.queries, keys);
+    Tile kept = tiles.dropoutFactors(own.batch, own.head, own.queries, keys);
+    for (int64_t i = 0; i < scoresPerSide; ++i) {
+      Expr peak = highest[i];
+      for (int64_t j = 0; j < scoresPerSide; ++j)
+        peak = max(peak, weights(i, j));
+      peak = kernel.reduceLanes(peak, tileSide, max);
+      Expr decay = fastExp(highest[i] - peak);
+      highest[i] = peak;
+      totals[i] = totals[i] * decay;
+      for (int64_t column = 0; column < sizes.sliceCount; ++column)
+        sums(i, column) = sums(i, column) * decay;
+      for (int64_t j = 0; j < scoresPerSide; ++j) {
+        Expr weight = fastExp(weights(i, j) - peak);
+        totals[i] = totals[i] + weight;
+        weights(i, j) = weight * kept(i, j);
+      }
+    }
+    tiles.addWeighted(sums, weights, tiles.v.at(own.batch, own.kvHead));
+  });
+
+  for (int64_t i = 0; i < scoresPerSide; ++i) {
+    Expr total = kernel.reduceLanes(totals[i], tileSide, std::plus<>());
+    Expr inverse = 1.0F / total;
+    for (int64_t column = 0; column < sizes.sliceCount; ++column)
+      sums(i, column) = sums(i, column) * inverse;
+    Expr query = own.queries[i];
+    kernel.when((query < sizes.sequence) & (own.slice[0] == 0), [&] {
+      kernel.store(tiles.lse, tiles.rowIndex(own.batch, own.head, query),
+                   highest[i] + naturalLog(total));
+    });
+  }
+  storeTile(kernel, sums, tiles.out.at(own.batch, own.head));
+  return kernel.kernel();
+}
+
+} // namespace lfc::codegen

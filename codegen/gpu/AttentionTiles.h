@@ -1,0 +1,90 @@
+// What attention's forward and backward kernels share.
+//
+// A block owns a tile of queries (or of keys) and walks over the tiles of the other that the mask
+// lets it meet, so scores exist only a tile at a time. Every output element has one owner: there
+// are no atomics. A head too wide for the registers is split into slices, each with its own block.
+
+#pragma once
+
+#include "codegen/gpu/TileProduct.h"
+
+namespace lfc::codegen {
+
+/// A thread holds this many queries by this many keys; four keys are one call of Philox.
+constexpr int64_t scoresPerSide = 4;
+constexpr int64_t scoreExtent = scoresPerSide * tileSide;
+
+struct AttentionSizes {
+  explicit AttentionSizes(const AttentionProblem &problem);
+
+  int64_t batch, sequence, heads, kvHeads, headSize;
+  /// The heads that share a kv head.
+  int64_t group;
+  int64_t sequenceTiles;
+  int64_t slices;
+  /// The columns of a slice that a thread holds.
+  int64_t sliceCount;
+};
+
+/// A [batch, sequence, heads, size] argument.
+struct HeadTensor {
+  mlir::Value array;
+  mlir::MemRefType type;
+
+  /// The [sequence, size] matrix of one head.
+  Matrix at(Expr batch, Expr head) const;
+};
+
+/// The operands that every attention kernel starts with: q, k, v, [random], out, lse.
+llvm::SmallVector<mlir::MemRefType> forwardOperands(const AttentionProblem &problem);
+
+class AttentionTiles {
+public:
+  /// Takes the arguments of `forwardOperands` from `kernel`.
+  AttentionTiles(KernelBuilder &kernel, const AttentionProblem &problem);
+
+  /// The batch row, head and tile of queries, and the slice, of a block that owns queries.
+  struct QueryBlock {
+    Expr batch, head, kvHead;
+    TileAxis queries, slice;
+  };
+  static int64_t queryBlockCount(const AttentionSizes &sizes);
+  QueryBlock queryBlock();
+  TileAxis sliceColumns(Expr slice);
+
+  /// Walks over the tiles of keys that `queries` see, carrying `variables`.
+  void forEachKeyTile(const TileAxis &queries, llvm::ArrayRef<Exprs *> variables,
+                      llvm::function_ref<void(TileAxis keys)> body);
+  /// Walks over the tiles of queries that see `keys`.
+  void forEachQueryTile(const TileAxis &keys, llvm::ArrayRef<Exprs *> variables,
+                        llvm::function_ref<void(TileAxis queries)> body);
+
+  /// Each row of `a` among `queries` times each row of `b` among `keys`.
+  Tile dotProducts(const Matrix &a, const Matrix &b, const TileAxis &queries, const TileAxis &keys);
+  /// scale x q k^T, and minus infinity where masked or outside the sequence.
+  Tile scores(Expr batch, Expr head, const TileAxis &queries, const TileAxis &keys);
+  /// What dropout multiplies each probability by.
+  Tile dropoutFactors(Expr batch, Expr head, const TileAxis &queries, const TileAxis &keys);
+  /// sums += weights x values.
+  void addWeighted(Tile &sums, const Tile &weights, const Matrix &values);
+
+  /// Where a query's entry lies in lse.
+  Expr rowIndex(Expr batch, Expr head, Expr query) const;
+
+  const AttentionSizes sizes;
+  HeadTensor q, k, v, out;
+  mlir::Value lse;
+
+private:
+  Exprs uniformsAt(Expr counter);
+  Exprs uniformsFrom(Expr element);
+  void declareStaging();
+
+  KernelBuilder &kernel;
+  const AttentionProblem &problem;
+  /// The first words of the `RandomState`; empty without dropout.
+  Exprs random;
+  mlir::Value tileStaging, panelStaging;
+};
+
+} // namespace lfc::codegen

@@ -1,0 +1,207 @@
+#include "test/gpu/Harness.h"
+
+#include "codegen/gpu/GeneratedKernels.h"
+#include "codegen/gpu/GpuBackends.h"
+
+#include "mlir/Parser/Parser.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Program.h"
+#include "llvm/TargetParser/Host.h"
+#include "llvm/TargetParser/Triple.h"
+
+#include <dlfcn.h>
+#include <optional>
+#include <stdexcept>
+#include <thread>
+
+using namespace mlir;
+using namespace lfc::codegen;
+
+namespace lfc::test {
+
+struct Kernels::State {
+  explicit State(const Machine &machine)
+      : handler(&context, [this](Diagnostic &diagnostic) { messages += diagnostic.str() + "\n"; }) {
+    DialectRegistry registry;
+    registerGpuBackends(registry);
+    context.appendDialectRegistry(registry);
+    context.loadAllAvailableDialects();
+    OpBuilder builder(&context);
+    module = gpu::GPUModuleOp::create(builder, builder.getUnknownLoc(), "kernels");
+
+    llvm::Triple triple(llvm::sys::getProcessTriple());
+    bool isX86 = triple.getArch() == llvm::Triple::x86_64;
+    target.name = "cuda:" + machine.chip;
+    target.host = {.architecture = triple.getArchName().str(), .cpu = isX86 ? "native" : "generic"};
+    target.gpu = {.chip = machine.chip,
+                  .warpWidth = machine.warpWidth,
+                  .sharedBytes = 28 * 1024L,
+                  .multiprocessors = machine.multiprocessors};
+  }
+
+  KernelSite site(const std::string &name) {
+    return {*module, module->getLoc(), name, *target.gpu};
+  }
+
+  MemRefType typeOf(const Tensor &tensor) {
+    Builder types(&context);
+    Type element = tensor.element == Element::I32    ? Type(types.getI32Type())
+                   : tensor.element == Element::Bf16 ? types.getBF16Type()
+                                                     : types.getF32Type();
+    return MemRefType::get(tensor.shape, element,
+                           StridedLayoutAttr::get(&context, 0, tensor.strides));
+  }
+
+  std::string
+  compile(function_ref<FailureOr<std::string>(gpu::GPUModuleOp, const Target &)> backend) {
+    FailureOr<std::string> code = backend(*module, target);
+    if (failed(code))
+      throw std::runtime_error(messages);
+    return *code;
+  }
+
+  MLIRContext context{MLIRContext::Threading::DISABLED};
+  std::string messages;
+  ScopedDiagnosticHandler handler;
+  OwningOpRef<gpu::GPUModuleOp> module;
+  Target target;
+  std::vector<GpuKernel> kernels;
+  std::optional<TemporaryFile> libraryFile;
+  void *library = nullptr;
+};
+
+Kernels::Kernels(const Machine &machine) : state(std::make_unique<State>(machine)) {}
+
+Kernels::~Kernels() {
+  if (state->library)
+    dlclose(state->library);
+}
+
+void Kernels::add(const std::string &name, int64_t blocks, int64_t threads,
+                  const std::string &signature, const std::string &body) {
+  std::string text = "gpu.module @parsed { gpu.func @parsed" + signature + " kernel {\n" +
+                     "%thread = gpu.thread_id x\n%block = gpu.block_id x\n" +
+                     "%threads = arith.constant " + std::to_string(threads) + " : index\n" +
+                     "%before = arith.muli %block, %threads : index\n" +
+                     "%id = arith.addi %before, %thread : index\n" + body + "\ngpu.return } }";
+  auto parsed = parseSourceString<ModuleOp>(text, &state->context);
+  if (!parsed)
+    throw std::runtime_error("the test's kernel does not parse: " + state->messages);
+  auto parsedKernels = *parsed->getOps<gpu::GPUModuleOp>().begin();
+  gpu::GPUFuncOp source = *parsedKernels.getOps<gpu::GPUFuncOp>().begin();
+
+  OpBuilder builder(&state->context);
+  auto types = llvm::map_to_vector(source.getArgumentTypes(), llvm::CastTo<MemRefType>);
+  GpuKernel kernel =
+      createGpuKernel(builder, *state->module, source.getLoc(), name, types, blocks, threads);
+  for (BlockArgument array : source.getWorkgroupAttributions())
+    kernel.function.addWorkgroupAttribution(array.getType(), array.getLoc());
+  IRMapping mapping;
+  mapping.map(source.front().getArguments(), kernel.function.front().getArguments());
+  for (Operation &op : source.front().without_terminator())
+    builder.clone(op, mapping);
+  state->kernels.push_back(kernel);
+}
+
+void Kernels::addGemm(const Tensor &a, const Tensor &b, const Tensor *bias, const Tensor &c,
+                      const GemmOptions &options) {
+  state->kernels.push_back(emitGemmKernel(
+      state->site("gemm"), {state->typeOf(a), state->typeOf(b), state->typeOf(c),
+                            bias ? state->typeOf(*bias) : MemRefType(), options.transposeA,
+                            options.transposeB, options.accumulate}));
+}
+
+void Kernels::addAttention(const Tensor &q, const Tensor &k, const Tensor &v, const Tensor &out,
+                           const AttentionOptions &options) {
+  AttentionProblem problem{state->typeOf(q), state->typeOf(k), state->typeOf(v), state->typeOf(out),
+                           options.scale,    options.causal,   options.window,   options.dropout};
+  state->kernels.push_back(emitAttentionKernel(state->site("attention"), problem));
+  llvm::append_range(state->kernels, emitAttentionGradKernels(
+                                         state->site("backward"),
+                                         {problem, problem.out, problem.q, problem.k, problem.v}));
+}
+
+void Kernels::addScatterAdd(const Tensor &rows, const Tensor &ids, const Tensor &table,
+                            int64_t skippedId) {
+  state->kernels.push_back(
+      emitScatterAddKernel(state->site("scatter"), {state->typeOf(rows), state->typeOf(ids),
+                                                    state->typeOf(table), skippedId}));
+}
+
+void Kernels::addHugeKernels() {
+  Builder types(&state->context);
+  auto bf16 = [&](ArrayRef<int64_t> shape) { return MemRefType::get(shape, types.getBF16Type()); };
+  auto table = MemRefType::get({1 << 21, 4096}, types.getF32Type());
+  emitGemmKernel(state->site("gemm"), {bf16({1 << 21, 1024}), bf16({1024, 4096}), table});
+  MemRefType q = bf16({64, 32768, 32, 128});
+  MemRefType kv = bf16({64, 32768, 8, 128});
+  AttentionProblem attention{q, kv, kv, q, 0.1F, true, 4096, 0.1F};
+  emitAttentionKernel(state->site("attention"), attention);
+  emitAttentionGradKernels(state->site("backward"), {attention, q, q, kv, kv});
+  emitScatterAddKernel(state->site("scatter"),
+                       {bf16({32768, 4096}), MemRefType::get({32768}, types.getI32Type()), table});
+}
+
+std::string Kernels::source() { return state->compile(printGpuSource); }
+std::string Kernels::ptx() { return state->compile(compilePtx); }
+std::string Kernels::cubin() { return state->compile(compileCubin); }
+
+void Kernels::load() {
+  if (state->library)
+    return;
+  state->libraryFile.emplace("so", state->compile(compileEmulated));
+  state->library = dlopen(state->libraryFile->path.c_str(), RTLD_NOW);
+  if (!state->library)
+    throw std::runtime_error(dlerror());
+}
+
+void Kernels::run(const std::string &prefix, const std::vector<void *> &arguments) {
+  load();
+  int launches = 0;
+  for (GpuKernel &kernel : state->kernels) {
+    std::string name = kernel.function.getName().str();
+    if (!name.starts_with(prefix))
+      continue;
+    using Entry = void (*)(void *const *, int64_t, int64_t);
+    auto entry = reinterpret_cast<Entry>(dlsym(state->library, name.c_str()));
+    if (!entry || arguments.size() != kernel.function.getNumArguments())
+      throw std::runtime_error("no entry point " + name + " takes these arguments");
+    std::jthread firstHalf(entry, arguments.data(), 0, kernel.blocks / 2);
+    entry(arguments.data(), kernel.blocks / 2, kernel.blocks);
+    ++launches;
+  }
+  if (launches == 0)
+    throw std::runtime_error("no kernel's name starts with " + prefix);
+}
+
+std::string cudaToolkit() { return cudaToolkitPath(); }
+
+ScopedVariable::ScopedVariable(const char *name, const std::string &value) : name(name) {
+  if (const char *old = std::getenv(name))
+    before = std::make_unique<std::string>(old);
+  setenv(name, value.c_str(), /*overwrite=*/1);
+}
+
+ScopedVariable::~ScopedVariable() {
+  if (before)
+    setenv(name, before->c_str(), /*overwrite=*/1);
+  else
+    unsetenv(name);
+}
+
+TemporaryFile::TemporaryFile(const std::string &suffix, const std::string &contents) {
+  int descriptor = -1;
+  SmallString<128> created;
+  if (auto error = llvm::sys::fs::createTemporaryFile("lfc-test", suffix, descriptor, created))
+    throw std::system_error(error);
+  path = created.str();
+  llvm::raw_fd_ostream(descriptor, /*shouldClose=*/true) << contents;
+}
+
+TemporaryFile::~TemporaryFile() { std::ignore = llvm::sys::fs::remove(path); }
+
+int runProgram(const std::vector<std::string> &command) {
+  return llvm::sys::ExecuteAndWait(command.front(), llvm::to_vector_of<StringRef>(command));
+}
+
+} // namespace lfc::test

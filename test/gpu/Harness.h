@@ -1,0 +1,93 @@
+// Builds GPU kernels, compiles them and runs them under emulation, without showing MLIR to the
+// tests.
+
+#pragma once
+
+#include "test/gpu/Tensor.h"
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace lfc::test {
+
+struct Machine {
+  int64_t warpWidth = 32;
+  int64_t multiprocessors = 132;
+  std::string chip = "sm_90";
+};
+
+struct GemmOptions {
+  bool transposeA = false;
+  bool transposeB = false;
+  bool accumulate = false;
+};
+
+struct AttentionOptions {
+  float scale = 1;
+  bool causal = true;
+  int64_t window = 0;
+  float dropout = 0;
+};
+
+/// A module of kernels for a GPU with 28 KiB of shared memory. Whatever fails throws a
+/// `std::runtime_error` that holds the diagnostics.
+class Kernels {
+public:
+  explicit Kernels(const Machine &machine = {});
+  ~Kernels();
+
+  /// A kernel from MLIR's text: its arguments and attributions, and its body, in which %thread,
+  /// %block and %id (the thread's number in the grid) are defined.
+  void add(const std::string &name, int64_t blocks, int64_t threads, const std::string &signature,
+           const std::string &body);
+  void addGemm(const Tensor &a, const Tensor &b, const Tensor *bias, const Tensor &c,
+               const GemmOptions &options);
+  /// `attention`, and the backward kernels. Gradients are laid out like their tensors.
+  void addAttention(const Tensor &q, const Tensor &k, const Tensor &v, const Tensor &out,
+                    const AttentionOptions &options);
+  void addScatterAdd(const Tensor &rows, const Tensor &ids, const Tensor &table, int64_t skippedId);
+  /// The generated kernels, at sizes that pass 2^32 elements.
+  void addHugeKernels();
+
+  std::string source();
+  std::string ptx();
+  std::string cubin();
+  /// Compiles the emulated library and opens it; `run` does so if need be.
+  void load();
+  /// Runs in order the kernels whose names start with `prefix`, each on two threads at once.
+  void run(const std::string &prefix, const std::vector<void *> &arguments);
+
+private:
+  struct State;
+  std::unique_ptr<State> state;
+};
+
+/// Empty where there is none.
+std::string cudaToolkit();
+
+/// Sets an environment variable for as long as it lives.
+class ScopedVariable {
+public:
+  ScopedVariable(const char *name, const std::string &value);
+  ~ScopedVariable();
+
+private:
+  const char *name;
+  std::unique_ptr<std::string> before;
+};
+
+/// A file that is removed with this object.
+class TemporaryFile {
+public:
+  TemporaryFile(const std::string &suffix, const std::string &contents);
+  ~TemporaryFile();
+
+  std::string path;
+};
+
+/// A program's exit status.
+int runProgram(const std::vector<std::string> &command);
+
+} // namespace lfc::test
