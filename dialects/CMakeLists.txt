@@ -1,0 +1,24 @@
+lfc_tablegen(graph/GraphBase.td graph/GraphDialect.h.inc -gen-dialect-decls)
+lfc_tablegen(graph/GraphBase.td graph/GraphDialect.cpp.inc -gen-dialect-defs)
+lfc_tablegen(graph/GraphBase.td graph/GraphEnums.h.inc -gen-enum-decls)
+lfc_tablegen(graph/GraphBase.td graph/GraphEnums.cpp.inc -gen-enum-defs)
+lfc_tablegen(graph/GraphBase.td graph/GraphAttrs.h.inc -gen-attrdef-decls)
+lfc_tablegen(graph/GraphBase.td graph/GraphAttrs.cpp.inc -gen-attrdef-defs)
+lfc_tablegen(exec/ExecOps.td exec/ExecDialect.h.inc -gen-dialect-decls -dialect=exec)
+lfc_tablegen(exec/ExecOps.td exec/ExecDialect.cpp.inc -gen-dialect-defs -dialect=exec)
+foreach(ops graph/StateOps graph/PrimitiveOps graph/CompositeOps exec/ExecOps)
+  lfc_tablegen(${ops}.td ${ops}.h.inc -gen-op-decls)
+  lfc_tablegen(${ops}.td ${ops}.cpp.inc -gen-op-defs)
+endforeach()
+add_public_tablegen_target(lfc_dialects_generated)
+
+lfc_mlir_library(lfc_dialects
+  exec/ExecOps.cpp
+  exec/Memory.cpp
+  graph/CompositeOps.cpp
+  graph/Fusion.cpp
+  graph/GraphBuilder.cpp
+  graph/GraphDialect.cpp
+  graph/PrimitiveOps.cpp
+  graph/StateOps.cpp)
+add_dependencies(lfc_dialects lfc_dialects_generated)

@@ -1,0 +1,146 @@
+#include "dialects/exec/Exec.h"
+#include "dialects/graph/Fusion.h"
+
+#include "mlir/IR/Builders.h"
+
+#include "dialects/exec/ExecDialect.cpp.inc"
+#define GET_OP_CLASSES
+#include "dialects/exec/ExecOps.cpp.inc"
+
+using namespace mlir;
+
+namespace lfc::exec {
+namespace {
+
+SmallVector<Type> typesIn(ArrayAttr types) {
+  return llvm::to_vector(types.getAsValueRange<TypeAttr>());
+}
+
+LogicalResult verifyReach(Operation *user, SymbolTableCollection &symbols, Attribute name,
+                          int64_t bytes) {
+  auto symbol = dyn_cast<FlatSymbolRefAttr>(name);
+  auto buffer = symbol ? symbols.lookupNearestSymbolFrom<BufferOp>(user, symbol) : nullptr;
+  if (!buffer || buffer.getBytes() < bytes)
+    return user->emitOpError() << "needs " << name << " to be a buffer of at least " << bytes
+                               << " bytes";
+  return success();
+}
+
+} // namespace
+
+void ExecDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "dialects/exec/ExecOps.cpp.inc"
+      >();
+}
+
+int64_t spanOf(MemRefType view) {
+  int64_t span = 1;
+  for (auto [size, stride] : llvm::zip_equal(view.getShape(), view.getStridesAndOffset().first))
+    span += (size - 1) * stride;
+  return span;
+}
+
+bool isCommand(Operation *op) {
+  return isa<LaunchOp, GemmOp, AttentionOp, AttentionGradOp, ScatterAddOp>(op);
+}
+
+LogicalResult ParameterOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  int64_t bytes = (getSegment().getOffset() + getSegment().getNumElements()) * 4;
+  for (NamedAttribute state : getOptimizer())
+    if (failed(verifyReach(*this, symbols, state.getValue(), bytes)))
+      return failure();
+  return verifyReach(*this, symbols, getMastersAttr(), bytes);
+}
+
+LogicalResult EntryOp::verify() {
+  if (getTasks().size() != getMicroBatches().size())
+    return emitOpError() << "has " << getTasks().size() << " tasks, but "
+                         << getMicroBatches().size() << " micro-batches";
+  return success();
+}
+
+LogicalResult EntryOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  for (auto task : getTasks().getAsRange<FlatSymbolRefAttr>())
+    if (!symbols.lookupNearestSymbolFrom<func::FuncOp>(*this, task))
+      return emitOpError() << "refers to " << task << ", which is no task";
+  return success();
+}
+
+LogicalResult KernelOp::verifyRegions() {
+  SmallVector<Type> inputs = typesIn(getInputs()), outputs = typesIn(getOutputs());
+  if (!llvm::all_of(llvm::concat<Type>(inputs, outputs), llvm::IsaPred<MemRefType>) ||
+      getOverwrites().size() != outputs.size() || getAlignment() == 0)
+    return emitOpError() << "needs memref types, an `overwrites` entry for each output, and an "
+                         << "alignment";
+  if (failed(graph::verifyFusionBody(*this, getBody().front(), inputs, outputs)))
+    return failure();
+  graph::FusionAnalysis fusion(getBody().front());
+  for (auto [output, input] : llvm::enumerate(getOverwrites()))
+    if (input >= 0 && (input >= static_cast<int64_t>(inputs.size()) ||
+                       inputs[input] != outputs[output] || !fusion.mayOverwrite(input, output)))
+      return emitOpError() << "cannot store output " << output << " over input " << input;
+  return success();
+}
+
+LogicalResult AddressOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyReach(*this, symbols, getBufferAttr(), getType().getNumElements());
+}
+
+LogicalResult ViewOp::verify() {
+  if (!getType().isStrided() || !getType().isLastDimUnitStride())
+    return emitOpError() << "needs a last stride of 1, but has " << getType();
+  int64_t element = graph::elementBytes(getType());
+  int64_t end = getOffset() + spanOf(getType()) * element;
+  if (getOffset() % element != 0 || end > getBase().getType().getNumElements())
+    return emitOpError() << "covers bytes " << getOffset() << " to " << end << " of "
+                         << getBase().getType() << ", which is misaligned or outside it";
+  return success();
+}
+
+LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  auto kernel = symbols.lookupNearestSymbolFrom<KernelOp>(*this, getKernelAttr());
+  if (!kernel || !llvm::equal(typesIn(kernel.getInputs()), getInputs().getTypes()) ||
+      !llvm::equal(typesIn(kernel.getOutputs()), getOutputs().getTypes()))
+    return emitOpError() << "needs " << getKernelAttr() << " to be a kernel of its operands' types";
+  for (auto [output, input] : llvm::zip_equal(getOutputs(), kernel.getOverwrites()))
+    if (input >= 0 && getInputs()[input] != output)
+      return emitOpError() << "must pass input " << input << " as the output that overwrites it";
+  for (Value operand : getOperands()) {
+    auto view = operand.getDefiningOp<ViewOp>();
+    if (!view || view.getOffset() / graph::elementBytes(view.getType()) % kernel.getAlignment())
+      return emitOpError() << "needs views aligned to " << kernel.getAlignment() << " elements";
+  }
+  return success();
+}
+
+LogicalResult GemmOp::verify() {
+  if (!llvm::all_of(ValueRange{getA(), getB(), getC()},
+                    [](Value view) { return graph::typeOf(view).getRank() == 2; }))
+    return emitOpError() << "needs matrices";
+  return graph::verifyProduct(*this, getA(), getTransposeA(), getB(), getTransposeB(), getBias(),
+                              getC());
+}
+
+LogicalResult AttentionOp::verify() {
+  return graph::verifyAttention(*this, getQuery(), getKey(), getValue(), getOutput(), getLse(),
+                                getRandom(), getSettings());
+}
+
+LogicalResult AttentionGradOp::verify() {
+  if (failed(graph::verifyAttention(*this, getQuery(), getKey(), getValue(), getOutput(), getLse(),
+                                    getRandom(), getSettings())))
+    return failure();
+  return graph::verifyAttention(*this, getDQuery(), getDKey(), getDValue(), getDOutput(), getLse(),
+                                getRandom(), getSettings());
+}
+
+LogicalResult ScatterAddOp::verify() {
+  for (Type type : getOperandTypes())
+    if (!cast<MemRefType>(type).getLayout().isIdentity())
+      return emitOpError() << "needs dense views, but has " << type;
+  return graph::verifyLookUp(*this, getTable(), getIds(), getRows());
+}
+
+} // namespace lfc::exec

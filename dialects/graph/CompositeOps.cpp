@@ -1,0 +1,115 @@
+#include "dialects/graph/Graph.h"
+
+#include "mlir/IR/Builders.h"
+
+#define GET_OP_CLASSES
+#include "dialects/graph/CompositeOps.cpp.inc"
+
+using namespace mlir;
+
+namespace lfc::graph {
+namespace {
+
+Type elementOf(Value value) { return typeOf(value).getElementType(); }
+
+LogicalResult verifyLossHead(Operation *op, Value hidden, Value weight, Value targets,
+                             Value perTarget, int64_t vocabulary) {
+  if (failed(verifyLookUp(op, weight, targets, hidden)))
+    return failure();
+  if (shapeOf(perTarget) != shapeOf(targets))
+    return op->emitOpError() << "has " << perTarget.getType() << " for " << targets.getType();
+  if (vocabulary > shapeOf(weight)[0])
+    return op->emitOpError() << "has a vocabulary of " << vocabulary << ", but a weight of "
+                             << shapeOf(weight)[0] << " rows";
+  return success();
+}
+
+} // namespace
+
+LogicalResult verifyProduct(Operation *op, Value lhs, bool transposeLhs, Value rhs,
+                            bool transposeRhs, Value bias, Value result) {
+  auto matrix = [](Value value, bool transposed) {
+    int64_t rows = rowsOf(shapeOf(value)), columns = columnsOf(shapeOf(value));
+    return transposed ? std::pair(columns, rows) : std::pair(rows, columns);
+  };
+  auto [m, k] = matrix(lhs, transposeLhs);
+  auto [rhsK, n] = matrix(rhs, transposeRhs);
+  if (k != rhsK || matrix(result, false) != std::pair(m, n))
+    return op->emitOpError() << "multiplies " << m << " x " << k << " by " << rhsK << " x " << n
+                             << " into " << result.getType();
+  if (elementOf(lhs) != elementOf(rhs) ||
+      (elementOf(result) != elementOf(lhs) && !elementOf(result).isF32()))
+    return op->emitOpError() << "needs operands of one type, and a result of that type or f32";
+  if (bias && (shapeOf(bias) != ArrayRef(n) || elementOf(bias) != elementOf(result)))
+    return op->emitOpError() << "adds a bias of " << bias.getType() << " to " << result.getType();
+  return success();
+}
+
+LogicalResult verifyAttention(Operation *op, Value query, Value key, Value value, Value output,
+                              Value lse, Value random, AttentionAttr settings) {
+  ArrayRef<int64_t> q = shapeOf(query), k = shapeOf(key);
+  if (q.size() != 4 || k.size() != 4 || q.take_front(2) != k.take_front(2) || q[3] != k[3] ||
+      k[2] == 0 || q[2] % k[2] != 0 || shapeOf(value) != k)
+    return op->emitOpError() << "cannot attend with " << query.getType() << " to " << key.getType()
+                             << " and " << value.getType();
+  if (shapeOf(output) != q || shapeOf(lse) != ArrayRef<int64_t>{q[0], q[2], q[1]})
+    return op->emitOpError() << "needs an output like the query, and lse of "
+                             << "[batch, heads, sequence]";
+  if (!llvm::all_equal({elementOf(query), elementOf(key), elementOf(value), elementOf(output)}))
+    return op->emitOpError() << "needs one element type for query, key, value and output";
+  if (static_cast<bool>(random) != static_cast<bool>(settings.getDropout()))
+    return op->emitOpError() << "needs a random state if it has dropout, and only then";
+  return success();
+}
+
+LogicalResult verifyLookUp(Operation *op, Value table, Value ids, Value rows) {
+  Shape expected(shapeOf(ids));
+  expected.push_back(columnsOf(shapeOf(table)));
+  if (typeOf(table).getRank() != 2 || shapeOf(rows) != ArrayRef(expected))
+    return op->emitOpError() << "needs a row of " << table.getType() << " for each of "
+                             << ids.getType() << ", but has " << rows.getType();
+  return success();
+}
+
+OpOperand *initOf(Operation *op) {
+  if (auto product = dyn_cast<MatmulOp>(op); product && product.getInit())
+    return &product.getInitMutable()[0];
+  if (auto scatter = dyn_cast<ScatterAddOp>(op))
+    return &scatter.getInitMutable();
+  return nullptr;
+}
+
+LogicalResult MatmulOp::verify() {
+  if (getInit() && getInit().getType() != getType())
+    return emitOpError() << "adds " << getInit().getType() << " to " << getType();
+  return verifyProduct(*this, getLhs(), getTransposeLhs(), getRhs(), getTransposeRhs(), getBias(),
+                       getResult());
+}
+
+LogicalResult AttentionOp::verify() {
+  return verifyAttention(*this, getQuery(), getKey(), getValue(), getOutput(), getLse(),
+                         getRandom(), getSettings());
+}
+
+LogicalResult AttentionGradOp::verify() {
+  return verifyAttention(*this, getQuery(), getKey(), getValue(), getOutput(), getLse(),
+                         getRandom(), getSettings());
+}
+
+LogicalResult EmbeddingOp::verify() {
+  return verifyLookUp(*this, getTable(), getIds(), getResult());
+}
+
+LogicalResult ScatterAddOp::verify() { return verifyLookUp(*this, getInit(), getIds(), getRows()); }
+
+LogicalResult LossHeadOp::verify() {
+  return verifyLossHead(*this, getHidden(), getWeight(), getTargets(), getResult(),
+                        getVocabulary());
+}
+
+LogicalResult LossHeadGradOp::verify() {
+  return verifyLossHead(*this, getHidden(), getWeight(), getTargets(), getDResult(),
+                        getVocabulary());
+}
+
+} // namespace lfc::graph

@@ -1,0 +1,103 @@
+// Ops that stay whole through autodiff, because their derivative and their kernel are special.
+
+include "dialects/graph/GraphBase.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Graph_CompositeOp<string mnemonic, list<Trait> traits = []>
+    : Graph_Op<mnemonic, !listconcat([Pure], traits)> {
+  let hasVerifier = 1;
+}
+
+def Graph_MatmulOp : Graph_CompositeOp<"matmul", [AttrSizedOperandSegments]> {
+  let summary = "op(lhs) x op(rhs) + bias + init, summed in f32";
+  let description = [{
+    Each tensor is read as a matrix whose rows are its leading dimensions. The operands share a
+    type, and the result has that type or f32. The result takes `init`'s place in memory.
+
+    ```mlir
+    %y = graph.matmul %x, %w bias %b {transpose_rhs}
+        : (tensor<2x16x64xf32>, tensor<96x64xf32>, tensor<96xf32>) -> tensor<2x16x96xf32>
+    ```
+  }];
+  let arguments = (ins Graph_Reals:$lhs, Graph_Reals:$rhs, Optional<Graph_Reals>:$bias,
+                       Optional<Graph_Reals>:$init, UnitAttr:$transpose_lhs,
+                       UnitAttr:$transpose_rhs);
+  let results = (outs Graph_Reals:$result);
+  let assemblyFormat = [{
+    $lhs `,` $rhs (`bias` $bias^)? (`init` $init^)? attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def Graph_AttentionOp : Graph_CompositeOp<"attention"> {
+  let summary = "Scaled dot-product attention, with the log-sum-exp of each row of scores";
+  let description = [{
+    `query` and `output` are [batch, sequence, heads, size]. `key` and `value` may have fewer
+    heads, each shared by consecutive query heads. `lse` is [batch, heads, sequence].
+  }];
+  let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
+                       Optional<Graph_Integers>:$random, Graph_AttentionAttr:$settings);
+  let results = (outs Graph_Reals:$output, Graph_Singles:$lse);
+  let assemblyFormat = [{
+    $query `,` $key `,` $value (`random` $random^)? $settings attr-dict
+    `:` functional-type(operands, results)
+  }];
+}
+
+def Graph_AttentionGradOp : Graph_CompositeOp<"attention_grad", [
+    AllTypesMatch<["query", "output", "d_output", "d_query"]>,
+    AllTypesMatch<["key", "value", "d_key", "d_value"]>]> {
+  let summary = "The gradients of an attention's query, key and value";
+  let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
+                       Graph_Reals:$output, Graph_Singles:$lse, Graph_Reals:$d_output,
+                       Optional<Graph_Integers>:$random, Graph_AttentionAttr:$settings);
+  let results = (outs Graph_Reals:$d_query, Graph_Reals:$d_key, Graph_Reals:$d_value);
+  let assemblyFormat = [{
+    $query `,` $key `,` $value `,` $output `,` $lse `,` $d_output (`random` $random^)? $settings
+    attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def Graph_EmbeddingOp : Graph_CompositeOp<"embedding", [
+    AllElementTypesMatch<["table", "result"]>]> {
+  let summary = "The table's row for each id";
+  let description = [{ The row of `padding_id` gets no gradient from look-ups. }];
+  let arguments = (ins Graph_Reals:$table, Graph_Integers:$ids,
+                       OptionalAttr<Graph_Count>:$padding_id);
+  let results = (outs Graph_Reals:$result);
+  let assemblyFormat = "$table `[` $ids `]` attr-dict `:` functional-type(operands, results)";
+}
+
+def Graph_ScatterAddOp : Graph_CompositeOp<"scatter_add", [AllTypesMatch<["init", "result"]>]> {
+  let summary = "Adds each row to the table's row for its id, unless that is `skipped_id`";
+  let description = [{ An embedding's gradient. The result takes `init`'s place in memory. }];
+  let arguments = (ins Graph_Singles:$init, Graph_Integers:$ids, Graph_Reals:$rows,
+                       OptionalAttr<Graph_Count>:$skipped_id);
+  let results = (outs Graph_Singles:$result);
+  let assemblyFormat = [{
+    $init `[` $ids `]` `,` $rows attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def Graph_LossHeadOp : Graph_CompositeOp<"loss_head"> {
+  let summary = "Each target's log-probability under softmax(hidden x weight^T)";
+  let description = [{
+    Rows of `weight` from `vocabulary` on are padding. A negative target gives 0.
+  }];
+  let arguments = (ins Graph_Reals:$hidden, Graph_Reals:$weight, Graph_Integers:$targets,
+                       Graph_Count:$vocabulary);
+  let results = (outs Graph_Singles:$result);
+  let assemblyFormat = [{
+    $hidden `,` $weight `,` $targets attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def Graph_LossHeadGradOp : Graph_CompositeOp<"loss_head_grad", [
+    AllTypesMatch<["hidden", "d_hidden"]>, AllShapesMatch<["weight", "d_weight"]>]> {
+  let summary = "The gradients of a loss head's hidden states and weight";
+  let arguments = (ins Graph_Reals:$hidden, Graph_Reals:$weight, Graph_Integers:$targets,
+                       Graph_Singles:$d_result, Graph_Count:$vocabulary);
+  let results = (outs Graph_Reals:$d_hidden, Graph_Singles:$d_weight);
+  let assemblyFormat = [{
+    $hidden `,` $weight `,` $targets `,` $d_result attr-dict `:` functional-type(operands, results)
+  }];
+}

@@ -1,0 +1,166 @@
+#include "dialects/graph/Fusion.h"
+
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/SmallPtrSet.h"
+
+using namespace mlir;
+
+namespace lfc::graph {
+namespace {
+
+bool isElementwise(Operation *op) { return op->hasTrait<OpTrait::Elementwise>(); }
+
+bool isRowReduction(Operation *op) {
+  auto reduce = dyn_cast<ReduceOp>(op);
+  return reduce && reduce.isRowReduction();
+}
+
+/// Whether `op` consumes a sweep of its operand. Any other reduction is a loop inside an element.
+bool reducesDomain(Operation *op) { return isRowReduction(op) || isa<StripSumOp>(op); }
+
+ArrayRef<int64_t> sweptShape(Operation *op) {
+  return shapeOf(reducesDomain(op) ? op->getOperand(0) : op->getResult(0));
+}
+
+/// Whether the free ops that lead to `operand` read their source at the same element or, with
+/// `rowRank` dimensions of rows, repeat it along the row.
+bool readsInPlace(Value operand, size_t rowRank) {
+  for (Operation *op = operand.getDefiningOp(); op && isFree(op);
+       op = op->getOperand(0).getDefiningOp()) {
+    auto broadcast = dyn_cast<BroadcastOp>(op);
+    bool alongRow = broadcast && shapeOf(broadcast).size() == rowRank + 1 &&
+                    llvm::equal(broadcast.getDimensions(), llvm::seq<int64_t>(rowRank));
+    if (!alongRow && !isElementwise(op))
+      return false;
+  }
+  return true;
+}
+
+SmallVector<Operation *> computingOps(Block &body) {
+  SmallVector<Operation *> ops;
+  for (Operation &op : body)
+    if (isComputing(&op))
+      ops.push_back(&op);
+  return ops;
+}
+
+bool sameTensors(TypeRange first, TypeRange second) {
+  return llvm::equal(first, second, [](Type a, Type b) {
+    auto x = dyn_cast<ShapedType>(a), y = dyn_cast<ShapedType>(b);
+    return x && y && x.getShape() == y.getShape() && x.getElementType() == y.getElementType();
+  });
+}
+
+} // namespace
+
+bool isLibraryCall(Operation *op) {
+  return isa<MatmulOp, AttentionOp, AttentionGradOp, ScatterAddOp>(op);
+}
+
+bool isView(Operation *op) { return isa<ReshapeOp, SplitOp>(op); }
+
+bool isFree(Operation *op) {
+  return isView(op) || isa<BroadcastOp, IotaOp, arith::ConstantOp, arith::ExtFOp>(op);
+}
+
+bool isComputing(Operation *op) {
+  return !isFree(op) && (isElementwise(op) || isa<RandomOp, ReduceOp, StripSumOp, EmbeddingOp>(op));
+}
+
+Value sourceOf(Value value) {
+  for (Operation *op = value.getDefiningOp(); op && isFree(op); op = value.getDefiningOp()) {
+    if (op->getNumOperands() == 0)
+      return nullptr;
+    value = op->getOperand(0);
+  }
+  return value;
+}
+
+std::optional<Domain> commonDomain(ArrayRef<Operation *> ops) {
+  Domain domain;
+  bool hasRowReduction = false;
+  for (Operation *op : ops) {
+    if (sweptShape(op).size() > domain.shape.size())
+      domain.shape = Shape(sweptShape(op));
+    hasRowReduction |= isRowReduction(op);
+    domain.byRows |= reducesDomain(op);
+    if (isa<StripSumOp>(op)) {
+      int64_t strips = shapeOf(op->getResult(0)).front();
+      if (domain.strips != 0 && domain.strips != strips)
+        return std::nullopt;
+      domain.strips = strips;
+    }
+  }
+
+  ArrayRef<int64_t> shape = domain.shape;
+  llvm::SmallPtrSet<Operation *, 32> members(ops.begin(), ops.end());
+  for (Operation *op : ops) {
+    bool perRow = hasRowReduction && isElementwise(op) && sweptShape(op) == shape.drop_back();
+    if (sweptShape(op) != shape && !perRow)
+      return std::nullopt;
+    for (Value operand : op->getOperands()) {
+      Value source = sourceOf(operand);
+      if (!source || !members.contains(source.getDefiningOp()))
+        continue;
+      if (isa<StripSumOp>(source.getDefiningOp()) || !(isElementwise(op) || reducesDomain(op)) ||
+          !readsInPlace(operand, shape.size() - 1))
+        return std::nullopt;
+    }
+  }
+  return domain;
+}
+
+FusionAnalysis::FusionAnalysis(Block &body)
+    : body(body), domain(*commonDomain(computingOps(body))) {
+  for (Operation &op : body.without_terminator()) {
+    int64_t stage = 0;
+    for (Value operand : op.getOperands())
+      stage = std::max(stage, stageOf(operand));
+    if (isComputing(&op) && sweptShape(&op) == ArrayRef(domain.shape))
+      stageCount = std::max(stageCount, stage + 1);
+    for (Value result : op.getResults())
+      stages[result] = isRowReduction(&op) ? stage + 1 : stage;
+  }
+}
+
+bool FusionAnalysis::spansDomain(Value value) const {
+  return shapeOf(value) == ArrayRef(domain.shape) && !value.getDefiningOp<StripSumOp>();
+}
+
+bool FusionAnalysis::mayOverwrite(unsigned input, unsigned result) const {
+  Value read = body.getArgument(input), stored = getResults()[result];
+  if (read.getType() != stored.getType())
+    return false;
+  bool perRow = !spansDomain(stored);
+  if (stored.getDefiningOp<StripSumOp>() || (!perRow && stageOf(stored) != stageCount - 1))
+    return false;
+  // One worker stores a row's value while others may still sweep the row, so nothing that follows
+  // from such an input may be repeated along it.
+  llvm::SetVector<Operation *> users(read.user_begin(), read.user_end());
+  for (size_t next = 0; next < users.size(); ++next) {
+    Operation *user = users[next];
+    if (!isElementwise(user) && !reducesDomain(user) && !isa<YieldOp>(user))
+      return false;
+    if (perRow || isFree(user))
+      users.insert_range(user->getUsers());
+  }
+  return true;
+}
+
+LogicalResult verifyFusionBody(Operation *owner, Block &body, TypeRange inputs, TypeRange results) {
+  auto yield = dyn_cast<YieldOp>(body.getTerminator());
+  if (!yield || !sameTensors(body.getArgumentTypes(), inputs) ||
+      !sameTensors(yield.getOperandTypes(), results))
+    return owner->emitOpError() << "needs a body that takes its inputs and yields its outputs";
+  for (Operation &op : body.without_terminator())
+    if (!isFree(&op) && !isComputing(&op))
+      return op.emitOpError() << "cannot be part of a fusion";
+  for (Value result : yield.getValues())
+    if (!result.getDefiningOp() || !isComputing(result.getDefiningOp()))
+      return owner->emitOpError() << "yields a value that it does not compute";
+  if (!commonDomain(computingOps(body)))
+    return owner->emitOpError() << "holds ops that cannot run in one sweep";
+  return success();
+}
+
+} // namespace lfc::graph

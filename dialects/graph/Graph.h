@@ -1,0 +1,70 @@
+#pragma once
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/SymbolTable.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "dialects/graph/GraphDialect.h.inc"
+#include "dialects/graph/GraphEnums.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialects/graph/GraphAttrs.h.inc"
+#define GET_OP_CLASSES
+#include "dialects/graph/StateOps.h.inc"
+#define GET_OP_CLASSES
+#include "dialects/graph/PrimitiveOps.h.inc"
+#define GET_OP_CLASSES
+#include "dialects/graph/CompositeOps.h.inc"
+
+namespace lfc::graph {
+
+using Shape = llvm::SmallVector<int64_t, 4>;
+
+/// The length in i32 words of a `random` input.
+constexpr int64_t randomStateWords = 8;
+
+inline mlir::ShapedType typeOf(mlir::Value value) {
+  return mlir::cast<mlir::ShapedType>(value.getType());
+}
+inline llvm::ArrayRef<int64_t> shapeOf(mlir::Value value) { return typeOf(value).getShape(); }
+
+/// In memory an i1 takes a whole word.
+inline int64_t elementBytes(mlir::ShapedType type) {
+  return type.getElementType().isBF16() ? 2 : 4;
+}
+
+/// A shape read as a matrix: the last dimension is its columns, and all others its rows.
+inline int64_t columnsOf(llvm::ArrayRef<int64_t> shape) { return shape.empty() ? 1 : shape.back(); }
+inline int64_t rowsOf(llvm::ArrayRef<int64_t> shape) {
+  return mlir::ShapedType::getNumElements(shape) / columnsOf(shape);
+}
+
+enum class Phase { Forward, Recompute, InputGradient, WeightGradient };
+
+Phase phaseOf(mlir::Operation *op);
+void setPhase(mlir::Operation *op, Phase phase);
+std::optional<int64_t> layerOf(mlir::Operation *op);
+void setLayer(mlir::Operation *op, std::optional<int64_t> layer);
+
+/// The operand whose memory an op's result takes over, or null.
+mlir::OpOperand *initOf(mlir::Operation *op);
+
+/// Checks the operands of an attention, whether tensors or views of memory.
+mlir::LogicalResult verifyAttention(mlir::Operation *op, mlir::Value query, mlir::Value key,
+                                    mlir::Value value, mlir::Value output, mlir::Value lse,
+                                    mlir::Value random, AttentionAttr settings);
+
+/// Checks the operands of a product, whether tensors or views of memory. `bias` may be null.
+mlir::LogicalResult verifyProduct(mlir::Operation *op, mlir::Value lhs, bool transposeLhs,
+                                  mlir::Value rhs, bool transposeRhs, mlir::Value bias,
+                                  mlir::Value result);
+
+/// Checks that `rows` has a row of `table` for each id.
+mlir::LogicalResult verifyLookUp(mlir::Operation *op, mlir::Value table, mlir::Value ids,
+                                 mlir::Value rows);
+
+} // namespace lfc::graph

@@ -1,0 +1,198 @@
+#include "dialects/graph/GraphBuilder.h"
+
+using namespace mlir;
+
+namespace lfc::graph {
+namespace {
+
+Tensor matching(Tensor value, Tensor other) {
+  return value.rank() == 0 ? value.forEachRow(other.shape()) : value;
+}
+
+template <typename Op, typename... Settings>
+Tensor binary(Tensor a, Tensor b, Settings... settings) {
+  Value lhs = matching(a, b), rhs = matching(b, a);
+  return a.getBuilder()(Op::create(a.getBuilder(), settings..., lhs, rhs));
+}
+
+} // namespace
+
+GraphBuilder::GraphBuilder(MLIRContext *context)
+    : ImplicitLocOpBuilder(UnknownLoc::get(context), context) {
+  setListener(this);
+}
+
+GraphBuilder::GraphBuilder(Operation *op) : GraphBuilder(op->getContext()) {
+  setInsertionPoint(op);
+  actFor(op);
+}
+
+void GraphBuilder::actFor(Operation *op) {
+  setLoc(op->getLoc());
+  layer = layerOf(op);
+  phase = phaseOf(op);
+}
+
+void GraphBuilder::setName(const Twine &name) { setLoc(NameLoc::get(getStringAttr(name))); }
+
+void GraphBuilder::notifyOperationInserted(Operation *op, InsertPoint /*previous*/) {
+  if (layer)
+    setLayer(op, layer);
+  if (phase != Phase::Forward)
+    setPhase(op, phase);
+}
+
+func::FuncOp GraphBuilder::beginTask(ModuleOp module, StringRef name) {
+  setInsertionPointToEnd(module.getBody());
+  auto task = func::FuncOp::create(*this, name, getFunctionType({}, {}));
+  setInsertionPointToStart(task.addEntryBlock());
+  setInsertionPoint(func::ReturnOp::create(*this));
+  return task;
+}
+
+StateOp GraphBuilder::declareState(ModuleOp module, const Twine &name, int64_t length, Type element,
+                                   MemoryKind kind) {
+  auto plain = OpBuilder::atBlockBegin(module.getBody());
+  return StateOp::create(plain, module.getLoc(), name.str(), RankedTensorType::get(length, element),
+                         kind, nullptr);
+}
+
+Tensor GraphBuilder::operator()(Value value) { return {*this, value}; }
+
+Tensor GraphBuilder::constant(ShapedType type, double value) {
+  Type element = type.getElementType();
+  Attribute literal = isa<FloatType>(element)
+                          ? Attribute(getFloatAttr(element, value))
+                          : Attribute(getIntegerAttr(element, static_cast<int64_t>(value)));
+  return {*this, arith::ConstantOp::create(*this, DenseElementsAttr::get(type, literal))};
+}
+
+Tensor GraphBuilder::iota(ArrayRef<int64_t> shape, int64_t dimension) {
+  return {*this, IotaOp::create(*this, RankedTensorType::get(shape, getI32Type()), dimension)};
+}
+
+Tensor GraphBuilder::scalarInput(InputKind kind) {
+  auto type = RankedTensorType::get({}, getF32Type());
+  return {*this, InputOp::create(*this, type, kind, nullptr, nullptr, nullptr)};
+}
+
+Tensor GraphBuilder::randomState(StringRef stream, const Twine &site) {
+  auto type = RankedTensorType::get(randomStateWords, getI32Type());
+  return {*this, InputOp::create(*this, type, InputKind::Random, getStringAttr(stream),
+                                 getStringAttr(site), nullptr)};
+}
+
+Tensor GraphBuilder::random(Tensor state, ArrayRef<int64_t> shape, int64_t draw) {
+  return {*this, RandomOp::create(*this, RankedTensorType::get(shape, getF32Type()), state, draw)};
+}
+
+Tensor GraphBuilder::read(StateOp state, int64_t offset, ArrayRef<int64_t> shape) {
+  return {*this, ReadOp::create(*this, state.getType().clone(shape), state.getSymName(), offset)};
+}
+
+void GraphBuilder::write(StateOp state, int64_t offset, Tensor value) {
+  WriteOp::create(*this, state.getSymName(), offset, value);
+}
+
+Tensor Tensor::to(Type type) const {
+  if (element() == type)
+    return *this;
+  Type result = typeOf(*this).clone(type);
+  if (isa<IntegerType>(element()))
+    return {*builder, arith::SIToFPOp::create(*builder, result, *this)};
+  if (type.isF32())
+    return {*builder, arith::ExtFOp::create(*builder, result, *this)};
+  if (auto widening = getDefiningOp<arith::ExtFOp>())
+    return {*builder, widening.getIn()};
+  return {*builder, arith::TruncFOp::create(*builder, result, *this)};
+}
+
+Tensor Tensor::reshape(ArrayRef<int64_t> newShape) const {
+  if (shape() == newShape)
+    return *this;
+  return {*builder, ReshapeOp::create(*builder, typeOf(*this).clone(newShape), *this)};
+}
+
+SmallVector<Tensor, 3> Tensor::split(int64_t dimension, ArrayRef<int64_t> sizes) const {
+  if (sizes.size() == 1)
+    return {*this};
+  SmallVector<Type> types;
+  Shape part(shape());
+  for (int64_t size : sizes) {
+    part[dimension] = size;
+    types.push_back(typeOf(*this).clone(part));
+  }
+  return llvm::map_to_vector(SplitOp::create(*builder, types, *this, dimension).getParts(),
+                             [&](Value value) { return Tensor(*builder, value); });
+}
+
+Tensor Tensor::broadcast(ArrayRef<int64_t> newShape, ArrayRef<int64_t> dimensions) const {
+  if (shape() == newShape)
+    return *this;
+  return {*builder,
+          BroadcastOp::create(*builder, typeOf(*this).clone(newShape), *this, dimensions)};
+}
+
+Tensor Tensor::alongRows(int64_t columns) const {
+  Shape newShape(shape());
+  newShape.push_back(columns);
+  return broadcast(newShape, llvm::to_vector(llvm::seq(rank())));
+}
+
+Tensor Tensor::forEachRow(ArrayRef<int64_t> newShape) const {
+  auto newRank = static_cast<int64_t>(newShape.size());
+  return broadcast(newShape, llvm::to_vector(llvm::seq(newRank - rank(), newRank)));
+}
+
+Tensor Tensor::reduce(ReduceKind kind, ArrayRef<int64_t> dimensions) const {
+  if (dimensions.empty())
+    return *this;
+  Shape kept(shape());
+  for (int64_t dimension : llvm::reverse(dimensions))
+    kept.erase(kept.begin() + dimension);
+  return {*builder, ReduceOp::create(*builder, typeOf(*this).clone(kept), kind, *this, dimensions)};
+}
+
+Tensor Tensor::sum() const { return reduce(ReduceKind::Sum, llvm::to_vector(llvm::seq(rank()))); }
+
+Tensor operator+(Tensor a, Tensor b) { return binary<arith::AddFOp>(a, b); }
+Tensor operator-(Tensor a, Tensor b) { return binary<arith::SubFOp>(a, b); }
+Tensor operator*(Tensor a, Tensor b) { return binary<arith::MulFOp>(a, b); }
+Tensor operator/(Tensor a, Tensor b) { return binary<arith::DivFOp>(a, b); }
+
+Tensor less(Tensor a, Tensor b) {
+  return isa<FloatType>(a.element()) ? binary<arith::CmpFOp>(a, b, arith::CmpFPredicate::OLT)
+                                     : binary<arith::CmpIOp>(a, b, arith::CmpIPredicate::slt);
+}
+
+Tensor equal(Tensor a, Tensor b) {
+  return isa<FloatType>(a.element()) ? binary<arith::CmpFOp>(a, b, arith::CmpFPredicate::OEQ)
+                                     : binary<arith::CmpIOp>(a, b, arith::CmpIPredicate::eq);
+}
+
+Tensor select(Tensor condition, Tensor ifTrue, Tensor ifFalse) {
+  GraphBuilder &builder = condition.getBuilder();
+  return builder(arith::SelectOp::create(builder, matching(condition, ifTrue), ifTrue, ifFalse));
+}
+
+Tensor concat(ArrayRef<Tensor> parts, int64_t dimension) {
+  if (parts.size() == 1)
+    return parts.front();
+  Shape shape(parts.front().shape());
+  for (Tensor part : parts.drop_front())
+    shape[dimension] += part.shape()[dimension];
+  GraphBuilder &builder = parts.front().getBuilder();
+  return builder(ConcatOp::create(builder, typeOf(parts.front()).clone(shape),
+                                  SmallVector<Value>(parts.begin(), parts.end()), dimension));
+}
+
+Tensor matmul(Tensor lhs, Tensor rhs, const ProductOptions &options) {
+  Shape shape(options.transposeLhs ? lhs.shape().take_back() : lhs.shape().drop_back());
+  shape.push_back(options.transposeRhs ? rowsOf(rhs.shape()) : columnsOf(rhs.shape()));
+  auto type = RankedTensorType::get(shape, options.element ? options.element : lhs.element());
+  GraphBuilder &builder = lhs.getBuilder();
+  return builder(MatmulOp::create(builder, type, lhs, rhs, options.bias, options.init,
+                                  options.transposeLhs, options.transposeRhs));
+}
+
+} // namespace lfc::graph

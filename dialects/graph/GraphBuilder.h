@@ -1,0 +1,113 @@
+// Writes graphs as arithmetic: `x * rsqrt(mean + epsilon)`.
+
+#pragma once
+
+#include "dialects/graph/Graph.h"
+
+#include "mlir/IR/Builders.h"
+
+namespace lfc::graph {
+
+class Tensor;
+
+/// Gives each op that it inserts the current location, layer and phase.
+class GraphBuilder : private mlir::OpBuilder::Listener, public mlir::ImplicitLocOpBuilder {
+public:
+  explicit GraphBuilder(mlir::MLIRContext *context);
+  /// Inserts before `op`, and as a part of it.
+  explicit GraphBuilder(mlir::Operation *op);
+  GraphBuilder(const GraphBuilder &) = delete;
+
+  /// Takes `op`'s location, layer and phase.
+  void actFor(mlir::Operation *op);
+  /// Names what follows, such as `model.layers.3.mlp`.
+  void setName(const llvm::Twine &name);
+
+  /// Appends an empty task to `module`, and moves into it.
+  mlir::func::FuncOp beginTask(mlir::ModuleOp module, llvm::StringRef name);
+  /// Adds a flat state to `module`, whose name must be free.
+  StateOp declareState(mlir::ModuleOp module, const llvm::Twine &name, int64_t length,
+                       mlir::Type element, MemoryKind kind);
+
+  Tensor operator()(mlir::Value value);
+  Tensor constant(mlir::ShapedType type, double value);
+  Tensor iota(llvm::ArrayRef<int64_t> shape, int64_t dimension);
+  Tensor scalarInput(InputKind kind);
+  Tensor randomState(llvm::StringRef stream, const llvm::Twine &site);
+  Tensor random(Tensor state, llvm::ArrayRef<int64_t> shape, int64_t draw = 0);
+  Tensor read(StateOp state, int64_t offset, llvm::ArrayRef<int64_t> shape);
+  void write(StateOp state, int64_t offset, Tensor value);
+
+  std::optional<int64_t> layer;
+  Phase phase = Phase::Forward;
+
+private:
+  void notifyOperationInserted(mlir::Operation *op, InsertPoint previous) override;
+};
+
+/// A value, with the builder that operations on it go to. Where the two sides of an operator differ
+/// in shape, the scalar is repeated. An operation that would change nothing adds no op.
+class Tensor : public mlir::Value {
+public:
+  Tensor() = default;
+  Tensor(GraphBuilder &builder, mlir::Value value) : mlir::Value(value), builder(&builder) {}
+
+  GraphBuilder &getBuilder() const { return *builder; }
+  llvm::ArrayRef<int64_t> shape() const { return shapeOf(*this); }
+  int64_t rank() const { return typeOf(*this).getRank(); }
+  mlir::Type element() const { return typeOf(*this).getElementType(); }
+
+  /// A literal of this shape and type.
+  Tensor filled(double value) const { return builder->constant(typeOf(*this), value); }
+  /// Rounds or widens a real, or converts an integer.
+  Tensor to(mlir::Type type) const;
+  Tensor widened() const { return to(builder->getF32Type()); }
+
+  Tensor reshape(llvm::ArrayRef<int64_t> newShape) const;
+  llvm::SmallVector<Tensor, 3> split(int64_t dimension, llvm::ArrayRef<int64_t> sizes) const;
+  Tensor broadcast(llvm::ArrayRef<int64_t> newShape, llvm::ArrayRef<int64_t> dimensions) const;
+  /// Repeats each element along a new last dimension.
+  Tensor alongRows(int64_t columns) const;
+  /// Repeats the whole along new leading dimensions.
+  Tensor forEachRow(llvm::ArrayRef<int64_t> newShape) const;
+
+  Tensor reduce(ReduceKind kind, llvm::ArrayRef<int64_t> dimensions) const;
+  Tensor rowSum() const { return reduce(ReduceKind::Sum, rank() - 1); }
+  Tensor sum() const;
+
+  /// An elementwise op of one operand: `x.apply<math::ExpOp>()`.
+  template <typename Op>
+  Tensor apply() const {
+    return {*builder, Op::create(*builder, *this)};
+  }
+
+private:
+  GraphBuilder *builder = nullptr;
+};
+
+Tensor operator+(Tensor a, Tensor b);
+Tensor operator-(Tensor a, Tensor b);
+Tensor operator*(Tensor a, Tensor b);
+Tensor operator/(Tensor a, Tensor b);
+inline Tensor operator-(Tensor a) { return a.apply<mlir::arith::NegFOp>(); }
+inline Tensor operator+(Tensor a, double b) { return a + a.filled(b); }
+inline Tensor operator-(double a, Tensor b) { return b.filled(a) - b; }
+inline Tensor operator*(Tensor a, double b) { return b == 1 ? a : a * a.filled(b); }
+
+/// Comparisons of reals or of signed integers; false for a NaN.
+Tensor less(Tensor a, Tensor b);
+Tensor equal(Tensor a, Tensor b);
+Tensor select(Tensor condition, Tensor ifTrue, Tensor ifFalse);
+Tensor concat(llvm::ArrayRef<Tensor> parts, int64_t dimension);
+
+struct ProductOptions {
+  bool transposeLhs = false;
+  bool transposeRhs = false;
+  mlir::Value bias;
+  mlir::Value init;
+  mlir::Type element; ///< of the result; by default the operands'
+};
+
+Tensor matmul(Tensor lhs, Tensor rhs, const ProductOptions &options = {});
+
+} // namespace lfc::graph

@@ -1,0 +1,98 @@
+#include "dialects/graph/Graph.h"
+
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include "dialects/graph/GraphDialect.cpp.inc"
+#include "dialects/graph/GraphEnums.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialects/graph/GraphAttrs.cpp.inc"
+
+using namespace mlir;
+
+namespace lfc::graph {
+namespace {
+
+constexpr StringLiteral layerKey = "graph.layer";
+constexpr StringLiteral phaseKey = "graph.phase";
+constexpr std::array<StringLiteral, 4> phaseNames = {"forward", "recompute", "input_gradient",
+                                                     "weight_gradient"};
+
+} // namespace
+
+void GraphDialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "dialects/graph/GraphAttrs.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "dialects/graph/StateOps.cpp.inc"
+      ,
+#define GET_OP_LIST
+#include "dialects/graph/PrimitiveOps.cpp.inc"
+      ,
+#define GET_OP_LIST
+#include "dialects/graph/CompositeOps.cpp.inc"
+      >();
+}
+
+LogicalResult GraphDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  if (attribute.getName() == layerKey && isa<IntegerAttr>(attribute.getValue()))
+    return success();
+  auto name = dyn_cast<StringAttr>(attribute.getValue());
+  if (attribute.getName() == phaseKey && name && llvm::is_contained(phaseNames, name.getValue()))
+    return success();
+  return op->emitOpError() << "has " << attribute.getName() << " = " << attribute.getValue()
+                           << ", which is neither a layer's number nor a phase";
+}
+
+Phase phaseOf(Operation *op) {
+  auto name = op->getAttrOfType<StringAttr>(phaseKey);
+  if (!name)
+    return Phase::Forward;
+  return static_cast<Phase>(llvm::find(phaseNames, name.getValue()) - phaseNames.begin());
+}
+
+void setPhase(Operation *op, Phase phase) {
+  if (phase == Phase::Forward)
+    op->removeDiscardableAttr(phaseKey);
+  else
+    op->setDiscardableAttr(
+        phaseKey, StringAttr::get(op->getContext(), phaseNames[static_cast<size_t>(phase)]));
+}
+
+std::optional<int64_t> layerOf(Operation *op) {
+  if (auto layer = op->getAttrOfType<IntegerAttr>(layerKey))
+    return layer.getInt();
+  return std::nullopt;
+}
+
+void setLayer(Operation *op, std::optional<int64_t> layer) {
+  if (layer)
+    op->setDiscardableAttr(layerKey, Builder(op->getContext()).getI64IntegerAttr(*layer));
+  else
+    op->removeDiscardableAttr(layerKey);
+}
+
+int64_t SegmentAttr::getNumElements() const {
+  return ShapedType::getNumElements(getShape().asArrayRef());
+}
+
+SegmentAttr SegmentAttr::withOffset(int64_t offset) const {
+  return get(getContext(), getName(), getShape(), offset, getMean(), getDeviation(), getZeroRow(),
+             getAliases());
+}
+
+LogicalResult AttentionAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                    FloatAttr /*scale*/, bool causal, int64_t window,
+                                    FloatAttr dropout) {
+  if (window < 0 || (window > 0 && !causal))
+    return emitError() << "a window must be positive and causal, but is " << window;
+  if (dropout && (dropout.getValueAsDouble() <= 0 || dropout.getValueAsDouble() >= 1))
+    return emitError() << "dropout must lie between 0 and 1, but is " << dropout;
+  return success();
+}
+
+} // namespace lfc::graph

@@ -1,0 +1,120 @@
+#include "dialects/graph/Fusion.h"
+#include "dialects/graph/Graph.h"
+
+#include "mlir/IR/Builders.h"
+
+#define GET_OP_CLASSES
+#include "dialects/graph/PrimitiveOps.cpp.inc"
+
+using namespace mlir;
+
+namespace lfc::graph {
+namespace {
+
+LogicalResult verifyDimensions(Operation *op, ArrayRef<int64_t> dimensions, ShapedType type) {
+  int64_t previous = -1;
+  for (int64_t dimension : dimensions) {
+    if (dimension <= previous || dimension >= type.getRank())
+      return op->emitOpError() << "needs increasing dimensions of " << type << ", but has ["
+                               << dimensions << "]";
+    previous = dimension;
+  }
+  return success();
+}
+
+LogicalResult verifyParts(Operation *op, ShapedType whole, ValueRange parts, int64_t dimension) {
+  if (failed(verifyDimensions(op, dimension, whole)))
+    return failure();
+  int64_t total = 0;
+  for (Value part : parts) {
+    Shape shape(shapeOf(part));
+    if (typeOf(part).getRank() == whole.getRank())
+      total += std::exchange(shape[dimension], whole.getDimSize(dimension));
+    if (ArrayRef(shape) != whole.getShape())
+      return op->emitOpError() << "has " << part.getType() << " as a part of " << whole;
+  }
+  if (total != whole.getDimSize(dimension))
+    return op->emitOpError() << "has parts that add up to " << total << ", but needs "
+                             << whole.getDimSize(dimension);
+  return success();
+}
+
+} // namespace
+
+LogicalResult BoundaryOp::verify() {
+  if (static_cast<int64_t>(getAxes().size()) != getType().getRank())
+    return emitOpError() << "names " << getAxes().size() << " axes of " << getType();
+  return success();
+}
+
+LogicalResult IotaOp::verify() { return verifyDimensions(*this, getDimension(), getType()); }
+
+LogicalResult RandomOp::verify() {
+  if (shapeOf(getState()) != ArrayRef(randomStateWords) || getType().getRank() == 0)
+    return emitOpError() << "needs a state of " << randomStateWords
+                         << " words and a result with rows";
+  return success();
+}
+
+LogicalResult BroadcastOp::verify() {
+  if (failed(verifyDimensions(*this, getDimensions(), getType())))
+    return failure();
+  auto kept = llvm::map_range(getDimensions(), [&](int64_t d) { return getType().getDimSize(d); });
+  if (!llvm::equal(kept, shapeOf(getInput())))
+    return emitOpError() << "cannot put " << getInput().getType() << " at [" << getDimensions()
+                         << "] of " << getType();
+  return success();
+}
+
+LogicalResult ReshapeOp::verify() {
+  if (getInput().getType().getNumElements() != getType().getNumElements())
+    return emitOpError() << "turns " << getInput().getType().getNumElements() << " elements into "
+                         << getType().getNumElements();
+  return success();
+}
+
+LogicalResult SplitOp::verify() {
+  return verifyParts(*this, getInput().getType(), getParts(), getDimension());
+}
+
+int64_t SplitOp::getStart(unsigned part) {
+  int64_t start = 0;
+  for (Value earlier : getParts().take_front(part))
+    start += shapeOf(earlier)[getDimension()];
+  return start;
+}
+
+LogicalResult ConcatOp::verify() {
+  return verifyParts(*this, getType(), getParts(), getDimension());
+}
+
+LogicalResult ReduceOp::verify() {
+  if (failed(verifyDimensions(*this, getDimensions(), getInput().getType())))
+    return failure();
+  Shape kept(shapeOf(getInput()));
+  for (int64_t dimension : llvm::reverse(getDimensions()))
+    kept.erase(kept.begin() + dimension);
+  if (ArrayRef(kept) != getType().getShape())
+    return emitOpError() << "leaves shape [" << kept << "], but returns " << getType();
+  return success();
+}
+
+bool ReduceOp::isRowReduction() {
+  return getDimensions() == ArrayRef<int64_t>(getInput().getType().getRank() - 1);
+}
+
+LogicalResult StripSumOp::verify() {
+  ArrayRef<int64_t> input = shapeOf(getInput()), result = getType().getShape();
+  int64_t rows = rowsOf(input);
+  if (result.size() != 2 || result[0] == 0 || result[1] != columnsOf(input) ||
+      llvm::divideCeilSigned(rows, llvm::divideCeilSigned(rows, result[0])) != result[0])
+    return emitOpError() << "cannot cut " << getInput().getType() << " into the strips of "
+                         << getType() << " with none empty";
+  return success();
+}
+
+LogicalResult FusionOp::verifyRegions() {
+  return verifyFusionBody(*this, getBody().front(), getInputs().getTypes(), getResultTypes());
+}
+
+} // namespace lfc::graph

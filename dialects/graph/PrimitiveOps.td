@@ -1,0 +1,134 @@
+// The ops that fusions are made of, beside `arith` and `math`, and the fusion itself.
+
+include "dialects/graph/GraphBase.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Graph_UnaryOp<string mnemonic, list<Trait> traits = []>
+    : Graph_Op<mnemonic, !listconcat([Pure, SameOperandsAndResultType], traits)> {
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($result)";
+}
+
+def Graph_LogisticOp : Graph_UnaryOp<"logistic", [Elementwise]> {
+  let summary = "1 / (1 + exp(-x))";
+  let description = [{ One op, because the derivative of its parts overflows. }];
+  let arguments = (ins Graph_Singles:$input);
+}
+
+def Graph_CopyOp : Graph_UnaryOp<"copy", [Elementwise]> {
+  let summary = "The same value, in memory of its own";
+  let arguments = (ins Graph_Tensor:$input);
+}
+
+def Graph_BoundaryOp : Graph_UnaryOp<"boundary"> {
+  let summary = "The residual stream, where it passes from one block to the next";
+  let description = [{
+    The identity. It names the value's axes, and is where the stream is rounded to the storage
+    precision and kept for the backward pass.
+  }];
+  let arguments = (ins Graph_Reals:$input, StrArrayAttr:$axes);
+  let assemblyFormat = "$input $axes attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Graph_IotaOp : Graph_Op<"iota", [Pure]> {
+  let summary = "Each element's index along one dimension";
+  let arguments = (ins Graph_Count:$dimension);
+  let results = (outs Graph_Integers:$result);
+  let assemblyFormat = "$dimension attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Graph_RandomOp : Graph_Op<"random", [Pure]> {
+  let summary = "Uniform numbers in [0, 1) that depend on a site's state and the element's index";
+  let description = [{
+    The first dimension counts rows from the state's first row, so a mask is the same however the
+    global batch is cut. Different values of `draw` give independent numbers.
+  }];
+  let arguments = (ins Graph_Integers:$state, DefaultValuedAttr<Graph_Count, "0">:$draw);
+  let results = (outs Graph_Singles:$result);
+  let assemblyFormat = "$state attr-dict `:` type($state) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+class Graph_ShapeOp<string mnemonic, list<Trait> traits = []>
+    : Graph_Op<mnemonic, !listconcat([Pure, SameOperandsAndResultElementType], traits)> {
+  let hasVerifier = 1;
+}
+
+def Graph_BroadcastOp : Graph_ShapeOp<"broadcast"> {
+  let summary = "Repeats a tensor along new dimensions";
+  let description = [{ Dimension i of the input becomes `dimensions[i]`; these increase. }];
+  let arguments = (ins Graph_Tensor:$input, DenseI64ArrayAttr:$dimensions);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = "$input $dimensions attr-dict `:` type($input) `->` type($result)";
+}
+
+def Graph_ReshapeOp : Graph_ShapeOp<"reshape"> {
+  let summary = "The same elements in row-major order, under another shape";
+  let arguments = (ins Graph_Tensor:$input);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+}
+
+def Graph_SplitOp : Graph_ShapeOp<"split"> {
+  let summary = "Cuts a tensor into consecutive parts along one dimension";
+  let arguments = (ins Graph_Tensor:$input, Graph_Count:$dimension);
+  let results = (outs Variadic<Graph_Tensor>:$parts);
+  let assemblyFormat = "$input `along` $dimension attr-dict `:` type($input) `->` type($parts)";
+  let extraClassDeclaration = [{
+    /// Where a part begins along the dimension.
+    int64_t getStart(unsigned part);
+  }];
+}
+
+def Graph_ConcatOp : Graph_ShapeOp<"concat"> {
+  let summary = "Joins tensors along one dimension";
+  let description = [{ It costs nothing: each part is computed straight into its place. }];
+  let arguments = (ins Variadic<Graph_Tensor>:$parts, Graph_Count:$dimension);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = "$parts `along` $dimension attr-dict `:` type($parts) `->` type($result)";
+}
+
+def Graph_ReduceOp : Graph_ShapeOp<"reduce"> {
+  let summary = "Removes dimensions, which increase, by summing or maximising over them";
+  let arguments = (ins Graph_ReduceKind:$kind, Graph_Singles:$input,
+                       DenseI64ArrayAttr:$dimensions);
+  let results = (outs Graph_Singles:$result);
+  let assemblyFormat = "$kind $input $dimensions attr-dict `:` type($input) `->` type($result)";
+  let extraClassDeclaration = [{
+    /// Whether it removes the last dimension and no other.
+    bool isRowReduction();
+  }];
+}
+
+def Graph_StripSumOp : Graph_ShapeOp<"strip_sum"> {
+  let summary = "Sums the columns of each strip of rows";
+  let description = [{
+    The input's leading dimensions are its rows. The result is [strips, columns], and each strip
+    but the last has ceil(rows / strips) rows. A worker that owns a strip needs no atomics, and can
+    reduce along the rows in the same read.
+  }];
+  let arguments = (ins Graph_Singles:$input);
+  let results = (outs Graph_Singles:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+}
+
+def Graph_FusionOp : Graph_Op<"fusion", [Pure, IsolatedFromAbove]> {
+  let summary = "Primitives that run as one kernel";
+  let description = [{
+    Only the operands and results lie in memory. `Fusion.h` says what a body may hold.
+  }];
+  let arguments = (ins Variadic<Graph_Tensor>:$inputs);
+  let results = (outs Variadic<Graph_Tensor>:$outputs);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "`(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs) $body";
+  let hasRegionVerifier = 1;
+}
+
+def Graph_YieldOp : Graph_Op<"yield", [Pure, Terminator]> {
+  let summary = "The results of a fusion or a kernel";
+  let arguments = (ins Variadic<Graph_Tensor>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+}

@@ -1,0 +1,112 @@
+#include "dialects/graph/Graph.h"
+
+#include "mlir/IR/Builders.h"
+
+#define GET_OP_CLASSES
+#include "dialects/graph/StateOps.cpp.inc"
+
+using namespace mlir;
+
+namespace lfc::graph {
+namespace {
+
+/// The op that `symbol` names, or null after an error.
+template <typename Op>
+Op resolve(Operation *user, SymbolTableCollection &symbols, FlatSymbolRefAttr symbol) {
+  auto found = symbols.lookupNearestSymbolFrom<Op>(user, symbol);
+  if (!found)
+    user->emitOpError() << "refers to " << symbol << ", which is no " << Op::getOperationName();
+  return found;
+}
+
+LogicalResult verifyParameterUse(Operation *user, SymbolTableCollection &symbols,
+                                 FlatSymbolRefAttr symbol, Value value) {
+  auto parameter = resolve<ParameterOp>(user, symbols, symbol);
+  if (!parameter)
+    return failure();
+  if (parameter.getType().getShape() != shapeOf(value))
+    return user->emitOpError() << "has " << value.getType() << ", but " << symbol << " is "
+                               << parameter.getType();
+  return success();
+}
+
+LogicalResult verifyStateUse(Operation *user, SymbolTableCollection &symbols,
+                             FlatSymbolRefAttr symbol, int64_t offset, ShapedType type) {
+  auto state = resolve<StateOp>(user, symbols, symbol);
+  if (!state)
+    return failure();
+  if (type.getElementType() != state.getType().getElementType() ||
+      offset + type.getNumElements() > state.getType().getNumElements())
+    return user->emitOpError() << "reaches " << type << " at " << offset << ", but " << symbol
+                               << " is " << state.getType();
+  return success();
+}
+
+} // namespace
+
+LogicalResult ParameterOp::verify() {
+  if (static_cast<int64_t>(getAxes().size()) != getType().getRank())
+    return emitOpError() << "names " << getAxes().size() << " axes of " << getType();
+  int64_t end = 0;
+  for (auto segment : getSegments().getAsRange<SegmentAttr>()) {
+    if (segment.getOffset() < end)
+      return emitOpError() << "has segment " << segment.getName() << " at " << segment.getOffset()
+                           << ", inside the one before, which ends at " << end;
+    end = segment.getOffset() + segment.getNumElements();
+  }
+  if (end > getType().getNumElements())
+    return emitOpError() << "has segments that end at " << end << ", outside " << getType();
+  return success();
+}
+
+LogicalResult ParameterOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (!getGroupAttr())
+    return success();
+  auto group = resolve<GroupOp>(*this, symbols, getGroupAttr());
+  if (!group)
+    return failure();
+  return verifyStateUse(*this, symbols, group.getMastersAttr(), getOffset(), getType());
+}
+
+LogicalResult GroupOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  SmallVector<FlatSymbolRefAttr> names;
+  (*this)->getAttrDictionary().walk([&](FlatSymbolRefAttr name) { names.push_back(name); });
+  std::optional<int64_t> length;
+  for (FlatSymbolRefAttr name : names) {
+    auto state = resolve<StateOp>(*this, symbols, name);
+    if (!state)
+      return failure();
+    int64_t own = state.getType().getNumElements();
+    if (length && own != *length)
+      return emitOpError() << "has states of " << *length << " and of " << own << " elements";
+    length = own;
+  }
+  return success();
+}
+
+LogicalResult WeightOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyParameterUse(*this, symbols, getParameterAttr(), getResult());
+}
+
+LogicalResult AccumulateOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyParameterUse(*this, symbols, getParameterAttr(), getValue());
+}
+
+LogicalResult ReadOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyStateUse(*this, symbols, getStateAttr(), getOffset(), getType());
+}
+
+LogicalResult WriteOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyStateUse(*this, symbols, getStateAttr(), getOffset(), getValue().getType());
+}
+
+LogicalResult InputOp::verify() {
+  bool random = getKind() == InputKind::Random;
+  if (random != getStream().has_value() || random != getSite().has_value())
+    return emitOpError() << "needs a stream and a site if it is random, and only then";
+  if (getAxes() && static_cast<int64_t>(getAxes()->size()) != getType().getRank())
+    return emitOpError() << "names " << getAxes()->size() << " axes of " << getType();
+  return success();
+}
+
+} // namespace lfc::graph

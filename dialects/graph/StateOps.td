@@ -1,0 +1,103 @@
+// What outlives a task, and the ops that reach it.
+
+include "dialects/graph/GraphBase.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+defvar UsesSymbols = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
+
+def Graph_ParameterOp : Graph_Op<"parameter", [Symbol, UsesSymbols]> {
+  let summary = "A trained tensor in its compute form";
+  let description = [{
+    `segments` join this form to the checkpoint's named tensors; what they leave uncovered is
+    padding, and stays zero. `axes` names each dimension. Once parameters are grouped, the stored
+    form begins `offset` elements into each of the group's states.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<Graph_Singles>:$type,
+                       StrArrayAttr:$axes,
+                       TypedArrayAttrBase<Graph_SegmentAttr, "segments">:$segments,
+                       OptionalAttr<FlatSymbolRefAttr>:$group,
+                       DefaultValuedAttr<Graph_Count, "0">:$offset);
+  let assemblyFormat = "$sym_name `:` $type $axes $segments (`in` $group^ `[` $offset `]`)? attr-dict";
+  let hasVerifier = 1;
+}
+
+def Graph_GroupOp : Graph_Op<"group", [Symbol, UsesSymbols]> {
+  let summary = "Parameters that are updated alike, and the flat states that store them";
+  let description = [{
+    All the states have one length and one layout. `compute` is a bf16 copy of the masters.
+    `optimizer` maps the names that a checkpoint uses to the optimizer's states.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, UnitAttr:$decayed, FlatSymbolRefAttr:$masters,
+                       FlatSymbolRefAttr:$gradients, OptionalAttr<FlatSymbolRefAttr>:$compute,
+                       OptionalAttr<DictionaryAttr>:$optimizer);
+  let assemblyFormat = "$sym_name attr-dict";
+}
+
+def Graph_StateOp : Graph_Op<"state", [Symbol]> {
+  let summary = "A flat tensor that keeps its contents between tasks, and starts out zero";
+  let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<Graph_Reals>:$type,
+                       Graph_MemoryKind:$kind, OptionalAttr<Graph_OutputKind>:$output);
+  let assemblyFormat = "$sym_name $kind (`output` $output^)? `:` $type attr-dict";
+}
+
+def Graph_WeightOp : Graph_Op<"weight", [Pure, UsesSymbols]> {
+  let summary = "A parameter's value, perhaps rounded to bf16";
+  let arguments = (ins FlatSymbolRefAttr:$parameter);
+  let results = (outs Graph_Reals:$result);
+  let assemblyFormat = "$parameter attr-dict `:` type($result)";
+}
+
+def Graph_AccumulateOp : Graph_Op<"accumulate", [UsesSymbols]> {
+  let summary = "Adds to a parameter's gradient for this step";
+  let arguments = (ins FlatSymbolRefAttr:$parameter, Graph_Singles:$value);
+  let assemblyFormat = "$parameter `,` $value attr-dict `:` type($value)";
+}
+
+def Graph_ReportOp : Graph_Op<"report"> {
+  let summary = "Adds a scalar to an output for this step";
+  let arguments = (ins Graph_OutputKind:$output, 0DTensorOf<[F32]>:$value);
+  let assemblyFormat = "$output `,` $value attr-dict `:` type($value)";
+}
+
+def Graph_MinimizeOp : Graph_Op<"minimize"> {
+  let summary = "Marks a scalar as this micro-batch's share of the objective";
+  let arguments = (ins 0DTensorOf<[F32]>:$value);
+  let assemblyFormat = "$value attr-dict `:` type($value)";
+}
+
+def Graph_ReadOp : Graph_Op<"read", [Pure, UsesSymbols]> {
+  let summary = "A run of a state's elements, as they were when the task began";
+  let arguments = (ins FlatSymbolRefAttr:$state, Graph_Count:$offset);
+  let results = (outs Graph_Reals:$result);
+  let assemblyFormat = "$state `[` $offset `]` attr-dict `:` type($result)";
+}
+
+def Graph_WriteOp : Graph_Op<"write", [UsesSymbols]> {
+  let summary = "Sets a run of a state's elements for the tasks that follow";
+  let description = [{
+    No read in the same task sees the write, so a task is a pure function of the states and its
+    ops may be reordered freely. A task writes an element at most once.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$state, Graph_Count:$offset, Graph_Reals:$value);
+  let assemblyFormat = "$state `[` $offset `]` `,` $value attr-dict `:` type($value)";
+}
+
+def Graph_InputOp : Graph_Op<"input", [Pure]> {
+  let summary = "A value that the host supplies for each micro-batch";
+  let description = [{
+    A `random` input is the state, 8 x i32, of one `site` of a named `stream`.
+  }];
+  let arguments = (ins Graph_InputKind:$kind, OptionalAttr<StrAttr>:$stream,
+                       OptionalAttr<StrAttr>:$site, OptionalAttr<StrArrayAttr>:$axes);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = "$kind ($stream^ `at` $site)? attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Graph_TableOp : Graph_Op<"table", [Pure, AllTypesMatch<["value", "result"]>]> {
+  let summary = "A constant that lies in memory";
+  let arguments = (ins ElementsAttr:$value);
+  let results = (outs Graph_Singles:$result);
+  let assemblyFormat = "attr-dict $value";
+}
