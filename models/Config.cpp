@@ -1,0 +1,91 @@
+#include "models/Config.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using namespace llvm;
+
+namespace lfc::models {
+
+const json::Value *Config::find(StringRef key) {
+  read.insert(key);
+  const json::Value *value = values.get(key);
+  return value && value->kind() != json::Value::Null ? value : nullptr;
+}
+
+void Config::refuse(StringRef key, const Twine &needed) const {
+  const json::Value *value = values.get(key);
+  throw ConfigError("{0}{1} is {2}, but lfc needs {3}", prefix, key,
+                    value ? formatv("{0}", *value).str() : "missing", needed.str());
+}
+
+int64_t Config::integer(StringRef key, int64_t fallback, int64_t least, int64_t most) {
+  const json::Value *value = find(key);
+  std::optional<int64_t> number = value ? value->getAsInteger() : fallback;
+  if (!number || *number < least || *number > most)
+    refuse(key, formatv("a whole number from {0} to {1}", least, most));
+  return *number;
+}
+
+double Config::positive(StringRef key, std::optional<double> fallback) {
+  const json::Value *value = find(key);
+  std::optional<double> number = value ? value->getAsNumber() : fallback;
+  if (!number || *number <= 0)
+    refuse(key, "a number above 0");
+  return *number;
+}
+
+double Config::share(StringRef key, double fallback) {
+  const json::Value *value = find(key);
+  std::optional<double> number = value ? value->getAsNumber() : fallback;
+  if (!number || *number < 0 || static_cast<float>(*number) >= 1)
+    refuse(key, "a number from 0 to below 1");
+  return *number;
+}
+
+bool Config::flag(StringRef key, bool fallback) {
+  const json::Value *value = find(key);
+  std::optional<bool> truth = value ? value->getAsBoolean() : fallback;
+  if (!truth)
+    refuse(key, "true or false");
+  return *truth;
+}
+
+std::string Config::choice(StringRef key, StringRef fallback, ArrayRef<StringRef> choices) {
+  const json::Value *value = find(key);
+  std::optional<StringRef> text = value ? value->getAsString() : fallback;
+  if (!text || !is_contained(choices, *text))
+    refuse(key, "one of: " + join(choices, ", "));
+  return text->str();
+}
+
+std::vector<std::string> Config::choices(StringRef key, int64_t count,
+                                         ArrayRef<StringRef> choices) {
+  const json::Value *value = find(key);
+  std::vector<std::string> texts;
+  json::Path::Root root;
+  if (value && (!fromJSON(*value, texts, root) || std::ssize(texts) != count ||
+                !all_of(texts, [&](StringRef text) { return is_contained(choices, text); })))
+    refuse(key, formatv("a list of {0} entries, each one of: {1}", count, join(choices, ", ")));
+  return texts;
+}
+
+Config Config::object(StringRef key) {
+  const json::Value *value = find(key);
+  if (value && !value->getAsObject())
+    refuse(key, "an object");
+  return Config(value ? *value->getAsObject() : json::Object(), (prefix + key + ".").str());
+}
+
+void Config::refuseUnless(StringRef key, const json::Value &neutral) {
+  const json::Value *value = find(key);
+  if (value && *value != neutral)
+    refuse(key, formatv("{0}: it does not implement other values", neutral));
+}
+
+void Config::refuseUnread() const {
+  for (const auto &[key, value] : values)
+    if (!wasRead(key) && value.kind() != json::Value::Null)
+      refuse(key, "it to be absent: it does not implement this setting");
+}
+
+} // namespace lfc::models

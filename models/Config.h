@@ -1,0 +1,60 @@
+#pragma once
+
+#include "llvm/ADT/StringSet.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
+
+#include <stdexcept>
+
+namespace lfc::models {
+
+/// A config that lfc cannot train as it stands. It never leaves `buildModel`.
+class ConfigError : public std::runtime_error {
+public:
+  template <typename... Args>
+  explicit ConfigError(const char *format, Args &&...args)
+      : std::runtime_error(llvm::formatv(format, std::forward<Args>(args)...).str()) {}
+};
+
+/// A strict reader of config.json, or of an object in it. A key that is absent or null takes the
+/// fallback, which is transformers' default for the family; one of the wrong kind throws.
+class Config {
+public:
+  explicit Config(llvm::json::Object values, std::string prefix = "")
+      : values(std::move(values)), prefix(std::move(prefix)) {}
+
+  bool isEmpty() const { return values.empty(); }
+  bool has(llvm::StringRef key) { return find(key) != nullptr; }
+  bool isNull(llvm::StringRef key) { return values.get(key) && !has(key); }
+  bool wasRead(llvm::StringRef key) const { return read.contains(key); }
+
+  int64_t integer(llvm::StringRef key, int64_t fallback, int64_t least, int64_t most);
+  int64_t size(llvm::StringRef key, int64_t fallback) { return integer(key, fallback, 1, 1 << 24); }
+  /// A number above 0. Without a fallback the key must be there.
+  double positive(llvm::StringRef key, std::optional<double> fallback = std::nullopt);
+  /// A number in [0, 1).
+  double share(llvm::StringRef key, double fallback);
+  bool flag(llvm::StringRef key, bool fallback);
+  std::string choice(llvm::StringRef key, llvm::StringRef fallback,
+                     llvm::ArrayRef<llvm::StringRef> choices);
+  /// A list of `count` choices, or none if the key is absent.
+  std::vector<std::string> choices(llvm::StringRef key, int64_t count,
+                                   llvm::ArrayRef<llvm::StringRef> choices);
+  /// Empty if the key is absent.
+  Config object(llvm::StringRef key);
+
+  /// Refuses a setting that changes the mathematics, unless it is absent, null or `neutral`.
+  void refuseUnless(llvm::StringRef key, const llvm::json::Value &neutral);
+  /// Refuses any key that was not read.
+  void refuseUnread() const;
+
+private:
+  const llvm::json::Value *find(llvm::StringRef key);
+  [[noreturn]] void refuse(llvm::StringRef key, const llvm::Twine &needed) const;
+
+  llvm::json::Object values;
+  std::string prefix;
+  llvm::StringSet<> read;
+};
+
+} // namespace lfc::models

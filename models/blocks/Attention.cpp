@@ -1,0 +1,95 @@
+#include "models/blocks/Attention.h"
+
+#include <numbers>
+
+using namespace mlir;
+using namespace lfc::graph;
+
+namespace lfc::models {
+namespace {
+
+/// Llama 3 slows the long waves by `factor`, keeps the short ones, and blends those in between.
+void stretchLongWaves(Config &rope, int64_t maxPositions, MutableArrayRef<float> frequencies) {
+  double factor = rope.positive("factor");
+  double low = rope.positive("low_freq_factor"), high = rope.positive("high_freq_factor");
+  if (high <= low)
+    throw ConfigError("RoPE's high_freq_factor is {0}, but must be above low_freq_factor, {1}",
+                      high, low);
+  int64_t trained = rope.size("original_max_position_embeddings", maxPositions);
+  for (float &frequency : frequencies) {
+    double turns = trained * frequency / (2 * std::numbers::pi);
+    double kept = std::clamp((turns - low) / (high - low), 0.0, 1.0);
+    frequency *= kept + (1 - kept) / factor;
+  }
+}
+
+SmallVector<float> readFrequencies(Config &config, int64_t headSize, int64_t maxPositions) {
+  // As in transformers, the older key wins, and the object wins over the top level.
+  Config rope = config.object("rope_parameters");
+  if (Config older = config.object("rope_scaling"); !older.isEmpty())
+    rope = std::move(older);
+  for (Config *level : {&config, &rope})
+    level->refuseUnless("partial_rotary_factor", 1);
+  config.refuseUnless("rope_interleaved", false);
+  config.refuseUnless("use_mrope", false);
+
+  auto base = static_cast<float>(rope.positive("rope_theta", config.positive("rope_theta", 1e4)));
+  SmallVector<float> frequencies;
+  for (int64_t i = 0; i < headSize; i += 2)
+    frequencies.push_back(1 / std::pow(base, static_cast<float>(i) / headSize));
+
+  SmallVector<StringRef> kinds = {"default", "linear", "llama3"};
+  std::string kind = rope.choice("rope_type", rope.choice("type", "default", kinds), kinds);
+  if (kind == "llama3")
+    stretchLongWaves(rope, maxPositions, frequencies);
+  else if (kind == "linear")
+    for (float &frequency : frequencies)
+      frequency /= rope.positive("factor");
+  rope.refuseUnread();
+  return frequencies;
+}
+
+} // namespace
+
+Tensor splitHeads(Tensor x, int64_t size) {
+  return x.reshape({x.shape()[0], x.shape()[1], x.shape()[2] / size, size});
+}
+
+Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key, Tensor value,
+              const AttentionSettings &settings) {
+  b.setName(name);
+  ArrayRef<int64_t> shape = query.shape();
+  bool drops = static_cast<float>(settings.dropout) > 0 && b.isTraining();
+  Value random = drops ? b.randomState("attention_dropout", name) : Value();
+  auto attribute = AttentionAttr::get(b.getContext(), b.getF32FloatAttr(settings.scale), true,
+                                      settings.window < shape[1] ? settings.window : 0,
+                                      drops ? b.getF32FloatAttr(settings.dropout) : nullptr);
+  Type lse = typeOf(query).clone({shape[0], shape[2], shape[1]});
+  auto attention =
+      AttentionOp::create(b, query.getType(), lse, query, key, value, random, attribute);
+  return b(attention.getOutput()).reshape({shape[0], shape[1], shape[2] * shape[3]});
+}
+
+Rotary::Rotary(ModelBuilder &b, Config &config, int64_t headSize, int64_t maxPositions) {
+  if (headSize % 2 != 0)
+    throw ConfigError("the head size is {0}, but RoPE needs an even one; set head_dim", headSize);
+  b.setName("model.rotary_emb");
+  SmallVector<float> frequencies = readFrequencies(config, headSize, maxPositions);
+  auto type = RankedTensorType::get(headSize / 2, b.getF32Type());
+  Tensor table = b(TableOp::create(b, type, DenseElementsAttr::get(type, ArrayRef(frequencies))));
+  Shape shape = {b.getBatch().length, headSize / 2};
+  Tensor positions = b.iota(shape, 0).widened();
+  Tensor angles = positions * table.forEachRow(shape);
+  cosines = angles.apply<math::CosOp>();
+  sines = angles.apply<math::SinOp>();
+}
+
+Tensor Rotary::operator()(Tensor x) const {
+  int64_t half = x.shape().back() / 2;
+  SmallVector<Tensor> halves = x.split(3, {half, half});
+  Tensor cos = cosines.broadcast(halves[0].shape(), {1, 3});
+  Tensor sin = sines.broadcast(halves[0].shape(), {1, 3});
+  return concat({halves[0] * cos - halves[1] * sin, halves[1] * cos + halves[0] * sin}, 3);
+}
+
+} // namespace lfc::models

@@ -1,0 +1,119 @@
+#include "models/blocks/Decoder.h"
+
+#include "models/blocks/Attention.h"
+
+namespace lfc::models {
+namespace {
+
+struct Sizes {
+  int64_t hidden, heads, kvHeads, headSize;
+};
+
+Sizes readSizes(Config &config, const Decoder &family) {
+  int64_t hidden = config.size("hidden_size", 4096), heads = config.size("num_attention_heads", 32);
+  int64_t kvHeads = config.isNull("num_key_value_heads") ? heads : family.kvHeads.value_or(heads);
+  kvHeads = config.size("num_key_value_heads", kvHeads);
+  if (heads % kvHeads != 0)
+    throw ConfigError("num_key_value_heads is {0}, but must divide num_attention_heads, {1}",
+                      kvHeads, heads);
+  if (!config.has("head_dim") && !family.headSize && hidden % heads != 0)
+    throw ConfigError("num_attention_heads is {0}, but must divide hidden_size, {1}", heads,
+                      hidden);
+  int64_t headSize = config.integer("head_dim", family.headSize.value_or(hidden / heads), 1, 4096);
+  return {hidden, heads, kvHeads, headSize};
+}
+
+/// Each layer's window, or 0.
+std::vector<int64_t> readWindows(Config &config, const Decoder &family) {
+  int64_t layers = config.integer("num_hidden_layers", 32, 1, 1024);
+  std::vector<std::string> types =
+      config.choices("layer_types", layers, {"full_attention", "sliding_attention"});
+  std::vector<int64_t> windows;
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    bool slides = types.empty() ? family.window && layer >= family.firstSlidingLayer
+                                : types[layer] == "sliding_attention";
+    if (slides && !family.window)
+      throw ConfigError("layer_types makes layer {0} slide, but the model has no sliding window; "
+                        "turn one on, or make it full_attention",
+                        layer);
+    windows.push_back(slides ? *family.window : 0);
+  }
+  return windows;
+}
+
+/// Like PyTorch, this counts a negative id from the end.
+std::optional<int64_t> readPaddingRow(Config &config, int64_t vocabulary) {
+  if (!config.has("pad_token_id"))
+    return std::nullopt;
+  return (config.integer("pad_token_id", 0, -vocabulary, vocabulary - 1) + vocabulary) % vocabulary;
+}
+
+} // namespace
+
+std::optional<int64_t> readWindow(Config &config) {
+  if (config.isNull("sliding_window"))
+    return std::nullopt;
+  return config.integer("sliding_window", 4096, 1, INT32_MAX);
+}
+
+ModelFacts buildDecoder(ModelBuilder &b, Config &config, const Decoder &family) {
+  const Sizes sizes = readSizes(config, family);
+  const Axis hidden{"hidden", sizes.hidden};
+  const Axis vocabulary{"vocabulary", config.size("vocab_size", family.vocabulary)};
+  const Axis intermediate{"intermediate", config.size("intermediate_size", family.intermediate)};
+  const double epsilon = config.positive("rms_norm_eps", 1e-6);
+  const double deviation = config.positive("initializer_range", 0.02);
+  const double attentionDropout = config.share("attention_dropout", 0);
+  const Activation activation = readActivation(config, "hidden_act", "silu");
+  const Rotary rotate(b, config, sizes.headSize,
+                      config.integer("max_position_embeddings", family.maxPositions, 1, INT32_MAX));
+
+  auto attention = [&](const std::string &name, Tensor x, int64_t window) {
+    auto project = [&](const char *part, Axis heads) {
+      heads.size *= sizes.headSize;
+      return splitHeads(linear(b, name + part, x, hidden.name, heads, {deviation, family.qkvBias}),
+                        sizes.headSize);
+    };
+    Tensor q = project(".q_proj", {"heads", sizes.heads});
+    Tensor k = project(".k_proj", {"kv_heads", sizes.kvHeads});
+    Tensor v = project(".v_proj", {"kv_heads", sizes.kvHeads});
+    if (family.qkNorm) {
+      q = rmsNorm(b, name + ".q_norm", q, "head_size", epsilon);
+      k = rmsNorm(b, name + ".k_norm", k, "head_size", epsilon);
+    }
+    b.setName(name);
+    q = rotate(q);
+    k = rotate(k);
+    Tensor y = attend(b, name, q, k, v, {1 / std::sqrt(sizes.headSize), window, attentionDropout});
+    return linear(b, name + ".o_proj", y, "heads", hidden, {deviation, family.outputBias});
+  };
+
+  auto mlp = [&](const std::string &name, Tensor x) {
+    LinearSettings settings{deviation, family.mlpBias};
+    Tensor gate = linear(b, name + ".gate_proj", x, hidden.name, intermediate, settings);
+    Tensor up = linear(b, name + ".up_proj", x, hidden.name, intermediate, settings);
+    b.setName(name);
+    return linear(b, name + ".down_proj", activation(gate) * up, intermediate.name, hidden,
+                  settings);
+  };
+
+  Embedding embedding =
+      embed(b, "model.embed_tokens", b.tokenInput(graph::InputKind::Tokens), vocabulary,
+            hidden.size, {0, deviation, readPaddingRow(config, vocabulary.size)});
+  Tensor x = boundary(b, embedding.rows);
+  std::vector<int64_t> windows = readWindows(config, family);
+  for (auto [layer, window] : llvm::enumerate(windows)) {
+    b.layer = layer;
+    std::string name = "model.layers." + std::to_string(layer);
+    Tensor y = rmsNorm(b, name + ".input_layernorm", x, hidden.name, epsilon);
+    x = boundary(b, x + attention(name + ".self_attn", y, window));
+    y = rmsNorm(b, name + ".post_attention_layernorm", x, hidden.name, epsilon);
+    x = boundary(b, x + mlp(name + ".mlp", y));
+  }
+  b.layer.reset();
+  languageModelLoss(b, rmsNorm(b, "model.norm", x, hidden.name, epsilon), embedding,
+                    config.flag("tie_word_embeddings", false), deviation);
+  return {vocabulary.size, "model.", {"rotary_emb.inv_freq"}};
+}
+
+} // namespace lfc::models

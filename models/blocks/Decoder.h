@@ -1,0 +1,32 @@
+#pragma once
+
+#include "models/blocks/Layers.h"
+
+namespace lfc::models {
+
+/// The shape that Llama made common: RMS norms before grouped-query attention with RoPE, and
+/// before a gated MLP. A family fills in transformers' defaults for it, and what is its own.
+struct Decoder {
+  int64_t vocabulary = 0;
+  int64_t intermediate = 0;
+  int64_t maxPositions = 0;
+  std::optional<int64_t> kvHeads;  ///< by default as many as heads
+  std::optional<int64_t> headSize; ///< by default hidden / heads
+
+  bool qkvBias = false;
+  bool outputBias = false;
+  bool mlpBias = false;
+  bool qkNorm = false;
+
+  /// `layer_types` says which layers slide; without it, those from `firstSlidingLayer` on.
+  std::optional<int64_t> window;
+  int64_t firstSlidingLayer = 0;
+};
+
+/// `sliding_window`, where null means none and absence transformers' default.
+std::optional<int64_t> readWindow(Config &config);
+
+/// Reads the keys that all such families share, and builds the model.
+ModelFacts buildDecoder(ModelBuilder &b, Config &config, const Decoder &family);
+
+} // namespace lfc::models

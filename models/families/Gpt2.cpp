@@ -1,0 +1,73 @@
+#include "models/blocks/Attention.h"
+#include "models/blocks/Layers.h"
+#include "models/families/Families.h"
+
+namespace lfc::models {
+
+ModelFacts buildGpt2(ModelBuilder &b, Config &config) {
+  // transformers lets the names that other families use stand for GPT-2's own.
+  const Axis hidden{"hidden", config.size("hidden_size", config.size("n_embd", 768))};
+  const int64_t heads = config.size("num_attention_heads", config.size("n_head", 12));
+  const int64_t layers =
+      config.integer("num_hidden_layers", config.integer("n_layer", 12, 1, 1024), 1, 1024);
+  const Axis positions{"positions",
+                       config.size("max_position_embeddings", config.size("n_positions", 1024))};
+  const Axis vocabulary{"vocabulary", config.size("vocab_size", 50257)};
+  const Axis intermediate{"intermediate", config.size("n_inner", 4 * hidden.size)};
+  const double epsilon = config.positive("layer_norm_epsilon", 1e-5);
+  const double deviation = config.positive("initializer_range", 0.02);
+  const double residualDropout = config.share("resid_pdrop", 0.1);
+  const Activation activation = readActivation(config, "activation_function", "gelu_new");
+  config.flag("reorder_and_upcast_attn", false); // scores are always summed in f32
+  const BatchShape batch = b.getBatch();
+  if (hidden.size % heads != 0)
+    throw ConfigError("n_head is {0}, but must divide n_embd, {1}", heads, hidden.size);
+  if (batch.length > positions.size)
+    throw ConfigError("seq_length is {0}, but this model has learned only {1} positions "
+                      "(n_positions); set seq_length to {1} or less",
+                      batch.length, positions.size);
+
+  const int64_t headSize = hidden.size / heads;
+  const LinearSettings widening{.deviation = deviation, .bias = true, .inputMajor = true};
+  LinearSettings residual = widening;
+  residual.deviation /= std::sqrt(2 * layers);
+
+  auto attention = [&](const std::string &name, Tensor x) {
+    double scale = config.flag("scale_attn_weights", true) ? 1 / std::sqrt(headSize) : 1;
+    if (config.flag("scale_attn_by_inverse_layer_idx", false))
+      scale /= *b.layer + 1;
+    auto qkv = linear(b, name + ".c_attn", x, hidden.name, {"heads", 3 * hidden.size}, widening)
+                   .split(2, {hidden.size, hidden.size, hidden.size});
+    for (Tensor &part : qkv)
+      part = splitHeads(part, headSize);
+    x = attend(b, name, qkv[0], qkv[1], qkv[2], {scale, 0, config.share("attn_pdrop", 0.1)});
+    x = linear(b, name + ".c_proj", x, "heads", hidden, residual);
+    return dropout(b, name + ".resid_dropout", x, residualDropout);
+  };
+
+  auto mlp = [&](const std::string &name, Tensor x) {
+    x = linear(b, name + ".c_fc", x, hidden.name, intermediate, widening);
+    b.setName(name + ".act");
+    x = linear(b, name + ".c_proj", activation(x), intermediate.name, hidden, residual);
+    return dropout(b, name + ".dropout", x, residualDropout);
+  };
+
+  Embedding words = embed(b, "transformer.wte", b.tokenInput(graph::InputKind::Tokens), vocabulary,
+                          hidden.size, {.deviation = deviation});
+  Embedding places = embed(b, "transformer.wpe", b.iota({batch.rows, batch.length}, 1), positions,
+                           hidden.size, {.deviation = deviation});
+  Tensor x = words.rows + places.rows;
+  x = boundary(b, dropout(b, "transformer.drop", x, config.share("embd_pdrop", 0.1)));
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    b.layer = layer;
+    std::string name = "transformer.h." + std::to_string(layer);
+    x = boundary(b, x + attention(name + ".attn", layerNorm(b, name + ".ln_1", x, epsilon)));
+    x = boundary(b, x + mlp(name + ".mlp", layerNorm(b, name + ".ln_2", x, epsilon)));
+  }
+  b.layer.reset();
+  languageModelLoss(b, layerNorm(b, "transformer.ln_f", x, epsilon), words,
+                    config.flag("tie_word_embeddings", true), deviation);
+  return {vocabulary.size, "transformer.", {".attn.bias", ".attn.masked_bias"}};
+}
+
+} // namespace lfc::models
