@@ -1,0 +1,14 @@
+#pragma once
+
+#include "mlir/IR/Block.h"
+
+namespace lfc::passes {
+
+/// Erases the pure ops that nothing uses.
+void eraseUnused(mlir::Block &block);
+
+/// Moves each op that is used too early to just before its first user. Nothing else moves, so
+/// values live no longer than they must.
+void hoistDefinitions(mlir::Block &block);
+
+} // namespace lfc::passes

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "mlir/Pass/Pass.h"
+
+#include <memory>
+#include <vector>
+
+namespace lfc::passes {
+
+struct PipelineOptions {
+  bool bf16 = false;
+  std::string recompute = "none";
+  unsigned microBatches = 1;
+  uint64_t logitChunkBytes = 0;
+  unsigned strips = 0;
+};
+
+/// The passes from a model's graph to a verified memory plan, in order. `assignLibraries` is the
+/// back end's pass that says which commands go to libraries, and gives them their workspaces.
+std::vector<std::unique_ptr<mlir::Pass>> buildPipeline(const PipelineOptions &options,
+                                                       std::unique_ptr<mlir::Pass> assignLibraries);
+
+} // namespace lfc::passes

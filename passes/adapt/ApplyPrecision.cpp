@@ -1,0 +1,75 @@
+#include "dialects/graph/Fusion.h"
+#include "dialects/graph/GraphBuilder.h"
+#include "passes/BlockUtils.h"
+#include "passes/Passes.h"
+
+using namespace mlir;
+using namespace lfc::graph;
+
+namespace lfc::passes {
+
+#define GEN_PASS_DEF_APPLYPRECISION
+#include "passes/Passes.h.inc"
+
+namespace {
+
+class Rounder {
+public:
+  void roundOperands(Operation *op) {
+    for (OpOperand &operand : op->getOpOperands())
+      if (typeOf(operand.get()).getElementType().isF32())
+        operand.set(rounded(operand.get()));
+  }
+
+  /// Makes a result bf16. Its users see it widened again.
+  static void roundResult(OpResult result) {
+    GraphBuilder b(result.getOwner());
+    b.setInsertionPointAfterValue(result);
+    result.setType(typeOf(result).clone(b.getBF16Type()));
+    Tensor wide = b(result).widened();
+    result.replaceAllUsesExcept(wide, wide.getDefiningOp());
+  }
+
+private:
+  /// Rounds as early as it can, so that what is moved about is already narrow.
+  Value rounded(Value value) {
+    if (Value known = cache.lookup(value))
+      return known;
+    Operation *op = value.getDefiningOp();
+    GraphBuilder b(op);
+    b.setInsertionPointAfter(op);
+    if (!isa<WeightOp, ReshapeOp, ConcatOp>(op))
+      return cache[value] = b(value).to(b.getBF16Type());
+    Operation *narrow = b.clone(*op);
+    roundOperands(narrow);
+    narrow->getResult(0).setType(typeOf(value).clone(b.getBF16Type()));
+    return cache[value] = narrow->getResult(0);
+  }
+
+  DenseMap<Value, Value> cache;
+};
+
+struct ApplyPrecision : impl::ApplyPrecisionBase<ApplyPrecision> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (!bf16)
+      return;
+    Block &block = getOperation().front();
+    Rounder rounder;
+    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block))) {
+      bool viewsRounded = isView(op) && op->getOperand(0).getDefiningOp<arith::ExtFOp>();
+      if (!viewsRounded && !isa<MatmulOp, AttentionOp, EmbeddingOp, BoundaryOp, LossHeadOp>(op))
+        continue;
+      rounder.roundOperands(op);
+      // Log-probabilities and attention's log-sum-exp stay f32.
+      if (!isa<LossHeadOp>(op))
+        for (OpResult result : op->getResults().take_front(isView(op) ? op->getNumResults() : 1))
+          Rounder::roundResult(result);
+    }
+    eraseUnused(block);
+  }
+};
+
+} // namespace
+} // namespace lfc::passes

@@ -1,0 +1,40 @@
+#include "passes/Passes.h"
+
+using namespace mlir;
+using namespace lfc::graph;
+
+namespace lfc::passes {
+
+#define GEN_PASS_DEF_PADVOCABULARY
+#include "passes/Passes.h.inc"
+
+namespace {
+
+struct PadVocabulary : impl::PadVocabularyBase<PadVocabulary> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    llvm::MapVector<StringAttr, SmallVector<WeightOp>> uses;
+    getOperation().walk([&](WeightOp op) { uses[op.getParameterAttr().getAttr()].push_back(op); });
+
+    SymbolTable symbols(getOperation());
+    for (auto &[name, weights] : uses) {
+      SmallVector<Operation *> users;
+      for (WeightOp weight : weights)
+        llvm::append_range(users, weight->getUsers());
+      // These two are the ops that never look at the extra rows.
+      if (llvm::none_of(users, llvm::IsaPred<LossHeadOp>) ||
+          !llvm::all_of(users, llvm::IsaPred<LossHeadOp, EmbeddingOp>))
+        continue;
+      auto parameter = symbols.lookup<ParameterOp>(name);
+      Shape shape(parameter.getType().getShape());
+      shape[0] = llvm::alignTo(shape[0], std::max(1U, multiple.getValue()));
+      parameter.setType(parameter.getType().clone(shape));
+      for (WeightOp weight : weights)
+        weight.getResult().setType(weight.getType().clone(shape));
+    }
+  }
+};
+
+} // namespace
+} // namespace lfc::passes

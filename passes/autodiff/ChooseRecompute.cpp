@@ -1,0 +1,95 @@
+#include "dialects/graph/Fusion.h"
+#include "passes/BlockUtils.h"
+#include "passes/Passes.h"
+
+using namespace mlir;
+using namespace lfc::graph;
+
+namespace lfc::passes {
+
+#define GEN_PASS_DEF_CHOOSERECOMPUTE
+#include "passes/Passes.h.inc"
+
+namespace {
+
+enum class Mode { None, Selective, Full };
+
+/// Whether a value lives on anyway: the next layer starts from it, or the loss head, whose forward
+/// and backward pass run together, reads it.
+bool outlivesItsLayer(Operation *op) {
+  SmallVector<Operation *> users(op->getUsers());
+  while (!users.empty()) {
+    Operation *user = users.pop_back_val();
+    if (phaseOf(user) != Phase::Forward)
+      continue;
+    if (isa<LossHeadOp>(user) || layerOf(user) != layerOf(op))
+      return true;
+    if (isFree(user))
+      llvm::append_range(users, user->getUsers());
+  }
+  return false;
+}
+
+bool isKept(Operation *op, Mode mode) {
+  if (isFree(op))
+    return false;
+  if (op->getNumOperands() == 0 || isa<ReduceOp, LossHeadOp>(op) || outlivesItsLayer(op))
+    return true;
+  if (!isa<MatmulOp, AttentionOp, BoundaryOp>(op))
+    return false;
+  if (mode == Mode::None || !layerOf(op))
+    return true;
+  auto product = dyn_cast<MatmulOp>(op);
+  bool widens = product && shapeOf(product).back() > shapeOf(product.getLhs()).back();
+  return mode == Mode::Selective && !widens;
+}
+
+struct ChooseRecompute : impl::ChooseRecomputeBase<ChooseRecompute> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    auto chosen = llvm::StringSwitch<std::optional<Mode>>(mode)
+                      .Case("none", Mode::None)
+                      .Case("selective", Mode::Selective)
+                      .Case("full", Mode::Full)
+                      .Default(std::nullopt);
+    if (!chosen) {
+      getOperation().emitError() << "mode is " << mode << ", but must be none, selective or full";
+      return signalPassFailure();
+    }
+
+    Block &block = getOperation().front();
+    SmallVector<Operation *> backward;
+    DenseMap<Operation *, size_t> dropped; // to their place in the forward pass
+    for (auto [place, op] : llvm::enumerate(block.without_terminator())) {
+      if (phaseOf(&op) != Phase::Forward)
+        backward.push_back(&op);
+      else if (!isKept(&op, *chosen))
+        dropped[&op] = place;
+    }
+
+    // Each dropped op is repeated once, just before the first backward op that needs it.
+    IRMapping repeated;
+    DenseSet<Operation *> seen;
+    for (Operation *user : backward) {
+      SmallVector<Operation *> needed = {user};
+      for (size_t next = 0; next < needed.size(); ++next)
+        for (Value operand : needed[next]->getOperands())
+          if (Operation *op = operand.getDefiningOp();
+              dropped.contains(op) && seen.insert(op).second)
+            needed.push_back(op);
+      needed.erase(needed.begin());
+      llvm::sort(needed, [&](Operation *a, Operation *b) { return dropped.at(a) < dropped.at(b); });
+
+      OpBuilder builder(user);
+      for (Operation *op : needed)
+        setPhase(builder.clone(*op, repeated), Phase::Recompute);
+      for (OpOperand &operand : user->getOpOperands())
+        operand.set(repeated.lookupOrDefault(operand.get()));
+    }
+    eraseUnused(block);
+  }
+};
+
+} // namespace
+} // namespace lfc::passes

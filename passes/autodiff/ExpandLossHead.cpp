@@ -1,0 +1,143 @@
+#include "dialects/graph/GraphBuilder.h"
+#include "passes/BlockUtils.h"
+#include "passes/Passes.h"
+
+using namespace mlir;
+using namespace lfc::graph;
+
+namespace lfc::passes {
+
+#define GEN_PASS_DEF_EXPANDLOSSHEAD
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// Chunks of nearly one size, each as large as the budget allows: a chunk reads the whole weight
+/// and rewrites its whole gradient, so fewer is faster.
+SmallVector<int64_t> chunkSizes(int64_t tokens, int64_t bytesPerToken, int64_t budget) {
+  constexpr int64_t tile = 128;
+  int64_t most = std::max<int64_t>(1, budget / bytesPerToken);
+  if (most > tile)
+    most = most / tile * tile;
+  int64_t even = llvm::divideCeilSigned(tokens, llvm::divideCeilSigned(tokens, most));
+  int64_t size = std::min<int64_t>(most, llvm::alignTo(even, tile));
+  SmallVector<int64_t> sizes(tokens / size, size);
+  if (tokens % size != 0)
+    sizes.push_back(tokens % size);
+  return sizes;
+}
+
+/// The softmax of one chunk's logits, [tokens, padded vocabulary].
+class Softmax {
+public:
+  Softmax(Tensor hidden, Tensor weight, Tensor targets, int64_t vocabulary) {
+    Tensor logits = matmul(hidden, weight, {.transposeRhs = true}).widened();
+    columns = logits.shape().back();
+    Tensor ids = hidden.getBuilder().iota(logits.shape(), 1);
+    if (columns != vocabulary)
+      logits = select(less(ids, ids.filled(vocabulary)), logits, logits.filled(-INFINITY));
+    isTarget = equal(ids, targets.alongRows(columns));
+    isIgnored = less(targets, targets.filled(0));
+
+    Tensor largest = logits.reduce(ReduceKind::Max, 1);
+    Tensor picked = select(isTarget, logits, logits.filled(0)).rowSum();
+    exponentials = (logits - largest.alongRows(columns)).apply<math::ExpOp>();
+    total = exponentials.rowSum();
+    logProbability = unlessIgnored(picked - largest - total.apply<math::LogOp>());
+  }
+
+  /// The logits' gradient, given that of `logProbability`.
+  Tensor gradient(Tensor g) const {
+    g = unlessIgnored(g);
+    Tensor direct = select(isTarget, g.alongRows(columns), exponentials.filled(0));
+    return direct - exponentials * (g / total).alongRows(columns);
+  }
+
+  Tensor logProbability;
+
+private:
+  Tensor unlessIgnored(Tensor x) const { return select(isIgnored, x.filled(0), x); }
+
+  int64_t columns;
+  Tensor isTarget, isIgnored, exponentials, total;
+};
+
+/// Expands `head`, `grad` or both in one sweep, in the place of the first.
+template <typename First>
+void expand(First first, LossHeadOp head, LossHeadGradOp grad, int64_t budget) {
+  GraphBuilder b(first);
+  Tensor weight = b(first.getWeight());
+  int64_t tokens = first.getTargets().getType().getNumElements();
+  SmallVector<int64_t> sizes =
+      chunkSizes(tokens, weight.shape()[0] * elementBytes(typeOf(weight)), budget);
+  auto hidden = b(first.getHidden()).reshape({tokens, weight.shape()[1]}).split(0, sizes);
+  auto targets = b(first.getTargets()).reshape(tokens).split(0, sizes);
+  SmallVector<Tensor> seeds, logProbabilities, dHidden;
+  if (grad) {
+    b.phase = Phase::InputGradient;
+    seeds = b(grad.getDResult()).reshape(tokens).split(0, sizes);
+  }
+
+  Tensor dWeight;
+  for (size_t chunk = 0; chunk < sizes.size(); ++chunk) {
+    b.phase = head ? phaseOf(head) : Phase::Recompute;
+    Softmax softmax(hidden[chunk], weight, targets[chunk], first.getVocabulary());
+    logProbabilities.push_back(softmax.logProbability);
+    if (!grad)
+      continue;
+    b.phase = Phase::InputGradient;
+    Tensor dLogits = softmax.gradient(seeds[chunk]).to(weight.element());
+    dHidden.push_back(matmul(dLogits, weight));
+    b.phase = Phase::WeightGradient;
+    dWeight = matmul(dLogits, hidden[chunk],
+                     {.transposeLhs = true, .init = dWeight, .element = b.getF32Type()});
+  }
+
+  if (head) {
+    b.actFor(head);
+    head.getResult().replaceAllUsesWith(concat(logProbabilities, 0).reshape(shapeOf(head)));
+  }
+  if (grad) {
+    b.actFor(grad);
+    grad->replaceAllUsesWith(
+        ValueRange{concat(dHidden, 0).reshape(shapeOf(grad.getHidden())), dWeight});
+  }
+}
+
+bool dependsOn(Value value, Operation *source) {
+  llvm::SetVector<Operation *> reached;
+  reached.insert(value.getDefiningOp());
+  for (size_t next = 0; next < reached.size(); ++next)
+    if (source->isBeforeInBlock(reached[next]))
+      for (Value operand : reached[next]->getOperands())
+        reached.insert(operand.getDefiningOp());
+  return reached.contains(source);
+}
+
+struct ExpandLossHead : impl::ExpandLossHeadBase<ExpandLossHead> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    Block &block = getOperation().front();
+    auto heads = llvm::to_vector(block.getOps<LossHeadOp>());
+    for (LossHeadGradOp grad : llvm::to_vector(block.getOps<LossHeadGradOp>())) {
+      auto *own = llvm::find_if(heads, [&](LossHeadOp head) {
+        return llvm::equal(head->getOperands(), grad->getOperands().drop_back()) &&
+               !dependsOn(grad.getDResult(), head);
+      });
+      if (own == heads.end()) {
+        expand(grad, nullptr, grad, chunkBytes);
+        continue;
+      }
+      expand(*own, *own, grad, chunkBytes);
+      heads.erase(own);
+    }
+    for (LossHeadOp head : heads)
+      expand(head, head, nullptr, chunkBytes);
+    hoistDefinitions(block);
+    eraseUnused(block);
+  }
+};
+
+} // namespace
+} // namespace lfc::passes

@@ -1,0 +1,205 @@
+#include "dialects/graph/Fusion.h"
+#include "dialects/graph/GraphBuilder.h"
+#include "passes/Passes.h"
+#include "passes/memory/KernelTable.h"
+#include "passes/memory/Placement.h"
+
+using namespace mlir;
+using namespace lfc::graph;
+
+namespace lfc::passes {
+
+#define GEN_PASS_DEF_BUFFERIZE
+#include "passes/Passes.h.inc"
+
+namespace {
+
+int64_t bytesOf(ShapedType type) { return type.getNumElements() * elementBytes(type); }
+
+/// The module's buffers: one for each state, and for each distinct input and table.
+class Buffers {
+public:
+  explicit Buffers(ModuleOp module) : builder(OpBuilder::atBlockBegin(module.getBody())) {
+    for (auto state : llvm::to_vector(module.getOps<StateOp>()))
+      declare(state, state.getSymName(), state.getKind(), state.getType())
+          .setOutputAttr(state.getOutputAttr());
+  }
+
+  exec::BufferOp of(Operation *declaration) {
+    if (exec::BufferOp known = buffers.lookup(keyOf(declaration)))
+      return known;
+    if (auto table = dyn_cast<TableOp>(declaration)) {
+      exec::BufferOp buffer =
+          declare(table, "table." + std::to_string(tables++), MemoryKind::Other, table.getType());
+      buffer.setValueAttr(table.getValue());
+      return buffer;
+    }
+    auto input = cast<InputOp>(declaration);
+    std::string name = "input." + stringifyInputKind(input.getKind()).str();
+    if (input.getSite())
+      name += ("." + *input.getStream() + "." + *input.getSite()).str();
+    exec::BufferOp buffer = declare(input, name, MemoryKind::Other, input.getType());
+    buffer.setInput(input.getKind());
+    buffer.setStreamAttr(input.getStreamAttr());
+    buffer.setSiteAttr(input.getSiteAttr());
+    return buffer;
+  }
+
+private:
+  static Attribute keyOf(Operation *op) { return op->getPropertiesAsAttribute(); }
+
+  exec::BufferOp declare(Operation *op, StringRef name, MemoryKind kind, ShapedType type) {
+    return buffers[keyOf(op)] =
+               exec::BufferOp::create(builder, op->getLoc(), name, kind, bytesOf(type));
+  }
+
+  OpBuilder builder;
+  DenseMap<Attribute, exec::BufferOp> buffers;
+  int tables = 0;
+};
+
+/// Writes a task's commands into a new block.
+class TaskLowering {
+public:
+  TaskLowering(MLIRContext *context, Block *block, const Placement &placement, Buffers &buffers,
+               KernelTable &kernels)
+      : b(context), placement(placement), buffers(buffers), kernels(kernels) {
+    b.setInsertionPointToEnd(block);
+  }
+
+  LogicalResult lower(Operation *op) {
+    b.setLoc(op->getLoc());
+    fits = true;
+    Operation *command = TypeSwitch<Operation *, Operation *>(op)
+                             .Case<FusionOp, MatmulOp, AttentionOp, AttentionGradOp, ScatterAddOp>(
+                                 [&](auto known) { return commandFor(known); })
+                             .Case([&](func::ReturnOp) { return func::ReturnOp::create(b); })
+                             .Default([](Operation *) { return nullptr; });
+    if (command)
+      command->setDiscardableAttrs(op->getDiscardableAttrDictionary());
+    if (!fits)
+      return op->emitOpError() << "needs its rows evenly spaced; this takes a graph.copy";
+    return success();
+  }
+
+private:
+  Value memoryOf(const Place &place) {
+    Value &bytes = memories[place.memory];
+    if (bytes)
+      return bytes;
+    if (auto filler = dyn_cast<Value>(place.memory))
+      return bytes =
+                 exec::AllocOp::create(b, MemRefType::get(bytesOf(typeOf(filler)), b.getI8Type()),
+                                       MemoryKind::Activations, nullptr);
+    exec::BufferOp buffer = buffers.of(cast<Operation *>(place.memory));
+    return bytes = exec::AddressOp::create(b, MemRefType::get(buffer.getBytes(), b.getI8Type()),
+                                           buffer.getSymName());
+  }
+
+  /// Equal views are one value, which is how a launch says that it works in place.
+  Value view(Value value, ArrayRef<int64_t> shape) {
+    Place place = placement.placeOf(value);
+    std::optional<Layout> layout = place.layout.reshape(shape);
+    fits &= layout.has_value();
+    if (!layout)
+      layout = Layout::dense(shape);
+    MemRefLayoutAttrInterface strides;
+    if (!layout->isDense())
+      strides = StridedLayoutAttr::get(b.getContext(), 0, layout->strides);
+    auto type = MemRefType::get(shape, typeOf(value).getElementType(), strides);
+    Value memory = memoryOf(place);
+    int64_t offset = layout->offset * elementBytes(type);
+    Value &known = views[{memory, offset, type}];
+    return known ? known : known = exec::ViewOp::create(b, type, memory, offset);
+  }
+
+  Value view(Value value) { return value ? view(value, shapeOf(value)) : nullptr; }
+  Value matrix(Value value) {
+    return view(value, {rowsOf(shapeOf(value)), columnsOf(shapeOf(value))});
+  }
+  SmallVector<Value> viewsOf(ValueRange values) {
+    return llvm::map_to_vector(values, [&](Value value) { return view(value); });
+  }
+
+  Operation *commandFor(FusionOp op) {
+    SmallVector<Value> inputs = viewsOf(op.getInputs()), outputs = viewsOf(op.getOutputs());
+    return exec::LaunchOp::create(b, kernels.kernelFor(op, inputs, outputs).getSymName(), inputs,
+                                  outputs);
+  }
+
+  Operation *commandFor(MatmulOp op) {
+    std::array views = {matrix(op.getLhs()), matrix(op.getRhs()), matrix(op), view(op.getBias())};
+    return exec::GemmOp::create(b, views[0], views[1], views[2], views[3], op.getTransposeLhs(),
+                                op.getTransposeRhs(), static_cast<bool>(op.getInit()), nullptr);
+  }
+
+  Operation *commandFor(AttentionOp op) {
+    auto views = viewsOf(
+        {op.getQuery(), op.getKey(), op.getValue(), op.getOutput(), op.getLse(), op.getRandom()});
+    return exec::AttentionOp::create(b, views[0], views[1], views[2], views[3], views[4], views[5],
+                                     op.getSettings(), nullptr);
+  }
+
+  Operation *commandFor(AttentionGradOp op) {
+    auto views =
+        viewsOf({op.getQuery(), op.getKey(), op.getValue(), op.getOutput(), op.getLse(),
+                 op.getDOutput(), op.getDQuery(), op.getDKey(), op.getDValue(), op.getRandom()});
+    return exec::AttentionGradOp::create(b, views[0], views[1], views[2], views[3], views[4],
+                                         views[5], views[6], views[7], views[8], views[9],
+                                         op.getSettings(), nullptr);
+  }
+
+  Operation *commandFor(ScatterAddOp op) {
+    std::array views = {matrix(op.getRows()),
+                        view(op.getIds(), op.getIds().getType().getNumElements()), view(op)};
+    return exec::ScatterAddOp::create(b, views[0], views[1], views[2], op.getSkippedIdAttr());
+  }
+
+  GraphBuilder b;
+  const Placement &placement;
+  Buffers &buffers;
+  KernelTable &kernels;
+  DenseMap<decltype(Place::memory), Value> memories;
+  DenseMap<std::tuple<Value, int64_t, Type>, Value> views;
+  bool fits = true; ///< whether every view of the current op could be expressed by strides
+};
+
+void lowerParameter(ParameterOp parameter, GroupOp group) {
+  OpBuilder builder(parameter);
+  DictionaryAttr optimizer = group.getOptimizer().value_or(builder.getDictionaryAttr({}));
+  for (auto segment : parameter.getSegments().getAsRange<SegmentAttr>())
+    exec::ParameterOp::create(builder, parameter.getLoc(),
+                              segment.withOffset(parameter.getOffset() + segment.getOffset()),
+                              group.getMastersAttr(), optimizer);
+}
+
+struct Bufferize : impl::BufferizeBase<Bufferize> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    SymbolTable symbols(module);
+    Buffers buffers(module);
+    KernelTable kernels;
+    for (auto task : module.getOps<func::FuncOp>()) {
+      FailureOr<Placement> placement = Placement::of(task, symbols);
+      if (failed(placement))
+        return signalPassFailure();
+      Block &old = task.front();
+      TaskLowering lowering(&getContext(), &task.getBody().emplaceBlock(), *placement, buffers,
+                            kernels);
+      for (Operation &op : old)
+        if (failed(lowering.lower(&op)))
+          return signalPassFailure();
+      old.erase();
+    }
+
+    for (auto parameter : module.getOps<ParameterOp>())
+      if (parameter.getGroupAttr())
+        lowerParameter(parameter, symbols.lookup<GroupOp>(*parameter.getGroup()));
+    for (Operation &op : llvm::make_early_inc_range(module.getOps()))
+      if (isa<ParameterOp, GroupOp, StateOp>(op))
+        op.erase();
+  }
+};
+
+} // namespace
+} // namespace lfc::passes

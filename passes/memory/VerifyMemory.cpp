@@ -1,0 +1,69 @@
+#include "passes/Passes.h"
+#include <map>
+
+using namespace mlir;
+using namespace lfc::graph;
+
+namespace lfc::passes {
+
+#define GEN_PASS_DEF_VERIFYMEMORY
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// The ranges of the arena that are in use.
+class Occupancy {
+public:
+  LogicalResult take(Operation *op, std::optional<int64_t> offset, int64_t bytes) {
+    if (!offset || *offset % exec::arenaAlignment != 0)
+      return op->emitOpError() << "needs an offset that is a multiple of " << exec::arenaAlignment;
+    auto after = owners.lower_bound(*offset + bytes);
+    if (after != owners.begin() && std::prev(after)->second.end > *offset) {
+      auto &[start, owner] = *std::prev(after);
+      InFlightDiagnostic error = op->emitOpError()
+                                 << "takes bytes " << *offset << " to " << *offset + bytes
+                                 << " while " << start << " to " << owner.end << " are in use";
+      error.attachNote(owner.op->getLoc()) << "by this";
+      return error;
+    }
+    owners[*offset] = {*offset + bytes, op};
+    return success();
+  }
+
+  void release(int64_t offset) { owners.erase(offset); }
+
+private:
+  struct Owner {
+    int64_t end;
+    Operation *op;
+  };
+  std::map<int64_t, Owner> owners;
+};
+
+LogicalResult verifyTask(func::FuncOp task, Occupancy occupancy) {
+  std::multimap<int64_t, int64_t> offsetsByLastUse;
+  for (exec::Lifetime &lifetime : exec::lifetimesOf(task)) {
+    while (!offsetsByLastUse.empty() && offsetsByLastUse.begin()->first < lifetime.first)
+      occupancy.release(offsetsByLastUse.extract(offsetsByLastUse.begin()).mapped());
+    if (failed(occupancy.take(lifetime.alloc, lifetime.alloc.getOffset(), lifetime.bytes)))
+      return failure();
+    offsetsByLastUse.emplace(lifetime.last, *lifetime.alloc.getOffset());
+  }
+  return success();
+}
+
+struct VerifyMemory : impl::VerifyMemoryBase<VerifyMemory> {
+  void runOnOperation() override {
+    markAllAnalysesPreserved();
+    Occupancy buffers;
+    for (auto buffer : getOperation().getOps<exec::BufferOp>())
+      if (failed(buffers.take(buffer, buffer.getOffset(), buffer.getBytes())))
+        return signalPassFailure();
+    for (auto task : getOperation().getOps<func::FuncOp>())
+      if (failed(verifyTask(task, buffers)))
+        return signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace lfc::passes
