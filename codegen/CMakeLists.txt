@@ -1,3 +1,20 @@
 lfc_mlir_library(lfc_codegen_support Philox.cpp)
 
 add_subdirectory(gpu)
+
+find_program(LFC_LINKER ld.lld HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
+lfc_mlir_library(lfc_codegen
+  ArtifactWriter.cpp
+  AssignLibraries.cpp
+  KernelLibrary.cpp
+  Target.cpp
+  cpu/CpuBackend.cpp
+  cpu/CpuKernels.cpp
+  fusion/ElementEmitter.cpp
+  fusion/GpuFusion.cpp
+  fusion/IndexMath.cpp
+  fusion/KernelPlan.cpp
+  fusion/Sweeps.cpp)
+set_source_files_properties(cpu/CpuBackend.cpp PROPERTIES
+  COMPILE_DEFINITIONS LFC_LINKER="${LFC_LINKER}")
+target_link_libraries(lfc_codegen PUBLIC lfc_codegen_gpu lfc_dialects lfc_schema)

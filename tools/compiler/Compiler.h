@@ -13,7 +13,9 @@ namespace lfc {
 struct CompileOptions {
   std::string config;     ///< strict JSON, with `model_overrides` laid over it
   std::string configPath; ///< for messages
-  std::string target;     ///< not `auto`
+  /// The keys that `model_overrides` sets and config.json lacks. One with no meaning is refused.
+  std::vector<std::string> addedKeys;
+  std::string target; ///< not `auto`
   std::string precision = "auto";
   std::string recompute = "auto";
   bool deterministic = false;

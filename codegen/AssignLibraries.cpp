@@ -1,0 +1,103 @@
+#include "codegen/AssignLibraries.h"
+
+#include "codegen/Target.h"
+#include "dialects/exec/Exec.h"
+#include "runtime/artifact/Workspace.h"
+
+#include "mlir/IR/Builders.h"
+
+using namespace mlir;
+
+namespace lfc::codegen {
+namespace {
+
+template <typename Op>
+void giveWorkspace(Op op, uint64_t bytes) {
+  OpBuilder builder(op);
+  auto type = MemRefType::get(static_cast<int64_t>(bytes), builder.getI8Type());
+  op.getWorkspaceMutable().assign(
+      exec::AllocOp::create(builder, op.getLoc(), type, graph::MemoryKind::Workspace, nullptr));
+}
+
+struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(AssignLibraries)
+
+  AssignLibraries() = default;
+  AssignLibraries(const AssignLibraries &other) : PassWrapper(other) {}
+
+  StringRef getArgument() const override { return "assign-libraries"; }
+  StringRef getDescription() const override {
+    return "Chooses a library or a generated kernel for each product and attention";
+  }
+
+  /// Why the GPU's library cannot take an attention, forward and backward; empty if it can.
+  template <typename Op>
+  std::string obstacleTo(Op op, const GpuDescription &gpu) {
+    MemRefType query = op.getQuery().getType();
+    if (!gpu.hasAttentionLibrary)
+      return "the target has no attention library";
+    if (!query.getElementType().isBF16())
+      return "the library has no f32 attention; precision=bf16 is faster";
+    if (int64_t size = query.getDimSize(3); size % 8 != 0 || size > 128)
+      return "the head size is " + std::to_string(size) +
+             ", and the library takes multiples of 8 up to 128";
+    if (deterministic && op.getSettings().getDropout())
+      return "deterministic is set, and the library would draw its own dropout mask";
+    return "";
+  }
+
+  void runOnOperation() override {
+    llvm::Expected<Target> found = findTarget(target);
+    if (!found) {
+      getOperation().emitError() << toString(found.takeError());
+      return signalPassFailure();
+    }
+    // The CPU's library takes everything, and keeps its own scratch memory for each thread.
+    if (!found->gpu)
+      return;
+
+    Builder builder(&getContext());
+    llvm::SetVector<Attribute> fallbacks;
+    auto generate = [&](auto op, const Twine &what, const Twine &reason) {
+      op.setGenerated(true);
+      fallbacks.insert(builder.getStringAttr(what + " as a slower, generated kernel: " + reason));
+    };
+    getOperation().walk([&](exec::GemmOp op) {
+      if (found->gpu->hasGemmLibrary)
+        giveWorkspace(op, schema::gemmWorkspaceBytes);
+      else
+        generate(op, "each product runs", "the target has no library for them");
+    });
+    getOperation().walk([&](exec::AttentionOp op) {
+      if (std::string obstacle = obstacleTo(op, *found->gpu); !obstacle.empty())
+        generate(op, "attention runs", obstacle);
+      else
+        giveWorkspace(op, schema::attentionWorkspaceBytes);
+    });
+    getOperation().walk([&](exec::AttentionGradOp op) {
+      ArrayRef<int64_t> q = graph::shapeOf(op.getQuery());
+      if (std::string obstacle = obstacleTo(op, *found->gpu); !obstacle.empty()) {
+        generate(op, "attention runs", obstacle);
+        giveWorkspace(op, op.getLse().getType().getNumElements() * sizeof(float));
+      } else {
+        giveWorkspace(op, schema::attentionGradWorkspaceBytes(q[0], q[1], q[2], q[3]));
+      }
+    });
+    getOperation()->setAttr(fallbacksAttribute, builder.getArrayAttr(fallbacks.getArrayRef()));
+  }
+
+  Option<std::string> target{*this, "target", llvm::cl::desc("A recipe's target"),
+                             llvm::cl::init("cpu")};
+  Option<bool> deterministic{*this, "deterministic", llvm::cl::desc("A recipe's deterministic")};
+};
+
+} // namespace
+
+std::unique_ptr<Pass> createAssignLibraries(StringRef target, bool deterministic) {
+  auto pass = std::make_unique<AssignLibraries>();
+  pass->target = target.str();
+  pass->deterministic = deterministic;
+  return pass;
+}
+
+} // namespace lfc::codegen

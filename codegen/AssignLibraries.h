@@ -1,0 +1,15 @@
+#pragma once
+
+#include "mlir/Pass/Pass.h"
+
+namespace lfc::codegen {
+
+/// `assign-libraries`: marks the products and attentions that the target's libraries cannot take as
+/// `generated`, and gives each command the workspace that it needs. The module's `exec.fallbacks`
+/// attribute then says, a sentence for each reason, what was generated and why.
+std::unique_ptr<mlir::Pass> createAssignLibraries(llvm::StringRef target = "cpu",
+                                                  bool deterministic = false);
+
+constexpr llvm::StringLiteral fallbacksAttribute = "exec.fallbacks";
+
+} // namespace lfc::codegen

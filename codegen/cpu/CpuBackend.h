@@ -1,0 +1,15 @@
+#pragma once
+
+#include "codegen/Target.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace lfc::codegen {
+
+void registerCpuBackend(mlir::DialectRegistry &registry);
+
+/// Compiles the kernels of CpuKernels.h to a shared object, in which each has the host's calling
+/// convention (see Artifact.fbs). It consumes the module, and reports failure as a diagnostic.
+mlir::FailureOr<std::string> compileHostLibrary(mlir::ModuleOp module, const HostDescription &host);
+
+} // namespace lfc::codegen

@@ -1,0 +1,96 @@
+#include "codegen/cpu/CpuKernels.h"
+
+#include "codegen/fusion/Sweeps.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace lfc::codegen {
+namespace {
+
+/// A work item of an elementwise kernel: whole cache lines, and enough to be worth a hand-over.
+constexpr int64_t itemElements = 2048;
+
+func::FuncOp beginKernel(ImplicitLocOpBuilder &b, ModuleOp module, StringRef name,
+                         ArrayRef<MemRefType> memrefs) {
+  SmallVector<Type> types(memrefs);
+  types.append(2, b.getI64Type());
+  b.setInsertionPointToEnd(module.getBody());
+  auto function = func::FuncOp::create(b, name, b.getFunctionType(types, {}));
+  for (unsigned argument = 0; argument < memrefs.size(); ++argument)
+    function.setArgAttr(argument, "llvm.noalias", b.getUnitAttr());
+  b.setInsertionPointToStart(function.addEntryBlock());
+  b.setInsertionPoint(func::ReturnOp::create(b));
+  return function;
+}
+
+} // namespace
+
+CpuKernel emitCpuFusion(ModuleOp module, exec::KernelOp kernel, const HostDescription &host) {
+  KernelPlan plan(kernel);
+  ImplicitLocOpBuilder b(kernel.getLoc(), kernel.getContext());
+  func::FuncOp function = beginKernel(b, module, kernel.getSymName(), plan.argumentTypes());
+  int64_t width = plan.vectorWidth(host.vectorBytes / 4, false);
+  ElementEmitter e(b, plan, function.getArguments().drop_back(2), {.width = width});
+  Value begin = function.getArguments().take_back(2)[0], end = function.getArguments().back();
+  auto forEach = [&](Value first, Value last, function_ref<void(Value)> body) {
+    e.loop(first, last, {}, [&](Value number, ValueRange) {
+      body(number);
+      return SmallVector<Value>();
+    });
+  };
+
+  if (plan.getDomain().byRows) {
+    emitStrips(e, {.member = e.index.constant(0)},
+               [&](function_ref<void(Value)> emitStrip) { forEach(begin, end, emitStrip); });
+    return {function, plan.strips()};
+  }
+  int64_t vectors = plan.rows() * plan.columns() / width, itemVectors = itemElements / width;
+  forEach(e.index.multiply(begin, itemVectors),
+          e.index.atMost(e.index.multiply(end, itemVectors), vectors),
+          [&](Value number) { emitElements(e, number); });
+  return {function, llvm::divideCeilSigned(vectors, itemVectors)};
+}
+
+/// A work item is a band of columns, so each element is summed by one thread, in the tokens' order.
+CpuKernel emitCpuScatterAdd(ModuleOp module, StringRef name, exec::ScatterAddOp op,
+                            const HostDescription &host) {
+  MemRefType rowsType = op.getRows().getType();
+  int64_t columns = rowsType.getDimSize(1), width = std::gcd(columns, host.vectorBytes / 4);
+  ImplicitLocOpBuilder b(op.getLoc(), op.getContext());
+  func::FuncOp function = beginKernel(b, module, name,
+                                      {flatTypeOf(rowsType), flatTypeOf(op.getIds().getType()),
+                                       flatTypeOf(op.getTable().getType())});
+  Value rows = function.getArgument(0), ids = function.getArgument(1);
+  Value table = function.getArgument(2);
+  IndexMath index(b, b.getI64Type());
+  auto enterLoop = [&](Value begin, Value end) {
+    auto loop = scf::ForOp::create(b, begin, end, index.constant(1));
+    b.setInsertionPointToStart(loop.getBody());
+    return loop.getInductionVar();
+  };
+
+  Value token = enterLoop(index.constant(0), index.constant(rowsType.getDimSize(0)));
+  Value id = index.from(memref::LoadOp::create(b, ids, index.address(token)));
+  Value counts = arith::CmpIOp::create(b, arith::CmpIPredicate::ne, id,
+                                       index.constant(op.getSkippedId().value_or(-1)));
+  b.setInsertionPointToStart(scf::IfOp::create(b, counts, false).thenBlock());
+  Value column = index.multiply(enterLoop(function.getArgument(3), function.getArgument(4)), width);
+  auto at = [&](Value row) {
+    return index.address(index.add(index.multiply(row, columns), column));
+  };
+  auto sumType = VectorType::get(width, b.getF32Type());
+  Value term = vector::LoadOp::create(b, sumType.clone(rowsType.getElementType()), rows, at(token));
+  if (term.getType() != sumType)
+    term = arith::ExtFOp::create(b, sumType, term);
+  Value sum = arith::AddFOp::create(b, vector::LoadOp::create(b, sumType, table, at(id)), term);
+  vector::StoreOp::create(b, sum, table, at(id));
+  return {function, columns / width};
+}
+
+} // namespace lfc::codegen

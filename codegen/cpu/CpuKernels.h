@@ -1,0 +1,22 @@
+// Kernels for the CPU, as functions of their flat memrefs and a range of work items, (begin, end).
+
+#pragma once
+
+#include "codegen/Target.h"
+#include "dialects/exec/Exec.h"
+
+namespace lfc::codegen {
+
+struct CpuKernel {
+  mlir::func::FuncOp function;
+  int64_t workItems = 0;
+};
+
+/// Its memrefs are as `KernelPlan::argumentTypes` has them.
+CpuKernel emitCpuFusion(mlir::ModuleOp module, exec::KernelOp kernel, const HostDescription &host);
+
+/// Its memrefs are the op's operands.
+CpuKernel emitCpuScatterAdd(mlir::ModuleOp module, llvm::StringRef name, exec::ScatterAddOp op,
+                            const HostDescription &host);
+
+} // namespace lfc::codegen

@@ -1,0 +1,85 @@
+#pragma once
+
+#include "codegen/fusion/IndexMath.h"
+#include "codegen/fusion/KernelPlan.h"
+
+#include <map>
+
+namespace lfc::codegen {
+
+/// An element of a tensor or, if `wide`, the vector that starts there along the last dimension.
+struct Position {
+  Coordinates coordinates;
+  bool wide = false;
+};
+
+struct ElementOptions {
+  int64_t width = 1;
+  unsigned indexBits = 64;
+  /// Whether vector accesses are known to be aligned.
+  bool aligned = false;
+  /// Whether the hardware's own exponential and reciprocal may be used.
+  bool approximate = false;
+};
+
+/// Emits the code for one element, or one vector, of any value in a fusion. All targets share it.
+///
+/// Index maps cost nothing: they only change the position at which their operand is asked for.
+/// Each value is emitted once for each position.
+class ElementEmitter {
+public:
+  /// `arguments` are as `KernelPlan::argumentTypes` has them.
+  ElementEmitter(mlir::ImplicitLocOpBuilder &builder, const KernelPlan &plan,
+                 mlir::ValueRange arguments, const ElementOptions &options);
+
+  /// A scalar or a vector, as `position` says.
+  mlir::Value emit(mlir::Value value, const Position &position);
+  void store(unsigned output, const Position &position, mlir::Value element);
+
+  /// Supplies what the caller computes itself: a row's reduction.
+  void define(mlir::Value value, const Position &position, mlir::Value element);
+  /// From now on an output is loaded, and not computed again.
+  void markStored(unsigned output);
+
+  /// Emits the body of a loop or a branch, and then forgets the values that are local to it.
+  llvm::SmallVector<mlir::Value> inScope(llvm::function_ref<llvm::SmallVector<mlir::Value>()> body);
+
+  using LoopBody =
+      llvm::function_ref<llvm::SmallVector<mlir::Value>(mlir::Value, mlir::ValueRange)>;
+  llvm::SmallVector<mlir::Value> loop(mlir::Value begin, mlir::Value end, mlir::ValueRange carried,
+                                      LoopBody body);
+  /// `body`'s values if `condition` holds or is null, else `otherwise`.
+  llvm::SmallVector<mlir::Value> when(mlir::Value condition, mlir::ValueRange otherwise,
+                                      llvm::function_ref<llvm::SmallVector<mlir::Value>()> body);
+
+  Position positionAt(Coordinates coordinates) const;
+  mlir::Value literal(float value, bool wide);
+  mlir::Value identityOf(graph::ReduceKind kind, bool wide);
+  mlir::Value combine(graph::ReduceKind kind, mlir::Value a, mlir::Value c);
+  mlir::Value loadFlat(mlir::Value memory, mlir::Value offset, bool wide);
+  void storeFlat(mlir::Value memory, mlir::Value offset, mlir::Value element);
+
+  mlir::ImplicitLocOpBuilder &b;
+  const KernelPlan &plan;
+  const ElementOptions options;
+  const IndexMath index;
+
+private:
+  mlir::Value compute(mlir::OpResult value, const Position &position);
+  mlir::Value elementwise(mlir::Operation *op, const Position &position);
+  mlir::Value reduceInPlace(graph::ReduceOp op, const Position &position);
+  mlir::Value random(graph::RandomOp op, const Position &position);
+  mlir::Value load(unsigned argument, const Position &position);
+  mlir::Value offsetOf(unsigned argument, const Position &position);
+  mlir::Type typeFor(mlir::Type element, bool wide) const;
+  mlir::Value splat(mlir::Value element, bool wide);
+
+  using Key = llvm::SmallVector<const void *, 6>;
+  static Key keyOf(mlir::Value value, const Position &position);
+
+  llvm::SmallVector<mlir::Value> arguments;
+  llvm::DenseMap<mlir::Value, unsigned> inMemory;
+  std::map<Key, mlir::Value> emitted;
+};
+
+} // namespace lfc::codegen

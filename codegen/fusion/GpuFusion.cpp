@@ -1,0 +1,114 @@
+#include "codegen/fusion/GpuFusion.h"
+
+#include "codegen/fusion/Sweeps.h"
+
+using namespace mlir;
+using namespace lfc::graph;
+
+namespace lfc::codegen {
+namespace {
+
+constexpr int64_t accessBytes = 16;
+constexpr int64_t usualBlockThreads = 256;
+/// So many vectors of each tensor still fit in a thread's registers.
+constexpr int64_t mostUnrolledTurns = 4;
+
+struct TeamShape {
+  int64_t size = 1;
+  int64_t perBlock = 1;
+};
+
+/// A long row takes a block. Short ones share a block, even a warp, if all its teams can run in
+/// step: shuffles need every lane.
+TeamShape shapeTeams(const KernelPlan &plan, int64_t vectors, const GpuDescription &gpu) {
+  if (vectors > gpu.warpWidth) {
+    int64_t turns = std::min(llvm::divideCeilSigned(vectors, usualBlockThreads), mostUnrolledTurns);
+    int64_t threads = llvm::alignTo(llvm::divideCeilSigned(vectors, turns), gpu.warpWidth);
+    return {std::min(threads, gpu.maxBlockThreads), 1};
+  }
+  auto size = static_cast<int64_t>(llvm::PowerOf2Ceil(vectors));
+  if (plan.rows() % plan.stripRows() == 0)
+    for (int64_t threads = usualBlockThreads; threads >= gpu.warpWidth; threads /= 2)
+      if (plan.strips() % (threads / size) == 0)
+        return {size, threads / size};
+  return {gpu.warpWidth, 1};
+}
+
+/// Shuffles within each warp, and then, between warps, passes through shared memory.
+void reduceOverTeam(ElementEmitter &e, gpu::GPUFuncOp function, const Team &team, int64_t warpWidth,
+                    MutableArrayRef<Value> totals, ArrayRef<ReduceKind> kinds) {
+  for (auto [total, kind] : llvm::zip_equal(totals, kinds))
+    for (int64_t distance = std::min(team.size, warpWidth) / 2; distance > 0; distance /= 2) {
+      auto other = gpu::ShuffleOp::create(e.b, total, distance, warpWidth, gpu::ShuffleMode::XOR);
+      total = e.combine(kind, total, other.getShuffleResult());
+    }
+  int64_t warps = team.size / warpWidth;
+  if (warps <= 1)
+    return;
+
+  auto space = gpu::AddressSpaceAttr::get(e.b.getContext(), gpu::AddressSpace::Workgroup);
+  Value shared =
+      function.addWorkgroupAttribution(MemRefType::get(warps * std::ssize(totals), e.b.getF32Type(),
+                                                       MemRefLayoutAttrInterface(), space),
+                                       e.b.getLoc());
+  e.when(e.index.isBelow(e.index.remainder(team.member, warpWidth), 1), {}, [&] {
+    for (auto [number, total] : llvm::enumerate(totals))
+      e.storeFlat(shared, e.index.add(e.index.divide(team.member, warpWidth), number * warps),
+                  total);
+    return SmallVector<Value>();
+  });
+  gpu::BarrierOp::create(e.b);
+  for (auto [number, total, kind] : llvm::enumerate(totals, kinds)) {
+    total = e.identityOf(kind, false);
+    for (int64_t warp = 0; warp < warps; ++warp)
+      total = e.combine(kind, total,
+                        e.loadFlat(shared, e.index.constant(number * warps + warp), false));
+  }
+  if (e.plan.stripRows() > 1) // the next row writes the same slots
+    gpu::BarrierOp::create(e.b);
+}
+
+} // namespace
+
+GpuKernel emitGpuFusion(const KernelSite &site, exec::KernelOp op) {
+  KernelPlan plan(op);
+  ElementOptions options{.width =
+                             plan.vectorWidth(accessBytes / (plan.touchesBf16() ? 2 : 4), true),
+                         .indexBits = plan.needsWideIndices() ? 64U : 32U,
+                         .aligned = true,
+                         .approximate = true};
+  int64_t rowVectors = plan.columns() / options.width, vectors = plan.rows() * rowVectors;
+  bool byRows = plan.getDomain().byRows;
+  TeamShape teams = byRows ? shapeTeams(plan, rowVectors, site.gpu)
+                           : TeamShape{1, std::min(vectors, usualBlockThreads)};
+  int64_t blocks = llvm::divideCeilSigned(byRows ? plan.strips() : vectors, teams.perBlock);
+
+  ImplicitLocOpBuilder b(site.location, op.getContext());
+  SmallVector<MemRefType> arguments = plan.argumentTypes();
+  GpuKernel kernel = createGpuKernel(b, site.module, site.location, site.name, arguments, blocks,
+                                     teams.size * teams.perBlock);
+  ElementEmitter e(b, plan, kernel.function.getArguments().take_front(arguments.size()), options);
+  Value thread = e.index.from(gpu::ThreadIdOp::create(b, gpu::Dimension::x));
+  Value block = e.index.from(gpu::BlockIdOp::create(b, gpu::Dimension::x));
+  Value number = block;
+  if (teams.perBlock > 1)
+    number =
+        e.index.add(e.index.multiply(block, teams.perBlock), e.index.divide(thread, teams.size));
+
+  if (!byRows) {
+    e.when(vectors % teams.perBlock != 0 ? e.index.isBelow(number, vectors) : nullptr, {}, [&] {
+      emitElements(e, number);
+      return SmallVector<Value>();
+    });
+    return kernel;
+  }
+  Team team{teams.size, e.index.remainder(thread, teams.size),
+            rowVectors <= teams.size * mostUnrolledTurns, nullptr};
+  team.reduce = [&](MutableArrayRef<Value> totals, ArrayRef<ReduceKind> kinds) {
+    reduceOverTeam(e, kernel.function, team, site.gpu.warpWidth, totals, kinds);
+  };
+  emitStrips(e, team, [&](function_ref<void(Value)> emitStrip) { emitStrip(number); });
+  return kernel;
+}
+
+} // namespace lfc::codegen

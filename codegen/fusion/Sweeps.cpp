@@ -1,0 +1,188 @@
+#include "codegen/fusion/Sweeps.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+using namespace lfc::graph;
+
+namespace lfc::codegen {
+namespace {
+
+using Values = SmallVector<Value>;
+
+/// Every load precedes every store, since an output may lie over an input.
+void storeOutputs(ElementEmitter &e, ArrayRef<unsigned> outputs, const Position &position) {
+  auto elements = llvm::map_to_vector(
+      outputs, [&](unsigned output) { return e.emit(e.plan.getResults()[output], position); });
+  for (auto [output, element] : llvm::zip_equal(outputs, elements))
+    e.store(output, position, element);
+}
+
+class StripEmitter {
+public:
+  StripEmitter(ElementEmitter &emitter, const Team &team)
+      : e(emitter), plan(e.plan), index(e.index), team(team), wide(e.options.width > 1),
+        turns(llvm::divideCeilSigned(plan.columns(), team.size * e.options.width)) {
+    for (auto [output, result] : llvm::enumerate(plan.getResults())) {
+      if (auto op = result.getDefiningOp<StripSumOp>()) {
+        auto type = MemRefType::get(turns * e.options.width, e.b.getF32Type());
+        Value totals = memref::AllocaOp::create(e.b, type, e.b.getI64IntegerAttr(64));
+        stripSums.push_back({op.getInput(), static_cast<unsigned>(output), totals});
+      } else {
+        (plan.spansDomain(result) ? elementOutputs : rowOutputs).push_back(output);
+      }
+    }
+    if (team.unrolled)
+      for (int64_t turn = 0; turn < turns; ++turn)
+        unrolledTurns.push_back(turnAt(index.constant(turn), turn + 1 == turns));
+  }
+
+  void emitStrip(Value strip) {
+    forEachTotal([&](const StripSum &sum, const Turn &turn) {
+      e.storeFlat(sum.totals, turn.slot, e.literal(0, wide));
+    });
+    Value first = index.multiply(strip, plan.stripRows());
+    if (plan.stripRows() == 1)
+      emitRow(first);
+    else
+      e.loop(first, index.atMost(index.add(first, plan.stripRows()), plan.rows()), {},
+             [&](Value row, ValueRange) {
+               emitRow(row);
+               return Values();
+             });
+    forEachTotal([&](const StripSum &sum, const Turn &turn) {
+      e.store(sum.output, e.positionAt({strip, turn.column}),
+              e.loadFlat(sum.totals, turn.slot, wide));
+    });
+  }
+
+private:
+  /// A member keeps the totals of its own columns in private memory until the strip ends.
+  struct StripSum {
+    Value input;
+    unsigned output;
+    Value totals;
+  };
+
+  /// One of a member's vectors in a row.
+  struct Turn {
+    Value column;
+    Value slot;     ///< in `StripSum::totals`
+    Value isInside; ///< null where it always is
+  };
+
+  Turn turnAt(Value turn, bool mayBeLast) {
+    int64_t width = e.options.width;
+    Value column = index.multiply(index.add(index.multiply(turn, team.size), team.member), width);
+    bool ragged = mayBeLast && plan.columns() % (team.size * width) != 0;
+    return {column, index.multiply(turn, width),
+            ragged ? index.isBelow(column, plan.columns()) : nullptr};
+  }
+
+  Values sweep(Values carried, function_ref<Values(const Turn &, ValueRange)> body) {
+    auto guarded = [&](const Turn &turn, ValueRange values) {
+      return e.when(turn.isInside, values, [&] { return body(turn, values); });
+    };
+    if (!team.unrolled)
+      return e.loop(
+          index.constant(0), index.constant(turns), carried,
+          [&](Value turn, ValueRange values) { return guarded(turnAt(turn, true), values); });
+    for (const Turn &turn : unrolledTurns)
+      carried = guarded(turn, carried);
+    return carried;
+  }
+
+  void forEachTotal(function_ref<void(const StripSum &, const Turn &)> body) {
+    for (const StripSum &sum : stripSums)
+      sweep({}, [&](const Turn &turn, ValueRange) {
+        body(sum, turn);
+        return Values();
+      });
+  }
+
+  void emitRow(Value number) {
+    Position row{index.delinearize(number, ArrayRef(plan.getDomain().shape).drop_back())};
+    for (int64_t stage = 0; stage < plan.getStageCount(); ++stage)
+      emitStage(stage, row);
+    if (!rowOutputs.empty())
+      e.when(team.size > 1 ? index.isBelow(team.member, 1) : nullptr, {}, [&] {
+        storeOutputs(e, rowOutputs, row);
+        return Values();
+      });
+  }
+
+  void emitStage(int64_t stage, const Position &row) {
+    SmallVector<ReduceOp> reductions;
+    for (auto op : plan.getBody().getOps<ReduceOp>())
+      if (op.isRowReduction() && plan.stageOf(op.getInput()) == stage)
+        reductions.push_back(op);
+    auto kinds = llvm::map_to_vector(reductions, [](ReduceOp op) { return op.getKind(); });
+    auto outputs = llvm::filter_to_vector(
+        elementOutputs, [&](unsigned i) { return plan.stageOf(plan.getResults()[i]) == stage; });
+
+    Values totals = llvm::map_to_vector(kinds, [&](ReduceKind k) { return e.identityOf(k, wide); });
+    totals = sweep(totals, [&](const Turn &turn, ValueRange before) {
+      Position position = e.positionAt(row.coordinates);
+      position.coordinates.push_back(turn.column);
+      Values after;
+      for (auto [op, total] : llvm::zip_equal(reductions, before))
+        after.push_back(e.combine(op.getKind(), total, e.emit(op.getInput(), position)));
+      for (const StripSum &sum : stripSums)
+        if (plan.stageOf(sum.input) == stage)
+          e.storeFlat(sum.totals, turn.slot,
+                      e.combine(ReduceKind::Sum, e.loadFlat(sum.totals, turn.slot, wide),
+                                e.emit(sum.input, position)));
+      storeOutputs(e, outputs, position);
+      return after;
+    });
+    for (unsigned output : outputs)
+      e.markStored(output);
+
+    for (auto [kind, total] : llvm::zip_equal(kinds, totals))
+      total = reduceLanes(kind, total);
+    if (team.size > 1 && !totals.empty())
+      team.reduce(totals, kinds);
+    for (auto [op, total] : llvm::zip_equal(reductions, totals))
+      e.define(op, row, total);
+  }
+
+  /// In a fixed tree, which unlike `vector.reduction` is both repeatable and short.
+  Value reduceLanes(ReduceKind kind, Value total) {
+    if (!wide)
+      return total;
+    Values lanes;
+    for (int64_t lane = 0; lane < e.options.width; ++lane)
+      lanes.push_back(vector::ExtractOp::create(e.b, total, lane));
+    for (size_t half = lanes.size() / 2; half > 0; half /= 2)
+      for (size_t lane = 0; lane < half; ++lane)
+        lanes[lane] = e.combine(kind, lanes[lane], lanes[lane + half]);
+    return lanes[0];
+  }
+
+  ElementEmitter &e;
+  const KernelPlan &plan;
+  const IndexMath &index;
+  const Team &team;
+  const bool wide;
+  const int64_t turns;
+  SmallVector<Turn> unrolledTurns;
+  SmallVector<StripSum> stripSums;
+  SmallVector<unsigned> elementOutputs, rowOutputs;
+};
+
+} // namespace
+
+void emitElements(ElementEmitter &e, Value number) {
+  Value first = e.index.multiply(number, e.options.width);
+  storeOutputs(e, llvm::to_vector(llvm::seq<unsigned>(e.plan.getResults().size())),
+               e.positionAt(e.index.delinearize(first, e.plan.getDomain().shape)));
+}
+
+void emitStrips(ElementEmitter &emitter, const Team &team,
+                function_ref<void(function_ref<void(Value)>)> forEachStrip) {
+  StripEmitter strips(emitter, team);
+  forEachStrip([&](Value strip) { strips.emitStrip(strip); });
+}
+
+} // namespace lfc::codegen

@@ -1,0 +1,181 @@
+#include "tools/compiler/Compiler.h"
+
+#include "codegen/ArtifactWriter.h"
+#include "codegen/AssignLibraries.h"
+#include "codegen/KernelLibrary.h"
+#include "models/Models.h"
+#include "passes/Pipeline.h"
+#include "runtime/support/Error.h"
+
+#include "mlir/Pass/PassManager.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+
+namespace lfc {
+namespace {
+
+constexpr StringLiteral firstStage = "model";
+
+codegen::Target findTarget(const std::string &name) {
+  llvm::Expected<codegen::Target> target = codegen::findTarget(name);
+  if (!target)
+    throw InputError("{}", toString(target.takeError()));
+  return *target;
+}
+
+std::string inUnits(uint64_t bytes) {
+  return bytes >= 1 << 30 ? fmt::format("{:.2f} GiB", bytes / 0x1p30)
+                          : fmt::format("{:.2f} MiB", bytes / 0x1p20);
+}
+
+class Compilation {
+public:
+  explicit Compilation(const CompileOptions &options)
+      : options(options), target(findTarget(options.target)) {
+    DialectRegistry registry;
+    codegen::registerBackends(registry);
+    context.appendDialectRegistry(registry);
+    context.printOpOnDiagnostic(false);
+    context.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) {
+      llvm::raw_string_ostream(diagnostics) << diagnostic << " at " << diagnostic.getLocation();
+    });
+    bool hasMatrixUnits = target.gpu && target.gpu->peakBf16Flops > 0;
+    bf16 = options.precision == "auto" ? hasMatrixUnits : options.precision == "bf16";
+  }
+
+  /// Leaves `program` planned, with the least recomputation that fits.
+  void plan() {
+    std::vector<std::string> modes = {options.recompute};
+    if (options.recompute == "auto")
+      modes = {"none", "selective", "full"};
+    exec::MemoryUse use;
+    for (const std::string &mode : modes) {
+      recompute = mode;
+      lower();
+      use = exec::memoryUseOf(*program);
+      if (static_cast<uint64_t>(use.arenaBytes) <= options.memoryLimit.value_or(UINT64_MAX))
+        return;
+    }
+    refuse(use);
+  }
+
+  std::string emit(const std::string &stage) {
+    recompute = options.recompute;
+    if (recompute == "auto")
+      plan();
+    lower(stage);
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    program->print(stream, OpPrintingFlags().enableDebugInfo());
+    return text;
+  }
+
+  std::string write() {
+    schema::ArtifactT artifact;
+    artifact.compiler_version = LFC_VERSION;
+    artifact.recipe = options.recipe;
+    artifact.precision = bf16 ? "bf16" : "f32";
+    artifact.recompute = recompute;
+    artifact.deterministic = options.deterministic;
+    artifact.seq_length = options.seqLength;
+    artifact.micro_batch_size = options.microBatchSize;
+    artifact.global_batch_size = options.globalBatchSize;
+    artifact.model = std::make_unique<schema::ModelT>();
+    artifact.model->config = options.config;
+    artifact.model->vocabulary = facts.vocabulary;
+    artifact.model->base_prefix = facts.basePrefix;
+    artifact.model->ignored_suffixes = facts.ignoredSuffixes;
+    FailureOr<std::string> bytes = codegen::writeArtifact(*program, target, std::move(artifact));
+    if (failed(bytes))
+      throw RunError("compiling the kernels for {} failed: {}", target.name, diagnostics);
+    return std::move(*bytes);
+  }
+
+private:
+  /// Builds the model and runs the pipeline, to its end or to `lastStage`.
+  void lower(StringRef lastStage = "") {
+    program = ModuleOp::create(UnknownLoc::get(&context));
+    llvm::Expected<models::ModelFacts> built = models::buildModel(
+        *program, options.config, {options.microBatchSize, options.seqLength}, options.addedKeys);
+    if (!built)
+      throw InputError("{}: {}", options.configPath, toString(built.takeError()));
+    facts = *built;
+    if (lastStage == firstStage)
+      return;
+
+    passes::PipelineOptions settings{
+        .bf16 = bf16,
+        .recompute = recompute,
+        .microBatches = static_cast<unsigned>(options.globalBatchSize / options.microBatchSize),
+        // A product needs some thousands of rows to reach a GPU's full rate, and hundreds on a CPU.
+        .logitChunkBytes = uint64_t{target.gpu ? 1024U : 256U} << 20,
+        .strips = static_cast<unsigned>(target.gpu ? 8 * target.gpu->multiprocessors : 64)};
+    PassManager manager(&context, ModuleOp::getOperationName(), PassManager::Nesting::Implicit);
+    for (std::unique_ptr<Pass> &pass : passes::buildPipeline(
+             settings, codegen::createAssignLibraries(target.name, options.deterministic))) {
+      bool isLast = pass->getArgument() == lastStage;
+      manager.addPass(std::move(pass));
+      if (isLast)
+        break;
+    }
+    if (failed(manager.run(*program)))
+      throw RunError("a fault in the compiler, not in the recipe: {}", diagnostics);
+  }
+
+  [[noreturn]] void refuse(const exec::MemoryUse &use) const {
+    std::vector<std::string> shares;
+    for (auto [kind, bytes] : llvm::enumerate(use.byKind))
+      if (bytes > 0)
+        shares.push_back(stringifyMemoryKind(static_cast<graph::MemoryKind>(kind)).str() + " " +
+                         inUnits(bytes));
+    uint64_t fixed =
+        use.arenaBytes - use.byKind[static_cast<size_t>(graph::MemoryKind::Activations)];
+    const char *wayOut = recompute == "full"
+                             ? "Lower micro_batch_size or seq_length"
+                             : "Set recompute=auto, lower micro_batch_size or seq_length";
+    if (fixed > *options.memoryLimit)
+      wayOut = "It is too large even without activations: choose a smaller model";
+    throw InputError("the plan needs {} with recompute={}, but memory_limit is {}. It holds {}. "
+                     "{}, or raise memory_limit",
+                     inUnits(use.arenaBytes), recompute, inUnits(*options.memoryLimit),
+                     llvm::join(shares, ", "), wayOut);
+  }
+
+  const CompileOptions &options;
+  const codegen::Target target;
+  bool bf16 = false;
+  std::string recompute;
+  std::string diagnostics;
+  MLIRContext context;
+  OwningOpRef<ModuleOp> program;
+  models::ModelFacts facts;
+};
+
+} // namespace
+
+ResolvedTarget resolveTarget(const std::string &name) {
+  codegen::Target target = findTarget(name);
+  return {target.name, target.host ? 0 : target.gpu->usableBytes};
+}
+
+std::string compileArtifact(const CompileOptions &options) {
+  Compilation compilation(options);
+  compilation.plan();
+  return compilation.write();
+}
+
+std::string emitStage(const CompileOptions &options, const std::string &stage) {
+  if (std::vector<std::string> stages = stageNames(); !llvm::is_contained(stages, stage))
+    throw InputError("--emit is {}, but must be one of: {}", stage, llvm::join(stages, ", "));
+  return Compilation(options).emit(stage);
+}
+
+std::vector<std::string> stageNames() {
+  std::vector<std::string> names = {firstStage.str()};
+  for (std::unique_ptr<Pass> &pass : passes::buildPipeline({}, codegen::createAssignLibraries()))
+    names.push_back(pass->getArgument().str());
+  return names;
+}
+
+} // namespace lfc
