@@ -1,0 +1,14 @@
+lfc_unit_test(runtime_test
+  SOURCES
+    ArtifactTest.cpp
+    DataTest.cpp
+    Fixtures.cpp
+    JsonTest.cpp
+    ResumeTest.cpp
+    ScheduleTest.cpp
+    ToyModel.cpp
+    ToyRun.cpp
+    TrainTest.cpp
+    WeightsTest.cpp
+  LIBRARIES lfc_runtime)
+target_compile_definitions(runtime_test PRIVATE LFC_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")

@@ -1,0 +1,156 @@
+#include "runtime/artifact/ArtifactFile.h"
+#include "test/runtime/Fixtures.h"
+#include "test/runtime/ToyModel.h"
+
+#include <gmock/gmock.h>
+
+namespace lfc::test {
+namespace {
+
+using namespace schema;
+using runtime::ArtifactFile;
+using testing::HasSubstr;
+
+std::unique_ptr<ViewT> dense(const std::vector<int64_t> &shape) {
+  auto view = std::make_unique<ViewT>();
+  view->shape = shape;
+  view->strides.assign(shape.size(), 1);
+  for (size_t axis = shape.size() - 1; axis > 0; --axis)
+    view->strides[axis - 1] = view->strides[axis] * shape[axis];
+  return view;
+}
+
+template <typename OperationType>
+OperationType *addCommand(ArtifactT &artifact) {
+  auto &command = artifact.tasks[0]->commands.emplace_back(std::make_unique<CommandT>());
+  command->operation.Set(OperationType());
+  return static_cast<OperationType *>(command->operation.value);
+}
+
+/// The toy artifact with one valid command of each kind.
+struct Sample {
+  Sample() {
+    artifact.modules.push_back(std::make_unique<ModuleT>());
+    artifact.kernels.push_back(std::make_unique<KernelT>(KernelT{{}, "k", 0, 1, 0, {16}}));
+    launch->arguments = {artifact.arena_bytes - 16};
+    gemm->a = dense({2, 3});
+    gemm->b = dense({5, 3});
+    gemm->transpose_b = true;
+    gemm->c = dense({2, 5});
+    gemm->bias = dense({5});
+    attention->q = dense({2, 3, 4, 8});
+    attention->out = dense({2, 3, 4, 8});
+    attention->k = dense({2, 3, 2, 8});
+    attention->v = dense({2, 3, 2, 8});
+    attention->lse = dense({2, 4, 3});
+    grad->forward = std::make_unique<AttentionT>(*attention);
+    grad->d_out = dense({2, 3, 4, 8});
+    grad->dq = dense({2, 3, 4, 8});
+    grad->dk = dense({2, 3, 2, 8});
+    grad->dv = dense({2, 3, 2, 8});
+  }
+
+  ArtifactT artifact = toyArtifact();
+  LaunchT *launch = addCommand<LaunchT>(artifact);
+  GemmT *gemm = addCommand<GemmT>(artifact);
+  AttentionT *attention = addCommand<AttentionT>(artifact);
+  AttentionGradT *grad = addCommand<AttentionGradT>(artifact);
+};
+
+std::string loadError(const std::string &bytes) {
+  return errorOf([&] { ArtifactFile::fromBytes(bytes, "x.lfc"); });
+}
+
+TEST(Artifact, LoadsFromAFile) {
+  TempFolder temp;
+  put(temp / "x.lfc", packArtifact(Sample().artifact));
+  EXPECT_EQ(ArtifactFile::load(temp / "x.lfc")->tasks()->Get(0)->commands()->size(), 4);
+  EXPECT_THAT(errorOf([&] { ArtifactFile::load(temp.path()); }), HasSubstr("not a regular file"));
+}
+
+TEST(Artifact, RefusesForeignTruncatedAndDamagedFiles) {
+  EXPECT_THAT(loadError(""), HasSubstr("x.lfc is not an lfc artifact"));
+  EXPECT_THAT(loadError("model: gpt2\nsteps: 10\n"), HasSubstr("not an lfc artifact"));
+  std::string bytes = packArtifact(toyArtifact());
+  for (size_t size = 8; size < bytes.size(); size += 7)
+    EXPECT_THAT(loadError(bytes.substr(0, size)), HasSubstr("truncated"));
+  bytes[bytes.size() / 2] ^= 1;
+  EXPECT_THAT(loadError(bytes), HasSubstr("checksum"));
+}
+
+TEST(Artifact, RefusesANewerVersionWhateverElseItHolds) {
+  flatbuffers::FlatBufferBuilder builder;
+  flatbuffers::uoffset_t start = builder.StartTable();
+  builder.AddElement<uint32_t>(Artifact::VT_FORMAT_VERSION, 7, 0);
+  FinishArtifactBuffer(builder, builder.EndTable(start));
+  EXPECT_THAT(loadError(runtime::sealArtifact(
+                  {reinterpret_cast<const char *>(builder.GetBufferPointer()), builder.GetSize()})),
+              HasSubstr("format version 7, but this lfc reads versions up to 1"));
+}
+
+TEST(Artifact, SurvivesDamageUnderAValidChecksum) {
+  std::string body = packArtifact(Sample().artifact);
+  body.resize(body.size() - 8);
+  size_t refused = 0;
+  for (char &byte : body) {
+    byte = static_cast<char>(~byte);
+    refused += loadError(runtime::sealArtifact(body)).find("x.lfc") != std::string::npos;
+    byte = static_cast<char>(~byte);
+  }
+  EXPECT_GT(refused, body.size() / 2);
+}
+
+TEST(Artifact, NamesEachInconsistency) {
+  using S = Sample;
+  constexpr int64_t huge = int64_t{1} << 62;
+  const std::vector<std::pair<std::string, void (*)(S &)>> cases = {
+      {"add up to", [](S &s) { s.artifact.memory[0]->bytes += 1; }},
+      {"micro-batches of 3", [](S &s) { s.artifact.micro_batch_size = 3; }},
+      {"rows of 0 tokens", [](S &s) { s.artifact.seq_length = 0; }},
+      {"not a JSON object", [](S &s) { s.artifact.model->config = "1"; }},
+      {"vocabulary has 0", [](S &s) { s.artifact.model->vocabulary = 0; }},
+      {"model.logits takes", [](S &s) { s.artifact.model->parameters[0]->shape = {huge, 4}; }},
+      {"multiple of 4", [](S &s) { s.artifact.model->parameters[0]->master = 2; }},
+      {"exp_avg takes", [](S &s) { s.artifact.model->parameters[0]->state[0]->offset = -4; }},
+      {"two tensors", [](S &s) { s.artifact.model->parameters[0]->state[1]->name = "exp_avg"; }},
+      {"outside the input block", [](S &s) { *s.artifact.inputs[0]->range = {0, 256}; }},
+      {"but needs 8000", [](S &s) { s.artifact.seq_length = 1000; }},
+      {"stream noise", [](S &s) { s.artifact.inputs[2]->stream = "noise"; }},
+      {"lacks its stream", [](S &s) { s.artifact.inputs[2]->stream = ""; }},
+      {"one GradNorm output", [](S &s) { s.artifact.outputs.pop_back(); }},
+      {"a constant takes", [](S &s) { s.artifact.constants[0]->offset = -1; }},
+      {"module 1 of 1", [](S &s) { s.artifact.kernels[0]->module_ = 1; }},
+      {"grid of 0", [](S &s) { s.artifact.kernels[0]->grid = 0; }},
+      {"blocks of 0", [](S &s) { s.artifact.target->device = DeviceKind::Cuda; }},
+      {"command 0 of task task0: it launches kernel 1", [](S &s) { s.launch->kernel = 1; }},
+      {"passes 0 arguments", [](S &s) { s.launch->arguments.clear(); }},
+      {"an argument takes 16", [](S &s) { s.launch->arguments[0] += 1; }},
+      {"location 1 of 1", [](S &s) { s.artifact.tasks[0]->commands[1]->location = 1; }},
+      {"multiplies [2, 3] by [5, 3]", [](S &s) { s.gemm->transpose_b = false; }},
+      {"differ in type", [](S &s) { s.gemm->a->type = ElementType::BF16; }},
+      {"c is BF16", [](S &s) { s.gemm->c->type = ElementType::BF16; }},
+      {"the bias has shape [2]", [](S &s) { s.gemm->bias = dense({2}); }},
+      {"a needs 2 dimensions", [](S &s) { s.gemm->a = dense({6}); }},
+      {"last stride", [](S &s) { s.gemm->a->strides[1] = 2; }},
+      {"strides [-3, 1]", [](S &s) { s.gemm->a->strides[0] = -3; }},
+      {"b takes", [](S &s) { s.gemm->b->strides[0] = huge; }},
+      {"the workspace takes", [](S &s) { s.gemm->workspace = std::make_unique<Range>(8, -8); }},
+      {"share 3 kv heads", [](S &s) { s.attention->k = dense({2, 3, 3, 8}); }},
+      {"v has shape", [](S &s) { s.attention->v = dense({2, 3, 4, 8}); }},
+      {"lse is not dense", [](S &s) { s.attention->lse->strides[0] = 16; }},
+      {"not causal", [](S &s) { s.attention->window = 2; }},
+      {"no random state", [](S &s) { s.attention->dropout = 0.5; }},
+      {"command 3 of task task0: dk has shape", [](S &s) { s.grad->dk = dense({2, 3, 4, 8}); }},
+      {"runs task 9", [](S &s) { s.artifact.entries[0]->invocations[0] = {9, 0}; }},
+      {"micro-batch 2 of 2", [](S &s) { s.artifact.entries[2]->invocations[0] = {0, 2}; }},
+      {"entry named evaluate", [](S &s) { s.artifact.entries.pop_back(); }},
+  };
+  for (const auto &[message, spoil] : cases) {
+    Sample sample;
+    spoil(sample);
+    EXPECT_THAT(loadError(packArtifact(sample.artifact)), HasSubstr(message));
+  }
+}
+
+} // namespace
+} // namespace lfc::test

@@ -1,0 +1,260 @@
+#include "test/runtime/ToyRun.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+namespace lfc::test {
+namespace {
+
+using namespace runtime;
+using namespace testing;
+using schema::InputKind;
+
+struct Crash {};
+
+class Resume : public ToyRun {
+protected:
+  /// Ends a run during that step without letting it save.
+  void crashAt(uint32_t step) {
+    journal.afterUpdate = [step](uint32_t current) {
+      if (current == step)
+        throw Crash();
+    };
+    EXPECT_THROW(run(), Crash);
+    journal.afterUpdate = nullptr;
+  }
+
+  void expectSameAsUnbroken() {
+    std::string weights = finalWeights();
+    std::vector<double> losses = metric("loss");
+    options.output = temp / "unbroken";
+    run();
+    EXPECT_EQ(losses, metric("loss"));
+    EXPECT_TRUE(weights == finalWeights());
+  }
+
+  void startPhase(bool keepOptimizer, bool continueData) {
+    options.from = {options.output, keepOptimizer, continueData};
+    options.output = temp / "phase";
+  }
+};
+
+TEST_F(Resume, AnInterruptedRunEndsAsAnUnbrokenOne) {
+  options.steps = 9;
+  options.data.shuffle = true;
+  options.optimizer.schedule = Schedule::Cosine;
+  options.checkpoint.everySteps = 5;
+  journal.poisoned = {1};
+  terminateAt(2);
+  run();
+  crashAt(8);
+  fs::path metrics = options.output / "metrics.jsonl";
+  std::string lines = get(metrics);
+  put(metrics, lines + R"({"step": 8, "lo)");
+  put(options.output / ".checkpoint.partial/model.safetensors", "half");
+
+  shape.microBatchSize = 1;
+  ASSERT_EQ(run(), Outcome::Done);
+  EXPECT_EQ(journal.updates.size(), 4);
+  EXPECT_THAT(get(metrics), StartsWith(lines.substr(0, lines.find(R"({"step": 6)"))));
+  EXPECT_THAT(outputs(), ElementsAre("checkpoint-5", "checkpoint-9", "final"));
+  expectSameAsUnbroken();
+}
+
+TEST_F(Resume, ReportsNewSettingsAndKeepsItsRow) {
+  options.steps = 1;
+  run();
+  options.steps.reset();
+  options.optimizer.lr = 0.2;
+  shape.globalBatchSize = 2;
+  run();
+  EXPECT_THAT(rowStarts(), ElementsAre(16, 20, 24, 28, 32, 36));
+  EXPECT_THAT(log, HasSubstr("steps was 1, and is now 4"));
+  EXPECT_THAT(log, HasSubstr("global_batch_size was 4, and is now 2"));
+  EXPECT_THAT(log, HasSubstr("optimizer.lr was 0.1, and is now 0.2"));
+}
+
+TEST_F(Resume, AFinishedRunIsLeftAlone) {
+  run();
+  auto before = snapshot(temp.path());
+  EXPECT_EQ(run(), Outcome::Done);
+  EXPECT_THAT(log, HasSubstr("already finished"));
+  EXPECT_TRUE(snapshot(temp.path()) == before);
+  options.steps = 5;
+  EXPECT_THAT(refusal(), HasSubstr("already saved step 6"));
+  options.steps.reset();
+  EXPECT_THAT(refusal(), HasSubstr("after 2 epochs"));
+}
+
+TEST_F(Resume, ARunMayEndAtItsLastCheckpoint) {
+  options.checkpoint.everySteps = 2;
+  crashAt(4);
+  options.steps = 2;
+  EXPECT_EQ(run(), Outcome::Done);
+  EXPECT_THAT(metric("step"), ElementsAre(1, 2));
+  EXPECT_THAT(outputs(), ElementsAre("checkpoint-2", "final"));
+}
+
+TEST_F(Resume, AnEarlierEndIsNeverPruned) {
+  options.checkpoint = {.everySteps = 1, .keep = 1};
+  run();
+  options.steps = 9;
+  crashAt(9);
+  EXPECT_THAT(outputs(), ElementsAre("checkpoint-6", "checkpoint-8"));
+  run();
+  EXPECT_THAT(outputs(), ElementsAre("checkpoint-6", "checkpoint-9", "final"));
+}
+
+TEST_F(Resume, RefusesAnotherRun) {
+  options.steps = 2;
+  run();
+  options.steps = 4;
+  RunOptions same = options;
+  auto expectRefusal = [&](const std::string &difference) {
+    EXPECT_THAT(refusal(), AllOf(HasSubstr(difference), HasSubstr("from.checkpoint=")));
+    options = same;
+    shape = {};
+  };
+  options.seed = 1;
+  expectRefusal("seeds.data was 0, and is now 1");
+  options.seeds.attentionDropout = 1;
+  expectRefusal("seeds.attention_dropout was 0");
+  options.data.shuffle = true;
+  expectRefusal("data.shuffle was false");
+  options.data.validationShare = 0.2;
+  expectRefusal("data.validation (share) was none, and is now 0.2");
+  shape.seqLength = 8;
+  expectRefusal("seq_length was 4, and is now 8");
+  options.init = Init::Random;
+  expectRefusal("and is now random");
+  options.modelOverrides = R"({"width": 2})";
+  shape.config = R"({"model_type": "toy", "width": 2})";
+  expectRefusal("model (width in its config) was 1, and is now 2");
+  writeTokens(temp / "other", counting(43, 1));
+  options.data.paths = {{temp / "other"}};
+  expectRefusal("data.path was 43 tokens");
+  writeModel(1);
+  expectRefusal("model (starting weights) was");
+}
+
+TEST_F(Resume, FollowsContentsRatherThanPaths) {
+  put(options.model / "tokenizer.json", "words");
+  options.steps = 2;
+  run();
+  writeTokens(temp / "moved", counting(43), 8, 2);
+  options.data.paths = {{temp / "moved"}};
+  fs::remove_all(std::exchange(options.model, ""));
+  options.steps = 4;
+  run();
+  EXPECT_EQ(journal.updates.size(), 2);
+  EXPECT_EQ(get(options.output / "final/tokenizer.json"), "words");
+
+  options.model = temp / "model";
+  writeModel(1);
+  EXPECT_THAT(refusal(), HasSubstr("starting weights"));
+}
+
+TEST_F(Resume, SetsADamagedCheckpointAside) {
+  options.checkpoint.everySteps = 2;
+  run();
+  for (const char *file : {"model.safetensors", "optimizer/state.safetensors", "lfc_state.json"}) {
+    flipLastByte(options.output / "checkpoint-6" / file);
+    run();
+    EXPECT_THAT(log, HasSubstr("checkpoint-6 does not load"));
+    EXPECT_EQ(journal.updates.size(), 2);
+  }
+  EXPECT_THAT(outputs(), ElementsAre("checkpoint-4", "checkpoint-6", "checkpoint-6.damaged",
+                                     "checkpoint-6.damaged-2", "checkpoint-6.damaged-3", "final"));
+  expectSameAsUnbroken();
+}
+
+TEST_F(Resume, DoesNotPruneADamagedCheckpoint) {
+  options.checkpoint = {.everySteps = 1, .keep = 3};
+  crashAt(4);
+  flipLastByte(options.output / "checkpoint-2/model.safetensors");
+  run();
+  EXPECT_THAT(outputs(), ElementsAre("checkpoint-2.damaged", "checkpoint-4", "checkpoint-5",
+                                     "checkpoint-6", "final"));
+}
+
+TEST_F(Resume, RefusesWhenNoCheckpointLoads) {
+  options.checkpoint.everySteps = 3;
+  run();
+  fs::remove(options.output / "checkpoint-3/lfc_state.json");
+  fs::resize_file(options.output / "checkpoint-6/model.safetensors", 200);
+  EXPECT_THAT(refusal(), HasSubstr("none of them loads"));
+}
+
+TEST_F(Resume, RefusesANewerFormat) {
+  options.checkpoint.everySteps = 3;
+  run();
+  put(options.output / "checkpoint-6/lfc_state.json", R"({"format_version": 2})");
+  EXPECT_THAT(refusal(), HasSubstr("format version 2, but this lfc reads versions up to 1"));
+}
+
+// The fixture is step 2 of this very run. It pins the files, the fingerprints and the shuffle.
+TEST_F(Resume, OpensFormatVersion1) {
+  options.data = {.paths = {{temp / "data", 3}, {"random", 1}}, .validationPath = "random"};
+  options.seed = 7;
+  fs::create_directory(options.output);
+  fs::copy(LFC_FIXTURES "/checkpoint-v1", options.output / "checkpoint-2",
+           fs::copy_options::recursive);
+  run();
+  EXPECT_THAT(rowStarts(), ElementsAre(-1));
+  std::vector<double> resumed = metric("loss");
+  options.output = temp / "unbroken";
+  run();
+  std::vector<double> unbroken = metric("loss");
+  EXPECT_THAT(resumed,
+              Pointwise(DoubleNear(1e-5), std::vector(unbroken.begin() + 2, unbroken.end())));
+}
+
+TEST_F(Resume, APhaseThatKeepsEverythingContinuesTheRun) {
+  options.steps = 2;
+  run();
+  startPhase(/*keepOptimizer=*/true, /*continueData=*/true);
+  options.steps = 4;
+  terminateAt(1);
+  run();
+  journal.afterUpdate = nullptr;
+  run();
+  EXPECT_THAT(metric("step"), ElementsAre(1, 2, 3, 4));
+  std::string weights = finalWeights();
+
+  options.from.reset();
+  options.steps = 6;
+  options.output = temp / "unbroken";
+  run();
+  EXPECT_TRUE(weights == finalWeights());
+}
+
+TEST_F(Resume, APhaseMayStartItsOptimizerAndDataAfresh) {
+  options.steps = 2;
+  run();
+  fs::path earlier = options.output / "final";
+  startPhase(/*keepOptimizer=*/false, /*continueData=*/false);
+  options.from->checkpoint = earlier;
+  run();
+  EXPECT_EQ(rowStarts()[0], 0);
+  EXPECT_FLOAT_EQ(scalar(0, InputKind::BiasCorrection1), 0.1);
+  std::string weights = finalWeights();
+
+  options.from.reset();
+  options.model = earlier;
+  options.output = temp / "plain";
+  run();
+  EXPECT_TRUE(weights == finalWeights());
+}
+
+TEST_F(Resume, APhaseCannotContinueOtherData) {
+  run();
+  startPhase(/*keepOptimizer=*/true, /*continueData=*/true);
+  shape.seqLength = 8;
+  EXPECT_THAT(refusal(), AllOf(HasSubstr("seq_length was 4"), HasSubstr("from.data=restart")));
+  options.from->continueData = false;
+  EXPECT_EQ(run(), Outcome::Done);
+}
+
+} // namespace
+} // namespace lfc::test

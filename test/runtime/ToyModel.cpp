@@ -1,0 +1,205 @@
+#include "test/runtime/ToyModel.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <stdexcept>
+
+namespace lfc::test {
+namespace {
+
+using namespace schema;
+using Vector = std::array<float, toyVocabulary>;
+
+constexpr size_t maxTokens = 64;
+
+struct Inputs {
+  RandomState initRandom;
+  RandomState stepRandom;
+  std::array<int32_t, maxTokens> tokens;
+  std::array<int32_t, maxTokens> targets;
+  ToyJournal::Scalars scalars;
+};
+
+struct Arena {
+  Vector master, mean, square, copy, gradient;
+  float one; ///< a constant, without which the loss is 0
+  float runningLoss, lossSum, gradNorm;
+  Inputs inputs;
+};
+
+enum ToyTask : uint32_t { Draw, Copy, Accumulate, Update, Score, Report, TaskCount };
+
+template <typename Table>
+Table &append(std::vector<std::unique_ptr<Table>> &tables) {
+  return *tables.emplace_back(std::make_unique<Table>());
+}
+
+void addModel(ArtifactT &artifact, const ToyShape &shape) {
+  artifact.model = std::make_unique<ModelT>();
+  artifact.model->config = shape.config;
+  artifact.model->base_prefix = "model.";
+  artifact.model->vocabulary = toyVocabulary;
+  ParameterT &parameter = append(artifact.model->parameters);
+  parameter.name = toyParameter;
+  parameter.shape = {toyVocabulary};
+  parameter.master = offsetof(Arena, master);
+  append(parameter.state) = {{}, "exp_avg", offsetof(Arena, mean)};
+  append(parameter.state) = {{}, "exp_avg_sq", offsetof(Arena, square)};
+}
+
+void addInputs(ArtifactT &artifact) {
+  artifact.input_block = std::make_unique<Range>(offsetof(Arena, inputs), sizeof(Inputs));
+  auto add = [&](InputKind kind, size_t offset, size_t bytes, const char *stream = "") {
+    InputT &input = append(artifact.inputs);
+    input.kind = kind;
+    input.range = std::make_unique<Range>(offsetof(Arena, inputs) + offset, bytes);
+    input.stream = stream;
+    input.site = "site";
+  };
+  add(InputKind::Tokens, offsetof(Inputs, tokens), sizeof(Inputs::tokens));
+  add(InputKind::Targets, offsetof(Inputs, targets), sizeof(Inputs::targets));
+  add(InputKind::Random, offsetof(Inputs, initRandom), sizeof(RandomState), "init");
+  add(InputKind::Random, offsetof(Inputs, stepRandom), sizeof(RandomState), "hidden_dropout");
+  for (InputKind kind : EnumValuesInputKind())
+    if (kind >= InputKind::TargetCount)
+      add(kind, offsetof(Inputs, scalars) + 4 * static_cast<size_t>(kind), 4);
+}
+
+void addEntries(ArtifactT &artifact, uint32_t microBatches) {
+  for (uint32_t task = 0; task < TaskCount; ++task)
+    append(artifact.tasks).name = "task" + std::to_string(task);
+  append(artifact.entries) = {{}, "initialize", {{Draw, 0}}};
+  append(artifact.entries) = {{}, "refresh", {{Copy, 0}}};
+  auto addBatched = [&](const char *name, ToyTask each, ToyTask last) {
+    EntryT &entry = append(artifact.entries) = {{}, name};
+    for (uint32_t index = 0; index < microBatches; ++index)
+      entry.invocations.emplace_back(each, index);
+    entry.invocations.emplace_back(last, 0);
+  };
+  addBatched("train", Accumulate, Update);
+  addBatched("evaluate", Score, Report);
+}
+
+class ToyDevice : public runtime::Device {
+public:
+  ToyDevice(const Artifact &artifact, ToyJournal &journal)
+      : tokenCount(artifact.micro_batch_size() * artifact.seq_length()), journal(journal) {}
+
+  void upload(uint64_t offset, std::span<const std::byte> bytes) override {
+    std::memcpy(address(offset, bytes.size()), bytes.data(), bytes.size());
+  }
+  void download(uint64_t offset, std::span<std::byte> bytes) override {
+    std::memcpy(bytes.data(), address(offset, bytes.size()), bytes.size());
+  }
+  uint64_t allocatedBytes() const override { return sizeof arena; }
+  double peakFlops() const override { return 1e9; }
+  std::string name() const override { return "a toy"; }
+
+  void run(uint32_t task) override {
+    if (task == Draw)
+      for (size_t token = 0; token < toyVocabulary; ++token)
+        arena.master[token] = static_cast<float>(arena.inputs.initRandom.key() % (token + 2)) / 256;
+    if (task == Accumulate || task == Score)
+      score(task == Accumulate);
+    if (task == Update || task == Report)
+      arena.lossSum = std::exchange(arena.runningLoss, 0);
+    if (task == Update)
+      update();
+    if (task == Update || task == Copy)
+      arena.copy = arena.master;
+  }
+
+private:
+  std::byte *address(uint64_t offset, uint64_t bytes) {
+    if (offset + bytes > sizeof arena)
+      throw std::logic_error("a copy reaches outside the arena");
+    return reinterpret_cast<std::byte *>(&arena) + offset;
+  }
+
+  float scalar(InputKind kind) const { return arena.inputs.scalars[static_cast<size_t>(kind)]; }
+
+  void score(bool training) {
+    const Inputs &inputs = arena.inputs;
+    float count = scalar(InputKind::TargetCount);
+    if (training && journal.record)
+      journal.microBatches.push_back({{inputs.tokens.data(), inputs.tokens.data() + tokenCount},
+                                      {inputs.targets.data(), inputs.targets.data() + tokenCount},
+                                      inputs.stepRandom,
+                                      count});
+    float total = 0;
+    for (float logit : arena.copy)
+      total += std::exp(logit);
+    for (int32_t target : std::span(inputs.targets).first(tokenCount)) {
+      if (target < 0)
+        continue;
+      arena.runningLoss += arena.one * (std::log(total) - arena.copy[target]);
+      for (int32_t token = 0; training && token < toyVocabulary; ++token)
+        arena.gradient[token] +=
+            (std::exp(arena.copy[token]) / total - (token == target ? 1.0F : 0.0F)) / count;
+    }
+  }
+
+  void update() {
+    uint32_t step = arena.inputs.stepRandom.step();
+    float squares = journal.poisoned.contains(step) ? NAN : 0;
+    for (float gradient : arena.gradient)
+      squares += gradient * gradient;
+    arena.gradNorm = std::sqrt(squares);
+    for (size_t token = 0; std::isfinite(squares) && token < toyVocabulary; ++token) {
+      float gradient = arena.gradient[token];
+      float &mean = arena.mean[token];
+      float &square = arena.square[token];
+      mean = std::lerp(gradient, mean, scalar(InputKind::Beta1));
+      square = std::lerp(gradient * gradient, square, scalar(InputKind::Beta2));
+      arena.master[token] -=
+          scalar(InputKind::LearningRate) * mean / scalar(InputKind::BiasCorrection1) /
+          (std::sqrt(square / scalar(InputKind::BiasCorrection2)) + scalar(InputKind::Epsilon));
+    }
+    arena.gradient = {};
+    if (journal.record)
+      journal.updates.push_back(arena.inputs.scalars);
+    if (journal.afterUpdate)
+      journal.afterUpdate(step);
+  }
+
+  size_t tokenCount;
+  ToyJournal &journal;
+  Arena arena{};
+};
+
+} // namespace
+
+ArtifactT toyArtifact(const ToyShape &shape) {
+  ArtifactT artifact;
+  artifact.format_version = 1;
+  artifact.target = std::make_unique<TargetT>();
+  artifact.precision = "f32";
+  artifact.seq_length = shape.seqLength;
+  artifact.micro_batch_size = shape.microBatchSize;
+  artifact.global_batch_size = shape.globalBatchSize;
+  artifact.step_flops = 1000;
+  artifact.arena_bytes = sizeof(Arena);
+  append(artifact.memory) = {{}, "other", sizeof(Arena)};
+  append(artifact.outputs) = {{}, OutputKind::LossSum, offsetof(Arena, lossSum)};
+  append(artifact.outputs) = {{}, OutputKind::GradNorm, offsetof(Arena, gradNorm)};
+  append(artifact.constants) = {{}, offsetof(Arena, one), {0x00, 0x00, 0x80, 0x3F}};
+  artifact.locations = {"toy"};
+  addModel(artifact, shape);
+  addInputs(artifact);
+  addEntries(artifact, shape.globalBatchSize / shape.microBatchSize);
+  return artifact;
+}
+
+std::string packArtifact(const ArtifactT &artifact) {
+  flatbuffers::FlatBufferBuilder builder;
+  FinishArtifactBuffer(builder, Artifact::Pack(builder, &artifact));
+  return runtime::sealArtifact(
+      {reinterpret_cast<const char *>(builder.GetBufferPointer()), builder.GetSize()});
+}
+
+std::unique_ptr<runtime::Device> openToyDevice(const Artifact &artifact, ToyJournal &journal) {
+  return std::make_unique<ToyDevice>(artifact, journal);
+}
+
+} // namespace lfc::test

@@ -1,0 +1,51 @@
+// A model small enough to write out by hand: one logit for each token, whatever came before.
+// Its artifact has no code. Its device plays the tasks in plain C++, and keeps a journal.
+
+#pragma once
+
+#include "runtime/artifact/ArtifactFile.h"
+#include "runtime/device/Device.h"
+
+#include <array>
+#include <functional>
+#include <set>
+
+namespace lfc::test {
+
+constexpr int64_t toyVocabulary = 256;
+constexpr const char *toyParameter = "model.logits";
+
+struct ToyShape {
+  uint64_t seqLength = 4;
+  uint64_t microBatchSize = 2;
+  uint64_t globalBatchSize = 4;
+  std::string config = R"({"model_type": "toy", "width": 1, "torch_dtype": "bfloat16"})";
+};
+
+schema::ArtifactT toyArtifact(const ToyShape &shape = {});
+std::string packArtifact(const schema::ArtifactT &artifact);
+
+struct ToyJournal {
+  struct MicroBatch {
+    std::vector<int32_t> tokens;
+    std::vector<int32_t> targets;
+    schema::RandomState random;
+    float targetCount = 0;
+  };
+
+  /// The scalar inputs, by InputKind.
+  using Scalars = std::array<float, static_cast<size_t>(schema::InputKind::MAX) + 1>;
+
+  bool record = true;
+  std::vector<MicroBatch> microBatches;
+  std::vector<Scalars> updates;
+  /// Steps whose gradient is NaN.
+  std::set<uint32_t> poisoned;
+  /// Called with the step's number as its update ends.
+  std::function<void(uint32_t)> afterUpdate;
+};
+
+std::unique_ptr<runtime::Device> openToyDevice(const schema::Artifact &artifact,
+                                               ToyJournal &journal);
+
+} // namespace lfc::test

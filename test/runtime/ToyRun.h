@@ -1,0 +1,41 @@
+#pragma once
+
+#include "runtime/train/Train.h"
+#include "test/runtime/Fixtures.h"
+#include "test/runtime/ToyModel.h"
+
+#include <gtest/gtest.h>
+
+namespace lfc::test {
+
+/// A model folder with zero logits, and ten rows in which token i has id i. The options train on
+/// them in order for six steps, with three steps an epoch.
+class ToyRun : public testing::Test {
+protected:
+  ToyRun();
+
+  /// Starts the journal's records and the log afresh.
+  runtime::Outcome run();
+  /// The message with which the run is refused. Fails the test if any file changed.
+  std::string refusal();
+
+  void writeModel(float logit);
+  /// A key's value in each line of metrics.jsonl that has it; NaN for null.
+  std::vector<double> metric(const std::string &key) const;
+  /// The output folder's entries but for metrics.jsonl and the lock, sorted.
+  std::vector<std::string> outputs() const;
+  std::string finalWeights() const { return get(options.output / "final/model.safetensors"); }
+  /// The first token of each row that the last run trained on.
+  std::vector<int32_t> rowStarts() const;
+  float scalar(size_t update, schema::InputKind kind) const;
+  /// Has SIGTERM arrive during that step.
+  void terminateAt(uint32_t step);
+
+  TempFolder temp;
+  ToyShape shape;
+  runtime::RunOptions options;
+  ToyJournal journal;
+  std::string log;
+};
+
+} // namespace lfc::test

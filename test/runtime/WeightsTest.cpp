@@ -1,0 +1,160 @@
+#include "runtime/weights/Weights.h"
+#include "test/runtime/Fixtures.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+namespace lfc::test {
+namespace {
+
+using namespace runtime;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+struct MemoryDevice : Device {
+  explicit MemoryDevice(size_t count) : values(count) {}
+  void upload(uint64_t offset, std::span<const std::byte> bytes) override {
+    largestCopy = std::max(largestCopy, bytes.size());
+    std::memcpy(&values.at(offset / 4), bytes.data(), bytes.size());
+  }
+  void download(uint64_t offset, std::span<std::byte> bytes) override {
+    largestCopy = std::max(largestCopy, bytes.size());
+    std::memcpy(bytes.data(), &values.at(offset / 4), bytes.size());
+  }
+  void run(uint32_t /*task*/) override {}
+  uint64_t allocatedBytes() const override { return 0; }
+  double peakFlops() const override { return 0; }
+  std::string name() const override { return "memory"; }
+
+  std::vector<float> values;
+  size_t largestCopy = 0;
+};
+
+class Weights : public testing::Test {
+protected:
+  uint64_t load() { return TensorFiles(temp.path(), table).read(&device); }
+  uint64_t load(const std::vector<RawTensor> &tensors) {
+    writeRawSafetensors(temp / "model.safetensors", tensors);
+    return load();
+  }
+  std::string refusal(const std::vector<RawTensor> &tensors) {
+    return errorOf([&] { load(tensors); });
+  }
+  std::string refusal() {
+    return errorOf([&] { load(); });
+  }
+  void writeIndex(const std::string &embedShard, const std::string &normShard) {
+    put(temp / "model.safetensors.index.json",
+        fmt::format(R"({{"weight_map": {{"base.embed": "{}", "base.norm": "{}"}}}})", embedShard,
+                    normShard));
+  }
+  static RawTensor named(RawTensor tensor, const std::string &name) {
+    tensor.name = name;
+    return tensor;
+  }
+
+  TempFolder temp;
+  TensorTable table{
+      "model", {{"base.embed", {2, 2}, 0, {"head"}}, {"base.norm", {2}, 16}}, "base.", {".mask"}};
+  MemoryDevice device{6};
+  RawTensor embed{"base.embed", "F32", {2, 2}, bytesOf<float>({1, 2, 3, 4})};
+  RawTensor norm{"base.norm", "F32", {2}, bytesOf<float>({0.5, -2})};
+};
+
+TEST_F(Weights, WidensHalfTypes) {
+  load({{"base.embed", "F16", {2, 2}, bytesOf<uint16_t>({0x3C00, 0xFBFF, 0x0001, 0x83FF})},
+        {"base.norm", "BF16", {2}, bytesOf<uint16_t>({0x3F00, 0xC049})}});
+  EXPECT_THAT(device.values, ElementsAre(1, -65504, 0x1p-24, -1023 * 0x1p-24, 0.5, -3.140625));
+}
+
+TEST_F(Weights, TheFingerprintFollowsValuesAlone) {
+  uint64_t plain = load({embed, norm});
+  EXPECT_THAT(device.values, ElementsAre(1, 2, 3, 4, 0.5, -2));
+  EXPECT_EQ(load({named(norm, "norm"), named(embed, "embed"), {"h.mask", "BOOL", {1}, "x"}}),
+            plain);
+  EXPECT_EQ(load({named(embed, "head"), norm}), plain);
+  EXPECT_EQ(load({embed, named(embed, "head"), norm}), plain);
+  EXPECT_EQ(load({embed, {"base.norm", "BF16", {2}, bytesOf<uint16_t>({0x3F00, 0xC000})}}), plain);
+  EXPECT_NE(load({embed, {"base.norm", "F32", {2}, bytesOf<float>({-2, 0.5})}}), plain);
+}
+
+TEST_F(Weights, RefusesTensorsThatAreNotTheModels) {
+  EXPECT_THAT(refusal({embed}), HasSubstr("lack base.norm"));
+  EXPECT_THAT(refusal({embed, norm, named(norm, "extra")}), HasSubstr("hold extra"));
+  EXPECT_THAT(refusal({embed, named(embed, "base.norm")}),
+              testing::ContainsRegex(R"(base.norm in .* has shape \[2, 2\], .* needs \[2\])"));
+  EXPECT_THAT(refusal({embed, {"base.norm", "I8", {2}, "ab"}}), HasSubstr("is I8"));
+  EXPECT_THAT(refusal({embed, {"base.norm", "F16", {2}, bytesOf<uint16_t>({0, 0x7C00})}}),
+              HasSubstr("infinity"));
+  EXPECT_THAT(refusal({embed, norm, {"head", "F32", {2, 2}, bytesOf<float>({1, 2, 3, 5})}}),
+              HasSubstr("base.embed and head differ"));
+}
+
+TEST_F(Weights, RefusesMalformedFiles) {
+  load({embed, norm});
+  std::string path = temp / "model.safetensors";
+  std::string whole = get(path);
+  for (size_t size = 0; size < whole.size(); ++size) {
+    put(path, whole.substr(0, size));
+    EXPECT_THAT(refusal(), HasSubstr("truncated"));
+  }
+  put(path, whole + "x");
+  EXPECT_THAT(refusal(), HasSubstr("past its last tensor"));
+  put(path, whole.replace(whole.find("[16, 24]"), 8, "[ 8, 16]"));
+  EXPECT_THAT(refusal(), HasSubstr("overlap"));
+  EXPECT_THAT(refusal({{"a", "F32", {3}, "12345678"}}), HasSubstr("does not fit its shape"));
+  EXPECT_THAT(refusal({{"a", "F32", {int64_t{1} << 62}, ""}}), HasSubstr("does not fit its shape"));
+  EXPECT_THAT(refusal({{"a", "F32", {-1}, "1234"}}), HasSubstr("lacks a valid"));
+}
+
+TEST_F(Weights, ReadsOnlyTheShardsThatAreInTheFolder) {
+  writeRawSafetensors(temp / "a", {embed});
+  writeRawSafetensors(temp / "b", {norm});
+  writeIndex("a", "b");
+  load();
+  EXPECT_THAT(device.values, ElementsAre(1, 2, 3, 4, 0.5, -2));
+  writeIndex("a", "a");
+  EXPECT_THAT(refusal(), HasSubstr("lacks it"));
+  writeIndex("b", "a");
+  EXPECT_THAT(refusal(), HasSubstr("does not say so"));
+  writeIndex("a", "c");
+  EXPECT_THAT(refusal(), HasSubstr("/c: No such file"));
+  writeIndex("a", temp / "b");
+  EXPECT_THAT(refusal(), HasSubstr("in the same folder"));
+}
+
+TEST_F(Weights, WritesShardsPastALimit) {
+  std::vector<NamedShape> tensors = {{"base.embed", {2, 2}}, {"base.norm", {2}}};
+  auto source = [](size_t index, uint64_t /*first*/, std::span<float> values) {
+    std::iota(values.begin(), values.end(), 10 * index);
+  };
+  writeSafetensors(temp.path(), "model", tensors, source, 20);
+  EXPECT_THAT(get(temp / "model.safetensors.index.json"),
+              HasSubstr(R"("base.norm": "model-00002-of-00002.safetensors")"));
+  load();
+  EXPECT_THAT(device.values, ElementsAre(0, 1, 2, 3, 10, 11));
+}
+
+TEST_F(Weights, ALargeTensorMakesTheRoundTripInPieces) {
+  constexpr int64_t count = 2'500'001;
+  table.entries = {{"big", {count}, 0}};
+  MemoryDevice original(count);
+  std::iota(original.values.begin(), original.values.end(), 0);
+  device.values.resize(count);
+  uint64_t saved = saveTensors(temp.path(), table, original);
+  EXPECT_EQ(load(), saved);
+  EXPECT_TRUE(device.values == original.values);
+  EXPECT_LE(std::max(device.largestCopy, original.largestCopy), 4 << 20);
+}
+
+TEST_F(Weights, NeverSavesWhatIsNotFinite) {
+  device.values[5] = NAN;
+  EXPECT_THAT(errorOf<RunError>([&] { saveTensors(temp.path(), table, device); }),
+              HasSubstr("base.norm has overflowed"));
+}
+
+} // namespace
+} // namespace lfc::test
