@@ -82,8 +82,9 @@ void RunFolder::claim() {
   if (listSteps(folder) != saved)
     throw InputError("output: another run wrote to {} while this one started; run it again",
                      folder.string());
-  fs::remove_all(folder / scratchName);
 }
+
+void RunFolder::clearScratch() { fs::remove_all(folder / scratchName); }
 
 fs::path RunFolder::checkpointPath(uint64_t step) const { return folder / checkpointName(step); }
 
@@ -122,7 +123,7 @@ void RunFolder::remove(uint64_t step) {
   fs::rename(checkpointPath(step), folder / scratchName, error);
   if (error && error != std::errc::no_such_file_or_directory)
     log.note("warning: cannot remove {}: {}", checkpointPath(step).string(), error.message());
-  fs::remove_all(folder / scratchName);
+  clearScratch();
   std::erase(saved, step);
 }
 

@@ -18,9 +18,10 @@ public:
   /// Writes nothing. Throws InputError if another run is using the folder.
   RunFolder(std::filesystem::path path, Log &log);
 
-  /// Creates and locks the folder, and clears what a killed run left half done. Every change below
-  /// needs this first. Throws InputError.
+  /// Creates and locks the folder, which every change to it needs first. Throws InputError.
   void claim();
+  /// Removes a checkpoint that a killed run left half written or half deleted.
+  void clearScratch();
 
   const std::filesystem::path &path() const { return folder; }
   std::filesystem::path metricsPath() const { return folder / "metrics.jsonl"; }

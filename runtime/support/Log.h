@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <string_view>
@@ -15,14 +14,14 @@ class Line {
 public:
   template <typename... Args>
   void append(fmt::format_string<Args...> format, Args &&...args) {
-    auto result = fmt::format_to_n(buffer.data() + length, buffer.size() - length, format,
-                                   std::forward<Args>(args)...);
-    length = std::min(length + result.size, buffer.size());
+    appendErased(format, fmt::make_format_args(args...));
   }
 
   std::string_view text() const { return {buffer.data(), length}; }
 
 private:
+  void appendErased(fmt::string_view format, fmt::format_args args);
+
   std::array<char, 512> buffer{};
   size_t length = 0;
 };

@@ -57,13 +57,17 @@ StopRequest::StopRequest(Clock::time_point start, std::optional<double> limitSec
   struct sigaction action{};
   action.sa_handler = onSignal;
   action.sa_flags = SA_RESTART;
-  sigaction(SIGINT, &action, &previousInterrupt);
-  sigaction(SIGTERM, &action, &previousTerminate);
+  for (int number : {SIGINT, SIGTERM})
+    sigaction(number, &action, &previousActions[number]);
+  // A log whose reader is gone must not end the run unsaved, nor a file size limit unexplained.
+  action.sa_handler = SIG_IGN;
+  for (int number : {SIGPIPE, SIGXFSZ})
+    sigaction(number, &action, &previousActions[number]);
 }
 
 StopRequest::~StopRequest() {
-  sigaction(SIGINT, &previousInterrupt, nullptr);
-  sigaction(SIGTERM, &previousTerminate, nullptr);
+  for (const auto &[number, action] : previousActions)
+    sigaction(number, &action, nullptr);
 }
 
 const char *StopRequest::reason(double stepSeconds) const {

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdint>
+#include <map>
 #include <optional>
 
 namespace lfc::runtime {
@@ -27,8 +28,7 @@ private:
   // Both count from `start`.
   std::optional<double> limitSeconds;
   std::optional<double> slurmSeconds;
-  struct sigaction previousInterrupt{};
-  struct sigaction previousTerminate{};
+  std::map<int, struct sigaction> previousActions;
 };
 
 } // namespace lfc::runtime

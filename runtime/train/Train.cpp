@@ -191,6 +191,7 @@ private:
 /// Everything that changes the output folder.
 Outcome proceed(const RunContext &context, Start &start, RunFolder &folder) {
   uint64_t step = start.state.position.step;
+  folder.clearScratch();
   for (uint64_t damaged : start.damaged)
     folder.setAside(damaged);
   if (!start.stepper) {
