@@ -1,6 +1,7 @@
 #include "test/runtime/ToyRun.h"
 
 #include <gmock/gmock.h>
+#include <sys/resource.h>
 
 #include <cmath>
 
@@ -186,6 +187,24 @@ TEST_F(Resume, RefusesWhenNoCheckpointLoads) {
   EXPECT_THAT(refusal(), HasSubstr("none of them loads"));
 }
 
+TEST_F(Resume, AFailedSaveLeavesEarlierCheckpointsWhole) {
+  options.checkpoint = {.everySteps = 2, .keep = 1};
+  rlimit usual{};
+  getrlimit(RLIMIT_FSIZE, &usual);
+  journal.afterUpdate = [&](uint32_t step) {
+    rlimit tight{2000, usual.rlim_max}; // the weights fit, and the optimizer's state does not
+    if (step == 4)
+      setrlimit(RLIMIT_FSIZE, &tight);
+  };
+  std::string message = errorOf<RunError>([&] { run(); });
+  setrlimit(RLIMIT_FSIZE, &usual);
+  EXPECT_THAT(message, HasSubstr("state.safetensors: File too large"));
+  EXPECT_THAT(outputs(), ElementsAre("checkpoint-2"));
+  journal.afterUpdate = nullptr;
+  run();
+  expectSameAsUnbroken();
+}
+
 TEST_F(Resume, RefusesANewerFormat) {
   options.checkpoint.everySteps = 3;
   run();
@@ -193,7 +212,7 @@ TEST_F(Resume, RefusesANewerFormat) {
   EXPECT_THAT(refusal(), HasSubstr("format version 2, but this lfc reads versions up to 1"));
 }
 
-// The fixture is step 2 of this very run. It pins the files, the fingerprints and the shuffle.
+// The fixture is step 2 of this very run, and the rows are those that followed when it was made.
 TEST_F(Resume, OpensFormatVersion1) {
   options.data = {.paths = {{temp / "data", 3}, {"random", 1}}, .validationPath = "random"};
   options.seed = 7;
@@ -201,7 +220,8 @@ TEST_F(Resume, OpensFormatVersion1) {
   fs::copy(LFC_FIXTURES "/checkpoint-v1", options.output / "checkpoint-2",
            fs::copy_options::recursive);
   run();
-  EXPECT_THAT(rowStarts(), ElementsAre(-1));
+  EXPECT_THAT(rowStarts(),
+              ElementsAre(12, 20, 16, 24, 36, 36, 201, 0, 20, 24, 63, 32, 28, 16, 231, 8));
   std::vector<double> resumed = metric("loss");
   options.output = temp / "unbroken";
   run();

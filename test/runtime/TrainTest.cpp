@@ -159,7 +159,10 @@ TEST_F(Train, SignalsAndLimitsSaveAndStop) {
   EXPECT_THAT(outputs(), ElementsAre("checkpoint-2"));
   EXPECT_EQ(std::signal(SIGTERM, SIG_DFL), SIG_DFL);
 
-  journal.afterUpdate = [](uint32_t) { std::raise(SIGINT); };
+  journal.afterUpdate = [](uint32_t) {
+    std::raise(SIGINT);
+    std::raise(SIGPIPE); // as when Ctrl-C has also ended a `tee` that read the log
+  };
   EXPECT_EQ(run(), Outcome::Unfinished);
   EXPECT_THAT(log, HasSubstr("after step 3 of 6 because of SIGINT"));
 
