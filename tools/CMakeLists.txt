@@ -1,3 +1,48 @@
-if(LFC_BUILD_COMPILER)
-  add_subdirectory(compiler)
+# Linked statically, so that lfc-run needs few libraries on the machine that trains.
+find_library(LFC_YAML_CPP NAMES libyaml-cpp.a yaml-cpp REQUIRED)
+
+add_library(lfc_recipe STATIC
+  recipe/Keys.cpp
+  recipe/NearestKey.cpp
+  recipe/Node.cpp
+  recipe/Recipe.cpp
+  recipe/Scalars.cpp
+  recipe/Value.cpp)
+target_link_libraries(lfc_recipe PUBLIC fmt::fmt PRIVATE ${LFC_YAML_CPP})
+
+set_source_files_properties(run/Main.cpp driver/Main.cpp PROPERTIES
+  COMPILE_DEFINITIONS LFC_VERSION="${PROJECT_VERSION}")
+
+add_executable(lfc-run run/Main.cpp)
+target_link_libraries(lfc-run PRIVATE lfc_recipe lfc_runtime)
+
+if(NOT LFC_BUILD_COMPILER)
+  return()
+endif()
+
+add_subdirectory(compiler)
+
+find_package(CLI11 REQUIRED)
+add_library(lfc_driver OBJECT
+  driver/Cache.cpp
+  driver/Commands.cpp
+  driver/Compilation.cpp
+  driver/Data.cpp
+  driver/Inspect.cpp
+  driver/Main.cpp
+  driver/Model.cpp
+  driver/Process.cpp
+  driver/Stage.cpp)
+target_link_libraries(lfc_driver
+  PUBLIC lfc_recipe lfc_runtime
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_source_files_properties(driver/Process.cpp PROPERTIES
+  COMPILE_DEFINITIONS LFC_PYTHON_ROOT="${CMAKE_CURRENT_SOURCE_DIR}/python")
+# These two are mostly templates that run once, and take several times as long to optimise.
+set_source_files_properties(driver/Inspect.cpp driver/Main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+if(TARGET lfc_compiler)
+  add_executable(lfc)
+  target_link_libraries(lfc PRIVATE lfc_driver lfc_compiler)
+  add_dependencies(lfc lfc-run)
 endif()

@@ -1,0 +1,273 @@
+#include "tools/recipe/Recipe.h"
+
+#include "runtime/support/Error.h"
+#include "tools/recipe/Scalars.h"
+
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+#include <fstream>
+
+namespace lfc::recipe {
+namespace {
+
+namespace fs = std::filesystem;
+using Arguments = std::vector<std::string>;
+using testing::HasSubstr;
+using testing::Not;
+
+class RecipeTest : public testing::Test {
+protected:
+  void SetUp() override {
+    std::string pattern = fs::temp_directory_path() / "lfc-recipe-XXXXXX";
+    folder = fs::canonical(mkdtemp(pattern.data()));
+  }
+  void TearDown() override { fs::remove_all(folder); }
+
+  Settings gather(const std::string &yaml, const Arguments &arguments = {}) const {
+    std::ofstream(folder / "r.yaml", std::ios::binary) << yaml;
+    Settings settings("r");
+    settings.addFile(folder / "r.yaml");
+    settings.addArguments(arguments);
+    return settings;
+  }
+  Recipe read(const std::string &yaml, const Arguments &arguments = {}) const {
+    return gather(yaml, arguments).read();
+  }
+  std::string refusal(const std::string &yaml, const Arguments &arguments = {}) const {
+    try {
+      read(yaml, arguments);
+    } catch (const InputError &error) {
+      return error.what();
+    }
+    return "accepted";
+  }
+
+  fs::path folder;
+};
+
+TEST(Scalars, Numbers) {
+  EXPECT_EQ(parseNumber("1e-4"), 1e-4);
+  EXPECT_EQ(parseNumber("+.5"), 0.5);
+  EXPECT_EQ(parseCount("10_000"), 10000U);
+  EXPECT_EQ(parseCount("1e4"), 10000U);
+  EXPECT_EQ(parseCount("18446744073709551615"), UINT64_MAX);
+  for (const char *text :
+       {"", "1,5", "1e", "nan", "inf", ".inf", "1e999", "_1", "1_", "+-1", "0x1"})
+    EXPECT_EQ(parseNumber(text), std::nullopt) << text;
+  for (const char *text : {"-1", "1.5", "18446744073709551616"})
+    EXPECT_EQ(parseCount(text), std::nullopt) << text;
+}
+
+TEST(Scalars, DurationsAndSizes) {
+  EXPECT_EQ(parseDuration("3h50m"), 13800);
+  EXPECT_EQ(parseDuration("1d 1.5h"), 91800);
+  EXPECT_EQ(parseDuration("3:50:01"), 13801);
+  for (const char *text : {"", "30", "3h50", "h", "3:50", "3:60:00", "-1h", "1w"})
+    EXPECT_EQ(parseDuration(text), std::nullopt) << text;
+  EXPECT_EQ(parseSize("70GiB"), 70ULL << 30);
+  EXPECT_EQ(parseSize("70G"), 70ULL << 30);
+  EXPECT_EQ(parseSize("1.5 GB"), 1'500'000'000U);
+  for (const char *text : {"", "GiB", "1X", "1GiBs", "1BB", "-1GiB", "99999999999TiB"})
+    EXPECT_EQ(parseSize(text), std::nullopt) << text;
+}
+
+TEST_F(RecipeTest, Defaults) {
+  Recipe recipe = read("");
+  EXPECT_EQ(recipe.target, "auto");
+  EXPECT_EQ(recipe.seqLength, 1024);
+  EXPECT_EQ(recipe.microBatchSize, 1);
+  EXPECT_EQ(recipe.globalBatchSize, 8);
+  EXPECT_TRUE(recipe.memoryLimit.automatic);
+  const runtime::RunOptions &run = recipe.run;
+  EXPECT_EQ(run.epochs, 1);
+  EXPECT_EQ(run.steps, std::nullopt);
+  EXPECT_FALSE(run.from);
+  EXPECT_TRUE(run.data.shuffle);
+  EXPECT_EQ(run.optimizer.lr, std::nullopt);
+  EXPECT_EQ(run.optimizer.beta2, 0.95);
+  EXPECT_EQ(run.optimizer.eps, 1e-8);
+  EXPECT_EQ(run.optimizer.schedule, runtime::Schedule::Cosine);
+  EXPECT_EQ(run.output, "runs/r");
+  EXPECT_EQ(run.checkpoint.everySeconds, 1800);
+}
+
+constexpr const char *everyKey = R"(
+model: /m
+model_overrides: {a: 1, b: 1e4, c: "1", d: [true, null], e: {f: gelu}}
+init: random
+from: {checkpoint: /c, optimizer: reset, data: continue}
+target: cuda:sm_90
+precision: bf16
+deterministic: yes
+seq_length: 2_048
+micro_batch_size: 3
+steps: 1e3
+time_limit: 3h50m
+seed: 1
+seeds: {init: 2, data: 3, attention_dropout: 4, hidden_dropout: 5}
+data: {path: [{path: /a b.bin, weight: 0.7}, {weight: 2, path: random}], shuffle: off, validation: 5%}
+eval: {every: 6, batches: 7}
+optimizer: {lr: 1e-4, betas: [0.8, 0.99], eps: 1e-6, weight_decay: 0, clip_grad_norm: none,
+  schedule: wsd, warmup_steps: 8, min_lr: 1e-5, schedule_steps: 900, decay_steps: 9, decay_shape: 1-sqrt}
+recompute: full
+memory_limit: 70GiB
+output: /o
+checkpoint: {every: 10, keep: 11, keep_every: 12}
+)";
+
+void expectEveryKey(const Recipe &recipe) {
+  const runtime::RunOptions &run = recipe.run;
+  const runtime::OptimizerOptions &optimizer = run.optimizer;
+  EXPECT_EQ(run.model, "/m");
+  EXPECT_EQ(run.modelOverrides, R"({"a":1,"b":10000.0,"c":"1","d":[true,null],"e":{"f":"gelu"}})");
+  EXPECT_EQ(run.init, runtime::Init::Random);
+  ASSERT_TRUE(run.from);
+  EXPECT_THAT(*run.from, testing::FieldsAre("/c", false, true));
+  EXPECT_THAT(std::tie(recipe.target, recipe.precision, recipe.recompute, recipe.deterministic),
+              testing::FieldsAre("cuda:sm_90", "bf16", "full", true));
+  EXPECT_THAT(std::tie(recipe.seqLength, recipe.microBatchSize, recipe.globalBatchSize),
+              testing::FieldsAre(2048, 3, 9));
+  EXPECT_THAT(recipe.memoryLimit, testing::FieldsAre(false, 70ULL << 30));
+  EXPECT_THAT(std::tie(run.steps, run.epochs, run.timeLimitSeconds, run.seed, run.output),
+              testing::FieldsAre(1000, std::nullopt, 13800, 1U, "/o"));
+  EXPECT_THAT(run.seeds, testing::FieldsAre(2U, 3U, 4U, 5U));
+  EXPECT_THAT(run.data, testing::FieldsAre(testing::ElementsAre(testing::FieldsAre("/a b", 0.7),
+                                                                testing::FieldsAre("random", 2)),
+                                           false, std::nullopt, 0.05));
+  EXPECT_THAT(run.eval, testing::FieldsAre(6, 7));
+  EXPECT_THAT(optimizer,
+              testing::FieldsAre(1e-4, 0.8, 0.99, 1e-6, 0, std::nullopt, runtime::Schedule::Wsd, 8,
+                                 1e-5, 900, 9, runtime::DecayShape::OneMinusSqrt));
+  EXPECT_THAT(run.checkpoint, testing::FieldsAre(10, std::nullopt, 11, 12));
+}
+
+TEST_F(RecipeTest, EveryKeyReachesItsFieldAndSurvivesBeingStored) {
+  Settings settings = gather(everyKey);
+  expectEveryKey(settings.read());
+  expectEveryKey(read(settings.read().run.recipe));
+  expectEveryKey(read(settings.toYaml(Phase::Compile), settings.runArguments()));
+  EXPECT_THAT(settings.toYaml(Phase::Compile), Not(HasSubstr("seed")));
+}
+
+TEST_F(RecipeTest, ArgumentsReplaceOneKeyAtATime) {
+  runtime::RunOptions run =
+      read("steps: 5\nfrom: {checkpoint: c, data: continue}\noptimizer: {lr: 1, eps: 2}\n"
+           "model_overrides: {a: 1, b: 2}",
+           {"optimizer.lr=3", "optimizer={weight_decay: 4}", "epochs=0.5", "from=none",
+            "model_overrides.b=5", "seed=1", "seed=2"})
+          .run;
+  EXPECT_EQ(run.optimizer.lr, 3);
+  EXPECT_EQ(run.optimizer.eps, 2);
+  EXPECT_EQ(run.optimizer.weightDecay, 4);
+  EXPECT_EQ(run.steps, std::nullopt);
+  EXPECT_EQ(run.epochs, 0.5);
+  EXPECT_FALSE(run.from);
+  EXPECT_EQ(run.modelOverrides, R"({"a":1,"b":5})");
+  EXPECT_EQ(run.seed, 2U);
+}
+
+TEST_F(RecipeTest, PathsAreRelativeToWhereTheyAreWritten) {
+  setenv("LFC_TEST_ROOT", "/scratch", 1);
+  runtime::RunOptions run =
+      read("from: ../old/\ndata:\n  path: ${LFC_TEST_ROOT}/web\n  validation: $${held}",
+           {"output=2024"})
+          .run;
+  EXPECT_EQ(run.from->checkpoint, folder.parent_path() / "old");
+  EXPECT_EQ(run.data.paths.at(0).path, "/scratch/web");
+  EXPECT_EQ(run.data.validationPath, folder / "${held}");
+  EXPECT_EQ(run.output, fs::current_path() / "2024");
+  EXPECT_EQ(read(run.recipe).run.data.validationPath, folder / "${held}");
+}
+
+TEST_F(RecipeTest, AFolderGoesBeforeAHubName) {
+  EXPECT_EQ(read("model: org/name").hubName, "org/name");
+  EXPECT_EQ(read("model: ./name").hubName, std::nullopt);
+  fs::create_directories(folder / "org/name");
+  EXPECT_EQ(read("model: org/name").hubName, std::nullopt);
+  EXPECT_EQ(read("model: org/name").run.model, folder / "org/name");
+}
+
+TEST_F(RecipeTest, ReadsFilesAsEditorsSaveThem) {
+  std::string utf16 = "\xff\xfe";
+  for (char c : std::string("seed: 7\r\n"))
+    utf16 += {c, '\0'};
+  for (const std::string &text :
+       {std::string("\xef\xbb\xbfseed: 7\r\neval:\r\n  every: 2\r\n"), utf16,
+        std::string("# old Mac\rseed: 7\r"), std::string("---\nseed: 7 # lucky\ndata:\n---\n"),
+        std::string(R"({"seed": 7})"), std::string("<<: {seed: 7, steps: 1}\nsteps: 2")})
+    EXPECT_EQ(read(text).run.seed, 7U) << text;
+}
+
+TEST_F(RecipeTest, SuggestsTheNearestKey) {
+  for (auto [typed, meant] : {std::pair{"seq_lenght", "seq_length"},
+                              {"optimiser", "optimizer"},
+                              {"lr", "optimizer.lr"},
+                              {"optimizer.learning_rate", "optimizer.lr"},
+                              {"optimizer.warmup", "optimizer.warmup_steps"},
+                              {"data.seq_length", "seq_length"},
+                              {"Steps", "steps"}})
+    EXPECT_THAT(refusal("", {std::string(typed) + "=1"}),
+                testing::EndsWith(fmt::format("unknown key {}; the nearest is {}", typed, meant)));
+}
+
+TEST_F(RecipeTest, RefusalsNameThePlaceTheKeyAndTheValue) {
+  for (auto [yaml, message] : {
+           std::pair{"\noptimizer:\n  eps: 0",
+                     "r.yaml:3: optimizer.eps is 0, but must be a number"},
+           {"optimizer: {lr: fast}", "optimizer.lr is fast, but must be auto or a number from 0"},
+           {"optimizer: {lr: }", "optimizer.lr is empty"},
+           {"optimizer: {betas: [0.9, 1]}", "optimizer.betas[1] is 1"},
+           {"optimizer: {betas: 0.9}", "must be two numbers"},
+           {"steps: 2.5", "steps is 2.5, but must be a whole number from 1"},
+           {"seq_length: [1]", "seq_length is [1]"},
+           {"precision: fp16", "must be auto, f32 or bf16"},
+           {"time_limit: 30", "must be none or a time"},
+           {"checkpoint: {every: often}", "must be never or a count of steps, or a time"},
+           {"micro_batch_size: 3\nglobal_batch_size: 8", "multiple of micro_batch_size (3)"},
+           {"data: book.txt", "must be a map of keys such as data.path"},
+           {"data: {path: [a, b]}", "data.path[0] is a, but must be {path: ..., weight: ...}"},
+           {"data: {path: [{path: a, weight: 0}]}", "data.path[0].weight is 0"},
+           {"data: {validation: 1}", "share between 0 and 1"},
+           {"output: ${LFC_TEST_UNSET}/x", "variable LFC_TEST_UNSET is not set"},
+           {"from: {optimizer: reset}", "no from.checkpoint"},
+           {"steps: 1\nepochs: 1", "both steps and epochs"},
+           {"seed: 1\nseed: 2", "r.yaml:2: `seed` is already set on line 1"},
+           {"eval.every: 1\neval: {every: 2}", "eval.every is already set"},
+           {"seed: 1\n---\nseed: 2", "more follows the first YAML document"},
+           {"{seed: 1}, x", "more follows the first YAML document"},
+           {"data:\n\tpath: x", "not tabs"},
+           {"seed: &a [*a]", "alias"},
+           {"just words", "not a recipe"},
+       })
+    EXPECT_THAT(refusal(yaml), HasSubstr(message)) << yaml;
+  EXPECT_THAT(refusal("", {"steps"}), HasSubstr("KEY=VALUE"));
+  EXPECT_THAT(refusal("", {"steps=1", "epochs=1"}), HasSubstr("both steps and epochs"));
+  EXPECT_THAT(refusal("", {"model_overrides.rope.factor=2"}), HasSubstr("model_overrides.rope as"));
+}
+
+TEST_F(RecipeTest, RefusesWhatIsNotBuilt) {
+  for (const char *argument :
+       {"task=sft", "precision=fp8", "optimizer.name=muon", "optimizer.momentum=0.9",
+        "optimizer.groups=[{match: a}]", "parallel.dp=2", "parallel={tp: 2}", "parallel.zero=4",
+        "parallel.layers=[1, 2]", "moe.z_loss=0.1", "lora={}", "lora.rank=8", "dpo.beta=0.2",
+        "offload=[optimizer]", "data.pack=true", "data.too_long=cut"})
+    EXPECT_THAT(refusal("", {argument}), HasSubstr("this version of lfc has no")) << argument;
+  EXPECT_EQ(refusal("task: pretrain\nparallel: {dp: 1, zero: 0}\nlora: null\noffload: []\nmoe: "
+                    "{z_loss: 0.0}\ndata: {pack: no}\noptimizer: {name: AdamW, groups: []}",
+                    {"parallel={}"}),
+            "accepted");
+}
+
+TEST_F(RecipeTest, AnArtifactTakesOnlyRunTimeKeys) {
+  Settings settings = gather("seq_length: 64");
+  settings.fixCompileKeys("x.lfc");
+  settings.addArguments({"optimizer.lr=1", "model=/m"});
+  EXPECT_EQ(settings.read().seqLength, 64);
+  for (const char *argument : {"seq_length=32", "model_overrides.a=1", "target=cpu"})
+    EXPECT_THAT([&] { settings.addArguments({argument}); },
+                testing::ThrowsMessage<InputError>(HasSubstr("was fixed when x.lfc was compiled")));
+}
+
+} // namespace
+} // namespace lfc::recipe

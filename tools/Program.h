@@ -1,0 +1,45 @@
+// What lfc and lfc-run share as programs.
+
+#pragma once
+
+#include "runtime/support/Error.h"
+
+#include <cstdio>
+#include <exception>
+#include <new>
+
+namespace lfc {
+
+inline constexpr int exitDone = 0;
+inline constexpr int exitFailed = 1;
+inline constexpr int exitBadInput = 2;
+inline constexpr int exitUnfinished = 75;
+
+/// The names that `lfc train --stage` writes in a folder, and that lfc-run looks for there.
+inline constexpr const char *stagedArtifactName = "train.lfc";
+inline constexpr const char *stagedRunFileName = "run.yaml";
+
+/// Returns the status that `body` returns, or prints what it throws and returns the status for
+/// that.
+template <typename Body>
+int runProgram(const char *name, const Body &body) noexcept {
+  auto report = [&](const char *message, int status) {
+    std::fprintf(stderr, "%s: error: %s\n", name, message);
+    return status;
+  };
+  try {
+    int status = body();
+    bool lostOutput = std::fflush(stdout) != 0 || std::ferror(stdout) != 0;
+    return lostOutput ? report("cannot write to standard output", exitFailed) : status;
+  } catch (const InputError &error) {
+    return report(error.what(), exitBadInput);
+  } catch (const std::bad_alloc &) {
+    return report("out of memory", exitFailed);
+  } catch (const std::exception &error) {
+    return report(error.what(), exitFailed);
+  } catch (...) {
+    return report("a library failed without saying why", exitFailed);
+  }
+}
+
+} // namespace lfc

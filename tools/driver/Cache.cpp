@@ -1,0 +1,89 @@
+#include "tools/driver/Cache.h"
+
+#include "runtime/support/Error.h"
+#include "runtime/support/File.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <random>
+#include <vector>
+
+namespace lfc::driver {
+namespace fs = std::filesystem;
+namespace {
+
+fs::path cacheRoot() {
+  for (auto [variable, below] :
+       {std::pair{"LFC_CACHE", ""}, {"XDG_CACHE_HOME", "lfc"}, {"HOME", ".cache/lfc"}})
+    if (const char *value = std::getenv(variable); value && *value)
+      return fs::absolute(value) / below;
+  throw InputError("there is no place for lfc's cache, as HOME is not set; set LFC_CACHE");
+}
+
+void writeThrough(const fs::path &file, std::string_view bytes, const fs::path &name) {
+  std::ofstream stream(file, std::ios::binary);
+  if (!stream)
+    throw InputError("cannot create {}: {}", name.string(), std::strerror(errno));
+  stream.write(bytes.data(), std::streamsize(bytes.size()));
+  stream.close();
+  if (!stream)
+    throw RunError("cannot write {}: {}", name.string(), std::strerror(errno));
+}
+
+} // namespace
+
+fs::path cacheFolder(std::string_view kind) {
+  fs::path folder = cacheRoot() / kind;
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error)
+    throw InputError("cannot create the cache folder {}: {}; set LFC_CACHE to a folder that you "
+                     "can write",
+                     folder.string(), error.message());
+  return folder;
+}
+
+void CacheKey::add(std::string_view field) {
+  uint64_t size = field.size();
+  hasher.add(std::as_bytes(std::span(&size, 1)));
+  hasher.add(std::as_bytes(std::span(field)));
+}
+
+void CacheKey::addFile(const fs::path &file) {
+  InputFile input(file);
+  add(std::to_string(input.size()));
+  std::vector<std::byte> block(std::min<uint64_t>(input.size(), 1 << 20));
+  for (uint64_t done = 0; done < input.size(); done += block.size()) {
+    std::span part(block.data(), std::min<uint64_t>(block.size(), input.size() - done));
+    input.read(done, part);
+    hasher.add(part);
+  }
+}
+
+std::string CacheKey::name() const { return fmt::format("{:016x}", hasher.value()); }
+
+// A random suffix, since jobs on different machines may share a folder and a process id.
+Draft::Draft(const fs::path &destination)
+    : destination(destination),
+      draft(fmt::format("{}.partial-{:08x}", destination.string(), std::random_device()())) {}
+
+Draft::~Draft() {
+  std::error_code ignored;
+  fs::remove_all(draft, ignored);
+}
+
+void publishFile(const fs::path &file, std::string_view bytes) {
+  std::error_code ignored;
+  fs::file_status status = fs::symlink_status(file, ignored);
+  if (fs::exists(status) && !fs::is_regular_file(status))
+    return writeThrough(file, bytes, file);
+  fs::create_directories(file.parent_path(), ignored);
+  Draft draft(file);
+  writeThrough(draft.path(), bytes, file);
+  draft.publish();
+}
+
+} // namespace lfc::driver

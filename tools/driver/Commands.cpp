@@ -1,0 +1,136 @@
+#include "tools/driver/Commands.h"
+
+#include "runtime/support/Error.h"
+#include "runtime/train/Train.h"
+#include "tools/Program.h"
+#include "tools/driver/Cache.h"
+#include "tools/driver/Compilation.h"
+#include "tools/driver/Data.h"
+#include "tools/driver/Inspect.h"
+#include "tools/driver/Model.h"
+#include "tools/driver/Process.h"
+#include "tools/driver/Stage.h"
+
+namespace lfc::driver {
+namespace fs = std::filesystem;
+namespace {
+
+recipe::Settings gatherSettings(const RecipeArguments &arguments) {
+  fs::path file = arguments.file;
+  std::error_code ignored;
+  if (!fs::exists(file, ignored) && arguments.file.find('=') != std::string::npos)
+    throw InputError("`{}` is a setting, but the recipe's file must come first; "
+                     "examples/gpt2.yaml is one to start from",
+                     arguments.file);
+  if (file.extension() == ".lfc")
+    throw InputError("{0} is an artifact, not a recipe; use `lfc-run {0}`", arguments.file);
+  recipe::Settings settings(file.stem());
+  settings.addFile(file);
+  settings.addArguments(arguments.settings);
+  return settings;
+}
+
+void checkOutputFile(const fs::path &output, const fs::path &recipeFile) {
+  std::error_code ignored;
+  if (!output.has_filename() || fs::is_directory(output, ignored))
+    throw InputError("-o {}: it must name a file, not a folder", output.string());
+  if (fs::equivalent(output, recipeFile, ignored))
+    throw InputError("-o {}: that is the recipe; choose another name", output.string());
+}
+
+void copyTokens(const std::string &from, const std::string &to) {
+  std::error_code error;
+  fs::create_directories(fs::path(to).parent_path(), error);
+  Draft bin(to + ".bin"), idx(to + ".idx");
+  if (!fs::copy_file(from + ".bin", bin.path(), error) ||
+      !fs::copy_file(from + ".idx", idx.path(), error))
+    throw InputError("-o {}: cannot write the token files: {}", to, error.message());
+  bin.publish();
+  idx.publish();
+}
+
+} // namespace
+
+// Each step costs more than the one before, so that a mistake shows as early as it can.
+void train(const RecipeArguments &arguments, const std::optional<std::string> &stageFolder) {
+  recipe::Settings settings = gatherSettings(arguments);
+  const recipe::Recipe recipe = settings.read();
+  std::vector<DataSet> sets = findDataSets(recipe.run.data);
+  runtime::checkOptions(recipe.run);
+  if (stageFolder)
+    checkStageFolder(*stageFolder);
+  CompileOptions options =
+      chooseOptions(recipe, stageFolder ? RunsOn::AnyMachine : RunsOn::ThisMachine);
+
+  Model model(recipe);
+  addConfig(options, recipe, model.folder());
+  options.recipe = settings.toYaml(recipe::Phase::Compile);
+  fs::path artifact = compileThroughCache(options, recipe.run.modelOverrides);
+
+  model.fetch(recipe.run.init == runtime::Init::Pretrained && !recipe.run.from);
+  settings.set("model", recipe::literalPath(model.folder().string()));
+  replaceDataPaths(settings, sets,
+                   [&](const DataSet &set) { return tokenize(set, model.folder()); });
+
+  if (stageFolder) {
+    stage(*stageFolder, artifact, settings);
+    fmt::print(stderr, "staged; to train, run: lfc-run {}\n", *stageFolder);
+    return;
+  }
+  std::vector<std::string> runArguments = settings.runArguments();
+  runArguments.insert(runArguments.begin(), artifact);
+  becomeRuntime(runArguments);
+}
+
+void compile(const RecipeArguments &arguments, const std::optional<std::string> &output,
+             const std::optional<std::string> &emit) {
+  recipe::Settings settings = gatherSettings(arguments);
+  const recipe::Recipe recipe = settings.read();
+  if (!output && !emit)
+    throw InputError("add -o X.lfc to say where the artifact goes");
+  if (output)
+    checkOutputFile(*output, arguments.file);
+  CompileOptions options = chooseOptions(recipe, RunsOn::AnyMachine);
+  addConfig(options, recipe, Model(recipe).folder());
+  options.recipe = recipe.run.recipe;
+
+  if (!emit)
+    compileTo(*output, options);
+  else if (output)
+    publishFile(*output, emitStage(options, *emit));
+  else
+    fmt::print("{}", emitStage(options, *emit));
+}
+
+void prepare(const RecipeArguments &arguments, const std::optional<std::string> &output) {
+  const recipe::Recipe recipe = gatherSettings(arguments).read();
+  std::vector<DataSet> sets = findDataSets(recipe.run.data);
+  if (output) {
+    if (!fs::path(*output).has_filename())
+      throw InputError("-o {0}: it must be a prefix for two files, such as {0}train", *output);
+    if (sets.size() > 1)
+      throw InputError("-o names one pair of token files, but the recipe has {} data sets; "
+                       "prepare one at a time, with data.path=PATH data.validation=none",
+                       sets.size());
+    if (sets.front().texts.empty())
+      throw InputError("data.path is {}, which is not text, so there is nothing to prepare",
+                       sets.front().path);
+  }
+  Model model(recipe);
+  model.fetch(/*weights=*/false);
+  for (const DataSet &set : sets) {
+    std::string prefix = tokenize(set, model.folder());
+    if (output)
+      copyTokens(prefix, *output);
+    fmt::print("{}\n", output.value_or(prefix));
+  }
+}
+
+void inspect(fs::path artifact, bool json) {
+  if (std::error_code ignored; fs::is_directory(artifact, ignored))
+    artifact /= stagedArtifactName;
+  auto file = runtime::ArtifactFile::load(artifact);
+  fmt::print("{}", json ? describeAsJson(*file) : describeAsTable(*file));
+}
+
+} // namespace lfc::driver

@@ -1,0 +1,29 @@
+// lfc's commands, after their arguments have been parsed. They throw InputError and RunError.
+
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lfc::driver {
+
+struct RecipeArguments {
+  std::string file;
+  std::vector<std::string> settings; ///< KEY=VALUE
+};
+
+/// Returns only where it stages: otherwise this process becomes lfc-run.
+void train(const RecipeArguments &arguments, const std::optional<std::string> &stageFolder);
+
+/// Writes the artifact, or the IR after the stage `emit`, which goes to standard output by default.
+void compile(const RecipeArguments &arguments, const std::optional<std::string> &output,
+             const std::optional<std::string> &emit);
+
+/// Prints each data set's prefix. `output` is the prefix for the one set of `data.path`.
+void prepare(const RecipeArguments &arguments, const std::optional<std::string> &output);
+
+void inspect(std::filesystem::path artifact, bool json);
+
+} // namespace lfc::driver

@@ -1,0 +1,134 @@
+#include "tools/driver/Compilation.h"
+
+#include "runtime/artifact/ArtifactFile.h"
+#include "runtime/device/Device.h"
+#include "runtime/support/Error.h"
+#include "runtime/support/Json.h"
+#include "tools/driver/Cache.h"
+#include "tools/driver/Inspect.h"
+
+#include <link.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <fstream>
+
+namespace lfc::driver {
+namespace fs = std::filesystem;
+namespace {
+
+/// The machine's memory, or the least limit of this process's control groups and their parents.
+uint64_t hostMemory() {
+  uint64_t least = uint64_t(sysconf(_SC_PHYS_PAGES)) * uint64_t(sysconf(_SC_PAGESIZE));
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    bool unified = line.starts_with("0::");
+    if (!unified && line.find(":memory:") == std::string::npos)
+      continue;
+    fs::path root = unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/memory";
+    fs::path group = line.substr(line.find(":/") + 2);
+    for (;; group = group.parent_path()) {
+      std::ifstream file(root / group / (unified ? "memory.max" : "memory.limit_in_bytes"));
+      if (uint64_t limit = 0; file >> limit)
+        least = std::min(least, limit);
+      if (!group.has_relative_path())
+        break;
+    }
+  }
+  return least;
+}
+
+/// This program by its content, and the libraries that it has loaded by size and date: LLVM is
+/// too large to read at each start.
+void addCompilerIdentity(CacheKey &key) {
+  key.addFile("/proc/self/exe");
+  std::vector<std::string> libraries;
+  dl_iterate_phdr(
+      [](dl_phdr_info *library, size_t, void *names) {
+        static_cast<std::vector<std::string> *>(names)->emplace_back(library->dlpi_name);
+        return 0;
+      },
+      &libraries);
+  for (const std::string &library : libraries)
+    if (library.find("libLLVM") != std::string::npos ||
+        library.find("libMLIR") != std::string::npos)
+      key.add(fmt::format("{} {}", fs::file_size(library),
+                          fs::last_write_time(library).time_since_epoch().count()));
+}
+
+bool isSoundArtifact(const fs::path &file) {
+  if (!fs::exists(file))
+    return false;
+  try {
+    runtime::ArtifactFile::load(file);
+    return true;
+  } catch (const InputError &) {
+    return false;
+  }
+}
+
+} // namespace
+
+CompileOptions chooseOptions(const recipe::Recipe &recipe, RunsOn runsOn) {
+  bool automatic = recipe.target == "auto";
+  std::optional<runtime::DetectedGpu> gpu = automatic ? runtime::detectGpu() : std::nullopt;
+  ResolvedTarget target = resolveTarget(!automatic ? recipe.target : gpu ? gpu->target : "cpu");
+
+  if (!automatic && runsOn == RunsOn::ThisMachine && target.name.starts_with("cuda:")) {
+    gpu = runtime::detectGpu();
+    if (!gpu)
+      throw InputError("target is {0}, but this machine has no GPU that lfc can use; set "
+                       "target=cpu or target=emulated:{0}, or add --stage DIR to run elsewhere",
+                       recipe.target);
+  }
+
+  std::optional<uint64_t> limit = recipe.memoryLimit.bytes;
+  if (recipe.memoryLimit.automatic)
+    limit = gpu ? gpu->usableBytes : target.usableBytes ? target.usableBytes : hostMemory();
+  return {.target = target.name,
+          .precision = recipe.precision,
+          .recompute = recipe.recompute,
+          .deterministic = recipe.deterministic,
+          .seqLength = recipe.seqLength,
+          .microBatchSize = recipe.microBatchSize,
+          .globalBatchSize = recipe.globalBatchSize,
+          .memoryLimit = limit};
+}
+
+void addConfig(CompileOptions &options, const recipe::Recipe &recipe, const fs::path &modelFolder) {
+  options.config = readModelConfig(modelFolder, recipe.run.modelOverrides);
+  options.configPath = modelFolder / "config.json";
+}
+
+void compileTo(const fs::path &file, const CompileOptions &options) {
+  auto start = std::chrono::steady_clock::now();
+  std::string bytes = compileArtifact(options);
+  std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  auto artifact = runtime::ArtifactFile::fromBytes(bytes, "the compiler's output");
+  publishFile(file, bytes);
+  fmt::print(stderr, "compiled for {} in {:.1f} s: {}\n", options.target, elapsed.count(),
+             summarize(*artifact));
+  for (const flatbuffers::String *fallback : *artifact->fallbacks())
+    fmt::print(stderr, "note: {}\n", fallback->str());
+}
+
+fs::path compileThroughCache(const CompileOptions &options, const std::string &modelOverrides) {
+  // A new option stops this binding from compiling until the key has taken it into account.
+  const auto &[config, configPath, target, precision, recompute, deterministic, seqLength,
+               microBatchSize, globalBatchSize, memoryLimit, recipe] = options;
+  CacheKey key;
+  addCompilerIdentity(key);
+  // lfc-run lays the stored overrides over the model's folder, so they are part of the artifact.
+  for (const std::string &field : {config, modelOverrides, target, precision, recompute})
+    key.add(field);
+  key.add(fmt::format("{} {} {} {} {}", deterministic, seqLength, microBatchSize, globalBatchSize,
+                      memoryLimit.value_or(0)));
+
+  fs::path file = cacheFolder("artifacts") / (key.name() + ".lfc");
+  if (!isSoundArtifact(file))
+    compileTo(file, options);
+  return file;
+}
+
+} // namespace lfc::driver

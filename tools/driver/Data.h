@@ -1,0 +1,32 @@
+#pragma once
+
+#include "runtime/train/RunOptions.h"
+#include "tools/recipe/Recipe.h"
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace lfc::driver {
+
+/// One path of `data.path` or `data.validation`.
+struct DataSet {
+  std::string key;
+  std::string path;
+  /// The documents to tokenize, in order; none for token files and for `random`.
+  std::vector<std::filesystem::path> texts;
+};
+
+/// The sets of `data.path`, then that of `data.validation` if it has one. Reads no file's content.
+/// Throws InputError for a path that is missing, or of a kind that lfc cannot read.
+std::vector<DataSet> findDataSets(const runtime::DataOptions &data);
+
+/// The set's .bin/.idx prefix, or `random`. Text is tokenized into the cache, unless it is there.
+std::string tokenize(const DataSet &set, const std::filesystem::path &modelFolder);
+
+/// Puts what `prefixOf` makes of each set in place of its path.
+void replaceDataPaths(recipe::Settings &settings, const std::vector<DataSet> &sets,
+                      const std::function<std::string(const DataSet &)> &prefixOf);
+
+} // namespace lfc::driver

@@ -1,0 +1,109 @@
+// lfc: parses the command line, and hands over to a command.
+
+#include "tools/Program.h"
+#include "tools/compiler/Compiler.h"
+#include "tools/driver/Commands.h"
+
+#include <CLI/CLI.hpp>
+
+namespace lfc::driver {
+namespace {
+
+constexpr std::string_view unbuiltCommands[] = {"plan",   "export", "generate", "eval",
+                                                "report", "import", "targets"};
+
+CLI::App *addRecipeCommand(CLI::App &app, RecipeArguments &arguments, const std::string &name,
+                           const std::string &description, const std::string &examples) {
+  CLI::App *command = app.add_subcommand(name, description)->footer("Examples:\n" + examples);
+  command->add_option("RECIPE", arguments.file, "A YAML file; docs/recipe.md lists its keys")
+      ->required()
+      ->type_name("");
+  command->add_option("SETTINGS", arguments.settings, "KEY=VALUE: a dotted recipe key, and YAML")
+      ->type_name("");
+  return command;
+}
+
+void checkCommandName(const CLI::App &app, const std::string &name) {
+  if (std::ranges::count(unbuiltCommands, name) > 0)
+    throw InputError("this version of lfc has no `{}` command; see lfc --help", name);
+  auto matches = [&](const CLI::App *command) { return command->check_name(name); };
+  if (!name.starts_with('-') && app.get_subcommands(matches).empty())
+    throw InputError("unknown command `{}`; the commands are train, compile, prepare and inspect",
+                     name);
+}
+
+int run(int argc, char **argv) {
+  CLI::App app("Compiles a language model's training step ahead of time, and runs it.", "lfc");
+  app.set_version_flag("--version", "lfc " LFC_VERSION);
+  app.require_subcommand(1);
+  app.footer("Example:\n"
+             "  lfc train examples/gpt2.yaml data.path=book.txt\n\n"
+             "`lfc COMMAND --help` says more. Exit status: 0 done, 1 failed, 2 bad usage or "
+             "input,\n75 saved but unfinished.");
+
+  RecipeArguments arguments;
+  std::optional<std::string> stageFolder, output, emit;
+  std::string artifact;
+  bool json = false;
+
+  CLI::App *command = addRecipeCommand(
+      app, arguments, "train", "Fetch, tokenize and compile what is missing, then train or resume",
+      "  lfc train examples/gpt2.yaml data.path=book.txt\n"
+      "  lfc train examples/gpt2.yaml data.path=books/ steps=500 optimizer.lr=1e-4\n"
+      "  lfc train examples/gpt2.yaml data.path=book.txt target=cuda:sm_90 --stage job");
+  command->add_option("--stage", stageFolder, "Do not train, but fill a movable folder for lfc-run")
+      ->type_name("DIR");
+  command->callback([&] { train(arguments, stageFolder); });
+
+  command = addRecipeCommand(app, arguments, "compile",
+                             "Compile an artifact; needs no weights, data or device",
+                             "  lfc compile examples/gpt2.yaml target=cuda:sm_90 -o gpt2.lfc\n"
+                             "  lfc compile examples/gpt2.yaml --emit=" +
+                                 stageNames().front());
+  command->add_option("-o,--output", output, "Where the artifact or the IR goes")
+      ->type_name("FILE");
+  command->add_option("--emit", emit, "Print the IR after this stage instead, for lfc-opt")
+      ->type_name("STAGE")
+      ->check(CLI::IsMember(stageNames()));
+  command->callback([&] { compile(arguments, output, emit); });
+
+  command = addRecipeCommand(app, arguments, "prepare",
+                             "Tokenize the recipe's text, and print each .bin/.idx prefix",
+                             "  lfc prepare examples/gpt2.yaml data.path=books/ -o tokens/books");
+  command->add_option("-o,--output", output, "Write PREFIX.bin and PREFIX.idx")
+      ->type_name("PREFIX");
+  command->callback([&] { prepare(arguments, output); });
+
+  command = app.add_subcommand("inspect", "Show an artifact's memory, kernels and library calls");
+  command->footer("Example:\n  lfc inspect gpt2.lfc --json");
+  command->add_option("ARTIFACT", artifact, "X.lfc, or a staged folder")->required()->type_name("");
+  command->add_flag("--json", json, "Print JSON instead of a table");
+  command->add_option("--html", output)->group("");
+  command->callback([&] {
+    if (output)
+      throw InputError("this version of lfc has no --html report; use the table or --json");
+    inspect(artifact, json);
+  });
+
+  if (argc < 2) {
+    fmt::print(stderr, "{}", app.help());
+    return exitBadInput;
+  }
+  checkCommandName(app, argv[1]);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success &helpOrVersion) {
+    return app.exit(helpOrVersion);
+  } catch (const CLI::ParseError &error) {
+    throw InputError("{}; see lfc {}--help", error.what(),
+                     argv[1][0] == '-' ? "" : argv[1] + std::string(" "));
+  }
+  return exitDone;
+}
+
+} // namespace
+} // namespace lfc::driver
+
+int main(int argc, char **argv) {
+  return lfc::runProgram("lfc", [&] { return lfc::driver::run(argc, argv); });
+}

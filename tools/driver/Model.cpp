@@ -1,0 +1,34 @@
+#include "tools/driver/Model.h"
+
+#include "runtime/support/Error.h"
+#include "tools/driver/Process.h"
+
+namespace lfc::driver {
+namespace fs = std::filesystem;
+
+Model::Model(const recipe::Recipe &recipe)
+    : hubName(recipe.hubName), localFolder(recipe.run.model) {
+  if (localFolder.empty())
+    throw InputError("model is not set; add `model: FOLDER` or a hub name to the recipe, or "
+                     "model=... to the command");
+  if (hubName) {
+    try {
+      localFolder = runPython({"fetch-config", *hubName});
+    } catch (const InputError &error) {
+      throw InputError("model: there is no folder {}, and {}", localFolder.string(), error.what());
+    }
+  }
+  std::error_code ignored;
+  if (!fs::is_directory(localFolder, ignored))
+    throw InputError("model: {} {}; it must be a folder with a config.json, or a hub name",
+                     localFolder.string(),
+                     fs::exists(localFolder, ignored) ? "is a file" : "does not exist");
+}
+
+void Model::fetch(bool weights) const {
+  // The hub's cache names a snapshot's folder after its commit.
+  if (hubName)
+    runPython({weights ? "fetch-all" : "fetch-tokenizer", *hubName, localFolder.filename()});
+}
+
+} // namespace lfc::driver

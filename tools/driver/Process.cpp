@@ -1,0 +1,102 @@
+#include "tools/driver/Process.h"
+
+#include "runtime/support/Error.h"
+#include "tools/Program.h"
+
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+
+namespace lfc::driver {
+namespace fs = std::filesystem;
+namespace {
+
+using File = std::unique_ptr<std::FILE, int (*)(std::FILE *)>;
+
+/// Files, unlike pipes, need nobody to drain them while the child runs.
+File scratchFile(std::string_view content) {
+  File file(std::tmpfile(), std::fclose);
+  if (!file || std::fwrite(content.data(), 1, content.size(), file.get()) != content.size() ||
+      std::fseek(file.get(), 0, SEEK_SET) != 0)
+    throw RunError("cannot write a temporary file: {}", std::strerror(errno));
+  return file;
+}
+
+std::string contentOf(const File &file) {
+  std::string content(size_t(lseek(fileno(file.get()), 0, SEEK_END)), '\0');
+  if (pread(fileno(file.get()), content.data(), content.size(), 0) != ssize_t(content.size()))
+    throw RunError("cannot read a temporary file: {}", std::strerror(errno));
+  return content;
+}
+
+/// The result points into `strings`.
+std::vector<char *> nullTerminated(std::vector<std::string> &strings) {
+  std::vector<char *> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (std::string &string : strings)
+    pointers.push_back(string.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+std::string interpreter() {
+  if (const char *chosen = std::getenv("LFC_PYTHON"); chosen && *chosen)
+    return chosen;
+  fs::path own = thisProgram().parent_path().parent_path() / "venv/bin/python";
+  return fs::exists(own) ? own : "python3";
+}
+
+} // namespace
+
+fs::path thisProgram() { return fs::read_symlink("/proc/self/exe"); }
+
+std::string runPython(const std::vector<std::string> &arguments, std::string_view input) {
+  // Started as a folder, Python imports nothing from the working directory.
+  std::vector<std::string> command = {interpreter(), LFC_PYTHON_ROOT};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  File in = scratchFile(input), out = scratchFile("");
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, fileno(in.get()), STDIN_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, fileno(out.get()), STDOUT_FILENO);
+  pid_t child = 0;
+  int error = posix_spawnp(&child, command.front().c_str(), &actions, nullptr,
+                           nullTerminated(command).data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error)
+    throw InputError("downloading and tokenizing need Python, and {} does not start: {}; run "
+                     "scripts/setup.sh, or set LFC_PYTHON to an interpreter",
+                     command.front(), std::strerror(error));
+
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0)
+    if (errno != EINTR)
+      throw RunError("lost track of {}: {}", command.front(), std::strerror(errno));
+  if (WIFSIGNALED(status))
+    throw RunError("{} was ended by a signal: {}", command.front(), strsignal(WTERMSIG(status)));
+  std::string output = contentOf(out);
+  if (WEXITSTATUS(status) == exitDone)
+    return output;
+  if (output.empty())
+    throw RunError("{} failed with status {}", command.front(), WEXITSTATUS(status));
+  if (WEXITSTATUS(status) == exitBadInput)
+    throw InputError("{}", output);
+  throw RunError("{}", output);
+}
+
+void becomeRuntime(const std::vector<std::string> &arguments) {
+  std::vector<std::string> command = {thisProgram().parent_path() / "lfc-run"};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  std::fflush(nullptr);
+  execv(command.front().c_str(), nullTerminated(command).data());
+  throw RunError("cannot start {}: {}; lfc needs lfc-run beside it", command.front(),
+                 std::strerror(errno));
+}
+
+} // namespace lfc::driver

@@ -1,0 +1,81 @@
+#include "tools/driver/Stage.h"
+
+#include "runtime/checkpoint/RunFolder.h"
+#include "runtime/support/Error.h"
+#include "runtime/support/File.h"
+#include "runtime/weights/ModelFolder.h"
+#include "tools/Program.h"
+#include "tools/driver/Cache.h"
+#include "tools/driver/Data.h"
+
+namespace lfc::driver {
+namespace fs = std::filesystem;
+namespace {
+
+/// Copies what links point to, since the hub's cache is made of links.
+void copyModel(const fs::path &from, const fs::path &to, bool withWeights) {
+  fs::create_directory(to);
+  fs::copy_file(from / "config.json", to / "config.json");
+  for (const auto &[name, contents] : runtime::readCompanionFiles(from))
+    writeFile(to / name, contents);
+  if (!withWeights)
+    return;
+  bool foundWeights = false;
+  for (const fs::path &file : fs::directory_iterator(from))
+    if (file.extension() == ".safetensors" || file.stem().extension() == ".safetensors")
+      foundWeights = fs::copy_file(file, to / file.filename());
+  if (!foundWeights)
+    throw InputError("model: {} holds no safetensors weights; add them, or set init=random",
+                     from.string());
+}
+
+} // namespace
+
+void checkStageFolder(const fs::path &folder) {
+  std::error_code ignored;
+  if (fs::exists(folder, ignored) && !(fs::is_directory(folder) && fs::is_empty(folder)))
+    throw InputError("--stage {}: it exists and is no empty folder; remove it, or choose another",
+                     folder.string());
+}
+
+void stage(const fs::path &folder, const fs::path &artifact, recipe::Settings settings) {
+  const runtime::RunOptions run = settings.read().run;
+  fs::path destination = fs::weakly_canonical(fs::absolute(folder));
+  Draft draft(destination.has_filename() ? destination : destination.parent_path());
+  std::error_code error;
+  fs::create_directories(draft.path() / "tokens", error);
+  if (error)
+    throw InputError("--stage {}: cannot create it: {}", folder.string(), error.message());
+
+  fs::copy_file(artifact, draft.path() / stagedArtifactName);
+  copyModel(run.model, draft.path() / "model", run.init == runtime::Init::Pretrained && !run.from);
+  settings.set("model", recipe::literalPath("./model"));
+
+  if (run.from) {
+    auto checkpoint = runtime::findCheckpoint(run.from->checkpoint);
+    if (!checkpoint)
+      throw InputError("from: {} is neither a checkpoint nor a run that has one",
+                       run.from->checkpoint.string());
+    fs::copy(*checkpoint, draft.path() / "from", fs::copy_options::recursive);
+    settings.set("from.checkpoint", recipe::literalPath("from"));
+  }
+
+  int copied = 0;
+  replaceDataPaths(settings, findDataSets(run.data), [&](const DataSet &set) {
+    if (set.path == "random")
+      return set.path;
+    std::string prefix = fmt::format("tokens/{}", copied++);
+    for (const char *extension : {".bin", ".idx"})
+      fs::copy_file(set.path + extension, draft.path() / (prefix + extension));
+    return prefix;
+  });
+
+  // As it was written, so that a relative path moves with the folder.
+  settings.set("output", settings.written("output"));
+  publishFile(draft.path() / stagedRunFileName,
+              "# Run-time keys for `lfc-run <this folder>`. Paths are relative to this file.\n" +
+                  settings.toYaml(recipe::Phase::Run));
+  draft.publish();
+}
+
+} // namespace lfc::driver

@@ -1,0 +1,273 @@
+#include "tools/recipe/Keys.h"
+
+#include "tools/recipe/Scalars.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+
+namespace lfc::recipe {
+namespace {
+
+namespace fs = std::filesystem;
+using runtime::DecayShape;
+using runtime::Init;
+using runtime::Schedule;
+
+/// Keeps the product of any two sizes, and a tensor's bytes, far inside 64 bits.
+constexpr int64_t maxSize = 1 << 24;
+
+/// Adam divides by eps where a gradient is zero, so it must not vanish in f32.
+constexpr Range epsilons{[](double x) { return x >= 1e-37; }, "a number above 0 (1e-37 at least)"};
+
+[[noreturn]] void refuseUnbuilt(const Value &value, std::string_view feature,
+                                std::string_view usable) {
+  value.object(fmt::format("this version of lfc has no {}; use {}", feature, usable));
+}
+
+/// A key that takes only the values that ask for what lfc does anyway; the first is its default.
+Key unbuilt(std::string_view name, std::string_view feature,
+            const std::vector<std::string_view> &harmless) {
+  auto read = [=](Value &value, Recipe &) {
+    if (std::ranges::none_of(harmless, [&](auto yaml) { return value.means(yaml); }))
+      refuseUnbuilt(value, feature, fmt::format("{}, or leave the key out", harmless.front()));
+  };
+  return {name, Phase::Compile, "", read, false};
+}
+
+bool looksLikeHubName(std::string_view text) {
+  auto allowed = [](unsigned char c) {
+    return std::isalnum(c) || c == '-' || c == '_' || c == '.' || c == '/';
+  };
+  return std::isalnum(static_cast<unsigned char>(text.front())) && text.back() != '/' &&
+         std::ranges::count(text, '/') <= 1 && std::ranges::all_of(text, allowed);
+}
+
+void readModel(Value &value, Recipe &recipe) {
+  constexpr std::string_view needed = "a Hugging Face folder or a hub name";
+  std::string text = value.expanded(needed);
+  recipe.run.model = value.locate(needed);
+  std::error_code ignored;
+  if (!fs::exists(recipe.run.model, ignored) && looksLikeHubName(text))
+    recipe.hubName = text;
+  value.replace(recipe.hubName.value_or(recipe.run.model));
+}
+
+void readPrecision(Value &value, Recipe &recipe) {
+  if (value.means("fp8"))
+    refuseUnbuilt(value, "FP8 training", "auto, bf16 or f32");
+  recipe.precision = value.oneOf({"auto", "f32", "bf16"});
+}
+
+void readGlobalBatchSize(Value &value, Recipe &recipe) {
+  int64_t micro = recipe.microBatchSize;
+  auto roundUp = [&](int64_t rows) { return (rows + micro - 1) / micro * micro; };
+  recipe.globalBatchSize = value.is("auto") ? roundUp(8) : value.integer(1, maxSize);
+  if (recipe.globalBatchSize % micro != 0)
+    value.object(fmt::format("must be a multiple of micro_batch_size ({}), such as {}", micro,
+                             roundUp(recipe.globalBatchSize)));
+}
+
+runtime::PhaseOptions *phaseOf(Recipe &recipe) {
+  return recipe.run.from ? &*recipe.run.from : nullptr;
+}
+
+/// Shell completion gives one file of a pair of token files, which stands for their prefix.
+std::string readDataSet(Value &value, std::string_view needed) {
+  if (value.is("random"))
+    return "random";
+  fs::path path = value.path(needed);
+  std::error_code ignored;
+  if ((path.extension() == ".bin" || path.extension() == ".idx") &&
+      !fs::exists(path.string() + ".idx", ignored))
+    path.replace_extension();
+  return path;
+}
+
+void readDataPath(Value &value, Recipe &recipe) {
+  constexpr std::string_view needed = "a path, or a blend [{path: ..., weight: ...}, ...]";
+  auto &paths = recipe.run.data.paths;
+  if (value.kind() != Node::Kind::List) {
+    paths.push_back({readDataSet(value, needed)});
+    return;
+  }
+  for (Value &item : value.items(needed)) {
+    std::vector<Value> members = item.members({"path", "weight"});
+    paths.push_back({readDataSet(members[0], "a path"), members[1].number(positive)});
+  }
+}
+
+void readValidation(Value &value, Recipe &recipe) {
+  constexpr std::string_view needed = "a path, or a share between 0 and 1 such as 0.01 or 1%";
+  if (value.is("none"))
+    return;
+  std::string_view text = value.text(needed);
+  bool percent = text.ends_with('%');
+  auto number = parseNumber(text.substr(0, text.size() - percent));
+  if (!number) {
+    recipe.run.data.validationPath = readDataSet(value, needed);
+    return;
+  }
+  double share = percent ? *number / 100 : *number;
+  if (share <= 0 || share >= 1)
+    value.refuse(needed);
+  recipe.run.data.validationShare = share;
+}
+
+void readBetas(Value &value, Recipe &recipe) {
+  constexpr std::string_view needed = "two numbers, such as [0.9, 0.95]";
+  std::vector<Value> betas = value.items(needed);
+  if (betas.size() != 2)
+    value.refuse(needed);
+  recipe.run.optimizer.beta1 = betas[0].number(belowOne);
+  recipe.run.optimizer.beta2 = betas[1].number(belowOne);
+}
+
+void readCheckpointEvery(Value &value, Recipe &recipe) {
+  constexpr std::string_view needed = "a count of steps, or a time such as 30m";
+  runtime::CheckpointOptions &checkpoint = recipe.run.checkpoint;
+  checkpoint.everySeconds.reset();
+  if (value.is("never"))
+    return;
+  if (parseCount(value.text(needed)))
+    checkpoint.everySteps = value.integer(1);
+  else if (parseDuration(value.text(needed)))
+    checkpoint.everySeconds = value.seconds();
+  else
+    value.refuse(needed);
+}
+
+// The rest of a row of the table: `v` is the value, and `r` the recipe.
+#define READ(statement) [](Value &v, Recipe &r) { statement; }
+// An optional that stays empty for `word`.
+#define UNLESS(word, value) (v.is(word) ? std::nullopt : std::optional(value))
+
+std::vector<Key> makeKeys() {
+  using enum Phase;
+  // clang-format off
+  return {
+    {"model", Run, "", readModel},
+    {"model_overrides", Compile, "{}", READ(r.run.modelOverrides = v.jsonObject())},
+    {"init", Run, "pretrained", READ(r.run.init = v.choice<Init>(
+        {{"pretrained", Init::Pretrained}, {"random", Init::Random}}))},
+    {"from.checkpoint", Run, "none", READ(r.run.from = UNLESS("none", runtime::PhaseOptions{
+        v.path("a checkpoint or a run's folder")}))},
+    {"from.optimizer", Run, "keep", READ(bool keep = v.oneOf({"keep", "reset"}) == "keep";
+        if (auto *phase = phaseOf(r)) phase->keepOptimizer = keep)},
+    {"from.data", Run, "restart", READ(bool goOn = v.oneOf({"continue", "restart"}) == "continue";
+        if (auto *phase = phaseOf(r)) phase->continueData = goOn)},
+    unbuilt("task", "other task than pretraining", {"pretrain"}),
+    {"target", Compile, "auto", READ(r.target = v.text("auto, cpu, or a target like cuda:sm_90"))},
+    {"precision", Compile, "auto", readPrecision},
+    {"deterministic", Compile, "false", READ(r.deterministic = v.boolean())},
+    {"seq_length", Compile, "1024", READ(r.seqLength = v.integer(1, maxSize))},
+    {"micro_batch_size", Compile, "1", READ(r.microBatchSize = v.integer(1, maxSize))},
+    {"global_batch_size", Compile, "auto", readGlobalBatchSize},
+    {"epochs", Run, "1", READ(r.run.epochs = v.number(positive))},
+    {"steps", Run, "", READ(r.run.steps = v.integer(1))},
+    {"time_limit", Run, "none", READ(r.run.timeLimitSeconds = UNLESS("none", v.seconds()))},
+    {"seed", Run, "0", READ(r.run.seed = v.seed())},
+    {"seeds.init", Run, "", READ(r.run.seeds.init = UNLESS("auto", v.seed()))},
+    {"seeds.data", Run, "", READ(r.run.seeds.data = UNLESS("auto", v.seed()))},
+    {"seeds.attention_dropout", Run, "",
+        READ(r.run.seeds.attentionDropout = UNLESS("auto", v.seed()))},
+    {"seeds.hidden_dropout", Run, "", READ(r.run.seeds.hiddenDropout = UNLESS("auto", v.seed()))},
+
+    {"data.path", Run, "", readDataPath},
+    {"data.shuffle", Run, "true", READ(r.run.data.shuffle = v.boolean())},
+    {"data.validation", Run, "none", readValidation},
+    unbuilt("data.pack", "packing of documents", {"false"}),
+    unbuilt("data.too_long", "fine-tuning samples to drop or cut", {"error"}),
+    {"eval.every", Run, "100", READ(r.run.eval.every = v.integer(1))},
+    {"eval.batches", Run, "20", READ(r.run.eval.batches = v.integer(1))},
+
+    unbuilt("optimizer.name", "other optimizer than AdamW", {"adamw"}),
+    {"optimizer.lr", Run, "auto", READ(r.run.optimizer.lr = UNLESS("auto", v.number(notNegative)))},
+    {"optimizer.betas", Run, "[0.9, 0.95]", readBetas},
+    {"optimizer.eps", Run, "1.0e-8", READ(r.run.optimizer.eps = v.number(epsilons))},
+    {"optimizer.weight_decay", Run, "0.1",
+        READ(r.run.optimizer.weightDecay = v.number(notNegative))},
+    {"optimizer.clip_grad_norm", Run, "1.0",
+        READ(r.run.optimizer.clipGradNorm = UNLESS("none", v.number(notNegative)))},
+    {"optimizer.schedule", Run, "cosine", READ(r.run.optimizer.schedule = v.choice<Schedule>(
+        {{"cosine", Schedule::Cosine}, {"constant", Schedule::Constant},
+         {"linear", Schedule::Linear}, {"wsd", Schedule::Wsd}}))},
+    {"optimizer.warmup_steps", Run, "0", READ(r.run.optimizer.warmupSteps = v.integer(0))},
+    {"optimizer.min_lr", Run, "auto",
+        READ(r.run.optimizer.minLr = UNLESS("auto", v.number(notNegative)))},
+    {"optimizer.schedule_steps", Run, "auto",
+        READ(r.run.optimizer.scheduleSteps = UNLESS("auto", v.integer(1)))},
+    {"optimizer.decay_steps", Run, "auto",
+        READ(r.run.optimizer.decaySteps = UNLESS("auto", v.integer(0)))},
+    {"optimizer.decay_shape", Run, "linear", READ(r.run.optimizer.decayShape = v.choice<DecayShape>(
+        {{"linear", DecayShape::Linear}, {"cosine", DecayShape::Cosine},
+         {"1-sqrt", DecayShape::OneMinusSqrt}}))},
+    unbuilt("optimizer.momentum", "Muon", {"0.95"}),
+    unbuilt("optimizer.nesterov", "Muon", {"true"}),
+    unbuilt("optimizer.ns_steps", "Muon", {"5"}),
+    unbuilt("optimizer.ns_coefficients", "Muon", {"simple"}),
+    unbuilt("optimizer.ns_matmul_dtype", "Muon", {"auto"}),
+    unbuilt("optimizer.scale", "Muon", {"match_rms_adamw"}),
+    unbuilt("optimizer.groups", "parameter groups", {"[]"}),
+
+    unbuilt("parallel.dp", "data parallelism", {"1"}),
+    // Over one replica, every stage of ZeRO is the same.
+    unbuilt("parallel.zero", "such stage of ZeRO", {"1", "0", "2", "3"}),
+    unbuilt("parallel.tp", "tensor parallelism", {"1"}),
+    unbuilt("parallel.sequence", "tensor parallelism", {"true", "false"}),
+    unbuilt("parallel.tp_y", "tensor parallelism", {"1"}),
+    unbuilt("parallel.pp", "pipeline parallelism", {"1"}),
+    unbuilt("parallel.schedule", "pipeline parallelism", {"1f1b"}),
+    unbuilt("parallel.chunks", "pipeline parallelism", {"1"}),
+    unbuilt("parallel.layers", "pipeline parallelism", {"auto"}),
+    unbuilt("parallel.cp", "context parallelism", {"1"}),
+    unbuilt("parallel.cp_mode", "context parallelism", {"ring"}),
+    unbuilt("parallel.cp_window", "context parallelism", {"none"}),
+    unbuilt("parallel.ep", "expert parallelism", {"1"}),
+    unbuilt("moe.balance_loss", "mixtures of experts", {"auto", "0"}),
+    unbuilt("moe.z_loss", "mixtures of experts", {"0"}),
+    unbuilt("moe.bias_update_rate", "mixtures of experts", {"auto", "0"}),
+    unbuilt("moe.capacity_factor", "mixtures of experts", {"none"}),
+    unbuilt("moe.mtp_loss", "multi-token prediction", {"0"}),
+    unbuilt("lora", "LoRA", {"none"}),
+    unbuilt("dpo.beta", "DPO", {"0.1"}),
+    unbuilt("dpo.loss", "DPO", {"sigmoid"}),
+    unbuilt("dpo.reference", "DPO", {"start"}),
+
+    {"recompute", Compile, "auto",
+        READ(r.recompute = v.oneOf({"auto", "none", "selective", "full"}))},
+    unbuilt("offload", "offloading", {"[]", "none"}),
+    {"memory_limit", Compile, "auto", READ(r.memoryLimit.automatic = v.is("auto");
+        if (!r.memoryLimit.automatic) r.memoryLimit.bytes = UNLESS("none", v.bytes()))},
+    {"output", Run, "", READ(r.run.output = v.path("a folder"))},
+    {"checkpoint.every", Run, "30m", readCheckpointEvery},
+    {"checkpoint.keep", Run, "2", READ(r.run.checkpoint.keep = v.integer(1))},
+    {"checkpoint.keep_every", Run, "none",
+        READ(r.run.checkpoint.keepEvery = UNLESS("none", v.integer(1)))},
+  };
+  // clang-format on
+}
+
+#undef READ
+#undef UNLESS
+
+} // namespace
+
+std::span<const Key> allKeys() {
+  static const std::vector<Key> keys = makeKeys();
+  return keys;
+}
+
+const Key *findKey(std::string_view name) {
+  auto found = std::ranges::find(allKeys(), name, &Key::name);
+  return found == allKeys().end() ? nullptr : &*found;
+}
+
+bool isSection(std::string_view name) {
+  std::string prefix = std::string(name) + '.';
+  return std::ranges::any_of(allKeys(),
+                             [&](const Key &key) { return key.name.starts_with(prefix); });
+}
+
+} // namespace lfc::recipe

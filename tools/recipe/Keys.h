@@ -1,0 +1,35 @@
+#pragma once
+
+#include "tools/recipe/Recipe.h"
+#include "tools/recipe/Value.h"
+
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace lfc::recipe {
+
+struct Key {
+  std::string_view name; ///< its dotted path
+  Phase phase;
+  /// As YAML; empty where there is none.
+  std::string_view defaultValue;
+  /// Checks the value and stores it. The keys above it in the table have been read.
+  std::function<void(Value &, Recipe &)> read;
+  /// A key whose feature is not built only checks its value, and stays out of resolved recipes.
+  bool built = true;
+};
+
+/// Every recipe key. The members of a section stand together.
+std::span<const Key> allKeys();
+
+const Key *findKey(std::string_view name);
+
+/// Whether there are keys whose names start with `name` and a dot.
+bool isSection(std::string_view name);
+
+/// The key or section that was most likely meant.
+std::string_view nearestKey(std::string_view unknown);
+
+} // namespace lfc::recipe

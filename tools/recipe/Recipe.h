@@ -1,0 +1,94 @@
+// A recipe is gathered from layers (defaults, an artifact, a file, the command line) in `Settings`,
+// and then read, key by key, into a `Recipe`.
+
+#pragma once
+
+#include "runtime/train/RunOptions.h"
+#include "tools/recipe/Value.h"
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lfc::recipe {
+
+struct Key;
+
+/// When a key is read. Changing a `Run` key never recompiles.
+enum class Phase { Compile, Run };
+
+struct MemoryLimit {
+  bool automatic = true;
+  std::optional<uint64_t> bytes; ///< empty for `auto` and `none`
+};
+
+struct Recipe {
+  /// Set where `model` is no folder and has the form of a hub name. `run.model` is then the folder
+  /// that was looked for.
+  std::optional<std::string> hubName;
+  std::string target;
+  std::string precision;
+  std::string recompute;
+  bool deterministic = false;
+  int64_t seqLength = 0;
+  int64_t microBatchSize = 0;
+  int64_t globalBatchSize = 0;
+  MemoryLimit memoryLimit;
+  /// `model` and `data.paths` are empty where the recipe has none. A data path may be raw text.
+  runtime::RunOptions run;
+};
+
+/// A later layer replaces an earlier one's values, a key at a time. Every method throws InputError
+/// with the place, the key and the value.
+class Settings {
+public:
+  /// The default output is `runs/<name>`.
+  explicit Settings(const std::string &name);
+
+  /// Paths in it are relative to the file.
+  void addFile(const std::filesystem::path &file);
+  /// Paths in it are left as they are.
+  void addText(const std::string &yaml, const std::string &source);
+  /// `KEY=VALUE` arguments, whose paths are relative to the working directory.
+  void addArguments(const std::vector<std::string> &arguments);
+  /// From now on, refuses a key that this artifact has fixed.
+  void fixCompileKeys(std::string artifactName) { artifact = std::move(artifactName); }
+
+  /// Replaces a path or a list of paths with what a tool has made of it.
+  void set(const std::string &key, Node node);
+  /// The value as it was written.
+  const Node &written(const std::string &key) const { return values.at(key).node; }
+
+  Recipe read() const;
+
+  /// Every key that is in force, defaults included, with paths resolved.
+  std::string toYaml(std::optional<Phase> only = std::nullopt) const;
+  /// The same for the run-time keys, as `KEY=VALUE`.
+  std::vector<std::string> runArguments() const;
+
+private:
+  struct Setting {
+    Node node;
+    Origin origin;
+    int layer = 0; ///< 0 for a default
+  };
+  /// In the order of the key table.
+  using Resolved = std::vector<std::pair<const Key *, Node>>;
+
+  void addDocument(const std::string &yaml, const std::string &source,
+                   const std::filesystem::path &folder);
+  /// `inFile` adds each member's line to the origin, and refuses a key that comes twice.
+  void add(const std::string &name, const Node &node, const Origin &origin, bool inFile);
+  void store(const Key &key, const Node &node, const Origin &origin, bool inFile);
+  Resolved resolve(Recipe &recipe) const;
+
+  std::map<std::string, Setting, std::less<>> values;
+  int layer = 0;
+  std::optional<std::string> artifact;
+};
+
+} // namespace lfc::recipe
