@@ -1,0 +1,24 @@
+"""Fixtures. LFC_BIN names the folder of the programs under test; it is build/bin by default."""
+
+import pytest
+
+from harness import Project
+
+
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    """Lets the tests that use the same model and shapes compile it once."""
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def project(tmp_path, shared_cache):
+    return Project(tmp_path, shared_cache)
+
+
+@pytest.fixture
+def llama(project):
+    """A project with a small Llama and random tokens, ready to train."""
+    project.add_model("llama")
+    project.add_tokens()
+    return project

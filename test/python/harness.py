@@ -1,0 +1,146 @@
+"""A folder with a recipe, a model and data, in which tests run lfc as a user would."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+import yaml
+
+from token_files import write_tokens
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAMS = Path(os.environ.get("LFC_BIN", ROOT / "build/bin")).resolve()
+BYTE_MODEL = ROOT / "examples/bytes"
+VOCABULARY = 257
+
+_LLAMA = {
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "max_position_embeddings": 256,
+    "pad_token_id": None,
+}
+CONFIGS = {
+    "gpt2": {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 64}
+    | {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0},
+    "llama": _LLAMA | {"tie_word_embeddings": True},
+    "mistral": _LLAMA | {"sliding_window": 8},
+    "qwen2": _LLAMA,
+    "qwen3": _LLAMA | {"head_dim": 32},
+}
+
+# Adam's epsilon is large, so that an update follows its gradient's size and not only its sign.
+RECIPE = {
+    "model": "./model",
+    "target": "cpu",
+    "precision": "f32",
+    "seq_length": 32,
+    "micro_batch_size": 2,
+    "global_batch_size": 4,
+    "steps": 3,
+    "data": {"path": "tokens", "shuffle": False},
+    "optimizer": {
+        "lr": 0.1,
+        "betas": [0.9, 0.95],
+        "eps": 0.1,
+        "weight_decay": 0.01,
+        "clip_grad_norm": 0.5,
+        "schedule": "constant",
+    },
+    "output": "out",
+}
+
+
+def snapshot(folder):
+    """Every entry below a folder, with what would show that it was touched."""
+    return {
+        path: (path.lstat().st_mtime_ns, path.is_file() and path.read_bytes())
+        for path in folder.rglob("*")
+    }
+
+
+class Project:
+    def __init__(self, folder, cache):
+        self.folder = folder
+        self.recipe = dict(RECIPE)
+        self.environment = os.environ | {
+            "LFC_CACHE": str(cache),
+            "HF_HUB_CACHE": str(cache / "hub"),
+            "HF_HUB_OFFLINE": "1",
+            "CUDA_VISIBLE_DEVICES": "",
+        }
+        self.configure()
+
+    def __truediv__(self, name):
+        return self.folder / name
+
+    def configure(self, **keys):
+        self.recipe |= keys
+        (self / "recipe.yaml").write_text(yaml.safe_dump(self.recipe))
+
+    def add_model(self, family, name="model", seed=0, **changes):
+        """No weight keeps its initial value, as a zero bias or a unit scale would hide faults."""
+        keys = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2}
+        config = transformers.AutoConfig.for_model(family, **keys | CONFIGS[family] | changes)
+        torch.manual_seed(seed)
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+        with torch.no_grad():
+            for weight in model.parameters():
+                weight += 0.08 * torch.randn_like(weight)
+        model.save_pretrained(self / name)
+        return model
+
+    def add_tokens(self, name="tokens", count=4000, seed=0):
+        tokens = np.random.default_rng(seed).integers(0, VOCABULARY, count)
+        write_tokens(self / name, tokens)
+        return tokens
+
+    def run(self, program, *arguments, status=0):
+        done = subprocess.run(
+            [PROGRAMS / program, *map(str, arguments)],
+            cwd=self.folder,
+            env=self.environment,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert done.returncode == status, done.stderr
+        return done
+
+    def lfc(self, command, *arguments, status=0):
+        return self.run("lfc", command, "recipe.yaml", *arguments, status=status)
+
+    def train(self, *arguments, status=0):
+        """Returns the messages."""
+        return self.lfc("train", *arguments, status=status).stderr
+
+    def refuses(self, command, *causes):
+        """The command must exit with 2, name each cause, and leave the folder as it was."""
+        before = snapshot(self.folder)
+        message = self.run(*command, status=2).stderr.rpartition("error: ")[2]
+        for cause in causes:
+            assert cause in message
+        assert snapshot(self.folder) == before
+
+    def refuses_to_train(self, settings, *causes):
+        self.refuses(["lfc", "train", "recipe.yaml", *settings], *causes)
+
+    def metrics(self, key, output="out"):
+        lines = (self / output / "metrics.jsonl").read_text().splitlines()
+        return [json.loads(line).get(key) for line in lines]
+
+    def tensor_files(self, checkpoint="out/final"):
+        """The bytes of the weights and of the optimizer's state."""
+        files = {p.name: p.read_bytes() for p in (self / checkpoint).rglob("*.safetensors")}
+        assert len(files) >= 2
+        return files

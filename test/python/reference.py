@@ -1,0 +1,63 @@
+"""Trains a recipe with transformers and PyTorch's own AdamW, in f32, a global batch at a time."""
+
+import torch
+import transformers
+
+# Relative, for the loss, the gradient's norm and each tensor's change.
+TOLERANCES = {"f32": (1e-4, 1e-3, 3e-3), "bf16": (1e-2, 5e-2, 0.2)}
+# Of a weight's own size: what storing it as f32 loses over a few steps.
+ROUNDING = 3e-7
+
+
+def load(folder):
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+    )
+    assert not any(report.values()), report
+    return model.eval()
+
+
+def rows_of(tokens, length):
+    return torch.as_tensor(tokens).long().unfold(0, length + 1, length)
+
+
+def mean_loss(model, rows):
+    logits = model(rows[:, :-1], use_cache=False).logits
+    return torch.nn.functional.cross_entropy(logits.flatten(0, 1), rows[:, 1:].flatten())
+
+
+def train(model, tokens, recipe):
+    """Updates the model, and returns each step's loss and gradient norm."""
+    settings, weights = recipe["optimizer"], list(model.parameters())
+    optimizer = torch.optim.AdamW(
+        [
+            {"params": [w for w in weights if w.ndim > 1]},
+            {"params": [w for w in weights if w.ndim == 1], "weight_decay": 0},
+        ],
+        **{key: settings[key] for key in ("lr", "betas", "eps", "weight_decay")},
+    )
+    batches = rows_of(tokens, recipe["seq_length"]).split(recipe["global_batch_size"])
+    losses, norms = [], []
+    for step in range(recipe["steps"]):
+        optimizer.zero_grad()
+        loss = mean_loss(model, batches[step % len(batches)])
+        loss.backward()
+        norms.append(torch.nn.utils.clip_grad_norm_(weights, settings["clip_grad_norm"]).item())
+        losses.append(loss.item())
+        optimizer.step()
+    return losses, norms
+
+
+def assert_same_training(project, start, tokens):
+    """Compares the run in the project's output with the reference's from the model `start`."""
+    of_loss, of_norm, of_change = TOLERANCES[project.recipe["precision"]]
+    initial = {name: tensor.clone() for name, tensor in start.state_dict().items()}
+    losses, norms = train(start, tokens, project.recipe)
+    torch.testing.assert_close(project.metrics("loss"), losses, rtol=of_loss, atol=0)
+    torch.testing.assert_close(project.metrics("grad_norm"), norms, rtol=of_norm, atol=0)
+
+    trained = load(project / "out/final").state_dict()
+    for name, expected in start.state_dict().items():
+        change, error = (expected - initial[name]).norm(), (trained[name] - expected).norm()
+        allowed = of_change * change + ROUNDING * initial[name].norm() + 1e-7
+        assert error <= allowed, f"{name} is off by {error:.3g} in a change of {change:.3g}"

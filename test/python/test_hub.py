@@ -1,0 +1,99 @@
+"""Downloads, from a stand-in for the hub that each test serves on the loopback address."""
+
+import hashlib
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from harness import BYTE_MODEL, ROOT
+
+
+class Repository(BaseHTTPRequestHandler):
+    """Serves the server's folder as org/tiny."""
+
+    def do_HEAD(self):
+        name, _, rest = self.path[1:].partition("/resolve/")
+        file = self.server.folder / rest.partition("/")[2]
+        found = name == "org/tiny" and file.is_file()
+        content = file.read_bytes() if found else b""
+        self.server.requests.append((self.command, file.name))
+        self.send_response(200 if found else 404)
+        if not found:
+            self.send_header(
+                "X-Error-Code", "EntryNotFound" if name == "org/tiny" else "RepoNotFound"
+            )
+        self.send_header("X-Repo-Commit", "c" * 40)
+        self.send_header("ETag", hashlib.sha256(content).hexdigest())
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        return content
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(llama, tmp_path_factory):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Repository) as server:
+        server.folder, server.requests = llama / "model", []
+        shutil.copy(BYTE_MODEL / "tokenizer.json", server.folder)
+        (server.folder / "pytorch_model.bin").write_text("never wanted")
+        llama.configure(model="org/tiny")
+        llama.environment |= {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(home := tmp_path_factory.mktemp("hub")),
+            "HF_HUB_CACHE": str(home / "hub"),
+            "HF_HUB_OFFLINE": "0",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+            "no_proxy": "127.0.0.1",
+        }
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def take_downloads(hub):
+    names = {name for command, name in hub.requests if command == "GET"}
+    hub.requests.clear()
+    return names
+
+
+def test_each_job_downloads_only_what_it_needs(llama, hub):
+    llama.lfc("compile", "-o", "x.lfc")
+    assert take_downloads(hub) == {"config.json"}
+    llama.refuses(["lfc-run", "x.lfc"], "org/tiny", "model=FOLDER")
+    llama.train("init=random", "output=fresh")
+    assert take_downloads(hub) == {"tokenizer.json", "generation_config.json"}
+    llama.train(f"data.path={ROOT / 'LICENSE'}")
+    assert take_downloads(hub) == {"model.safetensors"}
+    assert (llama / "out/final/tokenizer.json").exists()
+
+    llama.train(f"data.path={ROOT / 'LICENSE'}", "steps=4")
+    assert hub.requests == []
+
+
+def test_downloads_shards_and_stages_them_as_files(llama, hub):
+    (llama / "model/model.safetensors").unlink()
+    llama.add_model("llama", name="whole").save_pretrained(llama / "model", max_shard_size="100KB")
+    llama.train("model=./whole", "output=local")
+    llama.train("--stage", "job")
+    shutil.rmtree(llama.environment["HF_HUB_CACHE"])
+    llama.run("lfc-run", "job")
+    assert llama.tensor_files("job/out/final") == llama.tensor_files("local/final")
+
+
+def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(llama, hub):
+    llama.refuses_to_train(["model_overrides.model_type=bert"], "bert")
+    assert take_downloads(hub) == {"config.json"}
+
+
+def test_what_the_hub_lacks_is_named(llama, hub):
+    llama.refuses_to_train(["model=org/other"], "no model org/other")
+    (llama / "model/model.safetensors").unlink()
+    llama.refuses_to_train([], "model.safetensors", "init=random")

@@ -1,0 +1,137 @@
+"""Text to token files: the Python package alone, then through `lfc prepare`."""
+
+import json
+import random
+import shutil
+
+import pytest
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
+
+from harness import BYTE_MODEL, ROOT
+from lfc import InputError, megatron, text, tokenization
+from token_files import read_documents
+
+SPLIT_WORDS = r"'s|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+"
+
+
+def awkward_text():
+    """Prose among everything that makes a token depend on what is beside it."""
+    generator = random.Random(0)
+    parts = (ROOT / "LICENSE").read_text().split()
+    parts += [
+        "\n\n",
+        "   ",
+        "\t",
+        "it's",
+        "1234567",
+        "e\u0301",
+        "中文。",
+        "🙂",
+        "<end of text>",
+    ] * 60
+    parts += [" " * 700, "9" * 700, "字" * 700]
+    return "".join(generator.choice(parts) + generator.choice(["", " "]) for _ in range(6000))
+
+
+def train_tokenizer(style, corpus):
+    tokenizer = Tokenizer(models.BPE())
+    if style == "gpt2":
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    elif style == "llama3":
+        tokenizer.normalizer = normalizers.NFC()
+        tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(SPLIT_WORDS), "isolated")
+    else:
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+    trainer = trainers.BpeTrainer(vocab_size=600, special_tokens=["<s>", "<end of text>"])
+    tokenizer.train_from_iterator([corpus], trainer)
+    if style == "llama2":  # the whole text is one word, with a space put in front
+        tokenizer.pre_tokenizer = None
+        tokenizer.normalizer = normalizers.Sequence(
+            [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+        )
+    if style != "gpt2":
+        tokenizer.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", 0)])
+    return tokenizer
+
+
+def tokenize(folder, *contents, model=BYTE_MODEL):
+    files = [folder / f"{number}.txt" for number in range(len(contents))]
+    for file, content in zip(files, contents, strict=True):
+        file.write_bytes(content)
+    tokenization.tokenize_files(files, model, folder / "tokens")
+    return read_documents(folder / "tokens")
+
+
+@pytest.mark.parametrize("style", ["gpt2", "llama2", "llama3", "mistral"])
+def test_pieces_give_the_ids_of_the_whole_file(tmp_path, monkeypatch, style):
+    monkeypatch.setattr(tokenization, "PIECE_CHARACTERS", 20)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 333)
+    corpus = awkward_text()
+    tokenizer = train_tokenizer(style, corpus)
+    expected = tokenizer.encode(corpus).ids
+    assert len(list(tokenization.split(tokenizer, [corpus], 0))) > 100
+    tokenizer.enable_truncation(16)  # as some published files have it
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    assert tokenize(tmp_path, corpus.encode(), model=tmp_path) == [expected]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+def test_marks_and_line_ends_leave_no_trace(tmp_path, monkeypatch, encoding):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 1)
+    content = "\ufeffoné\r\ntwo🙂\rthree\r\n".encode(encoding)
+    assert tokenize(tmp_path, content) == [list("oné\ntwo🙂\nthree\n".encode())]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("one\ncafé au lait".encode("cp1252"), r"0\.txt:2: the byte 0xe9"),
+        ("one".encode("utf-16-le"), "zero byte"),
+        (b"", "empty"),
+    ],
+)
+def test_what_is_not_text_is_refused(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        tokenize(tmp_path, content)
+    assert [file.name for file in tmp_path.iterdir()] == ["0.txt"]
+
+
+def test_wide_ids_keep_their_value(tmp_path):
+    megatron.write_tokens(tmp_path / "tokens", [(0, [65536]), (0, [1]), (1, [2])], 65537)
+    assert read_documents(tmp_path / "tokens") == [[65536, 1], [2]]
+
+
+def test_a_folder_gives_its_files_in_order_with_a_token_between(project):
+    files = {"b.txt": "B", "a/z.md": "Z", "a/empty.txt": "", ".git/x": "X", "c": "C"}
+    for name, content in files.items():
+        (project / "books" / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / "books" / name).write_text(content)
+    project.lfc("prepare", f"model={BYTE_MODEL}", "data.path=books", "-o", "made/books")
+    assert read_documents(project / "made/books") == [[ord("Z"), 256], [ord("B"), 256], [ord("C")]]
+
+
+@pytest.mark.parametrize("name", ["rows.jsonl", "rows.JSON", "rows.csv", "rows.parquet", "a.gz"])
+def test_records_and_archives_are_refused(project, name):
+    (project / "books").mkdir()
+    (project / "books" / name).write_text('{"text": "a"}')
+    for path in ("books", f"books/{name}"):
+        project.refuses_to_train([f"model={BYTE_MODEL}", f"data.path={path}"], name)
+
+
+def test_tokens_are_cached_by_content(project):
+    def prepare(file):
+        return project.lfc("prepare", f"data.path={file}").stdout.strip()
+
+    shutil.copytree(BYTE_MODEL, project / "model")
+    for name, content in {"a.txt": "same", "b.txt": "same", "c.txt": "sane"}.items():
+        (project / name).write_text(content)
+    first = prepare("a.txt")
+    assert read_documents(first) == [list(b"same")]
+    assert read_documents(prepare("c.txt")) == [list(b"sane")]
+
+    project.environment["LFC_PYTHON"] = str(project / "no-python")
+    assert prepare("b.txt") == first
+    description = json.loads((BYTE_MODEL / "tokenizer.json").read_text())
+    description["normalizer"] = {"type": "Lowercase"}
+    (project / "model/tokenizer.json").write_text(json.dumps(description))
+    project.refuses(["lfc", "prepare", "recipe.yaml", "data.path=a.txt"], "LFC_PYTHON")
