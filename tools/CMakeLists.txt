@@ -23,7 +23,7 @@ endif()
 add_subdirectory(compiler)
 
 find_package(CLI11 REQUIRED)
-add_library(lfc_driver OBJECT
+add_executable(lfc
   driver/Cache.cpp
   driver/Commands.cpp
   driver/Compilation.cpp
@@ -33,16 +33,10 @@ add_library(lfc_driver OBJECT
   driver/Model.cpp
   driver/Process.cpp
   driver/Stage.cpp)
-target_link_libraries(lfc_driver
-  PUBLIC lfc_recipe lfc_runtime
-  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(lfc PRIVATE lfc_compiler lfc_recipe lfc_runtime CLI11::CLI11)
+add_dependencies(lfc lfc-run)
 set_source_files_properties(driver/Process.cpp PROPERTIES
   COMPILE_DEFINITIONS LFC_PYTHON_ROOT="${CMAKE_CURRENT_SOURCE_DIR}/python")
 # These two are mostly templates that run once, and take several times as long to optimise.
 set_source_files_properties(driver/Inspect.cpp driver/Main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-if(TARGET lfc_compiler)
-  add_executable(lfc)
-  target_link_libraries(lfc PRIVATE lfc_driver lfc_compiler)
-  add_dependencies(lfc lfc-run)
-endif()

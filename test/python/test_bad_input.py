@@ -25,6 +25,7 @@ YARN = "{rope_type: yarn, rope_theta: 10000.0, factor: 2.0}"
         ("model_overrides.hidden_act=sigmoid", ["hidden_act", "sigmoid"]),
         (f"model_overrides.rope_parameters={YARN}", ["yarn"]),
         ("model_overrides.num_key_value_heads=3", ["num_key_value_heads"]),
+        ("model_overrides.num_hiden_layers=3", ["num_hiden_layers"]),
         ("data.path=nowhere", ["data.path", "nowhere"]),
         ("data.validation=nowhere", ["data.validation", "nowhere"]),
         ("data.path=recipe.yaml", ["tokenizer.json"]),
@@ -127,7 +128,7 @@ def test_a_truncated_artifact(llama):
 
 
 def test_an_artifact_for_other_instructions(llama):
-    target, cause = ("cpu:neon", "aarch64")
+    target, cause = ("cpu:aarch64", "aarch64")
     if platform.machine() == "aarch64":
         target, cause = ("cpu:x86-64-v3", "x86_64")
     llama.lfc("compile", f"target={target}", "-o", "x.lfc")
