@@ -232,21 +232,21 @@ private:
   }
 
   LogicalResult print(vector::ReductionOp op) {
-    StringRef pattern = llvm::StringSwitch<StringRef>(stringifyEnum(op.getKind()))
-                            .Case("add", "{0} + {1}")
-                            .Case("maxnumf", "fmaxf({0}, {1})")
-                            .Case("minnumf", "fminf({0}, {1})")
-                            .Case("maximumf", "maximum({0}, {1})")
-                            .Case("minimumf", "minimum({0}, {1})")
-                            .Default("");
-    if (pattern.empty() || op.getType().isBF16() || op.getType().isInteger(1))
+    const char *pattern = llvm::StringSwitch<const char *>(stringifyEnum(op.getKind()))
+                              .Case("add", "{0} + {1}")
+                              .Case("maxnumf", "fmaxf({0}, {1})")
+                              .Case("minnumf", "fminf({0}, {1})")
+                              .Case("maximumf", "maximum({0}, {1})")
+                              .Case("minimumf", "minimum({0}, {1})")
+                              .Default(nullptr);
+    if (!pattern || op.getType().isBF16() || op.getType().isInteger(1))
       return unsupported(op, "with this kind and type");
     Lanes lanes = values[op.getVector()];
     if (op.getAcc())
       lanes.insert(lanes.begin(), scalar(op.getAcc()));
     std::string total = lanes.front();
     for (const std::string &lane : llvm::drop_begin(lanes))
-      total = formatv(pattern.data(), total, lane).str();
+      total = formatv(pattern, total, lane).str();
     define(op, total);
     return success();
   }

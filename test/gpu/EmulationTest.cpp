@@ -35,9 +35,9 @@ void checkCooperation(int warpWidth) {
     %sum = arith.addf %far, %kept : f32
     memref.store %sum, %data[%id] : memref<1536xf32>)");
   Tensor data = Tensor::random(Element::F32, {1536}, 0, 1);
-  std::vector<double> expected;
+  std::vector<double> expected(1536);
   for (int id = 0; id < 1536; ++id)
-    expected.push_back(static_cast<float>(data.get(id) + data.get(id ^ 255 ^ (warpWidth / 2))));
+    expected[id] = static_cast<float>(data.get(id) + data.get(id ^ 255 ^ (warpWidth / 2)));
   kernels.run("exchange", {data.data(), nullptr});
   expectClose(data, expected, 0, "data");
 }

@@ -25,7 +25,7 @@ TEST_P(ScatterAdd, EqualsALoopOverTheTokens) {
   Tensor rows = Tensor::random(element, {tokens, width}, 0, 1);
   Tensor table = Tensor::random(Element::F32, {entries, width}, 0, 2);
   Tensor ids(Element::I32, {tokens});
-  std::mt19937 generator(3);
+  std::mt19937 generator(tokens);
   std::vector<double> expected = table.values();
   for (int64_t token = 0; token < tokens; ++token) {
     int64_t id = kind == Ids::Positions ? token % entries : entries - 1;
