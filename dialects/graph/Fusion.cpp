@@ -25,7 +25,7 @@ ArrayRef<int64_t> sweptShape(Operation *op) {
 /// Whether the free ops that lead to `operand` read their source at the same element or, with
 /// `rowRank` dimensions of rows, repeat it along the row.
 bool readsInPlace(Value operand, size_t rowRank) {
-  for (Operation *op = operand.getDefiningOp(); op && isFree(op);
+  for (Operation *op = operand.getDefiningOp(); isFree(op);
        op = op->getOperand(0).getDefiningOp()) {
     auto broadcast = dyn_cast<BroadcastOp>(op);
     bool alongRow = broadcast && shapeOf(broadcast).size() == rowRank + 1 &&
@@ -54,21 +54,21 @@ bool sameTensors(TypeRange first, TypeRange second) {
 } // namespace
 
 bool isLibraryCall(Operation *op) {
-  return isa<MatmulOp, AttentionOp, AttentionGradOp, ScatterAddOp>(op);
+  return isa_and_present<MatmulOp, AttentionOp, AttentionGradOp, ScatterAddOp>(op);
 }
 
-bool isView(Operation *op) { return isa<ReshapeOp, SplitOp>(op); }
+bool isView(Operation *op) { return isa_and_present<ReshapeOp, SplitOp>(op); }
 
 bool isFree(Operation *op) {
-  return isView(op) || isa<BroadcastOp, IotaOp, arith::ConstantOp, arith::ExtFOp>(op);
+  return isView(op) || isa_and_present<BroadcastOp, IotaOp, arith::ConstantOp, arith::ExtFOp>(op);
 }
 
 bool isComputing(Operation *op) {
-  return !isFree(op) && (isElementwise(op) || isa<RandomOp, ReduceOp, StripSumOp, EmbeddingOp>(op));
+  return op && !isFree(op) && (isElementwise(op) || isa<RandomOp, ReduceOp, StripSumOp, EmbeddingOp>(op));
 }
 
 Value sourceOf(Value value) {
-  for (Operation *op = value.getDefiningOp(); op && isFree(op); op = value.getDefiningOp()) {
+  for (Operation *op = value.getDefiningOp(); isFree(op); op = value.getDefiningOp()) {
     if (op->getNumOperands() == 0)
       return nullptr;
     value = op->getOperand(0);
@@ -156,7 +156,7 @@ LogicalResult verifyFusionBody(Operation *owner, Block &body, TypeRange inputs, 
     if (!isFree(&op) && !isComputing(&op))
       return op.emitOpError() << "cannot be part of a fusion";
   for (Value result : yield.getValues())
-    if (!result.getDefiningOp() || !isComputing(result.getDefiningOp()))
+    if (!isComputing(result.getDefiningOp()))
       return owner->emitOpError() << "yields a value that it does not compute";
   if (!commonDomain(computingOps(body)))
     return owner->emitOpError() << "holds ops that cannot run in one sweep";

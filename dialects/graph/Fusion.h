@@ -18,6 +18,8 @@
 
 namespace lfc::graph {
 
+// These four are false for null, which is what defines a block's argument.
+
 bool isFree(mlir::Operation *op);
 bool isComputing(mlir::Operation *op);
 

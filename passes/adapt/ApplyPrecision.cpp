@@ -36,9 +36,9 @@ private:
     if (Value known = cache.lookup(value))
       return known;
     Operation *op = value.getDefiningOp();
-    GraphBuilder b(op);
-    b.setInsertionPointAfter(op);
-    if (!isa<WeightOp, ReshapeOp, ConcatOp>(op))
+    GraphBuilder b(op ? op : &value.getParentBlock()->front());
+    b.setInsertionPointAfterValue(value);
+    if (!isa_and_present<WeightOp, ReshapeOp, ConcatOp>(op))
       return cache[value] = b(value).to(b.getBF16Type());
     Operation *narrow = b.clone(*op);
     roundOperands(narrow);

@@ -108,7 +108,7 @@ bool dependsOn(Value value, Operation *source) {
   llvm::SetVector<Operation *> reached;
   reached.insert(value.getDefiningOp());
   for (size_t next = 0; next < reached.size(); ++next)
-    if (source->isBeforeInBlock(reached[next]))
+    if (reached[next] && source->isBeforeInBlock(reached[next]))
       for (Value operand : reached[next]->getOperands())
         reached.insert(operand.getDefiningOp());
   return reached.contains(source);

@@ -54,8 +54,8 @@ struct InsertCopies : impl::InsertCopiesBase<InsertCopies> {
     Operation *op = value.getDefiningOp();
     if (overwritten && !value.hasOneUse())
       return false;
-    bool computed = isComputing(op) || isLibraryCall(op) || isa<ConcatOp>(op);
-    return (computed || (overwritten && isa<ReadOp>(op))) && placed.insert(value).second;
+    bool computed = isComputing(op) || isLibraryCall(op) || isa_and_present<ConcatOp>(op);
+    return (computed || (overwritten && isa_and_present<ReadOp>(op))) && placed.insert(value).second;
   }
 };
 

@@ -72,6 +72,8 @@ std::optional<Value> findOverwritable(FusionOp fusion, const FusionAnalysis &ana
 } // namespace
 
 FailureOr<Placement> Placement::of(func::FuncOp task, const SymbolTable &symbols) {
+  if (task.getNumArguments() + task.getNumResults() != 0)
+    return task.emitOpError() << "is no task: it takes or returns values";
   Placement placement;
   Block &block = task.front();
   if (failed(placement.placeResults(block, symbols)) || failed(placement.placeViews(block)) ||

@@ -15,12 +15,13 @@ namespace {
 
 /// sum + term. A term that is built up in place, from nothing, starts from the sum instead.
 Tensor addInPlace(Tensor sum, Tensor term) {
-  Operation *start = term.getDefiningOp();
-  while (start->hasOneUse() && initOf(start) &&
-         !matchPattern(initOf(start)->get(), m_AnyZeroFloat()))
+  auto isOnlyATerm = [](Operation *op) {
+    return isa_and_present<MatmulOp, ScatterAddOp>(op) && op->hasOneUse();
+  };
+  Operation *start = term.getDefiningOp(), *sumOp = sum.getDefiningOp();
+  while (isOnlyATerm(start) && initOf(start) && !matchPattern(initOf(start)->get(), m_AnyZeroFloat()))
     start = initOf(start)->get().getDefiningOp();
-  Operation *sumOp = sum.getDefiningOp();
-  if (!start->hasOneUse() || !isa<MatmulOp, ScatterAddOp>(start))
+  if (!isOnlyATerm(start) || !sumOp)
     return sum + term;
   if (isa<ReadOp>(sumOp))
     sumOp->moveBefore(start);

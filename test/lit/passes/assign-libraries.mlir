@@ -1,0 +1,28 @@
+// RUN: lfc-opt %s --assign-libraries=target=cpu | FileCheck %s --check-prefix=CPU
+// RUN: lfc-opt %s --assign-libraries=target=cuda:sm_90 | FileCheck %s --check-prefix=CUDA
+// RUN: lfc-opt %s '--assign-libraries=target=cuda:sm_90 deterministic' | FileCheck %s --check-prefix=DETERMINISTIC
+// RUN: lfc-opt %s --assign-libraries=target=emulated:generic | FileCheck %s --check-prefix=GENERIC
+
+// CPU-NOT: {{workspace|generated}}
+
+// CUDA: exec.fallbacks = ["attention runs as a slower, generated kernel: the library has no f32 attention; precision=bf16 is faster"]
+// CUDA: exec.gemm {{.*}} workspace
+// CUDA: exec.attention {{.*}} workspace
+// CUDA: exec.attention {{.*}} {generated}
+
+// DETERMINISTIC:         exec.fallbacks = {{.*}}would draw its own dropout mask
+// DETERMINISTIC-COUNT-2: exec.attention {{.*}} {generated}
+
+// GENERIC: exec.gemm {{.*}} {generated}
+
+!half = memref<1x64x2x64xbf16>
+!single = memref<1x64x2x64xf32>
+!lse = memref<1x2x64xf32>
+
+func.func @task(%m: memref<8x8xf32>, %h: !half, %s: !single, %lse: !lse, %random: memref<8xi32>) {
+  exec.gemm %m, %m -> %m : memref<8x8xf32>, memref<8x8xf32>, memref<8x8xf32>
+  exec.attention %h, %h, %h -> %h, %lse random %random <scale = 1.0 : f32, dropout = 0.1 : f32>
+      : !half, !half, !half, !half, !lse, memref<8xi32>
+  exec.attention %s, %s, %s -> %s, %lse <scale = 1.0 : f32> : !single, !single, !single, !single, !lse
+  return
+}

@@ -1,0 +1,32 @@
+// RUN: lfc-opt %s --expand-loss-head=chunk-bytes=192 | FileCheck %s --implicit-check-not=graph.matmul --implicit-check-not=loss_head
+
+// Three tokens' logits fill the budget. Each chunk's are made once, and feed both gradients.
+// CHECK-LABEL: @weights_known
+// CHECK: graph.matmul {{.*}} -> tensor<3x16xf32>
+// CHECK: dense<0xFF800000>
+// CHECK: graph.matmul {{.*}}input_gradient{{.*}} -> tensor<3x4xf32>
+// CHECK: %[[DW:.*]] = graph.matmul {{.*}}weight_gradient{{.*}} -> tensor<16x4xf32>
+// CHECK: graph.matmul {{.*}} -> tensor<2x16xf32>
+// CHECK: graph.matmul {{.*}}input_gradient{{.*}} -> tensor<2x4xf32>
+// CHECK: graph.matmul {{.*}} init %[[DW]]
+func.func @weights_known(%h: tensor<5x4xf32>, %w: tensor<16x4xf32>, %t: tensor<5xi32>)
+    -> (tensor<5xf32>, tensor<5x4xf32>, tensor<16x4xf32>) {
+  %p = graph.loss_head %h, %w, %t {vocabulary = 11} : (tensor<5x4xf32>, tensor<16x4xf32>, tensor<5xi32>) -> tensor<5xf32>
+  %g = arith.constant dense<-0.2> : tensor<5xf32>
+  %d:2 = graph.loss_head_grad %h, %w, %t, %g {vocabulary = 11} : (tensor<5x4xf32>, tensor<16x4xf32>, tensor<5xi32>, tensor<5xf32>) -> (tensor<5x4xf32>, tensor<16x4xf32>)
+  return %p, %d#0, %d#1 : tensor<5xf32>, tensor<5x4xf32>, tensor<16x4xf32>
+}
+
+// CHECK-LABEL: @weights_follow_from_the_result
+// CHECK: graph.matmul {{.*}} {transpose_rhs}
+// CHECK: math.tanh
+// CHECK: graph.matmul {{.*}}"recompute"
+// CHECK: graph.matmul {{.*}}"input_gradient"
+// CHECK: graph.matmul {{.*}}"weight_gradient"
+func.func @weights_follow_from_the_result(%h: tensor<2x4xf32>, %w: tensor<16x4xf32>, %t: tensor<2xi32>)
+    -> (tensor<2x4xf32>, tensor<16x4xf32>) {
+  %p = graph.loss_head %h, %w, %t {vocabulary = 16} : (tensor<2x4xf32>, tensor<16x4xf32>, tensor<2xi32>) -> tensor<2xf32>
+  %g = math.tanh %p : tensor<2xf32>
+  %d:2 = graph.loss_head_grad %h, %w, %t, %g {vocabulary = 16} : (tensor<2x4xf32>, tensor<16x4xf32>, tensor<2xi32>, tensor<2xf32>) -> (tensor<2x4xf32>, tensor<16x4xf32>)
+  return %d#0, %d#1 : tensor<2x4xf32>, tensor<16x4xf32>
+}

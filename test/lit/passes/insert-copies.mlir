@@ -1,0 +1,44 @@
+// RUN: lfc-opt %s --insert-copies | FileCheck %s --implicit-check-not=graph.copy --implicit-check-not=graph.boundary
+
+graph.state @s other : tensor<64xf32>
+
+// CHECK-LABEL: @views_and_computed_values_need_none
+func.func @views_and_computed_values_need_none() {
+  %x = graph.read @s[0] : tensor<4x8xf32>
+  %halves:2 = graph.split %x along 1 : tensor<4x8xf32> -> tensor<4x4xf32>, tensor<4x4xf32>
+  %y = graph.matmul %halves#0, %halves#1 : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+  %z = graph.boundary %y ["batch", "hidden"] : tensor<4x4xf32>
+  graph.write @s[32], %z : tensor<4x4xf32>
+  return
+}
+
+// CHECK-LABEL: @a_literal_is_not_in_memory
+// CHECK:       %[[COPY:.*]] = graph.copy %cst
+// CHECK-NEXT:  graph.matmul %[[COPY]],
+func.func @a_literal_is_not_in_memory() {
+  %ones = arith.constant dense<1.0> : tensor<4x4xf32>
+  %x = graph.read @s[0] : tensor<4x4xf32>
+  %y = graph.matmul %ones, %x : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+  return
+}
+
+// CHECK-LABEL: @one_value_in_two_places
+// CHECK:       %[[Y:.*]] = math.exp
+// CHECK-NEXT:  %[[COPY:.*]] = graph.copy %[[Y]]
+// CHECK-NEXT:  graph.concat %[[Y]], %[[COPY]]
+func.func @one_value_in_two_places() {
+  %x = graph.read @s[0] : tensor<4xf32>
+  %y = math.exp %x : tensor<4xf32>
+  %both = graph.concat %y, %y along 0 : tensor<4xf32>, tensor<4xf32> -> tensor<8xf32>
+  return
+}
+
+// CHECK-LABEL: @an_init_that_is_still_needed
+// CHECK:       %[[COPY:.*]] = graph.copy
+// CHECK-NEXT:  graph.matmul {{.*}} init %[[COPY]]
+func.func @an_init_that_is_still_needed() {
+  %x = graph.read @s[0] : tensor<4x4xf32>
+  %y = math.exp %x : tensor<4x4xf32>
+  %z = graph.matmul %y, %x init %y : (tensor<4x4xf32>, tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+  return
+}
