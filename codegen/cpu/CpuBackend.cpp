@@ -30,7 +30,7 @@ LogicalResult lowerToLlvmDialect(ModuleOp module) {
   // they only fill RoPE's tables, whose large angles need its exact range reduction.
   RewritePatternSet patterns(module.getContext());
   populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
-    return name != math::SinOp::getOperationName() && name != math::CosOp::getOperationName();
+    return llvm::is_contained<StringRef>({"math.erf", "math.exp", "math.log", "math.tanh"}, name);
   });
   arith::populateExpandBFloat16Patterns(patterns);
   if (failed(applyPatternsGreedily(module, std::move(patterns))))
