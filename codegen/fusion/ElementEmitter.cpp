@@ -12,6 +12,14 @@ using namespace mlir;
 using namespace lfc::graph;
 
 namespace lfc::codegen {
+namespace {
+
+/// No access is wider than 16 bytes, so a longer vector needs no more.
+int64_t alignmentOf(ShapedType vector) {
+  return std::min<int64_t>(16, vector.getNumElements() * elementBytes(vector));
+}
+
+} // namespace
 
 ElementEmitter::ElementEmitter(ImplicitLocOpBuilder &builder, const KernelPlan &plan,
                                ValueRange arguments, const ElementOptions &options)
@@ -233,7 +241,7 @@ Value ElementEmitter::loadFlat(Value memory, Value offset, bool wide) {
   auto type = cast<VectorType>(typeFor(typeOf(memory).getElementType(), true));
   auto load = vector::LoadOp::create(b, type, memory, index.address(offset));
   if (options.aligned)
-    load.setAlignment(options.width * elementBytes(type));
+    load.setAlignment(alignmentOf(type));
   return load;
 }
 
@@ -244,7 +252,7 @@ void ElementEmitter::storeFlat(Value memory, Value offset, Value element) {
   }
   auto store = vector::StoreOp::create(b, element, memory, index.address(offset));
   if (options.aligned)
-    store.setAlignment(options.width * elementBytes(typeOf(element)));
+    store.setAlignment(alignmentOf(typeOf(element)));
 }
 
 Value ElementEmitter::load(unsigned argument, const Position &position) {
