@@ -114,7 +114,7 @@ class Project:
             text=True,
             timeout=600,
         )
-        assert done.returncode == status, done.stderr
+        assert done.returncode == status, f"status {done.returncode}: {done.stderr}"
         return done
 
     def lfc(self, command, *arguments, status=0):

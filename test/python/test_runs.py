@@ -126,10 +126,9 @@ def test_run_time_keys_compile_nothing(llama):
     before = snapshot(llama / "cache")
 
     losses = {tuple(llama.metrics("loss", "first"))}
-    changes = ["optimizer.lr=0.01", "data.path=more", "epochs=0.1", "model=other", "init=random"]
-    for number, change in enumerate([*changes, "data={shuffle: true}", "seed=1"]):
-        shuffled = ["data.shuffle=true"] if change == "seed=1" else []
-        assert "compiled" not in llama.train(change, *shuffled, f"output=run{number}")
+    changes = ["optimizer.lr=0.01", "data.path=more", "epochs=0.2", "model=other", "init=random"]
+    for number, change in enumerate([*changes, "init=random seed=1", "data.shuffle=true"]):
+        assert "compiled" not in llama.train(*change.split(), f"output=run{number}")
         assert not any(llama.metrics("val_loss", f"run{number}"))
         losses.add(tuple(llama.metrics("loss", f"run{number}")))
     assert len(losses) == 8
