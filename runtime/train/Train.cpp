@@ -38,7 +38,7 @@ public:
         stop(environment.start, options.timeLimitSeconds, checkpointBytes(*artifact.model())) {}
 
   Outcome run() {
-    log.note("training {} parameters in {} on {}: {} steps of {} x {} tokens",
+    log.note("training {} parameters in {} on {}, to step {}, at {} x {} tokens a step",
              masterWeights(*artifact.model()).elementCount(), artifact.precision()->string_view(),
              stepper.device().name(), start.plan.steps, artifact.global_batch_size(),
              artifact.seq_length());
