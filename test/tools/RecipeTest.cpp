@@ -177,6 +177,7 @@ TEST_F(RecipeTest, PathsAreRelativeToWhereTheyAreWritten) {
   EXPECT_EQ(run.data.paths.at(0).path, "/scratch/web");
   EXPECT_EQ(run.data.validationPath, folder / "${held}");
   EXPECT_EQ(run.output, fs::current_path() / "2024");
+  EXPECT_EQ(read("", {"output=/try #2"}).run.output, "/try #2");
   EXPECT_EQ(read(run.recipe).run.data.validationPath, folder / "${held}");
 }
 

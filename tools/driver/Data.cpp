@@ -119,6 +119,8 @@ std::string tokenize(const DataSet &set, const fs::path &modelFolder) {
     fmt::print(stderr, "tokenizing {}\n", set.path);
     runPython({"tokenize", modelFolder, prefix}, list);
   }
+  // The runtime's messages know the set only by its prefix.
+  fmt::print(stderr, "the tokens of {} are {}\n", set.path, prefix);
   return prefix;
 }
 

@@ -32,6 +32,8 @@ void copyModel(const fs::path &from, const fs::path &to, bool withWeights) {
 } // namespace
 
 void checkStageFolder(const fs::path &folder) {
+  if (folder.empty())
+    throw InputError("--stage needs the name of a folder");
   std::error_code ignored;
   if (fs::exists(folder, ignored) && !(fs::is_directory(folder) && fs::is_empty(folder)))
     throw InputError("--stage {}: it exists and is no empty folder; remove it, or choose another",

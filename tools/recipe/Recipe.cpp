@@ -73,8 +73,12 @@ void Settings::addArguments(const std::vector<std::string> &arguments) {
       throw InputError("`{}` is not a setting; write KEY=VALUE with no spaces around the =, as in "
                        "optimizer.lr=1e-4",
                        argument);
-    add(argument.substr(0, equals), parseYaml(argument.substr(equals + 1), argument),
-        {"command line", fs::current_path()}, false);
+    std::string text = argument.substr(equals + 1);
+    Node value = parseYaml(text, argument);
+    // Nobody writes a comment in an argument, but a folder may be called `try #2`.
+    if (value.kind == Node::Kind::Scalar && !value.quoted && text.find(" #") != std::string::npos)
+      value.text = text;
+    add(argument.substr(0, equals), value, {"command line", fs::current_path()}, false);
   }
 }
 
