@@ -64,7 +64,8 @@ bool isFree(Operation *op) {
 }
 
 bool isComputing(Operation *op) {
-  return op && !isFree(op) && (isElementwise(op) || isa<RandomOp, ReduceOp, StripSumOp, EmbeddingOp>(op));
+  return op && !isFree(op) &&
+         (isElementwise(op) || isa<RandomOp, ReduceOp, StripSumOp, EmbeddingOp>(op));
 }
 
 Value sourceOf(Value value) {
@@ -74,6 +75,12 @@ Value sourceOf(Value value) {
     value = op->getOperand(0);
   }
   return value;
+}
+
+bool liesInMemory(Value value) {
+  while (isView(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return !isFree(value.getDefiningOp());
 }
 
 std::optional<Domain> commonDomain(ArrayRef<Operation *> ops) {

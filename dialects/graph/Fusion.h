@@ -32,6 +32,9 @@ bool isView(mlir::Operation *op);
 /// The value that a chain of free ops starts from, or null for a literal or an iota.
 mlir::Value sourceOf(mlir::Value value);
 
+/// Whether strides alone lead from some memory to `value`.
+bool liesInMemory(mlir::Value value);
+
 struct Domain {
   Shape shape;
   /// Whether a worker must own whole rows, as row reductions and strip sums need.

@@ -9,6 +9,13 @@ Tensor matching(Tensor value, Tensor other) {
   return value.rank() == 0 ? value.forEachRow(other.shape()) : value;
 }
 
+/// The scalar that `value` repeats, or null. It can be repeated to any shape directly.
+Tensor repeatedScalar(Tensor value) {
+  auto broadcast = value.getDefiningOp<BroadcastOp>();
+  return broadcast && broadcast.getDimensions().empty() ? value.getBuilder()(broadcast.getInput())
+                                                        : Tensor();
+}
+
 template <typename Op, typename... Settings>
 Tensor binary(Tensor a, Tensor b, Settings... settings) {
   Value lhs = matching(a, b), rhs = matching(b, a);
@@ -110,6 +117,8 @@ Tensor Tensor::to(Type type) const {
 Tensor Tensor::reshape(ArrayRef<int64_t> newShape) const {
   if (shape() == newShape)
     return *this;
+  if (Tensor scalar = repeatedScalar(*this))
+    return scalar.forEachRow(newShape);
   return {*builder, ReshapeOp::create(*builder, typeOf(*this).clone(newShape), *this)};
 }
 
@@ -122,6 +131,10 @@ SmallVector<Tensor, 3> Tensor::split(int64_t dimension, ArrayRef<int64_t> sizes)
     part[dimension] = size;
     types.push_back(typeOf(*this).clone(part));
   }
+  if (Tensor scalar = repeatedScalar(*this))
+    return llvm::map_to_vector(types, [&](Type type) {
+      return scalar.forEachRow(mlir::cast<ShapedType>(type).getShape());
+    });
   return llvm::map_to_vector(SplitOp::create(*builder, types, *this, dimension).getParts(),
                              [&](Value value) { return Tensor(*builder, value); });
 }

@@ -121,6 +121,12 @@ bool isUsedOutside(Value value, const DenseSet<Operation *> &members) {
   return false;
 }
 
+/// A run of whole rows is passed as a view, so that equal runs share a kernel.
+bool goesInside(Operation *op) {
+  auto split = dyn_cast_if_present<SplitOp>(op);
+  return isFree(op) && !(split && split.getDimension() == 0 && liesInMemory(split.getInput()));
+}
+
 /// Puts a fusion of `members`, which are in order, beside them, and leaves them unused.
 void outline(ArrayRef<Operation *> members) {
   auto body = std::make_unique<Block>();
@@ -133,7 +139,7 @@ void outline(ArrayRef<Operation *> members) {
   };
   auto bringInside = [&](Value value) {
     SmallVector<Operation *> freeOps;
-    while (value && !inside.contains(value) && isFree(value.getDefiningOp())) {
+    while (value && !inside.contains(value) && goesInside(value.getDefiningOp())) {
       freeOps.push_back(value.getDefiningOp());
       value = freeOps.back()->getNumOperands() > 0 ? freeOps.back()->getOperand(0) : nullptr;
     }

@@ -12,13 +12,6 @@ namespace lfc::passes {
 
 namespace {
 
-/// Whether strides alone lead from some memory to `value`.
-bool liesInMemory(Value value) {
-  while (isView(value.getDefiningOp()))
-    value = value.getDefiningOp()->getOperand(0);
-  return !isFree(value.getDefiningOp());
-}
-
 /// Operands that are computed straight into their user's memory.
 bool isPlaced(OpOperand &operand) {
   Operation *user = operand.getOwner();
@@ -55,7 +48,8 @@ struct InsertCopies : impl::InsertCopiesBase<InsertCopies> {
     if (overwritten && !value.hasOneUse())
       return false;
     bool computed = isComputing(op) || isLibraryCall(op) || isa_and_present<ConcatOp>(op);
-    return (computed || (overwritten && isa_and_present<ReadOp>(op))) && placed.insert(value).second;
+    return (computed || (overwritten && isa_and_present<ReadOp>(op))) &&
+           placed.insert(value).second;
   }
 };
 

@@ -60,3 +60,14 @@ func.func @rotation() {
   graph.write @s[32], %y : tensor<4x8xf32>
   return
 }
+
+// CHECK-LABEL: @a_run_of_rows_is_a_view
+// CHECK:       %[[RUNS:.*]]:2 = graph.split
+// CHECK:       graph.fusion(%[[RUNS]]#1)
+func.func @a_run_of_rows_is_a_view() {
+  %x = graph.read @s[0] : tensor<4x8xf32>
+  %runs:2 = graph.split %x along 0 : tensor<4x8xf32> -> tensor<2x8xf32>, tensor<2x8xf32>
+  %y = math.exp %runs#1 : tensor<2x8xf32>
+  graph.write @s[32], %y : tensor<2x8xf32>
+  return
+}
