@@ -10,12 +10,20 @@ namespace lfc::schema {
 constexpr uint64_t gemmWorkspaceBytes = 32 << 20;
 constexpr uint64_t attentionWorkspaceBytes = 4 << 20;
 
-/// An f32 sum of dq, a copy of dk and dv for each query head, and two statistics a row.
+/// With dropout, either pass needs this much more: on sm_100, cuDNN stores a bit for each score.
+constexpr uint64_t attentionDropoutBytes(uint64_t batch, uint64_t sequence, uint64_t heads) {
+  uint64_t paddedSequence = (sequence + 127) / 128 * 128;
+  return batch * heads * paddedSequence * paddedSequence / 8;
+}
+
+/// cuDNN keeps two statistics a row, and f32 sums of dq and of each query head's dk and dv. To be
+/// deterministic on chips before sm_100 and on sm_120, it also stores every score's gradient in
+/// bf16.
 constexpr uint64_t attentionGradWorkspaceBytes(uint64_t batch, uint64_t sequence, uint64_t heads,
-                                               uint64_t size) {
-  uint64_t rows = batch * heads * ((sequence + 127) / 128 * 128);
-  uint64_t paddedSize = (size + 63) / 64 * 64;
-  return rows * (paddedSize * (4 + 2 + 2) + 8) + attentionWorkspaceBytes;
+                                               uint64_t size, bool deterministic = false) {
+  uint64_t paddedSequence = (sequence + 127) / 128 * 128, paddedSize = (size + 63) / 64 * 64;
+  uint64_t rowBytes = (2 + 3 * paddedSize) * 4 + (deterministic ? paddedSequence * 2 : 0);
+  return batch * heads * paddedSequence * rowBytes + attentionWorkspaceBytes;
 }
 
 } // namespace lfc::schema

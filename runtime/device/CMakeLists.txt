@@ -26,3 +26,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   lfc_vector_routines(avx2Routines -mavx2 -mfma)
   lfc_vector_routines(avx512Routines -march=x86-64-v4 -mprefer-vector-width=512)
 endif()
+
+if(LFC_CUDA_ROOT)
+  add_subdirectory(cuda)
+endif()

@@ -18,3 +18,17 @@ if(LFC_ONEDNN AND LFC_OPENBLAS AND LFC_ONEDNN_HEADERS)
   add_executable(gemm-benchmark EXCLUDE_FROM_ALL GemmBenchmark.cpp)
   target_link_libraries(gemm-benchmark PRIVATE lfc_device ${LFC_ONEDNN} ${LFC_OPENBLAS})
 endif()
+
+if(LFC_CUDA_ROOT)
+  add_subdirectory(mock)
+  lfc_unit_test(cuda_device_test SOURCES CudaDeviceTest.cpp
+    LIBRARIES device_test_support mock_cuda mock_cublas)
+  if(TARGET lfc_cudnn)
+    lfc_unit_test(cuda_attention_test SOURCES CudaAttentionTest.cpp
+      LIBRARIES device_test_support mock_cuda mock_cudart mock_cudnn)
+  endif()
+  if(TARGET deviceless_cudnn)
+    lfc_unit_test(cudnn_planning_test SOURCES CudnnPlanningTest.cpp
+      LIBRARIES device_test_support mock_cuda mock_cudart deviceless_cudnn)
+  endif()
+endif()

@@ -41,6 +41,8 @@ public:
       floats[element] = static_cast<float>(element % 97 - 48) / 1000;
   }
 
+  double peakFlops() { return measurePeakFlops(context.routines, workers); }
+
   void runModel(std::string_view name, std::initializer_list<Layer> layers) {
     fmt::print("{:28} {:>8} {:>8} {:>8}  GFLOP/s, median of {}\n", name, "lfc", "oneDNN",
                "OpenBLAS", rounds);
@@ -123,6 +125,7 @@ private:
 
 int main() { // NOLINT(bugprone-exception-escape)
   Benchmark benchmark;
+  fmt::print("peak: {:.0f} GFLOP/s\n", benchmark.peakFlops() / 1e9);
   benchmark.runModel(
       "GPT-2",
       {{768, 2304, 12}, {768, 768, 12}, {768, 3072, 12}, {3072, 768, 12}, {768, 50304, 1}});

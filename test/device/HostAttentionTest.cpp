@@ -1,4 +1,5 @@
 #include "test/device/EveryHost.h"
+#include "test/device/Philox.h"
 #include "test/device/Reference.h"
 
 namespace lfc::test {

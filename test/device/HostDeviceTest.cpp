@@ -53,6 +53,13 @@ TEST(HostDevice, EvenTheFirstStepAllocatesNothing) {
   EXPECT_THAT(device->name(), HasSubstr("3 CPU threads"));
 }
 
+TEST(HostDevice, MeasuresItsPeakOnlyWhereTheArtifactHasNone) {
+  Program program;
+  EXPECT_GT(openDevice(program.pack())->peakFlops(), 0);
+  program.artifact.target->peak_flops = 42;
+  EXPECT_EQ(openDevice(program.pack())->peakFlops(), 42);
+}
+
 TEST(HostDevice, ProfileNamesCommandsAndLayers) {
   ScopedVariable profile("LFC_PROFILE", "1");
   Program program;

@@ -41,7 +41,7 @@ TEST(HostGemm, EveryShapeOfEdgeTile) {
 TEST(HostGemm, SeveralBlocksAlongEachDimension) {
   for (bool transposed : {false, true})
     for (ElementType type : {F32, BF16}) {
-      expectRight({1100, 50, 20, transposed, transposed, true, false, type, type});
+      expectRight({2100, 50, 20, transposed, transposed, true, false, type, type});
       expectRight({9, 2100, 130, transposed, transposed, true, true, type, type});
       expectRight({50, 100, 1300, transposed, transposed, true, false, type, type});
     }

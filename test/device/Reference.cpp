@@ -1,5 +1,7 @@
 #include "test/device/Reference.h"
 
+#include "test/device/Philox.h"
+
 #include <cmath>
 #include <cstring>
 
@@ -18,24 +20,7 @@ void write(Memory &memory, const schema::ViewT &view, const std::vector<double> 
     set(memory, view, element, values[element]);
 }
 
-double keepFactor(const schema::RandomState &state, uint64_t index, float share) {
-  auto low = [](uint64_t value) { return static_cast<uint32_t>(value); };
-  uint32_t word = philox({low(index / 4), low(index / 4 >> 32), state.step(), 0},
-                         {low(state.key()), low(state.key() >> 32)})[index % 4];
-  return std::ldexp(word >> 8, -24) < share ? 0 : 1 / (1.0 - share);
-}
-
 } // namespace
-
-std::array<uint32_t, 4> philox(std::array<uint32_t, 4> counter, std::array<uint32_t, 2> key) {
-  for (int round = 0; round < 10; ++round) {
-    uint64_t p = uint64_t{0xD2511F53} * counter[0], q = uint64_t{0xCD9E8D57} * counter[2];
-    counter = {static_cast<uint32_t>(q >> 32) ^ counter[1] ^ key[0], static_cast<uint32_t>(q),
-               static_cast<uint32_t>(p >> 32) ^ counter[3] ^ key[1], static_cast<uint32_t>(p)};
-    key = {key[0] + 0x9E3779B9, key[1] + 0xBB67AE85};
-  }
-  return counter;
-}
 
 void referenceGemm(Memory &memory, const schema::GemmT &gemm) {
   std::vector<double> a = read(memory, *gemm.a), b = read(memory, *gemm.b);
@@ -83,7 +68,8 @@ void referenceAttention(Memory &memory, const schema::AttentionGradT &gradient) 
     for (int64_t j = begin; j < end; ++j) {
       p[j] /= sum;
       uint64_t index = (state.first_row() * heads * length + line) * length + j;
-      double keep = keepFactor(state, index, forward.dropout);
+      bool isDropped = uniform(state.key(), state.step(), index) < forward.dropout;
+      double keep = isDropped ? 0 : 1 / (1.0 - forward.dropout);
       for (int64_t d = 0; d < size; ++d) {
         out[query + d] += p[j] * keep * v[key(j) + d];
         dv[key(j) + d] += p[j] * keep * dOut[query + d];

@@ -4,11 +4,7 @@
 
 #include "test/device/Program.h"
 
-#include <array>
-
 namespace lfc::test {
-
-std::array<uint32_t, 4> philox(std::array<uint32_t, 4> counter, std::array<uint32_t, 2> key);
 
 void referenceGemm(Memory &memory, const schema::GemmT &gemm);
 /// Both passes.

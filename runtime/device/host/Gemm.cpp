@@ -1,9 +1,7 @@
 // A work item is a block of c. For each slice of k, it packs that slice of b into the core's
 // second-level cache, and streams strips of a past it.
 //
-// Training multiplies few tokens by weights that come from main memory, so waiting for operands
-// would cost a tenth of the time. The register tiles therefore fetch the next strip of a and the
-// next slice of b while they compute.
+// The register tiles fetch the next strip of a while they compute.
 //
 // The slices depend on k alone, so the result does not depend on how c is divided.
 
@@ -13,16 +11,18 @@
 #include "runtime/device/host/Matrix.h"
 
 #include <algorithm>
+#include <chrono>
 #include <limits>
 
 namespace lfc::runtime::host {
 namespace {
 
 constexpr int64_t longestSlice = 384;
-constexpr int64_t tallestBlock = 1024;
+constexpr int64_t tallestBlock = 2048;
 /// A transposed a is packed this many rows at a time, so that whole cache lines are read.
 constexpr int64_t transposedStripRows = 48;
-constexpr int64_t cacheShare = 40;
+/// A packed slice shares the cache with the strips of a and c that stream past it.
+constexpr int64_t slicePercentOfCache = 40;
 
 struct Span {
   int64_t begin, size;
@@ -92,8 +92,7 @@ private:
   void divideResult(int64_t m, int64_t n, int threads) {
     // In multiply-adds: what it costs to pack an element of b and to fetch one of a.
     constexpr int64_t bCost = 24, aCost = 8;
-    // A packed slice shares the cache with the next one, on its way in, and with a and c.
-    int64_t sliceFloats = coreCacheBytes() * cacheShare / 100 / sizeof(float);
+    int64_t sliceFloats = coreCacheBytes() * slicePercentOfCache / 100 / sizeof(float);
     Division fewestRows = divideInto(m, stripRows, tallestBlock);
     Division fewestColumns =
         divideInto(n, routines.tileColumns, sliceFloats / std::max<int64_t>(slices.longest(), 128));
@@ -118,8 +117,7 @@ private:
   void packB(Span slice, Span columns, float *panels) const {
     int64_t width = routines.tileColumns;
     if (!b.isTransposed) {
-      routines.packPanels(b.at(slice.begin, columns.begin), panels, slice.size, columns.size,
-                          width);
+      routines.packPanels(b.at(slice.begin, columns.begin), panels, slice.size, columns.size);
       return;
     }
     for (int64_t column = 0; column < columns.size; column += width)
@@ -131,22 +129,16 @@ private:
   /// Completes `product` with a strip of a, and runs it.
   void multiplyStrip(BlockProduct product, Span rows, Span slice, float *scratch) const {
     Matrix strip = a.at(rows.begin, slice.begin);
-    if (!a.isTransposed) {
+    product.m = rows.size;
+    if (a.isTransposed) {
+      // In place, its elements would lie so far apart that they would crowd a few cache sets.
+      routines.copy(strip, matrixOf(scratch, stripRows), slice.size, rows.size);
+      product.a = scratch, product.aRowStride = 1, product.aDepthStride = stripRows;
+    } else {
       strip = widened(routines, strip, rows.size, slice.size, scratch, slice.size);
-      product.m = rows.size;
       product.a = floatsOf(strip), product.aRowStride = strip.stride, product.aDepthStride = 1;
-      routines.multiply(product);
-      return;
     }
-    int64_t height = routines.tileRows;
-    routines.packPanels(strip, scratch, slice.size, rows.size, height);
-    product.aRowStride = 1, product.aDepthStride = height;
-    for (int64_t row = 0; row < rows.size; row += height) {
-      product.m = std::min(height, rows.size - row);
-      product.a = scratch + row * slice.size;
-      routines.multiply(product);
-      product.c += height * product.cRowStride;
-    }
+    routines.multiply(product);
   }
 
   void computeBlock(int64_t item, float *scratch) const {
@@ -170,12 +162,11 @@ private:
       Span slice = slices[index], nextSlice = slices[(index + 1) % slices.parts];
       // The next item is most likely this thread's too.
       int64_t nextItem = index + 1 < slices.parts ? item : std::min(item + 1, items() - 1);
-      Lookahead ahead[2] = {{}, b.lookahead(nextSlice, columnsOf(nextItem))};
       packB(slice, columns, panels);
       for (int64_t row = 0; row < rows.size; row += stripRows) {
-        ahead[0] = row + stripRows < rows.size
-                       ? a.lookahead(stripOf(rows, row + stripRows), slice)
-                       : a.lookahead(stripOf(rowsOf(nextItem), 0), nextSlice);
+        Lookahead ahead = row + stripRows < rows.size
+                              ? a.lookahead(stripOf(rows, row + stripRows), slice)
+                              : a.lookahead(stripOf(rowsOf(nextItem), 0), nextSlice);
         multiplyStrip({.n = columns.size,
                        .k = slice.size,
                        .b = panels,
@@ -185,7 +176,7 @@ private:
                        .cRowStride = sums.stride,
                        .accumulate = accumulate || index > 0,
                        .bias = bias.data && index == 0 ? wideBias : nullptr,
-                       .lookahead = ahead},
+                       .lookahead = &ahead},
                       stripOf(rows, row), slice, strip);
       }
     }
@@ -205,6 +196,33 @@ private:
 
 std::unique_ptr<Command> prepareGemm(const schema::Gemm &gemm, const Context &context) {
   return std::make_unique<Gemm>(gemm, context);
+}
+
+double measurePeakFlops(const VectorRoutines &routines, Workers &workers) {
+  constexpr int64_t depth = 96, widest = 48, repeats = 256, trials = 16;
+  int64_t m = routines.tileRows, n = routines.tileColumns, items = 4 * int64_t{workers.size()};
+  double best = 0;
+  for (int trial = 0; trial < trials; ++trial) {
+    auto start = std::chrono::steady_clock::now();
+    workers.forEach(items, [&](int64_t, float *) {
+      alignas(64) float operands[depth * widest] = {}, sums[widest * widest];
+      for (int64_t repeat = 0; repeat < repeats; ++repeat)
+        routines.multiply({.m = m,
+                           .n = n,
+                           .k = depth,
+                           .a = operands,
+                           .aRowStride = depth,
+                           .aDepthStride = 1,
+                           .b = operands,
+                           .bRowStride = n,
+                           .bPanelStride = 0,
+                           .c = sums,
+                           .cRowStride = n});
+    });
+    std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    best = std::max(best, 2.0 * m * n * depth * repeats * items / elapsed.count());
+  }
+  return best;
 }
 
 } // namespace lfc::runtime::host

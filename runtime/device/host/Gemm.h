@@ -9,4 +9,7 @@ namespace lfc::runtime::host {
 
 std::unique_ptr<Command> prepareGemm(const schema::Gemm &gemm, const Context &context);
 
+/// The best rate that the threads reach on operands in the first-level cache. Takes about 10 ms.
+double measurePeakFlops(const VectorRoutines &routines, Workers &workers);
+
 } // namespace lfc::runtime::host

@@ -66,7 +66,7 @@ public:
         scratchFloats = std::max(scratchFloats, commands.back()->scratchFloats());
       }
     }
-    workers.emplace(threads, scratchFloats);
+    workers = std::make_unique<Workers>(threads, scratchFloats);
     if (isProfiling())
       profile.emplace(artifact);
   }
@@ -95,7 +95,12 @@ public:
   }
 
   uint64_t allocatedBytes() const override { return arena.size() + workers->scratchBytes(); }
-  double peakFlops() const override { return peak; }
+
+  double peakFlops() const override {
+    if (peak == 0)
+      peak = measurePeakFlops(context.routines, *workers);
+    return peak;
+  }
 
   std::string name() const override {
     return fmt::format("{} CPU thread{} ({})", context.threads, context.threads == 1 ? "" : "s",
@@ -119,10 +124,10 @@ private:
 
   Arena arena;
   Context context;
-  double peak;
+  mutable double peak;
   std::deque<Module> modules;
   std::vector<std::vector<std::unique_ptr<Command>>> tasks;
-  std::optional<Workers> workers;
+  std::unique_ptr<Workers> workers;
   std::optional<Profile> profile;
 };
 

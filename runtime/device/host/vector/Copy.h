@@ -20,11 +20,13 @@ static void withElements(Matrix matrix, const Body &body) {
 static inline void copy(Matrix source, Matrix target, int64_t rows, int64_t columns) {
   withElements(source, [=](const auto *in) {
     withElements(target, [=](auto *out) {
+      int64_t rest = columns % lanes, whole = columns - rest;
       for (int64_t row = 0; row < rows; ++row)
-        for (int64_t column = 0; column < columns; column += lanes)
-          storeFirst(out + row * target.stride + column,
-                     loadFirst(in + row * source.stride + column, columns - column),
-                     columns - column);
+        for (int64_t column = 0; column < whole; column += lanes)
+          store(out + row * target.stride + column, load(in + row * source.stride + column));
+      for (int64_t row = 0; row < rows && rest != 0; ++row)
+        storeFirst(out + row * target.stride + whole,
+                   loadFirst(in + row * source.stride + whole, rest), rest);
     });
   });
 }
@@ -92,33 +94,19 @@ static inline void transpose(Matrix source, Matrix target, int64_t rows, int64_t
   });
 }
 
-template <int64_t Width>
-static void packPanelsOf(Matrix source, float *panels, int64_t rows, int64_t columns) {
-  int64_t whole = columns / Width;
-  // Rows are read from end to end, as they may come from far away.
-  for (int64_t row = 0; row < rows; ++row) {
-    float *out = panels + row * Width;
-    if (source.isBf16) {
-      const Bf16 *in = reinterpret_cast<const Bf16 *>(source.data) + row * source.stride;
-      for (int64_t column = 0; column < columns; column += Width, out += rows * Width)
-        for (int64_t i = 0, count = lesser(Width, columns - column); i < count; i += lanes)
-          storeFirst(out + i, loadFirst(in + column + i, count - i), count - i);
-      continue;
+static inline void packPanels(Matrix source, float *panels, int64_t rows, int64_t columns) {
+  withElements(source, [=](const auto *in) {
+    // Each row is read from end to end, as it may come from main memory.
+    for (int64_t row = 0; row < rows; ++row, in += source.stride) {
+      float *out = panels + row * tileColumns;
+      int64_t column = 0;
+      for (; column + tileColumns <= columns; column += tileColumns, out += rows * tileColumns)
+        for (int64_t i = 0; i < tileColumns; i += lanes)
+          store(out + i, load(in + column + i));
+      for (; column < columns; column += lanes, out += lanes)
+        store(out, loadFirst(in + column, columns - column));
     }
-    const float *in = reinterpret_cast<const float *>(source.data) + row * source.stride;
-    for (int64_t panel = 0; panel < whole; ++panel, in += Width, out += rows * Width)
-      __builtin_memcpy(out, in, Width * sizeof(float));
-    if (columns % Width != 0)
-      __builtin_memcpy(out, in, columns % Width * sizeof(float));
-  }
-}
-
-static inline void packPanels(Matrix source, float *panels, int64_t rows, int64_t columns,
-                              int64_t width) {
-  if (width == tileColumns)
-    packPanelsOf<tileColumns>(source, panels, rows, columns);
-  else
-    packPanelsOf<tileRows>(source, panels, rows, columns);
+  });
 }
 
 } // namespace lfc::runtime::host

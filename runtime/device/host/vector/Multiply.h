@@ -9,63 +9,82 @@ namespace lfc::runtime::host {
 /// The steps of k between two lines of lookahead, which keeps it below the pace of memory.
 constexpr int64_t stepsPerFetch = 4;
 
-[[gnu::always_inline]] static inline void fetchLine(Lookahead &ahead) {
-  if (ahead.rowsLeft == 0)
-    return;
-  __builtin_prefetch(ahead.row + ahead.position, 0, 2);
-  ahead.position += lineBytes;
-  if (ahead.position >= ahead.rowBytes) {
-    ahead.position = 0;
-    ahead.row += ahead.strideBytes;
-    --ahead.rowsLeft;
-  }
+/// These hold a value in a register, at this point of the program. Left to itself, the compiler
+/// interleaves the steps of the inner loop and runs out of registers.
+[[gnu::always_inline]] static inline void pin(const float *&pointer) {
+  asm volatile("" : "+r"(pointer));
+}
+
+[[gnu::always_inline]] static inline void pin(Floats &value) {
+#ifdef __x86_64__
+  asm volatile("" : "+v"(value) : : "memory");
+#else
+  asm volatile("" : "+w"(value) : : "memory");
+#endif
 }
 
 /// `p` is one tile: Rows by at most Vectors x lanes. Its m is ignored.
 template <int64_t Rows, int64_t Vectors, bool RowMajorA>
-[[gnu::noinline]] static void multiplyTile(const BlockProduct &p, Lookahead &lookahead) {
+[[gnu::noinline]] static void multiplyTile(const BlockProduct &p, Lookahead &ahead) {
   const int64_t aRowStride = RowMajorA ? p.aRowStride : 1;
   const int64_t aDepthStride = RowMajorA ? 1 : p.aDepthStride;
   const int64_t bRowStride = p.bRowStride, cRowStride = p.cRowStride;
-  const float *a = p.a, *b = p.b;
+  // An address can add a stride to a pointer once or twice, so a pointer serves three rows.
+  constexpr int64_t rowsPerPointer = RowMajorA ? 3 : Rows;
+  constexpr int64_t pointers = (Rows + rowsPerPointer - 1) / rowsPerPointer;
+  const float *a[pointers], *b = p.b;
+  for (int64_t i = 0; i < pointers; ++i)
+    a[i] = p.a + i * rowsPerPointer * aRowStride;
   Floats sums[Rows][Vectors] = {};
 
-  auto step = [&]() __attribute__((always_inline)) {
-    Floats bRow[Vectors];
+  auto advance = [&](int64_t steps) __attribute__((always_inline)) {
 #pragma GCC unroll 4
-    for (int64_t j = 0; j < Vectors; ++j)
-      bRow[j] = load(b + j * lanes);
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < Rows; ++i)
+    for (int64_t step = 0; step < steps; ++step) {
+      Floats bRow[Vectors];
 #pragma GCC unroll 4
       for (int64_t j = 0; j < Vectors; ++j)
-        sums[i][j] += a[i * aRowStride] * bRow[j];
-    a += aDepthStride;
-    b += bRowStride;
-  };
-  auto stepBetweenFetches = [&]() __attribute__((always_inline)) {
+        bRow[j] = load(b + j * lanes);
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < Rows; ++i) {
+        float element =
+            a[i / rowsPerPointer][i % rowsPerPointer * aRowStride + (RowMajorA ? step : 0)];
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < stepsPerFetch; ++i)
-      step();
+        for (int64_t j = 0; j < Vectors; ++j)
+          pin(sums[i][j] += element * bRow[j]);
+      }
+      pin(b += bRowStride);
+      if (!RowMajorA)
+        pin(a[0] += aDepthStride);
+    }
+#pragma GCC unroll 4
+    for (int64_t i = 0; RowMajorA && i < pointers; ++i)
+      pin(a[i] += steps);
   };
 
   int64_t left = p.k;
   const float *cRow = p.c;
+#pragma GCC unroll 1
   for (int64_t i = 0; i < Rows && left >= stepsPerFetch; ++i, left -= stepsPerFetch) {
     for (int64_t j = 0; j < Vectors * lanes; j += lineFloats)
       __builtin_prefetch(cRow + j, 0, 2);
     cRow += cRowStride;
-    stepBetweenFetches();
+    advance(stepsPerFetch);
   }
-  Lookahead ahead = lookahead;
-  for (; left >= stepsPerFetch; left -= stepsPerFetch) {
-    fetchLine(ahead);
-    stepBetweenFetches();
+  while (left >= stepsPerFetch && ahead.rowsLeft != 0) {
+    const std::byte *line = ahead.row + ahead.position, *end = ahead.row + ahead.rowBytes;
+    for (; left >= stepsPerFetch && line < end; left -= stepsPerFetch, line += lineBytes) {
+      __builtin_prefetch(line, 0, 2);
+      advance(stepsPerFetch);
+    }
+    ahead.position = line - ahead.row;
+    if (line >= end)
+      ahead.position = 0, ahead.row += ahead.strideBytes, --ahead.rowsLeft;
   }
-  lookahead = ahead;
+  for (; left >= stepsPerFetch; left -= stepsPerFetch)
+    advance(stepsPerFetch);
 #pragma GCC unroll 1
   for (; left > 0; --left)
-    step();
+    advance(1);
 
   // A ragged tile goes through memory, which keeps calls away from the sums' registers.
   Floats ragged[Rows][Vectors];
@@ -110,8 +129,8 @@ static void multiplyAnyTile(const BlockProduct &tile, Lookahead &lookahead) {
 }
 
 static inline void multiply(const BlockProduct &product) {
-  Lookahead nothing[2];
-  Lookahead *ahead = product.lookahead ? product.lookahead : nothing;
+  Lookahead nothing;
+  Lookahead &ahead = product.lookahead ? *product.lookahead : nothing;
   BlockProduct tile = product;
   for (int64_t row = 0; row < product.m; row += tileRows) {
     tile.m = lesser(tileRows, product.m - row);
@@ -121,11 +140,10 @@ static inline void multiply(const BlockProduct &product) {
       tile.n = lesser(tileColumns, product.n - column);
       tile.c = product.c + row * product.cRowStride + column;
       tile.bias = product.bias ? product.bias + column : nullptr;
-      Lookahead &next = ahead[ahead[0].rowsLeft == 0];
       if (product.aDepthStride == 1)
-        multiplyAnyTile<true>(tile, next);
+        multiplyAnyTile<true>(tile, ahead);
       else
-        multiplyAnyTile<false>(tile, next);
+        multiplyAnyTile<false>(tile, ahead);
       tile.b += product.bPanelStride;
     }
   }

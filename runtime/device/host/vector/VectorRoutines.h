@@ -37,7 +37,6 @@ struct BlockProduct {
   int64_t cRowStride;
   bool accumulate = false;
   const float *bias = nullptr;
-  /// Null, or two: the first is the more urgent.
   Lookahead *lookahead = nullptr;
 };
 
@@ -76,8 +75,8 @@ struct VectorRoutines {
   /// Both convert between types. `rows` and `columns` are the source's.
   void (*copy)(Matrix source, Matrix target, int64_t rows, int64_t columns);
   void (*transpose)(Matrix source, Matrix target, int64_t rows, int64_t columns);
-  /// Cuts rows into panels of `width` columns, each dense. `width` is a tile's rows or columns.
-  void (*packPanels)(Matrix source, float *panels, int64_t rows, int64_t columns, int64_t width);
+  /// Cuts rows into panels of `tileColumns` columns, each dense.
+  void (*packPanels)(Matrix source, float *panels, int64_t rows, int64_t columns);
 
   /// Writes 0 or 1 / (1 - share) for each score.
   void (*drawDropout)(const DropoutBlock &dropout, int64_t keys, int64_t queries, float *keep);

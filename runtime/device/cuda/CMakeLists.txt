@@ -1,0 +1,22 @@
+# Only NVIDIA's headers are needed here: its libraries are opened at run time.
+target_sources(lfc_device PRIVATE CudaDevice.cpp Cublas.cpp Driver.cpp Gpu.cpp Library.cpp)
+target_compile_definitions(lfc_device PRIVATE LFC_WITH_CUDA)
+target_include_directories(lfc_device SYSTEM PRIVATE ${LFC_CUDA_ROOT}/include)
+
+find_path(LFC_CUDNN_HEADERS cudnn.h HINTS ${LFC_CUDA_ROOT}/include)
+find_path(LFC_CUDNN_FRONTEND_HEADERS cudnn_frontend.h
+  HINTS ${PROJECT_BINARY_DIR}/deps/cudnn-frontend/include
+        ${PROJECT_SOURCE_DIR}/build/deps/cudnn-frontend/include)
+if(LFC_CUDNN_HEADERS AND LFC_CUDNN_FRONTEND_HEADERS)
+  add_library(lfc_cudnn OBJECT Cudnn.cpp)
+  target_link_libraries(lfc_cudnn PRIVATE lfc_schema fmt::fmt)
+  target_include_directories(lfc_cudnn SYSTEM PRIVATE
+    ${LFC_CUDA_ROOT}/include ${LFC_CUDNN_HEADERS} ${LFC_CUDNN_FRONTEND_HEADERS})
+  target_compile_definitions(lfc_cudnn PRIVATE
+    NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING CUDNN_FRONTEND_SKIP_JSON_LIB)
+  target_compile_options(lfc_cudnn PRIVATE -Os) # it runs only at load
+  target_sources(lfc_device PRIVATE $<TARGET_OBJECTS:lfc_cudnn>)
+else()
+  message(STATUS "No cudnn.h or cudnn_frontend.h: this build cannot run bf16 attention on CUDA")
+  target_sources(lfc_device PRIVATE CudnnMissing.cpp)
+endif()

@@ -1,0 +1,163 @@
+// cuBLASLt is column-major, and reads each of our row-major views as its transpose. So we ask it
+// for c^T = op(b)^T x op(a)^T: the operands change places and keep their own flags, and our bias,
+// which runs along a row, runs down its columns as the epilogue requires.
+
+#include "runtime/device/cuda/Cublas.h"
+
+#include "runtime/device/cuda/PlanKey.h"
+#include "runtime/support/Error.h"
+
+#include <cublasLt.h>
+
+#include <map>
+
+namespace lfc::runtime::cuda {
+namespace {
+
+struct Api {
+  Library library{fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR),
+                  fmt::format("cuBLAS {}", CUBLAS_VER_MAJOR)};
+  LFC_IMPORT(cublasLtCreate);
+  LFC_IMPORT(cublasLtDestroy);
+  LFC_IMPORT(cublasLtGetStatusString);
+  LFC_IMPORT(cublasLtMatmul);
+  LFC_IMPORT(cublasLtMatmulAlgoGetHeuristic);
+  LFC_IMPORT(cublasLtMatmulDescCreate);
+  LFC_IMPORT(cublasLtMatmulDescDestroy);
+  LFC_IMPORT(cublasLtMatmulDescSetAttribute);
+  LFC_IMPORT(cublasLtMatmulPreferenceCreate);
+  LFC_IMPORT(cublasLtMatmulPreferenceDestroy);
+  LFC_IMPORT(cublasLtMatmulPreferenceSetAttribute);
+  LFC_IMPORT(cublasLtMatrixLayoutCreate);
+  LFC_IMPORT(cublasLtMatrixLayoutDestroy);
+};
+
+struct Plan {
+  Owned<cublasLtMatmulDesc_t> operation;
+  /// Of our views of these names.
+  Owned<cublasLtMatrixLayout_t> a, b, c;
+  cublasLtMatmulAlgo_t algorithm;
+};
+
+class CublasLt final : public Cublas {
+public:
+  explicit CublasLt(const Gpu &gpu) : gpu(gpu) {
+    cublasLtHandle_t created = nullptr;
+    check(api.cublasLtCreate(&created), "start");
+    handle = {created, api.cublasLtDestroy};
+  }
+
+  Enqueue prepare(const schema::Gemm &gemm) override {
+    Gpu::Workspace workspace = gpu.workspace(gemm.workspace());
+    PlanKey key = planKey({gemm.a(), gemm.b(), gemm.c(), gemm.bias()},
+                          {gemm.transpose_a(), gemm.transpose_b(), workspace.bytes});
+    if (!plans.contains(key))
+      plans.emplace(key, makePlan(gemm, workspace.bytes));
+    return [this, &gemm, workspace, &plan = plans.at(key)] {
+      setBias(plan, gemm);
+      float alpha = 1, beta = gemm.accumulate() ? 1 : 0;
+      void *c = gpu.at(gemm.c()->offset());
+      check(api.cublasLtMatmul(handle.get(), plan.operation.get(), &alpha,
+                               gpu.at(gemm.b()->offset()), plan.b.get(), gpu.at(gemm.a()->offset()),
+                               plan.a.get(), &beta, c, plan.c.get(), c, plan.c.get(),
+                               &plan.algorithm, workspace.data, workspace.bytes, gpu.stream()),
+            "multiply");
+    };
+  }
+
+private:
+  void check(cublasStatus_t status, std::string_view action) const {
+    if (status != CUBLAS_STATUS_SUCCESS)
+      throw RunError("cuBLASLt could not {}: {}", action, api.cublasLtGetStatusString(status));
+  }
+
+  template <typename Value>
+  void set(const Plan &plan, cublasLtMatmulDescAttributes_t attribute, Value value) const {
+    check(api.cublasLtMatmulDescSetAttribute(plan.operation.get(), attribute,
+                                             static_cast<const void *>(&value), sizeof(Value)),
+          "describe a product");
+  }
+
+  /// The bias has c's type, which is the default.
+  void setBias(const Plan &plan, const schema::Gemm &gemm) const {
+    if (!gemm.bias())
+      return;
+    set<uint32_t>(plan, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    set(plan, CUBLASLT_MATMUL_DESC_BIAS_POINTER, gpu.at(gemm.bias()->offset()));
+  }
+
+  Owned<cublasLtMatrixLayout_t> layoutOf(const schema::View &view) const {
+    int64_t rows = view.shape()->Get(0), columns = view.shape()->Get(1);
+    cublasLtMatrixLayout_t layout = nullptr;
+    check(api.cublasLtMatrixLayoutCreate(
+              &layout, view.type() == schema::ElementType::BF16 ? CUDA_R_16BF : CUDA_R_32F, columns,
+              rows, rows == 1 ? columns : view.strides()->Get(0)),
+          "describe a matrix");
+    return {layout, api.cublasLtMatrixLayoutDestroy};
+  }
+
+  Owned<cublasLtMatmulPreference_t> preferenceFor(const schema::Gemm &gemm,
+                                                  uint64_t workspaceBytes) const {
+    cublasLtMatmulPreference_t created = nullptr;
+    check(api.cublasLtMatmulPreferenceCreate(&created), "start a search");
+    Owned<cublasLtMatmulPreference_t> preference(created, api.cublasLtMatmulPreferenceDestroy);
+    auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+      check(api.cublasLtMatmulPreferenceSetAttribute(created, attribute, &value, sizeof value),
+            "narrow a search");
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspaceBytes);
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignmentOf(*gemm.b()));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignmentOf(*gemm.a()));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignmentOf(*gemm.c()));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignmentOf(*gemm.c()));
+    // The other schemes would round the partial sums of a split k to bf16.
+    if (gemm.c()->type() == schema::ElementType::BF16)
+      prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+             uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    return preference;
+  }
+
+  Plan makePlan(const schema::Gemm &gemm, uint64_t workspaceBytes) const {
+    // Unlike CUBLAS_COMPUTE_32F_FAST_TF32, this keeps all of an f32's bits.
+    cublasLtMatmulDesc_t operation = nullptr;
+    check(api.cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F),
+          "describe a product");
+    Plan plan = {.operation = {operation, api.cublasLtMatmulDescDestroy},
+                 .a = layoutOf(*gemm.a()),
+                 .b = layoutOf(*gemm.b()),
+                 .c = layoutOf(*gemm.c())};
+    set<int32_t>(plan, CUBLASLT_MATMUL_DESC_TRANSA, gemm.transpose_b() ? CUBLAS_OP_T : CUBLAS_OP_N);
+    set<int32_t>(plan, CUBLASLT_MATMUL_DESC_TRANSB, gemm.transpose_a() ? CUBLAS_OP_T : CUBLAS_OP_N);
+    setBias(plan, gemm); // the search reads the bias's alignment from its address
+
+    cublasLtMatmulHeuristicResult_t best = {};
+    int found = 0;
+    cublasStatus_t status = api.cublasLtMatmulAlgoGetHeuristic(
+        handle.get(), operation, plan.b.get(), plan.a.get(), plan.c.get(), plan.c.get(),
+        preferenceFor(gemm, workspaceBytes).get(), 1, &best, &found);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED)
+      check(status, "choose an algorithm");
+    if (found == 0)
+      throw InputError(
+          "cuBLASLt has no algorithm for a {} x {} x {} product from {} to {}{} within "
+          "{} bytes of workspace; update cuBLAS, or compile with another precision",
+          gemm.c()->shape()->Get(0), gemm.c()->shape()->Get(1),
+          gemm.a()->shape()->Get(gemm.transpose_a() ? 0 : 1),
+          schema::EnumNameElementType(gemm.a()->type()),
+          schema::EnumNameElementType(gemm.c()->type()), gemm.bias() ? " with a bias" : "",
+          workspaceBytes);
+    plan.algorithm = best.algo;
+    return plan;
+  }
+
+  const Gpu &gpu;
+  Api api;
+  Owned<cublasLtHandle_t> handle;
+  std::map<PlanKey, Plan> plans;
+};
+
+} // namespace
+
+std::unique_ptr<Cublas> openCublas(const Gpu &gpu) { return std::make_unique<CublasLt>(gpu); }
+
+} // namespace lfc::runtime::cuda

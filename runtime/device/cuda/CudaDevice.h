@@ -1,0 +1,10 @@
+#pragma once
+
+#include "runtime/device/Device.h"
+
+namespace lfc::runtime::cuda {
+
+std::unique_ptr<Device> openCudaDevice(const schema::Artifact &artifact);
+std::optional<DetectedGpu> detectCudaGpu();
+
+} // namespace lfc::runtime::cuda

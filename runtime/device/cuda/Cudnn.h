@@ -1,0 +1,19 @@
+#pragma once
+
+#include "runtime/device/cuda/Gpu.h"
+
+namespace lfc::runtime::cuda {
+
+/// Attention by cuDNN. It must outlive the commands that it prepares, and their graphs.
+class Cudnn {
+public:
+  virtual ~Cudnn() = default;
+
+  /// Both throw InputError if no engine fits.
+  virtual Enqueue prepare(const schema::Attention &attention) = 0;
+  virtual Enqueue prepare(const schema::AttentionGrad &gradient) = 0;
+};
+
+std::unique_ptr<Cudnn> openCudnn(const Gpu &gpu, bool deterministic);
+
+} // namespace lfc::runtime::cuda

@@ -1,0 +1,13 @@
+#include "runtime/device/cuda/Cudnn.h"
+
+#include "runtime/support/Error.h"
+
+namespace lfc::runtime::cuda {
+
+std::unique_ptr<Cudnn> openCudnn(const Gpu &, bool) {
+  throw InputError("the artifact's attention needs cuDNN, but this program was built without its "
+                   "headers; install cuDNN 9 and run scripts/setup.sh again, or compile with "
+                   "precision=f32");
+}
+
+} // namespace lfc::runtime::cuda

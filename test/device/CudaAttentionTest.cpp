@@ -1,0 +1,91 @@
+// NVIDIA's frontend expands our description into a graph, which the mock backend computes.
+
+#include "test/device/CudaTest.h"
+#include "test/device/Reference.h"
+
+namespace lfc::test {
+namespace {
+
+using enum ElementType;
+using mock::gpu;
+using testing::HasSubstr;
+
+class CudaAttention : public CudaTest {
+protected:
+  static constexpr uint64_t workspaceBytes = 1 << 20;
+
+  schema::AttentionGradT &add(const AttentionCase &shape) {
+    schema::AttentionGradT &gradient = program.addAttention(shape);
+    auto &commands = program.artifact.tasks[0]->commands;
+    for (auto *pass : {commands.end()[-2]->operation.AsAttention(), gradient.forward.get()})
+      pass->workspace = std::make_unique<schema::Range>(workspace);
+    return gradient;
+  }
+
+  void expectRight(runtime::Device &device, const schema::AttentionGradT &gradient,
+                   Memory expected) {
+    referenceAttention(expected, gradient);
+    Memory found = program.run(device);
+    std::copy_n(expected.begin(), workspaceBytes, found.begin());
+    expectMatch(found, expected,
+                {gradient.forward->out.get(), gradient.forward->lse.get(), gradient.dq.get(),
+                 gradient.dk.get(), gradient.dv.get()},
+                0x1p-7);
+  }
+
+  schema::Range workspace = program.reserve(workspaceBytes);
+};
+
+TEST_F(CudaAttention, GroupedHeads) {
+  const auto &gradient = add({"", 2, 13, 6, 2, 8, true, 0, 0, BF16});
+  expectRight(*open(), gradient, program.memory);
+  EXPECT_EQ(gpu.eagerLaunches, 0);
+}
+
+TEST_F(CudaAttention, Window) {
+  const auto &gradient = add({"", 1, 20, 2, 2, 16, true, 5, 0, BF16});
+  expectRight(*open(), gradient, program.memory);
+}
+
+TEST_F(CudaAttention, EachReplayReadsItsSeed) {
+  const auto &gradient = add({"", 2, 12, 2, 1, 8, false, 0, 0.25F, BF16});
+  auto device = open();
+  for (uint32_t seed : {11, 12}) {
+    // The mock draws from the library's two fields what the reference draws from the others.
+    schema::RandomState state(seed, 3, 0, seed, 3);
+    std::memcpy(&program.memory[gradient.forward->random->offset()], &state, sizeof state);
+    expectRight(*device, gradient, program.memory);
+  }
+}
+
+TEST_F(CudaAttention, LayersShareTheirPlans) {
+  for (uint64_t window : {0, 0, 0, 4})
+    add({"", 1, 8, 2, 2, 8, true, window, 0, BF16});
+  open();
+  EXPECT_EQ(gpu.plans, 4);
+}
+
+TEST_F(CudaAttention, TakesTheFirstEngineThatIsAllowed) {
+  add({"", 1, 8, 2, 2, 8, true, 0, 0, BF16});
+  open();
+  EXPECT_EQ(gpu.lastEngine, 0);
+  program.artifact.deterministic = true;
+  open();
+  EXPECT_EQ(gpu.lastEngine, 1);
+  gpu.engineWorkspaces = {0, workspaceBytes + 1, 0};
+  open();
+  EXPECT_EQ(gpu.lastEngine, 2);
+  gpu.engineWorkspaces.pop_back();
+  EXPECT_THAT(refusal(program.pack()), HasSubstr("bytes of workspace, and the artifact has"));
+}
+
+TEST_F(CudaAttention, RefusesWhatCudnnCannotDo) {
+  schema::AttentionGradT &gradient = add({"", 1, 8, 2, 2, 264, true, 0, 0, BF16});
+  EXPECT_THAT(refusal(program.pack()),
+              testing::AllOf(HasSubstr("backward pass"), HasSubstr("size 264")));
+  gradient.dk->offset += 2;
+  EXPECT_THAT(refusal(program.pack()), HasSubstr("multiples of 16 bytes"));
+}
+
+} // namespace
+} // namespace lfc::test

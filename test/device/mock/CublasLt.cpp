@@ -1,0 +1,168 @@
+// libcublasLt, as its header describes it: column-major, and strict about sizes and alignment.
+
+#include "test/device/Bf16.h"
+#include "test/device/mock/MockGpu.h"
+
+#include <cublasLt.h>
+
+#include <cstring>
+#include <map>
+
+using namespace lfc::test;
+using namespace lfc::test::mock;
+
+namespace {
+
+using Attributes = std::map<int, uint64_t>;
+
+struct Layout {
+  bool isBf16 = false;
+  int64_t rows = 0, columns = 0, leading = 0;
+
+  int64_t bytes() const { return ((columns - 1) * leading + rows) * (isBf16 ? 2 : 4); }
+  float read(const void *data, int64_t row, int64_t column, bool transposed = false) const {
+    return readElement(data, transposed ? row * leading + column : column * leading + row, isBf16);
+  }
+};
+
+Attributes &attributesOf(void *handle) { return *static_cast<Attributes *>(handle); }
+Layout &layoutOf(void *handle) { return *static_cast<Layout *>(handle); }
+
+template <typename Handle, typename Object>
+cublasStatus_t give(Handle *handle, Object object) {
+  *handle = reinterpret_cast<Handle>(create(std::move(object)));
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+template <typename Object>
+cublasStatus_t takeBack(Object &object) {
+  destroy(&object);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t set(void *handle, int attribute, const void *value, size_t bytes, bool isWide) {
+  if (bytes != (isWide ? 8 : 4))
+    return CUBLAS_STATUS_INVALID_VALUE;
+  std::memcpy(&(attributesOf(handle)[attribute] = 0), value, bytes);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+bool isAligned(const void *pointer, uint64_t bytes) {
+  return reinterpret_cast<uintptr_t>(pointer) % bytes == 0;
+}
+
+/// The words of an algorithm: the most that the search allowed it to demand.
+enum AlgorithmWord { AlignmentA, AlignmentB, AlignmentC, AlignmentD, WorkspaceBytes };
+
+} // namespace
+
+const char *cublasLtGetStatusString(cublasStatus_t) { return "mock failure"; }
+cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) { return give(handle, Attributes()); }
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) { return takeBack(attributesOf(handle)); }
+
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *operation,
+                                        cublasComputeType_t compute, cudaDataType_t scale) {
+  if (compute != CUBLAS_COMPUTE_32F || scale != CUDA_R_32F)
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  return give(operation, Attributes());
+}
+
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t operation) {
+  return takeBack(attributesOf(operation));
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t operation,
+                                              cublasLtMatmulDescAttributes_t attribute,
+                                              const void *value, size_t bytes) {
+  return set(operation, attribute, value, bytes, attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER);
+}
+
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *layout, cudaDataType type,
+                                          uint64_t rows, uint64_t columns, int64_t leading) {
+  Layout made = {type == CUDA_R_16BF, static_cast<int64_t>(rows), static_cast<int64_t>(columns),
+                 leading};
+  return leading < made.rows ? CUBLAS_STATUS_INVALID_VALUE : give(layout, made);
+}
+
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
+  return takeBack(layoutOf(layout));
+}
+
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t *preference) {
+  return give(preference, Attributes{{CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, 256},
+                                     {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, 256},
+                                     {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, 256},
+                                     {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, 256},
+                                     {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                                      CUBLASLT_REDUCTION_SCHEME_MASK}});
+}
+
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t preference) {
+  return takeBack(attributesOf(preference));
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t preference,
+                                                    cublasLtMatmulPreferenceAttributes_t attribute,
+                                                    const void *value, size_t bytes) {
+  return set(preference, attribute, value, bytes,
+             attribute == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t,
+                                              cublasLtMatmulPreference_t preference, int,
+                                              cublasLtMatmulHeuristicResult_t results[],
+                                              int *found) {
+  if (!layoutOf(a).isBf16 && layoutOf(c).isBf16)
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  Attributes &allowed = attributesOf(preference);
+  results[0].algo = {{allowed[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES],
+                      allowed[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES],
+                      allowed[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES],
+                      allowed[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES],
+                      allowed[CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES]}};
+  *found = 1;
+  ++gpu.plans;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, const void *alpha,
+                              const void *a, cublasLtMatrixLayout_t aLayout, const void *b,
+                              cublasLtMatrixLayout_t bLayout, const void *beta, const void *c,
+                              cublasLtMatrixLayout_t cLayout, void *d,
+                              cublasLtMatrixLayout_t dLayout, const cublasLtMatmulAlgo_t *algorithm,
+                              void *workspace, size_t workspaceBytes, cudaStream_t stream) {
+  Attributes &attributes = attributesOf(operation);
+  bool aFlipped = attributes[CUBLASLT_MATMUL_DESC_TRANSA] == CUBLAS_OP_T;
+  bool bFlipped = attributes[CUBLASLT_MATMUL_DESC_TRANSB] == CUBLAS_OP_T;
+  const void *bias = attributes[CUBLASLT_MATMUL_DESC_EPILOGUE] == CUBLASLT_EPILOGUE_BIAS
+                         ? std::bit_cast<void *>(attributes[CUBLASLT_MATMUL_DESC_BIAS_POINTER])
+                         : nullptr;
+  Layout aIs = layoutOf(aLayout), bIs = layoutOf(bLayout), cIs = layoutOf(cLayout);
+  Layout dIs = layoutOf(dLayout);
+  int64_t m = dIs.rows, n = dIs.columns, k = aFlipped ? aIs.rows : aIs.columns;
+  const uint64_t *demands = algorithm->data;
+  if (m != (aFlipped ? aIs.columns : aIs.rows) || n != (bFlipped ? bIs.rows : bIs.columns) ||
+      k != (bFlipped ? bIs.columns : bIs.rows) || !isOnDevice(a, aIs.bytes()) ||
+      !isOnDevice(b, bIs.bytes()) || !isOnDevice(d, dIs.bytes()) ||
+      !isAligned(a, demands[AlignmentA]) || !isAligned(b, demands[AlignmentB]) ||
+      !isAligned(c, demands[AlignmentC]) || !isAligned(d, demands[AlignmentD]) ||
+      !isAligned(workspace, 256) || workspaceBytes < demands[WorkspaceBytes])
+    return CUBLAS_STATUS_INVALID_VALUE;
+
+  launch(stream,
+         [=, scale = *static_cast<const float *>(alpha), kept = *static_cast<const float *>(beta)] {
+           std::fill_n(static_cast<char *>(workspace), workspaceBytes, -1);
+           for (int64_t i = 0; i < m; ++i)
+             for (int64_t j = 0; j < n; ++j) {
+               float sum = 0;
+               for (int64_t l = 0; l < k; ++l)
+                 sum += aIs.read(a, i, l, aFlipped) * bIs.read(b, l, j, bFlipped);
+               sum = scale * sum + (kept != 0 ? kept * cIs.read(c, i, j) : 0);
+               sum += bias ? readElement(bias, i, dIs.isBf16) : 0;
+               writeElement(d, j * dIs.leading + i, dIs.isBf16, sum);
+             }
+         });
+  return CUBLAS_STATUS_SUCCESS;
+}

@@ -1,0 +1,106 @@
+// The real cuDNN, made to plan for a described card instead of a present one. Its validation,
+// heuristics and workspace sizes are its own; only compiling a plan and running it are left out.
+
+#include "test/device/mock/MockGpu.h"
+
+#include <cudnn.h>
+#include <dlfcn.h>
+
+#include <map>
+#include <string>
+
+using lfc::test::mock::gpu;
+
+namespace {
+
+/// A plan is never finalised. Its engine configuration answers for it.
+std::map<cudnnBackendDescriptor_t, cudnnBackendDescriptor_t> plans;
+
+template <typename Function>
+Function *real(const char *name) {
+  static void *library = dlopen("libcudnn_graph.so.9", RTLD_NOW);
+  return reinterpret_cast<Function *>(dlsym(library, name));
+}
+
+cudnnBackendDescriptor_t describeCard() {
+  int sharedKib = gpu.major == 9 || gpu.major == 10  ? 227
+                  : gpu.major == 8 && gpu.minor == 0 ? 163
+                                                     : 99;
+  std::string json = R"({"deviceVer":)" + std::to_string(100 * gpu.major + 10 * gpu.minor) +
+                     R"(,"maxSharedMemoryPerBlockOptin":)" + std::to_string(1024 * sharedKib) +
+                     R"(,"multiProcessorCount":132,"warpSize":32,"maxSharedMemoryPerBlock":49152,
+      "reservedSharedMemoryPerBlock":1024,"maxRegistersPerSM":65536,"maxCtasPerSM":32,
+      "maxThreadsPerBlock":1024,"maxBlockSize":[1024,1024,64],"maxThreadsPerSM":2048,
+      "regsPerBlock":65536,"totalGlobalMem":85000000000,"smClockRateKHz":1980000,
+      "memClockRateKHz":2619000,"l2CacheSize":52428800,"maxGridSize":[2147483647,65535,65535],
+      "supportCoopLaunch":1,"pciDeviceId":0,"isTccDriver":0,"cudaDeviceId":0,"driverVer":13000,
+      "maxClusterSize":16,"deviceName":"Described GPU"})";
+  cudnnBackendDescriptor_t card = nullptr;
+  cudnnBackendCreateDescriptor(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &card);
+  cudnnBackendSetAttribute(card, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
+                           json.size() + 1, json.c_str());
+  cudnnBackendFinalize(card);
+  return card;
+}
+
+cudnnStatus_t attachCard(cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t name) {
+  cudnnBackendDescriptor_t card = describeCard();
+  return cudnnBackendSetAttribute(descriptor, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
+                                  static_cast<void *>(&card));
+}
+
+} // namespace
+
+cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
+  *handle = reinterpret_cast<cudnnHandle_t>(&gpu);
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnDestroy(cudnnHandle_t) { return CUDNN_STATUS_SUCCESS; }
+cudnnStatus_t cudnnSetStream(cudnnHandle_t, cudaStream_t) { return CUDNN_STATUS_SUCCESS; }
+cudnnStatus_t cudnnGetStream(cudnnHandle_t, cudaStream_t *) { return CUDNN_STATUS_SUCCESS; }
+
+cudnnStatus_t cudnnBackendExecute(cudnnHandle_t, cudnnBackendDescriptor_t,
+                                  cudnnBackendDescriptor_t) {
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor,
+                                       cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, int64_t count,
+                                       const void *values) {
+  if (type == CUDNN_TYPE_HANDLE)
+    return CUDNN_STATUS_SUCCESS;
+  if (name == CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)
+    plans[descriptor] = *static_cast<void *const *>(values);
+  cudnnStatus_t status = real<decltype(cudnnBackendSetAttribute)>("cudnnBackendSetAttribute")(
+      descriptor, name, type, count, values);
+  if (status == CUDNN_STATUS_SUCCESS && name == CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH)
+    return attachCard(descriptor, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP);
+  if (status == CUDNN_STATUS_SUCCESS && name == CUDNN_ATTR_ENGINE_OPERATION_GRAPH)
+    return attachCard(descriptor, CUDNN_ATTR_ENGINE_DEVICEPROP);
+  return status;
+}
+
+cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
+  return plans.contains(descriptor)
+             ? CUDNN_STATUS_SUCCESS
+             : real<decltype(cudnnBackendFinalize)>("cudnnBackendFinalize")(descriptor);
+}
+
+cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t descriptor) {
+  plans.erase(descriptor);
+  return real<decltype(cudnnBackendDestroyDescriptor)>("cudnnBackendDestroyDescriptor")(descriptor);
+}
+
+cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
+                                       cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, int64_t room,
+                                       int64_t *count, void *values) {
+  if (name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) {
+    descriptor = plans.at(descriptor);
+    name = CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE;
+  }
+  return real<decltype(cudnnBackendGetAttribute)>("cudnnBackendGetAttribute")(
+      descriptor, name, type, room, count, values);
+}

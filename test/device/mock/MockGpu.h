@@ -1,0 +1,46 @@
+// A GPU made of host memory. Its work is put off until the host waits for it, which is the latest
+// that a real one might run it, and so the hardest on code that forgets to wait.
+
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+struct CUstream_st;
+
+namespace lfc::test::mock {
+
+struct Gpu {
+  bool present = true, driverWorks = true;
+  int major = 9, minor = 0;
+  uint64_t totalBytes = uint64_t{80} << 30;
+  /// What cuDNN's engines ask for, in the order that it offers them. The first is not
+  /// deterministic.
+  std::vector<int64_t> engineWorkspaces = {0, 0};
+
+  int liveHandles = 0, handlesMade = 0;
+  int graphLaunches = 0, eagerLaunches = 0, waits = 0, plans = 0;
+  int64_t lastEngine = -1;
+};
+extern Gpu gpu;
+
+/// Captures a kernel, or queues it.
+void launch(CUstream_st *stream, std::function<void()> kernel);
+
+/// Whether the bytes lie in memory from cuMemAlloc.
+bool isOnDevice(const void *pointer, uint64_t bytes);
+
+template <typename Object>
+Object *create(Object object = {}) {
+  ++gpu.liveHandles, ++gpu.handlesMade;
+  return new Object(std::move(object));
+}
+
+template <typename Object>
+void destroy(Object *object) {
+  --gpu.liveHandles;
+  delete object;
+}
+
+} // namespace lfc::test::mock
