@@ -18,7 +18,12 @@ def philox(counter, key):
     c, k = [np.asarray(word, np.uint64) for word in counter], list(key)
     for _ in range(10):
         p, q = c[0] * np.uint64(0xD2511F53), c[2] * np.uint64(0xCD9E8D57)
-        c = [(q >> 32) ^ c[1] ^ np.uint64(k[0]), q & LOW, (p >> 32) ^ c[3] ^ np.uint64(k[1]), p & LOW]
+        c = [
+            (q >> 32) ^ c[1] ^ np.uint64(k[0]),
+            q & LOW,
+            (p >> 32) ^ c[3] ^ np.uint64(k[1]),
+            p & LOW,
+        ]
         k = [(k[0] + 0x9E3779B9) % 2**32, (k[1] + 0xBB67AE85) % 2**32]
     return c
 
