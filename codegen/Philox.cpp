@@ -22,8 +22,8 @@ Value constant(OpBuilder &builder, Location location, Type type, TypedAttr value
 
 } // namespace
 
-std::array<Value, 4> emitPhilox(OpBuilder &builder, Location location,
-                                std::array<Value, 4> counter, std::array<Value, 2> key) {
+std::array<Value, 4> emitPhilox(OpBuilder &builder, Location location, std::array<Value, 4> counter,
+                                std::array<Value, 2> key) {
   constexpr std::array<uint32_t, 2> multipliers = {0xD2511F53, 0xCD9E8D57};
   constexpr std::array<uint32_t, 2> keySteps = {0x9E3779B9, 0xBB67AE85};
   Type word = counter[0].getType();

@@ -10,7 +10,8 @@ struct Sizes {
 };
 
 Sizes readSizes(Config &config, const Decoder &family) {
-  int64_t hidden = config.size("hidden_size", 4096), heads = config.size("num_attention_heads", 32);
+  int64_t hidden = config.size("hidden_size", 4096);
+  int64_t heads = config.integer("num_attention_heads", 32, 1, 4096);
   int64_t kvHeads = config.isNull("num_key_value_heads") ? heads : family.kvHeads.value_or(heads);
   kvHeads = config.size("num_key_value_heads", kvHeads);
   if (heads % kvHeads != 0)

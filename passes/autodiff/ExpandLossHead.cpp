@@ -13,10 +13,11 @@ namespace lfc::passes {
 namespace {
 
 /// Chunks of nearly one size, each as large as the budget allows: a chunk reads the whole weight
-/// and rewrites its whole gradient, so fewer is faster.
+/// and rewrites its whole gradient, so fewer is faster. Chunks are unrolled, so rather than grow
+/// too many they outgrow the budget.
 SmallVector<int64_t> chunkSizes(int64_t tokens, int64_t bytesPerToken, int64_t budget) {
-  constexpr int64_t tile = 128;
-  int64_t most = std::max<int64_t>(1, budget / bytesPerToken);
+  constexpr int64_t tile = 128, mostChunks = 256;
+  int64_t most = std::max(budget / bytesPerToken, llvm::divideCeilSigned(tokens, mostChunks));
   if (most > tile)
     most = most / tile * tile;
   int64_t even = llvm::divideCeilSigned(tokens, llvm::divideCeilSigned(tokens, most));

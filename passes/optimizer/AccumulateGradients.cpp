@@ -19,7 +19,8 @@ Tensor addInPlace(Tensor sum, Tensor term) {
     return isa_and_present<MatmulOp, ScatterAddOp>(op) && op->hasOneUse();
   };
   Operation *start = term.getDefiningOp(), *sumOp = sum.getDefiningOp();
-  while (isOnlyATerm(start) && initOf(start) && !matchPattern(initOf(start)->get(), m_AnyZeroFloat()))
+  while (isOnlyATerm(start) && initOf(start) &&
+         !matchPattern(initOf(start)->get(), m_AnyZeroFloat()))
     start = initOf(start)->get().getDefiningOp();
   if (!isOnlyATerm(start) || !sumOp)
     return sum + term;

@@ -29,10 +29,37 @@ std::string inUnits(uint64_t bytes) {
                           : fmt::format("{:.2f} MiB", bytes / 0x1p20);
 }
 
+/// With the limits on a config's sizes, this keeps a tensor's bytes far inside 64 bits.
+void checkBatch(const CompileOptions &options) {
+  constexpr int64_t mostTokens = 1 << 26, mostMicroBatches = 1 << 18;
+  if (options.microBatchSize > mostTokens / options.seqLength)
+    throw InputError("micro_batch_size x seq_length is {} x {}, but may be at most {} tokens; "
+                     "lower either",
+                     options.microBatchSize, options.seqLength, mostTokens);
+  if (int64_t count = options.globalBatchSize / options.microBatchSize; count > mostMicroBatches)
+    throw InputError("global_batch_size is {} micro-batches, but may be at most {}; lower it, or "
+                     "raise micro_batch_size",
+                     count, mostMicroBatches);
+}
+
+/// And this keeps their sum there.
+void checkAddressable(ModuleOp model, const CompileOptions &options) {
+  double elements = 0;
+  model.walk([&](Operation *op) {
+    for (Value result : op->getResults())
+      elements += graph::typeOf(result).getNumElements();
+  });
+  if (elements > 0x1p54)
+    throw InputError("{}: with these sizes the model's tensors have {:.2g} elements, which no "
+                     "memory could hold; check the config, micro_batch_size and seq_length",
+                     options.configPath, elements);
+}
+
 class Compilation {
 public:
   explicit Compilation(const CompileOptions &options)
       : options(options), target(findTarget(options.target)) {
+    checkBatch(options);
     DialectRegistry registry;
     codegen::registerBackends(registry);
     context.appendDialectRegistry(registry);
@@ -101,6 +128,7 @@ private:
     if (!built)
       throw InputError("{}: {}", options.configPath, toString(built.takeError()));
     facts = *built;
+    checkAddressable(*program, options);
     if (lastStage == firstStage)
       return;
 
