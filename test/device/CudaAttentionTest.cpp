@@ -22,9 +22,14 @@ protected:
     return gradient;
   }
 
-  void expectRight(runtime::Device &device, const schema::AttentionGradT &gradient,
-                   Memory expected) {
+  void expectRight(const schema::AttentionGradT &gradient) {
+    Memory expected = program.memory;
     referenceAttention(expected, gradient);
+    expectResult(*open(), gradient, expected);
+  }
+
+  void expectResult(runtime::Device &device, const schema::AttentionGradT &gradient,
+                    const Memory &expected) {
     Memory found = program.run(device);
     std::copy_n(expected.begin(), workspaceBytes, found.begin());
     expectMatch(found, expected,
@@ -38,13 +43,13 @@ protected:
 
 TEST_F(CudaAttention, GroupedHeads) {
   const auto &gradient = add({"", 2, 13, 6, 2, 8, true, 0, 0, BF16});
-  expectRight(*open(), gradient, program.memory);
+  expectRight(gradient);
   EXPECT_EQ(gpu.eagerLaunches, 0);
 }
 
 TEST_F(CudaAttention, Window) {
   const auto &gradient = add({"", 1, 20, 2, 2, 16, true, 5, 0, BF16});
-  expectRight(*open(), gradient, program.memory);
+  expectRight(gradient);
 }
 
 TEST_F(CudaAttention, EachReplayReadsItsSeed) {
@@ -52,9 +57,15 @@ TEST_F(CudaAttention, EachReplayReadsItsSeed) {
   auto device = open();
   for (uint32_t seed : {11, 12}) {
     // The mock draws from the library's two fields what the reference draws from the others.
-    schema::RandomState state(seed, 3, 0, seed, 3);
-    std::memcpy(&program.memory[gradient.forward->random->offset()], &state, sizeof state);
-    expectRight(*device, gradient, program.memory);
+    auto place = [&](Memory &memory, schema::RandomState state) {
+      std::memcpy(&memory[gradient.forward->random->offset()], &state, sizeof state);
+    };
+    Memory expected = program.memory;
+    place(expected, {seed, 3, 0, 0, 0});
+    referenceAttention(expected, gradient);
+    for (Memory *memory : {&expected, &program.memory})
+      place(*memory, {0, 0, 0, seed, 3});
+    expectResult(*device, gradient, expected);
   }
 }
 

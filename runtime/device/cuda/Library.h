@@ -22,8 +22,10 @@ private:
 
 } // namespace lfc::runtime::cuda
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a declarator
 #define LFC_QUOTE(text) #text
 /// Declares a member that points to `library`'s function of the same name. Macros are expanded
 /// first, so `cuMemAlloc` finds `cuMemAlloc_v2`, as a call through the header would.
 #define LFC_IMPORT(name)                                                                           \
   decltype(&::name) name = reinterpret_cast<decltype(&::name)>(library.symbol(LFC_QUOTE(name)))
+// NOLINTEND(bugprone-macro-parentheses)

@@ -127,7 +127,7 @@ void ThreadPool::drain(int thread) {
     for (int64_t item = 0; (item = claim(items, distance == 0)) >= 0; ++done)
       function(closure, item, thread);
   }
-  if (done != 0 && (unfinished -= done) == 0)
+  if (done != 0 && unfinished.fetch_sub(done) == done)
     finished.notify();
 }
 

@@ -52,7 +52,10 @@ CUcontext primary = nullptr, current = nullptr;
 bool contains(const Blocks &blocks, const void *pointer, size_t bytes) {
   const auto *first = static_cast<const char *>(pointer);
   auto block = blocks.upper_bound(first);
-  return block != blocks.begin() && (--block, first + bytes <= block->first + block->second);
+  if (block == blocks.begin())
+    return false;
+  auto [start, size] = *std::prev(block);
+  return first + bytes <= start + size;
 }
 
 void *allocate(Blocks &blocks, size_t bytes) {

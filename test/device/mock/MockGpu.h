@@ -7,7 +7,7 @@
 #include <functional>
 #include <vector>
 
-struct CUstream_st;
+struct CUstream_st; // NOLINT(readability-identifier-naming)
 
 namespace lfc::test::mock {
 
