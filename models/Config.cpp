@@ -18,6 +18,14 @@ void Config::refuse(StringRef key, const Twine &needed) const {
                     value ? formatv("{0}", *value).str() : "missing", needed.str());
 }
 
+StringRef Config::either(StringRef winner, StringRef key) {
+  if (!has(winner))
+    return key;
+  if (has(key) && *find(key) != *find(winner))
+    hide(key, winner);
+  return winner;
+}
+
 int64_t Config::integer(StringRef key, int64_t fallback, int64_t least, int64_t most) {
   const json::Value *value = find(key);
   std::optional<int64_t> number = value ? value->getAsInteger() : fallback;
@@ -29,8 +37,8 @@ int64_t Config::integer(StringRef key, int64_t fallback, int64_t least, int64_t 
 double Config::positive(StringRef key, std::optional<double> fallback) {
   const json::Value *value = find(key);
   std::optional<double> number = value ? value->getAsNumber() : fallback;
-  if (!number || *number <= 0)
-    refuse(key, "a number above 0");
+  if (!number || *number < 1e-37 || *number > 1e38)
+    refuse(key, "a number above 0, from 1e-37 to 1e38");
   return *number;
 }
 

@@ -20,6 +20,8 @@ public:
 /// fallback, which is transformers' default for the family; one of the wrong kind throws.
 class Config {
 public:
+  static constexpr int64_t widest = 1 << 18;
+
   explicit Config(llvm::json::Object values, std::string prefix = "")
       : values(std::move(values)), prefix(std::move(prefix)) {}
 
@@ -28,9 +30,17 @@ public:
   bool isNull(llvm::StringRef key) { return values.get(key) && !has(key); }
   bool wasRead(llvm::StringRef key) const { return read.contains(key); }
 
+  /// Notes that `key` has no effect, because of `winner`.
+  void hide(llvm::StringRef key, const llvm::Twine &winner) { hiders[key] = winner.str(); }
+  std::string hiderOf(llvm::StringRef key) const { return hiders.lookup(key); }
+  /// Which of two names for one setting counts: `winner` wherever it is set.
+  llvm::StringRef either(llvm::StringRef winner, llvm::StringRef key);
+
   int64_t integer(llvm::StringRef key, int64_t fallback, int64_t least, int64_t most);
   int64_t size(llvm::StringRef key, int64_t fallback) { return integer(key, fallback, 1, 1 << 24); }
-  /// A number above 0. Without a fallback the key must be there.
+  /// The length of a row of activations. A kernel may keep a total for each column on its stack.
+  int64_t width(llvm::StringRef key, int64_t fallback) { return integer(key, fallback, 1, widest); }
+  /// A number above 0 that f32 can hold. Without a fallback the key must be there.
   double positive(llvm::StringRef key, std::optional<double> fallback = std::nullopt);
   /// A number in [0, 1).
   double share(llvm::StringRef key, double fallback);
@@ -55,6 +65,7 @@ private:
   llvm::json::Object values;
   std::string prefix;
   llvm::StringSet<> read;
+  llvm::StringMap<std::string> hiders;
 };
 
 } // namespace lfc::models

@@ -35,6 +35,7 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch) {
   config.refuseUnless("attn_logit_softcapping", nullptr);
   config.refuseUnless("final_logit_softcapping", nullptr);
   config.refuseUnless("attention_chunk_size", nullptr);
+  config.refuseUnless("per_layer_config", llvm::json::Object());
   config.refuseUnless("pruned_heads", llvm::json::Object());
 
   ModelBuilder training(module, batch, ModelBuilder::Mode::Train);
@@ -46,7 +47,7 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch) {
 } // namespace
 
 llvm::Expected<ModelFacts> buildModel(ModuleOp module, StringRef configJson, BatchShape batch,
-                                      ArrayRef<std::string> requiredKeys) {
+                                      Overrides overrides) {
   llvm::Expected<llvm::json::Value> parsed = llvm::json::parse(configJson);
   if (!parsed)
     return parsed.takeError();
@@ -56,7 +57,14 @@ llvm::Expected<ModelFacts> buildModel(ModuleOp module, StringRef configJson, Bat
   try {
     Config config(std::move(*parsed->getAsObject()));
     ModelFacts facts = build(module, config, batch);
-    for (const std::string &key : requiredKeys)
+    for (const std::string &key : overrides.changed)
+      // Clearing one key to set the other is a sound way to move from an old form to a new one.
+      if (std::string winner = config.hiderOf(key);
+          !winner.empty() && !(config.isNull(key) && llvm::is_contained(overrides.changed, winner)))
+        throw ConfigError("model_overrides sets {0}, but this config also has {1}, which takes "
+                          "precedence; override that instead",
+                          key, winner);
+    for (const std::string &key : overrides.added)
       if (!config.wasRead(key) && !llvm::is_contained(passedThroughKeys, key))
         throw ConfigError("model_overrides sets {0}, which is not in this file and means nothing "
                           "to this model_type; check its spelling",

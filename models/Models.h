@@ -22,12 +22,16 @@ struct ModelFacts {
   std::vector<std::string> ignoredSuffixes;
 };
 
+/// The keys of a config that the user set. So that none is set in vain, a changed key may not be
+/// one that another hides, and an added key must be one that the family reads.
+struct Overrides {
+  llvm::ArrayRef<std::string> changed;
+  llvm::ArrayRef<std::string> added;
+};
+
 /// Adds to `module` the parameters of the model that `configJson` describes, and its forward pass
 /// twice: `@train`, which has dropout and an objective, and `@evaluate`.
-///
-/// `requiredKeys` are keys that the user added to the config. One that the family does not read is
-/// an error, since it is most likely mistyped.
 llvm::Expected<ModelFacts> buildModel(mlir::ModuleOp module, llvm::StringRef configJson,
-                                      BatchShape batch, llvm::ArrayRef<std::string> requiredKeys);
+                                      BatchShape batch, Overrides overrides);
 
 } // namespace lfc::models

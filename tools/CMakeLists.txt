@@ -8,7 +8,7 @@ add_library(lfc_recipe STATIC
   recipe/Recipe.cpp
   recipe/Scalars.cpp
   recipe/Value.cpp)
-target_link_libraries(lfc_recipe PUBLIC fmt::fmt PRIVATE ${LFC_YAML_CPP})
+target_link_libraries(lfc_recipe PUBLIC fmt::fmt-header-only PRIVATE ${LFC_YAML_CPP})
 
 set_source_files_properties(run/Main.cpp driver/Main.cpp PROPERTIES
   COMPILE_DEFINITIONS LFC_VERSION="${PROJECT_VERSION}")

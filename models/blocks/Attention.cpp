@@ -9,13 +9,15 @@ namespace lfc::models {
 namespace {
 
 /// Llama 3 slows the long waves by `factor`, keeps the short ones, and blends those in between.
-void stretchLongWaves(Config &rope, int64_t maxPositions, MutableArrayRef<float> frequencies) {
+void stretchLongWaves(Config &config, Config &rope, int64_t maxPositions,
+                      MutableArrayRef<float> frequencies) {
   double factor = rope.positive("factor");
   double low = rope.positive("low_freq_factor"), high = rope.positive("high_freq_factor");
   if (high <= low)
     throw ConfigError("RoPE's high_freq_factor is {0}, but must be above low_freq_factor, {1}",
                       high, low);
-  int64_t trained = rope.size("original_max_position_embeddings", maxPositions);
+  StringRef key = "original_max_position_embeddings"; // the top level's wins
+  int64_t trained = config.size(key, rope.size(key, maxPositions));
   for (float &frequency : frequencies) {
     double turns = trained * frequency / (2 * std::numbers::pi);
     double kept = std::clamp((turns - low) / (high - low), 0.0, 1.0);
@@ -23,11 +25,27 @@ void stretchLongWaves(Config &rope, int64_t maxPositions, MutableArrayRef<float>
   }
 }
 
+/// The object with RoPE's settings. As in transformers, the older key wins, and whole.
+Config readRopeObject(Config &config) {
+  Config newer = config.object("rope_parameters"), older = config.object("rope_scaling");
+  if (older.isEmpty()) {
+    if (newer.has("factor"))
+      config.hide("rope_scaling", "rope_parameters");
+    if (newer.has("rope_theta"))
+      config.hide("rope_theta", "rope_parameters.rope_theta");
+    return newer;
+  }
+  config.hide("rope_parameters", "rope_scaling");
+  if (older.has("rope_theta"))
+    config.hide("rope_theta", "rope_scaling.rope_theta");
+  else if (newer.has("rope_theta") && !config.has("rope_theta"))
+    throw ConfigError("rope_scaling takes the place of rope_parameters, whose rope_theta would be "
+                      "lost; put all of RoPE's settings in one of the two");
+  return older;
+}
+
 SmallVector<float> readFrequencies(Config &config, int64_t headSize, int64_t maxPositions) {
-  // As in transformers, the older key wins, and the object wins over the top level.
-  Config rope = config.object("rope_parameters");
-  if (Config older = config.object("rope_scaling"); !older.isEmpty())
-    rope = std::move(older);
+  Config rope = readRopeObject(config);
   for (Config *level : {&config, &rope})
     level->refuseUnless("partial_rotary_factor", 1);
   config.refuseUnless("rope_interleaved", false);
@@ -41,7 +59,7 @@ SmallVector<float> readFrequencies(Config &config, int64_t headSize, int64_t max
   SmallVector<StringRef> kinds = {"default", "linear", "llama3"};
   std::string kind = rope.choice("rope_type", rope.choice("type", "default", kinds), kinds);
   if (kind == "llama3")
-    stretchLongWaves(rope, maxPositions, frequencies);
+    stretchLongWaves(config, rope, maxPositions, frequencies);
   else if (kind == "linear")
     for (float &frequency : frequencies)
       frequency /= rope.positive("factor");

@@ -10,7 +10,7 @@ struct Sizes {
 };
 
 Sizes readSizes(Config &config, const Decoder &family) {
-  int64_t hidden = config.size("hidden_size", 4096);
+  int64_t hidden = config.width("hidden_size", 4096);
   int64_t heads = config.integer("num_attention_heads", 32, 1, 4096);
   int64_t kvHeads = config.isNull("num_key_value_heads") ? heads : family.kvHeads.value_or(heads);
   kvHeads = config.size("num_key_value_heads", kvHeads);
@@ -20,7 +20,8 @@ Sizes readSizes(Config &config, const Decoder &family) {
   if (!config.has("head_dim") && !family.headSize && hidden % heads != 0)
     throw ConfigError("num_attention_heads is {0}, but must divide hidden_size, {1}", heads,
                       hidden);
-  int64_t headSize = config.integer("head_dim", family.headSize.value_or(hidden / heads), 1, 4096);
+  int64_t headSize = config.integer("head_dim", family.headSize.value_or(hidden / heads), 1,
+                                    Config::widest / heads);
   return {hidden, heads, kvHeads, headSize};
 }
 
@@ -38,6 +39,12 @@ std::vector<int64_t> readWindows(Config &config, const Decoder &family) {
                         "turn one on, or make it full_attention",
                         layer);
     windows.push_back(slides ? *family.window : 0);
+  }
+  if (!types.empty()) {
+    config.hide("max_window_layers", "layer_types");
+    if (family.window && !llvm::is_contained(types, "sliding_attention"))
+      for (const char *key : {"sliding_window", "use_sliding_window"})
+        config.hide(key, "layer_types");
   }
   return windows;
 }
@@ -61,7 +68,7 @@ ModelFacts buildDecoder(ModelBuilder &b, Config &config, const Decoder &family) 
   const Sizes sizes = readSizes(config, family);
   const Axis hidden{"hidden", sizes.hidden};
   const Axis vocabulary{"vocabulary", config.size("vocab_size", family.vocabulary)};
-  const Axis intermediate{"intermediate", config.size("intermediate_size", family.intermediate)};
+  const Axis intermediate{"intermediate", config.width("intermediate_size", family.intermediate)};
   const double epsilon = config.positive("rms_norm_eps", 1e-6);
   const double deviation = config.positive("initializer_range", 0.02);
   const double attentionDropout = config.share("attention_dropout", 0);

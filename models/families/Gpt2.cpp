@@ -6,14 +6,13 @@ namespace lfc::models {
 
 ModelFacts buildGpt2(ModelBuilder &b, Config &config) {
   // transformers lets the names that other families use stand for GPT-2's own.
-  const Axis hidden{"hidden", config.size("hidden_size", config.size("n_embd", 768))};
-  const int64_t heads = config.size("num_attention_heads", config.size("n_head", 12));
-  const int64_t layers =
-      config.integer("num_hidden_layers", config.integer("n_layer", 12, 1, 1024), 1, 1024);
+  const Axis hidden{"hidden", config.width(config.either("hidden_size", "n_embd"), 768)};
+  const int64_t heads = config.size(config.either("num_attention_heads", "n_head"), 12);
+  const int64_t layers = config.integer(config.either("num_hidden_layers", "n_layer"), 12, 1, 1024);
   const Axis positions{"positions",
-                       config.size("max_position_embeddings", config.size("n_positions", 1024))};
+                       config.size(config.either("max_position_embeddings", "n_positions"), 1024)};
   const Axis vocabulary{"vocabulary", config.size("vocab_size", 50257)};
-  const Axis intermediate{"intermediate", config.size("n_inner", 4 * hidden.size)};
+  const Axis intermediate{"intermediate", config.width("n_inner", 4 * hidden.size)};
   const double epsilon = config.positive("layer_norm_epsilon", 1e-5);
   const double deviation = config.positive("initializer_range", 0.02);
   const double residualDropout = config.share("resid_pdrop", 0.1);

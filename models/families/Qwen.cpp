@@ -6,12 +6,14 @@ namespace {
 
 Decoder readQwen(Config &config) {
   // Published configs give a window even where it is turned off.
-  std::optional<int64_t> window = readWindow(config);
+  bool slides = config.flag("use_sliding_window", false);
+  if (!slides && config.has("sliding_window"))
+    config.hide("sliding_window", "use_sliding_window: false");
   return {.vocabulary = 151936,
           .intermediate = 22016,
           .maxPositions = 32768,
           .kvHeads = 32,
-          .window = config.flag("use_sliding_window", false) ? window : std::nullopt,
+          .window = slides ? readWindow(config) : std::nullopt,
           .firstSlidingLayer = config.integer("max_window_layers", 28, 0, INT32_MAX)};
 }
 

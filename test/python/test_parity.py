@@ -1,5 +1,7 @@
 """lfc must give transformers' loss and gradient norm at each step, and its weights at the end."""
 
+import json
+
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -68,6 +70,14 @@ def test_trains_as_transformers_does(project, case, target):
     write_tokens(project / "tokens", tokens)
     project.configure(target=target, **recipe)
     check(project, tokens)
+
+
+def test_the_top_levels_original_rope_length_wins(project):
+    project.add_model("llama", rope_parameters=dict(LLAMA3_ROPE))
+    file = project / "model/config.json"
+    config = json.loads(file.read_text()) | {"original_max_position_embeddings": 200}
+    file.write_text(json.dumps(config))
+    check(project, project.add_tokens())
 
 
 def test_a_short_last_batch_counts_only_its_own_rows(llama):

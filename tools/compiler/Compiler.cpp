@@ -123,8 +123,9 @@ private:
   /// Builds the model and runs the pipeline, to its end or to `lastStage`.
   void lower(StringRef lastStage = "") {
     program = ModuleOp::create(UnknownLoc::get(&context));
-    llvm::Expected<models::ModelFacts> built = models::buildModel(
-        *program, options.config, {options.microBatchSize, options.seqLength}, options.addedKeys);
+    llvm::Expected<models::ModelFacts> built =
+        models::buildModel(*program, options.config, {options.microBatchSize, options.seqLength},
+                           {options.changedKeys, options.addedKeys});
     if (!built)
       throw InputError("{}: {}", options.configPath, toString(built.takeError()));
     facts = *built;
@@ -157,8 +158,10 @@ private:
       if (bytes > 0)
         shares.push_back(stringifyMemoryKind(static_cast<graph::MemoryKind>(kind)).str() + " " +
                          inUnits(bytes));
-    uint64_t fixed =
-        use.arenaBytes - use.byKind[static_cast<size_t>(graph::MemoryKind::Activations)];
+    uint64_t fixed = 0;
+    for (auto kind :
+         {graph::MemoryKind::Weights, graph::MemoryKind::Gradients, graph::MemoryKind::Optimizer})
+      fixed += use.byKind[static_cast<size_t>(kind)];
     const char *wayOut = recompute == "full"
                              ? "Lower micro_batch_size or seq_length"
                              : "Set recompute=auto, lower micro_batch_size or seq_length";

@@ -13,8 +13,8 @@ namespace lfc {
 struct CompileOptions {
   std::string config;     ///< strict JSON, with `model_overrides` laid over it
   std::string configPath; ///< for messages
-  /// The keys that `model_overrides` sets and config.json lacks. One with no meaning is refused.
-  std::vector<std::string> addedKeys;
+  /// The keys whose value `model_overrides` changes, and those of them that config.json lacks.
+  std::vector<std::string> changedKeys, addedKeys;
   std::string target; ///< not `auto`
   std::string precision = "auto";
   std::string recompute = "auto";

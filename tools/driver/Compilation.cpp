@@ -102,9 +102,13 @@ void addConfig(CompileOptions &options, const recipe::Recipe &recipe, const fs::
   options.configPath = modelFolder / "config.json";
   const nlohmann::json published = readJsonObject(options.configPath);
   const nlohmann::json overrides = parseJson(recipe.run.modelOverrides, "model_overrides");
-  for (const auto &item : overrides.items())
-    if (!published.contains(item.key()))
+  for (const auto &item : overrides.items()) {
+    bool isNew = !published.contains(item.key());
+    if (isNew)
       options.addedKeys.push_back(item.key());
+    if (isNew || published.at(item.key()) != item.value())
+      options.changedKeys.push_back(item.key());
+  }
 }
 
 void compileTo(const fs::path &file, const CompileOptions &options) {
@@ -121,13 +125,16 @@ void compileTo(const fs::path &file, const CompileOptions &options) {
 
 fs::path compileThroughCache(const CompileOptions &options, const std::string &modelOverrides) {
   // A new option stops this binding from compiling until the key has taken it into account.
-  const auto &[config, configPath, addedKeys, target, precision, recompute, deterministic,
-               seqLength, microBatchSize, globalBatchSize, memoryLimit, recipe] = options;
+  const auto &[config, configPath, changedKeys, addedKeys, target, precision, recompute,
+               deterministic, seqLength, microBatchSize, globalBatchSize, memoryLimit, recipe] =
+      options;
   CacheKey key;
   addCompilerIdentity(key);
   // lfc-run lays the stored overrides over the model's folder, so they are part of the artifact.
   for (const std::string &field : {config, modelOverrides, target, precision, recompute})
     key.add(field);
+  for (const std::string &changed : changedKeys)
+    key.add(changed);
   for (const std::string &added : addedKeys)
     key.add(added);
   key.add(fmt::format("{} {} {} {} {}", deterministic, seqLength, microBatchSize, globalBatchSize,
