@@ -19,6 +19,12 @@ void giveWorkspace(Op op, uint64_t bytes) {
       exec::AllocOp::create(builder, op.getLoc(), type, graph::MemoryKind::Workspace, nullptr));
 }
 
+template <typename Op>
+uint64_t dropoutBytes(Op op) {
+  ArrayRef<int64_t> q = graph::shapeOf(op.getQuery());
+  return op.getSettings().getDropout() ? schema::attentionDropoutBytes(q[0], q[1], q[2]) : 0;
+}
+
 struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(AssignLibraries)
 
@@ -41,6 +47,8 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
     if (int64_t size = query.getDimSize(3); size % 8 != 0 || size > 128)
       return "the head size is " + std::to_string(size) +
              ", and the library takes multiples of 8 up to 128";
+    if (query.getDimSize(1) == 1)
+      return "the library takes no rows of one token";
     if (deterministic && op.getSettings().getDropout())
       return "deterministic is set, and the library would draw its own dropout mask";
     return "";
@@ -72,7 +80,7 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
       if (std::string obstacle = obstacleTo(op, *found->gpu); !obstacle.empty())
         generate(op, "attention runs", obstacle);
       else
-        giveWorkspace(op, schema::attentionWorkspaceBytes);
+        giveWorkspace(op, schema::attentionWorkspaceBytes + dropoutBytes(op));
     });
     getOperation().walk([&](exec::AttentionGradOp op) {
       ArrayRef<int64_t> q = graph::shapeOf(op.getQuery());
@@ -80,7 +88,9 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
         generate(op, "attention runs", obstacle);
         giveWorkspace(op, op.getLse().getType().getNumElements() * sizeof(float));
       } else {
-        giveWorkspace(op, schema::attentionGradWorkspaceBytes(q[0], q[1], q[2], q[3]));
+        giveWorkspace(op,
+                      schema::attentionGradWorkspaceBytes(q[0], q[1], q[2], q[3], deterministic) +
+                          dropoutBytes(op));
       }
     });
     getOperation()->setAttr(fallbacksAttribute, builder.getArrayAttr(fallbacks.getArrayRef()));

@@ -35,4 +35,4 @@ add_library(lfc_runtime STATIC
   weights/Safetensors.cpp
   weights/Weights.cpp)
 target_link_libraries(lfc_runtime
-  PUBLIC lfc_schema lfc_device fmt::fmt nlohmann_json::nlohmann_json)
+  PUBLIC lfc_schema lfc_device fmt::fmt-header-only nlohmann_json::nlohmann_json)

@@ -90,7 +90,7 @@ Place Placement::placeOf(Value value) const {
   return place;
 }
 
-LogicalResult Placement::send(OpOperand &operand, Place place) {
+LogicalResult Placement::send(OpOperand &operand, const Place &place) {
   Value value = operand.get();
   while (auto reshape = value.getDefiningOp<ReshapeOp>())
     value = reshape.getInput();

@@ -42,7 +42,7 @@ public:
   Place placeOf(mlir::Value value) const;
 
 private:
-  mlir::LogicalResult send(mlir::OpOperand &operand, Place place);
+  mlir::LogicalResult send(mlir::OpOperand &operand, const Place &place);
   mlir::LogicalResult placeResults(mlir::Block &block, const mlir::SymbolTable &symbols);
   mlir::LogicalResult placeViews(mlir::Block &block);
   void reuseDyingInputs(mlir::Block &block);

@@ -20,7 +20,7 @@ constexpr uint64_t attentionDropoutBytes(uint64_t batch, uint64_t sequence, uint
 /// deterministic on chips before sm_100 and on sm_120, it also stores every score's gradient in
 /// bf16.
 constexpr uint64_t attentionGradWorkspaceBytes(uint64_t batch, uint64_t sequence, uint64_t heads,
-                                               uint64_t size, bool deterministic = false) {
+                                               uint64_t size, bool deterministic) {
   uint64_t paddedSequence = (sequence + 127) / 128 * 128, paddedSize = (size + 63) / 64 * 64;
   uint64_t rowBytes = (2 + 3 * paddedSize) * 4 + (deterministic ? paddedSequence * 2 : 0);
   return batch * heads * paddedSequence * rowBytes + attentionWorkspaceBytes;

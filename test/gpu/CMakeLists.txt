@@ -5,5 +5,5 @@ target_link_libraries(lfc_gpu_test_support PRIVATE lfc_codegen_gpu ${CMAKE_DL_LI
 lfc_unit_test(gpu_tests
   SOURCES AttentionTest.cpp BackendTest.cpp EmulationTest.cpp GemmTest.cpp LargeIndexTest.cpp
           PrinterTest.cpp ScatterAddTest.cpp Tensor.cpp
-  LIBRARIES lfc_gpu_test_support fmt::fmt)
+  LIBRARIES lfc_gpu_test_support fmt::fmt-header-only)
 target_compile_definitions(gpu_tests PRIVATE LFC_HOST_COMPILER="${CMAKE_CXX_COMPILER}")

@@ -9,7 +9,7 @@ find_path(LFC_CUDNN_FRONTEND_HEADERS cudnn_frontend.h
         ${PROJECT_SOURCE_DIR}/build/deps/cudnn-frontend/include)
 if(LFC_CUDNN_HEADERS AND LFC_CUDNN_FRONTEND_HEADERS)
   add_library(lfc_cudnn OBJECT Cudnn.cpp)
-  target_link_libraries(lfc_cudnn PRIVATE lfc_schema fmt::fmt)
+  target_link_libraries(lfc_cudnn PRIVATE lfc_schema fmt::fmt-header-only)
   target_include_directories(lfc_cudnn SYSTEM PRIVATE
     ${LFC_CUDA_ROOT}/include ${LFC_CUDNN_HEADERS} ${LFC_CUDNN_FRONTEND_HEADERS})
   target_compile_definitions(lfc_cudnn PRIVATE

@@ -7,11 +7,15 @@
 
 // CUDA: exec.fallbacks = ["attention runs as a slower, generated kernel: the library has no f32 attention; precision=bf16 is faster"]
 // CUDA: exec.gemm {{.*}} workspace
-// CUDA: exec.attention {{.*}} workspace
+// CUDA: exec.attention {{.*}} workspace {{.*}} memref<4198400xi8>
 // CUDA: exec.attention {{.*}} {generated}
 
 // DETERMINISTIC:         exec.fallbacks = {{.*}}would draw its own dropout mask
 // DETERMINISTIC-COUNT-2: exec.attention {{.*}} {generated}
+
+// The deterministic backward pass stores 2 x 128 x 128 scores in bf16.
+// CUDA: exec.attention_grad {{.*}} memref<4392960xi8>
+// DETERMINISTIC: exec.attention_grad {{.*}} memref<4458496xi8>
 
 // GENERIC: exec.gemm {{.*}} {generated}
 
@@ -24,5 +28,7 @@ func.func @task(%m: memref<8x8xf32>, %h: !half, %s: !single, %lse: !lse, %random
   exec.attention %h, %h, %h -> %h, %lse random %random <scale = 1.0 : f32, dropout = 0.1 : f32>
       : !half, !half, !half, !half, !lse, memref<8xi32>
   exec.attention %s, %s, %s -> %s, %lse <scale = 1.0 : f32> : !single, !single, !single, !single, !lse
+  exec.attention_grad %h, %h, %h, %h, %lse, %h -> %h, %h, %h <scale = 1.0 : f32>
+      : !half, !half, !half, !half, !lse, !half, !half, !half, !half
   return
 }
