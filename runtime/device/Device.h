@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/artifact/Artifact_generated.h"
+#include "runtime/ranks/Job.h"
 
 #include <cstddef>
 #include <cstdint>
@@ -11,7 +12,7 @@
 
 namespace lfc::runtime {
 
-/// An artifact loaded on one device: its zeroed arena, its code and its library plans.
+/// One rank's program, loaded on its device: its zeroed arena, its code and its library plans.
 /// Calls take effect in order, come from one thread, and allocate nothing.
 class Device {
 public:
@@ -21,8 +22,9 @@ public:
   virtual void upload(uint64_t offset, std::span<const std::byte> bytes) = 0;
   /// Waits for all earlier work, then copies from the arena.
   virtual void download(uint64_t offset, std::span<std::byte> bytes) = 0;
-  /// Starts one of the artifact's tasks.
-  virtual void run(uint32_t task) = 0;
+  /// Does one step of an entry; the caller fills the input block. For a task that works on no
+  /// ring, any micro-batch will do; else it must be one that the program's entries name with it.
+  virtual void invoke(const schema::Invocation &invocation) = 0;
 
   /// The arena and whatever else lfc allocated on the device.
   virtual uint64_t allocatedBytes() const = 0;
@@ -33,8 +35,9 @@ public:
 };
 
 /// Throws InputError if this machine cannot run the artifact, which must be verified already and
-/// must outlive the device. The caller uploads the artifact's constants.
-std::unique_ptr<Device> openDevice(const schema::Artifact &artifact);
+/// must outlive the device, as must the job. All ranks call it together, and if one throws, all do.
+/// The caller uploads the artifact's constants.
+std::unique_ptr<Device> openDevice(const schema::Artifact &artifact, Job &job);
 
 struct DetectedGpu {
   std::string target; ///< such as `cuda:sm_90`

@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include "passes/Parallelism.h"
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -21,7 +23,8 @@ struct CompileOptions {
   bool deterministic = false;
   int64_t seqLength = 0;
   int64_t microBatchSize = 0;
-  int64_t globalBatchSize = 0;
+  int64_t globalBatchSize = 0; ///< a multiple of `microBatchSize` x `parallel.dp`
+  Parallelism parallel;
   std::optional<uint64_t> memoryLimit; ///< empty for `none`
   std::string recipe;                  ///< YAML, stored as it is
 };
