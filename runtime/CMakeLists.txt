@@ -7,6 +7,7 @@ add_custom_command(
   DEPENDS artifact/Artifact.fbs)
 add_library(lfc_schema INTERFACE ${schema_header})
 
+add_subdirectory(ranks)
 add_subdirectory(device)
 
 # Everything above the Device interface.

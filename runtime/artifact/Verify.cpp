@@ -44,12 +44,14 @@ public:
       verifyRange("a constant", constant->offset(), constant->data()->size());
     for (const Kernel *kernel : *artifact.kernels())
       verifyKernel(*kernel);
-    for (const Task *task : *artifact.tasks())
+    for (const Task *task : *program().tasks())
       verifyTask(*task);
     verifyEntries();
   }
 
 private:
+  const Program &program() const { return *artifact.programs()->Get(0); }
+
   template <typename... Args>
   void require(bool condition, fmt::format_string<Args...> format, Args &&...args) const {
     if (!condition)
@@ -65,9 +67,9 @@ private:
 
   void verifyRange(std::string_view what, uint64_t offset, uint64_t bytes,
                    uint64_t alignment = 1) const {
-    require(add(offset, bytes) <= artifact.arena_bytes(),
+    require(add(offset, bytes) <= program().arena_bytes(),
             "{} takes {} bytes at offset {}, outside the arena of {}", what, bytes, offset,
-            artifact.arena_bytes());
+            program().arena_bytes());
     require(offset % alignment == 0, "{} lies at offset {}, which is not a multiple of {}", what,
             offset, alignment);
   }
@@ -78,14 +80,15 @@ private:
   }
 
   void verifyHeader() const {
+    require(artifact.programs()->size() > 0, "it has no program");
     require(artifact.target()->device() <= DeviceKind::MAX, "its kind of device is unknown");
-    require(artifact.arena_bytes() <= maxArenaBytes, "its arena has {} bytes",
-            artifact.arena_bytes());
+    require(program().arena_bytes() <= maxArenaBytes, "its arena has {} bytes",
+            program().arena_bytes());
     uint64_t used = 0;
-    for (const MemoryUse *use : *artifact.memory())
+    for (const MemoryUse *use : *program().memory())
       used = add(used, use->bytes());
-    require(used == artifact.arena_bytes(), "its memory uses add up to {}, not to the arena's {}",
-            used, artifact.arena_bytes());
+    require(used == program().arena_bytes(), "its memory uses add up to {}, not to the arena's {}",
+            used, program().arena_bytes());
 
     uint64_t micro = artifact.micro_batch_size();
     uint64_t global = artifact.global_batch_size();
@@ -110,11 +113,15 @@ private:
         require(size > 0, "{} has a dimension of {}", tensor, size);
         bytes = multiply(bytes, size);
       }
-      verifyRange(tensor, parameter->master(), bytes, sizeof(float));
-      for (const OptimizerState *state : *parameter->state()) {
+      require(parameter->bucket() < artifact.buckets()->size(), "{} is in bucket {} of {}", tensor,
+              parameter->bucket(), artifact.buckets()->size());
+      const Bucket &bucket = *artifact.buckets()->Get(parameter->bucket());
+      uint64_t start = multiply(parameter->offset(), sizeof(float));
+      verifyRange(tensor, add(bucket.master(), start), bytes, sizeof(float));
+      for (const OptimizerState *state : *bucket.state()) {
         std::string stateName = tensor + "." + state->name()->str();
         require(names.insert(stateName).second, "two tensors are named {}", stateName);
-        verifyRange(stateName, state->offset(), bytes, sizeof(float));
+        verifyRange(stateName, add(state->offset(), start), bytes, sizeof(float));
       }
     }
   }
@@ -282,12 +289,12 @@ private:
   void verifyEntries() const {
     uint64_t microBatches = artifact.global_batch_size() / artifact.micro_batch_size();
     std::multiset<std::string_view> names;
-    for (const Entry *entry : *artifact.entries()) {
+    for (const Entry *entry : *program().entries()) {
       std::string_view entryName = entry->name()->string_view();
       names.insert(entryName);
       for (const Invocation *invocation : *entry->invocations()) {
-        require(invocation->task() < artifact.tasks()->size(), "entry {} runs task {} of {}",
-                entryName, invocation->task(), artifact.tasks()->size());
+        require(invocation->index() < program().tasks()->size(), "entry {} runs task {} of {}",
+                entryName, invocation->index(), program().tasks()->size());
         require(invocation->micro_batch() < microBatches, "entry {} takes micro-batch {} of {}",
                 entryName, invocation->micro_batch(), microBatches);
       }

@@ -102,22 +102,22 @@ Checkpoint::Checkpoint(fs::path path) : folder(std::move(path)) {
 
 bool Checkpoint::isAt(const fs::path &folder) { return isFile(folder / stateFile); }
 
-void Checkpoint::loadWeights(const schema::Model &model, Device *device) const {
-  orDamaged(folder, [&] { loadTensors(folder, masterWeights(model), weightsHash, device); });
+void Checkpoint::loadWeights(const schema::Artifact &artifact, Device *device) const {
+  orDamaged(folder, [&] { loadTensors(folder, masterWeights(artifact), weightsHash, device); });
 }
 
-void Checkpoint::loadOptimizer(const schema::Model &model, Device *device) const {
+void Checkpoint::loadOptimizer(const schema::Artifact &artifact, Device *device) const {
   orDamaged(folder, [&] {
-    loadTensors(folder / optimizerFolder, optimizerState(model), optimizerHash, device);
+    loadTensors(folder / optimizerFolder, optimizerState(artifact), optimizerHash, device);
   });
 }
 
-void writeCheckpoint(const fs::path &folder, const schema::Model &model, Device &device,
+void writeCheckpoint(const fs::path &folder, const schema::Artifact &artifact, Device &device,
                      const RunState &runState, const std::string &recipe,
                      const CompanionFiles &companions) {
   fs::create_directory(folder / optimizerFolder);
-  uint64_t weights = saveTensors(folder, masterWeights(model), device);
-  uint64_t optimizer = saveTensors(folder / optimizerFolder, optimizerState(model), device);
+  uint64_t weights = saveTensors(folder, masterWeights(artifact), device);
+  uint64_t optimizer = saveTensors(folder / optimizerFolder, optimizerState(artifact), device);
   json state = {{"format_version", checkpointFormatVersion},
                 {"config", parseJson(runState.config, "config.json")},
                 {"fixed", runState.fixed},

@@ -35,8 +35,8 @@ public:
 
   /// These check the tensors against their fingerprint, and upload them if there is a device.
   /// They throw DamagedCheckpoint, also where the tensors are not the model's.
-  void loadWeights(const schema::Model &model, Device *device) const;
-  void loadOptimizer(const schema::Model &model, Device *device) const;
+  void loadWeights(const schema::Artifact &artifact, Device *device) const;
+  void loadOptimizer(const schema::Artifact &artifact, Device *device) const;
 
 private:
   std::filesystem::path folder;
@@ -46,7 +46,7 @@ private:
 };
 
 /// Fills an empty folder, and syncs it.
-void writeCheckpoint(const std::filesystem::path &folder, const schema::Model &model,
+void writeCheckpoint(const std::filesystem::path &folder, const schema::Artifact &artifact,
                      Device &device, const RunState &state, const std::string &recipe,
                      const CompanionFiles &companions);
 

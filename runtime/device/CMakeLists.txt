@@ -12,7 +12,7 @@ add_library(lfc_device STATIC
   host/Module.cpp
   host/Profile.cpp
   host/ThreadPool.cpp)
-target_link_libraries(lfc_device PUBLIC lfc_schema fmt::fmt-header-only PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(lfc_device PUBLIC lfc_ranks PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 # One source, compiled once for each instruction set. `name` is the VectorRoutines that it defines.
 function(lfc_vector_routines name)

@@ -9,7 +9,7 @@
 
 namespace lfc::runtime {
 
-std::unique_ptr<Device> openDevice(const schema::Artifact &artifact) {
+std::unique_ptr<Device> openDevice(const schema::Artifact &artifact, Job &) {
   if (artifact.target()->device() == schema::DeviceKind::Host)
     return host::openHostDevice(artifact);
 #ifdef LFC_WITH_CUDA

@@ -4,6 +4,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace lfc::runtime {
 
@@ -30,14 +31,26 @@ public:
 /// The job of a process that is alone.
 Job &soleJob();
 
-/// Runs `work`, which must not communicate, on all ranks together. If it throws on any, it throws on
-/// all: the lowest such rank's error, of the same kind, as a `SharedError` too.
+/// Runs `work`, which must not communicate, on all ranks together. If it throws on any, it throws
+/// on all: the lowest such rank's error, of the same kind, as a `SharedError` too.
 void together(Job &job, const std::function<void()> &work);
 
 /// Marks an error that every rank has, so that one reports it and all end in order.
 struct SharedError {};
+template <typename Error>
+struct Shared : Error, SharedError {
+  using Error::Error;
+};
 
 /// Rank 0's `text`, on all ranks.
 std::string broadcast(Job &job, std::string text);
+
+/// Every rank's `own`, on all ranks.
+template <typename Value>
+std::vector<Value> gatherValues(Job &job, const Value &own) {
+  std::vector<Value> all(job.size());
+  job.allGather(std::as_bytes(std::span(&own, 1)), std::as_writable_bytes(std::span(all)));
+  return all;
+}
 
 } // namespace lfc::runtime

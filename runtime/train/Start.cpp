@@ -50,9 +50,9 @@ public:
     }
 
     Start start = plan(position);
-    checkpoint.loadWeights(model, &device());
+    checkpoint.loadWeights(artifact, &device());
     if (from.keepOptimizer)
-      checkpoint.loadOptimizer(model, &device());
+      checkpoint.loadOptimizer(artifact, &device());
     start.state.fixed[startingWeightsKey] = hexadecimal(checkpoint.weightsFingerprint());
     log.note("starting a new phase from {}", path->string());
     return ready(std::move(start), *path);
@@ -98,7 +98,8 @@ private:
   /// Opens the device when it is first needed, so that cheaper checks come before.
   Device &device() {
     if (!stepper)
-      stepper = std::make_unique<Stepper>(artifact, environment.openDevice(artifact), options);
+      stepper = std::make_unique<Stepper>(
+          artifact, environment.openDevice(artifact, *environment.job), options);
     return stepper->device();
   }
 
@@ -121,7 +122,7 @@ private:
   }
 
   TensorFiles pretrainedWeights() const {
-    TensorTable table = masterWeights(model);
+    TensorTable table = masterWeights(artifact);
     if (options.model.empty())
       throw InputError("init is `pretrained`, but no model folder is named; set model=FOLDER, or "
                        "init=random for fresh weights");
@@ -172,8 +173,8 @@ private:
     start.state.fixed.insert(saved.fixed.begin(), saved.fixed.end()); // adds the starting weights
 
     Device *target = start.plan.steps > step ? &device() : nullptr;
-    checkpoint.loadWeights(model, target);
-    checkpoint.loadOptimizer(model, target);
+    checkpoint.loadWeights(artifact, target);
+    checkpoint.loadOptimizer(artifact, target);
     if (!target)
       return start;
     log.note("resuming from {}", checkpoint.path().string());

@@ -69,7 +69,7 @@ float Stepper::evaluate(const Batch &batch) {
 
 void Stepper::run(std::string_view name, const Batch &batch, uint32_t step) {
   setScalar(InputKind::TargetCount, std::max<uint64_t>(1, batch.rows * artifact.seq_length()));
-  const auto &entries = *artifact.entries();
+  const auto &entries = *artifact.programs()->Get(0)->entries();
   auto entry = std::find_if(entries.begin(), entries.end(), [&](const schema::Entry *candidate) {
     return candidate->name()->string_view() == name;
   });
@@ -82,7 +82,7 @@ void Stepper::run(std::string_view name, const Batch &batch, uint32_t step) {
       fillRandom(step, firstRow);
     }
     ownedDevice->upload(artifact.input_block()->offset(), block);
-    ownedDevice->run(invocation->task());
+    ownedDevice->invoke(*invocation);
   }
 }
 

@@ -23,8 +23,8 @@ double secondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-uint64_t checkpointBytes(const schema::Model &model) {
-  return (masterWeights(model).elementCount() + optimizerState(model).elementCount()) *
+uint64_t checkpointBytes(const schema::Artifact &artifact) {
+  return (masterWeights(artifact).elementCount() + optimizerState(artifact).elementCount()) *
          sizeof(float);
 }
 
@@ -35,11 +35,11 @@ public:
       : RunContext(context), start(start), position(start.state.position), stepper(*start.stepper),
         folder(folder), firstStep(position.step), metrics(folder.metricsPath(), position.step),
         progress(log, start.plan.steps, peakSeconds()),
-        stop(environment.start, options.timeLimitSeconds, checkpointBytes(*artifact.model())) {}
+        stop(environment.start, options.timeLimitSeconds, checkpointBytes(artifact)) {}
 
   Outcome run() {
     log.note("training {} parameters in {} on {}, to step {}, at {} x {} tokens a step",
-             masterWeights(*artifact.model()).elementCount(), artifact.precision()->string_view(),
+             masterWeights(artifact).elementCount(), artifact.precision()->string_view(),
              stepper.device().name(), start.plan.steps, artifact.global_batch_size(),
              artifact.seq_length());
     Clock::time_point stepStart = lastSave = Clock::now();
@@ -128,7 +128,7 @@ private:
       return;
     metrics.sync();
     folder.publish(position.step, [&](const fs::path &path) {
-      writeCheckpoint(path, *artifact.model(), stepper.device(), start.state, options.recipe,
+      writeCheckpoint(path, artifact, stepper.device(), start.state, options.recipe,
                       start.companions);
     });
     log.note("saved {}", folder.checkpointPath(position.step).string());
@@ -145,8 +145,8 @@ private:
   bool isWhole(uint64_t step) const {
     try {
       Checkpoint checkpoint(folder.checkpointPath(step));
-      checkpoint.loadWeights(*artifact.model(), nullptr);
-      checkpoint.loadOptimizer(*artifact.model(), nullptr);
+      checkpoint.loadWeights(artifact, nullptr);
+      checkpoint.loadOptimizer(artifact, nullptr);
       return true;
     } catch (const InputError &error) {
       log.note("warning: {}", error.what());

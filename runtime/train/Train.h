@@ -16,7 +16,7 @@ enum class Outcome {
   Unfinished ///< stopped by a signal or the time limit; exit status 75
 };
 
-using DeviceFactory = std::function<std::unique_ptr<Device>(const schema::Artifact &)>;
+using DeviceFactory = std::function<std::unique_ptr<Device>(const schema::Artifact &, Job &)>;
 
 /// What a run takes from the process around it.
 struct Environment {
@@ -25,6 +25,7 @@ struct Environment {
   std::FILE *log = stderr;
   /// `time_limit` counts from here.
   std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
+  Job *job = &soleJob();
 };
 
 /// Starts or resumes the run in `options.output`, handling SIGINT and SIGTERM while it trains.

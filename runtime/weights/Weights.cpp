@@ -78,20 +78,26 @@ uint64_t TensorTable::elementCount() const {
   return count;
 }
 
-TensorTable masterWeights(const schema::Model &model) {
+TensorTable masterWeights(const schema::Artifact &artifact) {
+  const schema::Model &model = *artifact.model();
   TensorTable table{"model", {}, model.base_prefix()->str(), copyStrings(model.ignored_suffixes())};
   for (const schema::Parameter *parameter : *model.parameters())
-    table.entries.push_back({parameter->name()->str(), shapeOf(*parameter), parameter->master(),
+    table.entries.push_back({parameter->name()->str(), shapeOf(*parameter),
+                             artifact.buckets()->Get(parameter->bucket())->master() +
+                                 parameter->offset() * sizeof(float),
                              copyStrings(parameter->aliases())});
   return table;
 }
 
-TensorTable optimizerState(const schema::Model &model) {
+TensorTable optimizerState(const schema::Artifact &artifact) {
+  const schema::Model &model = *artifact.model();
   TensorTable table{"state"};
   for (const schema::Parameter *parameter : *model.parameters())
-    for (const schema::OptimizerState *state : *parameter->state())
+    for (const schema::OptimizerState *state :
+         *artifact.buckets()->Get(parameter->bucket())->state())
       table.entries.push_back({parameter->name()->str() + "." + state->name()->str(),
-                               shapeOf(*parameter), state->offset()});
+                               shapeOf(*parameter),
+                               state->offset() + parameter->offset() * sizeof(float)});
   return table;
 }
 

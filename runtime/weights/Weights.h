@@ -33,9 +33,9 @@ struct TensorTable {
   uint64_t elementCount() const;
 };
 
-TensorTable masterWeights(const schema::Model &model);
+TensorTable masterWeights(const schema::Artifact &artifact);
 /// Each is named PARAMETER.STATE, such as `lm_head.weight.exp_avg`.
-TensorTable optimizerState(const schema::Model &model);
+TensorTable optimizerState(const schema::Artifact &artifact);
 
 /// A folder's files, matched with a table.
 class TensorFiles {

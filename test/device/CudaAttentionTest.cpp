@@ -16,7 +16,7 @@ protected:
 
   schema::AttentionGradT &add(const AttentionCase &shape) {
     schema::AttentionGradT &gradient = program.addAttention(shape);
-    auto &commands = program.artifact.tasks[0]->commands;
+    auto &commands = program.artifact.programs[0]->tasks[0]->commands;
     for (auto *pass : {commands.end()[-2]->operation.AsAttention(), gradient.forward.get()})
       pass->workspace = std::make_unique<schema::Range>(workspace);
     return gradient;

@@ -60,7 +60,7 @@ TEST_F(CudaDevice, StepsReplayOneGraphWithoutWaitingOrAllocating) {
   for (int step = 0; step < steps; ++step) {
     values.assign(items, step);
     device->upload(x.offset, std::as_bytes(std::span(values)));
-    device->run(0);
+    device->invoke({});
     expected += std::sin(values[0]);
   }
   EXPECT_EQ(gpu.waits, 0);
@@ -76,7 +76,7 @@ TEST_F(CudaDevice, UploadsMoreThanItsStagingHolds) {
   uint32_t *word = sent.data();
   for (uint32_t index = 0; index < sent.size(); index += 1000)
     word[index] = index;
-  program.artifact.arena_bytes = 4 * sent.size() + 12;
+  program.artifact.programs[0]->arena_bytes = 4 * sent.size() + 12;
   auto device = open();
   device->upload(12, std::as_bytes(std::span(sent)));
   device->download(12, std::as_writable_bytes(std::span(received)));
@@ -112,7 +112,7 @@ TEST_F(CudaDevice, DetectionWarnsOfABrokenDriver) {
 }
 
 TEST_F(CudaDevice, RefusesAnArenaThatCannotFit) {
-  program.artifact.arena_bytes = uint64_t{81} << 30;
+  program.artifact.programs[0]->arena_bytes = uint64_t{81} << 30;
   EXPECT_THAT(refusal(program.pack()), AllOf(HasSubstr("needs 81.00 GiB"), HasSubstr("80.00")));
 }
 

@@ -17,7 +17,9 @@ protected:
   }
   void TearDown() override { EXPECT_EQ(mock::gpu.liveHandles, 0); }
 
-  std::unique_ptr<runtime::Device> open() { return runtime::openDevice(program.pack()); }
+  std::unique_ptr<runtime::Device> open() {
+    return runtime::openDevice(program.pack(), runtime::soleJob());
+  }
 
   Program program{8};
 };

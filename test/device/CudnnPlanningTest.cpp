@@ -19,7 +19,7 @@ protected:
   /// Nothing runs, so the tensors are given their shapes without the memory to hold them.
   /// q, k and v are slices of one tensor, as the compiler lays them out.
   std::string plan(const AttentionCase &shape, uint64_t gradientWorkspaceBytes) {
-    auto &commands = program.artifact.tasks[0]->commands;
+    auto &commands = program.artifact.programs[0]->tasks[0]->commands;
     commands.clear();
     schema::AttentionGradT &gradient = program.addAttention(
         {"", 1, 1, 1, 1, shape.size, true, shape.window, shape.dropout, ElementType::BF16});

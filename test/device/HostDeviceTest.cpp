@@ -27,7 +27,7 @@ TEST(HostDevice, RunsEachWorkItemOnce) {
 TEST(HostDevice, ArenaStartsZeroed) {
   Program program;
   program.reserve(5 << 20);
-  auto device = openDevice(program.pack());
+  auto device = openDevice(program.pack(), runtime::soleJob());
   device->download(0, program.memory);
   EXPECT_TRUE(program.memory == Memory(program.memory.size()));
   EXPECT_EQ(device->allocatedBytes(), program.memory.size());
@@ -43,10 +43,10 @@ TEST(HostDevice, EvenTheFirstStepAllocatesNothing) {
   }
   const schema::Artifact &artifact = program.pack();
   int64_t beforeLoad = allocationCount();
-  auto device = openDevice(artifact);
+  auto device = openDevice(artifact, runtime::soleJob());
   int64_t beforeStep = allocationCount();
   device->upload(0, program.memory);
-  device->run(0);
+  device->invoke({});
   device->download(0, program.memory);
   EXPECT_EQ(allocationCount(), beforeStep);
   EXPECT_GT(beforeStep, beforeLoad) << "the counter does not work";
@@ -55,9 +55,9 @@ TEST(HostDevice, EvenTheFirstStepAllocatesNothing) {
 
 TEST(HostDevice, MeasuresItsPeakOnlyWhereTheArtifactHasNone) {
   Program program;
-  EXPECT_GT(openDevice(program.pack())->peakFlops(), 0);
+  EXPECT_GT(openDevice(program.pack(), runtime::soleJob())->peakFlops(), 0);
   program.artifact.target->peak_flops = 42;
-  EXPECT_EQ(openDevice(program.pack())->peakFlops(), 42);
+  EXPECT_EQ(openDevice(program.pack(), runtime::soleJob())->peakFlops(), 42);
 }
 
 TEST(HostDevice, ProfileNamesCommandsAndLayers) {
@@ -66,7 +66,7 @@ TEST(HostDevice, ProfileNamesCommandsAndLayers) {
   program.addSine(10);
   program.addGemm({3, 4, 5, true});
   testing::internal::CaptureStderr();
-  program.run(*openDevice(program.pack()));
+  program.run(*openDevice(program.pack(), runtime::soleJob()));
   EXPECT_THAT(testing::internal::GetCapturedStderr(),
               AllOf(HasSubstr("task step"), HasSubstr("addSine"), HasSubstr("m=3 n=4 k=5 TN"),
                     HasSubstr("model.layers.*.mlp")));
@@ -84,7 +84,7 @@ TEST(HostDevice, RefusesAnotherProcessor) {
 TEST(HostDevice, RefusesAnArenaThatCannotFit) {
   Program program;
   for (uint64_t bytes : {uint64_t{1} << 50, ~uint64_t{0}}) {
-    program.artifact.arena_bytes = bytes;
+    program.artifact.programs[0]->arena_bytes = bytes;
     EXPECT_THAT(refusal(program.pack()), AllOf(HasSubstr("GiB"), HasSubstr("micro_batch_size")));
   }
 }

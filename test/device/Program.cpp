@@ -42,8 +42,10 @@ Program::Program(int64_t padding) : padding(padding) {
   artifact.model = std::make_unique<schema::ModelT>();
   artifact.input_block = std::make_unique<schema::Range>();
   artifact.locations = {"model.layers.3.mlp"};
-  artifact.tasks.push_back(std::make_unique<schema::TaskT>());
-  artifact.tasks[0]->name = "step";
+  artifact.mesh.push_back(std::make_unique<schema::MeshAxisT>(schema::MeshAxisT{{}, "pp", 1}));
+  artifact.programs.push_back(std::make_unique<schema::ProgramT>());
+  artifact.programs[0]->tasks.push_back(std::make_unique<schema::TaskT>());
+  artifact.programs[0]->tasks[0]->name = "step";
 }
 
 schema::Range Program::reserve(uint64_t bytes) {
@@ -72,7 +74,8 @@ std::unique_ptr<schema::ViewT> Program::addTensor(ElementType type, std::vector<
 
 template <typename Operation>
 Operation &Program::add(Operation operation) {
-  auto &command = artifact.tasks[0]->commands.emplace_back(std::make_unique<schema::CommandT>());
+  auto &command =
+      artifact.programs[0]->tasks[0]->commands.emplace_back(std::make_unique<schema::CommandT>());
   command->operation.Set(std::move(operation));
   return *static_cast<Operation *>(command->operation.value);
 }
@@ -143,7 +146,8 @@ std::pair<schema::ViewT, schema::ViewT> Program::addSine(int64_t items) {
 }
 
 const schema::Artifact &Program::pack() {
-  artifact.arena_bytes = std::max<uint64_t>(artifact.arena_bytes, memory.size());
+  artifact.programs[0]->arena_bytes =
+      std::max<uint64_t>(artifact.programs[0]->arena_bytes, memory.size());
   builder.Clear();
   builder.Finish(schema::Artifact::Pack(builder, &artifact));
   return *schema::GetArtifact(builder.GetBufferPointer());
@@ -152,7 +156,7 @@ const schema::Artifact &Program::pack() {
 Memory Program::run(runtime::Device &device) const {
   Memory result(memory.size());
   device.upload(0, memory);
-  device.run(0);
+  device.invoke({});
   device.download(0, result);
   return result;
 }
@@ -175,7 +179,7 @@ void expectMatch(Memory found, const Memory &expected,
 
 std::string refusal(const schema::Artifact &artifact) {
   try {
-    runtime::openDevice(artifact);
+    runtime::openDevice(artifact, runtime::soleJob());
   } catch (const InputError &error) {
     return error.what();
   }

@@ -22,7 +22,8 @@ std::unique_ptr<ViewT> dense(const std::vector<int64_t> &shape) {
 
 template <typename OperationType>
 OperationType *addCommand(ArtifactT &artifact) {
-  auto &command = artifact.tasks[0]->commands.emplace_back(std::make_unique<CommandT>());
+  auto &command =
+      artifact.programs[0]->tasks[0]->commands.emplace_back(std::make_unique<CommandT>());
   command->operation.Set(OperationType());
   return static_cast<OperationType *>(command->operation.value);
 }
@@ -32,7 +33,7 @@ struct Sample {
   Sample() {
     artifact.modules.push_back(std::make_unique<ModuleT>());
     artifact.kernels.push_back(std::make_unique<KernelT>(KernelT{{}, "k", 0, 1, 0, {16}}));
-    launch->arguments = {artifact.arena_bytes - 16};
+    launch->arguments = {artifact.programs[0]->arena_bytes - 16};
     gemm->a = dense({2, 3});
     gemm->b = dense({5, 3});
     gemm->transpose_b = true;
@@ -64,7 +65,9 @@ std::string loadError(const std::string &bytes) {
 TEST(Artifact, LoadsFromAFile) {
   TempFolder temp;
   put(temp / "x.lfc", packArtifact(Sample().artifact));
-  EXPECT_EQ(ArtifactFile::load(temp / "x.lfc")->tasks()->Get(0)->commands()->size(), 4);
+  EXPECT_EQ(
+      ArtifactFile::load(temp / "x.lfc")->programs()->Get(0)->tasks()->Get(0)->commands()->size(),
+      4);
   EXPECT_THAT(errorOf([&] { ArtifactFile::load(temp.path()); }), HasSubstr("not a regular file"));
 }
 
@@ -104,15 +107,15 @@ TEST(Artifact, NamesEachInconsistency) {
   using S = Sample;
   constexpr int64_t huge = int64_t{1} << 62;
   const std::vector<std::pair<std::string, void (*)(S &)>> cases = {
-      {"add up to", [](S &s) { s.artifact.memory[0]->bytes += 1; }},
+      {"add up to", [](S &s) { s.artifact.programs[0]->memory[0]->bytes += 1; }},
       {"micro-batches of 3", [](S &s) { s.artifact.micro_batch_size = 3; }},
       {"rows of 0 tokens", [](S &s) { s.artifact.seq_length = 0; }},
       {"not a JSON object", [](S &s) { s.artifact.model->config = "1"; }},
       {"vocabulary has 0", [](S &s) { s.artifact.model->vocabulary = 0; }},
       {"model.logits takes", [](S &s) { s.artifact.model->parameters[0]->shape = {huge, 4}; }},
-      {"multiple of 4", [](S &s) { s.artifact.model->parameters[0]->master = 2; }},
-      {"exp_avg takes", [](S &s) { s.artifact.model->parameters[0]->state[0]->offset = -4; }},
-      {"two tensors", [](S &s) { s.artifact.model->parameters[0]->state[1]->name = "exp_avg"; }},
+      {"multiple of 4", [](S &s) { s.artifact.buckets[0]->master = 2; }},
+      {"exp_avg takes", [](S &s) { s.artifact.buckets[0]->state[0]->offset = -4; }},
+      {"two tensors", [](S &s) { s.artifact.buckets[0]->state[1]->name = "exp_avg"; }},
       {"outside the input block", [](S &s) { *s.artifact.inputs[0]->range = {0, 256}; }},
       {"but needs 8000", [](S &s) { s.artifact.seq_length = 1000; }},
       {"stream noise", [](S &s) { s.artifact.inputs[2]->stream = "noise"; }},
@@ -125,7 +128,8 @@ TEST(Artifact, NamesEachInconsistency) {
       {"command 0 of task task0: it launches kernel 1", [](S &s) { s.launch->kernel = 1; }},
       {"passes 0 arguments", [](S &s) { s.launch->arguments.clear(); }},
       {"an argument takes 16", [](S &s) { s.launch->arguments[0] += 1; }},
-      {"location 1 of 1", [](S &s) { s.artifact.tasks[0]->commands[1]->location = 1; }},
+      {"location 1 of 1",
+       [](S &s) { s.artifact.programs[0]->tasks[0]->commands[1]->location = 1; }},
       {"multiplies [2, 3] by [5, 3]", [](S &s) { s.gemm->transpose_b = false; }},
       {"differ in type", [](S &s) { s.gemm->a->type = ElementType::BF16; }},
       {"c is BF16", [](S &s) { s.gemm->c->type = ElementType::BF16; }},
@@ -141,9 +145,11 @@ TEST(Artifact, NamesEachInconsistency) {
       {"not causal", [](S &s) { s.attention->window = 2; }},
       {"no random state", [](S &s) { s.attention->dropout = 0.5; }},
       {"command 3 of task task0: dk has shape", [](S &s) { s.grad->dk = dense({2, 3, 4, 8}); }},
-      {"runs task 9", [](S &s) { s.artifact.entries[0]->invocations[0] = {9, 0}; }},
-      {"micro-batch 2 of 2", [](S &s) { s.artifact.entries[2]->invocations[0] = {0, 2}; }},
-      {"entry named evaluate", [](S &s) { s.artifact.entries.pop_back(); }},
+      {"runs task 9",
+       [](S &s) { s.artifact.programs[0]->entries[0]->invocations[0] = {Action::Run, 9, 0}; }},
+      {"micro-batch 2 of 2",
+       [](S &s) { s.artifact.programs[0]->entries[2]->invocations[0] = {Action::Run, 0, 2}; }},
+      {"entry named evaluate", [](S &s) { s.artifact.programs[0]->entries.pop_back(); }},
   };
   for (const auto &[message, spoil] : cases) {
     Sample sample;

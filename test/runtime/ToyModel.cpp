@@ -43,9 +43,12 @@ void addModel(ArtifactT &artifact, const ToyShape &shape) {
   ParameterT &parameter = append(artifact.model->parameters);
   parameter.name = toyParameter;
   parameter.shape = {toyVocabulary};
-  parameter.master = offsetof(Arena, master);
-  append(parameter.state) = {{}, "exp_avg", offsetof(Arena, mean)};
-  append(parameter.state) = {{}, "exp_avg_sq", offsetof(Arena, square)};
+  BucketT &bucket = append(artifact.buckets);
+  bucket.pipeline_ranks = {0};
+  bucket.shard_elements = toyVocabulary;
+  bucket.master = offsetof(Arena, master);
+  append(bucket.state) = {{}, "exp_avg", offsetof(Arena, mean)};
+  append(bucket.state) = {{}, "exp_avg_sq", offsetof(Arena, square)};
 }
 
 void addInputs(ArtifactT &artifact) {
@@ -66,16 +69,16 @@ void addInputs(ArtifactT &artifact) {
       add(kind, offsetof(Inputs, scalars) + 4 * static_cast<size_t>(kind), 4);
 }
 
-void addEntries(ArtifactT &artifact, uint32_t microBatches) {
+void addEntries(ProgramT &program, uint32_t microBatches) {
   for (uint32_t task = 0; task < TaskCount; ++task)
-    append(artifact.tasks).name = "task" + std::to_string(task);
-  append(artifact.entries) = {{}, "initialize", {{Draw, 0}}};
-  append(artifact.entries) = {{}, "refresh", {{Copy, 0}}};
+    append(program.tasks).name = "task" + std::to_string(task);
+  append(program.entries) = {{}, "initialize", {{Action::Run, Draw, 0}}};
+  append(program.entries) = {{}, "refresh", {{Action::Run, Copy, 0}}};
   auto addBatched = [&](const char *name, ToyTask each, ToyTask last) {
-    EntryT &entry = append(artifact.entries) = {{}, name};
+    EntryT &entry = append(program.entries) = {{}, name};
     for (uint32_t index = 0; index < microBatches; ++index)
-      entry.invocations.emplace_back(each, index);
-    entry.invocations.emplace_back(last, 0);
+      entry.invocations.emplace_back(Action::Run, each, index);
+    entry.invocations.emplace_back(Action::Run, last, 0);
   };
   addBatched("train", Accumulate, Update);
   addBatched("evaluate", Score, Report);
@@ -96,7 +99,8 @@ public:
   double peakFlops() const override { return 1e9; }
   std::string name() const override { return "a toy"; }
 
-  void run(uint32_t task) override {
+  void invoke(const Invocation &invocation) override {
+    uint32_t task = invocation.index();
     if (task == Draw)
       for (size_t token = 0; token < toyVocabulary; ++token)
         arena.master[token] = static_cast<float>(arena.inputs.initRandom.key() % (token + 2)) / 256;
@@ -179,15 +183,17 @@ ArtifactT toyArtifact(const ToyShape &shape) {
   artifact.micro_batch_size = shape.microBatchSize;
   artifact.global_batch_size = shape.globalBatchSize;
   artifact.step_flops = 1000;
-  artifact.arena_bytes = sizeof(Arena);
-  append(artifact.memory) = {{}, "other", sizeof(Arena)};
+  append(artifact.mesh) = {{}, "pp", 1};
+  ProgramT &program = append(artifact.programs);
+  program.arena_bytes = program.scratch_offset = sizeof(Arena);
+  append(program.memory) = {{}, "other", sizeof(Arena)};
   append(artifact.outputs) = {{}, OutputKind::LossSum, offsetof(Arena, lossSum)};
   append(artifact.outputs) = {{}, OutputKind::GradNorm, offsetof(Arena, gradNorm)};
   append(artifact.constants) = {{}, offsetof(Arena, one), {0x00, 0x00, 0x80, 0x3F}};
   artifact.locations = {"toy"};
   addModel(artifact, shape);
   addInputs(artifact);
-  addEntries(artifact, shape.globalBatchSize / shape.microBatchSize);
+  addEntries(program, shape.globalBatchSize / shape.microBatchSize);
   return artifact;
 }
 

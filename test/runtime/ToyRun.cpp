@@ -40,7 +40,9 @@ runtime::Outcome ToyRun::run() {
     std::fclose(file);
   };
   std::unique_ptr<std::FILE, decltype(keepLog)> file(std::tmpfile(), keepLog);
-  auto open = [&](const schema::Artifact &artifact) { return openToyDevice(artifact, journal); };
+  auto open = [&](const schema::Artifact &artifact, runtime::Job &) {
+    return openToyDevice(artifact, journal);
+  };
   return runtime::train(runtime::ArtifactFile::fromBytes(packArtifact(toyArtifact(shape)), "toy"),
                         options, {.openDevice = open, .log = file.get()});
 }

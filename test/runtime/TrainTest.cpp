@@ -44,7 +44,8 @@ TEST_F(Train, ReportsAFallingLoss) {
   EXPECT_LT(loss[3], loss[0] - 0.1);
   EXPECT_NEAR(metric("grad_norm")[0], std::sqrt(1.0 / 16 - 1.0 / 256), 1e-5);
   EXPECT_THAT(metric("seconds"), AllOf(SizeIs(6), Each(Gt(0))));
-  EXPECT_THAT(metric("device_bytes"), AllOf(SizeIs(6), Each(toyArtifact().arena_bytes)));
+  EXPECT_THAT(metric("device_bytes"),
+              AllOf(SizeIs(6), Each(toyArtifact().programs[0]->arena_bytes)));
   EXPECT_THAT(log, ContainsRegex("\nstep 1/6  loss 5.5452  [0-9]+ tokens/s  [0-9]+% utilisation  "
                                  "[0-9ms]+ left\n"));
 }

@@ -24,7 +24,7 @@ struct MemoryDevice : Device {
     largestCopy = std::max(largestCopy, bytes.size());
     std::memcpy(bytes.data(), &values.at(offset / 4), bytes.size());
   }
-  void run(uint32_t /*task*/) override {}
+  void invoke(const schema::Invocation &) override {}
   uint64_t allocatedBytes() const override { return 0; }
   double peakFlops() const override { return 0; }
   std::string name() const override { return "memory"; }

@@ -28,12 +28,12 @@ struct StepCommands {
 
 StepCommands countCommands(const schema::Artifact &artifact) {
   StepCommands counts;
-  for (const schema::Entry *entry : *artifact.entries()) {
+  for (const schema::Entry *entry : *artifact.programs()->Get(0)->entries()) {
     if (entry->name()->string_view() != "train")
       continue;
     for (const schema::Invocation *invocation : *entry->invocations())
       for (const schema::Command *command :
-           *artifact.tasks()->Get(invocation->task())->commands()) {
+           *artifact.programs()->Get(0)->tasks()->Get(invocation->index())->commands()) {
         counts.launches += command->operation_type() == schema::Operation::Launch;
         counts.gemms += command->operation_type() == schema::Operation::Gemm;
         counts.attentions += command->operation_type() == schema::Operation::Attention;
@@ -69,7 +69,8 @@ std::string modelType(const schema::Artifact &artifact) {
 std::string summarize(const schema::Artifact &artifact) {
   return fmt::format("{} parameters, {}, recompute {}, {} of memory",
                      withCommas(countParameters(artifact)), artifact.precision()->str(),
-                     artifact.recompute()->str(), formatBytes(artifact.arena_bytes()));
+                     artifact.recompute()->str(),
+                     formatBytes(artifact.programs()->Get(0)->arena_bytes()));
 }
 
 std::string describeAsTable(const schema::Artifact &artifact) {
@@ -87,11 +88,13 @@ std::string describeAsTable(const schema::Artifact &artifact) {
   row("step",
       fmt::format("{} rows of {} tokens, {} at a time; {:.3g} FLOP", artifact.global_batch_size(),
                   artifact.seq_length(), artifact.micro_batch_size(), artifact.step_flops()));
-  row("peak memory", fmt::format("{:>10}", formatBytes(artifact.arena_bytes())));
-  for (const schema::MemoryUse *use : *artifact.memory())
+  row("peak memory",
+      fmt::format("{:>10}", formatBytes(artifact.programs()->Get(0)->arena_bytes())));
+  for (const schema::MemoryUse *use : *artifact.programs()->Get(0)->memory())
     row("  " + use->kind()->str(),
         fmt::format("{:>10} {:5.1f}%", formatBytes(use->bytes()),
-                    100.0 * double(use->bytes()) / double(artifact.arena_bytes())));
+                    100.0 * double(use->bytes()) /
+                        double(artifact.programs()->Get(0)->arena_bytes())));
   row("kernels", fmt::format("{}, with {} launches a step", artifact.kernels()->size(),
                              withCommas(commands.launches)));
   row("library calls",
@@ -110,7 +113,7 @@ std::string describeAsJson(const schema::Artifact &artifact) {
   using Json = nlohmann::ordered_json;
   StepCommands commands = countCommands(artifact);
   Json memory = Json::object(), fallbacks = Json::array();
-  for (const schema::MemoryUse *use : *artifact.memory())
+  for (const schema::MemoryUse *use : *artifact.programs()->Get(0)->memory())
     memory[use->kind()->str()] = use->bytes();
   for (const flatbuffers::String *fallback : *artifact.fallbacks())
     fallbacks.push_back(fallback->str());
@@ -126,7 +129,7 @@ std::string describeAsJson(const schema::Artifact &artifact) {
       {"micro_batch_size", artifact.micro_batch_size()},
       {"global_batch_size", artifact.global_batch_size()},
       {"step_flops", artifact.step_flops()},
-      {"peak_bytes", artifact.arena_bytes()},
+      {"peak_bytes", artifact.programs()->Get(0)->arena_bytes()},
       {"memory", memory},
       {"kernels", artifact.kernels()->size()},
       {"kernel_launches", commands.launches},

@@ -16,10 +16,11 @@ constexpr uint64_t reservedBytes = 1 << 30;
 class CudaDevice final : public Device {
 public:
   CudaDevice(const schema::Artifact &artifact, Card usedCard)
-      : artifact(artifact), card(std::move(usedCard)), gpu(card, artifact.arena_bytes()) {
+      : artifact(artifact), card(std::move(usedCard)),
+        gpu(card, artifact.programs()->Get(0)->arena_bytes()) {
     for (const schema::Module *module : *artifact.modules())
       modules.push_back(load(*module));
-    for (const schema::Task *task : *artifact.tasks()) {
+    for (const schema::Task *task : *artifact.programs()->Get(0)->tasks()) {
       // Planning may allocate and synchronise, so all of it comes before the capture.
       std::vector<Enqueue> commands;
       for (const schema::Command *command : *task->commands())
@@ -36,11 +37,12 @@ public:
   void download(uint64_t offset, std::span<std::byte> bytes) override {
     gpu.download(offset, bytes);
   }
-  void run(uint32_t task) override {
-    driver.check(driver.cuGraphLaunch(graphs[task].get(), gpu.stream()), "start a task");
+  void invoke(const schema::Invocation &invocation) override {
+    driver.check(driver.cuGraphLaunch(graphs[invocation.index()].get(), gpu.stream()),
+                 "start a task");
   }
 
-  uint64_t allocatedBytes() const override { return artifact.arena_bytes(); }
+  uint64_t allocatedBytes() const override { return artifact.programs()->Get(0)->arena_bytes(); }
   double peakFlops() const override { return artifact.target()->peak_flops(); }
   std::string name() const override { return card.name; }
 

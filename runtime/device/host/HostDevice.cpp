@@ -54,12 +54,12 @@ bool isProfiling() {
 class HostDevice final : public Device {
 public:
   HostDevice(const schema::Artifact &artifact, const VectorRoutines &routines, int threads)
-      : arena(artifact.arena_bytes()), context{arena.data(), routines, threads},
+      : arena(artifact.programs()->Get(0)->arena_bytes()), context{arena.data(), routines, threads},
         peak(artifact.target()->peak_flops()) {
     for (const schema::Module *module : *artifact.modules())
       modules.emplace_back(std::span(module->code()->data(), module->code()->size()));
     int64_t scratchFloats = 0;
-    for (const schema::Task *task : *artifact.tasks()) {
+    for (const schema::Task *task : *artifact.programs()->Get(0)->tasks()) {
       auto &commands = tasks.emplace_back();
       for (const schema::Command *command : *task->commands()) {
         commands.push_back(prepare(artifact, *command));
@@ -84,7 +84,8 @@ public:
     std::copy_n(arena.data() + offset, bytes.size(), bytes.begin());
   }
 
-  void run(uint32_t task) override {
+  void invoke(const schema::Invocation &invocation) override {
+    uint32_t task = invocation.index();
     using Clock = std::chrono::steady_clock;
     for (size_t index = 0; index < tasks[task].size(); ++index) {
       Clock::time_point start = profile ? Clock::now() : Clock::time_point();

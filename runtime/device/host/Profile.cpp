@@ -62,7 +62,7 @@ std::string format(std::string_view title, const Table &table, int64_t runs, dou
 } // namespace
 
 Profile::Profile(const schema::Artifact &artifact) : artifact(artifact) {
-  for (const schema::Task *task : *artifact.tasks())
+  for (const schema::Task *task : *artifact.programs()->Get(0)->tasks())
     totals.emplace_back(task->commands()->size());
 }
 
@@ -72,7 +72,7 @@ std::string Profile::report() const {
     int64_t runs = totals[index].empty() ? 0 : totals[index].front().calls;
     if (runs == 0)
       continue;
-    const schema::Task *task = artifact.tasks()->Get(index);
+    const schema::Task *task = artifact.programs()->Get(0)->tasks()->Get(index);
     Table kinds, names, locations;
     double seconds = 0;
     const Total *total = totals[index].data();
