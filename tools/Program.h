@@ -4,9 +4,12 @@
 
 #include "runtime/support/Error.h"
 
+#include <chrono>
 #include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <new>
+#include <string>
 
 namespace lfc {
 
@@ -18,6 +21,22 @@ inline constexpr int exitUnfinished = 75;
 /// The names that `lfc train --stage` writes in a folder, and that lfc-run looks for there.
 inline constexpr const char *stagedArtifactName = "train.lfc";
 inline constexpr const char *stagedRunFileName = "run.yaml";
+
+/// `lfc train` becomes lfc-run, and tells it when it began, in ticks of the monotonic clock.
+inline constexpr const char *startVariable = "LFC_STARTED_AT";
+
+inline void recordStart() {
+  auto ticks = std::chrono::steady_clock::now().time_since_epoch().count();
+  setenv(startVariable, std::to_string(ticks).c_str(), /*overwrite=*/1);
+}
+
+/// What `recordStart` recorded, or else the present.
+inline std::chrono::steady_clock::time_point recordedStart() {
+  using Clock = std::chrono::steady_clock;
+  const char *text = std::getenv(startVariable);
+  Clock::time_point start(Clock::duration(text ? std::strtoll(text, nullptr, 10) : 0));
+  return start > Clock::time_point() && start < Clock::now() ? start : Clock::now();
+}
 
 /// Returns the status that `body` returns, or prints what it throws and returns the status for
 /// that.

@@ -102,6 +102,8 @@ Checkpoint::Checkpoint(fs::path path) : folder(std::move(path)) {
 
 bool Checkpoint::isAt(const fs::path &folder) { return isFile(folder / stateFile); }
 
+bool Checkpoint::hasOptimizer() const { return hasSafetensors(folder / optimizerFolder, "state"); }
+
 void Checkpoint::loadWeights(const schema::Model &model, Device *device) const {
   orDamaged(folder, [&] { loadTensors(folder, masterWeights(model), weightsHash, device); });
 }

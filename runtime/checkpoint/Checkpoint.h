@@ -32,6 +32,8 @@ public:
   const std::filesystem::path &path() const { return folder; }
   const RunState &state() const { return runState; }
   uint64_t weightsFingerprint() const { return weightsHash; }
+  /// People delete the optimizer's state to save space.
+  bool hasOptimizer() const;
 
   /// These check the tensors against their fingerprint, and upload them if there is a device.
   /// They throw DamagedCheckpoint, also where the tensors are not the model's.

@@ -156,4 +156,11 @@ std::optional<fs::path> findCheckpoint(const fs::path &path) {
   return path / checkpointName(steps.front());
 }
 
+fs::path findModelFolder(const fs::path &path) {
+  std::error_code ignored;
+  if (!fs::is_directory(path, ignored) || isFile(path / "config.json"))
+    return path;
+  return findCheckpoint(path).value_or(path);
+}
+
 } // namespace lfc::runtime

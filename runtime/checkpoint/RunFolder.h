@@ -55,4 +55,7 @@ private:
 /// `path` itself if it is a checkpoint, or else the newest one of the run there, if any.
 std::optional<std::filesystem::path> findCheckpoint(const std::filesystem::path &path);
 
+/// What `model: PATH` stands for: the newest checkpoint of a run's folder, or else `path` itself.
+std::filesystem::path findModelFolder(const std::filesystem::path &path);
+
 } // namespace lfc::runtime

@@ -95,6 +95,13 @@ TokenFile::TokenFile(const std::string &key, std::string path, uint64_t vocabula
   mapping.emplace(bin);
 }
 
+bool TokenFile::isWhole(const std::string &prefix) try {
+  TokenFile(prefix).readIndex("", InputFile(prefix + ".bin").size());
+  return true;
+} catch (const InputError &) {
+  return false;
+}
+
 void TokenFile::readIndex(const std::string &key, uint64_t binBytes) {
   auto reject = [&](const std::string &reason) {
     return InputError("{}: {}.idx {}; copy or prepare the data again", key, prefix, reason);

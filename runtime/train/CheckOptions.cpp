@@ -98,4 +98,21 @@ void checkOptions(const RunOptions &options) {
     throw InputError("output is not set; name a folder for the run");
 }
 
+// These are no errors, since a command may change the schedule of a recipe that has them.
+void noteIdleOptions(const RunOptions &options, Log &log) {
+  const OptimizerOptions &optimizer = options.optimizer;
+  auto note = [&](bool isSet, const char *key, const char *reason) {
+    if (isSet)
+      log.note("note: optimizer.{} has no effect, as optimizer.schedule is {}", key, reason);
+  };
+  if (optimizer.schedule != Schedule::Wsd) {
+    note(optimizer.decaySteps.has_value(), "decay_steps", "not wsd");
+    note(optimizer.decayShape != DecayShape::Linear, "decay_shape", "not wsd");
+  }
+  if (optimizer.schedule == Schedule::Constant) {
+    note(optimizer.minLr.has_value(), "min_lr", "constant");
+    note(optimizer.scheduleSteps.has_value(), "schedule_steps", "constant");
+  }
+}
+
 } // namespace lfc::runtime

@@ -1,5 +1,6 @@
 #include "runtime/train/Settings.h"
 
+#include "runtime/support/Hash.h"
 #include "runtime/train/Stepper.h"
 
 #include <fmt/format.h>
@@ -70,6 +71,13 @@ Settings adjustableSettings(const schema::Artifact &artifact, const RunOptions &
     settings["optimizer.decay_shape"] = decayShapeNames.at(static_cast<size_t>(rate.decayShape));
   }
   return settings;
+}
+
+uint64_t runIdentity(const RunState &state) {
+  uint64_t hash = hashText(state.config);
+  for (const auto &[key, value] : state.fixed)
+    hash = hashText(value, hashText(key, hash));
+  return hash;
 }
 
 std::vector<Difference> compareSettings(const Settings &before, const Settings &after) {

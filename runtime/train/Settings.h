@@ -16,15 +16,20 @@ namespace lfc::runtime {
 
 /// The fixed setting that holds `random` or the fingerprint of the weights before step 1.
 constexpr const char *startingWeightsKey = "model (starting weights)";
+/// The fixed setting that identifies the run whose checkpoint `from` named.
+constexpr const char *sourceRunKey = "from (source run)";
 
 /// Those that give a position in the data its meaning.
 Settings dataSettings(const schema::Artifact &artifact, const RunOptions &options,
                       const Data &data);
-/// All but the starting weights.
+/// All but those two.
 Settings fixedSettings(const schema::Artifact &artifact, const RunOptions &options,
                        const Data &data);
 Settings adjustableSettings(const schema::Artifact &artifact, const RunOptions &options,
                             const Data &data, const Plan &plan);
+
+/// The same for all checkpoints of a run: a hash of its config and its fixed settings.
+uint64_t runIdentity(const RunState &state);
 
 /// Compares the keys that both have, so that a later release may add some.
 std::vector<Difference> compareSettings(const Settings &before, const Settings &after);

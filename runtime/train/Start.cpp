@@ -26,7 +26,12 @@ std::string describe(const std::vector<Difference> &differences) {
 
 class Starter : RunContext {
 public:
-  explicit Starter(const RunContext &context) : RunContext(context), model(*artifact.model()) {}
+  enum class Purpose { Train, Check };
+
+  Starter(const RunContext &context, Purpose purpose)
+      : RunContext(context), model(*artifact.model()), purpose(purpose) {}
+
+  Start startAfresh() { return options.from ? startPhase() : startFromModel(); }
 
   Start startPhase() {
     const PhaseOptions &from = *options.from;
@@ -37,6 +42,10 @@ public:
                        from.checkpoint.string());
     Checkpoint checkpoint(*path);
     const RunState &earlier = checkpoint.state();
+    if (from.keepOptimizer && !checkpoint.hasOptimizer())
+      throw InputError("from.optimizer is `keep`, but {} has no optimizer state; set "
+                       "from.optimizer=reset",
+                       path->string());
     Position position;
     if (from.keepOptimizer)
       position.updates = earlier.position.updates;
@@ -50,33 +59,35 @@ public:
     }
 
     Start start = plan(position);
-    checkpoint.loadWeights(model, &device());
+    checkpoint.loadWeights(model, device());
     if (from.keepOptimizer)
-      checkpoint.loadOptimizer(model, &device());
+      checkpoint.loadOptimizer(model, device());
     start.state.fixed[startingWeightsKey] = hexadecimal(checkpoint.weightsFingerprint());
-    log.note("starting a new phase from {}", path->string());
+    start.state.fixed[sourceRunKey] = hexadecimal(runIdentity(earlier));
+    if (purpose == Purpose::Train)
+      log.note("starting a new phase from {}", path->string());
     return ready(std::move(start), *path);
   }
 
   Start startFromModel() {
     Start start = plan({});
     if (options.init == Init::Random) {
-      device();
-      stepper->initialize();
+      if (device())
+        stepper->initialize();
       start.state.fixed[startingWeightsKey] = "random";
     } else {
       TensorFiles weights = pretrainedWeights();
-      start.state.fixed[startingWeightsKey] = hexadecimal(weights.read(&device()));
+      start.state.fixed[startingWeightsKey] = hexadecimal(weights.read(device()));
     }
     return ready(std::move(start), {});
   }
 
   Start resume(const RunFolder &folder) {
     fixed = fixedSettings(artifact, options, data);
-    if (std::optional<std::string> weights = startingWeights())
-      fixed[startingWeightsKey] = *weights;
-    else
+    Settings source = origin();
+    if (source.empty())
       log.note("the starting weights are gone, so they are not compared with the checkpoint's");
+    fixed.merge(source);
 
     std::vector<uint64_t> damaged;
     for (uint64_t step : folder.steps()) {
@@ -95,11 +106,14 @@ public:
   }
 
 private:
-  /// Opens the device when it is first needed, so that cheaper checks come before.
-  Device &device() {
+  /// Opens the device when it is first needed, so that cheaper checks come before. Null in a
+  /// check.
+  Device *device() {
+    if (purpose == Purpose::Check)
+      return nullptr;
     if (!stepper)
       stepper = std::make_unique<Stepper>(artifact, environment.openDevice(artifact), options);
-    return stepper->device();
+    return &stepper->device();
   }
 
   Start plan(const Position &position) const {
@@ -115,7 +129,8 @@ private:
       for (const fs::path &folder : {options.model, checkpoint})
         if (!folder.empty())
           start.companions.merge(readCompanionFiles(folder));
-    stepper->refresh();
+    if (stepper)
+      stepper->refresh();
     start.stepper = std::move(stepper);
     return start;
   }
@@ -135,17 +150,30 @@ private:
     return {options.model, table};
   }
 
-  /// Empty if they cannot be found, which does not hinder a resume.
-  std::optional<std::string> startingWeights() const {
-    if (options.from) {
-      if (std::optional<fs::path> path = findCheckpoint(options.from->checkpoint))
-        return hexadecimal(Checkpoint(*path).weightsFingerprint());
-    } else if (options.init == Init::Random) {
-      return "random";
-    } else if (!options.model.empty() && hasSafetensors(options.model, "model")) {
-      return hexadecimal(pretrainedWeights().read(nullptr));
-    }
-    return std::nullopt;
+  /// The fixed setting that says where the run began. Empty if that cannot be found, which does
+  /// not hinder a resume.
+  Settings origin() const {
+    if (options.from)
+      return phaseOrigin(options.from->checkpoint);
+    if (options.init == Init::Random)
+      return {{startingWeightsKey, "random"}};
+    if (!options.model.empty() && hasSafetensors(options.model, "model"))
+      return {{startingWeightsKey, hexadecimal(pretrainedWeights().read(nullptr))}};
+    return {};
+  }
+
+  Settings phaseOrigin(const fs::path &source) const try {
+    std::optional<fs::path> path = findCheckpoint(source);
+    if (!path)
+      return {};
+    Checkpoint checkpoint(*path);
+    if (*path == source)
+      return {{startingWeightsKey, hexadecimal(checkpoint.weightsFingerprint())}};
+    // A run's newest weights change as it goes on.
+    return {{sourceRunKey, hexadecimal(runIdentity(checkpoint.state()))}};
+  } catch (const DamagedCheckpoint &error) {
+    log.note("warning: {}", error.what());
+    return {};
   }
 
   void checkSameRun(const Checkpoint &checkpoint) const {
@@ -169,20 +197,25 @@ private:
                               saved.position.step);
     checkSameRun(checkpoint);
     Start start = plan(saved.position);
-    start.state.fixed.insert(saved.fixed.begin(), saved.fixed.end()); // adds the starting weights
+    start.state.fixed.insert(saved.fixed.begin(), saved.fixed.end()); // adds the origin
 
-    Device *target = start.plan.steps > step ? &device() : nullptr;
+    Device *target = start.plan.steps > step ? device() : nullptr;
     checkpoint.loadWeights(model, target);
     checkpoint.loadOptimizer(model, target);
-    if (!target)
+    std::vector<Difference> changes = compareSettings(saved.adjustable, start.state.adjustable);
+    if (!target) {
+      if (!changes.empty())
+        log.note("no step is left, so these changes have no effect:{}", describe(changes));
       return start;
+    }
     log.note("resuming from {}", checkpoint.path().string());
-    for (const Difference &difference : compareSettings(saved.adjustable, start.state.adjustable))
+    for (const Difference &difference : changes)
       log.note("  {}", describe(difference));
     return ready(std::move(start), checkpoint.path());
   }
 
   const schema::Model &model;
+  Purpose purpose;
   std::unique_ptr<Stepper> stepper;
   /// What a checkpoint must agree with to be resumed.
   Settings fixed;
@@ -191,10 +224,12 @@ private:
 } // namespace
 
 Start startRun(const RunContext &context, const RunFolder &folder) {
-  Starter starter(context);
-  if (!folder.steps().empty())
-    return starter.resume(folder);
-  return context.options.from ? starter.startPhase() : starter.startFromModel();
+  Starter starter(context, Starter::Purpose::Train);
+  return folder.steps().empty() ? starter.startAfresh() : starter.resume(folder);
+}
+
+void checkStart(const RunContext &context) {
+  Starter(context, Starter::Purpose::Check).startAfresh();
 }
 
 } // namespace lfc::runtime

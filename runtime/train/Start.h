@@ -36,4 +36,7 @@ struct Start {
 /// `from`, from the model's weights or from fresh ones. Writes nothing. Throws InputError.
 Start startRun(const RunContext &context, const RunFolder &folder);
 
+/// Throws what `startRun` would for an empty folder, but opens no device.
+void checkStart(const RunContext &context);
+
 } // namespace lfc::runtime

@@ -1,9 +1,13 @@
 #include "runtime/train/StopRequest.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <cstdlib>
 #include <ctime>
+#include <string_view>
 
 namespace lfc::runtime {
 namespace {
@@ -16,6 +20,22 @@ constexpr int64_t echoMilliseconds = 300;
 
 std::atomic<int> received;
 std::atomic<int64_t> firstInterrupt; // in milliseconds; 0 before there is one
+std::atomic<int> logDescriptor;
+
+/// A step may take minutes, and a silent program invites the second Ctrl-C that loses it.
+void acknowledgeInterrupt() {
+  constexpr std::string_view line =
+      "\nfinishing the step, then saving; Ctrl-C again stops without saving\n";
+  int saved = errno;
+  [[maybe_unused]] ssize_t written = write(logDescriptor, line.data(), line.size());
+  errno = saved;
+}
+
+bool isIgnored(int number) {
+  struct sigaction action{};
+  sigaction(number, nullptr, &action);
+  return action.sa_handler == SIG_IGN;
+}
 
 void onSignal(int number) {
   received = number;
@@ -25,7 +45,9 @@ void onSignal(int number) {
   clock_gettime(CLOCK_MONOTONIC, &time);
   int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1'000'000;
   int64_t first = 0;
-  if (!firstInterrupt.compare_exchange_strong(first, now) && now - first > echoMilliseconds) {
+  if (firstInterrupt.compare_exchange_strong(first, now)) {
+    acknowledgeInterrupt();
+  } else if (now - first > echoMilliseconds) {
     std::signal(SIGINT, SIG_DFL);
     std::raise(SIGINT);
   }
@@ -46,7 +68,7 @@ std::optional<double> secondsLeftInSlurmJob() {
 } // namespace
 
 StopRequest::StopRequest(Clock::time_point start, std::optional<double> limitSeconds,
-                         uint64_t stateBytes)
+                         uint64_t stateBytes, std::FILE *log)
     : start(start), limitSeconds(limitSeconds) {
   if (std::optional<double> left = secondsLeftInSlurmJob()) {
     double margin = saveSeconds + static_cast<double>(stateBytes) / saveBytesPerSecond;
@@ -54,11 +76,14 @@ StopRequest::StopRequest(Clock::time_point start, std::optional<double> limitSec
   }
   received = 0;
   firstInterrupt = 0;
+  logDescriptor = fileno(log);
   struct sigaction action{};
   action.sa_handler = onSignal;
   action.sa_flags = SA_RESTART;
   for (int number : {SIGINT, SIGTERM})
     sigaction(number, &action, &previousActions[number]);
+  if (!isIgnored(SIGHUP)) // as it is under nohup
+    sigaction(SIGHUP, &action, &previousActions[SIGHUP]);
   // A log whose reader is gone must not end the run unsaved, nor a file size limit unexplained.
   action.sa_handler = SIG_IGN;
   for (int number : {SIGPIPE, SIGXFSZ})
@@ -72,7 +97,7 @@ StopRequest::~StopRequest() {
 
 const char *StopRequest::reason(double stepSeconds) const {
   if (received != 0)
-    return received == SIGINT ? "SIGINT" : "SIGTERM";
+    return received == SIGINT ? "SIGINT" : received == SIGHUP ? "SIGHUP" : "SIGTERM";
   double end = secondsSince(start) + stepSeconds;
   if (limitSeconds && end > *limitSeconds)
     return "time_limit";

@@ -3,19 +3,22 @@
 #include <chrono>
 #include <csignal>
 #include <cstdint>
+#include <cstdio>
 #include <map>
 #include <optional>
 
 namespace lfc::runtime {
 
-/// Says when a run must save and stop: on SIGINT or SIGTERM, at `time_limit`, or shortly before its
-/// Slurm job ends. It handles those signals while it lives; a second Ctrl-C ends the process.
+/// Says when a run must save and stop: on SIGINT, SIGTERM or SIGHUP, at `time_limit`, or shortly
+/// before its Slurm job ends. It handles those signals while it lives. The first Ctrl-C is answered
+/// in the log, and a second ends the process.
 class StopRequest {
 public:
   using Clock = std::chrono::steady_clock;
 
   /// `stateBytes` is the size of a checkpoint, which must be written before Slurm ends the job.
-  StopRequest(Clock::time_point start, std::optional<double> limitSeconds, uint64_t stateBytes);
+  StopRequest(Clock::time_point start, std::optional<double> limitSeconds, uint64_t stateBytes,
+              std::FILE *log);
   StopRequest(const StopRequest &) = delete;
   StopRequest &operator=(const StopRequest &) = delete;
   ~StopRequest();

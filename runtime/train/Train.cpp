@@ -35,7 +35,8 @@ public:
       : RunContext(context), start(start), position(start.state.position), stepper(*start.stepper),
         folder(folder), firstStep(position.step), metrics(folder.metricsPath(), position.step),
         progress(log, start.plan.steps, peakSeconds()),
-        stop(environment.start, options.timeLimitSeconds, checkpointBytes(*artifact.model())) {}
+        stop(environment.start, options.timeLimitSeconds, checkpointBytes(*artifact.model()),
+             environment.log) {}
 
   Outcome run() {
     log.note("training {} parameters in {} on {}, to step {}, at {} x {} tokens a step",
@@ -106,10 +107,18 @@ private:
   }
 
   void checkSkips(bool last) const {
-    if (skippedInARow >= maxSkippedInARow || (last && skippedInARow == position.step))
-      throw RunError("the loss or the gradient was not finite in steps {} to {}, none of which "
-                     "changed the weights; lower optimizer.lr, or set precision=f32",
-                     position.step - skippedInARow + 1, position.step);
+    if (skippedInARow < maxSkippedInARow && !(last && skippedInARow == position.step))
+      return;
+    std::string advice = "lower optimizer.lr";
+    if (artifact.precision()->string_view() != "f32")
+      advice += ", or set precision=f32";
+    if (!folder.steps().empty())
+      advice += fmt::format(". The run then resumes from {}; if that has diverged too, start from "
+                            "an earlier checkpoint, with from=CHECKPOINT and another output",
+                            folder.checkpointPath(folder.steps().front()).string());
+    throw RunError("the loss or the gradient was not finite in steps {} to {}, none of which "
+                   "changed the weights; {}",
+                   position.step - skippedInARow + 1, position.step, advice);
   }
 
   bool isSaveDue() const {
@@ -207,18 +216,30 @@ Outcome proceed(const RunContext &context, Start &start, RunFolder &folder) {
   return Loop(context, start, folder).run();
 }
 
+Data openInputs(const schema::Artifact &artifact, const RunOptions &options, Log &log) {
+  noteIdleOptions(options, log);
+  if (!options.model.empty())
+    checkModelConfig(options.model, options.modelOverrides,
+                     artifact.model()->config()->string_view());
+  return openData(options.data, {artifact.seq_length(), artifact.model()->vocabulary()},
+                  streamSeed(options, "data"), log);
+}
+
 } // namespace
+
+void checkRun(const ArtifactFile &artifact, const RunOptions &options, std::FILE *stream) {
+  checkOptions(options);
+  Log log(stream);
+  Data data = openInputs(*artifact, options, log);
+  checkStart({*artifact, options, {.log = stream}, data, log});
+}
 
 Outcome train(const ArtifactFile &artifact, const RunOptions &options,
               const Environment &environment) {
   checkOptions(options);
   Log log(environment.log);
   RunFolder folder(options.output, log);
-  if (!options.model.empty())
-    checkModelConfig(options.model, options.modelOverrides,
-                     artifact->model()->config()->string_view());
-  Data data = openData(options.data, {artifact->seq_length(), artifact->model()->vocabulary()},
-                       streamSeed(options, "data"), log);
+  Data data = openInputs(*artifact, options, log);
   RunContext context{*artifact, options, environment, data, log};
   Start start = startRun(context, folder);
   if (!start.stepper && start.damaged.empty() && folder.isFinal(start.plan.steps)) {

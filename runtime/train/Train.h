@@ -2,6 +2,7 @@
 
 #include "runtime/artifact/ArtifactFile.h"
 #include "runtime/device/Device.h"
+#include "runtime/support/Log.h"
 #include "runtime/train/RunOptions.h"
 
 #include <chrono>
@@ -27,7 +28,7 @@ struct Environment {
   std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
 };
 
-/// Starts or resumes the run in `options.output`, handling SIGINT and SIGTERM while it trains.
+/// Starts or resumes the run in `options.output`, handling signals while it trains.
 /// Throws InputError before it has touched any output, and RunError afterwards.
 Outcome train(const ArtifactFile &artifact, const RunOptions &options,
               const Environment &environment = {});
@@ -35,5 +36,12 @@ Outcome train(const ArtifactFile &artifact, const RunOptions &options,
 /// Throws InputError for a value that is out of range, or keys that contradict each other. `train`
 /// does this itself; a tool may call it first, before it spends time on downloads or compiling.
 void checkOptions(const RunOptions &options);
+
+/// Says which keys are set, but have no effect under the chosen schedule.
+void noteIdleOptions(const RunOptions &options, Log &log);
+
+/// Throws the InputError that a new run would, short of its output folder and its device, which may
+/// be on another machine. Reads the data and the weights through, and writes nothing.
+void checkRun(const ArtifactFile &artifact, const RunOptions &options, std::FILE *log = stderr);
 
 } // namespace lfc::runtime

@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 from token_files import write_tokens
 
 YARN = "{rope_type: yarn, rope_theta: 10000.0, factor: 2.0}"
+staged_or_not = pytest.mark.parametrize("stage", [[], ["--stage", "job"]], ids=["run", "staged"])
 
 
 @pytest.mark.parametrize(
@@ -62,32 +63,41 @@ def test_a_bad_command(llama, command, cause):
     llama.refuses(command, cause)
 
 
-@pytest.mark.parametrize("stage", [[], ["--stage", "job"]])
+@staged_or_not
 def test_missing_weights(llama, stage):
     (llama / "model/model.safetensors").unlink()
     llama.refuses_to_train(stage, "safetensors", "init=random")
 
 
+@staged_or_not
 @pytest.mark.parametrize("damage", ["missing", "misshapen"])
-def test_a_bad_tensor(llama, damage):
+def test_a_bad_tensor(llama, damage, stage):
     file, name = llama / "model/model.safetensors", "model.layers.1.mlp.up_proj.weight"
     tensors = {name: tensor.clone() for name, tensor in load_file(file).items()}
     weight = tensors.pop(name)
     save_file(tensors | ({name: weight.T.contiguous()} if damage == "misshapen" else {}), file)
-    llama.refuses_to_train([], name)
+    llama.refuses_to_train(stage, name)
 
 
+@staged_or_not
 @pytest.mark.parametrize("token", [257, -1])
-def test_a_token_outside_the_vocabulary(llama, token):
+def test_a_token_outside_the_vocabulary(llama, token, stage):
     tokens = llama.add_tokens()
     tokens[3000] = token
     write_tokens(llama / "tokens", tokens)
-    llama.refuses_to_train([], f"id {token}", "vocabulary")
+    llama.refuses_to_train(stage, f"id {token}", "vocabulary")
 
 
-def test_data_shorter_than_a_row(llama):
+@staged_or_not
+def test_data_shorter_than_a_row(llama, stage):
     llama.add_tokens(count=32)
-    llama.refuses_to_train([], "32 tokens", "seq_length")
+    llama.refuses_to_train(stage, "32 tokens", "seq_length")
+
+
+@staged_or_not
+def test_a_run_that_cannot_be_planned(llama, stage):
+    llama.refuses_to_train(["data.path=random", "epochs=1", *stage], "no epochs")
+    llama.refuses_to_train(["optimizer={schedule: wsd, decay_steps: 4}", *stage], "decay_steps")
 
 
 def test_half_a_pair_of_token_files(llama):

@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from pathlib import Path
 
 import pytest
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
@@ -116,6 +117,30 @@ def test_records_and_archives_are_refused(project, name):
     (project / "books" / name).write_text('{"text": "a"}')
     for path in ("books", f"books/{name}"):
         project.refuses_to_train([f"model={BYTE_MODEL}", f"data.path={path}"], name)
+
+
+def test_a_slash_tells_a_folder_from_token_files_of_its_name(project):
+    def prepare(*arguments):
+        return project.lfc("prepare", f"model={BYTE_MODEL}", *arguments)
+
+    (project / "books").mkdir()
+    (project / "books/a.txt").write_text("old")
+    prepare("data.path=books", "-o", "books")
+    (project / "books/a.txt").write_text("new")
+    assert read_documents(prepare("data.path=books/").stdout.strip()) == [list(b"new")]
+    bare = prepare("data.path=books")
+    assert read_documents(bare.stdout.strip()) == [list(b"old")]
+    assert f"write {project / 'books'}/" in bare.stderr
+    project.refuses_to_train([f"model={BYTE_MODEL}", "data.path=books.bin/"], "no folder")
+
+
+@pytest.mark.parametrize("extension", [".bin", ".idx"])
+def test_truncated_tokens_in_the_cache_are_made_again(project, extension):
+    (project / "a.txt").write_text("cut short")
+    arguments = ["prepare", f"model={BYTE_MODEL}", "data.path=a.txt"]
+    file = Path(project.lfc(*arguments).stdout.strip() + extension)
+    file.write_bytes(file.read_bytes()[:-2])
+    assert read_documents(project.lfc(*arguments).stdout.strip()) == [list(b"cut short")]
 
 
 def test_tokens_are_cached_by_content(project):

@@ -4,6 +4,7 @@ import math
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 import torch
@@ -49,6 +50,27 @@ def test_a_signal_saves_the_run(llama):
     assert "resuming" in llama.train(f"steps={steps}")
     llama.train(f"steps={steps}", "output=whole")
     assert llama.tensor_files() == llama.tensor_files("whole/final")
+
+
+def test_the_time_limit_counts_what_comes_before_training(llama):
+    python = llama / "slow-python"
+    python.write_text(f'#!/bin/sh\nsleep 1\nexec "{sys.executable}" "$@"\n')
+    python.chmod(0o755)
+    llama.environment["LFC_PYTHON"] = str(python)
+    shutil.copy(BYTE_MODEL / "tokenizer.json", llama / "model")
+    (llama / "text.txt").write_text("Tokenizing this takes all the time there is. " * 9)
+    llama.train("data.path=text.txt", "time_limit=1s", status=75)
+    assert llama.metrics("step") == [1]
+
+
+def test_a_runs_folder_serves_as_a_model(llama):
+    llama.train("checkpoint.every=2", "output=first")
+    llama.train("model=first/final", "output=plain")
+    llama.train("model=first")
+    llama.lfc("compile", "-o", "x.lfc")
+    llama.run("lfc-run", "x.lfc", "model=first", "output=bare")
+    assert llama.tensor_files() == llama.tensor_files("plain/final")
+    assert llama.tensor_files() == llama.tensor_files("bare/final")
 
 
 def test_a_finished_run_is_left_alone(llama):
@@ -155,3 +177,11 @@ def test_the_demo_learns_and_opens_in_transformers(project):
     assert (BYTE_MODEL / "tokenizer.json").read_bytes() == (
         project / "out/final/tokenizer.json"
     ).read_bytes()
+
+
+def test_the_example_of_emulation_runs_as_it_is_written(project):
+    lines = (ROOT / "docs/emulation.md").read_text().splitlines()
+    command = next(line.split() for line in lines if line.startswith("    lfc train"))
+    for name in ("examples", "README.md"):
+        (project / name).symlink_to(ROOT / name)
+    assert "emulated" in project.run(*command).stderr

@@ -80,7 +80,10 @@ TEST_F(Resume, AFinishedRunIsLeftAlone) {
   run();
   auto before = snapshot(temp.path());
   EXPECT_EQ(run(), Outcome::Done);
-  EXPECT_THAT(log, HasSubstr("already finished"));
+  EXPECT_THAT(log, AllOf(HasSubstr("already finished"), Not(HasSubstr("no effect"))));
+  options.optimizer.lr = 0.2;
+  EXPECT_EQ(run(), Outcome::Done);
+  EXPECT_THAT(log, HasSubstr("no effect:\n  optimizer.lr was 0.1, and is now 0.2"));
   EXPECT_TRUE(snapshot(temp.path()) == before);
   options.steps = 5;
   EXPECT_THAT(refusal(), HasSubstr("already saved step 6"));
@@ -265,6 +268,40 @@ TEST_F(Resume, APhaseMayStartItsOptimizerAndDataAfresh) {
   options.output = temp / "plain";
   run();
   EXPECT_TRUE(weights == finalWeights());
+}
+
+TEST_F(Resume, APhaseOutlivesChangesToItsSourceRun) {
+  RunOptions source = options;
+  run();
+  startPhase(/*keepOptimizer=*/true, /*continueData=*/false);
+  run();
+  RunOptions phase = options;
+  auto extend = [&](RunOptions &which) {
+    which.steps = *which.steps + 1;
+    options = which;
+    EXPECT_EQ(run(), Outcome::Done);
+    EXPECT_EQ(journal.updates.size(), 1);
+  };
+  extend(source);
+  extend(phase);
+  put(source.output / "checkpoint-7/lfc_state.json", "{");
+  extend(phase);
+
+  fs::remove_all(source.output);
+  options = source;
+  options.seed = 1;
+  run();
+  options = phase;
+  EXPECT_THAT(refusal(), HasSubstr("from (source run) was"));
+}
+
+TEST_F(Resume, APhaseWithoutOptimizerStateMustResetIt) {
+  run();
+  fs::remove_all(options.output / "final/optimizer");
+  startPhase(/*keepOptimizer=*/true, /*continueData=*/false);
+  EXPECT_THAT(refusal(), HasSubstr("from.optimizer=reset"));
+  options.from->keepOptimizer = false;
+  EXPECT_EQ(run(), Outcome::Done);
 }
 
 TEST_F(Resume, APhaseCannotContinueOtherData) {

@@ -127,7 +127,9 @@ TEST_F(Train, SeveralSkippedStepsEndTheRun) {
   options.steps = 20;
   options.checkpoint.everySteps = 1;
   journal.poisoned = {3, 4, 5, 6, 7};
-  EXPECT_THAT(errorOf<RunError>([&] { run(); }), HasSubstr("not finite in steps 3 to 7"));
+  EXPECT_THAT(errorOf<RunError>([&] { run(); }),
+              AllOf(HasSubstr("not finite in steps 3 to 7"), Not(HasSubstr("precision")),
+                    HasSubstr("checkpoint-2; if that has diverged too, start from an earlier")));
   EXPECT_THAT(outputs(), ElementsAre("checkpoint-1", "checkpoint-2"));
 }
 
@@ -165,6 +167,7 @@ TEST_F(Train, SignalsAndLimitsSaveAndStop) {
   };
   EXPECT_EQ(run(), Outcome::Unfinished);
   EXPECT_THAT(log, HasSubstr("after step 3 of 6 because of SIGINT"));
+  EXPECT_THAT(log, HasSubstr("finishing the step, then saving; Ctrl-C again stops without"));
 
   journal.afterUpdate = nullptr;
   options.timeLimitSeconds = 1e-9;
@@ -179,6 +182,31 @@ TEST_F(Train, SignalsAndLimitsSaveAndStop) {
   options.steps = 9;
   setenv("SLURM_JOB_END_TIME", std::to_string(std::time(nullptr) + 86400).c_str(), 1);
   EXPECT_EQ(run(), Outcome::Done);
+}
+
+TEST_F(Train, AHangUpSavesUnlessItIsIgnored) {
+  journal.afterUpdate = [](uint32_t) { std::raise(SIGHUP); };
+  auto usual = std::signal(SIGHUP, SIG_DFL);
+  EXPECT_EQ(run(), Outcome::Unfinished);
+  EXPECT_THAT(log, HasSubstr("after step 1 of 6 because of SIGHUP"));
+  std::signal(SIGHUP, SIG_IGN);
+  EXPECT_EQ(run(), Outcome::Done);
+  std::signal(SIGHUP, usual);
+}
+
+TEST_F(Train, NamesTheKeysThatTheScheduleDoesNotRead) {
+  options.optimizer = {.schedule = Schedule::Constant,
+                       .minLr = 0,
+                       .scheduleSteps = 6,
+                       .decaySteps = 2,
+                       .decayShape = DecayShape::Cosine};
+  run();
+  for (std::string key : {"min_lr", "schedule_steps", "decay_steps", "decay_shape"})
+    EXPECT_THAT(log, HasSubstr("optimizer." + key + " has no effect"));
+  options.optimizer.schedule = Schedule::Wsd;
+  options.steps = 7;
+  run();
+  EXPECT_THAT(log, Not(HasSubstr("no effect")));
 }
 
 TEST_F(Train, ACheckpointIsAModelFolder) {

@@ -181,6 +181,12 @@ TEST_F(RecipeTest, PathsAreRelativeToWhereTheyAreWritten) {
   EXPECT_EQ(read(run.recipe).run.data.validationPath, folder / "${held}");
 }
 
+TEST_F(RecipeTest, AFolderOfDataKeepsItsSlash) {
+  runtime::RunOptions run = read(read("data: {path: books/, validation: .}").run.recipe).run;
+  EXPECT_EQ(run.data.paths.at(0).path, folder.string() + "/books/");
+  EXPECT_EQ(run.data.validationPath, folder.string() + "/");
+}
+
 TEST_F(RecipeTest, AFolderGoesBeforeAHubName) {
   EXPECT_EQ(read("model: org/name").hubName, "org/name");
   EXPECT_EQ(read("model: ./name").hubName, std::nullopt);
@@ -223,6 +229,7 @@ TEST_F(RecipeTest, RefusalsNameThePlaceTheKeyAndTheValue) {
            {"steps: 2.5", "steps is 2.5, but must be a whole number from 1"},
            {"seq_length: [1]", "seq_length is [1]"},
            {"precision: fp16", "must be auto, f32 or bf16"},
+           {"memory_limit: 70", "memory_limit is 70, but needs a unit, as in 70GiB"},
            {"time_limit: 30", "must be none or a time"},
            {"checkpoint: {every: often}", "must be never or a count of steps, or a time"},
            {"micro_batch_size: 3\nglobal_batch_size: 8", "multiple of micro_batch_size (3)"},

@@ -53,6 +53,7 @@ void copyTokens(const std::string &from, const std::string &to) {
 
 // Each step costs more than the one before, so that a mistake shows as early as it can.
 void train(const RecipeArguments &arguments, const std::optional<std::string> &stageFolder) {
+  recordStart();
   recipe::Settings settings = gatherSettings(arguments);
   const recipe::Recipe recipe = settings.read();
   std::vector<DataSet> sets = findDataSets(recipe.run.data);
@@ -73,6 +74,7 @@ void train(const RecipeArguments &arguments, const std::optional<std::string> &s
                    [&](const DataSet &set) { return tokenize(set, model.folder()); });
 
   if (stageFolder) {
+    runtime::checkRun(runtime::ArtifactFile::load(artifact), settings.read().run);
     stage(*stageFolder, artifact, settings);
     fmt::print(stderr, "staged; to train, run: lfc-run {}\n", *stageFolder);
     return;

@@ -1,5 +1,6 @@
 #include "tools/driver/Data.h"
 
+#include "runtime/data/TokenFile.h"
 #include "runtime/support/Error.h"
 #include "tools/driver/Cache.h"
 #include "tools/driver/Process.h"
@@ -54,6 +55,9 @@ DataSet findDataSet(const std::string &key, const std::string &path) try {
   DataSet set{key, path};
   if (path == "random")
     return set;
+  if (path.ends_with('/') && !fs::is_directory(path))
+    throw InputError("{}: there is no folder {}; for a file or for token files, drop the slash",
+                     key, path);
   bool hasBin = fs::exists(path + ".bin"), hasIdx = fs::exists(path + ".idx");
   if (hasBin && hasIdx)
     return set;
@@ -76,6 +80,17 @@ DataSet findDataSet(const std::string &key, const std::string &path) try {
   throw InputError("{}: cannot read {}: {}", key, path, error.code().message());
 }
 
+/// No refusal, since Megatron keeps its indices in a folder that is named like the prefix.
+void noteHiddenText(const DataSet &set) {
+  std::error_code ignored;
+  if (set.path == "random" || !fs::exists(set.path, ignored))
+    return;
+  fmt::print(stderr, "note: {0} is read as the token files {1}.bin and .idx; for the text in {2}\n",
+             set.key, set.path,
+             fs::is_directory(set.path, ignored) ? fmt::format("the folder, write {}/", set.path)
+                                                 : "the file of that name, move them away");
+}
+
 } // namespace
 
 std::vector<DataSet> findDataSets(const runtime::DataOptions &data) {
@@ -92,8 +107,10 @@ std::vector<DataSet> findDataSets(const runtime::DataOptions &data) {
 }
 
 std::string tokenize(const DataSet &set, const fs::path &modelFolder) {
-  if (set.texts.empty())
+  if (set.texts.empty()) {
+    noteHiddenText(set);
     return set.path;
+  }
   if (!fs::exists(modelFolder / "tokenizer.json"))
     throw InputError("{}: {} is text, but the model's folder {} has no tokenizer.json; put one "
                      "there (a tokenizer's save_pretrained writes it), or use .bin/.idx files",
@@ -115,7 +132,7 @@ std::string tokenize(const DataSet &set, const fs::path &modelFolder) {
   }
 
   std::string prefix = cacheFolder("tokens") / key.name();
-  if (!fs::exists(prefix + ".bin") || !fs::exists(prefix + ".idx")) {
+  if (!runtime::TokenFile::isWhole(prefix)) {
     fmt::print(stderr, "tokenizing {}\n", set.path);
     runPython({"tokenize", modelFolder, prefix}, list);
   }

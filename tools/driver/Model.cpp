@@ -1,5 +1,6 @@
 #include "tools/driver/Model.h"
 
+#include "runtime/checkpoint/RunFolder.h"
 #include "runtime/support/Error.h"
 #include "tools/driver/Process.h"
 
@@ -7,7 +8,7 @@ namespace lfc::driver {
 namespace fs = std::filesystem;
 
 Model::Model(const recipe::Recipe &recipe)
-    : hubName(recipe.hubName), localFolder(recipe.run.model) {
+    : hubName(recipe.hubName), localFolder(runtime::findModelFolder(recipe.run.model)) {
   if (localFolder.empty())
     throw InputError("model is not set; add `model: FOLDER` or a hub name to the recipe, or "
                      "model=... to the command");

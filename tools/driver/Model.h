@@ -8,8 +8,8 @@
 
 namespace lfc::driver {
 
-/// The recipe's `model`: a local folder, or a hub repository whose files are downloaded as they
-/// are asked for, all from one commit.
+/// The recipe's `model`: a local folder, a run's newest checkpoint, or a hub repository whose files
+/// are downloaded as they are asked for, all from one commit.
 class Model {
 public:
   /// Afterwards the folder has config.json. Throws InputError if there is no such model.

@@ -20,13 +20,9 @@ void copyModel(const fs::path &from, const fs::path &to, bool withWeights) {
     writeFile(to / name, contents);
   if (!withWeights)
     return;
-  bool foundWeights = false;
   for (const fs::path &file : fs::directory_iterator(from))
     if (file.extension() == ".safetensors" || file.filename() == "model.safetensors.index.json")
-      foundWeights = fs::copy_file(file, to / file.filename());
-  if (!foundWeights)
-    throw InputError("model: {} holds no safetensors weights; add them, or set init=random",
-                     from.string());
+      fs::copy_file(file, to / file.filename());
 }
 
 } // namespace

@@ -74,10 +74,17 @@ runtime::PhaseOptions *phaseOf(Recipe &recipe) {
 }
 
 /// Shell completion gives one file of a pair of token files, which stands for their prefix.
+/// A path that can only be a folder keeps a slash, which tells it from a prefix of the same name.
 std::string readDataSet(Value &value, std::string_view needed) {
   if (value.is("random"))
     return "random";
+  fs::path last = fs::path(value.expanded(needed)).filename();
   fs::path path = value.path(needed);
+  if (last.empty() || last == "." || last == "..") {
+    path /= "";
+    value.replace(path.string());
+    return path;
+  }
   std::error_code ignored;
   if ((path.extension() == ".bin" || path.extension() == ".idx") &&
       !fs::exists(path.string() + ".idx", ignored))

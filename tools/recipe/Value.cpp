@@ -108,6 +108,8 @@ double Value::seconds() {
 }
 
 uint64_t Value::bytes() {
+  if (auto count = parseCount(node.text); count && *count > 0 && *count < (1 << 20))
+    object(fmt::format("needs a unit, as in {}GiB", *count));
   if (auto value = parseSize(node.text); value && *value > 0)
     return *value;
   refuse("a size such as 70GiB");

@@ -1,5 +1,6 @@
 // lfc-run: trains with a compiled artifact. It uses no LLVM, Python or network.
 
+#include "runtime/checkpoint/RunFolder.h"
 #include "runtime/train/Train.h"
 #include "tools/Program.h"
 #include "tools/recipe/Recipe.h"
@@ -39,11 +40,12 @@ recipe::Recipe readRecipe(recipe::Settings &settings) {
                *recipe.hubName);
     recipe.run.model.clear();
   }
+  recipe.run.model = runtime::findModelFolder(recipe.run.model);
   return recipe;
 }
 
 int run(std::vector<std::string> arguments) {
-  runtime::Environment environment;
+  runtime::Environment environment{.start = recordedStart()};
   auto has = [&](const char *flag) { return std::ranges::count(arguments, flag) > 0; };
   if (has("--help") || has("-h") || has("--version")) {
     fmt::print("{}", has("--version") ? "lfc-run " LFC_VERSION "\n" : help);
