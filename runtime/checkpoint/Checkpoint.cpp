@@ -102,6 +102,8 @@ Checkpoint::Checkpoint(fs::path path) : folder(std::move(path)) {
 
 bool Checkpoint::isAt(const fs::path &folder) { return isFile(folder / stateFile); }
 
+bool Checkpoint::hasOptimizer() const { return hasSafetensors(folder / optimizerFolder, "state"); }
+
 void Checkpoint::loadWeights(const schema::Artifact &artifact, Device *device) const {
   orDamaged(folder, [&] { loadTensors(folder, masterWeights(artifact), weightsHash, device); });
 }
