@@ -34,10 +34,12 @@ struct AttentionProblem {
   bool causal = true;
   int64_t window = 0;
   float dropout = 0;
+  /// Those of the attention that this one is a block of; 0 where there is no origin.
+  int64_t wholeHeads = 0, wholeLength = 0;
 };
 
-/// Arguments: q, k, v, [random], out, lse. `random` is a `RandomState` as 8 x i32, present where
-/// dropout is not 0.
+/// Arguments: q, k, v, [random], [origin], out, lse. `random` is a `RandomState` as 8 x i32,
+/// present where dropout is not 0. `origin` is 4 x i32, present where `wholeLength` is not 0.
 GpuKernel emitAttentionKernel(const KernelSite &site, const AttentionProblem &problem);
 
 struct AttentionGradProblem {
@@ -46,7 +48,7 @@ struct AttentionGradProblem {
 };
 
 /// Kernels to run in order, named `site.name` and a suffix. All take the same arguments:
-/// q, k, v, [random], out, lse, d_out, dq, dk, dv, and a scratch tensor of lse's type.
+/// q, k, v, [random], [origin], out, lse, d_out, dq, dk, dv, and a scratch tensor of lse's type.
 llvm::SmallVector<GpuKernel> emitAttentionGradKernels(const KernelSite &site,
                                                       const AttentionGradProblem &problem);
 
