@@ -44,6 +44,8 @@ GpuKernel emitAttentionKernel(const KernelSite &site, const AttentionProblem &pr
   for (int64_t i = 0; i < scoresPerSide; ++i) {
     Expr total = kernel.reduceLanes(totals[i], tileSide, std::plus<>());
     Expr inverse = 1.0F / total;
+    if (problem.wholeLength != 0) // a block's query may see no key
+      inverse = select(total == 0.0F, 0.0F, inverse);
     for (int64_t column = 0; column < sizes.sliceCount; ++column)
       sums(i, column) = sums(i, column) * inverse;
     Expr query = own.queries[i];

@@ -16,6 +16,7 @@ static_assert(scoresPerSide == wordsPerDraw);
 
 /// A `RandomState`, as i32.
 enum RandomWord { KeyLow, KeyHigh, Step, FirstRow, UsedWords, AllWords = 8 };
+constexpr int64_t originWords = 4;
 
 } // namespace
 
@@ -39,6 +40,8 @@ SmallVector<MemRefType> forwardOperands(const AttentionProblem &problem) {
   SmallVector<MemRefType> operands = {problem.q, problem.k, problem.v};
   if (problem.dropout != 0)
     operands.push_back(MemRefType::get({AllWords}, types.getI32Type()));
+  if (problem.wholeLength != 0)
+    operands.push_back(MemRefType::get({originWords}, types.getI32Type()));
   operands.push_back(problem.out);
   operands.push_back(
       MemRefType::get({sizes.batch, sizes.heads, sizes.sequence}, types.getF32Type()));
@@ -53,6 +56,11 @@ AttentionTiles::AttentionTiles(KernelBuilder &kernel, const AttentionProblem &pr
     for (int word = 0; word < UsedWords; ++word)
       random.push_back(kernel.load(state, word));
   }
+  Value places = isBlock() ? kernel.nextArgument() : Value();
+  auto place = [&](int word) {
+    return places ? toIndex(kernel.load(places, word)) : kernel.constant(0);
+  };
+  origin = {place(0), place(1), place(2), place(3)};
   out = {kernel.nextArgument(), problem.out};
   lse = kernel.nextArgument();
 }
@@ -89,20 +97,26 @@ TileAxis AttentionTiles::sliceColumns(Expr slice) {
 
 void AttentionTiles::forEachKeyTile(const TileAxis &queries, ArrayRef<Exprs *> variables,
                                     function_ref<void(TileAxis)> body) {
+  Expr firstQuery = queries.start + origin.query;
   Expr begin = 0;
-  if (int64_t reach = problem.window - 1; problem.window != 0)
-    begin = (max(queries.start, reach) - reach) / scoreExtent * scoreExtent;
-  Expr end = problem.causal ? queries.start + 1 : sizes.sequence;
+  if (problem.window != 0)
+    begin = countBefore(firstQuery, origin.key + (problem.window - 1)) / scoreExtent * scoreExtent;
+  Expr end = sizes.sequence;
+  if (problem.causal)
+    end = min(countBefore(firstQuery + scoreExtent, origin.key), end);
   kernel.loop(begin, end, scoreExtent, variables,
               [&](Expr first) { body(tileColumns(kernel, first, scoresPerSide)); });
 }
 
 void AttentionTiles::forEachQueryTile(const TileAxis &keys, ArrayRef<Exprs *> variables,
                                       function_ref<void(TileAxis)> body) {
-  Expr begin = problem.causal ? keys.start : 0;
+  Expr firstKey = keys.start + origin.key;
+  Expr begin = 0;
+  if (problem.causal)
+    begin = countBefore(firstKey, origin.query) / scoreExtent * scoreExtent;
   Expr end = sizes.sequence;
   if (problem.window != 0)
-    end = min(keys.start + (scoreExtent - 1) + problem.window, end);
+    end = min(countBefore(firstKey + (scoreExtent - 1) + problem.window, origin.query), end);
   kernel.loop(begin, end, scoreExtent, variables,
               [&](Expr first) { body(tileRows(kernel, first, scoresPerSide)); });
 }
@@ -131,8 +145,12 @@ Tile AttentionTiles::scores(Expr batch, Expr head, const TileAxis &queries, cons
   for (int64_t i = 0; i < scoresPerSide; ++i) {
     Expr query = queries[i];
     // The query sees keys [begin, end).
-    Expr end = select(query < sizes.sequence, problem.causal ? query + 1 : sizes.sequence, 0);
-    Expr begin = problem.window != 0 ? max(end, problem.window) - problem.window : 0;
+    Expr next = query + origin.query + 1;
+    Expr begin = problem.window != 0 ? countBefore(next, origin.key + problem.window) : 0;
+    Expr end = sizes.sequence;
+    if (problem.causal)
+      end = isBlock() ? min(countBefore(next, origin.key), end) : next;
+    end = select(query < sizes.sequence, end, 0);
     for (int64_t j = 0; j < scoresPerSide; ++j) {
       Expr key = keys[j];
       tile(i, j) = select((begin <= key) & (key < end), tile(i, j) * problem.scale,
@@ -156,18 +174,21 @@ Exprs AttentionTiles::uniformsAt(Expr counter) {
   return uniforms;
 }
 
-/// The numbers of four elements in a row, of which the first is a multiple of four within its row.
+/// The numbers of four elements in a row, of which the first is a multiple of four in its block.
 Exprs AttentionTiles::uniformsFrom(Expr element) {
-  Exprs drawn = uniformsAt(element / wordsPerDraw);
-  if (sizes.sequence % wordsPerDraw == 0)
-    return drawn;
-  // Rows of this length start anywhere in a draw, so the four may straddle two.
-  drawn.append(uniformsAt(element / wordsPerDraw + 1));
+  Exprs uniforms = uniformsAt(element / wordsPerDraw);
+  if (sizes.sequence % wordsPerDraw == 0 && !isBlock())
+    return uniforms;
+  // Blocks, and rows of this length, may start anywhere in a draw, so the four may straddle two.
   Expr skipped = element % wordsPerDraw;
-  Exprs uniforms(drawn.begin(), drawn.begin() + wordsPerDraw);
-  for (int64_t shift = 1; shift < wordsPerDraw; ++shift)
-    for (int64_t j = 0; j < wordsPerDraw; ++j)
-      uniforms[j] = select(skipped == shift, drawn[j + shift], uniforms[j]);
+  auto straddle = [&] {
+    Exprs drawn = uniforms;
+    drawn.append(uniformsAt(element / wordsPerDraw + 1));
+    for (int64_t shift = 1; shift < wordsPerDraw; ++shift)
+      for (int64_t j = 0; j < wordsPerDraw; ++j)
+        uniforms[j] = select(skipped == shift, drawn[j + shift], uniforms[j]);
+  };
+  kernel.when(skipped != 0, straddle, {&uniforms});
   return uniforms;
 }
 
@@ -178,10 +199,12 @@ Tile AttentionTiles::dropoutFactors(Expr batch, Expr head, const TileAxis &queri
     llvm::fill(factors.values, 1.0F);
     return factors;
   }
-  Expr globalBatch = batch + toIndex(random[FirstRow]);
+  int64_t heads = isBlock() ? problem.wholeHeads : sizes.heads;
+  int64_t length = isBlock() ? problem.wholeLength : sizes.sequence;
+  Expr globalHead = (batch + origin.row + toIndex(random[FirstRow])) * heads + head + origin.head;
   for (int64_t i = 0; i < scoresPerSide; ++i) {
-    Exprs uniforms =
-        uniformsFrom(rowIndex(globalBatch, head, queries[i]) * sizes.sequence + keys[0]);
+    Expr globalQuery = globalHead * length + queries[i] + origin.query;
+    Exprs uniforms = uniformsFrom(globalQuery * length + keys[0] + origin.key);
     for (int64_t j = 0; j < scoresPerSide; ++j)
       factors(i, j) = select(uniforms[j] < problem.dropout, 0.0F, 1 / (1 - problem.dropout));
   }

@@ -35,7 +35,7 @@ struct HeadTensor {
   Matrix at(Expr batch, Expr head) const;
 };
 
-/// The operands that every attention kernel starts with: q, k, v, [random], out, lse.
+/// The operands that every attention kernel starts with: q, k, v, [random], [origin], out, lse.
 llvm::SmallVector<mlir::MemRefType> forwardOperands(const AttentionProblem &problem);
 
 class AttentionTiles {
@@ -76,6 +76,10 @@ public:
   mlir::Value lse;
 
 private:
+  bool isBlock() const { return problem.wholeLength != 0; }
+  /// How many of this block's keys or queries lie before a place in the whole, were they endless.
+  static Expr countBefore(Expr place, Expr origin) { return max(place, origin) - origin; }
+
   Exprs uniformsAt(Expr counter);
   Exprs uniformsFrom(Expr element);
   void declareStaging();
@@ -84,6 +88,10 @@ private:
   const AttentionProblem &problem;
   /// The first words of the `RandomState`; empty without dropout.
   Exprs random;
+  /// Where the tensors begin in the whole attention. Without an origin these zeros fold away.
+  struct {
+    Expr row, head, query, key;
+  } origin;
   mlir::Value tileStaging, panelStaging;
 };
 

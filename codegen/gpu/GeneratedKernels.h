@@ -53,6 +53,7 @@ llvm::SmallVector<GpuKernel> emitAttentionGradKernels(const KernelSite &site,
                                                       const AttentionGradProblem &problem);
 
 /// table[ids[t], :] += rows[t, :] for each t whose id is not `skippedId`. All three are dense.
+/// `skippedId` may lie outside the table.
 struct ScatterAddProblem {
   mlir::MemRefType rows;  ///< [tokens, width], f32 or bf16
   mlir::MemRefType ids;   ///< [tokens], i32

@@ -1,6 +1,9 @@
+#include "test/device/AttentionInBlocks.h"
 #include "test/device/EveryHost.h"
 #include "test/device/Philox.h"
 #include "test/device/Reference.h"
+
+#include <cstring>
 
 namespace lfc::test {
 namespace {
@@ -42,6 +45,103 @@ const AttentionCase cases[] = {
     {"Bf16WithEverything", 1, 211, 2, 1, 21, true, 90, 0.2F, BF16, 1},
 };
 INSTANTIATE_TEST_SUITE_P(, HostAttention, testing::ValuesIn(cases),
+                         [](const auto &info) { return info.param.name; });
+
+std::vector<double> valuesOf(const Memory &memory, const schema::ViewT &view) {
+  std::vector<double> values(elementCount(view));
+  for (size_t element = 0; element < values.size(); ++element)
+    values[element] = get(memory, view, element);
+  return values;
+}
+
+void assign(Memory &memory, const schema::ViewT &view, const std::vector<double> &values) {
+  for (size_t element = 0; element < values.size(); ++element)
+    set(memory, view, element, values[element]);
+}
+
+/// Both passes on a block. The backward one has an out and an lse of its own, for the whole's.
+class BlockProgram {
+public:
+  BlockProgram(const AttentionCase &block, const AttentionCase &whole)
+      : gradient(program.addAttention(block)), origin(program.reserve(sizeof(BlockOrigin))),
+        forward(*program.artifact.programs[0]->tasks[0]->commands[0]->operation.AsAttention()) {
+    for (schema::AttentionT *pass : {&forward, gradient.forward.get()}) {
+      pass->origin = std::make_unique<schema::Range>(origin);
+      pass->whole_heads = whole.heads;
+      pass->whole_length = whole.sequence;
+    }
+    for (schema::ViewT *view : {gradient.forward->out.get(), gradient.forward->lse.get()})
+      view->offset = program.reserve(view->shape[0] * view->strides[0] * sizeof(float)).offset();
+  }
+
+  void attend(const BlockOrigin &place, AttentionValues &block) {
+    std::memcpy(&program.memory[origin.offset()], place.data(), sizeof place);
+    assign(program.memory, *forward.q, block.q);
+    assign(program.memory, *forward.k, block.k);
+    assign(program.memory, *forward.v, block.v);
+    assign(program.memory, *gradient.d_out, block.dOut);
+    assign(program.memory, *gradient.forward->out, block.out);
+    assign(program.memory, *gradient.forward->lse, block.lse);
+    onEveryHost(program, [&](const Memory &found) {
+      block = {.out = valuesOf(found, *forward.out),
+               .lse = valuesOf(found, *forward.lse),
+               .dq = valuesOf(found, *gradient.dq),
+               .dk = valuesOf(found, *gradient.dk),
+               .dv = valuesOf(found, *gradient.dv)};
+      if (forward.causal && place[2] < place[3]) {
+        EXPECT_EQ(block.out, std::vector<double>(block.out.size(), 0));
+        EXPECT_EQ(block.lse, std::vector<double>(block.lse.size(), -INFINITY));
+      }
+    });
+  }
+
+private:
+  Program program;
+  schema::AttentionGradT &gradient;
+  schema::Range origin;
+  schema::AttentionT &forward;
+};
+
+class HostAttentionBlocks : public testing::TestWithParam<AttentionCase> {};
+
+// A block is a row, half of the heads and a third of the tokens.
+TEST_P(HostAttentionBlocks, AddUpToTheWhole) {
+  AttentionCase whole = GetParam(), part = whole;
+  part.batch = 1, part.sequence /= 3, part.heads /= 2, part.kvHeads /= 2;
+  Program program;
+  const schema::AttentionGradT &gradient = program.addAttention(whole);
+  const schema::AttentionT &forward = *gradient.forward;
+  Memory expected = program.memory;
+  referenceAttention(expected, gradient);
+
+  auto extentOf = [](const AttentionCase &shape) {
+    return AttentionExtent{shape.batch, shape.sequence, shape.heads, shape.kvHeads, shape.size};
+  };
+  AttentionValues given{valuesOf(expected, *forward.q),   valuesOf(expected, *forward.k),
+                        valuesOf(expected, *forward.v),   valuesOf(expected, *gradient.d_out),
+                        valuesOf(expected, *forward.out), valuesOf(expected, *forward.lse)};
+  BlockProgram block(part, whole);
+  AttentionValues found = AttentionInBlocks(extentOf(whole), extentOf(part), given,
+                                            std::bind_front(&BlockProgram::attend, &block))
+                              .result;
+  assign(program.memory, *forward.out, found.out);
+  assign(program.memory, *forward.lse, found.lse);
+  assign(program.memory, *gradient.dq, found.dq);
+  assign(program.memory, *gradient.dk, found.dk);
+  assign(program.memory, *gradient.dv, found.dv);
+  expectMatch(program.memory, expected,
+              {forward.out.get(), forward.lse.get(), gradient.dq.get(), gradient.dk.get(),
+               gradient.dv.get()},
+              3e-6);
+}
+
+const AttentionCase blockCases[] = {
+    {"CausalWithDropout", 2, 3 * 52, 4, 2, 8, true, 0, 0.2F, F32, 5},
+    {"WindowAndDropoutOffTheGrid", 1, 3 * 203, 2, 2, 4, true, 70, 0.3F},
+    {"WindowWiderThanABlock", 1, 3 * 66, 2, 2, 4, true, 100},
+    {"Unmasked", 1, 3 * 101, 2, 2, 5, false, 0, 0.1F},
+};
+INSTANTIATE_TEST_SUITE_P(, HostAttentionBlocks, testing::ValuesIn(blockCases),
                          [](const auto &info) { return info.param.name; });
 
 TEST(HostSoftmax, ScoresBeyondTheRangeOfExp) {

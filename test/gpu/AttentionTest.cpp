@@ -1,3 +1,4 @@
+#include "test/device/AttentionInBlocks.h"
 #include "test/gpu/Harness.h"
 
 #include <gtest/gtest.h>
@@ -76,7 +77,7 @@ struct Reference {
   }
 
   void attend(int64_t batch, int64_t head, int64_t i) {
-    const auto &[scale, causal, window, dropout] = test.options;
+    const auto &[scale, causal, window, dropout, wholeHeads, wholeLength] = test.options;
     int64_t row = ((batch * test.sequence + i) * test.heads + head) * test.size;
     auto kvRow = [&](int64_t j) {
       int64_t kvHead = head / (test.heads / test.kvHeads);
@@ -158,6 +159,83 @@ const AttentionCase cases[] = {
 };
 
 INSTANTIATE_TEST_SUITE_P(, Attention, testing::ValuesIn(cases),
+                         [](const auto &info) { return info.param.name; });
+
+Tensor tensorOf(const std::vector<int64_t> &shape, const Values &values) {
+  Tensor tensor(F32, shape);
+  for (int64_t index = 0; index < tensor.size; ++index)
+    tensor.set(index, values[index]);
+  return tensor;
+}
+
+class AttentionBlocks : public testing::TestWithParam<AttentionCase> {};
+
+// A block is a row, half of the heads and a third of the tokens.
+TEST_P(AttentionBlocks, AddUpToTheWhole) {
+  const AttentionCase &test = GetParam();
+  AttentionExtent whole{test.batch, test.sequence, test.heads, test.kvHeads, test.size};
+  AttentionExtent part{1, test.sequence / 3, test.heads / 2, test.kvHeads / 2, test.size};
+  auto draw = [&](int64_t heads, unsigned seed) {
+    return Tensor::random(F32, {whole.batch, whole.sequence, heads, whole.size}, 0, seed);
+  };
+  Tensor q = draw(whole.heads, 1), k = draw(whole.kvHeads, 2), v = draw(whole.kvHeads, 3);
+  Tensor dOut = draw(whole.heads, 4);
+  Reference expected(test, q, k, v, dOut, tensorOf(q.shape, Reference(test, q, k, v, dOut, q).out));
+
+  Tensor queries(F32, {1, part.sequence, part.heads, part.size});
+  Tensor keys(F32, {1, part.sequence, part.kvHeads, part.size});
+  Tensor sums(F32, {1, part.heads, part.sequence});
+  AttentionOptions options = test.options;
+  options.wholeHeads = whole.heads;
+  options.wholeLength = whole.sequence;
+  Kernels kernels(test.machine);
+  kernels.addAttention(queries, keys, keys, queries, options);
+
+  auto attend = [&](BlockOrigin origin, AttentionValues &block) {
+    Tensor q = tensorOf(queries.shape, block.q), dOut = tensorOf(queries.shape, block.dOut);
+    Tensor k = tensorOf(keys.shape, block.k), v = tensorOf(keys.shape, block.v);
+    Tensor wholeOut = tensorOf(queries.shape, block.out),
+           wholeLse = tensorOf(sums.shape, block.lse);
+    Tensor out = queries, lse = sums, dq = queries, dk = keys, dv = keys, scratch = sums;
+    std::array<uint32_t, 8> random = randomState;
+    auto run = [&](const char *kernel, const std::vector<void *> &last) {
+      std::vector<void *> arguments = {q.data(), k.data(), v.data(), origin.data()};
+      if (options.dropout != 0)
+        arguments.insert(arguments.begin() + 3, random.data());
+      arguments.insert(arguments.end(), last.begin(), last.end());
+      kernels.run(kernel, arguments);
+    };
+    run("attention", {out.data(), lse.data()});
+    run("backward", {wholeOut.data(), wholeLse.data(), dOut.data(), dq.data(), dk.data(), dv.data(),
+                     scratch.data()});
+    block = {.out = out.values(),
+             .lse = lse.values(),
+             .dq = dq.values(),
+             .dk = dk.values(),
+             .dv = dv.values()};
+    if (options.causal && origin[2] < origin[3]) {
+      EXPECT_EQ(block.out, Values(out.size, 0));
+      EXPECT_EQ(block.lse, Values(lse.size, -INFINITY));
+    }
+  };
+  AttentionValues given{expected.q,    expected.k,   expected.v,
+                        expected.dOut, expected.out, expected.lse};
+  AttentionValues found = AttentionInBlocks(whole, part, given, attend).result;
+  expectClose(tensorOf(q.shape, found.out), expected.out, 1e-5, "out");
+  expectClose(tensorOf({std::ssize(found.lse)}, found.lse), expected.lse, 1e-5, "lse");
+  expectClose(tensorOf(q.shape, found.dq), expected.dq, 1e-5, "dq");
+  expectClose(tensorOf(k.shape, found.dk), expected.dk, 1e-5, "dk");
+  expectClose(tensorOf(k.shape, found.dv), expected.dv, 1e-5, "dv");
+}
+
+const AttentionCase blockCases[] = {
+    {"CausalWithDropout", 2, 3 * 68, 4, 2, 8, {0.5F, true, 0, 0.2F}},
+    {"WindowAndDropoutOffTheGrid", 1, 3 * 131, 2, 2, 4, {0.5F, true, 70, 0.3F}},
+    {"WindowWiderThanABlock", 1, 3 * 66, 2, 2, 4, {0.5F, true, 100}},
+    {"NotCausal", 1, 3 * 7, 2, 2, 5, {0.5F, false, 0, 0.1F}},
+};
+
+INSTANTIATE_TEST_SUITE_P(, AttentionBlocks, testing::ValuesIn(blockCases),
                          [](const auto &info) { return info.param.name; });
 
 } // namespace

@@ -113,8 +113,10 @@ void Kernels::addGemm(const Tensor &a, const Tensor &b, const Tensor *bias, cons
 
 void Kernels::addAttention(const Tensor &q, const Tensor &k, const Tensor &v, const Tensor &out,
                            const AttentionOptions &options) {
-  AttentionProblem problem{state->typeOf(q), state->typeOf(k), state->typeOf(v), state->typeOf(out),
-                           options.scale,    options.causal,   options.window,   options.dropout};
+  AttentionProblem problem{state->typeOf(q),   state->typeOf(k), state->typeOf(v),
+                           state->typeOf(out), options.scale,    options.causal,
+                           options.window,     options.dropout,  options.wholeHeads,
+                           options.wholeLength};
   state->kernels.push_back(emitAttentionKernel(state->site("attention"), problem));
   llvm::append_range(state->kernels, emitAttentionGradKernels(
                                          state->site("backward"),
@@ -138,6 +140,9 @@ void Kernels::addHugeKernels() {
   AttentionProblem attention{q, kv, kv, q, 0.1F, true, 4096, 0.1F};
   emitAttentionKernel(state->site("attention"), attention);
   emitAttentionGradKernels(state->site("backward"), {attention, q, q, kv, kv});
+  attention.wholeHeads = 64;
+  attention.wholeLength = 1 << 20;
+  emitAttentionKernel(state->site("block"), attention);
   emitScatterAddKernel(state->site("scatter"),
                        {bf16({32768, 4096}), MemRefType::get({32768}, types.getI32Type()), table});
 }

@@ -29,6 +29,7 @@ struct AttentionOptions {
   bool causal = true;
   int64_t window = 0;
   float dropout = 0;
+  int64_t wholeHeads = 0, wholeLength = 0;
 };
 
 /// A module of kernels for a GPU with 28 KiB of shared memory. Whatever fails throws a

@@ -50,6 +50,7 @@ const ScatterCase cases[] = {
     {"OneToken", 1, 1, 3, Ids::AllTheSame},
     {"CommonTokensAndPadding", 4500, 260, 1000, Ids::Skewed, 1, Element::F32, {32, 2}},
     {"NegativeIdsSkipped", 700, 33, 50, Ids::Skewed, -1, Element::Bf16, {.warpWidth = 64}},
+    {"AnIdPastTheTableSkipped", 700, 33, 50, Ids::Skewed, 50},
     {"Positions", 2048, 40, 128, Ids::Positions, -1, Element::Bf16, {.warpWidth = 128}},
     {"FullLists", 4099, 7, 5, Ids::AllTheSame},
 };

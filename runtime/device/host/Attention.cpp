@@ -49,7 +49,7 @@ private:
     float *queryLse = lseOf(queries);
     for (int64_t query = 0; query < queries.count; ++query) {
       queryLse[query] = maxima[query] + std::log(sums[query]);
-      inverseSums[query] = 1 / sums[query];
+      inverseSums[query] = sums[query] == 0 ? 0 : 1 / sums[query]; // a block may show it no key
     }
     for (int64_t element = 0; element < size; ++element)
       for (int64_t query = 0; query < blockQueries; ++query)

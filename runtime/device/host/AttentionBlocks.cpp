@@ -11,10 +11,21 @@ AttentionBlocks::AttentionBlocks(const schema::Attention &attention, const Conte
       sequence(attention.q()->shape()->Get(1)), heads(attention.q()->shape()->Get(2)),
       kvHeads(attention.k()->shape()->Get(2)), size(attention.q()->shape()->Get(3)),
       paddedSize(roundUp(size, routines.lanes)),
+      wholeHeads(attention.origin() ? attention.whole_heads() : heads),
+      wholeLength(attention.origin() ? attention.whole_length() : sequence),
       lse(floatsOf(matrixOf(*attention.lse(), context.arena))), scale(attention.scale()),
       dropout(attention.dropout()), causal(attention.causal()),
-      window(attention.window() ? std::min<uint64_t>(attention.window(), sequence) : sequence),
-      random(dropout != 0 ? context.arena + attention.random()->offset() : nullptr) {}
+      window(attention.window() ? std::min<uint64_t>(attention.window(), wholeLength)
+                                : wholeLength),
+      random(dropout != 0 ? context.arena + attention.random()->offset() : nullptr),
+      origin(attention.origin() ? context.arena + attention.origin()->offset() : nullptr) {}
+
+AttentionBlocks::Origin AttentionBlocks::readOrigin() const {
+  Origin place;
+  if (origin)
+    std::memcpy(&place, origin, sizeof place);
+  return place;
+}
 
 QueryBlock AttentionBlocks::queryBlock(int64_t index) const {
   int64_t head = index / blocksPerHead(), first = index % blocksPerHead() * blockQueries;
@@ -28,8 +39,8 @@ float *AttentionBlocks::lseOf(const QueryBlock &queries) const {
 KeyRange AttentionBlocks::visibleKeys(const QueryBlock &queries, KeyRange limits) const {
   if (!causal)
     return limits;
-  return {std::max(limits.begin, queries.first - window + 1),
-          std::min(limits.end, queries.first + queries.count)};
+  int64_t first = queries.first + readOrigin().lead();
+  return {std::max(limits.begin, first - window + 1), std::min(limits.end, first + queries.count)};
 }
 
 void AttentionBlocks::gatherColumns(const Heads &tensor, const QueryBlock &queries,
@@ -82,26 +93,29 @@ void AttentionBlocks::addToColumns(Matrix rows, KeyRange keys, const float *bloc
 
 ScoreBlock AttentionBlocks::describeScores(float *scores, const QueryBlock &queries, KeyRange keys,
                                            float *keep) const {
+  Origin place = readOrigin();
   if (random) {
     schema::RandomState state;
     std::memcpy(&state, random, sizeof state);
-    uint64_t head = (state.first_row() + queries.row) * heads + queries.head;
+    uint64_t row = queries.row + place.row + state.first_row();
+    uint64_t head = row * wholeHeads + queries.head + place.head;
+    uint64_t query = head * wholeLength + queries.first + place.query;
     routines.drawDropout({.key = state.key(),
                           .step = state.step(),
                           .share = dropout,
-                          .firstIndex = (head * sequence + queries.first) * sequence + keys.begin,
-                          .queryStride = static_cast<uint64_t>(sequence)},
+                          .firstIndex = query * wholeLength + keys.begin + place.key,
+                          .queryStride = static_cast<uint64_t>(wholeLength)},
                          keys.count(), queries.count, keep);
   }
   auto withinBlock = [&](int64_t distance) {
-    return static_cast<int32_t>(
-        std::clamp(distance - (queries.first - keys.begin), -blockKeys, blockQueries));
+    return static_cast<int32_t>(std::clamp(distance - (queries.first + place.lead() - keys.begin),
+                                           -blockKeys, blockQueries));
   };
   return {.scores = scores,
           .keys = keys.count(),
           .queries = queries.count,
           .scale = scale,
-          .firstVisible = withinBlock(causal ? 0 : -sequence),
+          .firstVisible = withinBlock(causal ? 0 : -wholeLength),
           .endVisible = withinBlock(window),
           .keep = random ? keep : nullptr};
 }

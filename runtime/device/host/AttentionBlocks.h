@@ -98,12 +98,23 @@ public:
   const int64_t batch, sequence, heads, kvHeads, size, paddedSize;
 
 private:
+  /// Where the tensors begin in the whole attention.
+  struct Origin {
+    int32_t row = 0, head = 0, query = 0, key = 0;
+
+    /// What to add to a query's position, to compare it with a key's.
+    int64_t lead() const { return int64_t{query} - key; }
+  };
+  /// It is in the arena, and may differ each time that the command runs.
+  Origin readOrigin() const;
+
+  const int64_t wholeHeads, wholeLength;
   float *lse;
   float scale, dropout;
   bool causal;
   /// The whole sequence where there is no window.
   int64_t window;
-  const std::byte *random;
+  const std::byte *random, *origin;
 };
 
 } // namespace lfc::runtime::host

@@ -86,8 +86,14 @@ private:
   void differentiate(const QueryBlock &queries, KeyRange limits, Wanted wanted,
                      float *scratch) const {
     KeyRange visible = visibleKeys(queries, limits);
-    if (visible.count() <= 0)
+    if (visible.count() <= 0) {
+      if (wanted.dq) {
+        std::fill_n(scratch, queries.count * paddedSize, 0.F);
+        routines.copy(matrixOf(scratch, paddedSize),
+                      dq.at(queries.row, queries.head, queries.first), queries.count, size);
+      }
       return;
+    }
     ScratchCursor cursor(scratch);
     float *scores = cursor.take(blockFloats), *gradients = cursor.take(blockFloats);
     float *keep = cursor.take(blockFloats);
