@@ -28,11 +28,13 @@ add_executable(lfc
   driver/Commands.cpp
   driver/Compilation.cpp
   driver/Data.cpp
+  driver/IdleShare.cpp
   driver/Inspect.cpp
   driver/Main.cpp
   driver/Model.cpp
   driver/Process.cpp
-  driver/Stage.cpp)
+  driver/Stage.cpp
+  driver/Traffic.cpp)
 target_link_libraries(lfc PRIVATE lfc_compiler lfc_recipe lfc_runtime CLI11::CLI11)
 add_dependencies(lfc lfc-run)
 set_source_files_properties(driver/Process.cpp PROPERTIES

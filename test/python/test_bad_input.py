@@ -17,7 +17,7 @@ staged_or_not = pytest.mark.parametrize("stage", [[], ["--stage", "job"]], ids=[
         ("optimizer.lrr=1", ["optimizer.lrr", "nearest is optimizer.lr"]),
         ("steps=many", ["steps", "many"]),
         ("optimizer={schedule: cosine, min_lr: 5}", ["optimizer.min_lr", "optimizer.lr"]),
-        ("parallel.tp=2", ["parallel.tp"]),
+        ("parallel.ep=2", ["parallel.ep"]),
         ("target=tpu", ["tpu", "cpu"]),
         ("target=cuda:sm_90", ["cuda"]),
         ("model=./nowhere", ["nowhere"]),

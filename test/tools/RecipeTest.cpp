@@ -78,6 +78,7 @@ TEST_F(RecipeTest, Defaults) {
   EXPECT_EQ(recipe.seqLength, 1024);
   EXPECT_EQ(recipe.microBatchSize, 1);
   EXPECT_EQ(recipe.globalBatchSize, 8);
+  EXPECT_EQ(recipe.parallel, Parallelism());
   EXPECT_TRUE(recipe.memoryLimit.automatic);
   const runtime::RunOptions &run = recipe.run;
   EXPECT_EQ(run.epochs, 1);
@@ -102,6 +103,8 @@ precision: bf16
 deterministic: yes
 seq_length: 2_048
 micro_batch_size: 3
+parallel: {dp: 2, zero: 3, tp: 8, sequence: false, tp_y: 4, tp_slices: 5, pp: 6, schedule: GPipe,
+  chunks: 7, layers: [1, 0, 2], cp: 9, cp_mode: ulysses, cp_window: 3}
 steps: 1e3
 time_limit: 3h50m
 seed: 1
@@ -127,7 +130,9 @@ void expectEveryKey(const Recipe &recipe) {
   EXPECT_THAT(std::tie(recipe.target, recipe.precision, recipe.recompute, recipe.deterministic),
               testing::FieldsAre("cuda:sm_90", "bf16", "full", true));
   EXPECT_THAT(std::tie(recipe.seqLength, recipe.microBatchSize, recipe.globalBatchSize),
-              testing::FieldsAre(2048, 3, 9));
+              testing::FieldsAre(2048, 3, 12));
+  EXPECT_EQ(recipe.parallel,
+            (Parallelism{2, 3, 8, false, 4, 5, 6, "gpipe", 7, {1, 0, 2}, 9, "ulysses", 3}));
   EXPECT_THAT(recipe.memoryLimit, testing::FieldsAre(false, 70ULL << 30));
   EXPECT_THAT(std::tie(run.steps, run.epochs, run.timeLimitSeconds, run.seed, run.output),
               testing::FieldsAre(1000, std::nullopt, 13800, 1U, "/o"));
@@ -233,6 +238,19 @@ TEST_F(RecipeTest, RefusalsNameThePlaceTheKeyAndTheValue) {
            {"time_limit: 30", "must be none or a time"},
            {"checkpoint: {every: often}", "must be never or a count of steps, or a time"},
            {"micro_batch_size: 3\nglobal_batch_size: 8", "multiple of micro_batch_size (3)"},
+           {"micro_batch_size: 3\nglobal_batch_size: 9\nparallel: {dp: 2}",
+            "is 9, but must be a multiple of micro_batch_size (3) x parallel.dp (2), such as 6 or "
+            "12"},
+           {"global_batch_size: 3\nparallel: {dp: 4}", "parallel.dp (4), such as 4"},
+           {"micro_batch_size: 1e4\nparallel: {dp: 1e4}", "at most 16777216"},
+           {"parallel: {dp: 0}", "parallel.dp is 0, but must be a whole number from 1"},
+           {"parallel: {dp: 1024, tp: 1024, cp: 2}", "2097152 ranks or more, and 1048576 is"},
+           {"parallel: {zero: 4}", "from 0 to 3"},
+           {"parallel: {tp_slices: 17}", "from 1 to 16"},
+           {"parallel: {schedule: zb}", "1f1b, gpipe, interleaved, zero-bubble or dualpipev"},
+           {"parallel: {layers: 4}", "must be auto or the count of layers of each stage"},
+           {"parallel: {layers: [1, -1]}", "parallel.layers[1] is -1"},
+           {"parallel: {cp_window: 0}", "must be none or a whole number"},
            {"data: book.txt", "must be a map of keys such as data.path"},
            {"data: {path: [a, b]}", "data.path[0] is a, but must be {path: ..., weight: ...}"},
            {"data: {path: [{path: a, weight: 0}]}", "data.path[0].weight is 0"},
@@ -257,11 +275,11 @@ TEST_F(RecipeTest, RefusalsNameThePlaceTheKeyAndTheValue) {
 TEST_F(RecipeTest, RefusesWhatIsNotBuilt) {
   for (const char *argument :
        {"task=sft", "precision=fp8", "optimizer.name=muon", "optimizer.momentum=0.9",
-        "optimizer.groups=[{match: a}]", "parallel.dp=2", "parallel={tp: 2}", "parallel.zero=4",
-        "parallel.layers=[1, 2]", "moe.z_loss=0.1", "lora={}", "lora.rank=8", "dpo.beta=0.2",
-        "offload=[optimizer]", "data.pack=true", "data.too_long=cut"})
+        "optimizer.groups=[{match: a}]", "parallel.ep=2", "moe.z_loss=0.1", "lora={}",
+        "lora.rank=8", "dpo.beta=0.2", "offload=[optimizer]", "data.pack=true",
+        "data.too_long=cut"})
     EXPECT_THAT(refusal("", {argument}), HasSubstr("this version of lfc has no")) << argument;
-  EXPECT_EQ(refusal("task: pretrain\nparallel: {dp: 1, zero: 0}\nlora: null\noffload: []\nmoe: "
+  EXPECT_EQ(refusal("task: pretrain\nparallel: {ep: 1}\nlora: null\noffload: []\nmoe: "
                     "{z_loss: 0.0}\ndata: {pack: no}\noptimizer: {name: AdamW, groups: []}",
                     {"parallel={}"}),
             "accepted");

@@ -7,6 +7,7 @@
 #include "tools/driver/Cache.h"
 #include "tools/driver/Inspect.h"
 
+#include <fmt/ranges.h>
 #include <link.h>
 #include <nlohmann/json.hpp>
 #include <unistd.h>
@@ -58,6 +59,13 @@ void addCompilerIdentity(CacheKey &key) {
                           fs::last_write_time(library).time_since_epoch().count()));
 }
 
+void addLayout(CacheKey &key, const Parallelism &parallel) {
+  const auto &[dp, zero, tp, sequence, tpY, tpSlices, pp, schedule, chunks, layers, cp, cpMode,
+               cpWindow] = parallel;
+  key.add(fmt::format("{}", std::tie(dp, zero, tp, sequence, tpY, tpSlices, pp, schedule, chunks,
+                                     layers, cp, cpMode, cpWindow)));
+}
+
 bool isSoundArtifact(const fs::path &file) {
   if (!fs::exists(file))
     return false;
@@ -85,8 +93,11 @@ CompileOptions chooseOptions(const recipe::Recipe &recipe, RunsOn runsOn) {
   }
 
   std::optional<uint64_t> limit = recipe.memoryLimit.bytes;
+  uint64_t ranksHere = runsOn == RunsOn::ThisMachine ? recipe.parallel.ranks() : 1;
   if (recipe.memoryLimit.automatic)
-    limit = gpu ? gpu->usableBytes : target.usableBytes ? target.usableBytes : hostMemory();
+    limit = gpu                  ? gpu->usableBytes
+            : target.usableBytes ? target.usableBytes
+                                 : hostMemory() / ranksHere;
   return {.target = target.name,
           .precision = recipe.precision,
           .recompute = recipe.recompute,
@@ -94,6 +105,7 @@ CompileOptions chooseOptions(const recipe::Recipe &recipe, RunsOn runsOn) {
           .seqLength = recipe.seqLength,
           .microBatchSize = recipe.microBatchSize,
           .globalBatchSize = recipe.globalBatchSize,
+          .parallel = recipe.parallel,
           .memoryLimit = limit};
 }
 
@@ -126,8 +138,8 @@ void compileTo(const fs::path &file, const CompileOptions &options) {
 fs::path compileThroughCache(const CompileOptions &options, const std::string &modelOverrides) {
   // A new option stops this binding from compiling until the key has taken it into account.
   const auto &[config, configPath, changedKeys, addedKeys, target, precision, recompute,
-               deterministic, seqLength, microBatchSize, globalBatchSize, memoryLimit, recipe] =
-      options;
+               deterministic, seqLength, microBatchSize, globalBatchSize, parallel, memoryLimit,
+               recipe] = options;
   CacheKey key;
   addCompilerIdentity(key);
   // lfc-run lays the stored overrides over the model's folder, so they are part of the artifact.
@@ -139,6 +151,7 @@ fs::path compileThroughCache(const CompileOptions &options, const std::string &m
     key.add(added);
   key.add(fmt::format("{} {} {} {} {}", deterministic, seqLength, microBatchSize, globalBatchSize,
                       memoryLimit.value_or(0)));
+  addLayout(key, parallel);
 
   fs::path file = cacheFolder("artifacts") / (key.name() + ".lfc");
   if (!isSoundArtifact(file))

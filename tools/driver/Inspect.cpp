@@ -1,6 +1,11 @@
 #include "tools/driver/Inspect.h"
 
-#include <fmt/core.h>
+#include "runtime/ranks/Mesh.h"
+#include "tools/driver/IdleShare.h"
+#include "tools/driver/Step.h"
+#include "tools/driver/Traffic.h"
+
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <cmath>
@@ -10,6 +15,8 @@
 namespace lfc::driver {
 namespace {
 
+using Json = nlohmann::ordered_json;
+
 uint64_t countParameters(const schema::Artifact &artifact) {
   uint64_t count = 0;
   for (const schema::Parameter *parameter : *artifact.model()->parameters())
@@ -18,7 +25,7 @@ uint64_t countParameters(const schema::Artifact &artifact) {
   return count;
 }
 
-/// The commands that one training step runs, over all its micro-batches.
+/// The commands that one training step runs, over all its micro-batches and stages.
 struct StepCommands {
   uint64_t launches = 0;
   uint64_t gemms = 0;
@@ -28,18 +35,16 @@ struct StepCommands {
 
 StepCommands countCommands(const schema::Artifact &artifact) {
   StepCommands counts;
-  for (const schema::Entry *entry : *artifact.programs()->Get(0)->entries()) {
-    if (entry->name()->string_view() != "train")
-      continue;
-    for (const schema::Invocation *invocation : *entry->invocations())
-      for (const schema::Command *command :
-           *artifact.programs()->Get(0)->tasks()->Get(invocation->index())->commands()) {
-        counts.launches += command->operation_type() == schema::Operation::Launch;
-        counts.gemms += command->operation_type() == schema::Operation::Gemm;
-        counts.attentions += command->operation_type() == schema::Operation::Attention;
-        counts.attentionGrads += command->operation_type() == schema::Operation::AttentionGrad;
+  for (const schema::Program *program : *artifact.programs())
+    forEachStepTask(*program, [&](const schema::Task &task, uint64_t runs) {
+      for (const schema::Command *command : *task.commands()) {
+        schema::Operation operation = command->operation_type();
+        counts.launches += operation == schema::Operation::Launch ? runs : 0;
+        counts.gemms += operation == schema::Operation::Gemm ? runs : 0;
+        counts.attentions += operation == schema::Operation::Attention ? runs : 0;
+        counts.attentionGrads += operation == schema::Operation::AttentionGrad ? runs : 0;
       }
-  }
+    });
   return counts;
 }
 
@@ -64,37 +69,98 @@ std::string modelType(const schema::Artifact &artifact) {
              : "unknown";
 }
 
+const schema::Program &fullestProgram(const schema::Artifact &artifact) {
+  return **std::max_element(artifact.programs()->begin(), artifact.programs()->end(),
+                            [](const schema::Program *a, const schema::Program *b) {
+                              return a->arena_bytes() < b->arena_bytes();
+                            });
+}
+
+/// Such as `8 ranks: pp 2 x dp 4`.
+std::string describeRanks(const schema::Artifact &artifact) {
+  std::vector<std::string> axes;
+  for (const schema::MeshAxis *axis : *artifact.mesh())
+    if (axis->size() > 1)
+      axes.push_back(fmt::format("{} {}", axis->name()->str(), axis->size()));
+  if (axes.empty())
+    return "1 rank";
+  return fmt::format("{} ranks: {}", withCommas(runtime::rankCount(artifact)),
+                     fmt::join(axes, " x "));
+}
+
+std::string tableRow(std::string_view label, const std::string &value) {
+  return fmt::format("{:<15} {}\n", label, value);
+}
+
+std::string memoryRows(std::string_view label, const schema::Program &program) {
+  std::string rows = tableRow(label, fmt::format("{:>10}", formatBytes(program.arena_bytes())));
+  for (const schema::MemoryUse *use : *program.memory())
+    rows += tableRow("  " + use->kind()->str(),
+                     fmt::format("{:>10} {:5.1f}%", formatBytes(use->bytes()),
+                                 100.0 * double(use->bytes()) / double(program.arena_bytes())));
+  return rows;
+}
+
+std::string trafficRows(const schema::Artifact &artifact, uint32_t pipelineRank) {
+  std::string rows;
+  for (const Traffic &traffic : stepTraffic(artifact, pipelineRank))
+    rows += tableRow(
+        rows.empty() ? "sent a step" : "",
+        fmt::format("{:>10} {}, {}", formatBytes(traffic.bytes), traffic.channel, traffic.kind));
+  return rows;
+}
+
+Json memoryAsJson(const schema::Program &program) {
+  Json memory = Json::object();
+  for (const schema::MemoryUse *use : *program.memory())
+    memory[use->kind()->str()] = use->bytes();
+  return memory;
+}
+
+Json pipelineRankAsJson(const schema::Artifact &artifact, uint32_t pipelineRank) {
+  const schema::Program &program = *artifact.programs()->Get(pipelineRank);
+  Json sent = Json::array();
+  for (const Traffic &traffic : stepTraffic(artifact, pipelineRank))
+    sent.push_back(
+        {{"channel", traffic.channel}, {"kind", traffic.kind}, {"bytes", traffic.bytes}});
+  return {
+      {"peak_bytes", program.arena_bytes()}, {"memory", memoryAsJson(program)}, {"traffic", sent}};
+}
+
 } // namespace
 
 std::string summarize(const schema::Artifact &artifact) {
-  return fmt::format("{} parameters, {}, recompute {}, {} of memory",
-                     withCommas(countParameters(artifact)), artifact.precision()->str(),
-                     artifact.recompute()->str(),
-                     formatBytes(artifact.programs()->Get(0)->arena_bytes()));
+  int ranks = runtime::rankCount(artifact);
+  return fmt::format(
+      "{} parameters, {}, recompute {}, {} of memory{}", withCommas(countParameters(artifact)),
+      artifact.precision()->str(), artifact.recompute()->str(),
+      formatBytes(fullestProgram(artifact).arena_bytes()),
+      ranks > 1 ? fmt::format(" on the fullest of {} ranks", withCommas(ranks)) : "");
 }
 
 std::string describeAsTable(const schema::Artifact &artifact) {
   std::string table;
   auto row = [&](std::string_view label, const std::string &value) {
-    table += fmt::format("{:<16}{}\n", label, value);
+    table += tableRow(label, value);
   };
   StepCommands commands = countCommands(artifact);
   row("model",
       fmt::format("{}, {} parameters in {} tensors", modelType(artifact),
                   withCommas(countParameters(artifact)), artifact.model()->parameters()->size()));
-  row("target", artifact.target()->name()->str() + ", 1 rank");
+  row("target", artifact.target()->name()->str() + ", " + describeRanks(artifact));
   row("precision", artifact.precision()->str());
   row("recompute", artifact.recompute()->str());
   row("step",
       fmt::format("{} rows of {} tokens, {} at a time; {:.3g} FLOP", artifact.global_batch_size(),
                   artifact.seq_length(), artifact.micro_batch_size(), artifact.step_flops()));
-  row("peak memory",
-      fmt::format("{:>10}", formatBytes(artifact.programs()->Get(0)->arena_bytes())));
-  for (const schema::MemoryUse *use : *artifact.programs()->Get(0)->memory())
-    row("  " + use->kind()->str(),
-        fmt::format("{:>10} {:5.1f}%", formatBytes(use->bytes()),
-                    100.0 * double(use->bytes()) /
-                        double(artifact.programs()->Get(0)->arena_bytes())));
+  uint32_t pipelineRanks = artifact.programs()->size();
+  if (pipelineRanks == 1) {
+    table += memoryRows("peak memory", fullestProgram(artifact)) + trafficRows(artifact, 0);
+  } else {
+    row("peak memory",
+        formatBytes(fullestProgram(artifact).arena_bytes()) + " on the fullest rank");
+    row("idle share", fmt::format("{:.1f}%", 100 * idleShare(artifact)));
+  }
   row("kernels", fmt::format("{}, with {} launches a step", artifact.kernels()->size(),
                              withCommas(commands.launches)));
   row("library calls",
@@ -106,22 +172,28 @@ std::string describeAsTable(const schema::Artifact &artifact) {
   for (const flatbuffers::String *fallback : *artifact.fallbacks())
     row("fallback", fallback->str());
   row("compiler", artifact.compiler_version()->str());
+  for (uint32_t rank = 0; pipelineRanks > 1 && rank < pipelineRanks; ++rank)
+    table += fmt::format("\npipeline rank {}\n{}{}", rank,
+                         memoryRows("peak memory", *artifact.programs()->Get(rank)),
+                         trafficRows(artifact, rank));
   return table;
 }
 
 std::string describeAsJson(const schema::Artifact &artifact) {
-  using Json = nlohmann::ordered_json;
   StepCommands commands = countCommands(artifact);
-  Json memory = Json::object(), fallbacks = Json::array();
-  for (const schema::MemoryUse *use : *artifact.programs()->Get(0)->memory())
-    memory[use->kind()->str()] = use->bytes();
+  Json mesh = Json::array(), pipelineRanks = Json::array(), fallbacks = Json::array();
+  for (const schema::MeshAxis *axis : *artifact.mesh())
+    mesh.push_back({{"name", axis->name()->str()}, {"size", axis->size()}});
+  for (uint32_t rank = 0; rank < artifact.programs()->size(); ++rank)
+    pipelineRanks.push_back(pipelineRankAsJson(artifact, rank));
   for (const flatbuffers::String *fallback : *artifact.fallbacks())
     fallbacks.push_back(fallback->str());
   Json description = {
       {"model_type", modelType(artifact)},
       {"parameters", countParameters(artifact)},
       {"target", artifact.target()->name()->str()},
-      {"ranks", 1},
+      {"ranks", runtime::rankCount(artifact)},
+      {"mesh", mesh},
       {"precision", artifact.precision()->str()},
       {"recompute", artifact.recompute()->str()},
       {"deterministic", artifact.deterministic()},
@@ -129,8 +201,10 @@ std::string describeAsJson(const schema::Artifact &artifact) {
       {"micro_batch_size", artifact.micro_batch_size()},
       {"global_batch_size", artifact.global_batch_size()},
       {"step_flops", artifact.step_flops()},
-      {"peak_bytes", artifact.programs()->Get(0)->arena_bytes()},
-      {"memory", memory},
+      {"peak_bytes", fullestProgram(artifact).arena_bytes()},
+      {"memory", memoryAsJson(fullestProgram(artifact))},
+      {"pipeline_ranks", pipelineRanks},
+      {"idle_share", idleShare(artifact)},
       {"kernels", artifact.kernels()->size()},
       {"kernel_launches", commands.launches},
       {"library_calls",

@@ -74,7 +74,8 @@ int run(int argc, char **argv) {
       ->type_name("PREFIX");
   command->callback([&] { prepare(arguments, output); });
 
-  command = app.add_subcommand("inspect", "Show an artifact's memory, kernels and library calls");
+  command =
+      app.add_subcommand("inspect", "Show an artifact's memory, traffic, schedule and kernels");
   command->footer("Example:\n  lfc inspect gpt2.lfc --json");
   command->add_option("ARTIFACT", artifact, "X.lfc, or a staged folder")->required()->type_name("");
   command->add_flag("--json", json, "Print JSON instead of a table");

@@ -17,6 +17,9 @@ using runtime::Schedule;
 
 /// Keeps the product of any two sizes, and a tensor's bytes, far inside 64 bits.
 constexpr int64_t maxSize = 1 << 24;
+constexpr int64_t maxRanks = 1 << 20;
+constexpr int64_t maxChunks = 1 << 10;
+constexpr int64_t maxSlices = 16;
 
 /// Adam divides by eps where a gradient is zero, so it must not vanish in f32.
 constexpr Range epsilons{[](double x) { return x >= 1e-37; }, "a number above 0 (1e-37 at least)"};
@@ -60,13 +63,36 @@ void readPrecision(Value &value, Recipe &recipe) {
   recipe.precision = value.oneOf({"auto", "f32", "bf16"});
 }
 
+/// One of the four factors of the count of ranks.
+void readDegree(Value &value, Recipe &recipe, int64_t Parallelism::*degree) {
+  recipe.parallel.*degree = value.integer(1, maxRanks);
+  if (recipe.parallel.ranks() > maxRanks)
+    value.object(fmt::format("dp x tp x pp x cp then comes to {} ranks or more, and {} is the most",
+                             recipe.parallel.ranks(), maxRanks));
+}
+
+void readLayers(Value &value, Recipe &recipe) {
+  if (value.is("auto"))
+    return;
+  for (Value &count : value.items("the count of layers of each stage, such as [3, 4, 4, 1]"))
+    recipe.parallel.layers.push_back(count.integer(0, maxSize));
+}
+
 void readGlobalBatchSize(Value &value, Recipe &recipe) {
-  int64_t micro = recipe.microBatchSize;
-  auto roundUp = [&](int64_t rows) { return (rows + micro - 1) / micro * micro; };
-  recipe.globalBatchSize = value.is("auto") ? roundUp(8) : value.integer(1, maxSize);
-  if (recipe.globalBatchSize % micro != 0)
-    value.object(fmt::format("must be a multiple of micro_batch_size ({}), such as {}", micro,
-                             roundUp(recipe.globalBatchSize)));
+  int64_t unit = recipe.microBatchSize * recipe.parallel.dp;
+  std::string rule =
+      fmt::format("must be a multiple of micro_batch_size ({})", recipe.microBatchSize);
+  if (recipe.parallel.dp > 1)
+    rule += fmt::format(" x parallel.dp ({})", recipe.parallel.dp);
+  if (unit > maxSize)
+    value.object(fmt::format("{}, and at most {}; lower either", rule, maxSize));
+  recipe.globalBatchSize =
+      value.is("auto") ? (8 + unit - 1) / unit * unit : value.integer(1, maxSize);
+  int64_t below = recipe.globalBatchSize / unit * unit;
+  if (below == 0)
+    value.object(fmt::format("{}, such as {}", rule, unit));
+  if (below != recipe.globalBatchSize)
+    value.object(fmt::format("{}, such as {} or {}", rule, below, below + unit));
 }
 
 runtime::PhaseOptions *phaseOf(Recipe &recipe) {
@@ -168,6 +194,24 @@ std::vector<Key> makeKeys() {
     {"target", Compile, "auto", READ(r.target = v.text("auto, cpu, or a target like cuda:sm_90"))},
     {"precision", Compile, "auto", readPrecision},
     {"deterministic", Compile, "false", READ(r.deterministic = v.boolean())},
+
+    {"parallel.dp", Compile, "1", READ(readDegree(v, r, &Parallelism::dp))},
+    {"parallel.zero", Compile, "1", READ(r.parallel.zero = v.integer(0, 3))},
+    {"parallel.tp", Compile, "1", READ(readDegree(v, r, &Parallelism::tp))},
+    {"parallel.sequence", Compile, "true", READ(r.parallel.sequence = v.boolean())},
+    {"parallel.tp_y", Compile, "1", READ(r.parallel.tpY = v.integer(1, maxRanks))},
+    {"parallel.tp_slices", Compile, "1", READ(r.parallel.tpSlices = v.integer(1, maxSlices))},
+    {"parallel.pp", Compile, "1", READ(readDegree(v, r, &Parallelism::pp))},
+    {"parallel.schedule", Compile, "1f1b", READ(r.parallel.schedule = v.oneOf(
+        {"1f1b", "gpipe", "interleaved", "zero-bubble", "dualpipev"}))},
+    {"parallel.chunks", Compile, "1", READ(r.parallel.chunks = v.integer(1, maxChunks))},
+    {"parallel.layers", Compile, "auto", readLayers},
+    {"parallel.cp", Compile, "1", READ(readDegree(v, r, &Parallelism::cp))},
+    {"parallel.cp_mode", Compile, "ring", READ(r.parallel.cpMode = v.oneOf({"ring", "ulysses"}))},
+    {"parallel.cp_window", Compile, "none",
+        READ(r.parallel.cpWindow = v.is("none") ? 0 : v.integer(1, maxRanks))},
+    unbuilt("parallel.ep", "expert parallelism", {"1"}),
+
     {"seq_length", Compile, "1024", READ(r.seqLength = v.integer(1, maxSize))},
     {"micro_batch_size", Compile, "1", READ(r.microBatchSize = v.integer(1, maxSize))},
     {"global_batch_size", Compile, "auto", readGlobalBatchSize},
@@ -218,20 +262,6 @@ std::vector<Key> makeKeys() {
     unbuilt("optimizer.scale", "Muon", {"match_rms_adamw"}),
     unbuilt("optimizer.groups", "parameter groups", {"[]"}),
 
-    unbuilt("parallel.dp", "data parallelism", {"1"}),
-    // Over one replica, every stage of ZeRO is the same.
-    unbuilt("parallel.zero", "such stage of ZeRO", {"1", "0", "2", "3"}),
-    unbuilt("parallel.tp", "tensor parallelism", {"1"}),
-    unbuilt("parallel.sequence", "tensor parallelism", {"true", "false"}),
-    unbuilt("parallel.tp_y", "tensor parallelism", {"1"}),
-    unbuilt("parallel.pp", "pipeline parallelism", {"1"}),
-    unbuilt("parallel.schedule", "pipeline parallelism", {"1f1b"}),
-    unbuilt("parallel.chunks", "pipeline parallelism", {"1"}),
-    unbuilt("parallel.layers", "pipeline parallelism", {"auto"}),
-    unbuilt("parallel.cp", "context parallelism", {"1"}),
-    unbuilt("parallel.cp_mode", "context parallelism", {"ring"}),
-    unbuilt("parallel.cp_window", "context parallelism", {"none"}),
-    unbuilt("parallel.ep", "expert parallelism", {"1"}),
     unbuilt("moe.balance_loss", "mixtures of experts", {"auto", "0"}),
     unbuilt("moe.z_loss", "mixtures of experts", {"0"}),
     unbuilt("moe.bias_update_rate", "mixtures of experts", {"auto", "0"}),

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "passes/Parallelism.h"
 #include "runtime/train/RunOptions.h"
 #include "tools/recipe/Value.h"
 
@@ -37,6 +38,7 @@ struct Recipe {
   int64_t seqLength = 0;
   int64_t microBatchSize = 0;
   int64_t globalBatchSize = 0;
+  Parallelism parallel;
   MemoryLimit memoryLimit;
   /// `model` and `data.paths` are empty where the recipe has none. A data path may be raw text.
   runtime::RunOptions run;

@@ -1,0 +1,36 @@
+// Walks over a training step of an artifact that has been verified.
+
+#pragma once
+
+#include "runtime/artifact/Artifact_generated.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace lfc::driver {
+
+inline const auto &stepInvocations(const schema::Program &program) {
+  auto entry = std::find_if(
+      program.entries()->begin(), program.entries()->end(),
+      [](const schema::Entry *entry) { return entry->name()->string_view() == "train"; });
+  return *entry->invocations();
+}
+
+/// Calls `visit(task, runs)` for each task, with the number of times that a step runs it.
+template <typename Visit>
+void forEachStepTask(const schema::Program &program, const Visit &visit) {
+  std::vector<uint64_t> runs(program.tasks()->size());
+  for (const schema::Invocation *invocation : stepInvocations(program))
+    if (invocation->action() == schema::Action::Run)
+      ++runs[invocation->index()];
+  for (uint32_t task = 0; task < runs.size(); ++task)
+    if (runs[task] > 0)
+      visit(*program.tasks()->Get(task), runs[task]);
+}
+
+inline bool sends(const schema::Artifact &artifact, uint32_t pipelineRank,
+                  const schema::Transfer &transfer) {
+  return artifact.channels()->Get(transfer.channel())->pipeline_ranks()->Get(0) == pipelineRank;
+}
+
+} // namespace lfc::driver

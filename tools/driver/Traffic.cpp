@@ -1,0 +1,65 @@
+#include "tools/driver/Traffic.h"
+
+#include "tools/driver/Step.h"
+
+#include <map>
+
+namespace lfc::driver {
+namespace {
+
+uint64_t memberCount(const schema::Artifact &artifact, const schema::Channel &channel) {
+  uint64_t count = std::max(1U, channel.pipeline_ranks()->size());
+  for (uint32_t axis : *channel.axes())
+    count *= artifact.mesh()->Get(axis)->size();
+  return count;
+}
+
+/// The collective's name, and the bytes that each of n members sends.
+std::pair<std::string_view, uint64_t> ringCost(const schema::Collective &collective, uint64_t n) {
+  auto allButOwn = [n](uint64_t bytes) { return bytes - bytes / n; };
+  uint64_t source = collective.source()->bytes();
+  switch (collective.kind()) {
+  case schema::CollectiveKind::AllReduce:
+    return {"all-reduce", 2 * allButOwn(source)};
+  case schema::CollectiveKind::AllGather:
+    return {"all-gather", allButOwn(collective.target()->bytes())};
+  case schema::CollectiveKind::ReduceScatter:
+    return {"reduce-scatter", allButOwn(source)};
+  case schema::CollectiveKind::AllToAll:
+    return {"all-to-all", allButOwn(source)};
+  case schema::CollectiveKind::Permute:
+    break;
+  }
+  return {"permute", source};
+}
+
+} // namespace
+
+std::vector<Traffic> stepTraffic(const schema::Artifact &artifact, uint32_t pipelineRank) {
+  const schema::Program &program = *artifact.programs()->Get(pipelineRank);
+  std::map<std::pair<std::string_view, std::string_view>, uint64_t> sent;
+  forEachStepTask(program, [&](const schema::Task &task, uint64_t runs) {
+    for (const schema::Command *command : *task.commands())
+      if (const schema::Collective *collective = command->operation_as_Collective()) {
+        const schema::Channel &channel = *artifact.channels()->Get(collective->channel());
+        auto [kind, bytes] = ringCost(*collective, memberCount(artifact, channel));
+        sent[{channel.name()->string_view(), kind}] += runs * bytes;
+      }
+  });
+  for (const schema::Invocation *invocation : stepInvocations(program)) {
+    if (invocation->action() != schema::Action::Start)
+      continue;
+    const schema::Transfer &transfer = *program.transfers()->Get(invocation->index());
+    if (sends(artifact, pipelineRank, transfer))
+      sent[{artifact.channels()->Get(transfer.channel())->name()->string_view(), "transfer"}] +=
+          transfer.range()->bytes();
+  }
+
+  std::vector<Traffic> traffic;
+  traffic.reserve(sent.size());
+  for (const auto &[way, bytes] : sent)
+    traffic.push_back({std::string(way.first), way.second, bytes});
+  return traffic;
+}
+
+} // namespace lfc::driver
