@@ -14,6 +14,11 @@ add_subdirectory(device)
 add_library(lfc_runtime STATIC
   artifact/ArtifactFile.cpp
   artifact/Verify.cpp
+  artifact/verify/Checker.cpp
+  artifact/verify/Collective.cpp
+  artifact/verify/Compute.cpp
+  artifact/verify/Model.cpp
+  artifact/verify/Program.cpp
   checkpoint/Checkpoint.cpp
   checkpoint/RunFolder.cpp
   data/Dataset.cpp

@@ -1,0 +1,134 @@
+// The commands that compute: kernels, products and attention.
+
+#include "runtime/artifact/verify/Checker.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace lfc::runtime::verify {
+namespace {
+
+using namespace schema;
+using Shape = std::vector<int64_t>;
+
+Shape shapeOf(const View &view) { return {view.shape()->begin(), view.shape()->end()}; }
+
+void verifyWorkspace(const ProgramChecker &check, const Range *workspace) {
+  if (workspace)
+    check.verifyRange("the workspace", workspace->offset(), workspace->bytes());
+}
+
+/// Returns the view's shape.
+Shape verifyView(const ProgramChecker &check, std::string_view what, const View &view,
+                 size_t rank) {
+  check.require(view.type() == ElementType::F32 || view.type() == ElementType::BF16,
+                "{} is neither f32 nor bf16", what);
+  check.require(view.shape()->size() == rank && view.strides()->size() == rank,
+                "{} needs {} dimensions", what, rank);
+  Shape shape = shapeOf(view);
+  Shape strides(view.strides()->begin(), view.strides()->end());
+  check.require(strides.back() == 1, "{}'s last stride is {}, not 1", what, strides.back());
+  uint64_t elements = 1;
+  for (size_t axis = 0; axis < rank; ++axis) {
+    // Rows may not overlap, and libraries are given 32-bit sizes.
+    int64_t leastStride = axis + 1 < rank && shape[axis] > 1 ? shape.back() : 0;
+    check.require(shape[axis] > 0 && static_cast<uint64_t>(shape[axis]) <= maxCount &&
+                      strides[axis] >= leastStride,
+                  "{} has shape {} and strides {}", what, shape, strides);
+    elements = add(elements, multiply(shape[axis] - 1, strides[axis]));
+  }
+  uint64_t size = elementBytes(view.type());
+  check.verifyRange(what, view.offset(), multiply(elements, size), size);
+  return shape;
+}
+
+void verifyView(const ProgramChecker &check, std::string_view what, const View &view,
+                const Shape &needed, ElementType type) {
+  Shape shape = verifyView(check, what, view, needed.size());
+  check.require(shape == needed, "{} has shape {}, but needs {}", what, shape, needed);
+  check.require(view.type() == type, "{} is {}, but must be {}", what,
+                EnumNameElementType(view.type()), EnumNameElementType(type));
+}
+
+/// The origin's values are known only at run time. They steer masks, and never an address.
+void verifyOrigin(const ProgramChecker &check, const Attention &attention, const Shape &q) {
+  const Range &origin = *attention.origin();
+  check.require(origin.bytes() >= 4 * sizeof(int32_t), "its origin has {} bytes", origin.bytes());
+  check.verifyRange("the origin", origin.offset(), origin.bytes(), sizeof(int32_t));
+  auto holds = [](uint64_t whole, uint64_t part) { return part <= whole && whole <= maxCount; };
+  check.require(holds(attention.whole_heads(), q[2]) && holds(attention.whole_length(), q[1]),
+                "{} heads of {} tokens are no block of {} heads of {}", q[2], q[1],
+                attention.whole_heads(), attention.whole_length());
+}
+
+} // namespace
+
+void verifyLaunch(const ProgramChecker &check, const Launch &launch) {
+  check.require(launch.kernel() < check.artifact.kernels()->size(), "it launches kernel {} of {}",
+                launch.kernel(), check.artifact.kernels()->size());
+  const auto &reach = *check.artifact.kernels()->Get(launch.kernel())->argument_bytes();
+  const auto &arguments = *launch.arguments();
+  check.require(arguments.size() == reach.size(),
+                "it passes {} arguments to a kernel that takes {}", arguments.size(), reach.size());
+  for (uint32_t index = 0; index < arguments.size(); ++index)
+    check.verifyRange("an argument", arguments[index], reach[index]);
+}
+
+void verifyGemm(const ProgramChecker &check, const Gemm &gemm) {
+  Shape a = verifyView(check, "a", *gemm.a(), 2);
+  Shape b = verifyView(check, "b", *gemm.b(), 2);
+  if (gemm.transpose_a())
+    std::ranges::reverse(a);
+  if (gemm.transpose_b())
+    std::ranges::reverse(b);
+  check.require(a[1] == b[0], "it multiplies {} by {}", a, b);
+  check.require(gemm.a()->type() == gemm.b()->type(), "a and b differ in type");
+  ElementType result = gemm.c()->type() == ElementType::F32 ? ElementType::F32 : gemm.a()->type();
+  verifyView(check, "c", *gemm.c(), {a[0], b[1]}, result);
+  if (gemm.bias())
+    verifyView(check, "the bias", *gemm.bias(), {b[1]}, result);
+  verifyWorkspace(check, gemm.workspace());
+}
+
+void verifyAttention(const ProgramChecker &check, const Attention &attention) {
+  ElementType type = attention.q()->type();
+  Shape q = verifyView(check, "q", *attention.q(), 4);
+  int64_t kvHeads = verifyView(check, "k", *attention.k(), 4)[2];
+  check.require(q[2] % kvHeads == 0, "{} heads cannot share {} kv heads", q[2], kvHeads);
+  Shape kv = {q[0], q[1], kvHeads, q[3]};
+  verifyView(check, "k", *attention.k(), kv, type);
+  verifyView(check, "v", *attention.v(), kv, type);
+  verifyView(check, "out", *attention.out(), q, type);
+  verifyView(check, "lse", *attention.lse(), {q[0], q[2], q[1]}, ElementType::F32);
+  const auto &strides = *attention.lse()->strides();
+  check.require((q[2] == 1 || strides[1] == q[1]) && (q[0] == 1 || strides[0] == q[2] * q[1]),
+                "lse is not dense");
+
+  check.require(std::isfinite(attention.scale()), "its scale is {}", attention.scale());
+  check.require(attention.window() == 0 || attention.causal(), "it has a window but is not causal");
+  check.require(attention.dropout() >= 0 && attention.dropout() < 1, "its dropout is {}",
+                attention.dropout());
+  if (attention.dropout() != 0) {
+    const Range *random = attention.random();
+    check.require(random && random->bytes() >= sizeof(RandomState),
+                  "its dropout has no random state");
+    check.verifyRange("the random state", random->offset(), random->bytes(), alignof(RandomState));
+  }
+  verifyWorkspace(check, attention.workspace());
+  if (attention.origin())
+    verifyOrigin(check, attention, q);
+}
+
+void verifyAttentionGrad(const ProgramChecker &check, const AttentionGrad &grad) {
+  const Attention &forward = *grad.forward();
+  verifyAttention(check, forward);
+  ElementType type = forward.q()->type();
+  verifyView(check, "d_out", *grad.d_out(), shapeOf(*forward.q()), type);
+  verifyView(check, "dq", *grad.dq(), shapeOf(*forward.q()), type);
+  verifyView(check, "dk", *grad.dk(), shapeOf(*forward.k()), type);
+  verifyView(check, "dv", *grad.dv(), shapeOf(*forward.k()), type);
+}
+
+} // namespace lfc::runtime::verify
