@@ -37,8 +37,12 @@ add_library(lfc_runtime STATIC
   train/Stepper.cpp
   train/StopRequest.cpp
   train/Train.cpp
+  weights/FilePlan.cpp
   weights/ModelFolder.cpp
+  weights/Placement.cpp
   weights/Safetensors.cpp
-  weights/Weights.cpp)
+  weights/SaveTensors.cpp
+  weights/TensorFiles.cpp
+  weights/TensorTable.cpp)
 target_link_libraries(lfc_runtime
   PUBLIC lfc_schema lfc_device fmt::fmt-header-only nlohmann_json::nlohmann_json)

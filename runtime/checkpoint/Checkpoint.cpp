@@ -1,8 +1,10 @@
 #include "runtime/checkpoint/Checkpoint.h"
 
+#include "runtime/support/Agreement.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Json.h"
-#include "runtime/weights/Weights.h"
+#include "runtime/weights/SaveTensors.h"
+#include "runtime/weights/TensorFiles.h"
 
 #include <nlohmann/json.hpp>
 
@@ -28,7 +30,8 @@ constexpr std::array<std::pair<const char *, uint64_t Position::*>, 5> positionF
     {"tokens", &Position::tokens},
 }};
 
-/// Runs `read`, and takes bad input that it finds for damage to the checkpoint.
+/// Runs `read`, and takes bad input that it finds for damage to the checkpoint. All ranks must
+/// find the same.
 template <typename Read>
 auto orDamaged(const fs::path &folder, Read read) {
   try {
@@ -77,49 +80,7 @@ RunState readRunState(json &state) {
   return result;
 }
 
-void loadTensors(const fs::path &folder, const TensorTable &table, uint64_t fingerprint,
-                 Device *device) {
-  if (TensorFiles(folder, table).read(device) != fingerprint)
-    throw InputError("the tensors in {} have changed since they were saved", folder.string());
-}
-
-} // namespace
-
-Checkpoint::Checkpoint(fs::path path) : folder(std::move(path)) {
-  json state = orDamaged(folder, [&] { return readJsonObject(folder / stateFile); });
-  uint64_t version = orDamaged(folder, [&] { return readCount(state, "format_version"); });
-  if (version > checkpointFormatVersion)
-    throw InputError("{} has checkpoint format version {}, but this lfc reads versions up to {}; "
-                     "use a newer lfc",
-                     folder.string(), version, checkpointFormatVersion);
-  orDamaged(folder, [&] {
-    runState = readRunState(state);
-    weightsHash = readFingerprint(state, "weights_fingerprint");
-    optimizerHash = readFingerprint(state, "optimizer_fingerprint");
-    readJsonObject(folder / "config.json");
-  });
-}
-
-bool Checkpoint::isAt(const fs::path &folder) { return isFile(folder / stateFile); }
-
-bool Checkpoint::hasOptimizer() const { return hasSafetensors(folder / optimizerFolder, "state"); }
-
-void Checkpoint::loadWeights(const schema::Artifact &artifact, Device *device) const {
-  orDamaged(folder, [&] { loadTensors(folder, masterWeights(artifact), weightsHash, device); });
-}
-
-void Checkpoint::loadOptimizer(const schema::Artifact &artifact, Device *device) const {
-  orDamaged(folder, [&] {
-    loadTensors(folder / optimizerFolder, optimizerState(artifact), optimizerHash, device);
-  });
-}
-
-void writeCheckpoint(const fs::path &folder, const schema::Artifact &artifact, Device &device,
-                     const RunState &runState, const std::string &recipe,
-                     const CompanionFiles &companions) {
-  fs::create_directory(folder / optimizerFolder);
-  uint64_t weights = saveTensors(folder, masterWeights(artifact), device);
-  uint64_t optimizer = saveTensors(folder / optimizerFolder, optimizerState(artifact), device);
+std::string stateText(const RunState &runState, uint64_t weights, uint64_t optimizer) {
   json state = {{"format_version", checkpointFormatVersion},
                 {"config", parseJson(runState.config, "config.json")},
                 {"fixed", runState.fixed},
@@ -128,14 +89,68 @@ void writeCheckpoint(const fs::path &folder, const schema::Artifact &artifact, D
                 {"optimizer_fingerprint", fmt::format("{:016x}", optimizer)}};
   for (auto [key, field] : positionFields)
     state[key] = runState.position.*field;
+  return dumpJson(state, 2) + "\n";
+}
 
-  for (const auto &[name, contents] : companions)
-    writeFile(folder / name, contents);
-  writeFile(folder / "config.json", configForMasters(runState.config));
-  writeFile(folder / "recipe.yaml", recipe);
-  writeFile(folder / stateFile, dumpJson(state, 2) + "\n");
-  syncFolder(folder / optimizerFolder);
-  syncFolder(folder);
+void loadTensors(const fs::path &folder, const TensorTable &table, uint64_t fingerprint,
+                 Device *device, Job &job) {
+  if (TensorFiles(folder, table, job).read(device) != fingerprint)
+    throw InputError("the tensors in {} have changed since they were saved", folder.string());
+}
+
+} // namespace
+
+Checkpoint::Checkpoint(fs::path path, Job &job) : folder(std::move(path)), job(job) {
+  json state = orDamaged(folder, [&] {
+    return parseJson(
+        askFirstRank(job, [&] { return dumpJson(readJsonObject(folder / stateFile)); }), stateFile);
+  });
+  uint64_t version = orDamaged(folder, [&] { return readCount(state, "format_version"); });
+  if (version > checkpointFormatVersion)
+    throw Shared<InputError>(
+        "{} has checkpoint format version {}, but this lfc reads versions up to {}; "
+        "use a newer lfc",
+        folder.string(), version, checkpointFormatVersion);
+  orDamaged(folder, [&] {
+    runState = readRunState(state);
+    weightsHash = readFingerprint(state, "weights_fingerprint");
+    optimizerHash = readFingerprint(state, "optimizer_fingerprint");
+    onFirstRank(job, [&] { readJsonObject(folder / "config.json"); });
+  });
+}
+
+bool Checkpoint::isAt(const fs::path &folder) { return isFile(folder / stateFile); }
+
+bool Checkpoint::hasOptimizer() const {
+  return holdsOnFirstRank(job, [&] { return hasSafetensors(folder / optimizerFolder, "state"); });
+}
+
+void Checkpoint::loadWeights(const schema::Artifact &artifact, Device *device) const {
+  orDamaged(folder,
+            [&] { loadTensors(folder, masterWeights(artifact), weightsHash, device, job); });
+}
+
+void Checkpoint::loadOptimizer(const schema::Artifact &artifact, Device *device) const {
+  orDamaged(folder, [&] {
+    loadTensors(folder / optimizerFolder, optimizerState(artifact), optimizerHash, device, job);
+  });
+}
+
+void writeCheckpoint(const fs::path &folder, const schema::Artifact &artifact, Device &device,
+                     Job &job, const RunState &runState, const std::string &recipe,
+                     const CompanionFiles &companions) {
+  onFirstRank(job, [&] { createFolder(folder / optimizerFolder); });
+  uint64_t weights = saveTensors(folder, masterWeights(artifact), device, job);
+  uint64_t optimizer = saveTensors(folder / optimizerFolder, optimizerState(artifact), device, job);
+  onFirstRank(job, [&] {
+    for (const auto &[name, contents] : companions)
+      writeFile(folder / name, contents);
+    writeFile(folder / "config.json", configForMasters(runState.config));
+    writeFile(folder / "recipe.yaml", recipe);
+    writeFile(folder / stateFile, stateText(runState, weights, optimizer));
+    syncFolder(folder / optimizerFolder);
+    syncFolder(folder);
+  });
 }
 
 } // namespace lfc::runtime

@@ -1,4 +1,5 @@
 // One checkpoint: a Hugging Face folder with lfc's state beside it. See docs/checkpoints.md.
+// All ranks make each call that has a job together, and share its errors.
 
 #pragma once
 
@@ -16,15 +17,15 @@ namespace lfc::runtime {
 constexpr uint64_t checkpointFormatVersion = 1;
 
 /// The checkpoint's files are missing, or are not what was written. An earlier one may still serve.
-class DamagedCheckpoint : public InputError {
+class DamagedCheckpoint : public Shared<InputError> {
 public:
-  using InputError::InputError;
+  using Shared::Shared;
 };
 
 class Checkpoint {
 public:
   /// Reads the state, but no tensor. Throws DamagedCheckpoint, or InputError if it is too new.
-  explicit Checkpoint(std::filesystem::path folder);
+  Checkpoint(std::filesystem::path folder, Job &job);
 
   /// Whether the folder is meant as a checkpoint, whole or not.
   static bool isAt(const std::filesystem::path &folder);
@@ -42,14 +43,15 @@ public:
 
 private:
   std::filesystem::path folder;
+  Job &job;
   RunState runState;
   uint64_t weightsHash = 0;
   uint64_t optimizerHash = 0;
 };
 
-/// Fills an empty folder, and syncs it.
+/// Fills an empty folder, and syncs it. Only rank 0 needs the recipe and the companions.
 void writeCheckpoint(const std::filesystem::path &folder, const schema::Artifact &artifact,
-                     Device &device, const RunState &state, const std::string &recipe,
+                     Device &device, Job &job, const RunState &state, const std::string &recipe,
                      const CompanionFiles &companions);
 
 } // namespace lfc::runtime

@@ -1,6 +1,7 @@
 #include "runtime/checkpoint/RunFolder.h"
 
 #include "runtime/checkpoint/Checkpoint.h"
+#include "runtime/support/Agreement.h"
 #include "runtime/support/Error.h"
 
 #include <fcntl.h>
@@ -44,15 +45,20 @@ std::vector<uint64_t> listSteps(const fs::path &folder) {
 
 } // namespace
 
-RunFolder::RunFolder(fs::path path, Log &log) : folder(std::move(path)), log(log) {
-  lock(/*create=*/false);
-  saved = listSteps(folder);
-  std::error_code error;
-  if (fs::file_status final = fs::symlink_status(folder / "final", error);
-      fs::exists(final) && !fs::is_symlink(final))
-    throw InputError("output: {} must be a link to a checkpoint, but is not a link; move it away, "
-                     "or name another output",
-                     (folder / "final").string());
+RunFolder::RunFolder(fs::path path, Job &job, Log &log)
+    : folder(std::move(path)), job(job), log(log) {
+  saved = listOnFirstRank(job, [&] {
+    lock(/*create=*/false);
+    std::vector<uint64_t> steps = listSteps(folder);
+    std::error_code error;
+    if (fs::file_status final = fs::symlink_status(folder / "final", error);
+        fs::exists(final) && !fs::is_symlink(final))
+      throw InputError(
+          "output: {} must be a link to a checkpoint, but is not a link; move it away, "
+          "or name another output",
+          (folder / "final").string());
+    return steps;
+  });
 }
 
 // The kernel drops the lock when the process ends, so a killed run never blocks the next.
@@ -69,83 +75,116 @@ void RunFolder::lock(bool create) {
            reason);
 }
 
-void RunFolder::claim() {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (!error && !lockFile)
-    lock(/*create=*/true);
-  if (!error && (!lockFile || access(folder.c_str(), W_OK) != 0))
-    error.assign(errno, std::generic_category());
-  if (error)
-    throw InputError("output: cannot write to {}: {}; name another output", folder.string(),
-                     error.message());
-  if (listSteps(folder) != saved)
-    throw InputError("output: another run wrote to {} while this one started; run it again",
-                     folder.string());
+void RunFolder::change(const std::function<void()> &work) {
+  onFirstRank(job, [&] {
+    try {
+      work();
+    } catch (const fs::filesystem_error &error) {
+      throw RunError("cannot write {}: {}", error.path1().string(), error.code().message());
+    }
+  });
 }
 
-void RunFolder::clearScratch() { fs::remove_all(folder / scratchName); }
+void RunFolder::claim() {
+  onFirstRank(job, [&] {
+    std::error_code error;
+    fs::create_directories(folder, error);
+    if (!error && !lockFile)
+      lock(/*create=*/true);
+    if (!error && (!lockFile || access(folder.c_str(), W_OK) != 0))
+      error.assign(errno, std::generic_category());
+    if (error)
+      throw InputError("output: cannot write to {}: {}; name another output", folder.string(),
+                       error.message());
+    if (listSteps(folder) != saved)
+      throw InputError("output: another run wrote to {} while this one started; run it again",
+                       folder.string());
+  });
+}
+
+void RunFolder::clearScratch() {
+  change([&] { fs::remove_all(folder / scratchName); });
+}
 
 fs::path RunFolder::checkpointPath(uint64_t step) const { return folder / checkpointName(step); }
 
 bool RunFolder::isFinal(uint64_t step) const {
-  std::error_code error;
-  return fs::equivalent(folder / "final", checkpointPath(step), error);
+  return holdsOnFirstRank(job, [&] {
+    std::error_code error;
+    return fs::equivalent(folder / "final", checkpointPath(step), error);
+  });
 }
 
 void RunFolder::publish(uint64_t step, const std::function<void(const fs::path &)> &write) {
+  // No draft has the path of one that was published: another host, which caches names, could still
+  // find the earlier checkpoint there, and write into it.
   fs::path scratch = folder / scratchName;
-  fs::create_directory(scratch);
+  fs::path draft = scratch / checkpointName(step);
+  change([&] { fs::create_directories(draft); });
   try {
-    write(scratch);
+    write(draft);
   } catch (...) {
     std::error_code ignored;
-    fs::remove_all(scratch, ignored);
+    if (job.rank() == 0)
+      fs::remove_all(scratch, ignored);
     throw;
   }
-  fs::rename(scratch, checkpointPath(step));
-  syncFolder(folder);
+  change([&] {
+    fs::rename(draft, checkpointPath(step));
+    fs::remove(scratch);
+    syncFolder(folder);
+  });
   saved.insert(saved.begin(), step);
 }
 
 std::vector<uint64_t> RunFolder::surplus(uint64_t keep, std::optional<uint64_t> keepEvery) const {
-  std::vector<uint64_t> steps;
-  for (size_t index = keep; index < saved.size(); ++index) {
-    uint64_t step = saved[index];
-    if (!(keepEvery && step % *keepEvery == 0) && !isFile(checkpointPath(step) / keepMarker))
-      steps.push_back(step);
-  }
-  return steps;
+  return listOnFirstRank(job, [&] {
+    std::vector<uint64_t> steps;
+    for (size_t index = keep; index < saved.size(); ++index) {
+      uint64_t step = saved[index];
+      if (!(keepEvery && step % *keepEvery == 0) && !isFile(checkpointPath(step) / keepMarker))
+        steps.push_back(step);
+    }
+    return steps;
+  });
 }
 
 void RunFolder::remove(uint64_t step) {
-  std::error_code error;
-  fs::rename(checkpointPath(step), folder / scratchName, error);
-  if (error && error != std::errc::no_such_file_or_directory)
-    log.note("warning: cannot remove {}: {}", checkpointPath(step).string(), error.message());
+  change([&] {
+    std::error_code error;
+    fs::rename(checkpointPath(step), folder / scratchName, error);
+    if (error && error != std::errc::no_such_file_or_directory)
+      log.note("warning: cannot remove {}: {}", checkpointPath(step).string(), error.message());
+  });
   clearScratch();
   std::erase(saved, step);
 }
 
 void RunFolder::setAside(uint64_t step) {
   std::erase(saved, step);
-  if (!fs::exists(fs::symlink_status(checkpointPath(step))))
-    return;
-  fs::path aside = folder / (checkpointName(step) + ".damaged");
-  for (int number = 2; fs::exists(fs::symlink_status(aside)); ++number)
-    aside = folder / fmt::format("{}.damaged-{}", checkpointName(step), number);
-  fs::rename(checkpointPath(step), aside);
-  log.note("moved the damaged {} to {}", checkpointName(step), aside.string());
+  change([&] {
+    if (!fs::exists(fs::symlink_status(checkpointPath(step))))
+      return;
+    fs::path aside = folder / (checkpointName(step) + ".damaged");
+    for (int number = 2; fs::exists(fs::symlink_status(aside)); ++number)
+      aside = folder / fmt::format("{}.damaged-{}", checkpointName(step), number);
+    fs::rename(checkpointPath(step), aside);
+    log.note("moved the damaged {} to {}", checkpointName(step), aside.string());
+  });
 }
 
 void RunFolder::markFinal(uint64_t step) {
-  writeFile(checkpointPath(step) / keepMarker, "");
-  clearFinal();
-  fs::create_directory_symlink(checkpointName(step), folder / "final");
-  syncFolder(folder);
+  change([&] {
+    writeFile(checkpointPath(step) / keepMarker, "");
+    fs::remove(folder / "final");
+    fs::create_directory_symlink(checkpointName(step), folder / "final");
+    syncFolder(folder);
+  });
 }
 
-void RunFolder::clearFinal() { fs::remove(folder / "final"); }
+void RunFolder::clearFinal() {
+  change([&] { fs::remove(folder / "final"); });
+}
 
 std::optional<fs::path> findCheckpoint(const fs::path &path) {
   if (Checkpoint::isAt(path))

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/ranks/Job.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Log.h"
 
@@ -12,11 +13,12 @@
 namespace lfc::runtime {
 
 /// A run's output folder. A checkpoint appears and disappears by rename, so however the process
-/// ends, a folder named checkpoint-N is whole.
+/// ends, a folder named checkpoint-N is whole. All ranks make the calls that look at the disk or
+/// change it together, and share their errors; rank 0 does the work.
 class RunFolder {
 public:
   /// Writes nothing. Throws InputError if another run is using the folder.
-  RunFolder(std::filesystem::path path, Log &log);
+  RunFolder(std::filesystem::path path, Job &job, Log &log);
 
   /// Creates and locks the folder, which every change to it needs first. Throws InputError.
   void claim();
@@ -31,7 +33,7 @@ public:
   /// Whether `final` leads to this step's checkpoint.
   bool isFinal(uint64_t step) const;
 
-  /// Has `write` fill a new folder, which then becomes the newest checkpoint.
+  /// Has `write`, on all ranks, fill a new folder, which then becomes the newest checkpoint.
   void publish(uint64_t step, const std::function<void(const std::filesystem::path &)> &write);
   /// Those beyond the newest `keep` that are neither marked to stay nor at a multiple of
   /// `keepEvery`.
@@ -45,8 +47,11 @@ public:
 
 private:
   void lock(bool create);
+  /// Has rank 0 do `work`, and names the file where that fails.
+  void change(const std::function<void()> &work);
 
   std::filesystem::path folder;
+  Job &job;
   Log &log;
   Descriptor lockFile;
   std::vector<uint64_t> saved;

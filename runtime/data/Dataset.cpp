@@ -20,28 +20,40 @@ uint64_t rowsTaken(uint64_t rows, uint64_t share) {
   return static_cast<uint64_t>((static_cast<__uint128_t>(rows) * share + wholeShare / 2) >> 32);
 }
 
-Dataset::Source openSource(const std::string &key, const WeightedPath &path, RowFormat format,
-                           Log &log) {
-  if (path.path == "random")
-    return {.weight = path.weight};
-  auto file = std::make_shared<const TokenFile>(key, path.path, format.vocabulary, log);
-  if (file->size() <= format.seqLength)
-    throw InputError("{}: {} has {} tokens, but one row of seq_length {} needs {}; use more data "
-                     "or a shorter seq_length",
-                     key, path.path, file->size(), format.seqLength, format.seqLength + 1);
-  return {file, 0, (file->size() - 1) / format.seqLength, path.weight};
+/// The source of each of `names`, with a weight of 1.
+std::vector<Dataset::Source> openSources(const std::vector<TokenFile::Name> &names,
+                                         RowFormat format, Job &job, Log &log) {
+  auto isRandom = [](const TokenFile::Name &name) { return name.prefix == "random"; };
+  std::vector<TokenFile::Name> stored = names;
+  std::erase_if(stored, isRandom);
+  auto files = TokenFile::open(stored, format.vocabulary, job, log);
+
+  std::vector<Dataset::Source> sources(names.size());
+  for (size_t index = 0, next = 0; index < names.size(); ++index) {
+    if (isRandom(names[index]))
+      continue;
+    const auto &file = files[next++];
+    if (file->size() <= format.seqLength)
+      throw Shared<InputError>("{}: {} has {} tokens, but one row of seq_length {} needs {}; use "
+                               "more data or a shorter seq_length",
+                               names[index].key, names[index].prefix, file->size(),
+                               format.seqLength, format.seqLength + 1);
+    sources[index] = {file, 0, (file->size() - 1) / format.seqLength};
+  }
+  return sources;
 }
 
 /// Takes the last rows away from `source`, and returns them.
 Dataset::Source holdOut(Dataset::Source &source, double share, const std::string &path) {
   if (!source.file)
-    throw InputError("data.validation is a share, but `random` data has no size; set "
-                     "data.validation to a path or to `random`");
+    throw Shared<InputError>("data.validation is a share, but `random` data has no size; set "
+                             "data.validation to a path or to `random`");
   uint64_t held = std::max(1LL, std::llround(share * static_cast<double>(source.rows)));
   if (held >= source.rows)
-    throw InputError("data.validation: a share of {} takes all {} rows of {}; use more data, a "
-                     "smaller share or a shorter seq_length",
-                     share, source.rows, path);
+    throw Shared<InputError>(
+        "data.validation: a share of {} takes all {} rows of {}; use more data, a "
+        "smaller share or a shorter seq_length",
+        share, source.rows, path);
   source.rows -= held;
   return {source.file, source.rows, held, source.weight};
 }
@@ -113,16 +125,26 @@ std::string Dataset::fingerprint() const {
   return text;
 }
 
-Data openData(const DataOptions &options, RowFormat format, uint64_t seed, Log &log) {
-  std::vector<Dataset::Source> training;
-  std::vector<Dataset::Source> validation;
-  for (const WeightedPath &path : options.paths) {
-    training.push_back(openSource("data.path", path, format, log));
-    if (options.validationShare)
-      validation.push_back(holdOut(training.back(), *options.validationShare, path.path));
-  }
+Data openData(const DataOptions &options, RowFormat format, uint64_t seed, Job &job, Log &log) {
+  std::vector<TokenFile::Name> names;
+  names.reserve(options.paths.size() + 1);
+  for (const WeightedPath &path : options.paths)
+    names.push_back({"data.path", path.path});
   if (options.validationPath)
-    validation.push_back(openSource("data.validation", {*options.validationPath}, format, log));
+    names.push_back({"data.validation", *options.validationPath});
+  std::vector<Dataset::Source> training = openSources(names, format, job, log);
+
+  std::vector<Dataset::Source> validation;
+  for (size_t index = 0; index < options.paths.size(); ++index) {
+    const WeightedPath &path = options.paths[index];
+    training[index].weight = path.weight;
+    if (options.validationShare)
+      validation.push_back(holdOut(training[index], *options.validationShare, path.path));
+  }
+  if (options.validationPath) {
+    validation.push_back(training.back());
+    training.pop_back();
+  }
 
   Data data{Dataset(std::move(training), format, options.shuffle, seed)};
   if (!validation.empty())

@@ -60,7 +60,7 @@ struct Data {
   std::optional<Dataset> validation;
 };
 
-/// Opens and checks every file. Throws InputError.
-Data openData(const DataOptions &options, RowFormat format, uint64_t seed, Log &log);
+/// Opens and checks every file, on all ranks together. Throws InputError.
+Data openData(const DataOptions &options, RowFormat format, uint64_t seed, Job &job, Log &log);
 
 } // namespace lfc::runtime

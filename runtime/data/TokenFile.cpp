@@ -1,6 +1,5 @@
 #include "runtime/data/TokenFile.h"
 
-#include "runtime/support/Error.h"
 #include "runtime/support/Hash.h"
 
 #include <algorithm>
@@ -82,50 +81,96 @@ void checkPresence(const std::string &key, const std::string &prefix) {
 
 } // namespace
 
-TokenFile::TokenFile(const std::string &key, std::string path, uint64_t vocabulary, Log &log)
-    : prefix(std::move(path)), vocabulary(vocabulary) {
+TokenFile::TokenFile(const Name &name, uint64_t vocabulary)
+    : key(name.key), prefix(name.prefix), vocabulary(vocabulary) {
   if ((prefix.ends_with(".bin") || prefix.ends_with(".idx")) && !isFile(prefix + ".idx"))
     prefix.resize(prefix.rfind('.'));
   checkPresence(key, prefix);
   InputFile bin(prefix + ".bin");
-  if (bin.size() > slowScanBytes)
-    log.note("checking the {:.1f} GB of {}.bin", static_cast<double>(bin.size()) / 1e9, prefix);
-  readIndex(key, bin.size());
-  scan(key, bin);
+  readHeader();
+  binBytes = bin.size();
+  tokenCount = binBytes / type->bytes;
   mapping.emplace(bin);
 }
 
+std::vector<std::shared_ptr<const TokenFile>>
+TokenFile::open(std::span<const Name> names, uint64_t vocabulary, Job &job, Log &log) {
+  std::vector<std::shared_ptr<TokenFile>> files;
+  together(job, [&] {
+    for (const Name &name : names)
+      files.emplace_back(new TokenFile(name, vocabulary));
+  });
+
+  struct Finding {
+    uint64_t tokenCount = 0;
+    uint64_t hash = 0;
+  };
+  size_t ranks = job.size(), rank = job.rank();
+  for (size_t first = 0; first < files.size(); first += ranks) {
+    auto round = std::span(files).subspan(first, std::min(ranks, files.size() - first));
+    for (const auto &file : round)
+      if (file->binBytes > slowScanBytes)
+        log.note("checking the {:.1f} GB of {}.bin", static_cast<double>(file->binBytes) / 1e9,
+                 file->prefix);
+    Finding own;
+    together(job, [&] {
+      if (rank >= round.size())
+        return;
+      round[rank]->checkIndex();
+      own = {round[rank]->tokenCount, round[rank]->scan()};
+    });
+    std::vector<Finding> findings = gatherValues(job, own);
+    together(job, [&] {
+      for (size_t index = 0; index < round.size(); ++index) {
+        TokenFile &file = *round[index];
+        if (file.tokenCount != findings[index].tokenCount)
+          throw InputError("{}: {}.bin has {} tokens, but {} on rank {}; give all hosts the same "
+                           "files",
+                           file.key, file.prefix, file.tokenCount, findings[index].tokenCount,
+                           index);
+        file.hash = findings[index].hash;
+      }
+    });
+  }
+  return {files.begin(), files.end()};
+}
+
 bool TokenFile::isWhole(const std::string &prefix) try {
-  TokenFile(prefix).readIndex("", InputFile(prefix + ".bin").size());
+  TokenFile({"", prefix}, 0).checkIndex();
   return true;
 } catch (const InputError &) {
   return false;
 }
 
-void TokenFile::readIndex(const std::string &key, uint64_t binBytes) {
-  auto reject = [&](const std::string &reason) {
-    return InputError("{}: {}.idx {}; copy or prepare the data again", key, prefix, reason);
-  };
+InputError TokenFile::badIndex(const std::string &reason) const {
+  return InputError("{}: {}.idx {}; copy or prepare the data again", key, prefix, reason);
+}
+
+void TokenFile::readHeader() {
   InputFile index(prefix + ".idx");
   std::array<std::byte, headerBytes> header{};
   if (index.size() >= headerBytes)
     index.read(0, header);
   if (std::memcmp(header.data(), magic.data(), magic.size()) != 0)
-    throw reject("is not a Megatron index");
+    throw badIndex("is not a Megatron index");
   if (int64_t version = load<int64_t>(&header[9]); version != 1)
-    throw reject(fmt::format("has version {}, but only version 1 is known", version));
+    throw badIndex(fmt::format("has version {}, but only version 1 is known", version));
   auto code = static_cast<uint8_t>(header[17]);
   type = std::ranges::find(tokenTypes, code, &TokenType::code);
   if (type == tokenTypes.end())
-    throw reject(fmt::format("has type code {}, but tokens need an integer type", code));
+    throw badIndex(fmt::format("has type code {}, but tokens need an integer type", code));
 
-  uint64_t sequences = load<int64_t>(&header[18]);
+  sequences = load<int64_t>(&header[18]);
   uint64_t boundaries = load<int64_t>(&header[26]);
   uint64_t room = index.size() - headerBytes;
   if (sequences > room / 12 || boundaries > (room - 12 * sequences) / 8)
-    throw reject(fmt::format("is truncated: {} bytes cannot list {} sequences and {} boundaries",
-                             index.size(), sequences, boundaries));
+    throw badIndex(fmt::format("is truncated: {} bytes cannot list {} sequences and {} boundaries",
+                               index.size(), sequences, boundaries));
+}
 
+void TokenFile::checkIndex() const {
+  InputFile index(prefix + ".idx");
+  uint64_t listed = 0;
   std::vector<int32_t> lengths;
   std::vector<uint64_t> starts;
   for (uint64_t first = 0; first < sequences; first += pieceElements) {
@@ -134,20 +179,21 @@ void TokenFile::readIndex(const std::string &key, uint64_t binBytes) {
     index.read(headerBytes + 4 * first, std::as_writable_bytes(std::span(lengths)));
     index.read(headerBytes + 4 * sequences + 8 * first, std::as_writable_bytes(std::span(starts)));
     for (size_t at = 0; at < lengths.size(); ++at) {
-      if (lengths[at] < 0 || starts[at] != tokenCount * type->bytes)
-        throw reject(fmt::format("is damaged: sequence {} has {} tokens at byte {}, but must "
-                                 "follow the one before",
-                                 first + at, lengths[at], starts[at]));
-      tokenCount += lengths[at];
+      if (lengths[at] < 0 || starts[at] != listed * type->bytes)
+        throw badIndex(fmt::format("is damaged: sequence {} has {} tokens at byte {}, but must "
+                                   "follow the one before",
+                                   first + at, lengths[at], starts[at]));
+      listed += lengths[at];
     }
   }
-  if (tokenCount * type->bytes != binBytes)
-    throw reject(fmt::format("lists {} bytes of tokens, but {}.bin has {}",
-                             tokenCount * type->bytes, prefix, binBytes));
+  if (listed * type->bytes != binBytes)
+    throw badIndex(fmt::format("lists {} bytes of tokens, but {}.bin has {}", listed * type->bytes,
+                               prefix, binBytes));
 }
 
 // This does not go through the mapping, which would leave the whole file resident.
-void TokenFile::scan(const std::string &key, const InputFile &bin) {
+uint64_t TokenFile::scan() const {
+  InputFile bin(prefix + ".bin");
   Hasher hasher;
   std::vector<std::byte> stored;
   std::vector<int32_t> tokens;
@@ -166,7 +212,7 @@ void TokenFile::scan(const std::string &key, const InputFile &bin) {
     }
     hasher.add(std::as_bytes(std::span(tokens)));
   }
-  hash = hasher.value();
+  return hasher.value();
 }
 
 void TokenFile::read(uint64_t first, std::span<int32_t> tokens) const {

@@ -1,21 +1,32 @@
 #pragma once
 
+#include "runtime/ranks/Job.h"
+#include "runtime/support/Error.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Log.h"
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace lfc::runtime {
 
 /// A Megatron .bin/.idx pair of any integer type, as one stream of tokens.
 class TokenFile {
 public:
-  /// Reads both files through once. Throws InputError if they are missing or inconsistent, hold
-  /// fine-tuning samples, or have a token outside the vocabulary. Messages name the recipe `key`.
-  TokenFile(const std::string &key, std::string prefix, uint64_t vocabulary, Log &log);
+  struct Name {
+    std::string key; ///< of the recipe, for messages
+    std::string prefix;
+  };
+
+  /// All ranks call it together, and each pair is read through once, by one of them. Throws
+  /// InputError if files are missing or inconsistent, hold fine-tuning samples, or have a token
+  /// outside the vocabulary.
+  static std::vector<std::shared_ptr<const TokenFile>>
+  open(std::span<const Name> names, uint64_t vocabulary, Job &job, Log &log);
 
   /// Whether both files are there, and the index describes the .bin. Reads no token.
   static bool isWhole(const std::string &prefix);
@@ -28,14 +39,20 @@ public:
   struct TokenType;
 
 private:
-  explicit TokenFile(std::string prefix) : prefix(std::move(prefix)) {}
+  /// Reads only the index's header.
+  TokenFile(const Name &name, uint64_t vocabulary);
 
-  void readIndex(const std::string &key, uint64_t binBytes);
-  void scan(const std::string &key, const InputFile &bin);
+  InputError badIndex(const std::string &reason) const;
+  void readHeader();
+  void checkIndex() const;
+  uint64_t scan() const;
 
+  std::string key;
   std::string prefix;
-  uint64_t vocabulary = 0;
+  uint64_t vocabulary;
   const TokenType *type = nullptr;
+  uint64_t sequences = 0;
+  uint64_t binBytes = 0;
   uint64_t tokenCount = 0;
   uint64_t hash = 0;
   std::optional<MappedFile> mapping;

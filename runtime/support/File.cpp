@@ -123,6 +123,11 @@ void writeFile(const fs::path &path, std::string_view contents) {
   file.sync();
 }
 
+void createFolder(const fs::path &path) {
+  if (mkdir(path.c_str(), 0777) != 0)
+    failToWrite(path);
+}
+
 void syncFolder(const fs::path &path) {
   Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   // Some network file systems cannot sync a folder, and say EINVAL.

@@ -78,6 +78,7 @@ private:
 std::string readFile(const std::filesystem::path &path);
 /// Replaces the file's contents, and syncs them.
 void writeFile(const std::filesystem::path &path, std::string_view contents);
+void createFolder(const std::filesystem::path &path);
 /// Puts a folder's new and renamed entries on disk.
 void syncFolder(const std::filesystem::path &path);
 /// False also where the path cannot be examined.

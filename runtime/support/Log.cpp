@@ -15,9 +15,11 @@ void Line::appendErased(fmt::string_view format, fmt::format_args args) {
   length = std::min(length + result.size, buffer.size());
 }
 
-Log::Log(std::FILE *stream) : stream(stream), terminal(isatty(fileno(stream)) != 0) {}
+Log::Log(std::FILE *stream) : stream(stream), terminal(stream && isatty(fileno(stream)) != 0) {}
 
 void Log::line(std::string_view text) {
+  if (!stream)
+    return;
   if (std::exchange(statusShown, false))
     write(eraseLine);
   write(text);

@@ -29,6 +29,7 @@ private:
 /// Messages for people. A log that cannot be written never stops a run.
 class Log {
 public:
+  /// Without a stream it is silent, as all ranks but the first are.
   explicit Log(std::FILE *stream);
   Log(const Log &) = delete;
   Log &operator=(const Log &) = delete;
@@ -43,6 +44,7 @@ public:
   void line(std::string_view text);
   /// On a terminal, a line that the next one replaces; elsewhere, one that stays.
   void status(std::string_view text);
+  std::FILE *file() const { return stream; }
   bool isTerminal() const { return terminal; }
 
 private:

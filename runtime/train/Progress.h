@@ -10,7 +10,7 @@ namespace lfc::runtime {
 /// Shows loss, speed, utilisation and time left, as often as a person can read. Allocates nothing.
 class Progress {
 public:
-  /// `peakSeconds` is what a step would take at the device's peak, or 0 if that is unknown.
+  /// `peakSeconds` is what a step would take at the devices' peak, or 0 if that is unknown.
   Progress(Log &log, uint64_t steps, double peakSeconds)
       : log(log), steps(steps), peakSeconds(peakSeconds) {}
 

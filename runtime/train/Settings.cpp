@@ -26,6 +26,15 @@ std::string describe(const std::optional<PhaseOptions> &from) {
 
 } // namespace
 
+std::string describeLayout(const schema::Artifact &artifact) {
+  std::string text;
+  for (const schema::MeshAxis *axis : *artifact.mesh())
+    if (axis->size() > 1)
+      text += fmt::format("{}{}={}", text.empty() ? "" : " x ", axis->name()->string_view(),
+                          axis->size());
+  return text.empty() ? "one rank" : text;
+}
+
 Settings dataSettings(const schema::Artifact &artifact, const RunOptions &options,
                       const Data &data) {
   return {{"data.path", data.training.fingerprint()},
@@ -53,6 +62,7 @@ Settings adjustableSettings(const schema::Artifact &artifact, const RunOptions &
   Settings settings = {
       {"steps", fmt::to_string(plan.steps)},
       {"global_batch_size", fmt::to_string(artifact.global_batch_size())},
+      {"the layout", describeLayout(artifact)},
       {"data.validation", data.validation ? data.validation->fingerprint() : "none"},
       {"optimizer.lr", describe(rate.peak)},
       {"optimizer.betas",

@@ -19,6 +19,9 @@ constexpr const char *startingWeightsKey = "model (starting weights)";
 /// The fixed setting that identifies the run whose checkpoint `from` named.
 constexpr const char *sourceRunKey = "from (source run)";
 
+/// `one rank`, or the axes that have several: `pp=2 x dp=4`.
+std::string describeLayout(const schema::Artifact &artifact);
+
 /// Those that give a position in the data its meaning.
 Settings dataSettings(const schema::Artifact &artifact, const RunOptions &options,
                       const Data &data);

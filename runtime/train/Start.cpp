@@ -1,9 +1,10 @@
 #include "runtime/train/Start.h"
 
 #include "runtime/checkpoint/Checkpoint.h"
+#include "runtime/support/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/train/Settings.h"
-#include "runtime/weights/Weights.h"
+#include "runtime/weights/TensorFiles.h"
 
 namespace fs = std::filesystem;
 
@@ -24,6 +25,7 @@ std::string describe(const std::vector<Difference> &differences) {
   return list;
 }
 
+/// Rank 0 answers each question about files for all, so all take the same path and throw alike.
 class Starter : RunContext {
 public:
   enum class Purpose { Train, Check };
@@ -35,26 +37,28 @@ public:
 
   Start startPhase() {
     const PhaseOptions &from = *options.from;
-    std::optional<fs::path> path = findCheckpoint(from.checkpoint);
+    std::optional<fs::path> path = locateCheckpoint(from.checkpoint);
     if (!path)
-      throw InputError("from.checkpoint: {} is neither a checkpoint nor a run's folder that has "
-                       "one; to start from any other Hugging Face folder, name it as `model`",
-                       from.checkpoint.string());
-    Checkpoint checkpoint(*path);
+      throw Shared<InputError>(
+          "from.checkpoint: {} is neither a checkpoint nor a run's folder that has "
+          "one; to start from any other Hugging Face folder, name it as `model`",
+          from.checkpoint.string());
+    Checkpoint checkpoint(*path, job);
     const RunState &earlier = checkpoint.state();
     if (from.keepOptimizer && !checkpoint.hasOptimizer())
-      throw InputError("from.optimizer is `keep`, but {} has no optimizer state; set "
-                       "from.optimizer=reset",
-                       path->string());
+      throw Shared<InputError>("from.optimizer is `keep`, but {} has no optimizer state; set "
+                               "from.optimizer=reset",
+                               path->string());
     Position position;
     if (from.keepOptimizer)
       position.updates = earlier.position.updates;
     if (from.continueData) {
       auto differences = compareSettings(earlier.fixed, dataSettings(artifact, options, data));
       if (!differences.empty())
-        throw InputError("from.data is `continue`, but {} has its place in other data:{}\nSet "
-                         "from.data=restart.",
-                         path->string(), describe(differences));
+        throw Shared<InputError>(
+            "from.data is `continue`, but {} has its place in other data:{}\nSet "
+            "from.data=restart.",
+            path->string(), describe(differences));
       position.row = position.firstRow = earlier.position.row;
     }
 
@@ -92,7 +96,7 @@ public:
     std::vector<uint64_t> damaged;
     for (uint64_t step : folder.steps()) {
       try {
-        Start start = resumeFrom(Checkpoint(folder.checkpointPath(step)), step);
+        Start start = resumeFrom(Checkpoint(folder.checkpointPath(step), job), step);
         start.damaged = std::move(damaged);
         return start;
       } catch (const DamagedCheckpoint &error) {
@@ -100,9 +104,10 @@ public:
         damaged.push_back(step);
       }
     }
-    throw InputError("output: {} has checkpoints, but none of them loads; restore one, or name "
-                     "another output to start over",
-                     folder.path().string());
+    throw Shared<InputError>(
+        "output: {} has checkpoints, but none of them loads; restore one, or name "
+        "another output to start over",
+        folder.path().string());
   }
 
 private:
@@ -111,25 +116,44 @@ private:
   Device *device() {
     if (purpose == Purpose::Check)
       return nullptr;
-    if (!stepper)
-      stepper = std::make_unique<Stepper>(
-          artifact, environment.openDevice(artifact, *environment.job), options);
+    if (!stepper) {
+      std::unique_ptr<Device> opened = environment.openDevice(artifact, job);
+      together(job, [&] {
+        stepper = std::make_unique<Stepper>(artifact, job.rank(), std::move(opened), options);
+      });
+    }
     return &stepper->device();
   }
 
+  std::optional<fs::path> locateCheckpoint(const fs::path &path) const {
+    std::string found =
+        askFirstRank(job, [&] { return findCheckpoint(path).value_or("").string(); });
+    return found.empty() ? std::nullopt : std::optional<fs::path>(found);
+  }
+
+  bool hasPretrainedWeights() const {
+    return holdsOnFirstRank(
+        job, [&] { return !options.model.empty() && hasSafetensors(options.model, "model"); });
+  }
+
   Start plan(const Position &position) const {
-    Plan plan = planRun(options, data.training, artifact.global_batch_size(), position);
+    std::optional<Plan> plan;
+    together(job, [&] {
+      plan = planRun(options, data.training, artifact.global_batch_size(), position);
+    });
     return {{position, model.config()->str(), fixedSettings(artifact, options, data),
-             adjustableSettings(artifact, options, data, plan)},
-            plan};
+             adjustableSettings(artifact, options, data, *plan)},
+            *plan};
   }
 
   /// `checkpoint` is where the weights came from, if from one.
   Start ready(Start start, const fs::path &checkpoint) {
     if (!options.checkpoint.never())
-      for (const fs::path &folder : {options.model, checkpoint})
-        if (!folder.empty())
-          start.companions.merge(readCompanionFiles(folder));
+      onFirstRank(job, [&] {
+        for (const fs::path &folder : {options.model, checkpoint})
+          if (!folder.empty())
+            start.companions.merge(readCompanionFiles(folder));
+      });
     if (stepper)
       stepper->refresh();
     start.stepper = std::move(stepper);
@@ -137,18 +161,19 @@ private:
   }
 
   TensorFiles pretrainedWeights() const {
-    TensorTable table = masterWeights(artifact);
     if (options.model.empty())
-      throw InputError("init is `pretrained`, but no model folder is named; set model=FOLDER, or "
-                       "init=random for fresh weights");
-    if (!hasSafetensors(options.model, table.stem))
-      throw InputError("init is `pretrained`, but {} has no weights: neither model.safetensors nor "
-                       "model.safetensors.index.json; {}, or set init=random for fresh weights",
-                       options.model.string(),
-                       isFile(options.model / "pytorch_model.bin")
-                           ? "convert its pytorch_model.bin with save_pretrained"
-                           : "put them there");
-    return {options.model, table};
+      throw Shared<InputError>(
+          "init is `pretrained`, but no model folder is named; set model=FOLDER, or "
+          "init=random for fresh weights");
+    if (!hasPretrainedWeights())
+      throw Shared<InputError>(
+          "init is `pretrained`, but {} has no weights: neither model.safetensors nor "
+          "model.safetensors.index.json; {}, or set init=random for fresh weights",
+          options.model.string(),
+          isFile(options.model / "pytorch_model.bin")
+              ? "convert its pytorch_model.bin with save_pretrained"
+              : "put them there");
+    return {options.model, masterWeights(artifact), job};
   }
 
   /// The fixed setting that says where the run began. Empty if that cannot be found, which does
@@ -158,16 +183,16 @@ private:
       return phaseOrigin(options.from->checkpoint);
     if (options.init == Init::Random)
       return {{startingWeightsKey, "random"}};
-    if (!options.model.empty() && hasSafetensors(options.model, "model"))
+    if (hasPretrainedWeights())
       return {{startingWeightsKey, hexadecimal(pretrainedWeights().read(nullptr))}};
     return {};
   }
 
   Settings phaseOrigin(const fs::path &source) const try {
-    std::optional<fs::path> path = findCheckpoint(source);
+    std::optional<fs::path> path = locateCheckpoint(source);
     if (!path)
       return {};
-    Checkpoint checkpoint(*path);
+    Checkpoint checkpoint(*path, job);
     if (*path == source)
       return {{startingWeightsKey, hexadecimal(checkpoint.weightsFingerprint())}};
     // A run's newest weights change as it goes on.
@@ -186,9 +211,10 @@ private:
     for (Difference &difference : compareSettings(saved.fixed, fixed))
       differences.push_back(std::move(difference));
     if (!differences.empty())
-      throw InputError("cannot resume from {0}, as this is another run:{1}\nName another output. "
-                       "To go on from those weights there, add from.checkpoint={0}",
-                       checkpoint.path().string(), describe(differences));
+      throw Shared<InputError>(
+          "cannot resume from {0}, as this is another run:{1}\nName another output. "
+          "To go on from those weights there, add from.checkpoint={0}",
+          checkpoint.path().string(), describe(differences));
   }
 
   Start resumeFrom(const Checkpoint &checkpoint, uint64_t step) {

@@ -18,6 +18,7 @@ struct RunContext {
   const schema::Artifact &artifact;
   const RunOptions &options;
   const Environment &environment;
+  Job &job;
   const Data &data;
   Log &log;
 };
@@ -27,13 +28,14 @@ struct Start {
   Plan plan;
   /// Ready for the next step; null if there is none left.
   std::unique_ptr<Stepper> stepper;
-  CompanionFiles companions;
+  CompanionFiles companions; ///< on rank 0
   /// The steps of newer checkpoints that did not load.
   std::vector<uint64_t> damaged;
 };
 
 /// Resumes from the folder's newest whole checkpoint or, where it has none at all, starts from
-/// `from`, from the model's weights or from fresh ones. Writes nothing. Throws InputError.
+/// `from`, from the model's weights or from fresh ones. Writes nothing. All ranks call it together,
+/// and share its InputError.
 Start startRun(const RunContext &context, const RunFolder &folder);
 
 /// Throws what `startRun` would for an empty folder, but opens no device.

@@ -24,11 +24,11 @@ uint64_t streamSeed(const RunOptions &options, std::string_view stream) {
 
 bool StepResult::isFinite() const { return std::isfinite(lossSum) && std::isfinite(gradNorm); }
 
-Stepper::Stepper(const schema::Artifact &artifact, std::unique_ptr<Device> device,
+Stepper::Stepper(const schema::Artifact &artifact, int rank, std::unique_ptr<Device> device,
                  const RunOptions &options)
-    : artifact(artifact), ownedDevice(std::move(device)), beta1(options.optimizer.beta1),
-      beta2(options.optimizer.beta2), block(artifact.input_block()->bytes()),
-      row(artifact.seq_length() + 1) {
+    : artifact(artifact), rank(rank), point(artifact, rank), ownedDevice(std::move(device)),
+      beta1(options.optimizer.beta1), beta2(options.optimizer.beta2),
+      block(artifact.input_block()->bytes()), row(artifact.seq_length() + 1) {
   for (const schema::Constant *constant : *artifact.constants())
     ownedDevice->upload(constant->offset(), std::as_bytes(std::span(constant->data()->data(),
                                                                     constant->data()->size())));
@@ -39,6 +39,8 @@ Stepper::Stepper(const schema::Artifact &artifact, std::unique_ptr<Device> devic
                      streamSeed(options, input->stream()->string_view()));
     slots.push_back(
         {input->kind(), input->range()->offset() - artifact.input_block()->offset(), key});
+    if (input->kind() == InputKind::Coordinates)
+      std::ranges::copy(std::as_bytes(std::span(point.coordinates())), &block[slots.back().offset]);
   }
 
   const OptimizerOptions &optimizer = options.optimizer;
@@ -69,21 +71,26 @@ float Stepper::evaluate(const Batch &batch) {
 
 void Stepper::run(std::string_view name, const Batch &batch, uint32_t step) {
   setScalar(InputKind::TargetCount, std::max<uint64_t>(1, batch.rows * artifact.seq_length()));
-  const auto &entries = *artifact.programs()->Get(0)->entries();
+  const auto &entries = *point.program().entries();
   auto entry = std::find_if(entries.begin(), entries.end(), [&](const schema::Entry *candidate) {
     return candidate->name()->string_view() == name;
   });
   std::optional<uint32_t> filled;
   for (const schema::Invocation *invocation : *entry->invocations()) {
-    if (filled != invocation->micro_batch()) {
-      filled = invocation->micro_batch();
-      uint64_t firstRow = *filled * artifact.micro_batch_size();
-      fillRows(batch, firstRow);
-      fillRandom(step, firstRow);
+    if (invocation->action() == schema::Action::Run) {
+      if (filled != invocation->micro_batch())
+        fillMicroBatch(batch, step, filled.emplace(invocation->micro_batch()));
+      ownedDevice->upload(artifact.input_block()->offset(), block);
     }
-    ownedDevice->upload(artifact.input_block()->offset(), block);
     ownedDevice->invoke(*invocation);
   }
+}
+
+void Stepper::fillMicroBatch(const Batch &batch, uint32_t step, uint32_t microBatch) {
+  const AxisList &replicas = *artifact.replica_axes();
+  uint64_t firstRow = artifact.micro_batch_size() * point.countOver(replicas) * microBatch;
+  fillRows(batch, firstRow + artifact.micro_batch_size() * point.positionOver(replicas));
+  fillRandom(step, firstRow);
 }
 
 void Stepper::fillRows(const Batch &batch, uint64_t firstRow) {
@@ -106,7 +113,7 @@ void Stepper::fillRows(const Batch &batch, uint64_t firstRow) {
 }
 
 void Stepper::fillRandom(uint32_t step, uint32_t firstRow) {
-  std::array<uint32_t, 2> counter = {step, firstRow};
+  std::array<uint32_t, 3> counter = {step, firstRow, rank};
   for (const Slot &slot : slots) {
     if (slot.kind != InputKind::Random)
       continue;

@@ -2,6 +2,7 @@
 
 #include "runtime/data/Dataset.h"
 #include "runtime/device/Device.h"
+#include "runtime/ranks/Mesh.h"
 #include "runtime/train/RunOptions.h"
 
 #include <cstddef>
@@ -30,11 +31,12 @@ struct StepResult {
   bool isFinite() const;
 };
 
-/// Runs an artifact's entries on a device, filling in their inputs. Only construction allocates.
+/// Runs an artifact's entries on a rank's device, filling in their inputs. All ranks run an entry
+/// together. Only construction allocates.
 class Stepper {
 public:
   /// Uploads the artifact's constants.
-  Stepper(const schema::Artifact &artifact, std::unique_ptr<Device> device,
+  Stepper(const schema::Artifact &artifact, int rank, std::unique_ptr<Device> device,
           const RunOptions &options);
 
   Device &device() { return *ownedDevice; }
@@ -57,12 +59,15 @@ private:
   };
 
   void run(std::string_view entry, const Batch &batch, uint32_t step);
+  void fillMicroBatch(const Batch &batch, uint32_t step, uint32_t microBatch);
   void fillRows(const Batch &batch, uint64_t firstRow);
   void fillRandom(uint32_t step, uint32_t firstRow);
   void setScalar(schema::InputKind kind, double value);
   float output(schema::OutputKind kind);
 
   const schema::Artifact &artifact;
+  uint32_t rank;
+  MeshPoint point;
   std::unique_ptr<Device> ownedDevice;
   double beta1;
   double beta2;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
@@ -67,6 +68,12 @@ std::optional<double> secondsLeftInSlurmJob() {
 
 } // namespace
 
+const char *describe(StopReason reason) {
+  constexpr std::array names = {"nothing", "SIGINT",     "SIGHUP",
+                                "SIGTERM", "time_limit", "the Slurm job's end time"};
+  return names.at(static_cast<size_t>(reason));
+}
+
 StopRequest::StopRequest(Clock::time_point start, std::optional<double> limitSeconds,
                          uint64_t stateBytes, std::FILE *log)
     : start(start), limitSeconds(limitSeconds) {
@@ -76,7 +83,7 @@ StopRequest::StopRequest(Clock::time_point start, std::optional<double> limitSec
   }
   received = 0;
   firstInterrupt = 0;
-  logDescriptor = fileno(log);
+  logDescriptor = log ? fileno(log) : -1;
   struct sigaction action{};
   action.sa_handler = onSignal;
   action.sa_flags = SA_RESTART;
@@ -95,15 +102,17 @@ StopRequest::~StopRequest() {
     sigaction(number, &action, nullptr);
 }
 
-const char *StopRequest::reason(double stepSeconds) const {
+StopReason StopRequest::reason(double stepSeconds) const {
   if (received != 0)
-    return received == SIGINT ? "SIGINT" : received == SIGHUP ? "SIGHUP" : "SIGTERM";
+    return received == SIGINT   ? StopReason::Interrupt
+           : received == SIGHUP ? StopReason::HangUp
+                                : StopReason::Terminate;
   double end = secondsSince(start) + stepSeconds;
   if (limitSeconds && end > *limitSeconds)
-    return "time_limit";
+    return StopReason::TimeLimit;
   if (slurmSeconds && end > *slurmSeconds)
-    return "the Slurm job's end time";
-  return nullptr;
+    return StopReason::SlurmEnd;
+  return StopReason::None;
 }
 
 } // namespace lfc::runtime

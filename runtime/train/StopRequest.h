@@ -9,6 +9,11 @@
 
 namespace lfc::runtime {
 
+enum class StopReason : uint8_t { None, Interrupt, HangUp, Terminate, TimeLimit, SlurmEnd };
+
+/// For people: `SIGINT`, `time_limit`.
+const char *describe(StopReason reason);
+
 /// Says when a run must save and stop: on SIGINT, SIGTERM or SIGHUP, at `time_limit`, or shortly
 /// before its Slurm job ends. It handles those signals while it lives. The first Ctrl-C is answered
 /// in the log, and a second ends the process.
@@ -17,14 +22,15 @@ public:
   using Clock = std::chrono::steady_clock;
 
   /// `stateBytes` is the size of a checkpoint, which must be written before Slurm ends the job.
+  /// `log` may be null.
   StopRequest(Clock::time_point start, std::optional<double> limitSeconds, uint64_t stateBytes,
               std::FILE *log);
   StopRequest(const StopRequest &) = delete;
   StopRequest &operator=(const StopRequest &) = delete;
   ~StopRequest();
 
-  /// Why no further step of this length may start, or null.
-  const char *reason(double stepSeconds) const;
+  /// Why no further step of this length may start.
+  StopReason reason(double stepSeconds) const;
 
 private:
   Clock::time_point start;

@@ -1,12 +1,14 @@
 #include "runtime/train/Train.h"
 
 #include "runtime/checkpoint/Checkpoint.h"
+#include "runtime/support/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/train/Metrics.h"
 #include "runtime/train/Progress.h"
+#include "runtime/train/Settings.h"
 #include "runtime/train/Start.h"
 #include "runtime/train/StopRequest.h"
-#include "runtime/weights/Weights.h"
+#include "runtime/weights/TensorTable.h"
 
 #include <algorithm>
 
@@ -28,21 +30,44 @@ uint64_t checkpointBytes(const schema::Artifact &artifact) {
          sizeof(float);
 }
 
-/// The steps from a start to the end or a stop. Only saving allocates.
+/// The devices of all ranks.
+struct Fleet {
+  uint64_t fullestBytes = 0;
+  double peakFlops = 0; ///< of all together; 0 if one's is unknown
+};
+
+Fleet surveyDevices(Job &job, const Device &device) {
+  Fleet fleet;
+  bool known = true;
+  for (Fleet one : gatherValues(job, Fleet{device.allocatedBytes(), device.peakFlops()})) {
+    fleet = {std::max(fleet.fullestBytes, one.fullestBytes), fleet.peakFlops + one.peakFlops};
+    known &= one.peakFlops > 0;
+  }
+  return {fleet.fullestBytes, known ? fleet.peakFlops : 0};
+}
+
+/// What a rank asks of all after a step, going by its own clock, signals and files.
+struct Vote {
+  StopReason stop = StopReason::None;
+  bool save = false;
+  bool failed = false;
+};
+
+/// The steps from a start to the end or a stop, which all ranks take alike. Only saving allocates.
 class Loop : RunContext {
 public:
   Loop(const RunContext &context, Start &start, RunFolder &folder)
       : RunContext(context), start(start), position(start.state.position), stepper(*start.stepper),
-        folder(folder), firstStep(position.step), metrics(folder.metricsPath(), position.step),
-        progress(log, start.plan.steps, peakSeconds()),
-        stop(environment.start, options.timeLimitSeconds, checkpointBytes(artifact),
-             environment.log) {}
+        folder(folder), firstStep(position.step), fleet(surveyDevices(job, stepper.device())),
+        progress(log, start.plan.steps,
+                 fleet.peakFlops > 0 ? artifact.step_flops() / fleet.peakFlops : 0),
+        stop(environment.start, options.timeLimitSeconds, checkpointBytes(artifact), log.file()),
+        votes(job.size()) {
+    onFirstRank(job, [&] { metrics.emplace(folder.metricsPath(), position.step); });
+  }
 
   Outcome run() {
-    log.note("training {} parameters in {} on {}, to step {}, at {} x {} tokens a step",
-             masterWeights(artifact).elementCount(), artifact.precision()->string_view(),
-             stepper.device().name(), start.plan.steps, artifact.global_batch_size(),
-             artifact.seq_length());
+    announce();
     Clock::time_point stepStart = lastSave = Clock::now();
     while (true) {
       StepRecord record = takeStep();
@@ -52,25 +77,49 @@ public:
         record.validationLoss = validate();
       // From here on is the next step's time, so that the steps' times add up to the run's.
       stepStart = Clock::now();
-      metrics.append(record);
+      if (metrics)
+        failure.attempt([&] { metrics->append(record); });
       progress.show(record);
+      Vote verdict = poll(record.seconds);
       checkSkips(last);
 
       if (last)
         return finish();
-      if (isSaveDue()) {
+      if (verdict.save) {
         save();
         stepStart = Clock::now();
+        verdict = poll(record.seconds); // the save has taken time
       }
-      if (const char *reason = stop.reason(record.seconds))
-        return interrupt(reason);
+      if (verdict.stop != StopReason::None)
+        return interrupt(verdict.stop);
     }
   }
 
 private:
-  double peakSeconds() {
-    double peak = stepper.device().peakFlops();
-    return peak > 0 ? artifact.step_flops() / peak : 0;
+  void announce() {
+    std::string devices = stepper.device().name();
+    if (job.size() > 1)
+      devices =
+          fmt::format("{} ranks ({}), each with {}", job.size(), describeLayout(artifact), devices);
+    log.note("training {} parameters in {} on {}, to step {}, at {} x {} tokens a step",
+             masterWeights(artifact).elementCount(), artifact.precision()->string_view(), devices,
+             start.plan.steps, artifact.global_batch_size(), artifact.seq_length());
+  }
+
+  /// What one rank asks for, all do.
+  Vote poll(double stepSeconds) {
+    Vote own{stop.reason(stepSeconds), isSaveDue(), failure.hasFailed()};
+    job.allGather(std::as_bytes(std::span(&own, 1)), std::as_writable_bytes(std::span(votes)));
+    Vote verdict;
+    for (const Vote &vote : votes) {
+      if (verdict.stop == StopReason::None)
+        verdict.stop = vote.stop;
+      verdict.save |= vote.save;
+      verdict.failed |= vote.failed;
+    }
+    if (verdict.failed)
+      failure.share(job);
+    return verdict;
   }
 
   StepRecord takeStep() {
@@ -90,7 +139,7 @@ private:
             .learningRate = learningRate,
             .tokens = tokens,
             .totalTokens = position.tokens,
-            .deviceBytes = stepper.device().allocatedBytes(),
+            .deviceBytes = fleet.fullestBytes,
             .skipped = !result.isFinite()};
   }
 
@@ -116,9 +165,10 @@ private:
       advice += fmt::format(". The run then resumes from {}; if that has diverged too, start from "
                             "an earlier checkpoint, with from=CHECKPOINT and another output",
                             folder.checkpointPath(folder.steps().front()).string());
-    throw RunError("the loss or the gradient was not finite in steps {} to {}, none of which "
-                   "changed the weights; {}",
-                   position.step - skippedInARow + 1, position.step, advice);
+    throw Shared<RunError>(
+        "the loss or the gradient was not finite in steps {} to {}, none of which "
+        "changed the weights; {}",
+        position.step - skippedInARow + 1, position.step, advice);
   }
 
   bool isSaveDue() const {
@@ -135,9 +185,9 @@ private:
   void save() {
     if (!folder.steps().empty() && folder.steps().front() == position.step)
       return;
-    metrics.sync();
+    onFirstRank(job, [&] { metrics->sync(); });
     folder.publish(position.step, [&](const fs::path &path) {
-      writeCheckpoint(path, artifact, stepper.device(), start.state, options.recipe,
+      writeCheckpoint(path, artifact, stepper.device(), job, start.state, options.recipe,
                       start.companions);
     });
     log.note("saved {}", folder.checkpointPath(position.step).string());
@@ -153,7 +203,7 @@ private:
   /// For a checkpoint that this process has neither written nor loaded.
   bool isWhole(uint64_t step) const {
     try {
-      Checkpoint checkpoint(folder.checkpointPath(step));
+      Checkpoint checkpoint(folder.checkpointPath(step), job);
       checkpoint.loadWeights(artifact, nullptr);
       checkpoint.loadOptimizer(artifact, nullptr);
       return true;
@@ -174,8 +224,9 @@ private:
     return Outcome::Done;
   }
 
-  Outcome interrupt(const char *reason) {
-    log.note("stopping after step {} of {} because of {}", position.step, start.plan.steps, reason);
+  Outcome interrupt(StopReason reason) {
+    log.note("stopping after step {} of {} because of {}", position.step, start.plan.steps,
+             describe(reason));
     if (options.checkpoint.never()) {
       log.note("checkpoint.every is `never`, so no weights were saved");
     } else {
@@ -190,9 +241,12 @@ private:
   Stepper &stepper;
   RunFolder &folder;
   uint64_t firstStep;
-  MetricsFile metrics;
+  Fleet fleet;
+  std::optional<MetricsFile> metrics; ///< on rank 0
   Progress progress;
   StopRequest stop;
+  HeldFailure failure;
+  std::vector<Vote> votes;
   Clock::time_point lastSave;
   uint64_t skippedInARow = 0;
 };
@@ -205,7 +259,7 @@ Outcome proceed(const RunContext &context, Start &start, RunFolder &folder) {
     folder.setAside(damaged);
   if (!start.stepper) {
     // The run was killed just before it made the link, or `steps` was lowered to a saved step.
-    MetricsFile(folder.metricsPath(), step).sync();
+    onFirstRank(context.job, [&] { MetricsFile(folder.metricsPath(), step).sync(); });
     folder.markFinal(step);
     context.log.note("the run in {} is now finished, at step {}", folder.path().string(), step);
     return Outcome::Done;
@@ -216,13 +270,15 @@ Outcome proceed(const RunContext &context, Start &start, RunFolder &folder) {
   return Loop(context, start, folder).run();
 }
 
-Data openInputs(const schema::Artifact &artifact, const RunOptions &options, Log &log) {
+Data openInputs(const schema::Artifact &artifact, const RunOptions &options, Job &job, Log &log) {
   noteIdleOptions(options, log);
   if (!options.model.empty())
-    checkModelConfig(options.model, options.modelOverrides,
-                     artifact.model()->config()->string_view());
+    onFirstRank(job, [&] {
+      checkModelConfig(options.model, options.modelOverrides,
+                       artifact.model()->config()->string_view());
+    });
   return openData(options.data, {artifact.seq_length(), artifact.model()->vocabulary()},
-                  streamSeed(options, "data"), log);
+                  streamSeed(options, "data"), job, log);
 }
 
 } // namespace
@@ -230,17 +286,22 @@ Data openInputs(const schema::Artifact &artifact, const RunOptions &options, Log
 void checkRun(const ArtifactFile &artifact, const RunOptions &options, std::FILE *stream) {
   checkOptions(options);
   Log log(stream);
-  Data data = openInputs(*artifact, options, log);
-  checkStart({*artifact, options, {.log = stream}, data, log});
+  Data data = openInputs(*artifact, options, soleJob(), log);
+  checkStart({*artifact, options, {.log = stream}, soleJob(), data, log});
 }
 
 Outcome train(const ArtifactFile &artifact, const RunOptions &options,
               const Environment &environment) {
-  checkOptions(options);
-  Log log(environment.log);
-  RunFolder folder(options.output, log);
-  Data data = openInputs(*artifact, options, log);
-  RunContext context{*artifact, options, environment, data, log};
+  Job &job = *environment.job;
+  if (job.size() != rankCount(*artifact))
+    throw Shared<InputError>("the artifact is for {} ranks ({}), but this job has {}; start that "
+                             "many, or change `parallel`",
+                             rankCount(*artifact), describeLayout(*artifact), job.size());
+  together(job, [&] { checkOptions(options); });
+  Log log(job.rank() == 0 ? environment.log : nullptr);
+  RunFolder folder(options.output, job, log);
+  Data data = openInputs(*artifact, options, job, log);
+  RunContext context{*artifact, options, environment, job, data, log};
   Start start = startRun(context, folder);
   if (!start.stepper && start.damaged.empty() && folder.isFinal(start.plan.steps)) {
     log.note("the run in {} is already finished, at step {}; raise steps or epochs to go on",
@@ -251,8 +312,8 @@ Outcome train(const ArtifactFile &artifact, const RunOptions &options,
   folder.claim();
   try {
     return proceed(context, start, folder);
-  } catch (const fs::filesystem_error &error) {
-    throw RunError("cannot write {}: {}", error.path1().string(), error.code().message());
+  } catch (const Shared<InputError> &error) {
+    throw Shared<RunError>("{}", error.what());
   } catch (const InputError &error) {
     throw RunError("{}", error.what());
   }

@@ -22,7 +22,7 @@ using DeviceFactory = std::function<std::unique_ptr<Device>(const schema::Artifa
 /// What a run takes from the process around it.
 struct Environment {
   DeviceFactory openDevice = runtime::openDevice;
-  /// Receives progress and notes.
+  /// Receives rank 0's progress and notes.
   std::FILE *log = stderr;
   /// `time_limit` counts from here.
   std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
@@ -30,7 +30,9 @@ struct Environment {
 };
 
 /// Starts or resumes the run in `options.output`, handling signals while it trains.
-/// Throws InputError before it has touched any output, and RunError afterwards.
+/// Throws InputError before it has touched any output, and RunError afterwards. All ranks call it
+/// together. Only an error that is no SharedError, such as a device's in the middle of a step,
+/// leaves the others waiting: the caller must then abort the job.
 Outcome train(const ArtifactFile &artifact, const RunOptions &options,
               const Environment &environment = {});
 

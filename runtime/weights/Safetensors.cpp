@@ -1,7 +1,6 @@
 #include "runtime/weights/Safetensors.h"
 
 #include "runtime/support/Error.h"
-#include "runtime/support/File.h"
 #include "runtime/support/Json.h"
 
 #include <nlohmann/json.hpp>
@@ -17,7 +16,6 @@ namespace lfc::runtime {
 namespace {
 
 constexpr uint64_t maxHeaderBytes = 100'000'000; // the format's own limit
-constexpr uint64_t pieceElements = 1 << 20;
 
 fs::path singlePath(const fs::path &folder, const std::string &stem) {
   return folder / (stem + ".safetensors");
@@ -140,36 +138,6 @@ StoredTensors listShards(const fs::path &folder, const fs::path &index) {
   return tensors;
 }
 
-/// Writes tensors [begin, end).
-void writeShard(const fs::path &path, std::span<const NamedShape> tensors, size_t begin, size_t end,
-                const TensorSource &source) {
-  json header = {{"__metadata__", {{"format", "pt"}}}};
-  uint64_t offset = 0;
-  for (const NamedShape &tensor : tensors.subspan(begin, end - begin)) {
-    uint64_t next = offset + elementCount(tensor.shape) * sizeof(float);
-    header[tensor.name] = {
-        {"dtype", "F32"}, {"shape", tensor.shape}, {"data_offsets", {offset, next}}};
-    offset = next;
-  }
-  std::string text = dumpJson(header);
-  uint64_t headerBytes = (text.size() + 7) / 8 * 8; // readers map the values in place
-  text.resize(headerBytes, ' ');
-
-  OutputFile file(path);
-  file.write(std::as_bytes(std::span(&headerBytes, 1)));
-  file.write(text);
-  std::vector<float> piece;
-  for (size_t index = begin; index < end; ++index) {
-    uint64_t count = elementCount(tensors[index].shape);
-    for (uint64_t first = 0; first < count; first += pieceElements) {
-      piece.resize(std::min(pieceElements, count - first));
-      source(index, first, piece);
-      file.write(std::as_bytes(std::span(piece)));
-    }
-  }
-  file.sync();
-}
-
 } // namespace
 
 bool StoredTensor::isFloat() const { return floatBytes(type) != 0; }
@@ -192,58 +160,64 @@ StoredTensors listSafetensors(const fs::path &folder, const std::string &stem) {
   return listShards(folder, indexPath(folder, stem));
 }
 
-void readTensor(const StoredTensor &tensor,
-                const std::function<void(uint64_t, std::span<const float>)> &take) {
-  InputFile file(tensor.file);
-  uint64_t count = elementCount(tensor.shape);
-  std::vector<float> piece;
-  std::vector<uint16_t> narrow;
-  for (uint64_t first = 0; first < count; first += pieceElements) {
-    piece.resize(std::min(pieceElements, count - first));
-    uint64_t offset = tensor.offset + first * floatBytes(tensor.type);
-    if (tensor.type == "F32") {
-      file.read(offset, std::as_writable_bytes(std::span(piece)));
-    } else {
-      narrow.resize(piece.size());
-      file.read(offset, std::as_writable_bytes(std::span(narrow)));
-      if (tensor.type == "F16")
-        std::ranges::transform(narrow, piece.begin(), widenF16);
-      else
-        std::ranges::transform(narrow, piece.begin(), widenBf16);
-    }
-    take(first, piece);
-  }
+std::string packListing(const StoredTensors &tensors) {
+  json listing = json::object();
+  for (const auto &[name, tensor] : tensors)
+    listing[name] = {tensor.file.filename(), tensor.type, tensor.shape, tensor.offset,
+                     tensor.bytes};
+  std::string bytes;
+  json::to_cbor(listing, bytes); // unlike JSON, it takes a file name that is not UTF-8
+  return bytes;
 }
 
-void writeSafetensors(const fs::path &folder, const std::string &stem,
-                      std::span<const NamedShape> tensors, const TensorSource &source,
-                      uint64_t shardBytes) {
-  std::vector<size_t> bounds = {0};
-  uint64_t total = 0;
-  uint64_t filled = 0;
-  for (size_t index = 0; index < tensors.size(); ++index) {
-    uint64_t bytes = elementCount(tensors[index].shape) * sizeof(float);
-    if (filled > 0 && filled + bytes > shardBytes) {
-      bounds.push_back(index);
-      filled = 0;
-    }
-    filled += bytes;
-    total += bytes;
+StoredTensors unpackListing(std::string_view bytes, const fs::path &folder) {
+  const json listing = json::from_cbor(bytes);
+  StoredTensors tensors;
+  for (const auto &item : listing.items()) {
+    const json &fields = item.value();
+    tensors[item.key()] = {folder / fields[0].get<std::string>(), fields[1], fields[2].get<Shape>(),
+                           fields[3], fields[4]};
   }
-  bounds.push_back(tensors.size());
+  return tensors;
+}
 
-  size_t shards = bounds.size() - 1;
-  if (shards == 1) {
-    writeShard(singlePath(folder, stem), tensors, 0, tensors.size(), source);
+void TensorReader::read(uint64_t first, std::span<float> values) {
+  uint64_t offset = tensor.offset + first * floatBytes(tensor.type);
+  if (tensor.type == "F32") {
+    file.read(offset, std::as_writable_bytes(values));
     return;
   }
-  json index = {{"metadata", {{"total_size", total}}}};
-  for (size_t shard = 0; shard < shards; ++shard) {
-    std::string name = fmt::format("{}-{:05}-of-{:05}.safetensors", stem, shard + 1, shards);
-    writeShard(folder / name, tensors, bounds[shard], bounds[shard + 1], source);
-    for (size_t tensor = bounds[shard]; tensor < bounds[shard + 1]; ++tensor)
-      index["weight_map"][tensors[tensor].name] = name;
+  narrow.resize(values.size());
+  file.read(offset, std::as_writable_bytes(std::span(narrow)));
+  if (tensor.type == "F16")
+    std::ranges::transform(narrow, values.begin(), widenF16);
+  else
+    std::ranges::transform(narrow, values.begin(), widenBf16);
+}
+
+std::string safetensorsName(const std::string &stem, size_t index, size_t count) {
+  return count == 1 ? singlePath({}, stem).string()
+                    : fmt::format("{}-{:05}-of-{:05}.safetensors", stem, index + 1, count);
+}
+
+std::string safetensorsHeader(std::span<const NamedShape> tensors) {
+  json header = {{"__metadata__", {{"format", "pt"}}}};
+  uint64_t offset = 0;
+  for (const NamedShape &tensor : tensors) {
+    uint64_t next = offset + elementCount(tensor.shape) * sizeof(float);
+    header[tensor.name] = {
+        {"dtype", "F32"}, {"shape", tensor.shape}, {"data_offsets", {offset, next}}};
+    offset = next;
   }
+  std::string text = dumpJson(header);
+  uint64_t headerBytes = (text.size() + 7) / 8 * 8; // readers map the values in place
+  text.resize(headerBytes, ' ');
+  return text.insert(0, reinterpret_cast<const char *>(&headerBytes), sizeof headerBytes);
+}
+
+void writeSafetensorsIndex(const fs::path &folder, const std::string &stem,
+                           const std::map<std::string, std::string> &homes, uint64_t totalBytes) {
+  json index = {{"metadata", {{"total_size", totalBytes}}}, {"weight_map", homes}};
   writeFile(indexPath(folder, stem), dumpJson(index, 2) + "\n");
 }
 

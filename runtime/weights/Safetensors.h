@@ -1,14 +1,15 @@
 // A set of tensors is STEM.safetensors, or the shards that STEM.safetensors.index.json lists.
-// Values pass through a buffer of a few megabytes, however large a tensor is.
 
 #pragma once
 
+#include "runtime/support/File.h"
+
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace lfc::runtime {
@@ -22,7 +23,7 @@ struct StoredTensor {
   uint64_t offset = 0; ///< from the start of the file
   uint64_t bytes = 0;
 
-  /// Whether it is f32, f16 or bf16, which `readTensor` needs.
+  /// Whether it is f32, f16 or bf16, which `TensorReader` needs.
   bool isFloat() const;
 };
 
@@ -33,25 +34,36 @@ bool hasSafetensors(const std::filesystem::path &folder, const std::string &stem
 /// Reads and checks the headers. Throws InputError.
 StoredTensors listSafetensors(const std::filesystem::path &folder, const std::string &stem);
 
-/// Hands over the values as f32, in order, in pieces that begin at element `first`.
-void readTensor(const StoredTensor &tensor,
-                const std::function<void(uint64_t first, std::span<const float> values)> &take);
+/// A folder's listing as bytes, and back, so that one rank can read the headers for all.
+std::string packListing(const StoredTensors &tensors);
+StoredTensors unpackListing(std::string_view bytes, const std::filesystem::path &folder);
+
+class TensorReader {
+public:
+  /// The tensor must outlive the reader.
+  explicit TensorReader(const StoredTensor &tensor) : tensor(tensor), file(tensor.file) {}
+
+  /// Fills `values` from element `first` on.
+  void read(uint64_t first, std::span<float> values);
+
+private:
+  const StoredTensor &tensor;
+  InputFile file;
+  std::vector<uint16_t> narrow;
+};
 
 struct NamedShape {
   std::string name;
   Shape shape;
 };
 
-/// Fills `values` with those of `tensors[index]` from element `first` on.
-using TensorSource = std::function<void(size_t index, uint64_t first, std::span<float> values)>;
-
-constexpr uint64_t defaultShardBytes = 5'000'000'000;
-
-/// Writes f32 tensors to new files and syncs them, asking `source` for all values in order.
-/// A shard passes `shardBytes` only if a single tensor does.
-void writeSafetensors(const std::filesystem::path &folder, const std::string &stem,
-                      std::span<const NamedShape> tensors, const TensorSource &source,
-                      uint64_t shardBytes = defaultShardBytes);
+/// The name of one of a set's `count` files.
+std::string safetensorsName(const std::string &stem, size_t index, size_t count);
+/// What comes before the values in a file that holds these f32 tensors in this order.
+std::string safetensorsHeader(std::span<const NamedShape> tensors);
+/// `homes` has each tensor's file. Only a set of several files has an index.
+void writeSafetensorsIndex(const std::filesystem::path &folder, const std::string &stem,
+                           const std::map<std::string, std::string> &homes, uint64_t totalBytes);
 
 uint64_t elementCount(const Shape &shape);
 

@@ -44,6 +44,9 @@ struct Sample {
     attention->k = dense({2, 3, 2, 8});
     attention->v = dense({2, 3, 2, 8});
     attention->lse = dense({2, 4, 3});
+    attention->origin = std::make_unique<Range>(0, 16);
+    attention->whole_heads = 8;
+    attention->whole_length = 6;
     grad->forward = std::make_unique<AttentionT>(*attention);
     grad->d_out = dense({2, 3, 4, 8});
     grad->dq = dense({2, 3, 4, 8});
@@ -56,6 +59,37 @@ struct Sample {
   GemmT *gemm = addCommand<GemmT>(artifact);
   AttentionT *attention = addCommand<AttentionT>(artifact);
   AttentionGradT *grad = addCommand<AttentionGradT>(artifact);
+};
+
+/// The toy on two pipeline ranks of two replicas, with a ring, a cut and a collective.
+struct RanksSample {
+  RanksSample() {
+    append(artifact.mesh) = {{}, "tp", 2};
+    append(artifact.channels) = {{}, "all", {1, 2}, {}};
+    cut = {{}, 0, {2}, {200, 56}, {100, 30}};
+    program.rings = {{1024, 64, 3}};
+    program.transfers[0]->range = std::make_unique<Range>(1024, 4);
+    collective->kind = CollectiveKind::AllGather;
+    collective->channel = 1;
+    collective->rows = 2;
+    collective->source = std::make_unique<Range>(1040, 32);
+    collective->target = std::make_unique<Range>(0, 128);
+  }
+
+  void permute(std::vector<uint32_t> sources) const {
+    collective->kind = CollectiveKind::Permute;
+    *collective->target = {0, 32};
+    collective->sources = std::move(sources);
+  }
+
+  ArtifactT artifact = toyArtifact({.microBatchSize = 1, .pipelineRanks = 2, .replicas = 2});
+  ProgramT &program = *artifact.programs[0];
+  std::vector<Invocation> &train = program.entries[2]->invocations;
+  ParameterT &parameter = *artifact.model->parameters[0];
+  BucketT &bucket = *artifact.buckets[0];
+  CutT &cut = append(parameter.cuts);
+  CollectiveT *collective = addCommand<CollectiveT>(artifact);
+  WaitT *wait = addCommand<WaitT>(artifact);
 };
 
 std::string loadError(const std::string &bytes) {
@@ -92,15 +126,16 @@ TEST(Artifact, RefusesANewerVersionWhateverElseItHolds) {
 }
 
 TEST(Artifact, SurvivesDamageUnderAValidChecksum) {
-  std::string body = packArtifact(Sample().artifact);
-  body.resize(body.size() - 8);
-  size_t refused = 0;
-  for (char &byte : body) {
-    byte = static_cast<char>(~byte);
-    refused += loadError(runtime::sealArtifact(body)).find("x.lfc") != std::string::npos;
-    byte = static_cast<char>(~byte);
+  for (std::string body : {packArtifact(Sample().artifact), packArtifact(RanksSample().artifact)}) {
+    body.resize(body.size() - 8);
+    size_t refused = 0;
+    for (char &byte : body) {
+      byte = static_cast<char>(~byte);
+      refused += loadError(runtime::sealArtifact(body)).find("x.lfc") != std::string::npos;
+      byte = static_cast<char>(~byte);
+    }
+    EXPECT_GT(refused, body.size() / 2);
   }
-  EXPECT_GT(refused, body.size() / 2);
 }
 
 TEST(Artifact, NamesEachInconsistency) {
@@ -143,6 +178,9 @@ TEST(Artifact, NamesEachInconsistency) {
       {"v has shape", [](S &s) { s.attention->v = dense({2, 3, 4, 8}); }},
       {"lse is not dense", [](S &s) { s.attention->lse->strides[0] = 16; }},
       {"not causal", [](S &s) { s.attention->window = 2; }},
+      {"origin has 12 bytes", [](S &s) { *s.attention->origin = {0, 12}; }},
+      {"the origin takes", [](S &s) { *s.attention->origin = {huge, 16}; }},
+      {"no block of 8 heads of 2", [](S &s) { s.attention->whole_length = 2; }},
       {"no random state", [](S &s) { s.attention->dropout = 0.5; }},
       {"command 3 of task task0: dk has shape", [](S &s) { s.grad->dk = dense({2, 3, 4, 8}); }},
       {"runs task 9",
@@ -153,6 +191,83 @@ TEST(Artifact, NamesEachInconsistency) {
   };
   for (const auto &[message, spoil] : cases) {
     Sample sample;
+    spoil(sample);
+    EXPECT_THAT(loadError(packArtifact(sample.artifact)), HasSubstr(message));
+  }
+}
+
+TEST(Artifact, NamesEachInconsistencyAmongRanks) {
+  using S = RanksSample;
+  const std::vector<std::pair<std::string, void (*)(S &)>> cases = {
+      {"nothing was thrown", [](S &) {}},
+      {"nothing was thrown", [](S &s) { s.permute({1, 2, 3, 0}); }},
+      {"mesh has 0 axes", [](S &s) { s.artifact.mesh.clear(); }},
+      {"mesh has 0 ranks", [](S &s) { s.artifact.mesh[2]->size = 0; }},
+      {"mesh has 4294967296 ranks", [](S &s) { s.artifact.mesh[2]->size = 1 << 30; }},
+      {"2 programs for 3", [](S &s) { s.artifact.mesh[0]->size = 3; }},
+      {"on 4 replicas",
+       [](S &s) { s.artifact.replica_axes = {1, 2}, s.artifact.global_batch_size = 6; }},
+      {"names the pipeline's axis", [](S &s) { s.artifact.replica_axes = {0}; }},
+      {"channel names axis 3 of 3", [](S &s) { s.artifact.channels[1]->axes = {3}; }},
+      {"pipeline rank 1 twice", [](S &s) { s.artifact.channels[0]->pipeline_ranks = {1, 1}; }},
+      {"Coordinates has 16 bytes",
+       [](S &s) { append(s.artifact.mesh).size = 1, append(s.artifact.mesh).size = 1; }},
+      {"scratch memory takes", [](S &s) { s.program.scratch_offset += 1; }},
+
+      {"no pipeline rank stores", [](S &s) { s.bucket.pipeline_ranks.clear(); }},
+      {"bucket names pipeline rank 2 of 2", [](S &s) { s.bucket.pipeline_ranks = {2}; }},
+      {"shards of 0", [](S &s) { s.bucket.shard_elements = 0; }},
+      {"a bucket takes", [](S &s) { s.bucket.shard_elements = 1 << 20; }},
+      {"in bucket 1 of 1", [](S &s) { s.parameter.bucket = 1; }},
+      {"130 elements from 127 on", [](S &s) { s.parameter.offset = 127; }},
+      {"dimension 1 of 1", [](S &s) { s.cut.dimension = 1; }},
+      {"cut twice", [](S &s) { append(s.parameter.cuts) = s.cut; }},
+      {"model.logits names axis 1 twice", [](S &s) { s.cut.axes = {1}; }},
+      {"2 runs but 1 blocks", [](S &s) { s.cut.blocks.pop_back(); }},
+      {"not cut into 2 blocks of 27", [](S &s) { s.cut.blocks[1] = 27; }},
+      {"add up to 255", [](S &s) { s.cut.runs[1] = 55; }},
+      {"overlap at element 0",
+       [](S &s) { (append(s.artifact.model->parameters) = s.parameter).name = "b"; }},
+
+      {"0 slots", [](S &s) { s.program.rings = {{1024, 64, 0}}; }},
+      {"a ring takes", [](S &s) { s.program.rings = {{1024, 64, uint64_t{1} << 58}}; }},
+      {"does not follow", [](S &s) { s.program.rings.emplace_back(1215, 8, 1); }},
+      {"not within its first slot", [](S &s) { *s.collective->source = {1060, 32}; }},
+      {"not within its first slot", [](S &s) { *s.collective->source = {1088, 32}; }},
+      {"not within its first slot", [](S &s) { *s.collective->source = {1000, 32}; }},
+      {"slots of 66 bytes", [](S &s) { s.program.rings = {{1024, 66, 3}}; }},
+
+      {"pipeline rank 0: command 0 of task task0: it uses channel 2 of 2",
+       [](S &s) { s.collective->channel = 2; }},
+      {"no member of channel 1", [](S &s) { s.artifact.channels[1]->pipeline_ranks = {1}; }},
+      {"not 0 equal pieces", [](S &s) { s.collective->rows = 0; }},
+      {"not 3 equal pieces", [](S &s) { s.collective->rows = 3; }},
+      {"AllGather among 4 has 64 bytes", [](S &s) { *s.collective->target = {0, 64}; }},
+      {"but needs 8", [](S &s) { s.collective->kind = CollectiveKind::ReduceScatter; }},
+      {"not 16 equal pieces",
+       [](S &s) { s.collective->kind = CollectiveKind::AllToAll, s.collective->rows = 4; }},
+      {"source and target overlap", [](S &s) { *s.collective->source = {0, 32}; }},
+      {"each of its 4 members", [](S &s) { s.permute({1, 0}); }},
+      {"member 3 of 4 cannot take from member 3", [](S &s) { s.permute({1, 2, 0, 3}); }},
+      {"cannot take from member 4", [](S &s) { s.permute({1, 2, 3, 4}); }},
+      {"cannot take from member 1", [](S &s) { s.permute({1, 2, 3, 1}); }},
+      {"waits for command 1", [](S &s) { s.wait->command = 1; }},
+      {"command 2 of task task0: it waits", [](S &s) { addCommand<WaitT>(s.artifact); }},
+      {"nothing waits", [](S &s) { s.program.tasks[0]->commands.pop_back(); }},
+
+      {"has 4 members, not 2", [](S &s) { s.program.transfers[0]->channel = 1; }},
+      {"a transfer takes", [](S &s) { *s.program.transfers[0]->range = {1024, 65}; }},
+      {"transfer 1 of 1", [](S &s) { s.train.emplace_back(Action::Start, 1, 0); }},
+      {"micro-batch 2 of 2", [](S &s) { s.train.emplace_back(Action::Start, 0, 2); }},
+      {"slot that is busy", [](S &s) { s.train.back() = {Action::Start, 0, 0}; }},
+      {"not under way", [](S &s) { s.train.back() = {Action::Wait, 0, 1}; }},
+      {"ends with a transfer under way", [](S &s) { s.train.back() = {Action::Start, 0, 1}; }},
+      {"what they start on channel 0", [](S &s) { *s.program.transfers[0]->range = {1024, 8}; }},
+      {"what they start on channel 1",
+       [](S &s) { *s.artifact.channels[1] = {{}, "tied", {1}, {0, 1}}; }},
+  };
+  for (const auto &[message, spoil] : cases) {
+    RanksSample sample;
     spoil(sample);
     EXPECT_THAT(loadError(packArtifact(sample.artifact)), HasSubstr(message));
   }

@@ -4,8 +4,12 @@ lfc_unit_test(runtime_test
     DataTest.cpp
     Fixtures.cpp
     JsonTest.cpp
+    RanksTest.cpp
     ResumeTest.cpp
     ScheduleTest.cpp
+    ShardsTest.cpp
+    Storage.cpp
+    ThreadJob.cpp
     ToyModel.cpp
     ToyRun.cpp
     TrainTest.cpp

@@ -18,7 +18,7 @@ class Rows : public testing::Test {
 protected:
   Rows() { writeTokens(prefix, counting(43)); }
 
-  Data open(uint64_t seed = 0) { return openData(options, format, seed, log); }
+  Data open(uint64_t seed = 0) { return openData(options, format, seed, soleJob(), log); }
   std::string refusal() {
     return errorOf([&] { open(); });
   }

@@ -10,10 +10,13 @@
 
 namespace {
 std::atomic<uint64_t> allocations;
+std::atomic<size_t> largestAllocation;
 } // namespace
 
 void *operator new(size_t bytes) {
   ++allocations;
+  for (size_t seen = largestAllocation; seen < bytes;)
+    largestAllocation.compare_exchange_weak(seen, bytes);
   if (void *memory = std::malloc(bytes))
     return memory;
   throw std::bad_alloc();
@@ -24,6 +27,14 @@ void operator delete(void *memory, size_t /*bytes*/) noexcept { std::free(memory
 namespace lfc::test {
 
 uint64_t allocationCount() { return allocations; }
+
+size_t takeLargestAllocation() { return largestAllocation.exchange(0); }
+
+FileSizeLimit::FileSizeLimit(uint64_t bytes) {
+  getrlimit(RLIMIT_FSIZE, &usual);
+  rlimit tight{bytes, usual.rlim_max};
+  setrlimit(RLIMIT_FSIZE, &tight);
+}
 
 TempFolder::TempFolder() {
   std::string pattern = fs::temp_directory_path() / "lfc-test-XXXXXX";

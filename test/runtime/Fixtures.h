@@ -4,6 +4,8 @@
 
 #include "runtime/support/Error.h"
 
+#include <sys/resource.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -27,6 +29,18 @@ public:
 
 private:
   fs::path root;
+};
+
+/// While it lives, no file grows past `bytes`, as on a full disk.
+class FileSizeLimit {
+public:
+  explicit FileSizeLimit(uint64_t bytes);
+  FileSizeLimit(const FileSizeLimit &) = delete;
+  FileSizeLimit &operator=(const FileSizeLimit &) = delete;
+  ~FileSizeLimit() { setrlimit(RLIMIT_FSIZE, &usual); }
+
+private:
+  rlimit usual{};
 };
 
 /// Creates the folders on the way.
@@ -70,5 +84,7 @@ std::string errorOf(const std::function<void()> &action) {
 
 /// How often this process has called operator new.
 uint64_t allocationCount();
+/// The most bytes that operator new was asked for since the last call.
+size_t takeLargestAllocation();
 
 } // namespace lfc::test

@@ -1,7 +1,6 @@
 #include "test/runtime/ToyRun.h"
 
 #include <gmock/gmock.h>
-#include <sys/resource.h>
 
 #include <cmath>
 
@@ -192,15 +191,13 @@ TEST_F(Resume, RefusesWhenNoCheckpointLoads) {
 
 TEST_F(Resume, AFailedSaveLeavesEarlierCheckpointsWhole) {
   options.checkpoint = {.everySteps = 2, .keep = 1};
-  rlimit usual{};
-  getrlimit(RLIMIT_FSIZE, &usual);
+  std::optional<FileSizeLimit> limit;
   journal.afterUpdate = [&](uint32_t step) {
-    rlimit tight{2000, usual.rlim_max}; // the weights fit, and the optimizer's state does not
     if (step == 4)
-      setrlimit(RLIMIT_FSIZE, &tight);
+      limit.emplace(2000); // the weights fit, and the optimizer's state does not
   };
   std::string message = errorOf<RunError>([&] { run(); });
-  setrlimit(RLIMIT_FSIZE, &usual);
+  limit.reset();
   EXPECT_THAT(message, HasSubstr("state.safetensors: File too large"));
   EXPECT_THAT(outputs(), ElementsAre("checkpoint-2"));
   journal.afterUpdate = nullptr;

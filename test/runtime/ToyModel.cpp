@@ -19,8 +19,10 @@ struct Inputs {
   std::array<int32_t, maxTokens> tokens;
   std::array<int32_t, maxTokens> targets;
   ToyJournal::Scalars scalars;
+  std::array<int32_t, 4> coordinates;
 };
 
+/// A replica has its shard of the first three at their start.
 struct Arena {
   Vector master, mean, square, copy, gradient;
   float one; ///< a constant, without which the loss is 0
@@ -29,11 +31,6 @@ struct Arena {
 };
 
 enum ToyTask : uint32_t { Draw, Copy, Accumulate, Update, Score, Report, TaskCount };
-
-template <typename Table>
-Table &append(std::vector<std::unique_ptr<Table>> &tables) {
-  return *tables.emplace_back(std::make_unique<Table>());
-}
 
 void addModel(ArtifactT &artifact, const ToyShape &shape) {
   artifact.model = std::make_unique<ModelT>();
@@ -44,8 +41,10 @@ void addModel(ArtifactT &artifact, const ToyShape &shape) {
   parameter.name = toyParameter;
   parameter.shape = {toyVocabulary};
   BucketT &bucket = append(artifact.buckets);
-  bucket.pipeline_ranks = {0};
-  bucket.shard_elements = toyVocabulary;
+  for (uint32_t rank = 0; rank < shape.pipelineRanks; ++rank)
+    bucket.pipeline_ranks.push_back(rank);
+  bucket.shard_axes = {1};
+  bucket.shard_elements = toyVocabulary / shape.replicas;
   bucket.master = offsetof(Arena, master);
   append(bucket.state) = {{}, "exp_avg", offsetof(Arena, mean)};
   append(bucket.state) = {{}, "exp_avg_sq", offsetof(Arena, square)};
@@ -64,6 +63,7 @@ void addInputs(ArtifactT &artifact) {
   add(InputKind::Targets, offsetof(Inputs, targets), sizeof(Inputs::targets));
   add(InputKind::Random, offsetof(Inputs, initRandom), sizeof(RandomState), "init");
   add(InputKind::Random, offsetof(Inputs, stepRandom), sizeof(RandomState), "hidden_dropout");
+  add(InputKind::Coordinates, offsetof(Inputs, coordinates), sizeof(Inputs::coordinates));
   for (InputKind kind : EnumValuesInputKind())
     if (kind >= InputKind::TargetCount)
       add(kind, offsetof(Inputs, scalars) + 4 * static_cast<size_t>(kind), 4);
@@ -84,37 +84,75 @@ void addEntries(ProgramT &program, uint32_t microBatches) {
   addBatched("evaluate", Score, Report);
 }
 
+/// Pipeline rank 0 sends as its step ends, and the other receives as its own begins.
+void addTransfer(ArtifactT &artifact) {
+  append(artifact.channels) = {{}, "loss", {}, {0, 1}};
+  for (size_t rank : {0, 1}) {
+    ProgramT &program = *artifact.programs[rank];
+    append(program.transfers).range = std::make_unique<Range>(offsetof(Arena, lossSum), 4);
+    auto &train = program.entries[2]->invocations;
+    train.insert(rank == 0 ? train.end() : train.begin(),
+                 {{Action::Start, 0, 0}, {Action::Wait, 0, 0}});
+  }
+}
+
 class ToyDevice : public runtime::Device {
 public:
-  ToyDevice(const Artifact &artifact, ToyJournal &journal)
-      : tokenCount(artifact.micro_batch_size() * artifact.seq_length()), journal(journal) {}
+  ToyDevice(const Artifact &artifact, runtime::Job &job, ToyJournal &journal)
+      : tokenCount(artifact.micro_batch_size() * artifact.seq_length()),
+        replicas(artifact.mesh()->Get(1)->size()), shardSize(toyVocabulary / replicas),
+        shardStart(job.rank() % replicas * shardSize), job(job), journal(journal),
+        arenas(job.size()) {}
 
   void upload(uint64_t offset, std::span<const std::byte> bytes) override {
     std::memcpy(address(offset, bytes.size()), bytes.data(), bytes.size());
   }
   void download(uint64_t offset, std::span<std::byte> bytes) override {
+    if (journal.losesWeights && offset < sizeof arena.master)
+      throw std::runtime_error("the device is lost");
     std::memcpy(bytes.data(), address(offset, bytes.size()), bytes.size());
   }
-  uint64_t allocatedBytes() const override { return sizeof arena; }
+  uint64_t allocatedBytes() const override { return sizeof arena + job.rank(); }
   double peakFlops() const override { return 1e9; }
   std::string name() const override { return "a toy"; }
 
   void invoke(const Invocation &invocation) override {
+    if (journal.record)
+      journal.actions.push_back(invocation.action());
+    if (invocation.action() != Action::Run)
+      return;
     uint32_t task = invocation.index();
-    if (task == Draw)
-      for (size_t token = 0; token < toyVocabulary; ++token)
-        arena.master[token] = static_cast<float>(arena.inputs.initRandom.key() % (token + 2)) / 256;
+    for (size_t index = 0; task == Draw && index < shardSize; ++index)
+      arena.master[index] =
+          static_cast<float>(arena.inputs.initRandom.key() % (shardStart + index + 2)) / 256;
     if (task == Accumulate || task == Score)
       score(task == Accumulate);
     if (task == Update || task == Report)
-      arena.lossSum = std::exchange(arena.runningLoss, 0);
+      sumOverReplicas();
     if (task == Update)
       update();
     if (task == Update || task == Copy)
-      arena.copy = arena.master;
+      for (size_t first = 0; const Arena &replica : gatherReplicas())
+        std::copy_n(replica.master.begin(), shardSize, &arena.copy[shardSize * first++]);
   }
 
 private:
+  std::span<const Arena> gatherReplicas() {
+    job.allGather(std::as_bytes(std::span(&arena, 1)), std::as_writable_bytes(std::span(arenas)));
+    return std::span(arenas).first(replicas);
+  }
+
+  void sumOverReplicas() {
+    std::span<const Arena> all = gatherReplicas();
+    arena.lossSum = arena.runningLoss = 0;
+    arena.gradient = {};
+    for (const Arena &replica : all) {
+      arena.lossSum += replica.runningLoss;
+      for (size_t token = 0; token < toyVocabulary; ++token)
+        arena.gradient[token] += replica.gradient[token];
+    }
+  }
+
   std::byte *address(uint64_t offset, uint64_t bytes) {
     if (offset + bytes > sizeof arena)
       throw std::logic_error("a copy reaches outside the arena");
@@ -130,7 +168,8 @@ private:
       journal.microBatches.push_back({{inputs.tokens.data(), inputs.tokens.data() + tokenCount},
                                       {inputs.targets.data(), inputs.targets.data() + tokenCount},
                                       inputs.stepRandom,
-                                      count});
+                                      count,
+                                      {inputs.coordinates[0], inputs.coordinates[1]}});
     float total = 0;
     for (float logit : arena.copy)
       total += std::exp(logit);
@@ -150,13 +189,13 @@ private:
     for (float gradient : arena.gradient)
       squares += gradient * gradient;
     arena.gradNorm = std::sqrt(squares);
-    for (size_t token = 0; std::isfinite(squares) && token < toyVocabulary; ++token) {
-      float gradient = arena.gradient[token];
-      float &mean = arena.mean[token];
-      float &square = arena.square[token];
+    for (size_t index = 0; std::isfinite(squares) && index < shardSize; ++index) {
+      float gradient = arena.gradient[shardStart + index];
+      float &mean = arena.mean[index];
+      float &square = arena.square[index];
       mean = std::lerp(gradient, mean, scalar(InputKind::Beta1));
       square = std::lerp(gradient * gradient, square, scalar(InputKind::Beta2));
-      arena.master[token] -=
+      arena.master[index] -=
           scalar(InputKind::LearningRate) * mean / scalar(InputKind::BiasCorrection1) /
           (std::sqrt(square / scalar(InputKind::BiasCorrection2)) + scalar(InputKind::Epsilon));
     }
@@ -168,8 +207,13 @@ private:
   }
 
   size_t tokenCount;
+  size_t replicas;
+  size_t shardSize;
+  size_t shardStart;
+  runtime::Job &job;
   ToyJournal &journal;
   Arena arena{};
+  std::vector<Arena> arenas; ///< of all ranks
 };
 
 } // namespace
@@ -183,7 +227,9 @@ ArtifactT toyArtifact(const ToyShape &shape) {
   artifact.micro_batch_size = shape.microBatchSize;
   artifact.global_batch_size = shape.globalBatchSize;
   artifact.step_flops = 1000;
-  append(artifact.mesh) = {{}, "pp", 1};
+  append(artifact.mesh) = {{}, "pp", shape.pipelineRanks};
+  append(artifact.mesh) = {{}, "dp", shape.replicas};
+  artifact.replica_axes = {1};
   ProgramT &program = append(artifact.programs);
   program.arena_bytes = program.scratch_offset = sizeof(Arena);
   append(program.memory) = {{}, "other", sizeof(Arena)};
@@ -193,7 +239,11 @@ ArtifactT toyArtifact(const ToyShape &shape) {
   artifact.locations = {"toy"};
   addModel(artifact, shape);
   addInputs(artifact);
-  addEntries(program, shape.globalBatchSize / shape.microBatchSize);
+  addEntries(program, shape.globalBatchSize / shape.microBatchSize / shape.replicas);
+  if (shape.pipelineRanks > 1) {
+    append(artifact.programs) = program;
+    addTransfer(artifact);
+  }
   return artifact;
 }
 
@@ -204,8 +254,9 @@ std::string packArtifact(const ArtifactT &artifact) {
       {reinterpret_cast<const char *>(builder.GetBufferPointer()), builder.GetSize()});
 }
 
-std::unique_ptr<runtime::Device> openToyDevice(const Artifact &artifact, ToyJournal &journal) {
-  return std::make_unique<ToyDevice>(artifact, journal);
+std::unique_ptr<runtime::Device> openToyDevice(const Artifact &artifact, runtime::Job &job,
+                                               ToyJournal &journal) {
+  return std::make_unique<ToyDevice>(artifact, job, journal);
 }
 
 } // namespace lfc::test

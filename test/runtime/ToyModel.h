@@ -1,5 +1,6 @@
 // A model small enough to write out by hand: one logit for each token, whatever came before.
 // Its artifact has no code. Its device plays the tasks in plain C++, and keeps a journal.
+// Replicas shard the masters and the state, and each pipeline rank repeats the whole model.
 
 #pragma once
 
@@ -20,7 +21,14 @@ struct ToyShape {
   uint64_t microBatchSize = 2;
   uint64_t globalBatchSize = 4;
   std::string config = R"({"model_type": "toy", "width": 1, "torch_dtype": "bfloat16"})";
+  uint32_t pipelineRanks = 1; ///< or 2
+  uint32_t replicas = 1;
 };
+
+template <typename Table>
+Table &append(std::vector<std::unique_ptr<Table>> &tables) {
+  return *tables.emplace_back(std::make_unique<Table>());
+}
 
 schema::ArtifactT toyArtifact(const ToyShape &shape = {});
 std::string packArtifact(const schema::ArtifactT &artifact);
@@ -31,6 +39,7 @@ struct ToyJournal {
     std::vector<int32_t> targets;
     schema::RandomState random;
     float targetCount = 0;
+    std::array<int32_t, 2> coordinates{};
   };
 
   /// The scalar inputs, by InputKind.
@@ -39,13 +48,16 @@ struct ToyJournal {
   bool record = true;
   std::vector<MicroBatch> microBatches;
   std::vector<Scalars> updates;
+  std::vector<schema::Action> actions;
+  /// Whether a download of weights fails.
+  bool losesWeights = false;
   /// Steps whose gradient is NaN.
   std::set<uint32_t> poisoned;
   /// Called with the step's number as its update ends.
   std::function<void(uint32_t)> afterUpdate;
 };
 
-std::unique_ptr<runtime::Device> openToyDevice(const schema::Artifact &artifact,
+std::unique_ptr<runtime::Device> openToyDevice(const schema::Artifact &artifact, runtime::Job &job,
                                                ToyJournal &journal);
 
 } // namespace lfc::test

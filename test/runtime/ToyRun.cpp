@@ -1,5 +1,7 @@
 #include "test/runtime/ToyRun.h"
 
+#include "test/runtime/ThreadJob.h"
+
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -8,6 +10,23 @@
 #include <sstream>
 
 namespace lfc::test {
+namespace {
+
+/// Ranks that share a process may put back each other's handlers; this puts back the process's.
+struct SignalActions {
+  SignalActions() {
+    for (int number : {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGXFSZ})
+      sigaction(number, nullptr, &actions[number]);
+  }
+  ~SignalActions() {
+    for (const auto &[number, action] : actions)
+      sigaction(number, &action, nullptr);
+  }
+
+  std::map<int, struct sigaction> actions;
+};
+
+} // namespace
 
 ToyRun::ToyRun() {
   unsetenv("SLURM_JOB_END_TIME");
@@ -31,8 +50,12 @@ void ToyRun::writeModel(float logit) {
 }
 
 runtime::Outcome ToyRun::run() {
-  journal.microBatches.clear();
-  journal.updates.clear();
+  auto ranks = static_cast<int>(shape.pipelineRanks * shape.replicas);
+  for (int rank = 0; rank < ranks; ++rank) {
+    journalOf(rank).microBatches.clear();
+    journalOf(rank).updates.clear();
+    journalOf(rank).actions.clear();
+  }
   auto keepLog = [&](std::FILE *file) {
     log.resize(std::ftell(file));
     std::fseek(file, 0, SEEK_SET);
@@ -40,11 +63,24 @@ runtime::Outcome ToyRun::run() {
     std::fclose(file);
   };
   std::unique_ptr<std::FILE, decltype(keepLog)> file(std::tmpfile(), keepLog);
-  auto open = [&](const schema::Artifact &artifact, runtime::Job &) {
-    return openToyDevice(artifact, journal);
+  auto open = [&](const schema::Artifact &artifact, runtime::Job &job) {
+    return openToyDevice(artifact, job, journalOf(job.rank()));
   };
-  return runtime::train(runtime::ArtifactFile::fromBytes(packArtifact(toyArtifact(shape)), "toy"),
-                        options, {.openDevice = open, .log = file.get()});
+  auto artifact = runtime::ArtifactFile::fromBytes(packArtifact(toyArtifact(shape)), "toy");
+  if (ranks == 1)
+    return runtime::train(artifact, options, {.openDevice = open, .log = file.get()});
+
+  SignalActions restored;
+  std::vector<runtime::Outcome> outcomes(ranks);
+  runRanks(ranks, [&](runtime::Job &job) {
+    runtime::RunOptions own = options;
+    if (adjustRank)
+      adjustRank(job.rank(), own);
+    outcomes[job.rank()] =
+        runtime::train(artifact, own, {.openDevice = open, .log = file.get(), .job = &job});
+  });
+  EXPECT_EQ(std::ranges::count(outcomes, outcomes[0]), ranks);
+  return outcomes[0];
 }
 
 std::string ToyRun::refusal() {
@@ -76,9 +112,9 @@ std::vector<std::string> ToyRun::outputs() const {
   return names;
 }
 
-std::vector<int32_t> ToyRun::rowStarts() const {
+std::vector<int32_t> ToyRun::rowStarts(int rank) {
   std::vector<int32_t> starts;
-  for (const ToyJournal::MicroBatch &batch : journal.microBatches)
+  for (const ToyJournal::MicroBatch &batch : journalOf(rank).microBatches)
     for (size_t first = 0; first < batch.tokens.size(); first += shape.seqLength)
       if (batch.targets[first] >= 0)
         starts.push_back(batch.tokens[first]);

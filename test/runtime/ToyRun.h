@@ -14,7 +14,7 @@ class ToyRun : public testing::Test {
 protected:
   ToyRun();
 
-  /// Starts the journal's records and the log afresh.
+  /// Runs on as many ranks as `shape` has. Starts the journals' records and the log afresh.
   runtime::Outcome run();
   /// The message with which the run is refused. Fails the test if any file changed.
   std::string refusal();
@@ -26,15 +26,19 @@ protected:
   std::vector<std::string> outputs() const;
   std::string finalWeights() const { return get(options.output / "final/model.safetensors"); }
   /// The first token of each row that the last run trained on.
-  std::vector<int32_t> rowStarts() const;
+  std::vector<int32_t> rowStarts(int rank = 0);
   float scalar(size_t update, schema::InputKind kind) const;
   /// Has SIGTERM arrive during that step.
   void terminateAt(uint32_t step);
+  ToyJournal &journalOf(int rank) { return rank == 0 ? journal : otherJournals.at(rank - 1); }
 
   TempFolder temp;
   ToyShape shape;
   runtime::RunOptions options;
+  /// Changes a rank's own copy of the options.
+  std::function<void(int rank, runtime::RunOptions &)> adjustRank;
   ToyJournal journal;
+  std::array<ToyJournal, 3> otherJournals;
   std::string log;
 };
 

@@ -1,10 +1,12 @@
-#include "runtime/weights/Weights.h"
+#include "runtime/weights/SaveTensors.h"
+#include "runtime/weights/TensorFiles.h"
 #include "test/runtime/Fixtures.h"
+#include "test/runtime/Storage.h"
+#include "test/runtime/ToyModel.h"
 
 #include <gmock/gmock.h>
 
 #include <cmath>
-#include <cstring>
 #include <numeric>
 
 namespace lfc::test {
@@ -14,28 +16,24 @@ using namespace runtime;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-struct MemoryDevice : Device {
-  explicit MemoryDevice(size_t count) : values(count) {}
-  void upload(uint64_t offset, std::span<const std::byte> bytes) override {
-    largestCopy = std::max(largestCopy, bytes.size());
-    std::memcpy(&values.at(offset / 4), bytes.data(), bytes.size());
-  }
-  void download(uint64_t offset, std::span<std::byte> bytes) override {
-    largestCopy = std::max(largestCopy, bytes.size());
-    std::memcpy(bytes.data(), &values.at(offset / 4), bytes.size());
-  }
-  void invoke(const schema::Invocation &) override {}
-  uint64_t allocatedBytes() const override { return 0; }
-  double peakFlops() const override { return 0; }
-  std::string name() const override { return "memory"; }
-
-  std::vector<float> values;
-  size_t largestCopy = 0;
-};
+ArtifactFile twoTensors() {
+  StorageBuilder storage;
+  storage.addBucket({0}, {});
+  storage.addParameter("base.embed", {2, 2}).aliases = {"head"};
+  storage.addParameter("base.norm", {2});
+  storage.artifact.model->base_prefix = "base.";
+  storage.artifact.model->ignored_suffixes = {".mask"};
+  return storage.finish();
+}
 
 class Weights : public testing::Test {
 protected:
-  uint64_t load() { return TensorFiles(temp.path(), table).read(&device); }
+  uint64_t load() {
+    return TensorFiles(temp.path(), masterWeights(*artifact), soleJob()).read(&device);
+  }
+  uint64_t save(Device &source, const SaveLimits &limits = {}) {
+    return saveTensors(temp.path(), masterWeights(*artifact), source, soleJob(), limits);
+  }
   uint64_t load(const std::vector<RawTensor> &tensors) {
     writeRawSafetensors(temp / "model.safetensors", tensors);
     return load();
@@ -57,9 +55,8 @@ protected:
   }
 
   TempFolder temp;
-  TensorTable table{
-      "model", {{"base.embed", {2, 2}, 0, {"head"}}, {"base.norm", {2}, 16}}, "base.", {".mask"}};
-  MemoryDevice device{6};
+  ArtifactFile artifact = twoTensors();
+  MemoryDevice device{std::vector<float>(6)};
   RawTensor embed{"base.embed", "F32", {2, 2}, bytesOf<float>({1, 2, 3, 4})};
   RawTensor norm{"base.norm", "F32", {2}, bytesOf<float>({0.5, -2})};
 };
@@ -127,11 +124,8 @@ TEST_F(Weights, ReadsOnlyTheShardsThatAreInTheFolder) {
 }
 
 TEST_F(Weights, WritesShardsPastALimit) {
-  std::vector<NamedShape> tensors = {{"base.embed", {2, 2}}, {"base.norm", {2}}};
-  auto source = [](size_t index, uint64_t /*first*/, std::span<float> values) {
-    std::iota(values.begin(), values.end(), 10 * index);
-  };
-  writeSafetensors(temp.path(), "model", tensors, source, 20);
+  MemoryDevice original({0, 1, 2, 3, 10, 11});
+  save(original, {.fileBytes = 20});
   EXPECT_THAT(get(temp / "model.safetensors.index.json"),
               HasSubstr(R"("base.norm": "model-00002-of-00002.safetensors")"));
   load();
@@ -140,20 +134,36 @@ TEST_F(Weights, WritesShardsPastALimit) {
 
 TEST_F(Weights, ALargeTensorMakesTheRoundTripInPieces) {
   constexpr int64_t count = 2'500'001;
-  table.entries = {{"big", {count}, 0}};
-  MemoryDevice original(count);
+  StorageBuilder storage;
+  storage.addBucket({0}, {});
+  storage.addParameter("big", {count});
+  artifact = storage.finish();
+  MemoryDevice original{std::vector<float>(count)};
   std::iota(original.values.begin(), original.values.end(), 0);
   device.values.resize(count);
-  uint64_t saved = saveTensors(temp.path(), table, original);
+  takeLargestAllocation();
+  uint64_t saved = save(original);
   EXPECT_EQ(load(), saved);
   EXPECT_TRUE(device.values == original.values);
-  EXPECT_LE(std::max(device.largestCopy, original.largestCopy), 4 << 20);
+  EXPECT_LE(takeLargestAllocation(), 4 << 20);
+}
+
+TEST_F(Weights, OneRankWritesTheBytesOfFormatVersion1) {
+  fs::path fixture = LFC_FIXTURES "/checkpoint-v1";
+  artifact = ArtifactFile::fromBytes(packArtifact(toyArtifact()), "toy");
+  device.values.resize(3 * toyVocabulary);
+  for (auto [table, file] : {std::pair(masterWeights(*artifact), "model.safetensors"),
+                             std::pair(optimizerState(*artifact), "optimizer/state.safetensors")}) {
+    fs::path path = fixture / file;
+    TensorFiles(path.parent_path(), table, soleJob()).read(&device);
+    saveTensors(temp.path(), table, device, soleJob());
+    EXPECT_TRUE(get(temp / path.filename()) == get(path)) << file;
+  }
 }
 
 TEST_F(Weights, NeverSavesWhatIsNotFinite) {
   device.values[5] = NAN;
-  EXPECT_THAT(errorOf<RunError>([&] { saveTensors(temp.path(), table, device); }),
-              HasSubstr("base.norm has overflowed"));
+  EXPECT_THAT(errorOf<RunError>([&] { save(device); }), HasSubstr("base.norm has overflowed"));
 }
 
 } // namespace

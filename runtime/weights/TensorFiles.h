@@ -1,0 +1,41 @@
+#pragma once
+
+#include "runtime/device/Device.h"
+#include "runtime/weights/Placement.h"
+#include "runtime/weights/TensorTable.h"
+
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+namespace lfc::runtime {
+
+/// A folder's files, matched with a table. All ranks make each call together, and share its errors.
+class TensorFiles {
+public:
+  /// Rank 0 reads the headers. Throws InputError for a missing, misshapen or unexpected tensor.
+  TensorFiles(const std::filesystem::path &folder, TensorTable table, Job &job,
+              uint64_t pieceElements = defaultPieceElements);
+
+  /// Has each tensor checked by one rank, and returns the fingerprint. If there are devices, each
+  /// rank also reads what it stores, and uploads it. Throws InputError for a value that is not
+  /// finite, and for copies of a tied tensor that differ.
+  uint64_t read(Device *device) const;
+
+private:
+  /// Returns the tensor's hash. It passes by anyway, so this also loads it.
+  uint64_t check(size_t index, Device *device) const;
+  void load(size_t index, Device &device) const;
+  /// Uploads these stored elements, which `fetch(named, values)` provides.
+  template <typename Fetch>
+  void upload(size_t index, const Placement &placement, Extent local, Device &device,
+              const Fetch &fetch) const;
+
+  TensorTable table;
+  Job &job;
+  uint64_t pieceElements;
+  /// For each entry: a tied tensor may have several.
+  std::vector<StoredTensors> copies;
+};
+
+} // namespace lfc::runtime

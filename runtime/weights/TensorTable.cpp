@@ -1,0 +1,72 @@
+#include "runtime/weights/TensorTable.h"
+
+#include <bit>
+#include <numeric>
+
+namespace lfc::runtime {
+namespace {
+
+using Strings = flatbuffers::Vector<flatbuffers::Offset<flatbuffers::String>>;
+
+std::vector<std::string> copyStrings(const Strings *strings) {
+  std::vector<std::string> copies;
+  if (strings)
+    for (const flatbuffers::String *string : *strings)
+      copies.push_back(string->str());
+  return copies;
+}
+
+Shape shapeOf(const schema::Parameter &parameter) {
+  return {parameter.shape()->begin(), parameter.shape()->end()};
+}
+
+} // namespace
+
+uint64_t TensorTable::elementCount() const {
+  uint64_t count = 0;
+  for (const Entry &entry : entries)
+    count += runtime::elementCount(entry.shape);
+  return count;
+}
+
+TensorTable masterWeights(const schema::Artifact &artifact) {
+  const schema::Model &model = *artifact.model();
+  TensorTable table{
+      &artifact, "model", {}, model.base_prefix()->str(), copyStrings(model.ignored_suffixes())};
+  for (const schema::Parameter *parameter : *model.parameters())
+    table.entries.push_back({parameter->name()->str(), shapeOf(*parameter), parameter,
+                             artifact.buckets()->Get(parameter->bucket())->master(),
+                             copyStrings(parameter->aliases())});
+  return table;
+}
+
+TensorTable optimizerState(const schema::Artifact &artifact) {
+  TensorTable table{&artifact, "state"};
+  for (const schema::Parameter *parameter : *artifact.model()->parameters())
+    for (const auto *state : *artifact.buckets()->Get(parameter->bucket())->state())
+      table.entries.push_back({parameter->name()->str() + "." + state->name()->str(),
+                               shapeOf(*parameter), parameter, state->offset()});
+  return table;
+}
+
+std::vector<int> shareOut(std::span<const uint64_t> sizes, int takers) {
+  __uint128_t total = std::accumulate(sizes.begin(), sizes.end(), __uint128_t{0});
+  std::vector<int> shares;
+  __uint128_t before = 0;
+  for (uint64_t size : sizes) {
+    shares.push_back(static_cast<int>((before + size / 2) * takers / total));
+    before += size;
+  }
+  return shares;
+}
+
+// Has no early exit, so that it vectorises.
+bool allFinite(std::span<const float> values) {
+  constexpr uint32_t exponent = 0x7F800000;
+  uint32_t found = 0;
+  for (float value : values)
+    found |= (std::bit_cast<uint32_t>(value) & exponent) == exponent;
+  return found == 0;
+}
+
+} // namespace lfc::runtime
