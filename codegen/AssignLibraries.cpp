@@ -49,6 +49,9 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
              ", and the library takes multiples of 8 up to 128";
     if (query.getDimSize(1) == 1)
       return "the library takes no rows of one token";
+    if (op.getSettings().getWholeLength() > query.getDimSize(1))
+      return "the library cannot place a window or dropout in a block of a ring; "
+             "parallel.cp_mode=ulysses needs no such block";
     if (deterministic && op.getSettings().getDropout())
       return "deterministic is set, and the library would draw its own dropout mask";
     return "";

@@ -7,6 +7,7 @@ lfc_mlir_library(lfc_codegen
   ArtifactWriter.cpp
   AssignLibraries.cpp
   KernelLibrary.cpp
+  ProgramWriter.cpp
   Target.cpp
   cpu/CpuBackend.cpp
   cpu/CpuKernels.cpp

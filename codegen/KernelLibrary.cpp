@@ -33,17 +33,19 @@ SmallVector<Value> argumentsOf(Operation *command) {
         return op.getGenerated() ? Values{op.getA(), op.getB(), op.getBias(), op.getC()} : Values();
       })
       .Case([](exec::AttentionOp op) {
-        return op.getGenerated() ? Values{op.getQuery(),  op.getKey(),    op.getValue(),
-                                          op.getRandom(), op.getOutput(), op.getLse()}
-                                 : Values();
+        return op.getGenerated()
+                   ? Values{op.getQuery(),  op.getKey(),    op.getValue(), op.getRandom(),
+                            op.getOrigin(), op.getOutput(), op.getLse()}
+                   : Values();
       })
       .Case([](exec::AttentionGradOp op) {
         return op.getGenerated()
-                   ? Values{op.getQuery(),  op.getKey(),    op.getValue(),    op.getRandom(),
-                            op.getOutput(), op.getLse(),    op.getDOutput(),  op.getDQuery(),
-                            op.getDKey(),   op.getDValue(), op.getWorkspace()}
+                   ? Values{op.getQuery(),  op.getKey(),    op.getValue(),  op.getRandom(),
+                            op.getOrigin(), op.getOutput(), op.getLse(),    op.getDOutput(),
+                            op.getDQuery(), op.getDKey(),   op.getDValue(), op.getWorkspace()}
                    : Values();
-      });
+      })
+      .Default([](Operation *) { return Values(); });
 }
 
 template <typename Op>
@@ -56,7 +58,9 @@ AttentionProblem attentionProblem(Op op) {
           settings.getScale().getValue().convertToFloat(),
           settings.getCausal(),
           settings.getWindow(),
-          settings.getDropout() ? settings.getDropout().getValue().convertToFloat() : 0};
+          settings.getDropout() ? settings.getDropout().getValue().convertToFloat() : 0,
+          settings.getWholeHeads(),
+          settings.getWholeLength()};
 }
 
 } // namespace

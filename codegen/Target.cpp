@@ -62,6 +62,7 @@ std::vector<Target> gpuTargets() {
                        .sharedBytes = 48 << 10,
                        .multiprocessors = card.multiprocessors,
                        .usableBytes = card.usableGiB << 30,
+                       .communicatorBytes = 256 << 20,
                        .peakF32Flops = card.f32Teraflops * 1e12,
                        .peakBf16Flops = card.bf16Teraflops * 1e12,
                        .hasGemmLibrary = true,

@@ -26,6 +26,8 @@ struct GpuDescription {
   int64_t sharedBytes = 0; ///< that a block may declare statically
   int64_t multiprocessors = 0;
   uint64_t usableBytes = 0;
+  /// What the collective library keeps for itself, outside the arena, for each communicator.
+  uint64_t communicatorBytes = 0;
   double peakF32Flops = 0;
   double peakBf16Flops = 0; ///< 0 without bf16 matrix units
   bool hasGemmLibrary = false;

@@ -4,17 +4,31 @@ lfc_tablegen(graph/GraphBase.td graph/GraphEnums.h.inc -gen-enum-decls)
 lfc_tablegen(graph/GraphBase.td graph/GraphEnums.cpp.inc -gen-enum-defs)
 lfc_tablegen(graph/GraphBase.td graph/GraphAttrs.h.inc -gen-attrdef-decls)
 lfc_tablegen(graph/GraphBase.td graph/GraphAttrs.cpp.inc -gen-attrdef-defs)
-lfc_tablegen(exec/ExecOps.td exec/ExecDialect.h.inc -gen-dialect-decls -dialect=exec)
-lfc_tablegen(exec/ExecOps.td exec/ExecDialect.cpp.inc -gen-dialect-defs -dialect=exec)
-foreach(ops graph/StateOps graph/PrimitiveOps graph/CompositeOps exec/ExecOps)
+lfc_tablegen(graph/GraphBase.td graph/GraphInterfaces.h.inc -gen-op-interface-decls)
+lfc_tablegen(graph/GraphBase.td graph/GraphInterfaces.cpp.inc -gen-op-interface-defs)
+lfc_tablegen(dist/DistBase.td dist/DistDialect.h.inc -gen-dialect-decls -dialect=dist)
+lfc_tablegen(dist/DistBase.td dist/DistDialect.cpp.inc -gen-dialect-defs -dialect=dist)
+lfc_tablegen(dist/DistBase.td dist/DistAttrs.h.inc -gen-attrdef-decls -attrdefs-dialect=dist)
+lfc_tablegen(dist/DistBase.td dist/DistAttrs.cpp.inc -gen-attrdef-defs -attrdefs-dialect=dist)
+lfc_tablegen(dist/DistBase.td dist/DistEnums.h.inc -gen-enum-decls)
+lfc_tablegen(dist/DistBase.td dist/DistEnums.cpp.inc -gen-enum-defs)
+lfc_tablegen(exec/ExecBase.td exec/ExecEnums.h.inc -gen-enum-decls)
+lfc_tablegen(exec/ExecBase.td exec/ExecEnums.cpp.inc -gen-enum-defs)
+lfc_tablegen(exec/ExecBase.td exec/ExecDialect.h.inc -gen-dialect-decls -dialect=exec)
+lfc_tablegen(exec/ExecBase.td exec/ExecDialect.cpp.inc -gen-dialect-defs -dialect=exec)
+foreach(ops graph/StateOps graph/PrimitiveOps graph/CompositeOps dist/DistOps exec/ExecOps)
   lfc_tablegen(${ops}.td ${ops}.h.inc -gen-op-decls)
   lfc_tablegen(${ops}.td ${ops}.cpp.inc -gen-op-defs)
 endforeach()
 add_public_tablegen_target(lfc_dialects_generated)
 
 lfc_mlir_library(lfc_dialects
+  dist/DistOps.cpp
+  dist/Mesh.cpp
+  dist/Rules.cpp
   exec/ExecOps.cpp
   exec/Memory.cpp
+  exec/Programs.cpp
   graph/CompositeOps.cpp
   graph/Fusion.cpp
   graph/GraphBuilder.cpp

@@ -24,10 +24,11 @@ Tensor ModelBuilder::weight(const Twine &name, ArrayRef<Axis> axes, const Fresh 
     auto names = llvm::map_to_vector(axes, [](Axis axis) { return axis.name; });
     auto segment = SegmentAttr::get(getContext(), symbol, getDenseI64ArrayAttr(shape), 0,
                                     getF32FloatAttr(fresh.mean), getF32FloatAttr(fresh.deviation),
-                                    fresh.zeroRow.value_or(-1), nullptr);
+                                    fresh.zeroRow.value_or(-1), nullptr, nullptr);
     OpBuilder plain(task);
     symbols.insert(ParameterOp::create(plain, getLoc(), symbol.getValue(), type,
-                                       getStrArrayAttr(names), getArrayAttr(segment), nullptr, 0));
+                                       getStrArrayAttr(names), getArrayAttr(segment), nullptr, 0,
+                                       nullptr));
   }
   return {*this, WeightOp::create(*this, type, symbol)};
 }
@@ -38,7 +39,7 @@ Tensor ModelBuilder::tiedWeight(Tensor original, StringRef alias) {
   auto own = cast<SegmentAttr>(parameter.getSegments()[0]);
   parameter.setSegmentsAttr(getArrayAttr(
       SegmentAttr::get(getContext(), own.getName(), own.getShape(), own.getOffset(), own.getMean(),
-                       own.getDeviation(), own.getZeroRow(), getStrArrayAttr(alias))));
+                       own.getDeviation(), own.getZeroRow(), getStrArrayAttr(alias), nullptr)));
   return {*this, WeightOp::create(*this, use.getType(), use.getParameterAttr())};
 }
 

@@ -8,7 +8,7 @@
 
 namespace lfc::models {
 
-/// One micro-batch.
+/// One micro-batch of all replicas together.
 struct BatchShape {
   int64_t rows = 0;
   int64_t length = 0;

@@ -16,13 +16,34 @@ lfc_mlir_library(lfc_passes
   fusion/SplitReductions.cpp
   memory/Bufferize.cpp
   memory/KernelTable.cpp
+  memory/OverlapCollectives.cpp
   memory/Placement.cpp
   memory/PlanMemory.cpp
   memory/VerifyMemory.cpp
+  memory/VerifyStreams.cpp
   optimizer/AccumulateGradients.cpp
   optimizer/AddAdamw.cpp
   optimizer/AddInitializer.cpp
+  optimizer/FinishSums.cpp
   optimizer/GroupParameters.cpp
-  optimizer/Storage.cpp)
+  optimizer/ReadWeights.cpp
+  optimizer/Storage.cpp
+  partition/AttentionBlocks.cpp
+  partition/BuildMesh.cpp
+  partition/ExpandAttention.cpp
+  partition/Fit.cpp
+  partition/Localize.cpp
+  partition/LowerReshards.cpp
+  partition/PackCollectives.cpp
+  partition/PropagateShardings.cpp
+  partition/RingAttention.cpp
+  partition/ShardParameters.cpp
+  partition/SliceProducts.cpp
+  partition/VerifyShardings.cpp
+  pipeline/CutStages.cpp
+  pipeline/Schedule.cpp
+  pipeline/Stages.cpp
+  pipeline/Timetable.cpp
+  pipeline/VerifyRanks.cpp)
 add_dependencies(lfc_passes lfc_passes_generated)
 target_link_libraries(lfc_passes PUBLIC lfc_dialects)

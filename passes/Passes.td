@@ -8,6 +8,22 @@ class TaskPass<string name> : LfcPass<name, "::mlir::func::FuncOp">;
 
 //===-- adapt --===//
 
+def BuildMesh : ModulePass<"build-mesh"> {
+  let summary = "Declares the mesh for a recipe's `parallel` keys";
+  let description = [{
+    It factors the ranks into axes so finely that every way of sharing a dimension, that of KV heads
+    which are fewer than the ranks too, is a list of them. One rank gets no mesh.
+  }];
+  let options = [Option<"dp", "dp", "int64_t", "1", "Replicas">,
+                 Option<"tp", "tp", "int64_t", "1", "Tensor ranks">,
+                 Option<"sequence", "sequence", "bool", "true", "Whether those share the sequence">,
+                 Option<"tpY", "tp-y", "int64_t", "1", "Of those, how many share the hidden size">,
+                 Option<"pp", "pp", "int64_t", "1", "Pipeline ranks">,
+                 Option<"cp", "cp", "int64_t", "1", "Context ranks">,
+                 Option<"cpMode", "cp-mode", "std::string", "\"ring\"", "ring or ulysses">,
+                 Option<"cpWindow", "cp-window", "int64_t", "0", "The inner ring's size, or 0">];
+}
+
 def MergeProjections : ModulePass<"merge-projections"> {
   let summary = "Turns linear layers that share an input into one product";
   let description = [{
@@ -17,7 +33,15 @@ def MergeProjections : ModulePass<"merge-projections"> {
 
 def PadVocabulary : ModulePass<"pad-vocabulary"> {
   let summary = "Pads a loss head's weight with zero rows, so that rows of logits are aligned";
-  let options = [Option<"multiple", "multiple", "unsigned", "128", "Rows to round up to">];
+  let options = [Option<"multiple", "multiple", "unsigned", "128", "Rows to round each rank's up to">];
+}
+
+def ShardParameters : ModulePass<"shard-parameters"> {
+  let summary = "Says which part of each named tensor a rank holds";
+  let description = [{
+    Where a product is split, as into Q, K and V, its weight is laid out as a block for each rank,
+    with that rank's share of every part. To cut it evenly is then right.
+  }];
 }
 
 def ApplyPrecision : TaskPass<"apply-precision"> {
@@ -60,23 +84,93 @@ def ExpandLossHead : TaskPass<"expand-loss-head"> {
                         "The most that a chunk's logits may take">];
 }
 
+//===-- partition --===//
+
+def PropagateShardings : ModulePass<"propagate-shardings"> {
+  let summary = "Gives every value a sharding, with a `dist.reshard` wherever an op needs another";
+  let description = [{
+    It reads only the ops' rules and the mesh. Gradients and reports stay unfinished sums, and each
+    parameter is told over which axes.
+  }];
+}
+
+def LowerReshards : TaskPass<"lower-reshards"> {
+  let summary = "Turns each `dist.reshard` into collectives and local steps";
+}
+
+def VerifyShardings : ModulePass<"verify-shardings"> {
+  let summary = "Checks every op's shardings against its rule: no sum is lost, and none doubled";
+}
+
+def Localize : ModulePass<"localize"> {
+  let summary = "Rewrites a global graph as what one rank computes";
+  let description = [{
+    Iotas and random numbers keep their global indices, and a look-up in a table that is cut by rows
+    gives zeros for other ranks' ids.
+  }];
+}
+
+def ExpandAttention : TaskPass<"expand-attention"> {
+  let summary = "Writes a sharded attention out as the blocks that a rank computes, and its ring";
+}
+
+def SliceProducts : TaskPass<"slice-products"> {
+  let summary = "Cuts a product and its collective into slices, so that the two can overlap";
+  let options = [Option<"slices", "slices", "unsigned", "1", "The most slices to cut it into">];
+}
+
+def PackCollectives : TaskPass<"pack-collectives"> {
+  let summary = "Copies what a collective sends or gets, where its pieces would be many and small";
+}
+
+//===-- pipeline --===//
+
+def CutStages : ModulePass<"cut-stages"> {
+  let summary = "Turns each micro-batch function into tasks, and an entry point for each rank";
+  let description = [{
+    A task is a stage's forward pass, its input's gradient or its weights' gradients, or several of
+    those that the schedule never parts. What one task hands to another lies in a state, with a copy
+    for each micro-batch that is under way at a time.
+  }];
+  let options = [Option<"microBatches", "micro-batches", "unsigned", "1", "Micro-batches a step">,
+                 Option<"schedule", "schedule", "std::string", "\"1f1b\"", "The table to follow">,
+                 Option<"chunks", "chunks", "unsigned", "1", "Stages a rank, when interleaved">,
+                 ListOption<"layers", "layers", "unsigned", "Each stage's, or none to balance">];
+}
+
+def VerifyRanks : ModulePass<"verify-ranks"> {
+  let summary = "Plays the ranks' programs against each other, to find a mismatch or a deadlock";
+}
+
 //===-- optimizer --===//
 
 def GroupParameters : ModulePass<"group-parameters"> {
   let summary = "Lays parameters out in the flat states of their groups";
   let description = [{
-    Parameters of two or more dimensions are decayed, and the others are not. Each `graph.weight`
-    becomes a read of the masters, or of their bf16 copy.
+    Parameters share a group if they are decayed alike (those of two or more dimensions are), lie on
+    the same ranks, and have gradients that are summed over the same axes. Where there is such a
+    sum, a group is one bucket of consecutive layers.
   }];
+  let options = [Option<"zero", "zero", "unsigned", "1", "The stage of ZeRO">,
+                 Option<"bucketElements", "bucket-elements", "uint64_t", "1 << 25",
+                        "What a bucket need not outgrow for a collective to run at full rate">];
+}
+
+def ReadWeights : ModulePass<"read-weights"> {
+  let summary = "Turns each `graph.weight` into a read of a state, or at ZeRO's stage 3 a gather";
 }
 
 def AccumulateGradients : ModulePass<"accumulate-gradients"> {
-  let summary = "Turns each micro-batch function into an entry point over the global batch";
+  let summary = "Sums gradients and reports over a step's micro-batches, and gradients over ranks";
   let description = [{
     The first micro-batch overwrites gradients and outputs, so nothing is zeroed. The others add to
-    them, inside the product that makes the gradient where there is one.
+    them, inside the product that makes the gradient where there is one. A bucket is reduced as soon
+    as it is complete: in the last micro-batch, or from ZeRO's stage 2 on in each.
   }];
-  let options = [Option<"microBatches", "micro-batches", "unsigned", "1", "Micro-batches a step">];
+}
+
+def FinishSums : ModulePass<"finish-sums"> {
+  let summary = "Sums outputs over all ranks, and the gradients that pipeline ranks share";
 }
 
 def AddAdamw : ModulePass<"add-adamw"> {
@@ -115,6 +209,15 @@ def Bufferize : ModulePass<"bufferize"> {
   }];
 }
 
+def OverlapCollectives : TaskPass<"overlap-collectives"> {
+  let summary = "Puts each wait off, so that other commands run beside its collective";
+  let description = [{
+    Kernels that need the collective are put off with it. The wait comes when a library call or
+    another collective needs it, or when the next one on its channel has started: so a channel is
+    never idle, and holds the memory of two collectives at most.
+  }];
+}
+
 def PlanMemory : ModulePass<"plan-memory"> {
   let summary = "Gives every buffer and allocation its offset in the arena";
   let description = [{
@@ -125,4 +228,9 @@ def PlanMemory : ModulePass<"plan-memory"> {
 
 def VerifyMemory : ModulePass<"verify-memory"> {
   let summary = "Checks that nothing shares memory with something else that is alive";
+}
+
+def VerifyStreams : ModulePass<"verify-streams"> {
+  let summary = "Checks that no two streams touch the same memory without an order between them";
+  let description = [{ And that each task finds its own micro-batch in what others hand to it. }];
 }

@@ -7,16 +7,33 @@ namespace lfc::passes {
 std::vector<std::unique_ptr<mlir::Pass>>
 buildPipeline(const PipelineOptions &options, std::unique_ptr<mlir::Pass> assignLibraries) {
   std::vector<std::unique_ptr<mlir::Pass>> passes;
+  const Parallelism &p = options.parallel;
+  passes.push_back(
+      createBuildMesh({p.dp, p.tp, p.sequence, p.tpY, p.pp, p.cp, p.cpMode, p.cpWindow}));
   passes.push_back(createMergeProjections());
   passes.push_back(createPadVocabulary());
+  passes.push_back(createShardParameters());
   passes.push_back(createApplyPrecision({options.bf16}));
-
   passes.push_back(createDifferentiate());
+
+  passes.push_back(createPropagateShardings());
+  passes.push_back(createLowerReshards());
+  passes.push_back(createVerifyShardings());
+  passes.push_back(createLocalize());
+
   passes.push_back(createChooseRecompute({options.recompute}));
   passes.push_back(createExpandLossHead({options.logitChunkBytes}));
+  passes.push_back(createExpandAttention());
+  passes.push_back(createSliceProducts({static_cast<unsigned>(p.tpSlices)}));
+  passes.push_back(createPackCollectives());
+  passes.push_back(
+      createCutStages({options.microBatches, p.schedule, static_cast<unsigned>(p.chunks),
+                       llvm::to_vector_of<unsigned>(p.layers)}));
 
-  passes.push_back(createGroupParameters());
-  passes.push_back(createAccumulateGradients({options.microBatches}));
+  passes.push_back(createGroupParameters({static_cast<unsigned>(p.zero)}));
+  passes.push_back(createReadWeights());
+  passes.push_back(createAccumulateGradients());
+  passes.push_back(createFinishSums());
   passes.push_back(createAddAdamw());
   passes.push_back(createAddInitializer());
 
@@ -26,8 +43,11 @@ buildPipeline(const PipelineOptions &options, std::unique_ptr<mlir::Pass> assign
 
   passes.push_back(createBufferize());
   passes.push_back(std::move(assignLibraries));
+  passes.push_back(createOverlapCollectives());
   passes.push_back(createPlanMemory());
   passes.push_back(createVerifyMemory());
+  passes.push_back(createVerifyStreams());
+  passes.push_back(createVerifyRanks());
   return passes;
 }
 

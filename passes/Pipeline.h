@@ -1,5 +1,7 @@
 #pragma once
 
+#include "passes/Parallelism.h"
+
 #include "mlir/Pass/Pass.h"
 
 #include <memory>
@@ -13,6 +15,7 @@ struct PipelineOptions {
   unsigned microBatches = 1;
   uint64_t logitChunkBytes = 0;
   unsigned strips = 0;
+  Parallelism parallel;
 };
 
 /// The passes from a model's graph to a verified memory plan, in order. `assignLibraries` is the

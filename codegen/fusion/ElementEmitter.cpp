@@ -96,6 +96,7 @@ Value ElementEmitter::compute(OpResult value, const Position &position) {
         Value id = index.from(emit(op.getIds(), {Coordinates(at.drop_back())}));
         return emit(op.getTable(), {{id, at.back()}, wide});
       })
+      .Case([&](SliceOp op) { return slice(op, position); })
       .Case([&](CopyOp op) { return emit(op.getInput(), position); })
       .Case([&](LogisticOp op) -> Value {
         auto flags = options.approximate ? arith::FastMathFlags::afn : arith::FastMathFlags::none;
@@ -128,6 +129,28 @@ Value ElementEmitter::elementwise(Operation *op, const Position &position) {
   if (isa<math::ExpOp>(op) && options.approximate)
     allow(arith::FastMathFlags::afn);
   return result;
+}
+
+/// Undoes the shares, the last one first.
+Value ElementEmitter::slice(SliceOp op, Position position) {
+  Shape sizes(shapeOf(op));
+  for (Attribute each : llvm::reverse(op.getShares())) {
+    auto share = cast<ShareAttr>(each);
+    Value &at = position.coordinates[share.getDimension()];
+    int64_t &size = sizes[share.getDimension()];
+    Value rank = index.from(emit(op.getCoordinates(), {{index.constant(share.getCoordinate())}}));
+    if (share.getZigzag()) {
+      // The late piece follows the early one, with two pieces between for each later rank.
+      Value later = arith::SubIOp::create(b, index.constant(share.getCount() - 1), rank);
+      Value early = index.add(index.multiply(rank, size / 2), at);
+      at = arith::SelectOp::create(b, index.isBelow(at, size / 2), early,
+                                   index.add(early, index.multiply(later, size)));
+    } else {
+      at = index.add(index.multiply(rank, size), at);
+    }
+    size *= share.getCount();
+  }
+  return emit(op.getInput(), position);
 }
 
 /// A reduction that leaves the last dimension is a loop inside each of its elements.

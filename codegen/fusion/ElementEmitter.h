@@ -67,6 +67,7 @@ public:
 private:
   mlir::Value compute(mlir::OpResult value, const Position &position);
   mlir::Value elementwise(mlir::Operation *op, const Position &position);
+  mlir::Value slice(graph::SliceOp op, Position position);
   mlir::Value reduceInPlace(graph::ReduceOp op, const Position &position);
   mlir::Value random(graph::RandomOp op, const Position &position);
   mlir::Value load(unsigned argument, const Position &position);

@@ -45,7 +45,10 @@ int64_t KernelPlan::vectorWidth(int64_t most, bool aligned) const {
     if (isa<RandomOp>(op) || (broadcast && !llvm::is_contained(broadcast.getDimensions(),
                                                                typeOf(broadcast).getRank() - 1)))
       continue;
-    wide.insert_range(isa<EmbeddingOp>(op) ? op.getOperands().take_front() : op.getOperands());
+    if (auto slice = dyn_cast<SliceOp>(op))
+      width = std::gcd(width, slice.getRunLength());
+    wide.insert_range(isa<EmbeddingOp, SliceOp>(op) ? op.getOperands().take_front()
+                                                    : op.getOperands());
     if (isView(&op))
       wide.insert_range(op.getResults());
   }

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "dialects/graph/Graph.h"
+#include "dialects/dist/Dist.h"
 
 #include "dialects/exec/ExecDialect.h.inc"
+#include "dialects/exec/ExecEnums.h.inc"
 #define GET_OP_CLASSES
 #include "dialects/exec/ExecOps.h.inc"
 
@@ -15,6 +16,20 @@ constexpr int64_t arenaAlignment = 256;
 int64_t spanOf(mlir::MemRefType view);
 
 bool isCommand(mlir::Operation *op);
+
+/// A view or a workspace that a command reads or writes.
+struct Access {
+  mlir::Value base;           ///< an allocation or a buffer's address
+  int64_t begin = 0, end = 0; ///< in bytes from there
+  bool writes = false;
+
+  bool conflictsWith(const Access &other) const {
+    return base == other.base && begin < other.end && other.begin < end && (writes || other.writes);
+  }
+};
+
+/// A collective uses its memory until it is done, so a wait has the accesses of its start.
+llvm::SmallVector<Access> accessesOf(mlir::Operation *command);
 
 /// An allocation, and the first and last of its task's commands that use it.
 struct Lifetime {
@@ -29,13 +44,28 @@ struct Lifetime {
 /// The allocations that `task` uses, in the order of their first use.
 llvm::SmallVector<Lifetime> lifetimesOf(mlir::func::FuncOp task);
 
-/// What a planned module's arena holds when it is fullest.
+/// What belongs to one pipeline rank, in the module's order. Inputs, outputs and constants belong
+/// to all, and anything else that no entry reaches to the first.
+struct Program {
+  llvm::SmallVector<EntryOp> entries;
+  llvm::SmallVector<mlir::func::FuncOp> tasks;
+  llvm::SmallVector<TransferOp> transfers;
+  llvm::SmallVector<BufferOp> buffers;
+};
+
+llvm::SmallVector<Program> programsOf(mlir::ModuleOp module);
+
+/// The entry point `name` of a pipeline rank, which is declared at its first use.
+EntryOp entryOf(mlir::ModuleOp module, llvm::StringRef name, int64_t rank);
+void appendStep(EntryOp entry, Action action, mlir::Operation *subject, int64_t microBatch = 0);
+
+/// What a planned program's arena holds when it is fullest.
 struct MemoryUse {
   int64_t arenaBytes = 0;
   /// By `graph::MemoryKind`. Gaps count as `Other`, so these add up to the arena.
   std::array<int64_t, graph::getMaxEnumValForMemoryKind() + 1> byKind = {};
 };
 
-MemoryUse memoryUseOf(mlir::ModuleOp module);
+MemoryUse memoryUseOf(const Program &program);
 
 } // namespace lfc::exec

@@ -4,6 +4,7 @@
 #include "mlir/IR/Builders.h"
 
 #include "dialects/exec/ExecDialect.cpp.inc"
+#include "dialects/exec/ExecEnums.cpp.inc"
 #define GET_OP_CLASSES
 #include "dialects/exec/ExecOps.cpp.inc"
 
@@ -43,28 +44,46 @@ int64_t spanOf(MemRefType view) {
 }
 
 bool isCommand(Operation *op) {
-  return isa<LaunchOp, GemmOp, AttentionOp, AttentionGradOp, ScatterAddOp>(op);
+  return isa<LaunchOp, GemmOp, AttentionOp, AttentionGradOp, ScatterAddOp, StartOp, WaitOp>(op);
 }
 
-LogicalResult ParameterOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  int64_t bytes = (getSegment().getOffset() + getSegment().getNumElements()) * 4;
+int64_t BufferOp::getStride() { return llvm::alignTo(getBytes(), arenaAlignment); }
+
+LogicalResult BucketOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  int64_t bytes = getLength() / std::max<int64_t>(1, getShards()) * 4;
   for (NamedAttribute state : getOptimizer())
     if (failed(verifyReach(*this, symbols, state.getValue(), bytes)))
       return failure();
   return verifyReach(*this, symbols, getMastersAttr(), bytes);
 }
 
-LogicalResult EntryOp::verify() {
-  if (getTasks().size() != getMicroBatches().size())
-    return emitOpError() << "has " << getTasks().size() << " tasks, but "
-                         << getMicroBatches().size() << " micro-batches";
+LogicalResult ParameterOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  int64_t end = getSegment().getOffset() + getSegment().getNumElements();
+  auto bucket = symbols.lookupNearestSymbolFrom<BucketOp>(*this, getBucketAttr());
+  if (!bucket || bucket.getLength() < end)
+    return emitOpError() << "needs " << getBucketAttr() << " to be a bucket of at least " << end
+                         << " elements";
   return success();
 }
 
-LogicalResult EntryOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  for (auto task : getTasks().getAsRange<FlatSymbolRefAttr>())
-    if (!symbols.lookupNearestSymbolFrom<func::FuncOp>(*this, task))
-      return emitOpError() << "refers to " << task << ", which is no task";
+LogicalResult TransferOp::verify() {
+  if (getChannel().getMembers() != 2 || getChannel().getRanks().size() != 2 ||
+      getSender() == getReceiver())
+    return emitOpError() << "needs a channel between two pipeline ranks";
+  return success();
+}
+
+LogicalResult StepOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  Operation *subject = symbols.lookupNearestSymbolFrom(*this, getSubjectAttr());
+  if (getAction() == Action::Run)
+    return isa_and_present<func::FuncOp>(subject)
+               ? success()
+               : emitOpError() << "refers to " << getSubjectAttr() << ", which is no task";
+  auto transfer = dyn_cast_if_present<TransferOp>(subject);
+  int64_t rank = getParentOp().getRank();
+  if (!transfer || !llvm::is_contained(transfer.getChannel().getRanks(), rank))
+    return emitOpError() << "refers to " << getSubjectAttr() << ", which is no transfer of rank "
+                         << rank;
   return success();
 }
 
@@ -125,15 +144,15 @@ LogicalResult GemmOp::verify() {
 
 LogicalResult AttentionOp::verify() {
   return graph::verifyAttention(*this, getQuery(), getKey(), getValue(), getOutput(), getLse(),
-                                getRandom(), getSettings());
+                                getRandom(), getOrigin(), getSettings());
 }
 
 LogicalResult AttentionGradOp::verify() {
   if (failed(graph::verifyAttention(*this, getQuery(), getKey(), getValue(), getOutput(), getLse(),
-                                    getRandom(), getSettings())))
+                                    getRandom(), getOrigin(), getSettings())))
     return failure();
   return graph::verifyAttention(*this, getDQuery(), getDKey(), getDValue(), getDOutput(), getLse(),
-                                getRandom(), getSettings());
+                                getRandom(), getOrigin(), getSettings());
 }
 
 LogicalResult ScatterAddOp::verify() {
@@ -141,6 +160,22 @@ LogicalResult ScatterAddOp::verify() {
     if (!cast<MemRefType>(type).getLayout().isIdentity())
       return emitOpError() << "needs dense views, but has " << type;
   return graph::verifyLookUp(*this, getTable(), getIds(), getRows());
+}
+
+LogicalResult StartOp::verify() {
+  MemRefType source = getSource().getType(), target = getTarget().getType();
+  for (MemRefType type : {source, target})
+    if (type.getRank() != 2 || !type.getLayout().isIdentity() ||
+        type.getElementType() != source.getElementType())
+      return emitOpError() << "needs dense matrices of one element type, but has " << type;
+  if (!getToken().hasOneUse())
+    return emitOpError() << "needs exactly one wait";
+  return dist::verifyCollective(*this, getKind(), getChannel(), getSources(), source.getShape(),
+                                target.getShape(), 1, 1);
+}
+
+LogicalResult WaitOp::verify() {
+  return getStart() ? success() : emitOpError() << "needs the token of an exec.start";
 }
 
 } // namespace lfc::exec

@@ -1,17 +1,8 @@
+include "dialects/dist/DistBase.td"
+include "dialects/exec/ExecBase.td"
 include "dialects/graph/GraphBase.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
-
-def Exec_Dialect : Dialect {
-  let name = "exec";
-  let cppNamespace = "::lfc::exec";
-  let summary = "Commands on ranges of memory: the artifact, before its kernels are compiled";
-  let description = [{
-    Each `func.func` is a task, whose commands run in order. They work on views of buffers, which
-    outlive tasks, and of allocations, which do not. Planning gives both an offset in the arena.
-  }];
-  let dependentDialects = ["::lfc::graph::GraphDialect"];
-}
 
 class Exec_Op<string mnemonic, list<Trait> traits = []> : Op<Exec_Dialect, mnemonic, traits>;
 
@@ -27,7 +18,8 @@ def Exec_BufferOp : Exec_Op<"buffer", [Symbol]> {
   let arguments = (ins SymbolNameAttr:$sym_name, Graph_MemoryKind:$kind, Graph_Count:$bytes,
                        OptionalAttr<Graph_InputKind>:$input, OptionalAttr<StrAttr>:$stream,
                        OptionalAttr<StrAttr>:$site, OptionalAttr<Graph_OutputKind>:$output,
-                       OptionalAttr<ElementsAttr>:$value, OptionalAttr<Graph_Count>:$offset);
+                       OptionalAttr<ElementsAttr>:$value, OptionalAttr<Graph_Count>:$offset,
+                       DefaultValuedAttr<Graph_Count, "1">:$copies);
   let builders = [OpBuilder<(ins "::llvm::StringRef":$name, "::lfc::graph::MemoryKind":$kind,
                                  "int64_t":$bytes), [{
     build($_builder, $_state, name, kind, bytes, {}, {}, {}, {}, {}, {});
@@ -35,24 +27,69 @@ def Exec_BufferOp : Exec_Op<"buffer", [Symbol]> {
   let assemblyFormat = [{
     $sym_name $kind $bytes (`input` $input^)? (`output` $output^)? (`at` $offset^)? attr-dict
   }];
+  let extraClassDeclaration = [{
+    /// From one copy to the next, and what all copies take.
+    int64_t getStride();
+    int64_t getTotalBytes() { return getCopies() > 1 ? getCopies() * getStride() : getBytes(); }
+  }];
+}
+
+def Exec_BucketOp : Exec_Op<"bucket", [Symbol, UsesSymbols]> {
+  let summary = "Where a group's masters and optimizer state are stored";
+  let description = [{
+    It has `length` f32 elements, and each buffer holds a rank's shard over the mesh's `axes`.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, Graph_Count:$length, Graph_Count:$shards,
+                       StrArrayAttr:$axes, DenseI64ArrayAttr:$ranks, FlatSymbolRefAttr:$masters,
+                       DictionaryAttr:$optimizer);
+  let assemblyFormat = "$sym_name attr-dict";
 }
 
 def Exec_ParameterOp : Exec_Op<"parameter", [UsesSymbols]> {
-  let summary = "Where a checkpoint's named tensor is stored";
-  let description = [{
-    It begins at the segment's offset, in f32 elements, in `masters` and in each optimizer buffer.
-  }];
-  let arguments = (ins Graph_SegmentAttr:$segment, FlatSymbolRefAttr:$masters,
-                       DictionaryAttr:$optimizer);
-  let assemblyFormat = "$segment `in` $masters `,` $optimizer attr-dict";
+  let summary = "A checkpoint's named tensor, which begins at the segment's offset in a bucket";
+  let arguments = (ins Graph_SegmentAttr:$segment, FlatSymbolRefAttr:$bucket);
+  let assemblyFormat = "$segment `in` $bucket attr-dict";
 }
 
-def Exec_EntryOp : Exec_Op<"entry", [UsesSymbols]> {
-  let summary = "An entry point: tasks in order, each with the micro-batch whose inputs it sees";
-  let arguments = (ins StrAttr:$name, FlatSymbolRefArrayAttr:$tasks,
-                       DenseI64ArrayAttr:$micro_batches);
-  let assemblyFormat = "$name $tasks `on` $micro_batches attr-dict";
+def Exec_TransferOp : Exec_Op<"transfer", [Symbol]> {
+  let summary = "A message from one pipeline rank to another, for each micro-batch";
+  let description = [{
+    It copies a state or buffer of the channel's first rank to one of its second.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, FlatSymbolRefAttr:$source,
+                       FlatSymbolRefAttr:$target, Dist_ChannelAttr:$channel);
+  let assemblyFormat = "$sym_name $source `->` $target `on` qualified($channel) attr-dict";
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    int64_t getSender() { return getChannel().getRanks()[0]; }
+    int64_t getReceiver() { return getChannel().getRanks()[1]; }
+    /// The memory at one of the two ranks' end.
+    ::mlir::FlatSymbolRefAttr getEnd(int64_t rank) {
+      return rank == getSender() ? getSourceAttr() : getTargetAttr();
+    }
+  }];
+}
+
+def Exec_EntryOp : Exec_Op<"entry", [NoTerminator, SingleBlock]> {
+  let summary = "What one pipeline rank does for an entry point, in order";
+  let description = [{
+    ```mlir
+    exec.entry "train" on 1 {
+      exec.step start @activations[0]
+      exec.step wait @activations[0]
+      exec.step run @train.1.FIW[0]
+    }
+    ```
+  }];
+  let arguments = (ins StrAttr:$name, Graph_Count:$rank);
+  let regions = (region SizedRegion<1>:$steps);
+  let assemblyFormat = "$name `on` $rank attr-dict-with-keyword $steps";
+}
+
+def Exec_StepOp : Exec_Op<"step", [HasParent<"EntryOp">, UsesSymbols]> {
+  let summary = "Runs a task, or starts or waits for this rank's end of a transfer";
+  let arguments = (ins Exec_Action:$action, FlatSymbolRefAttr:$subject, Graph_Count:$micro_batch);
+  let assemblyFormat = "$action $subject `` `[` $micro_batch `]` attr-dict";
 }
 
 def Exec_KernelOp : Exec_Op<"kernel", [Symbol, IsolatedFromAbove]> {
@@ -123,17 +160,18 @@ def Exec_GemmOp : Exec_LibraryOp<"gemm",
 
 def Exec_AttentionOp : Exec_LibraryOp<"attention",
     (ins Exec_View:$query, Exec_View:$key, Exec_View:$value, Exec_View:$output, Exec_View:$lse,
-         Optional<Exec_View>:$random, Graph_AttentionAttr:$settings),
-    "$query `,` $key `,` $value `->` $output `,` $lse (`random` $random^)? $settings"> {
+         Optional<Exec_View>:$random, Optional<Exec_View>:$origin, Graph_AttentionAttr:$settings),
+    [{$query `,` $key `,` $value `->` $output `,` $lse
+      (`random` $random^)? (`origin` $origin^)? $settings}]> {
   let summary = "`graph.attention` on memory";
 }
 
 def Exec_AttentionGradOp : Exec_LibraryOp<"attention_grad",
     (ins Exec_View:$query, Exec_View:$key, Exec_View:$value, Exec_View:$output, Exec_View:$lse,
          Exec_View:$d_output, Exec_View:$d_query, Exec_View:$d_key, Exec_View:$d_value,
-         Optional<Exec_View>:$random, Graph_AttentionAttr:$settings),
+         Optional<Exec_View>:$random, Optional<Exec_View>:$origin, Graph_AttentionAttr:$settings),
     [{$query `,` $key `,` $value `,` $output `,` $lse `,` $d_output
-      `->` $d_query `,` $d_key `,` $d_value (`random` $random^)? $settings}]> {
+      `->` $d_query `,` $d_key `,` $d_value (`random` $random^)? (`origin` $origin^)? $settings}]> {
   let summary = "`graph.attention_grad` on memory";
 }
 
@@ -143,4 +181,28 @@ def Exec_ScatterAddOp : Exec_Op<"scatter_add"> {
                        OptionalAttr<Graph_Count>:$skipped_id);
   let assemblyFormat = "$rows `,` $ids `->` $table attr-dict `:` type(operands)";
   let hasVerifier = 1;
+}
+
+def Exec_StartOp : Exec_Op<"start"> {
+  let summary = "Starts a collective, which later commands run beside until its `exec.wait`";
+  let description = [{
+    The views are dense matrices, and each row is exchanged on its own. The result is a token.
+  }];
+  let arguments = (ins Dist_CollectiveKind:$kind, Exec_View:$source, Exec_View:$target,
+                       Dist_ChannelAttr:$channel, OptionalAttr<DenseI64ArrayAttr>:$sources);
+  let results = (outs NoneType:$token);
+  let assemblyFormat = [{
+    $kind `on` qualified($channel) $source `->` $target attr-dict `:` type($source) `,` type($target)
+  }];
+  let hasVerifier = 1;
+}
+
+def Exec_WaitOp : Exec_Op<"wait"> {
+  let summary = "Holds later commands back until a collective is done";
+  let arguments = (ins NoneType:$token);
+  let assemblyFormat = "$token attr-dict";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    StartOp getStart() { return getToken().getDefiningOp<StartOp>(); }
+  }];
 }

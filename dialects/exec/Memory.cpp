@@ -1,6 +1,7 @@
 #include "dialects/exec/Exec.h"
 
 #include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 #include <numeric>
 
@@ -8,15 +9,37 @@ using namespace mlir;
 
 namespace lfc::exec {
 
+SmallVector<Access> accessesOf(Operation *command) {
+  if (auto wait = dyn_cast<WaitOp>(command))
+    command = wait.getStart();
+  using Values = SmallVector<Value>;
+  Values written = TypeSwitch<Operation *, Values>(command)
+                       .Case([](LaunchOp op) { return Values(op.getOutputs()); })
+                       .Case([](GemmOp op) { return Values{op.getC()}; })
+                       .Case([](AttentionOp op) { return Values{op.getOutput(), op.getLse()}; })
+                       .Case([](AttentionGradOp op) {
+                         return Values{op.getDQuery(), op.getDKey(), op.getDValue()};
+                       })
+                       .Case([](ScatterAddOp op) { return Values{op.getTable()}; })
+                       .Case([](StartOp op) { return Values{op.getTarget()}; });
+  return llvm::map_to_vector(command->getOperands(), [&](Value operand) -> Access {
+    auto view = operand.getDefiningOp<ViewOp>();
+    if (!view)
+      return {operand, 0, graph::typeOf(operand).getNumElements(), true};
+    return {view.getBase(), view.getOffset(),
+            view.getOffset() + spanOf(view.getType()) * graph::elementBytes(view.getType()),
+            llvm::is_contained(written, operand)};
+  });
+}
+
 SmallVector<Lifetime> lifetimesOf(func::FuncOp task) {
   llvm::MapVector<Operation *, Lifetime> lifetimes;
   int64_t time = 0;
   for (Operation &op : task.getOps()) {
     if (!isCommand(&op))
       continue;
-    for (Value operand : op.getOperands()) {
-      auto view = operand.getDefiningOp<ViewOp>();
-      if (auto alloc = (view ? view.getBase() : operand).getDefiningOp<AllocOp>()) {
+    for (const Access &access : accessesOf(&op)) {
+      if (auto alloc = access.base.getDefiningOp<AllocOp>()) {
         Lifetime fresh{alloc, alloc.getType().getNumElements(), time, time};
         lifetimes.try_emplace(alloc, fresh).first->second.last = time;
       }
@@ -26,13 +49,13 @@ SmallVector<Lifetime> lifetimesOf(func::FuncOp task) {
   return llvm::to_vector(llvm::make_second_range(lifetimes));
 }
 
-MemoryUse memoryUseOf(ModuleOp module) {
+MemoryUse memoryUseOf(const Program &program) {
   using Shares = decltype(MemoryUse::byKind);
   auto total = [](const Shares &shares) {
     return std::accumulate(shares.begin(), shares.end(), int64_t{0});
   };
   MemoryUse use;
-  for (auto task : module.getOps<func::FuncOp>()) {
+  for (func::FuncOp task : program.tasks) {
     SmallVector<Lifetime> lifetimes = lifetimesOf(task);
     SmallVector<Lifetime> byEnd = lifetimes;
     llvm::sort(byEnd, [](const Lifetime &a, const Lifetime &b) { return a.last < b.last; });
@@ -47,9 +70,9 @@ MemoryUse memoryUseOf(ModuleOp module) {
       use.arenaBytes = std::max(use.arenaBytes, *starting.alloc.getOffset() + starting.bytes);
     }
   }
-  for (auto buffer : module.getOps<BufferOp>()) {
-    use.byKind[static_cast<size_t>(buffer.getKind())] += buffer.getBytes();
-    use.arenaBytes = std::max(use.arenaBytes, *buffer.getOffset() + buffer.getBytes());
+  for (BufferOp buffer : program.buffers) {
+    use.byKind[static_cast<size_t>(buffer.getKind())] += buffer.getTotalBytes();
+    use.arenaBytes = std::max(use.arenaBytes, *buffer.getOffset() + buffer.getTotalBytes());
   }
   use.byKind[static_cast<size_t>(graph::MemoryKind::Other)] += use.arenaBytes - total(use.byKind);
   return use;

@@ -18,7 +18,8 @@ LogicalResult verifyLossHead(Operation *op, Value hidden, Value weight, Value ta
     return failure();
   if (shapeOf(perTarget) != shapeOf(targets))
     return op->emitOpError() << "has " << perTarget.getType() << " for " << targets.getType();
-  if (vocabulary > shapeOf(weight)[0])
+  // A rank's part of the weight may have fewer.
+  if (vocabulary > shapeOf(weight)[0] && !op->hasAttr("dist.block_of"))
     return op->emitOpError() << "has a vocabulary of " << vocabulary << ", but a weight of "
                              << shapeOf(weight)[0] << " rows";
   return success();
@@ -46,7 +47,7 @@ LogicalResult verifyProduct(Operation *op, Value lhs, bool transposeLhs, Value r
 }
 
 LogicalResult verifyAttention(Operation *op, Value query, Value key, Value value, Value output,
-                              Value lse, Value random, AttentionAttr settings) {
+                              Value lse, Value random, Value origin, AttentionAttr settings) {
   ArrayRef<int64_t> q = shapeOf(query), k = shapeOf(key);
   if (q.size() != 4 || k.size() != 4 || q.take_front(2) != k.take_front(2) || q[3] != k[3] ||
       k[2] == 0 || q[2] % k[2] != 0 || shapeOf(value) != k)
@@ -59,6 +60,10 @@ LogicalResult verifyAttention(Operation *op, Value query, Value key, Value value
     return op->emitOpError() << "needs one element type for query, key, value and output";
   if (static_cast<bool>(random) != static_cast<bool>(settings.getDropout()))
     return op->emitOpError() << "needs a random state if it has dropout, and only then";
+  if (static_cast<bool>(origin) != (settings.getWholeLength() > 0) ||
+      (origin && shapeOf(origin) != ArrayRef(originWords)))
+    return op->emitOpError() << "needs an origin of " << originWords
+                             << " words if it has a whole_length, and only then";
   return success();
 }
 
@@ -72,12 +77,13 @@ LogicalResult verifyLookUp(Operation *op, Value table, Value ids, Value rows) {
 }
 
 OpOperand *initOf(Operation *op) {
-  if (auto product = dyn_cast<MatmulOp>(op); product && product.getInit())
-    return &product.getInitMutable()[0];
-  if (auto scatter = dyn_cast<ScatterAddOp>(op))
-    return &scatter.getInitMutable();
-  return nullptr;
+  auto call = dyn_cast<LibraryCall>(op);
+  return call ? call.getOverwritten() : nullptr;
 }
+
+OpOperand *MatmulOp::getOverwritten() { return getInit() ? &getInitMutable()[0] : nullptr; }
+OpOperand *ScatterAddOp::getOverwritten() { return &getInitMutable(); }
+bool ScatterAddOp::needsDenseMemory() { return true; }
 
 LogicalResult MatmulOp::verify() {
   if (getInit() && getInit().getType() != getType())
@@ -88,12 +94,12 @@ LogicalResult MatmulOp::verify() {
 
 LogicalResult AttentionOp::verify() {
   return verifyAttention(*this, getQuery(), getKey(), getValue(), getOutput(), getLse(),
-                         getRandom(), getSettings());
+                         getRandom(), getOrigin(), getSettings());
 }
 
 LogicalResult AttentionGradOp::verify() {
   return verifyAttention(*this, getQuery(), getKey(), getValue(), getOutput(), getLse(),
-                         getRandom(), getSettings());
+                         getRandom(), getOrigin(), getSettings());
 }
 
 LogicalResult EmbeddingOp::verify() {

@@ -8,7 +8,8 @@ class Graph_CompositeOp<string mnemonic, list<Trait> traits = []>
   let hasVerifier = 1;
 }
 
-def Graph_MatmulOp : Graph_CompositeOp<"matmul", [AttrSizedOperandSegments]> {
+def Graph_MatmulOp : Graph_CompositeOp<"matmul", [
+    AttrSizedOperandSegments, DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten"]>]> {
   let summary = "op(lhs) x op(rhs) + bias + init, summed in f32";
   let description = [{
     Each tensor is read as a matrix whose rows are its leading dimensions. The operands share a
@@ -28,32 +29,39 @@ def Graph_MatmulOp : Graph_CompositeOp<"matmul", [AttrSizedOperandSegments]> {
   }];
 }
 
-def Graph_AttentionOp : Graph_CompositeOp<"attention"> {
+def Graph_AttentionOp : Graph_CompositeOp<"attention", [
+    AttrSizedOperandSegments, Graph_LibraryCall]> {
   let summary = "Scaled dot-product attention, with the log-sum-exp of each row of scores";
   let description = [{
     `query` and `output` are [batch, sequence, heads, size]. `key` and `value` may have fewer
     heads, each shared by consecutive query heads. `lse` is [batch, heads, sequence].
+
+    For a block of a larger attention, `origin` holds the place there of its first row, head, query
+    and key, which the mask and dropout go by. A query that sees no key has an lse of -infinity.
   }];
   let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
-                       Optional<Graph_Integers>:$random, Graph_AttentionAttr:$settings);
+                       Optional<Graph_Integers>:$random, Optional<Graph_Integers>:$origin,
+                       Graph_AttentionAttr:$settings);
   let results = (outs Graph_Reals:$output, Graph_Singles:$lse);
   let assemblyFormat = [{
-    $query `,` $key `,` $value (`random` $random^)? $settings attr-dict
+    $query `,` $key `,` $value (`random` $random^)? (`origin` $origin^)? $settings attr-dict
     `:` functional-type(operands, results)
   }];
 }
 
 def Graph_AttentionGradOp : Graph_CompositeOp<"attention_grad", [
+    AttrSizedOperandSegments, Graph_LibraryCall,
     AllTypesMatch<["query", "output", "d_output", "d_query"]>,
     AllTypesMatch<["key", "value", "d_key", "d_value"]>]> {
   let summary = "The gradients of an attention's query, key and value";
   let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
                        Graph_Reals:$output, Graph_Singles:$lse, Graph_Reals:$d_output,
-                       Optional<Graph_Integers>:$random, Graph_AttentionAttr:$settings);
+                       Optional<Graph_Integers>:$random, Optional<Graph_Integers>:$origin,
+                       Graph_AttentionAttr:$settings);
   let results = (outs Graph_Reals:$d_query, Graph_Reals:$d_key, Graph_Reals:$d_value);
   let assemblyFormat = [{
-    $query `,` $key `,` $value `,` $output `,` $lse `,` $d_output (`random` $random^)? $settings
-    attr-dict `:` functional-type(operands, results)
+    $query `,` $key `,` $value `,` $output `,` $lse `,` $d_output (`random` $random^)?
+    (`origin` $origin^)? $settings attr-dict `:` functional-type(operands, results)
   }];
 }
 
@@ -67,7 +75,9 @@ def Graph_EmbeddingOp : Graph_CompositeOp<"embedding", [
   let assemblyFormat = "$table `[` $ids `]` attr-dict `:` functional-type(operands, results)";
 }
 
-def Graph_ScatterAddOp : Graph_CompositeOp<"scatter_add", [AllTypesMatch<["init", "result"]>]> {
+def Graph_ScatterAddOp : Graph_CompositeOp<"scatter_add", [
+    AllTypesMatch<["init", "result"]>,
+    DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten", "needsDenseMemory"]>]> {
   let summary = "Adds each row to the table's row for its id, unless that is `skipped_id`";
   let description = [{ An embedding's gradient. The result takes `init`'s place in memory. }];
   let arguments = (ins Graph_Singles:$init, Graph_Integers:$ids, Graph_Reals:$rows,

@@ -53,19 +53,18 @@ bool sameTensors(TypeRange first, TypeRange second) {
 
 } // namespace
 
-bool isLibraryCall(Operation *op) {
-  return isa_and_present<MatmulOp, AttentionOp, AttentionGradOp, ScatterAddOp>(op);
-}
+bool isLibraryCall(Operation *op) { return isa_and_present<LibraryCall>(op); }
 
 bool isView(Operation *op) { return isa_and_present<ReshapeOp, SplitOp>(op); }
 
 bool isFree(Operation *op) {
-  return isView(op) || isa_and_present<BroadcastOp, IotaOp, arith::ConstantOp, arith::ExtFOp>(op);
+  return isView(op) ||
+         isa_and_present<BroadcastOp, IotaOp, RandomOp, arith::ConstantOp, arith::ExtFOp>(op);
 }
 
 bool isComputing(Operation *op) {
   return op && !isFree(op) &&
-         (isElementwise(op) || isa<RandomOp, ReduceOp, StripSumOp, EmbeddingOp>(op));
+         (isElementwise(op) || isa<SliceOp, ReduceOp, StripSumOp, EmbeddingOp>(op));
 }
 
 Value sourceOf(Value value) {

@@ -1,8 +1,8 @@
 // What may run as one kernel.
 //
-// Primitives are of two sorts. A *free* op costs nothing to repeat: literals, iota, widening, and
-// the index maps (broadcast, reshape, split). Every fusion takes its own copy of those it needs.
-// A *computing* op runs in exactly one fusion.
+// Primitives are of two sorts. A *free* op is evaluated where it is read: literals, iota, random
+// numbers, widening, and the index maps (broadcast, reshape, split). Every fusion takes its own
+// copy of those it needs. A *computing* op runs in exactly one fusion.
 //
 // A fusion sweeps one shape, its *domain*. Each computing op has that shape or reduces it; if one
 // reduces along the rows, others may have the shape of the rows (a norm's rsqrt). Inside a fusion a
@@ -23,7 +23,6 @@ namespace lfc::graph {
 bool isFree(mlir::Operation *op);
 bool isComputing(mlir::Operation *op);
 
-/// Ops that are no primitives: each is a command of its own, on operands in memory.
 bool isLibraryCall(mlir::Operation *op);
 
 /// Reshapes and splits, which memory can express as strides.

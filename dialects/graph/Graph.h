@@ -11,6 +11,7 @@
 
 #include "dialects/graph/GraphDialect.h.inc"
 #include "dialects/graph/GraphEnums.h.inc"
+#include "dialects/graph/GraphInterfaces.h.inc"
 #define GET_ATTRDEF_CLASSES
 #include "dialects/graph/GraphAttrs.h.inc"
 #define GET_OP_CLASSES
@@ -26,6 +27,8 @@ using Shape = llvm::SmallVector<int64_t, 4>;
 
 /// The length in i32 words of a `random` input.
 constexpr int64_t randomStateWords = 8;
+/// And that of an attention's `origin`.
+constexpr int64_t originWords = 4;
 
 inline mlir::ShapedType typeOf(mlir::Value value) {
   return mlir::cast<mlir::ShapedType>(value.getType());
@@ -56,7 +59,7 @@ mlir::OpOperand *initOf(mlir::Operation *op);
 /// Checks the operands of an attention, whether tensors or views of memory.
 mlir::LogicalResult verifyAttention(mlir::Operation *op, mlir::Value query, mlir::Value key,
                                     mlir::Value value, mlir::Value output, mlir::Value lse,
-                                    mlir::Value random, AttentionAttr settings);
+                                    mlir::Value random, mlir::Value origin, AttentionAttr settings);
 
 /// Checks the operands of a product, whether tensors or views of memory. `bias` may be null.
 mlir::LogicalResult verifyProduct(mlir::Operation *op, mlir::Value lhs, bool transposeLhs,

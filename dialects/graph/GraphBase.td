@@ -41,19 +41,30 @@ class Graph_Enum<string name, string summary, list<I32EnumAttrCase> cases>
   let cppNamespace = "::lfc::graph";
 }
 
+def Graph_LibraryCall : OpInterface<"LibraryCall"> {
+  let cppNamespace = "::lfc::graph";
+  let description = [{ An op that is no primitive: a command of its own, on operands in memory. }];
+  let methods = [
+    InterfaceMethod<"The operand whose memory the result takes over, or null",
+                    "::mlir::OpOperand *", "getOverwritten", (ins), "", "return nullptr;">,
+    InterfaceMethod<"Whether operands and results may have no gaps between their rows",
+                    "bool", "needsDenseMemory", (ins), "", "return false;">];
+}
+
 def Graph_InputKind : Graph_Enum<"InputKind", "what the host supplies", [
   I32EnumAttrCase<"Tokens", 0, "tokens">,
   I32EnumAttrCase<"Targets", 1, "targets">,
   I32EnumAttrCase<"Random", 2, "random">,
-  I32EnumAttrCase<"TargetCount", 3, "target_count">,
-  I32EnumAttrCase<"LearningRate", 4, "learning_rate">,
-  I32EnumAttrCase<"Beta1", 5, "beta1">,
-  I32EnumAttrCase<"Beta2", 6, "beta2">,
-  I32EnumAttrCase<"Epsilon", 7, "epsilon">,
-  I32EnumAttrCase<"WeightDecay", 8, "weight_decay">,
-  I32EnumAttrCase<"ClipGradNorm", 9, "clip_grad_norm">,
-  I32EnumAttrCase<"BiasCorrection1", 10, "bias_correction1">,
-  I32EnumAttrCase<"BiasCorrection2", 11, "bias_correction2">]>;
+  I32EnumAttrCase<"Coordinates", 3, "coordinates">,
+  I32EnumAttrCase<"TargetCount", 4, "target_count">,
+  I32EnumAttrCase<"LearningRate", 5, "learning_rate">,
+  I32EnumAttrCase<"Beta1", 6, "beta1">,
+  I32EnumAttrCase<"Beta2", 7, "beta2">,
+  I32EnumAttrCase<"Epsilon", 8, "epsilon">,
+  I32EnumAttrCase<"WeightDecay", 9, "weight_decay">,
+  I32EnumAttrCase<"ClipGradNorm", 10, "clip_grad_norm">,
+  I32EnumAttrCase<"BiasCorrection1", 11, "bias_correction1">,
+  I32EnumAttrCase<"BiasCorrection2", 12, "bias_correction2">]>;
 
 def Graph_OutputKind : Graph_Enum<"OutputKind", "what the host reads back", [
   I32EnumAttrCase<"LossSum", 0, "loss_sum">,
@@ -76,20 +87,44 @@ class Graph_Attr<string name, string attrMnemonic> : AttrDef<Graph_Dialect, name
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
+def Graph_CutAttr : Graph_Attr<"Cut", "cut"> {
+  let summary = "How one dimension of a named tensor is shared among ranks";
+  let description = [{
+    The dimension consists of `runs`, and a rank holds the k-th of the `blocks` of each, where k is
+    its row-major position over the mesh's `axes`. A block may reach past its run, into padding.
+  }];
+  let parameters = (ins "int64_t":$dimension, "::mlir::DenseI64ArrayAttr":$axes,
+                        "::mlir::DenseI64ArrayAttr":$runs, "::mlir::DenseI64ArrayAttr":$blocks);
+}
+
+def Graph_ShareAttr : Graph_Attr<"Share", "share"> {
+  let summary = "One of `count` equal shares of a dimension, chosen by a rank's k-th coordinate";
+  let description = [{
+    With `zigzag`, there are twice as many pieces, and share i has the i-th from either end.
+  }];
+  let parameters = (ins "int64_t":$dimension, "int64_t":$coordinate, "int64_t":$count,
+                        DefaultValuedParameter<"bool", "false">:$zigzag);
+}
+
 def Graph_SegmentAttr : Graph_Attr<"Segment", "segment"> {
   let summary = "A checkpoint's named tensor, as a dense run of a parameter's compute form";
   let description = [{
     `offset` counts elements. Fresh weights are normal with this `mean` and `deviation`, but for
-    `zero_row`, which starts at zero. `aliases` are a tied tensor's other names.
+    `zero_row`, which starts at zero. `aliases` are a tied tensor's other names. With `cuts`, the
+    run is a rank's part of the tensor, in that rank's part of the compute form.
   }];
   let parameters = (ins "::mlir::StringAttr":$name, "::mlir::DenseI64ArrayAttr":$shape,
                         DefaultValuedParameter<"int64_t", "0">:$offset,
                         "::mlir::FloatAttr":$mean, "::mlir::FloatAttr":$deviation,
                         DefaultValuedParameter<"int64_t", "-1">:$zero_row,
-                        OptionalParameter<"::mlir::ArrayAttr">:$aliases);
+                        OptionalParameter<"::mlir::ArrayAttr">:$aliases,
+                        OptionalParameter<"::mlir::ArrayAttr">:$cuts);
   let extraClassDeclaration = [{
+    /// Of the run: a rank's part, padding included.
     int64_t getNumElements() const;
     SegmentAttr withOffset(int64_t offset) const;
+    SegmentAttr withCuts(::mlir::ArrayAttr cuts) const;
+    ::llvm::SmallVector<CutAttr> getCutList() const;
   }];
 }
 
@@ -97,11 +132,14 @@ def Graph_AttentionAttr : Graph_Attr<"Attention", "attention"> {
   let summary = "The scale, mask and dropout of an attention";
   let description = [{
     With `causal`, query i sees key j only if j <= i; with a `window`, only if i - j < window too.
+    A block of a larger attention has that one's `whole_heads` and `whole_length`.
   }];
   let parameters = (ins "::mlir::FloatAttr":$scale,
                         DefaultValuedParameter<"bool", "true">:$causal,
                         DefaultValuedParameter<"int64_t", "0">:$window,
-                        OptionalParameter<"::mlir::FloatAttr">:$dropout);
+                        OptionalParameter<"::mlir::FloatAttr">:$dropout,
+                        DefaultValuedParameter<"int64_t", "0">:$whole_heads,
+                        DefaultValuedParameter<"int64_t", "0">:$whole_length);
   let genVerifyDecl = 1;
 }
 

@@ -22,6 +22,11 @@ Tensor binary(Tensor a, Tensor b, Settings... settings) {
   return a.getBuilder()(Op::create(a.getBuilder(), settings..., lhs, rhs));
 }
 
+template <typename RealOp, typename IntegerOp>
+Tensor arithmetic(Tensor a, Tensor b) {
+  return isa<FloatType>(a.element()) ? binary<RealOp>(a, b) : binary<IntegerOp>(a, b);
+}
+
 } // namespace
 
 GraphBuilder::GraphBuilder(MLIRContext *context)
@@ -139,8 +144,12 @@ SmallVector<Tensor, 3> Tensor::split(int64_t dimension, ArrayRef<int64_t> sizes)
                              [&](Value value) { return Tensor(*builder, value); });
 }
 
+SmallVector<Tensor, 3> Tensor::splitEvenly(int64_t dimension, int64_t count) const {
+  return split(dimension, Shape(count, shape()[dimension] / count));
+}
+
 Tensor Tensor::broadcast(ArrayRef<int64_t> newShape, ArrayRef<int64_t> dimensions) const {
-  if (shape() == newShape)
+  if (shape() == newShape && llvm::is_sorted(dimensions))
     return *this;
   return {*builder,
           BroadcastOp::create(*builder, typeOf(*this).clone(newShape), *this, dimensions)};
@@ -168,9 +177,9 @@ Tensor Tensor::reduce(ReduceKind kind, ArrayRef<int64_t> dimensions) const {
 
 Tensor Tensor::sum() const { return reduce(ReduceKind::Sum, llvm::to_vector(llvm::seq(rank()))); }
 
-Tensor operator+(Tensor a, Tensor b) { return binary<arith::AddFOp>(a, b); }
-Tensor operator-(Tensor a, Tensor b) { return binary<arith::SubFOp>(a, b); }
-Tensor operator*(Tensor a, Tensor b) { return binary<arith::MulFOp>(a, b); }
+Tensor operator+(Tensor a, Tensor b) { return arithmetic<arith::AddFOp, arith::AddIOp>(a, b); }
+Tensor operator-(Tensor a, Tensor b) { return arithmetic<arith::SubFOp, arith::SubIOp>(a, b); }
+Tensor operator*(Tensor a, Tensor b) { return arithmetic<arith::MulFOp, arith::MulIOp>(a, b); }
 Tensor operator/(Tensor a, Tensor b) { return binary<arith::DivFOp>(a, b); }
 
 Tensor less(Tensor a, Tensor b) {

@@ -32,6 +32,9 @@ public:
   Tensor operator()(mlir::Value value);
   Tensor constant(mlir::ShapedType type, double value);
   Tensor iota(llvm::ArrayRef<int64_t> shape, int64_t dimension);
+  /// A constant in memory, of f32 or i32.
+  template <typename Element>
+  Tensor table(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<Element> values);
   Tensor scalarInput(InputKind kind);
   Tensor randomState(llvm::StringRef stream, const llvm::Twine &site);
   Tensor random(Tensor state, llvm::ArrayRef<int64_t> shape, int64_t draw = 0);
@@ -62,9 +65,12 @@ public:
   /// Rounds or widens a real, or converts an integer.
   Tensor to(mlir::Type type) const;
   Tensor widened() const { return to(builder->getF32Type()); }
+  Tensor flattened() const { return reshape(typeOf(*this).getNumElements()); }
 
   Tensor reshape(llvm::ArrayRef<int64_t> newShape) const;
   llvm::SmallVector<Tensor, 3> split(int64_t dimension, llvm::ArrayRef<int64_t> sizes) const;
+  /// Into `count` equal parts.
+  llvm::SmallVector<Tensor, 3> splitEvenly(int64_t dimension, int64_t count) const;
   Tensor broadcast(llvm::ArrayRef<int64_t> newShape, llvm::ArrayRef<int64_t> dimensions) const;
   /// Repeats each element along a new last dimension.
   Tensor alongRows(int64_t columns) const;
@@ -85,6 +91,14 @@ private:
   GraphBuilder *builder = nullptr;
 };
 
+template <typename Element>
+Tensor GraphBuilder::table(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<Element> values) {
+  mlir::Type element = std::is_integral_v<Element> ? mlir::Type(getI32Type()) : getF32Type();
+  auto type = mlir::RankedTensorType::get(shape, element);
+  return {*this, TableOp::create(*this, type, mlir::DenseElementsAttr::get(type, values))};
+}
+
+/// The first three are for integers too.
 Tensor operator+(Tensor a, Tensor b);
 Tensor operator-(Tensor a, Tensor b);
 Tensor operator*(Tensor a, Tensor b);

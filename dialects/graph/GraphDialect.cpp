@@ -6,6 +6,7 @@
 
 #include "dialects/graph/GraphDialect.cpp.inc"
 #include "dialects/graph/GraphEnums.cpp.inc"
+#include "dialects/graph/GraphInterfaces.cpp.inc"
 #define GET_ATTRDEF_CLASSES
 #include "dialects/graph/GraphAttrs.cpp.inc"
 
@@ -77,21 +78,35 @@ void setLayer(Operation *op, std::optional<int64_t> layer) {
 }
 
 int64_t SegmentAttr::getNumElements() const {
-  return ShapedType::getNumElements(getShape().asArrayRef());
+  Shape local(getShape().asArrayRef());
+  for (CutAttr cut : getCutList())
+    local[cut.getDimension()] = llvm::sum_of(cut.getBlocks().asArrayRef());
+  return ShapedType::getNumElements(local);
+}
+
+SmallVector<CutAttr> SegmentAttr::getCutList() const {
+  return getCuts() ? llvm::to_vector(getCuts().getAsRange<CutAttr>()) : SmallVector<CutAttr>();
 }
 
 SegmentAttr SegmentAttr::withOffset(int64_t offset) const {
   return get(getContext(), getName(), getShape(), offset, getMean(), getDeviation(), getZeroRow(),
-             getAliases());
+             getAliases(), getCuts());
+}
+
+SegmentAttr SegmentAttr::withCuts(ArrayAttr cuts) const {
+  return get(getContext(), getName(), getShape(), getOffset(), getMean(), getDeviation(),
+             getZeroRow(), getAliases(), cuts);
 }
 
 LogicalResult AttentionAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                     FloatAttr /*scale*/, bool causal, int64_t window,
-                                    FloatAttr dropout) {
+                                    FloatAttr dropout, int64_t wholeHeads, int64_t wholeLength) {
   if (window < 0 || (window > 0 && !causal))
     return emitError() << "a window must be positive and causal, but is " << window;
   if (dropout && (dropout.getValueAsDouble() <= 0 || dropout.getValueAsDouble() >= 1))
     return emitError() << "dropout must lie between 0 and 1, but is " << dropout;
+  if (wholeHeads < 0 || wholeLength < 0 || (wholeHeads > 0) != (wholeLength > 0))
+    return emitError() << "whole_heads and whole_length must both be positive, or both absent";
   return success();
 }
 

@@ -3,6 +3,8 @@
 
 #include "mlir/IR/Builders.h"
 
+#include <numeric>
+
 #define GET_OP_CLASSES
 #include "dialects/graph/PrimitiveOps.cpp.inc"
 
@@ -57,8 +59,12 @@ LogicalResult RandomOp::verify() {
 }
 
 LogicalResult BroadcastOp::verify() {
-  if (failed(verifyDimensions(*this, getDimensions(), getType())))
+  Shape sorted(getDimensions());
+  llvm::sort(sorted);
+  if (failed(verifyDimensions(*this, sorted, getType())))
     return failure();
+  if (!sorted.empty() && llvm::is_contained(getDimensions().drop_back(), getType().getRank() - 1))
+    return emitOpError() << "may make only its input's last dimension the last";
   auto kept = llvm::map_range(getDimensions(), [&](int64_t d) { return getType().getDimSize(d); });
   if (!llvm::equal(kept, shapeOf(getInput())))
     return emitOpError() << "cannot put " << getInput().getType() << " at [" << getDimensions()
@@ -86,6 +92,34 @@ int64_t SplitOp::getStart(unsigned part) {
 
 LogicalResult ConcatOp::verify() {
   return verifyParts(*this, getType(), getParts(), getDimension());
+}
+
+LogicalResult SliceOp::verify() {
+  Shape left(shapeOf(getInput()));
+  for (auto share : getShares().getAsRange<ShareAttr>()) {
+    if (failed(verifyDimensions(*this, share.getDimension(), getInput().getType())))
+      return failure();
+    int64_t &size = left[share.getDimension()];
+    if (share.getCount() < 1 || size % (share.getCount() * (share.getZigzag() ? 2 : 1)) != 0 ||
+        share.getCoordinate() < 0 ||
+        share.getCoordinate() >= getCoordinates().getType().getNumElements())
+      return emitOpError() << "cannot take " << share << " of " << size << " elements at "
+                           << getCoordinates().getType();
+    size /= share.getCount();
+  }
+  if (ArrayRef(left) != getType().getShape())
+    return emitOpError() << "leaves shape [" << left << "], but returns " << getType();
+  return success();
+}
+
+int64_t SliceOp::getRunLength() {
+  int64_t left = columnsOf(shapeOf(getInput())), run = left;
+  for (auto share : getShares().getAsRange<ShareAttr>())
+    if (share.getDimension() == getType().getRank() - 1) {
+      left /= share.getCount();
+      run = std::gcd(run, share.getZigzag() ? left / 2 : left);
+    }
+  return run;
 }
 
 LogicalResult ReduceOp::verify() {

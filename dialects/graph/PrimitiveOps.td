@@ -58,8 +58,10 @@ class Graph_ShapeOp<string mnemonic, list<Trait> traits = []>
 }
 
 def Graph_BroadcastOp : Graph_ShapeOp<"broadcast"> {
-  let summary = "Repeats a tensor along new dimensions";
-  let description = [{ Dimension i of the input becomes `dimensions[i]`; these increase. }];
+  let summary = "Reorders a tensor's dimensions, and repeats it along new ones";
+  let description = [{
+    Dimension i of the input becomes `dimensions[i]`. Only the last one may become the last.
+  }];
   let arguments = (ins Graph_Tensor:$input, DenseI64ArrayAttr:$dimensions);
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = "$input $dimensions attr-dict `:` type($input) `->` type($result)";
@@ -89,6 +91,25 @@ def Graph_ConcatOp : Graph_ShapeOp<"concat"> {
   let arguments = (ins Variadic<Graph_Tensor>:$parts, Graph_Count:$dimension);
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = "$parts `along` $dimension attr-dict `:` type($parts) `->` type($result)";
+}
+
+def Graph_SliceOp : Graph_Op<"slice", [Pure, AllElementTypesMatch<["input", "result"]>]> {
+  let summary = "A rank's own part of a tensor";
+  let description = [{
+    Each of the `shares` is taken from what the ones before it left. A slice of an iota or of random
+    numbers costs only its own elements, and gives them their global indices.
+  }];
+  let arguments = (ins Graph_Tensor:$input, Graph_Integers:$coordinates,
+                       TypedArrayAttrBase<Graph_ShareAttr, "shares">:$shares);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = [{
+    $input `at` $coordinates $shares attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The result's rows consist of runs of this many elements that are neighbours in the input.
+    int64_t getRunLength();
+  }];
 }
 
 def Graph_ReduceOp : Graph_ShapeOp<"reduce"> {

@@ -65,21 +65,27 @@ LogicalResult ParameterOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto group = resolve<GroupOp>(*this, symbols, getGroupAttr());
   if (!group)
     return failure();
-  return verifyStateUse(*this, symbols, group.getMastersAttr(), getOffset(), getType());
+  if (getOffset() + getType().getNumElements() > group.getLength())
+    return emitOpError() << "has " << getType() << " at " << getOffset() << ", outside the "
+                         << group.getLength() << " elements of its group";
+  return success();
 }
 
 LogicalResult GroupOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (getShards() == 0 || getLength() % getShards() != 0 || (getShards() > 1) != (getZero() > 0))
+    return emitOpError() << "cannot cut " << getLength() << " elements into " << getShards()
+                         << " shards at stage " << getZero();
   SmallVector<FlatSymbolRefAttr> names;
   (*this)->getAttrDictionary().walk([&](FlatSymbolRefAttr name) { names.push_back(name); });
-  std::optional<int64_t> length;
   for (FlatSymbolRefAttr name : names) {
     auto state = resolve<StateOp>(*this, symbols, name);
     if (!state)
       return failure();
-    int64_t own = state.getType().getNumElements();
-    if (length && own != *length)
-      return emitOpError() << "has states of " << *length << " and of " << own << " elements";
-    length = own;
+    bool whole = name == getGatheredAttr() || (name == getComputeAttr() && getZero() < 3);
+    int64_t needed = whole ? getLength() : getShardLength();
+    if (state.getType().getNumElements() != needed)
+      return emitOpError() << "needs " << name << " to have " << needed << " elements, not "
+                           << state.getType().getNumElements();
   }
   return success();
 }

@@ -11,33 +11,51 @@ def Graph_ParameterOp : Graph_Op<"parameter", [Symbol, UsesSymbols]> {
   let description = [{
     `segments` join this form to the checkpoint's named tensors; what they leave uncovered is
     padding, and stays zero. `axes` names each dimension. Once parameters are grouped, the stored
-    form begins `offset` elements into each of the group's states.
+    form begins `offset` elements into the group. Its gradient is a sum over the ranks that differ
+    on the mesh axes `summed`.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<Graph_Singles>:$type,
                        StrArrayAttr:$axes,
                        TypedArrayAttrBase<Graph_SegmentAttr, "segments">:$segments,
                        OptionalAttr<FlatSymbolRefAttr>:$group,
-                       DefaultValuedAttr<Graph_Count, "0">:$offset);
+                       DefaultValuedAttr<Graph_Count, "0">:$offset,
+                       OptionalAttr<StrArrayAttr>:$summed);
   let assemblyFormat = "$sym_name `:` $type $axes $segments (`in` $group^ `[` $offset `]`)? attr-dict";
   let hasVerifier = 1;
 }
 
 def Graph_GroupOp : Graph_Op<"group", [Symbol, UsesSymbols]> {
-  let summary = "Parameters that are updated alike, and the flat states that store them";
+  let summary = "Parameters that are reduced and updated together, and the states that store them";
   let description = [{
-    All the states have one length and one layout. `compute` is a bf16 copy of the masters.
-    `optimizer` maps the names that a checkpoint uses to the optimizer's states.
+    The parameters lie flat in `length` elements, on each of the pipeline `ranks`. Their gradients
+    are summed over those ranks and the mesh axes `summed`. From `zero` stage 1 on, the group is cut
+    into `shards` over those axes. `replicas` ranks store each element.
+
+    | State | Holds |
+    |---|---|
+    | `masters`, `gradients` | the rank's shard, in f32 |
+    | `optimizer` | the same, by the names that a checkpoint uses |
+    | `gathered` | all of the masters, where they are sharded and read in f32, below stage 3 |
+    | `compute` | a bf16 copy: of all the masters, or at stage 3 of the shard |
   }];
-  let arguments = (ins SymbolNameAttr:$sym_name, UnitAttr:$decayed, FlatSymbolRefAttr:$masters,
-                       FlatSymbolRefAttr:$gradients, OptionalAttr<FlatSymbolRefAttr>:$compute,
+  let arguments = (ins SymbolNameAttr:$sym_name, UnitAttr:$decayed, Graph_Count:$length,
+                       DenseI64ArrayAttr:$ranks, StrArrayAttr:$summed, Graph_Count:$zero,
+                       Graph_Count:$shards, Graph_Count:$replicas, FlatSymbolRefAttr:$masters,
+                       FlatSymbolRefAttr:$gradients, OptionalAttr<FlatSymbolRefAttr>:$gathered,
+                       OptionalAttr<FlatSymbolRefAttr>:$compute,
                        OptionalAttr<DictionaryAttr>:$optimizer);
   let assemblyFormat = "$sym_name attr-dict";
+  let extraClassDeclaration = [{
+    int64_t getShardLength() { return getLength() / getShards(); }
+  }];
 }
 
 def Graph_StateOp : Graph_Op<"state", [Symbol]> {
   let summary = "A flat tensor that keeps its contents between tasks, and starts out zero";
+  let description = [{ With several `copies`, a task on micro-batch m sees copy m % copies. }];
   let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<Graph_Reals>:$type,
-                       Graph_MemoryKind:$kind, OptionalAttr<Graph_OutputKind>:$output);
+                       Graph_MemoryKind:$kind, OptionalAttr<Graph_OutputKind>:$output,
+                       DefaultValuedAttr<Graph_Count, "1">:$copies);
   let assemblyFormat = "$sym_name $kind (`output` $output^)? `:` $type attr-dict";
 }
 
@@ -98,6 +116,6 @@ def Graph_InputOp : Graph_Op<"input", [Pure]> {
 def Graph_TableOp : Graph_Op<"table", [Pure, AllTypesMatch<["value", "result"]>]> {
   let summary = "A constant that lies in memory";
   let arguments = (ins ElementsAttr:$value);
-  let results = (outs Graph_Singles:$result);
+  let results = (outs StaticShapeTensorOf<[F32, I32]>:$result);
   let assemblyFormat = "attr-dict $value";
 }

@@ -81,10 +81,10 @@ Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key
   Value random = drops ? b.randomState("attention_dropout", name) : Value();
   auto attribute = AttentionAttr::get(b.getContext(), b.getF32FloatAttr(settings.scale), true,
                                       settings.window < shape[1] ? settings.window : 0,
-                                      drops ? b.getF32FloatAttr(settings.dropout) : nullptr);
+                                      drops ? b.getF32FloatAttr(settings.dropout) : nullptr, 0, 0);
   Type lse = typeOf(query).clone({shape[0], shape[2], shape[1]});
   auto attention =
-      AttentionOp::create(b, query.getType(), lse, query, key, value, random, attribute);
+      AttentionOp::create(b, query.getType(), lse, query, key, value, random, nullptr, attribute);
   return b(attention.getOutput()).reshape({shape[0], shape[1], shape[2] * shape[3]});
 }
 
@@ -93,8 +93,7 @@ Rotary::Rotary(ModelBuilder &b, Config &config, int64_t headSize, int64_t maxPos
     throw ConfigError("the head size is {0}, but RoPE needs an even one; set head_dim", headSize);
   b.setName("model.rotary_emb");
   SmallVector<float> frequencies = readFrequencies(config, headSize, maxPositions);
-  auto type = RankedTensorType::get(headSize / 2, b.getF32Type());
-  Tensor table = b(TableOp::create(b, type, DenseElementsAttr::get(type, ArrayRef(frequencies))));
+  Tensor table = b.table<float>(headSize / 2, frequencies);
   Shape shape = {b.getBatch().length, headSize / 2};
   Tensor positions = b.iota(shape, 0).widened();
   Tensor angles = positions * table.forEachRow(shape);

@@ -1,4 +1,4 @@
-#include "dialects/graph/GraphBuilder.h"
+#include "dialects/dist/Mesh.h"
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"
 
@@ -12,7 +12,8 @@ namespace lfc::passes {
 
 namespace {
 
-/// Products of one input with [out, in] weights, all with a bias or all without.
+/// Products of one input with [out, in] weights, all with a bias or all without, and whose
+/// outputs are cut by the same mesh axes.
 using Siblings = SmallVector<MatmulOp, 3>;
 
 /// The weights that siblings use, and then the biases.
@@ -60,7 +61,7 @@ ParameterOp stack(SymbolTable &symbols, ArrayRef<Attribute> names) {
   axes[0] = builder.getStringAttr(llvm::join(rowAxes, "+"));
   auto merged = ParameterOp::create(builder, parts.front().getLoc(), llvm::join(partNames, "+"),
                                     type.clone(shape), builder.getArrayAttr(axes),
-                                    builder.getArrayAttr(segments), nullptr, 0);
+                                    builder.getArrayAttr(segments), nullptr, 0, nullptr);
   for (ParameterOp part : parts)
     symbols.erase(part);
   symbols.insert(merged);
@@ -84,13 +85,20 @@ void merge(Siblings &siblings, ParameterOp weight, ParameterOp bias) {
 struct MergeProjections : impl::MergeProjectionsBase<MergeProjections> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    llvm::MapVector<std::pair<Value, unsigned>, Siblings> byInput;
+    SymbolTable symbols(module);
+    dist::Mesh mesh(module);
+    auto shardingOf = [&](MatmulOp product) {
+      StringRef name = product.getRhs().getDefiningOp<WeightOp>().getParameter();
+      return mesh.attributeOf(mesh.shardingFor(symbols.lookup<ParameterOp>(name).getAxes()));
+    };
+    llvm::MapVector<std::tuple<Value, unsigned, Attribute>, Siblings> byInput;
     DenseMap<Attribute, size_t> uses;
     module.walk([&](Operation *op) {
       if (auto weight = dyn_cast<WeightOp>(op))
         uses[weight.getParameterAttr()] += weight->getResult(0).getNumUses();
       if (auto product = dyn_cast<MatmulOp>(op); product && isProjection(product))
-        byInput[{product.getLhs(), product.getNumOperands()}].push_back(product);
+        byInput[{product.getLhs(), product.getNumOperands(), shardingOf(product)}].push_back(
+            product);
     });
 
     // The same siblings recur in each task. They merge if their parameters have no other use.
@@ -99,7 +107,6 @@ struct MergeProjections : impl::MergeProjectionsBase<MergeProjections> {
       if (siblings.size() > 1)
         byParameters[parametersOf(siblings)].push_back(siblings);
 
-    SymbolTable symbols(module);
     for (auto &[names, places] : byParameters) {
       if (!llvm::all_of(names, [&](Attribute name) { return uses[name] == places.size(); }))
         continue;

@@ -1,3 +1,4 @@
+#include "dialects/dist/Mesh.h"
 #include "passes/Passes.h"
 
 using namespace mlir;
@@ -18,6 +19,7 @@ struct PadVocabulary : impl::PadVocabularyBase<PadVocabulary> {
     getOperation().walk([&](WeightOp op) { uses[op.getParameterAttr().getAttr()].push_back(op); });
 
     SymbolTable symbols(getOperation());
+    dist::Mesh mesh(getOperation());
     for (auto &[name, weights] : uses) {
       SmallVector<Operation *> users;
       for (WeightOp weight : weights)
@@ -28,7 +30,8 @@ struct PadVocabulary : impl::PadVocabularyBase<PadVocabulary> {
         continue;
       auto parameter = symbols.lookup<ParameterOp>(name);
       Shape shape(parameter.getType().getShape());
-      shape[0] = llvm::alignTo(shape[0], std::max(1U, multiple.getValue()));
+      int64_t ranks = mesh.sizeOf(mesh.shardingFor(parameter.getAxes()).dimensions[0]);
+      shape[0] = llvm::alignTo(shape[0], std::max(1U, multiple.getValue()) * ranks);
       parameter.setType(parameter.getType().clone(shape));
       for (WeightOp weight : weights)
         weight.getResult().setType(weight.getType().clone(shape));

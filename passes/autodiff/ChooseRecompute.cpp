@@ -30,9 +30,25 @@ bool outlivesItsLayer(Operation *op) {
   return false;
 }
 
+/// Whether a product makes more elements than the rank had of its input, before any gather.
+bool widens(MatmulOp product) {
+  Value input = product.getLhs();
+  while (auto gather = input.getDefiningOp<dist::CollectiveOp>())
+    input = gather.getInput();
+  return typeOf(product).getNumElements() > typeOf(input).getNumElements();
+}
+
 bool isKept(Operation *op, Mode mode) {
   if (isFree(op))
     return false;
+  // What is gathered is larger than its source, and is gathered again. Any other exchange is
+  // repeated only with its whole layer, and that of a row's statistics not even then.
+  if (auto collective = dyn_cast<dist::CollectiveOp>(op); collective && !outlivesItsLayer(op)) {
+    if (!dist::sums(collective.getKind()))
+      return collective.getKind() == dist::CollectiveKind::AllToAll && mode != Mode::Full;
+    Operation *source = sourceOf(collective.getInput()).getDefiningOp();
+    return mode != Mode::Full || isa_and_present<ReduceOp>(source);
+  }
   if (op->getNumOperands() == 0 || isa<ReduceOp, LossHeadOp>(op) || outlivesItsLayer(op))
     return true;
   if (!isa<MatmulOp, AttentionOp, BoundaryOp>(op))
@@ -40,8 +56,7 @@ bool isKept(Operation *op, Mode mode) {
   if (mode == Mode::None || !layerOf(op))
     return true;
   auto product = dyn_cast<MatmulOp>(op);
-  bool widens = product && shapeOf(product).back() > shapeOf(product.getLhs()).back();
-  return mode == Mode::Selective && !widens;
+  return mode == Mode::Selective && !(product && widens(product));
 }
 
 struct ChooseRecompute : impl::ChooseRecomputeBase<ChooseRecompute> {

@@ -120,10 +120,10 @@ LogicalResult propagate(AttentionOp op, Tensor g, ReverseSweep &sweep) {
   if (sweep.gradientOf(op.getLse()))
     return op.emitOpError() << "has no derivative for its log-sum-exp";
   sweep.flush();
-  auto grad =
-      AttentionGradOp::create(sweep.builder, op.getQuery().getType(), op.getKey().getType(),
-                              op.getValue().getType(), op.getQuery(), op.getKey(), op.getValue(),
-                              op.getOutput(), op.getLse(), g, op.getRandom(), op.getSettings());
+  auto grad = AttentionGradOp::create(sweep.builder, op.getQuery().getType(), op.getKey().getType(),
+                                      op.getValue().getType(), op.getQuery(), op.getKey(),
+                                      op.getValue(), op.getOutput(), op.getLse(), g, op.getRandom(),
+                                      op.getOrigin(), op.getSettings());
   for (OpResult gradient : grad->getResults())
     sweep.add(op->getOperand(gradient.getResultNumber()), [&] { return sweep.builder(gradient); });
   return success();
@@ -169,10 +169,13 @@ void propagate(ReshapeOp op, Tensor g, ReverseSweep &sweep) {
   sweep.add(op.getInput(), [&] { return g.reshape(shapeOf(op.getInput())); });
 }
 
-void propagate(BroadcastOp op, Tensor g, ReverseSweep &sweep) {
+LogicalResult propagate(BroadcastOp op, Tensor g, ReverseSweep &sweep) {
+  if (!llvm::is_sorted(op.getDimensions()))
+    return op.emitOpError() << "has a derivative only where it keeps the order of dimensions";
   sweep.add(op.getInput(), [&] {
     return g.widened().reduce(ReduceKind::Sum, otherDimensions(op.getDimensions(), g.rank()));
   });
+  return success();
 }
 
 void propagate(BoundaryOp op, Tensor g, ReverseSweep &sweep) {
@@ -195,12 +198,13 @@ LogicalResult propagate(ReduceOp op, Tensor g, ReverseSweep &sweep) {
 LogicalResult propagateGradients(Operation *op, ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(op->getResult(0));
   return TypeSwitch<Operation *, LogicalResult>(op)
-      .Case<MatmulOp, EmbeddingOp, LossHeadOp, SplitOp, ConcatOp, ReshapeOp, BroadcastOp,
-            BoundaryOp>([&](auto known) {
-        propagate(known, g, sweep);
-        return success();
-      })
-      .Case<AttentionOp, ReduceOp>([&](auto known) { return propagate(known, g, sweep); })
+      .Case<MatmulOp, EmbeddingOp, LossHeadOp, SplitOp, ConcatOp, ReshapeOp, BoundaryOp>(
+          [&](auto known) {
+            propagate(known, g, sweep);
+            return success();
+          })
+      .Case<AttentionOp, BroadcastOp, ReduceOp>(
+          [&](auto known) { return propagate(known, g, sweep); })
       .Default([&](Operation *) -> LogicalResult {
         bool known = true;
         for (OpOperand &operand : op->getOpOperands())

@@ -1,4 +1,4 @@
-#include "dialects/graph/GraphBuilder.h"
+#include "dialects/dist/Mesh.h"
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"
 
@@ -28,22 +28,25 @@ SmallVector<int64_t> chunkSizes(int64_t tokens, int64_t bytesPerToken, int64_t b
   return sizes;
 }
 
-/// The softmax of one chunk's logits, [tokens, padded vocabulary].
+/// The softmax of one chunk's logits, [tokens, this rank's part of the padded vocabulary].
 class Softmax {
 public:
-  Softmax(Tensor hidden, Tensor weight, Tensor targets, int64_t vocabulary) {
-    Tensor logits = matmul(hidden, weight, {.transposeRhs = true}).widened();
-    columns = logits.shape().back();
-    Tensor ids = hidden.getBuilder().iota(logits.shape(), 1);
-    if (columns != vocabulary)
-      logits = select(less(ids, ids.filled(vocabulary)), logits, logits.filled(-INFINITY));
-    isTarget = equal(ids, targets.alongRows(columns));
-    isIgnored = less(targets, targets.filled(0));
-
-    Tensor largest = logits.reduce(ReduceKind::Max, 1);
-    Tensor picked = select(isTarget, logits, logits.filled(0)).rowSum();
-    exponentials = (logits - largest.alongRows(columns)).apply<math::ExpOp>();
+  /// The vocabulary is cut by `axes`.
+  Softmax(Tensor hidden, Tensor weight, Tensor targets, int64_t vocabulary, const dist::Mesh &mesh,
+          const dist::Axes &axes)
+      : mesh(mesh), axes(axes), vocabulary(vocabulary), columns(weight.shape()[0]),
+        targets(targets), logits(matmul(hidden, weight, {.transposeRhs = true}).widened()) {
+    Tensor masked = beginSweep();
+    Tensor largest = masked.reduce(ReduceKind::Max, 1);
+    Tensor picked = select(isTarget, masked, masked.filled(0)).rowSum();
+    exponentials = (masked - largest.alongRows(columns)).apply<math::ExpOp>();
     total = exponentials.rowSum();
+    if (!axes.empty()) {
+      std::tie(largest, total, picked) = joinRanks(largest, total, picked);
+      // To keep the exponentials across the exchange would take twice the logits' memory.
+      exponentials = (beginSweep() - largest.alongRows(columns)).apply<math::ExpOp>();
+    }
+    isIgnored = less(targets, targets.filled(0));
     logProbability = unlessIgnored(picked - largest - total.apply<math::LogOp>());
   }
 
@@ -57,16 +60,48 @@ public:
   Tensor logProbability;
 
 private:
+  /// Finds the targets' columns, and gives the logits with padding masked. The mask is finite,
+  /// since a rank may have nothing but padding.
+  Tensor beginSweep() {
+    int64_t whole = columns * mesh.sizeOf(axes);
+    Tensor ids = mesh.block(logits.getBuilder().iota({logits.shape()[0], whole}, 1), 1, axes);
+    isTarget = equal(ids, targets.alongRows(columns));
+    if (whole == vocabulary)
+      return logits;
+    return select(less(ids, ids.filled(vocabulary)), logits, logits.filled(-0x1p100));
+  }
+
+  /// Each row's three numbers over the whole vocabulary, from one exchange.
+  std::tuple<Tensor, Tensor, Tensor> joinRanks(Tensor largest, Tensor sum, Tensor picked) const {
+    int64_t tokens = largest.shape()[0];
+    auto all = collective(dist::CollectiveKind::AllGather,
+                          concat({largest, sum, picked}, 0).reshape({1, 3 * tokens}),
+                          mesh.channel("activations", axes))
+                   .splitEvenly(1, 3);
+    largest = all[0].reduce(ReduceKind::Max, 0);
+    Tensor scaled = all[1] * (all[0] - largest.forEachRow(all[0].shape())).apply<math::ExpOp>();
+    return {largest, scaled.reduce(ReduceKind::Sum, 0), all[2].reduce(ReduceKind::Sum, 0)};
+  }
+
   Tensor unlessIgnored(Tensor x) const { return select(isIgnored, x.filled(0), x); }
 
-  int64_t columns;
-  Tensor isTarget, isIgnored, exponentials, total;
+  const dist::Mesh &mesh;
+  const dist::Axes &axes;
+  int64_t vocabulary, columns;
+  Tensor targets, logits, isTarget, isIgnored, exponentials, total;
 };
 
 /// Expands `head`, `grad` or both in one sweep, in the place of the first.
 template <typename First>
 void expand(First first, LossHeadOp head, LossHeadGradOp grad, int64_t budget) {
   GraphBuilder b(first);
+  dist::Mesh mesh(first);
+  dist::Axes axes;
+  if (auto sharding = first->template getAttrOfType<dist::ShardingAttr>(dist::blockOfKey))
+    axes = mesh.shardingOf(sharding).dimensions[0];
+  // The sweep cannot be taken apart, so a pipeline runs all of it with the input's gradient.
+  if (grad)
+    b.phase = Phase::InputGradient;
   Tensor weight = b(first.getWeight());
   int64_t tokens = first.getTargets().getType().getNumElements();
   SmallVector<int64_t> sizes =
@@ -74,22 +109,20 @@ void expand(First first, LossHeadOp head, LossHeadGradOp grad, int64_t budget) {
   auto hidden = b(first.getHidden()).reshape({tokens, weight.shape()[1]}).split(0, sizes);
   auto targets = b(first.getTargets()).reshape(tokens).split(0, sizes);
   SmallVector<Tensor> seeds, logProbabilities, dHidden;
-  if (grad) {
-    b.phase = Phase::InputGradient;
+  if (grad)
     seeds = b(grad.getDResult()).reshape(tokens).split(0, sizes);
-  }
 
   Tensor dWeight;
   for (size_t chunk = 0; chunk < sizes.size(); ++chunk) {
-    b.phase = head ? phaseOf(head) : Phase::Recompute;
-    Softmax softmax(hidden[chunk], weight, targets[chunk], first.getVocabulary());
+    if (grad)
+      b.phase = head ? Phase::InputGradient : Phase::Recompute;
+    Softmax softmax(hidden[chunk], weight, targets[chunk], first.getVocabulary(), mesh, axes);
     logProbabilities.push_back(softmax.logProbability);
     if (!grad)
       continue;
     b.phase = Phase::InputGradient;
     Tensor dLogits = softmax.gradient(seeds[chunk]).to(weight.element());
     dHidden.push_back(matmul(dLogits, weight));
-    b.phase = Phase::WeightGradient;
     dWeight = matmul(dLogits, hidden[chunk],
                      {.transposeLhs = true, .init = dWeight, .element = b.getF32Type()});
   }

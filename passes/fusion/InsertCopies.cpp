@@ -18,6 +18,46 @@ bool isPlaced(OpOperand &operand) {
   return isa<WriteOp, ConcatOp>(user) || initOf(user) == &operand;
 }
 
+bool needsDenseMemory(Operation *op) {
+  auto call = dyn_cast_if_present<LibraryCall>(op);
+  return call && call.needsDenseMemory();
+}
+
+/// Whether the parts of a split or a concatenation are dense, if the whole is.
+bool cutsWholeRuns(Value whole, int64_t dimension) {
+  return ShapedType::getNumElements(shapeOf(whole).take_front(dimension)) == 1;
+}
+
+bool isDenseView(Value value) {
+  for (Operation *op = value.getDefiningOp(); isView(op); op = op->getOperand(0).getDefiningOp())
+    if (auto split = dyn_cast<SplitOp>(op);
+        split && !cutsWholeRuns(split.getInput(), split.getDimension()))
+      return false;
+  return true;
+}
+
+/// Whether `op`, or anything that reaches its results by way of ops that `passes`, `matches`.
+bool anyUser(Operation *op, function_ref<bool(Operation *)> passes,
+             function_ref<bool(Operation *)> matches) {
+  for (SmallVector<Operation *> users = {op}; !users.empty();) {
+    Operation *user = users.pop_back_val();
+    if (matches(user))
+      return true;
+    if (user == op || passes(user))
+      llvm::append_range(users, user->getUsers());
+  }
+  return false;
+}
+
+/// Whether what `user` places may end up with gaps between its rows.
+bool mayLeaveGaps(Operation *user) {
+  return isa<ConcatOp>(user) &&
+         anyUser(user, llvm::IsaPred<ConcatOp, ReshapeOp>, [](Operation *op) {
+           auto concat = dyn_cast<ConcatOp>(op);
+           return concat && !cutsWholeRuns(concat, concat.getDimension());
+         });
+}
+
 struct InsertCopies : impl::InsertCopiesBase<InsertCopies> {
   void runOnOperation() override {
     Block &block = getOperation().front();
@@ -29,8 +69,9 @@ struct InsertCopies : impl::InsertCopiesBase<InsertCopies> {
     DenseSet<Value> placed;
     for (Operation &op : block)
       for (OpOperand &operand : op.getOpOperands()) {
-        bool fine = isPlaced(operand) ? claim(operand, placed)
-                                      : !isLibraryCall(&op) || liesInMemory(operand.get());
+        bool readable =
+            liesInMemory(operand.get()) && (!needsDenseMemory(&op) || isDenseView(operand.get()));
+        bool fine = isPlaced(operand) ? claim(operand, placed) : !isLibraryCall(&op) || readable;
         if (fine)
           continue;
         GraphBuilder b(&op);
@@ -42,10 +83,14 @@ struct InsertCopies : impl::InsertCopiesBase<InsertCopies> {
   static bool claim(OpOperand &operand, DenseSet<Value> &placed) {
     bool overwritten = initOf(operand.getOwner()) == &operand;
     Value value = operand.get();
-    while (value.hasOneUse() && value.getDefiningOp<ReshapeOp>())
+    // Any shape suits a state, which is dense.
+    while ((value.hasOneUse() || isa<WriteOp>(operand.getOwner())) &&
+           value.getDefiningOp<ReshapeOp>())
       value = value.getDefiningOp()->getOperand(0);
     Operation *op = value.getDefiningOp();
     if (overwritten && !value.hasOneUse())
+      return false;
+    if (op && mayLeaveGaps(operand.getOwner()) && anyUser(op, isView, needsDenseMemory))
       return false;
     bool computed = isComputing(op) || isLibraryCall(op) || isa_and_present<ConcatOp>(op);
     return (computed || (overwritten && isa_and_present<ReadOp>(op))) &&

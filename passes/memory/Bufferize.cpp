@@ -20,9 +20,11 @@ int64_t bytesOf(ShapedType type) { return type.getNumElements() * elementBytes(t
 class Buffers {
 public:
   explicit Buffers(ModuleOp module) : builder(OpBuilder::atBlockBegin(module.getBody())) {
-    for (auto state : llvm::to_vector(module.getOps<StateOp>()))
-      declare(state, state.getSymName(), state.getKind(), state.getType())
-          .setOutputAttr(state.getOutputAttr());
+    for (auto state : llvm::to_vector(module.getOps<StateOp>())) {
+      exec::BufferOp buffer = declare(state, state.getSymName(), state.getKind(), state.getType());
+      buffer.setOutputAttr(state.getOutputAttr());
+      buffer.setCopies(state.getCopies());
+    }
   }
 
   exec::BufferOp of(Operation *declaration) {
@@ -70,11 +72,12 @@ public:
   LogicalResult lower(Operation *op) {
     b.setLoc(op->getLoc());
     fits = true;
-    Operation *command = TypeSwitch<Operation *, Operation *>(op)
-                             .Case<FusionOp, MatmulOp, AttentionOp, AttentionGradOp, ScatterAddOp>(
-                                 [&](auto known) { return commandFor(known); })
-                             .Case([&](func::ReturnOp) { return func::ReturnOp::create(b); })
-                             .Default([](Operation *) { return nullptr; });
+    Operation *command =
+        TypeSwitch<Operation *, Operation *>(op)
+            .Case<FusionOp, MatmulOp, AttentionOp, AttentionGradOp, ScatterAddOp,
+                  dist::CollectiveOp>([&](auto known) { return commandFor(known); })
+            .Case([&](func::ReturnOp) { return func::ReturnOp::create(b); })
+            .Default([](Operation *) { return nullptr; });
     if (command)
       command->setDiscardableAttrs(op->getDiscardableAttrDictionary());
     if (!fits)
@@ -134,25 +137,40 @@ private:
   }
 
   Operation *commandFor(AttentionOp op) {
-    auto views = viewsOf(
-        {op.getQuery(), op.getKey(), op.getValue(), op.getOutput(), op.getLse(), op.getRandom()});
+    auto views = viewsOf({op.getQuery(), op.getKey(), op.getValue(), op.getOutput(), op.getLse(),
+                          op.getRandom(), op.getOrigin()});
     return exec::AttentionOp::create(b, views[0], views[1], views[2], views[3], views[4], views[5],
-                                     op.getSettings(), nullptr);
+                                     views[6], op.getSettings(), nullptr);
   }
 
   Operation *commandFor(AttentionGradOp op) {
-    auto views =
-        viewsOf({op.getQuery(), op.getKey(), op.getValue(), op.getOutput(), op.getLse(),
-                 op.getDOutput(), op.getDQuery(), op.getDKey(), op.getDValue(), op.getRandom()});
+    auto views = viewsOf({op.getQuery(), op.getKey(), op.getValue(), op.getOutput(), op.getLse(),
+                          op.getDOutput(), op.getDQuery(), op.getDKey(), op.getDValue(),
+                          op.getRandom(), op.getOrigin()});
     return exec::AttentionGradOp::create(b, views[0], views[1], views[2], views[3], views[4],
                                          views[5], views[6], views[7], views[8], views[9],
-                                         op.getSettings(), nullptr);
+                                         views[10], op.getSettings(), nullptr);
   }
 
   Operation *commandFor(ScatterAddOp op) {
     std::array views = {matrix(op.getRows()),
                         view(op.getIds(), op.getIds().getType().getNumElements()), view(op)};
     return exec::ScatterAddOp::create(b, views[0], views[1], views[2], op.getSkippedIdAttr());
+  }
+
+  /// It is waited for at once; overlap-collectives puts that off.
+  Operation *commandFor(dist::CollectiveOp op) {
+    fits &= op.getKind() != dist::CollectiveKind::AllToAll || op.getJoined() == op.getDealt();
+    int64_t rows = ShapedType::getNumElements(
+        op.getType().getShape().take_front(std::max(op.getJoined(), op.getDealt())));
+    auto runs = [&](Value value) {
+      return view(value, {rows, typeOf(value).getNumElements() / rows});
+    };
+    std::array views = {runs(op.getInput()), runs(op.getResult())};
+    auto start = exec::StartOp::create(b, b.getNoneType(), op.getKind(), views[0], views[1],
+                                       op.getChannel(), op.getSourcesAttr());
+    exec::WaitOp::create(b, start);
+    return start;
   }
 
   GraphBuilder b;
@@ -164,13 +182,20 @@ private:
   bool fits = true; ///< whether every view of the current op could be expressed by strides
 };
 
-void lowerParameter(ParameterOp parameter, GroupOp group) {
+void lowerGroup(GroupOp group) {
+  OpBuilder builder(group);
+  exec::BucketOp::create(
+      builder, group.getLoc(), group.getSymName(), group.getLength(), group.getShards(),
+      group.getShards() > 1 ? group.getSummed() : builder.getArrayAttr({}), group.getRanks(),
+      group.getMasters(), group.getOptimizer().value_or(builder.getDictionaryAttr({})));
+}
+
+void lowerParameter(ParameterOp parameter) {
   OpBuilder builder(parameter);
-  DictionaryAttr optimizer = group.getOptimizer().value_or(builder.getDictionaryAttr({}));
   for (auto segment : parameter.getSegments().getAsRange<SegmentAttr>())
     exec::ParameterOp::create(builder, parameter.getLoc(),
                               segment.withOffset(parameter.getOffset() + segment.getOffset()),
-                              group.getMastersAttr(), optimizer);
+                              parameter.getGroupAttr());
 }
 
 struct Bufferize : impl::BufferizeBase<Bufferize> {
@@ -192,9 +217,10 @@ struct Bufferize : impl::BufferizeBase<Bufferize> {
       old.erase();
     }
 
+    llvm::for_each(module.getOps<GroupOp>(), lowerGroup);
     for (auto parameter : module.getOps<ParameterOp>())
       if (parameter.getGroupAttr())
-        lowerParameter(parameter, symbols.lookup<GroupOp>(*parameter.getGroup()));
+        lowerParameter(parameter);
     for (Operation &op : llvm::make_early_inc_range(module.getOps()))
       if (isa<ParameterOp, GroupOp, StateOp>(op))
         op.erase();

@@ -47,15 +47,34 @@ void planTask(func::FuncOp task, int64_t base) {
 
 struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
   void runOnOperation() override {
-    int64_t end = 0;
-    for (bool inputs : {true, false})
-      for (auto buffer : getOperation().getOps<exec::BufferOp>())
-        if (buffer.getInput().has_value() == inputs) {
-          buffer.setOffset(end);
-          end += aligned(buffer.getBytes());
-        }
-    for (auto task : getOperation().getOps<func::FuncOp>())
-      planTask(task, end);
+    SmallVector<exec::Program> programs = exec::programsOf(getOperation());
+    llvm::MapVector<exec::BufferOp, SmallVector<size_t, 1>> ranksOf;
+    for (auto [rank, program] : llvm::enumerate(programs))
+      for (exec::BufferOp buffer : program.buffers)
+        ranksOf[buffer].push_back(rank);
+    // A buffer has one offset on all its ranks, so those that more ranks share go first.
+    auto buffers = ranksOf.takeVector();
+    auto order = [](auto &entry) {
+      exec::BufferOp buffer = entry.first;
+      return std::tuple(!buffer.getInput(), buffer.getKind() == MemoryKind::Activations,
+                        -std::ssize(entry.second));
+    };
+    llvm::sort(buffers, [&](auto &a, auto &b) {
+      return order(a) != order(b) ? order(a) < order(b) : a.first->isBeforeInBlock(b.first);
+    });
+
+    SmallVector<int64_t> ends(programs.size());
+    for (auto &[buffer, ranks] : buffers) {
+      int64_t offset = 0;
+      for (size_t rank : ranks)
+        offset = std::max(offset, ends[rank]);
+      buffer.setOffset(offset);
+      for (size_t rank : ranks)
+        ends[rank] = offset + aligned(buffer.getTotalBytes());
+    }
+    for (auto [program, end] : llvm::zip_equal(programs, ends))
+      for (func::FuncOp task : program.tasks)
+        planTask(task, end);
   }
 };
 

@@ -55,13 +55,15 @@ LogicalResult verifyTask(func::FuncOp task, Occupancy occupancy) {
 struct VerifyMemory : impl::VerifyMemoryBase<VerifyMemory> {
   void runOnOperation() override {
     markAllAnalysesPreserved();
-    Occupancy buffers;
-    for (auto buffer : getOperation().getOps<exec::BufferOp>())
-      if (failed(buffers.take(buffer, buffer.getOffset(), buffer.getBytes())))
-        return signalPassFailure();
-    for (auto task : getOperation().getOps<func::FuncOp>())
-      if (failed(verifyTask(task, buffers)))
-        return signalPassFailure();
+    for (const exec::Program &program : exec::programsOf(getOperation())) {
+      Occupancy buffers;
+      for (exec::BufferOp buffer : program.buffers)
+        if (failed(buffers.take(buffer, buffer.getOffset(), buffer.getTotalBytes())))
+          return signalPassFailure();
+      for (func::FuncOp task : program.tasks)
+        if (failed(verifyTask(task, buffers)))
+          return signalPassFailure();
+    }
   }
 };
 

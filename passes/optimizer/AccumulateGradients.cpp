@@ -36,61 +36,145 @@ Tensor addInPlace(Tensor sum, Tensor term) {
   return term;
 }
 
-/// Replaces a task's accumulations and reports by one write of each total.
-void writeTotals(func::FuncOp task, bool first, Storage &storage) {
-  using Place = std::pair<Operation *, int64_t>; // a state and an offset
-  llvm::MapVector<Place, SmallVector<Operation *>> terms;
+/// The accumulations and reports of a task, by what they add to: a parameter or an output's state.
+using Terms = llvm::MapVector<Operation *, SmallVector<Operation *>>;
+
+Terms termsOf(func::FuncOp task, Storage &storage) {
+  Terms terms;
   GraphBuilder b(task.getContext());
   for (Operation &op : task.front()) {
     if (auto report = dyn_cast<ReportOp>(op))
-      terms[{storage.output(b, report.getOutput()), 0}].push_back(&op);
-    if (auto accumulate = dyn_cast<AccumulateOp>(op)) {
-      ParameterOp parameter = storage.parameter(accumulate.getParameterAttr());
-      StateOp gradients = storage.state(storage.groupOf(parameter).getGradientsAttr());
-      terms[{gradients, parameter.getOffset()}].push_back(&op);
-    }
+      terms[storage.output(b, report.getOutput())].push_back(&op);
+    if (auto accumulate = dyn_cast<AccumulateOp>(op))
+      terms[storage.parameter(accumulate.getParameterAttr())].push_back(&op);
   }
+  return terms;
+}
 
-  for (auto &[place, ops] : terms) {
-    auto state = cast<StateOp>(place.first);
+/// Whether a group's gradients are summed over ranks once a step, or for each micro-batch.
+bool isReducedOnce(GroupOp group) { return !group.getSummed().empty() && group.getZero() < 2; }
+bool isReducedEachTime(GroupOp group) { return group.getZero() >= 2; }
+
+/// The totals that one run of a task is the first of its step to add to, and the last.
+struct Moment {
+  DenseSet<Operation *> begins, ends;
+};
+
+/// Sums a bucket over its ranks, into each one's shard.
+void reduce(GraphBuilder &b, GroupOp group, Tensor bucket, bool begins, Storage &storage) {
+  StateOp gradients = storage.state(group.getGradientsAttr());
+  if (group.getZero() == 1 && !begins)
+    b.write(storage.accumulatorOf(b, group), 0, bucket);
+  Tensor total = collective(group.getZero() == 0 ? dist::CollectiveKind::AllReduce
+                                                 : dist::CollectiveKind::ReduceScatter,
+                            bucket, storage.channelOf(group, "gradients"));
+  if (isReducedEachTime(group) && !begins)
+    total = b.read(gradients, 0, total.shape()) + total;
+  b.write(gradients, 0, total);
+}
+
+/// Replaces a task's accumulations and reports by one write of each total, or of each bucket.
+void writeTotals(func::FuncOp task, const Moment &moment, Storage &storage) {
+  struct Bucket {
+    SmallVector<std::pair<int64_t, Tensor>> sums;
+    Operation *lastTerm = nullptr;
+    bool begins = false;
+  };
+  llvm::MapVector<GroupOp, Bucket> buckets;
+  GraphBuilder b(task.getContext());
+  Terms terms = termsOf(task, storage);
+  for (auto &[total, ops] : terms) {
+    auto parameter = dyn_cast<ParameterOp>(total);
+    GroupOp group = parameter ? storage.groupOf(parameter) : nullptr;
+    int64_t offset = parameter ? parameter.getOffset() : 0;
+    auto state = [&] { return group ? storage.accumulatorOf(b, group) : cast<StateOp>(total); };
+    bool begins = moment.begins.contains(total), eachTime = group && isReducedEachTime(group);
+
     Tensor sum;
     for (Operation *op : ops) {
       b.setInsertionPoint(op);
       b.actFor(op);
       Tensor term = b(op->getOperand(0));
-      if (!sum && !first)
-        sum = b.read(state, place.second, term.shape());
+      if (!sum && !begins && !eachTime)
+        sum = b.read(state(), offset, term.shape());
       sum = sum ? addInPlace(sum, term) : term;
     }
-    b.write(state, place.second, sum);
+    if (!eachTime && !moment.ends.contains(total)) {
+      b.write(state(), offset, sum);
+      continue;
+    }
+    Bucket &bucket = buckets[group];
+    bucket.sums.emplace_back(offset, sum);
+    bucket.begins = begins;
+    if (!bucket.lastTerm || bucket.lastTerm->isBeforeInBlock(ops.back()))
+      bucket.lastTerm = ops.back();
+  }
+
+  for (auto &[group, bucket] : buckets) {
+    b.setInsertionPoint(bucket.lastTerm);
+    b.actFor(bucket.lastTerm);
+    llvm::sort(bucket.sums, llvm::less_first());
+    reduce(b, group, layFlat(b, group.getLength(), bucket.sums), bucket.begins, storage);
+  }
+  for (auto &[total, ops] : terms)
     for (Operation *op : ops)
       op->erase();
-  }
   eraseUnused(task.front());
 }
 
-struct AccumulateGradients : impl::AccumulateGradientsBase<AccumulateGradients> {
-  using Base::Base;
+/// Gives each of an entry's tasks a variant for each moment in which it runs.
+void specialize(exec::EntryOp entry, const SymbolTable &symbols, Storage &storage) {
+  llvm::MapVector<func::FuncOp, SmallVector<exec::StepOp>> runs;
+  for (auto step : entry.getOps<exec::StepOp>())
+    if (step.getAction() == exec::Action::Run)
+      runs[symbols.lookup<func::FuncOp>(step.getSubjectAttr().getAttr())].push_back(step);
 
+  DenseMap<Operation *, std::pair<exec::StepOp, exec::StepOp>> spans; // of each total
+  for (auto &[task, steps] : runs)
+    for (auto &[total, ops] : termsOf(task, storage)) {
+      auto &[first, last] = spans.try_emplace(total, steps.front(), steps.back()).first->second;
+      if (last->isBeforeInBlock(steps.back()))
+        last = steps.back();
+    }
+  DenseMap<Operation *, Moment> moments; // of the steps that are not like any other
+  for (auto &[total, span] : spans) {
+    moments[span.first].begins.insert(total);
+    if (auto parameter = dyn_cast<ParameterOp>(total);
+        parameter && isReducedOnce(storage.groupOf(parameter)))
+      moments[span.second].ends.insert(total);
+  }
+
+  for (auto &[task, steps] : runs) {
+    if (termsOf(task, storage).empty())
+      continue;
+    OpBuilder builder(task);
+    llvm::StringMap<FlatSymbolRefAttr> variants;
+    for (exec::StepOp step : steps) {
+      StringRef suffix = !moments.contains(step) ? ".next"
+                         : step == steps.front() ? ".first"
+                                                 : ".last";
+      FlatSymbolRefAttr &name = variants[suffix];
+      if (!name) {
+        auto variant = cast<func::FuncOp>(builder.clone(*task));
+        variant.setName((task.getName() + suffix).str());
+        writeTotals(variant, moments.lookup(step), storage);
+        name = FlatSymbolRefAttr::get(variant);
+      }
+      step.setSubjectAttr(name);
+    }
+    task.erase();
+  }
+}
+
+struct AccumulateGradients : impl::AccumulateGradientsBase<AccumulateGradients> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     Storage storage(module);
     if (failed(storage.checkGrouped()))
       return signalPassFailure();
-    for (auto task : llvm::to_vector(module.getOps<func::FuncOp>())) {
-      StringRef entry = task.getName();
-      task.setName((entry + ".first").str());
-      appendToEntry(module, entry, task);
-      if (microBatches > 1) {
-        OpBuilder builder(task.getContext());
-        builder.setInsertionPointAfter(task);
-        auto next = cast<func::FuncOp>(builder.clone(*task));
-        next.setName((entry + ".next").str());
-        writeTotals(next, false, storage);
-        appendToEntry(module, entry, next, llvm::to_vector(llvm::seq<int64_t>(1, microBatches)));
-      }
-      writeTotals(task, true, storage);
-    }
+    SymbolTable symbols(module);
+    for (auto entry : module.getOps<exec::EntryOp>())
+      specialize(entry, symbols, storage);
   }
 };
 

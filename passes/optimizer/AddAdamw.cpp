@@ -2,6 +2,8 @@
 #include "passes/Passes.h"
 #include "passes/optimizer/Storage.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace lfc::graph;
 
@@ -11,6 +13,33 @@ namespace lfc::passes {
 #include "passes/Passes.h.inc"
 
 namespace {
+
+constexpr StringLiteral meansName = "exp_avg", squaresName = "exp_avg_sq";
+
+void declareMoments(GraphBuilder &b, GroupOp group) {
+  NamedAttrList names;
+  for (StringRef name : {meansName, squaresName})
+    names.set(name, FlatSymbolRefAttr::get(b.declareState(
+                        group->getParentOfType<ModuleOp>(), group.getSymName() + "." + name,
+                        group.getShardLength(), b.getF32Type(), MemoryKind::Optimizer)));
+  group.setOptimizerAttr(names.getDictionary(b.getContext()));
+}
+
+/// Of all ranks' gradients. An element that several ranks store counts once.
+Tensor gradientNorm(GraphBuilder &b, ArrayRef<GroupOp> groups, const Storage &storage) {
+  b.setName("optimizer.grad_norm");
+  SmallVector<Tensor> rowSums;
+  for (GroupOp group : groups) {
+    int64_t columns = std::gcd(group.getShardLength(), groupRowLength);
+    Tensor g = b.read(storage.state(group.getGradientsAttr()), 0,
+                      {group.getShardLength() / columns, columns});
+    rowSums.push_back((g * g).rowSum() * (1.0 / group.getReplicas()));
+  }
+  Tensor own = groups.empty() ? b.constant(RankedTensorType::get({}, b.getF32Type()), 0)
+                              : concat(rowSums, 0).rowSum();
+  return collective(dist::CollectiveKind::AllReduce, own, storage.mesh.everyone())
+      .apply<math::SqrtOp>();
+}
 
 /// The scalars that every element's update shares.
 struct Step {
@@ -35,17 +64,9 @@ Step stepFor(GraphBuilder &b, Tensor norm, Tensor loss) {
 void update(GraphBuilder &b, GroupOp group, const Storage &storage, const Step &step) {
   b.setName("optimizer." + group.getSymName());
   StateOp masters = storage.state(group.getMastersAttr());
-  int64_t length = masters.getType().getNumElements();
-  SmallVector<NamedAttribute> names;
-  auto declare = [&](StringRef name) {
-    StateOp state =
-        b.declareState(group->getParentOfType<ModuleOp>(), group.getSymName() + "." + name, length,
-                       b.getF32Type(), MemoryKind::Optimizer);
-    names.push_back(b.getNamedAttr(name, FlatSymbolRefAttr::get(state)));
-    return state;
-  };
-  StateOp means = declare("exp_avg"), squares = declare("exp_avg_sq");
-  group.setOptimizerAttr(b.getDictionaryAttr(names));
+  int64_t length = group.getShardLength();
+  StateOp means = storage.state(group.getOptimizerAttr().getAs<FlatSymbolRefAttr>(meansName));
+  StateOp squares = storage.state(group.getOptimizerAttr().getAs<FlatSymbolRefAttr>(squaresName));
 
   Tensor g = b.read(storage.state(group.getGradientsAttr()), 0, length) * step.clipScale;
   Tensor oldMean = b.read(means, 0, length), oldSquare = b.read(squares, 0, length);
@@ -61,36 +82,29 @@ void update(GraphBuilder &b, GroupOp group, const Storage &storage, const Step &
   b.write(masters, 0, weight);
   b.write(means, 0, select(step.isFinite, mean, oldMean));
   b.write(squares, 0, select(step.isFinite, square, oldSquare));
-  if (group.getComputeAttr())
-    b.write(storage.state(group.getComputeAttr()), 0, weight.to(b.getBF16Type()));
+  storage.writeCopies(group, weight);
 }
 
 struct AddAdamw : impl::AddAdamwBase<AddAdamw> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
+    GraphBuilder b(&getContext());
+    for (auto group : module.getOps<GroupOp>())
+      declareMoments(b, group);
     Storage storage(module);
     if (failed(storage.checkGrouped()))
       return signalPassFailure();
-    GraphBuilder b(&getContext());
-    func::FuncOp task = b.beginTask(module, "update");
-    auto groups = llvm::to_vector(module.getOps<GroupOp>());
 
-    b.setName("optimizer.grad_norm");
-    Tensor total = b.constant(RankedTensorType::get({}, b.getF32Type()), 0);
-    for (GroupOp group : groups) {
-      StateOp gradients = storage.state(group.getGradientsAttr());
-      int64_t rows = gradients.getType().getNumElements() / groupRowLength;
-      Tensor g = b.read(gradients, 0, {rows, groupRowLength});
-      total = total + (g * g).rowSum().rowSum();
+    for (int64_t rank = 0; rank < storage.mesh.pipelineRanks(); ++rank) {
+      func::FuncOp task = beginTaskIn(b, module, "train", rank, "update");
+      SmallVector<GroupOp> groups = storage.groupsOn(rank);
+      Tensor norm = gradientNorm(b, groups, storage);
+      b.write(storage.output(b, OutputKind::GradNorm), 0, norm);
+      Step step = stepFor(b, norm, b.read(storage.output(b, OutputKind::LossSum), 0, {}));
+      for (GroupOp group : groups)
+        update(b, group, storage, step);
+      eraseUnused(task.front());
     }
-    Tensor norm = total.apply<math::SqrtOp>();
-    b.write(storage.output(b, OutputKind::GradNorm), 0, norm);
-
-    Step step = stepFor(b, norm, b.read(storage.output(b, OutputKind::LossSum), 0, {}));
-    for (GroupOp group : groups)
-      update(b, group, storage, step);
-    eraseUnused(task.front());
-    appendToEntry(module, "train", task);
   }
 };
 

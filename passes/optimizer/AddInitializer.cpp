@@ -1,5 +1,7 @@
+#include "passes/BlockUtils.h"
 #include "passes/Passes.h"
 #include "passes/optimizer/Storage.h"
+
 #include <numbers>
 
 using namespace mlir;
@@ -21,24 +23,86 @@ Tensor smallSine(Tensor x) {
   return x * series;
 }
 
+/// A block of a named tensor: along a dimension that has several runs, that of one run.
+struct LocalPart {
+  const dist::Mesh &mesh;
+  SegmentAttr segment;
+  size_t run = 0;
+
+  /// The named shape. Only rows are ever padded, and that changes no element's index.
+  Shape paddedShape() const {
+    Shape shape(segment.getShape().asArrayRef());
+    for (CutAttr cut : segment.getCutList())
+      shape[cut.getDimension()] = llvm::sum_of(paddedRuns(cut));
+    return shape;
+  }
+
+  /// This rank's elements of a tensor of the padded shape.
+  Tensor of(Tensor whole) const {
+    dist::Sharding sharding = dist::Sharding::replicated(whole.rank());
+    for (CutAttr cut : segment.getCutList()) {
+      sharding.dimensions[cut.getDimension()] = dist::Axes(cut.getAxes().asArrayRef());
+      if (cut.getRuns().size() > 1)
+        whole = whole.split(cut.getDimension(), paddedRuns(cut))[run];
+    }
+    return mesh.slice(whole, sharding);
+  }
+
+  Shape paddedRuns(CutAttr cut) const {
+    return llvm::map_to_vector<4>(cut.getBlocks().asArrayRef(), [&](int64_t block) {
+      return block * mesh.sizeOf(cut.getAxes().asArrayRef());
+    });
+  }
+};
+
 /// Box and Muller's transform. Half a turn of the sine has the distribution of a whole one.
-Tensor standardNormal(GraphBuilder &b, SegmentAttr segment) {
-  ArrayRef<int64_t> shape = segment.getShape();
-  Tensor state = b.randomState("init", segment.getName().getValue());
-  Tensor radius = ((1 - b.random(state, shape, 0)).apply<math::LogOp>() * -2).apply<math::SqrtOp>();
-  return radius * smallSine((b.random(state, shape, 1) + -0.5) * std::numbers::pi);
+Tensor standardNormal(GraphBuilder &b, const LocalPart &part) {
+  Tensor state = b.randomState("init", part.segment.getName().getValue());
+  auto uniform = [&](int64_t draw) { return part.of(b.random(state, part.paddedShape(), draw)); };
+  Tensor radius = ((1 - uniform(0)).apply<math::LogOp>() * -2).apply<math::SqrtOp>();
+  return radius * smallSine((uniform(1) + -0.5) * std::numbers::pi);
 }
 
-Tensor freshValues(GraphBuilder &b, SegmentAttr segment) {
-  ArrayRef<int64_t> shape = segment.getShape();
-  Tensor values = b.constant(RankedTensorType::get(shape, b.getF32Type()),
-                             segment.getMean().getValueAsDouble());
+Tensor freshValues(GraphBuilder &b, const LocalPart &part) {
+  SegmentAttr segment = part.segment;
+  Tensor row = part.of(b.iota(part.paddedShape(), 0));
+  Tensor values =
+      b.constant(typeOf(row).clone(b.getF32Type()), segment.getMean().getValueAsDouble());
   if (double deviation = segment.getDeviation().getValueAsDouble(); deviation != 0)
-    values = values + standardNormal(b, segment) * deviation;
+    values = values + standardNormal(b, part) * deviation;
+  if (int64_t rows = segment.getShape()[0]; rows < part.paddedShape()[0])
+    values = select(less(row, row.filled(rows)), values, values.filled(0));
   if (segment.getZeroRow() < 0)
     return values;
-  Tensor row = b.iota(shape, 0);
   return select(equal(row, row.filled(segment.getZeroRow())), values.filled(0), values);
+}
+
+Tensor freshValues(GraphBuilder &b, const dist::Mesh &mesh, SegmentAttr segment) {
+  b.setName(segment.getName().getValue());
+  for (CutAttr cut : segment.getCutList())
+    if (size_t runs = cut.getRuns().size(); runs > 1)
+      return concat(
+          llvm::map_to_vector(llvm::seq(runs),
+                              [&](size_t run) { return freshValues(b, {mesh, segment, run}); }),
+          cut.getDimension());
+  return freshValues(b, {mesh, segment});
+}
+
+/// A shard can begin anywhere in a tensor, so a rank draws the whole bucket and keeps its own.
+void drawGroup(GraphBuilder &b, GroupOp group, const Storage &storage) {
+  StateOp masters = storage.state(group.getMastersAttr());
+  SmallVector<std::pair<int64_t, Tensor>> pieces;
+  for (ParameterOp parameter : storage.membersOf(group))
+    for (auto segment : parameter.getSegments().getAsRange<SegmentAttr>()) {
+      pieces.emplace_back(parameter.getOffset() + segment.getOffset(),
+                          freshValues(b, storage.mesh, segment));
+      if (group.getShards() == 1)
+        b.write(masters, pieces.back().first, pieces.back().second);
+    }
+  if (group.getShards() > 1)
+    b.write(masters, 0,
+            storage.mesh.block(layFlat(b, group.getLength(), pieces), 0,
+                               storage.mesh.axesOf(group.getSummed())));
 }
 
 struct AddInitializer : impl::AddInitializerBase<AddInitializer> {
@@ -48,24 +112,18 @@ struct AddInitializer : impl::AddInitializerBase<AddInitializer> {
     if (failed(storage.checkGrouped()))
       return signalPassFailure();
     GraphBuilder b(&getContext());
+    for (int64_t rank = 0; rank < storage.mesh.pipelineRanks(); ++rank) {
+      func::FuncOp task = beginTaskIn(b, module, "initialize", rank, "initialize");
+      for (GroupOp group : storage.groupsOn(rank))
+        drawGroup(b, group, storage);
+      eraseUnused(task.front());
 
-    appendToEntry(module, "initialize", b.beginTask(module, "initialize"));
-    for (auto parameter : module.getOps<ParameterOp>()) {
-      StateOp masters = storage.state(storage.groupOf(parameter).getMastersAttr());
-      for (auto segment : parameter.getSegments().getAsRange<SegmentAttr>()) {
-        b.setName(segment.getName().getValue());
-        b.write(masters, parameter.getOffset() + segment.getOffset(), freshValues(b, segment));
-      }
-    }
-
-    b.setName("refresh");
-    appendToEntry(module, "refresh", b.beginTask(module, "refresh"));
-    for (auto group : module.getOps<GroupOp>()) {
-      if (!group.getComputeAttr())
-        continue;
-      StateOp masters = storage.state(group.getMastersAttr());
-      b.write(storage.state(group.getComputeAttr()), 0,
-              b.read(masters, 0, masters.getType().getShape()).to(b.getBF16Type()));
+      b.setName("refresh");
+      task = beginTaskIn(b, module, "refresh", rank, "refresh");
+      for (GroupOp group : storage.groupsOn(rank))
+        storage.writeCopies(
+            group, b.read(storage.state(group.getMastersAttr()), 0, group.getShardLength()));
+      eraseUnused(task.front());
     }
   }
 };

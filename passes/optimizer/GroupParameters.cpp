@@ -1,7 +1,11 @@
 #include "passes/Passes.h"
 #include "passes/optimizer/Storage.h"
 
+#include <map>
+#include <set>
+
 using namespace mlir;
+using namespace lfc::dist;
 using namespace lfc::graph;
 
 namespace lfc::passes {
@@ -13,59 +17,150 @@ namespace {
 
 /// In elements: 256 bytes of bf16.
 constexpr int64_t parameterAlignment = 128;
+/// A model has about this many buckets or more, so that all but the last overlap the backward pass.
+constexpr int64_t leastBuckets = 8;
 
-void declareGroup(ModuleOp module, bool decayed, ArrayRef<ParameterOp> members,
-                  const DenseSet<StringAttr> &rounded) {
-  StringRef name = decayed ? "decayed" : "undecayed";
+/// What the tasks do with a parameter.
+struct Uses {
+  std::set<int64_t> ranks;
+  std::set<StringRef> gradientTasks;
+  std::optional<int64_t> layer;
+  bool inF32 = false, inBf16 = false;
+};
+
+/// What the members of a group have in common.
+struct Kind {
+  bool decayed;
+  std::vector<int64_t> ranks, summed;
+  int64_t cutInto;
+  /// A bucket is reduced by the task that completes it, so it holds nothing of another's.
+  std::set<StringRef> gradientTasks;
+
+  auto key() const { return std::tie(decayed, ranks, summed, cutInto, gradientTasks); }
+  bool operator<(const Kind &other) const { return key() < other.key(); }
+};
+
+struct Bucket {
+  Kind kind;
+  SmallVector<ParameterOp> members;
   int64_t length = 0;
-  bool needsCopy = false;
-  for (ParameterOp member : members) {
-    member.setGroup(name);
-    member.setOffset(length);
-    length += llvm::alignTo(member.getType().getNumElements(), parameterAlignment);
-    needsCopy |= rounded.contains(member.getSymNameAttr());
-  }
-  length = llvm::alignTo(length, groupRowLength);
-
-  GraphBuilder b(module.getContext());
-  auto state = [&](StringRef role, Type element, MemoryKind kind) {
-    return FlatSymbolRefAttr::get(b.declareState(module, name + "." + role, length, element, kind));
-  };
-  auto masters = state("masters", b.getF32Type(), MemoryKind::Weights);
-  auto gradients = state("gradients", b.getF32Type(), MemoryKind::Gradients);
-  auto compute = needsCopy ? state("compute", b.getBF16Type(), MemoryKind::Weights) : nullptr;
-  b.setInsertionPointToStart(module.getBody());
-  GroupOp::create(b, name, decayed, masters.getValue(), gradients.getValue(), compute, nullptr);
-}
+};
 
 struct GroupParameters : impl::GroupParametersBase<GroupParameters> {
+  using Base::Base;
+
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    SmallVector<WeightOp> weights;
-    DenseSet<StringAttr> rounded;
-    module.walk([&](WeightOp weight) {
-      weights.push_back(weight);
-      if (weight.getType().getElementType().isBF16())
-        rounded.insert(weight.getParameterAttr().getAttr());
-    });
-
-    llvm::MapVector<int, SmallVector<ParameterOp>> byDecay;
+    Mesh mesh(module);
+    findUses();
+    int64_t total = 0;
     for (auto parameter : module.getOps<ParameterOp>())
-      byDecay[parameter.getType().getRank() >= 2].push_back(parameter);
-    for (auto &[decayed, members] : byDecay)
-      declareGroup(module, decayed, members, rounded);
+      total += parameter.getType().getNumElements();
+    // At stage 3 a bucket is also what is gathered at a time, so it is a single layer.
+    int64_t enough =
+        zero == 3 ? 0
+                  : std::min<int64_t>(bucketElements, total / mesh.pipelineRanks() / leastBuckets);
 
-    Storage storage(module);
-    for (WeightOp weight : weights) {
-      ParameterOp parameter = storage.parameter(weight.getParameterAttr());
-      GroupOp group = storage.groupOf(parameter);
-      bool narrow = weight.getType().getElementType().isBF16();
-      StateOp state = storage.state(narrow ? group.getComputeAttr() : group.getMastersAttr());
-      GraphBuilder b(weight);
-      weight.getResult().replaceAllUsesWith(b.read(state, parameter.getOffset(), shapeOf(weight)));
-      weight.erase();
+    std::vector<Bucket> buckets;
+    std::map<Kind, size_t> open;
+    for (auto parameter : module.getOps<ParameterOp>()) {
+      Kind kind = kindOf(parameter, mesh);
+      auto found = open.find(kind);
+      bool begins = found == open.end();
+      if (!begins && kind.decayed && !kind.summed.empty()) {
+        Bucket &last = buckets[found->second];
+        std::optional<int64_t> layer = usesOf(parameter).layer,
+                               before = usesOf(last.members.back()).layer;
+        begins = !layer || !before || (layer != before && last.length >= enough);
+      }
+      if (begins) {
+        open[kind] = buckets.size();
+        buckets.push_back({kind});
+      }
+      Bucket &bucket = buckets[open[kind]];
+      bucket.members.push_back(parameter);
+      parameter.setOffset(bucket.length);
+      bucket.length += llvm::alignTo(parameter.getType().getNumElements(), parameterAlignment);
     }
+
+    std::array<int64_t, 2> counts = {};
+    for (const Bucket &bucket : buckets) {
+      int64_t number = counts[bucket.kind.decayed]++;
+      std::string name = bucket.kind.decayed ? "decayed" : "undecayed";
+      declareGroup(number == 0 ? name : name + std::to_string(number), bucket, mesh);
+    }
+    uses.clear();
   }
+
+  Uses &usesOf(ParameterOp parameter) { return uses[parameter.getSymNameAttr()]; }
+
+  void findUses() {
+    for (auto [rank, program] : llvm::enumerate(exec::programsOf(getOperation())))
+      for (func::FuncOp task : program.tasks) {
+        for (auto weight : task.getOps<WeightOp>()) {
+          Uses &own = uses[weight.getParameterAttr().getAttr()];
+          own.ranks.insert(rank);
+          own.layer = layerOf(weight);
+          (weight.getType().getElementType().isBF16() ? own.inBf16 : own.inF32) = true;
+        }
+        for (auto accumulate : task.getOps<AccumulateOp>()) {
+          Uses &own = uses[accumulate.getParameterAttr().getAttr()];
+          own.ranks.insert(rank);
+          own.gradientTasks.insert(task.getName());
+        }
+      }
+  }
+
+  Kind kindOf(ParameterOp parameter, const Mesh &mesh) {
+    const Uses &own = usesOf(parameter);
+    Axes summed = mesh.axesOf(parameter.getSummedAttr());
+    return {parameter.getType().getRank() >= 2,
+            own.ranks.empty() ? std::vector<int64_t>{0}
+                              : std::vector(own.ranks.begin(), own.ranks.end()),
+            {summed.begin(), summed.end()},
+            mesh.sizeOf(mesh.shardingFor(parameter.getAxes()).cutting()),
+            summed.empty() ? std::set<StringRef>() : own.gradientTasks};
+  }
+
+  void declareGroup(const std::string &name, const Bucket &bucket, const Mesh &mesh) {
+    const Kind &kind = bucket.kind;
+    bool inF32 = false, inBf16 = false;
+    for (ParameterOp member : bucket.members) {
+      member.setGroup(name);
+      inF32 |= usesOf(member).inF32;
+      inBf16 |= usesOf(member).inBf16;
+    }
+    // Vectors are too small to be worth a message for each micro-batch or layer.
+    int64_t stage = kind.summed.empty() ? 0 : std::min<int64_t>(zero, kind.decayed ? 3 : 1);
+    int64_t shards = stage > 0 ? mesh.sizeOf(kind.summed) : 1;
+    bool isSmall =
+        !kind.summed.empty() && bucket.length / shards < groupRowLength * parameterAlignment;
+    int64_t length =
+        llvm::alignTo(bucket.length, shards * (isSmall ? parameterAlignment : groupRowLength));
+    int64_t replicas =
+        mesh.sizeOf(mesh.stageAxes()) * std::ssize(kind.ranks) / kind.cutInto / shards;
+
+    ModuleOp module = getOperation();
+    GraphBuilder b(&getContext());
+    auto state = [&](StringRef role, int64_t elements, Type element, MemoryKind memory) {
+      return FlatSymbolRefAttr::get(
+          b.declareState(module, name + "." + role, elements, element, memory));
+    };
+    auto masters = state("masters", length / shards, b.getF32Type(), MemoryKind::Weights);
+    auto gradients = state("gradients", length / shards, b.getF32Type(), MemoryKind::Gradients);
+    FlatSymbolRefAttr gathered, compute;
+    if (inF32 && (stage == 1 || stage == 2))
+      gathered = state("gathered", length, b.getF32Type(), MemoryKind::Weights);
+    if (inBf16)
+      compute = state("compute", stage == 3 ? length / shards : length, b.getBF16Type(),
+                      MemoryKind::Weights);
+    b.setInsertionPoint(bucket.members.front());
+    GroupOp::create(b, name, kind.decayed, length, kind.ranks, mesh.namesOf(kind.summed), stage,
+                    shards, replicas, masters.getValue(), gradients.getValue(), gathered, compute,
+                    nullptr);
+  }
+
+  DenseMap<StringAttr, Uses> uses;
 };
 
 } // namespace

@@ -5,6 +5,23 @@ using namespace lfc::graph;
 
 namespace lfc::passes {
 
+Storage::Storage(ModuleOp module) : mesh(module), module(module), symbols(module) {
+  for (auto group : module.getOps<GroupOp>())
+    members.try_emplace(group);
+  for (auto parameter : module.getOps<ParameterOp>())
+    if (parameter.getGroupAttr())
+      members[groupOf(parameter)].push_back(parameter);
+  for (auto &[group, parameters] : members)
+    llvm::sort(parameters,
+               [](ParameterOp a, ParameterOp b) { return a.getOffset() < b.getOffset(); });
+}
+
+SmallVector<GroupOp> Storage::groupsOn(int64_t pipelineRank) const {
+  return llvm::filter_to_vector(ModuleOp(module).getOps<GroupOp>(), [&](GroupOp group) {
+    return llvm::is_contained(group.getRanks(), pipelineRank);
+  });
+}
+
 StateOp Storage::output(GraphBuilder &builder, OutputKind kind) {
   StringRef name = stringifyOutputKind(kind);
   if (auto known = symbols.lookup<StateOp>(name))
@@ -15,6 +32,32 @@ StateOp Storage::output(GraphBuilder &builder, OutputKind kind) {
   return state;
 }
 
+StateOp Storage::accumulatorOf(GraphBuilder &builder, GroupOp group) {
+  if (group.getShards() == 1)
+    return state(group.getGradientsAttr());
+  std::string name = (group.getSymName() + ".accumulator").str();
+  if (!symbols.lookup(name))
+    symbols.insert(builder.declareState(module, name, group.getLength(), builder.getF32Type(),
+                                        MemoryKind::Gradients));
+  return symbols.lookup<StateOp>(name);
+}
+
+void Storage::writeCopies(GroupOp group, Tensor masters) const {
+  GraphBuilder &b = masters.getBuilder();
+  auto gather = [&](Tensor shard) {
+    return collective(dist::CollectiveKind::AllGather, shard, channelOf(group, "weights"));
+  };
+  if (group.getGatheredAttr()) {
+    masters = gather(masters);
+    b.write(state(group.getGatheredAttr()), 0, masters);
+  }
+  if (group.getComputeAttr()) {
+    StateOp compute = state(group.getComputeAttr());
+    Tensor narrow = masters.to(b.getBF16Type());
+    b.write(compute, 0, narrow.shape() == compute.getType().getShape() ? narrow : gather(narrow));
+  }
+}
+
 LogicalResult Storage::checkGrouped() {
   for (auto parameter : module.getOps<ParameterOp>())
     if (!parameter.getGroupAttr())
@@ -22,21 +65,30 @@ LogicalResult Storage::checkGrouped() {
   return success();
 }
 
-void appendToEntry(ModuleOp module, StringRef name, func::FuncOp task,
-                   ArrayRef<int64_t> microBatches) {
-  SmallVector<Attribute> tasks;
-  SmallVector<int64_t> numbers;
-  for (auto entry : llvm::make_early_inc_range(module.getOps<exec::EntryOp>())) {
-    if (entry.getName() != name)
-      continue;
-    llvm::append_range(tasks, entry.getTasks());
-    llvm::append_range(numbers, entry.getMicroBatches());
-    entry.erase();
+Tensor layFlat(GraphBuilder &builder, int64_t length, ArrayRef<std::pair<int64_t, Tensor>> pieces) {
+  SmallVector<Tensor> parts;
+  int64_t end = 0;
+  auto padTo = [&](int64_t offset) {
+    if (offset > end)
+      parts.push_back(
+          builder.constant(RankedTensorType::get(offset - end, builder.getF32Type()), 0));
+  };
+  for (auto [offset, piece] : pieces) {
+    padTo(offset);
+    parts.push_back(builder(piece).flattened());
+    end = offset + parts.back().shape()[0];
   }
-  tasks.append(microBatches.size(), FlatSymbolRefAttr::get(task));
-  llvm::append_range(numbers, microBatches);
-  auto builder = OpBuilder::atBlockEnd(module.getBody());
-  exec::EntryOp::create(builder, module.getLoc(), name, builder.getArrayAttr(tasks), numbers);
+  padTo(length);
+  return concat(parts, 0);
+}
+
+func::FuncOp beginTaskIn(GraphBuilder &builder, ModuleOp module, StringRef entry,
+                         int64_t pipelineRank, StringRef name) {
+  bool alone = dist::Mesh(module).pipelineRanks() == 1;
+  func::FuncOp task =
+      builder.beginTask(module, alone ? name.str() : (name + "." + Twine(pipelineRank)).str());
+  exec::appendStep(exec::entryOf(module, entry, pipelineRank), exec::Action::Run, task);
+  return task;
 }
 
 } // namespace lfc::passes

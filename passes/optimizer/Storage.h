@@ -1,17 +1,17 @@
 #pragma once
 
+#include "dialects/dist/Mesh.h"
 #include "dialects/exec/Exec.h"
-#include "dialects/graph/GraphBuilder.h"
 
 namespace lfc::passes {
 
-/// A group's length is a multiple of this, so that its states can be read as matrices.
+/// A large group's shards are multiples of this, so that its states can be read as matrices.
 constexpr int64_t groupRowLength = 8192;
 
 /// Looks up the stored form of a module's parameters.
 class Storage {
 public:
-  explicit Storage(mlir::ModuleOp module) : module(module), symbols(module) {}
+  explicit Storage(mlir::ModuleOp module);
 
   graph::ParameterOp parameter(mlir::FlatSymbolRefAttr name) const {
     return symbols.lookup<graph::ParameterOp>(name.getAttr());
@@ -22,20 +22,42 @@ public:
   graph::GroupOp groupOf(graph::ParameterOp parameter) const {
     return symbols.lookup<graph::GroupOp>(parameter.getGroupAttr().getAttr());
   }
+  /// In the order of their offsets.
+  llvm::ArrayRef<graph::ParameterOp> membersOf(graph::GroupOp group) const {
+    return members.at(group);
+  }
+  llvm::SmallVector<graph::GroupOp> groupsOn(int64_t pipelineRank) const;
+
+  /// Over the mesh axes that the group's gradients are summed over, which also shard it.
+  dist::ChannelAttr channelOf(graph::GroupOp group, llvm::StringRef carries) const {
+    return mesh.channel(carries, mesh.axesOf(group.getSummed()));
+  }
 
   /// The scalar state behind an output, declared at its first use.
   graph::StateOp output(graph::GraphBuilder &builder, graph::OutputKind kind);
+  /// The state in which a rank sums a whole group's gradients over the micro-batches, likewise.
+  graph::StateOp accumulatorOf(graph::GraphBuilder &builder, graph::GroupOp group);
+
+  /// Writes what follows from a rank's masters: the copies that products read.
+  void writeCopies(graph::GroupOp group, graph::Tensor masters) const;
 
   /// Fails, with a diagnostic, if a parameter has no group yet.
   mlir::LogicalResult checkGrouped();
 
+  const dist::Mesh mesh;
+
 private:
   mlir::ModuleOp module;
   mlir::SymbolTable symbols;
+  llvm::DenseMap<mlir::Operation *, llvm::SmallVector<graph::ParameterOp>> members;
 };
 
-/// Appends an invocation of `task` to the entry point `name`, declared at its first use.
-void appendToEntry(mlir::ModuleOp module, llvm::StringRef name, mlir::func::FuncOp task,
-                   llvm::ArrayRef<int64_t> microBatches = {0});
+/// A flat f32 tensor of `length` with these tensors at these increasing offsets, and zeros between.
+graph::Tensor layFlat(graph::GraphBuilder &builder, int64_t length,
+                      llvm::ArrayRef<std::pair<int64_t, graph::Tensor>> pieces);
+
+/// Adds an empty task to the end of a pipeline rank's entry point, and moves `builder` into it.
+mlir::func::FuncOp beginTaskIn(graph::GraphBuilder &builder, mlir::ModuleOp module,
+                               llvm::StringRef entry, int64_t pipelineRank, llvm::StringRef name);
 
 } // namespace lfc::passes

@@ -5,6 +5,7 @@
 #include "codegen/KernelLibrary.h"
 #include "models/Models.h"
 #include "passes/Pipeline.h"
+#include "passes/partition/Fit.h"
 #include "runtime/support/Error.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -29,6 +30,11 @@ std::string inUnits(uint64_t bytes) {
                           : fmt::format("{:.2f} MiB", bytes / 0x1p20);
 }
 
+/// Those that each replica takes in a step.
+int64_t microBatchesOf(const CompileOptions &options) {
+  return options.globalBatchSize / options.microBatchSize / options.parallel.dp;
+}
+
 /// With the limits on a config's sizes, this keeps a tensor's bytes far inside 64 bits.
 void checkBatch(const CompileOptions &options) {
   constexpr int64_t mostTokens = 1 << 26, mostMicroBatches = 1 << 18;
@@ -36,7 +42,7 @@ void checkBatch(const CompileOptions &options) {
     throw InputError("micro_batch_size x seq_length is {} x {}, but may be at most {} tokens; "
                      "lower either",
                      options.microBatchSize, options.seqLength, mostTokens);
-  if (int64_t count = options.globalBatchSize / options.microBatchSize; count > mostMicroBatches)
+  if (int64_t count = microBatchesOf(options); count > mostMicroBatches)
     throw InputError("global_batch_size is {} micro-batches, but may be at most {}; lower it, or "
                      "raise micro_batch_size",
                      count, mostMicroBatches);
@@ -53,6 +59,41 @@ void checkAddressable(ModuleOp model, const CompileOptions &options) {
     throw InputError("{}: with these sizes the model's tensors have {:.2g} elements, which no "
                      "memory could hold; check the config, micro_batch_size and seq_length",
                      options.configPath, elements);
+}
+
+void checkLayout(ModuleOp model, const CompileOptions &options) {
+  passes::ModelSizes sizes(model);
+  if (std::string clash = passes::findClash(options.parallel, sizes); !clash.empty())
+    throw InputError(
+        "{}. The nearest layouts that would do:\n  {}", clash,
+        llvm::join(passes::nearestLayouts(options.parallel, sizes,
+                                          options.globalBatchSize / options.microBatchSize),
+                   "\n  "));
+}
+
+/// What the fullest rank needs.
+struct Footprint {
+  exec::MemoryUse arena;
+  uint64_t communicatorBytes = 0;
+
+  uint64_t total() const { return arena.arenaBytes + communicatorBytes; }
+};
+
+Footprint footprintOf(ModuleOp module, const codegen::Target &target) {
+  Footprint fullest;
+  for (const exec::Program &program : exec::programsOf(module)) {
+    DenseSet<dist::ChannelAttr> channels;
+    for (func::FuncOp task : program.tasks)
+      for (auto start : task.getOps<exec::StartOp>())
+        channels.insert(start.getChannel());
+    for (exec::TransferOp transfer : program.transfers)
+      channels.insert(transfer.getChannel());
+    Footprint own{exec::memoryUseOf(program),
+                  channels.size() * (target.host ? 0 : target.gpu->communicatorBytes)};
+    if (own.total() > fullest.total())
+      fullest = own;
+  }
+  return fullest;
 }
 
 class Compilation {
@@ -76,15 +117,15 @@ public:
     std::vector<std::string> modes = {options.recompute};
     if (options.recompute == "auto")
       modes = {"none", "selective", "full"};
-    exec::MemoryUse use;
+    Footprint footprint;
     for (const std::string &mode : modes) {
       recompute = mode;
       lower();
-      use = exec::memoryUseOf(*program);
-      if (static_cast<uint64_t>(use.arenaBytes) <= options.memoryLimit.value_or(UINT64_MAX))
+      footprint = footprintOf(*program, target);
+      if (footprint.total() <= options.memoryLimit.value_or(UINT64_MAX))
         return;
     }
-    refuse(use);
+    refuse(footprint);
   }
 
   std::string emit(const std::string &stage) {
@@ -123,23 +164,25 @@ private:
   /// Builds the model and runs the pipeline, to its end or to `lastStage`.
   void lower(StringRef lastStage = "") {
     program = ModuleOp::create(UnknownLoc::get(&context));
-    llvm::Expected<models::ModelFacts> built =
-        models::buildModel(*program, options.config, {options.microBatchSize, options.seqLength},
-                           {options.changedKeys, options.addedKeys});
+    llvm::Expected<models::ModelFacts> built = models::buildModel(
+        *program, options.config, {options.microBatchSize * options.parallel.dp, options.seqLength},
+        {options.changedKeys, options.addedKeys});
     if (!built)
       throw InputError("{}: {}", options.configPath, toString(built.takeError()));
     facts = *built;
     checkAddressable(*program, options);
+    checkLayout(*program, options);
     if (lastStage == firstStage)
       return;
 
     passes::PipelineOptions settings{
         .bf16 = bf16,
         .recompute = recompute,
-        .microBatches = static_cast<unsigned>(options.globalBatchSize / options.microBatchSize),
+        .microBatches = static_cast<unsigned>(microBatchesOf(options)),
         // A product needs some thousands of rows to reach a GPU's full rate, and hundreds on a CPU.
         .logitChunkBytes = uint64_t{target.gpu ? 1024U : 256U} << 20,
-        .strips = static_cast<unsigned>(target.gpu ? 8 * target.gpu->multiprocessors : 64)};
+        .strips = static_cast<unsigned>(target.gpu ? 8 * target.gpu->multiprocessors : 64),
+        .parallel = options.parallel};
     PassManager manager(&context, ModuleOp::getOperationName(), PassManager::Nesting::Implicit);
     for (std::unique_ptr<Pass> &pass : passes::buildPipeline(
              settings, codegen::createAssignLibraries(target.name, options.deterministic))) {
@@ -152,24 +195,29 @@ private:
       throw RunError("a fault in the compiler, not in the recipe: {}", diagnostics);
   }
 
-  [[noreturn]] void refuse(const exec::MemoryUse &use) const {
+  [[noreturn]] void refuse(const Footprint &footprint) const {
+    const exec::MemoryUse &use = footprint.arena;
     std::vector<std::string> shares;
     for (auto [kind, bytes] : llvm::enumerate(use.byKind))
       if (bytes > 0)
         shares.push_back(stringifyMemoryKind(static_cast<graph::MemoryKind>(kind)).str() + " " +
                          inUnits(bytes));
+    if (footprint.communicatorBytes > 0)
+      shares.push_back("communicators " + inUnits(footprint.communicatorBytes));
     uint64_t fixed = 0;
     for (auto kind :
          {graph::MemoryKind::Weights, graph::MemoryKind::Gradients, graph::MemoryKind::Optimizer})
       fixed += use.byKind[static_cast<size_t>(kind)];
-    const char *wayOut = recompute == "full"
-                             ? "Lower micro_batch_size or seq_length"
-                             : "Set recompute=auto, lower micro_batch_size or seq_length";
+    const char *wayOut =
+        recompute == "full"
+            ? "Lower micro_batch_size or seq_length, raise parallel.tp or parallel.cp"
+            : "Set recompute=auto, lower micro_batch_size or seq_length";
     if (fixed > *options.memoryLimit)
-      wayOut = "It is too large even without activations: choose a smaller model";
+      wayOut = "It is too large even without activations: share the model among more ranks "
+               "(parallel.dp with parallel.zero=3, parallel.tp, parallel.pp)";
     throw InputError("the plan needs {} with recompute={}, but memory_limit is {}. It holds {}. "
                      "{}, or raise memory_limit",
-                     inUnits(use.arenaBytes), recompute, inUnits(*options.memoryLimit),
+                     inUnits(footprint.total()), recompute, inUnits(*options.memoryLimit),
                      llvm::join(shares, ", "), wayOut);
   }
 

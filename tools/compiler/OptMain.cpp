@@ -6,8 +6,8 @@
 
 int main(int argc, char **argv) {
   mlir::DialectRegistry registry;
-  registry.insert<lfc::exec::ExecDialect, lfc::graph::GraphDialect, mlir::arith::ArithDialect,
-                  mlir::func::FuncDialect, mlir::math::MathDialect>();
+  registry.insert<lfc::dist::DistDialect, lfc::exec::ExecDialect, lfc::graph::GraphDialect,
+                  mlir::arith::ArithDialect, mlir::func::FuncDialect, mlir::math::MathDialect>();
   mlir::registerTransformsPasses();
   lfc::passes::registerLfcPasses();
   mlir::registerPass([] { return lfc::codegen::createAssignLibraries(); });

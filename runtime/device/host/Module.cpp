@@ -31,7 +31,8 @@ Module::Module(std::span<const uint8_t> code) : file(memfd_create("lfc-kernels",
     throw InputError("cannot place the artifact's kernels in a memory file: {}",
                      std::strerror(cause));
   }
-  library = dlopen(fmt::format("/proc/self/fd/{}", file).c_str(), RTLD_NOW | RTLD_LOCAL);
+  path = fmt::format("/proc/self/fd/{}", file);
+  library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!library) {
     close(file);
     throw InputError("cannot load the artifact's kernels ({}); compile it again on this machine",
@@ -42,7 +43,7 @@ Module::Module(std::span<const uint8_t> code) : file(memfd_create("lfc-kernels",
 Module::~Module() {
   dlclose(library);
   // A library can refuse to unload. Its path must then never come to name another.
-  if (!dlopen(fmt::format("/proc/self/fd/{}", file).c_str(), RTLD_NOW | RTLD_NOLOAD))
+  if (!dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD))
     close(file);
 }
 

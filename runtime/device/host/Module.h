@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 
 namespace lfc::runtime::host {
 
@@ -20,6 +21,7 @@ public:
 private:
   /// Stays open: the loader knows a library by its path, which holds this number.
   int file;
+  std::string path; ///< that the loader knows it by
   void *library = nullptr;
 };
 

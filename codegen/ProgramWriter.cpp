@@ -1,0 +1,273 @@
+#include "codegen/ProgramWriter.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace lfc::codegen {
+namespace {
+
+static_assert(static_cast<unsigned>(schema::Action::MAX) == exec::getMaxEnumValForAction() &&
+                  static_cast<unsigned>(schema::CollectiveKind::MAX) ==
+                      dist::getMaxEnumValForCollectiveKind(),
+              "the dialects' actions and collectives are numbered as the schema's");
+
+schema::ElementType elementTypeOf(ShapedType type) {
+  Type element = type.getElementType();
+  return element.isBF16()  ? schema::ElementType::BF16
+         : element.isF32() ? schema::ElementType::F32
+                           : schema::ElementType::I32;
+}
+
+/// The arithmetic of a library command that the model itself asks for.
+double modelFlops(Operation *command) {
+  if (graph::phaseOf(command) == graph::Phase::Recompute)
+    return 0;
+  auto attention = [](auto op) {
+    auto length = static_cast<double>(graph::shapeOf(op.getQuery())[1]);
+    double reach = op.getSettings().getWindow() > 0
+                       ? std::min<double>(op.getSettings().getWindow(), length)
+                       : length;
+    double keys = op.getSettings().getCausal() ? reach * (1 - reach / (2 * length)) : length;
+    return 4 * keys * op.getQuery().getType().getNumElements();
+  };
+  return TypeSwitch<Operation *, double>(command)
+      .Case([](exec::GemmOp op) {
+        return 2.0 * op.getA().getType().getNumElements() * op.getC().getType().getDimSize(1);
+      })
+      .Case([&](exec::AttentionOp op) { return attention(op); })
+      .Case([&](exec::AttentionGradOp op) { return 2 * attention(op); })
+      .Default([](Operation *) { return 0.0; });
+}
+
+class Writer {
+public:
+  Writer(ModuleOp module, KernelLibrary &kernels, schema::ArtifactT &artifact)
+      : mesh(module), symbols(module), kernels(kernels), artifact(artifact) {}
+
+  void write(const exec::Program &program, int64_t rank) {
+    schema::ProgramT &record = append(artifact.programs);
+    writeMemory(program, record);
+    for (func::FuncOp task : program.tasks) {
+      numbers[task] = record.tasks.size();
+      writeTask(task, append(record.tasks));
+    }
+    for (exec::TransferOp op : program.transfers) {
+      numbers[op] = record.transfers.size();
+      schema::TransferT &transfer = append(record.transfers);
+      exec::BufferOp end = buffer(op.getEnd(rank));
+      transfer.channel = channelNumber(op.getChannel());
+      transfer.range = std::make_unique<schema::Range>(*end.getOffset(), end.getBytes());
+    }
+    for (exec::EntryOp entry : program.entries)
+      writeEntry(entry, append(record.entries));
+  }
+
+private:
+  static void writeMemory(const exec::Program &program, schema::ProgramT &record) {
+    exec::MemoryUse use = exec::memoryUseOf(program);
+    record.arena_bytes = use.arenaBytes;
+    for (auto [kind, bytes] : llvm::enumerate(use.byKind)) {
+      schema::MemoryUseT &share = append(record.memory);
+      share.kind = stringifyMemoryKind(static_cast<graph::MemoryKind>(kind));
+      share.bytes = bytes;
+    }
+    for (exec::BufferOp buffer : program.buffers) {
+      if (buffer.getCopies() > 1)
+        record.rings.emplace_back(*buffer.getOffset(), buffer.getStride(), buffer.getCopies());
+      if (buffer.getKind() != graph::MemoryKind::Activations)
+        record.scratch_offset =
+            std::max<uint64_t>(record.scratch_offset, *buffer.getOffset() + buffer.getTotalBytes());
+    }
+    std::ranges::sort(record.rings, {}, &schema::Ring::offset);
+  }
+
+  void writeTask(func::FuncOp task, schema::TaskT &record) {
+    record.name = task.getName();
+    if (auto stage = task->getAttrOfType<IntegerAttr>(dist::stageKey))
+      record.stage = stage.getInt();
+    if (auto parts = task->getAttrOfType<StringAttr>(dist::partsKey))
+      record.parts = parts.str();
+    for (Operation &op : task.getOps()) {
+      if (!exec::isCommand(&op))
+        continue;
+      flops[task] += modelFlops(&op);
+      if (isa<exec::StartOp>(op))
+        numbers[&op] = record.commands.size();
+      auto add = [&](auto operation) {
+        schema::CommandT &command = append(record.commands);
+        command.location = locationNumber(op.getLoc());
+        command.operation.Set(std::move(operation));
+      };
+      if (std::optional<KernelLibrary::Call> call = kernels.callFor(&op))
+        for (uint32_t kernel : call->kernels)
+          add(launch(kernel, call->arguments));
+      else
+        TypeSwitch<Operation *>(&op)
+            .Case<exec::GemmOp, exec::AttentionOp, exec::AttentionGradOp, exec::StartOp,
+                  exec::WaitOp>([&](auto known) { add(libraryCall(known)); });
+    }
+  }
+
+  void writeEntry(exec::EntryOp entry, schema::EntryT &record) {
+    record.name = entry.getName();
+    for (auto step : entry.getOps<exec::StepOp>()) {
+      Operation *subject = symbols.lookup(step.getSubjectAttr().getAttr());
+      record.invocations.emplace_back(static_cast<schema::Action>(step.getAction()),
+                                      numbers.at(subject), step.getMicroBatch());
+      if (record.name == "train")
+        artifact.step_flops += flops.lookup(subject) * mesh.sizeOf(mesh.stageAxes());
+    }
+  }
+
+  schema::LaunchT launch(uint32_t kernel, ArrayRef<Value> arguments) {
+    schema::LaunchT record;
+    record.kernel = kernel;
+    for (Value argument : arguments)
+      record.arguments.push_back(offsetOf(argument));
+    return record;
+  }
+
+  schema::GemmT libraryCall(exec::GemmOp op) {
+    schema::GemmT record;
+    record.a = view(op.getA());
+    record.b = view(op.getB());
+    record.c = view(op.getC());
+    record.bias = view(op.getBias());
+    record.transpose_a = op.getTransposeA();
+    record.transpose_b = op.getTransposeB();
+    record.accumulate = op.getAccumulate();
+    record.workspace = range(op.getWorkspace());
+    return record;
+  }
+
+  template <typename Op>
+  schema::AttentionT attention(Op op) {
+    graph::AttentionAttr settings = op.getSettings();
+    schema::AttentionT record;
+    record.q = view(op.getQuery());
+    record.k = view(op.getKey());
+    record.v = view(op.getValue());
+    record.out = view(op.getOutput());
+    record.lse = view(op.getLse());
+    record.scale = settings.getScale().getValue().convertToFloat();
+    record.causal = settings.getCausal();
+    record.window = settings.getWindow();
+    record.dropout = settings.getDropout() ? settings.getDropout().getValue().convertToFloat() : 0;
+    record.random = range(op.getRandom());
+    record.workspace = range(op.getWorkspace());
+    record.origin = range(op.getOrigin());
+    record.whole_heads = settings.getWholeHeads();
+    record.whole_length = settings.getWholeLength();
+    return record;
+  }
+
+  schema::AttentionT libraryCall(exec::AttentionOp op) { return attention(op); }
+
+  schema::AttentionGradT libraryCall(exec::AttentionGradOp op) {
+    schema::AttentionGradT record;
+    record.forward = std::make_unique<schema::AttentionT>(attention(op));
+    record.d_out = view(op.getDOutput());
+    record.dq = view(op.getDQuery());
+    record.dk = view(op.getDKey());
+    record.dv = view(op.getDValue());
+    return record;
+  }
+
+  schema::CollectiveT libraryCall(exec::StartOp op) {
+    schema::CollectiveT record;
+    record.kind = static_cast<schema::CollectiveKind>(op.getKind());
+    record.channel = channelNumber(op.getChannel());
+    record.type = elementTypeOf(op.getSource().getType());
+    record.source = range(op.getSource());
+    record.target = range(op.getTarget());
+    record.rows = op.getSource().getType().getDimSize(0);
+    record.sources = narrowed(op.getSources().value_or(ArrayRef<int64_t>()));
+    return record;
+  }
+
+  schema::WaitT libraryCall(exec::WaitOp op) const {
+    schema::WaitT record;
+    record.command = numbers.at(op.getStart());
+    return record;
+  }
+
+  exec::BufferOp buffer(FlatSymbolRefAttr name) const {
+    return symbols.lookup<exec::BufferOp>(name.getAttr());
+  }
+
+  uint64_t offsetOf(Value memory) const {
+    if (auto view = memory.getDefiningOp<exec::ViewOp>())
+      return offsetOf(view.getBase()) + view.getOffset();
+    if (auto address = memory.getDefiningOp<exec::AddressOp>())
+      return *buffer(address.getBufferAttr()).getOffset();
+    return *memory.getDefiningOp<exec::AllocOp>().getOffset();
+  }
+
+  std::unique_ptr<schema::ViewT> view(TypedValue<MemRefType> value) const {
+    if (!value)
+      return nullptr;
+    auto record = std::make_unique<schema::ViewT>();
+    record->offset = offsetOf(value);
+    record->type = elementTypeOf(value.getType());
+    record->shape = value.getType().getShape().vec();
+    llvm::append_range(record->strides, value.getType().getStridesAndOffset().first);
+    return record;
+  }
+
+  std::unique_ptr<schema::Range> range(TypedValue<MemRefType> value) const {
+    if (!value)
+      return nullptr;
+    MemRefType type = value.getType();
+    return std::make_unique<schema::Range>(offsetOf(value), type.getNumElements() *
+                                                                type.getElementTypeBitWidth() / 8);
+  }
+
+  uint32_t locationNumber(Location location) {
+    auto [entry, isNew] = locationNumbers.try_emplace(location, artifact.locations.size());
+    if (isNew) {
+      SmallVector<StringRef> names;
+      location->walk([&](Location part) {
+        if (auto name = dyn_cast<NameLoc>(part))
+          names.push_back(name.getName());
+        return WalkResult::advance();
+      });
+      artifact.locations.push_back(llvm::join(names, " + "));
+    }
+    return entry->second;
+  }
+
+  uint32_t channelNumber(dist::ChannelAttr channel) {
+    auto [entry, isNew] = channelNumbers.try_emplace(channel, artifact.channels.size());
+    if (isNew) {
+      auto axes = llvm::to_vector(channel.getAxes().getAsValueRange<StringAttr>());
+      if (!channel.getRanks().empty())
+        axes.insert(axes.begin(), "pp");
+      schema::ChannelT &record = append(artifact.channels);
+      record.name = channel.getCarries().str() + " over " + llvm::join(axes, ", ");
+      record.axes = narrowed(mesh.axesOf(channel.getAxes()));
+      record.pipeline_ranks = narrowed(channel.getRanks());
+    }
+    return entry->second;
+  }
+
+  const dist::Mesh mesh;
+  const SymbolTable symbols;
+  KernelLibrary &kernels;
+  schema::ArtifactT &artifact;
+  /// Of tasks and transfers in the current program, and of starts in their task.
+  DenseMap<Operation *, uint32_t> numbers;
+  DenseMap<Operation *, double> flops;
+  DenseMap<Location, uint32_t> locationNumbers;
+  DenseMap<dist::ChannelAttr, uint32_t> channelNumbers;
+};
+
+} // namespace
+
+void writePrograms(ModuleOp module, KernelLibrary &kernels, schema::ArtifactT &artifact) {
+  Writer writer(module, kernels, artifact);
+  for (auto [rank, program] : llvm::enumerate(exec::programsOf(module)))
+    writer.write(program, rank);
+}
+
+} // namespace lfc::codegen

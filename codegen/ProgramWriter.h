@@ -1,0 +1,23 @@
+#pragma once
+
+#include "codegen/KernelLibrary.h"
+#include "dialects/dist/Mesh.h"
+#include "runtime/artifact/Artifact_generated.h"
+
+namespace lfc::codegen {
+
+template <typename Table>
+Table &append(std::vector<std::unique_ptr<Table>> &tables) {
+  return *tables.emplace_back(std::make_unique<Table>());
+}
+
+template <typename Numbers>
+std::vector<uint32_t> narrowed(const Numbers &numbers) {
+  return {numbers.begin(), numbers.end()};
+}
+
+/// Adds a program for each pipeline rank to `artifact`, with the channels, the locations and the
+/// FLOPs that follow from them.
+void writePrograms(mlir::ModuleOp module, KernelLibrary &kernels, schema::ArtifactT &artifact);
+
+} // namespace lfc::codegen

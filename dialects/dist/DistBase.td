@@ -1,0 +1,67 @@
+#ifndef LFC_DIST_BASE
+#define LFC_DIST_BASE
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+
+def Dist_Dialect : Dialect {
+  let name = "dist";
+  let cppNamespace = "::lfc::dist";
+  let summary = "How a graph is shared among ranks, and what they exchange";
+  let description = [{
+    A graph is *global* at first: its shapes are those of one imaginary device, and the attribute
+    `dist.shardings` of an op says how each result is shared. Once it is *local*, its shapes are
+    those of one rank, and all that is left of the sharing is collectives and slices.
+
+    A local attention or loss head, whose exchanges are still to be written out, keeps in
+    `dist.block_of` the sharding of its query or its weight. A task on a micro-batch has its
+    pipeline stage in `dist.stage`, and in `dist.parts` which of F, I and W it does.
+  }];
+  let dependentDialects = ["::lfc::graph::GraphDialect"];
+  let useDefaultAttributePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
+}
+
+def Dist_CollectiveKind : I32EnumAttr<"CollectiveKind", "what a collective does", [
+  I32EnumAttrCase<"AllReduce", 0, "all_reduce">,
+  I32EnumAttrCase<"AllGather", 1, "all_gather">,
+  I32EnumAttrCase<"ReduceScatter", 2, "reduce_scatter">,
+  I32EnumAttrCase<"AllToAll", 3, "all_to_all">,
+  I32EnumAttrCase<"Permute", 4, "permute">]> {
+  let cppNamespace = "::lfc::dist";
+}
+
+def Dist_ShardingAttr : AttrDef<Dist_Dialect, "Sharding"> {
+  let mnemonic = "sharding";
+  let summary = "The mesh axes that cut each dimension, and those over which it is an unfinished sum";
+  let description = [{
+    A dimension's first axis cuts it, and each further one cuts the parts. Where an axis is
+    `unreduced`, the tensor is the sum of what the ranks along it hold. Along all other axes they
+    hold copies.
+
+    ```mlir
+    #dist.sharding<[["dp"], ["cp", "tp"], []]>
+    #dist.sharding<[["dp"], ["cp"], []] unreduced ["tp"]>
+    ```
+  }];
+  let parameters = (ins "::mlir::ArrayAttr":$dimensions,
+                        OptionalParameter<"::mlir::ArrayAttr">:$unreduced);
+  let assemblyFormat = "`<` $dimensions (`unreduced` $unreduced^)? `>`";
+  let genVerifyDecl = 1;
+}
+
+def Dist_ChannelAttr : AttrDef<Dist_Dialect, "Channel"> {
+  let mnemonic = "channel";
+  let summary = "Ranks that communicate, on a stream of their own";
+  let description = [{
+    Its `members` are on the listed pipeline `ranks`, or on one if none is listed, and otherwise
+    differ only on `axes`. Channels that differ in what they `carry` do not wait for each other.
+  }];
+  let parameters = (ins "::mlir::StringAttr":$carries, "::mlir::ArrayAttr":$axes,
+                        "int64_t":$members,
+                        OptionalArrayRefParameter<"int64_t">:$ranks);
+  let assemblyFormat = "`<` $carries `over` $axes `of` $members (`between` $ranks^)? `>`";
+}
+
+#endif

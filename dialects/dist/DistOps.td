@@ -1,0 +1,73 @@
+include "dialects/dist/DistBase.td"
+include "dialects/graph/GraphBase.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Dist_Op<string mnemonic, list<Trait> traits = []> : Op<Dist_Dialect, mnemonic, traits>;
+
+def Dist_MeshOp : Dist_Op<"mesh", [HasParent<"::mlir::ModuleOp">]> {
+  let summary = "The ranks as a grid, and which of its axes cut the dimensions that models name";
+  let description = [{
+    The first axis is the pipeline's. A module without a mesh is for one rank.
+
+    - `layout` maps a dimension's name to axes.
+    - Attention's heads are cut by `attention_heads`, and its sequence by `ring` alone. That axis
+      deals in zigzag, and `ring_window` neighbours on it form an inner ring.
+    - With `scatters`, a product's unfinished sum is finished in parts along the sequence.
+
+    ```mlir
+    dist.mesh ["pp", "dp", "tp"] [1, 4, 2] {attention_heads = ["tp"], scatters,
+        layout = {batch = ["dp"], sequence = ["tp"], heads = ["tp"], kv_heads = ["tp"]}}
+    ```
+  }];
+  let arguments = (ins StrArrayAttr:$axes, DenseI64ArrayAttr:$sizes,
+                       OptionalAttr<DictionaryAttr>:$layout,
+                       OptionalAttr<StrArrayAttr>:$attention_heads, OptionalAttr<StrAttr>:$ring,
+                       DefaultValuedAttr<Graph_Count, "0">:$ring_window, UnitAttr:$scatters);
+  let assemblyFormat = "$axes $sizes attr-dict";
+  let hasVerifier = 1;
+}
+
+//===-- Global graphs alone --===//
+
+class Dist_IdentityOp<string mnemonic, dag own, string format>
+    : Dist_Op<mnemonic, [Pure, SameOperandsAndResultType]> {
+  let arguments = !con((ins Graph_Tensor:$input), own);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = "$input " # format # " attr-dict `:` type($result)";
+}
+
+def Dist_ReshardOp : Dist_IdentityOp<"reshard", (ins), ""> {
+  let summary = "The same value under another sharding, by any means";
+}
+
+def Dist_KeepOp : Dist_IdentityOp<"keep", (ins Graph_Count:$dimension, StrArrayAttr:$axes),
+                                  "`along` $dimension `over` $axes"> {
+  let summary = "Of a tensor that ranks have copies of, each keeps its own part";
+}
+
+def Dist_UnreduceOp : Dist_IdentityOp<"unreduce", (ins StrArrayAttr:$axes), "`over` $axes"> {
+  let summary = "Turns copies into an unfinished sum: the first rank keeps its copy, the rest zeros";
+}
+
+//===-- Both --===//
+
+def Dist_CollectiveOp : Dist_Op<"collective", [
+    Pure, SameOperandsAndResultElementType,
+    DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten", "needsDenseMemory"]>]> {
+  let summary = "An exchange among the members of a channel";
+  let description = [{
+    `all_gather` joins the members' tensors along dimension `joined`. `reduce_scatter` sums them
+    and deals the sum out along `dealt`, and `all_to_all` deals and joins. `all_reduce` sums in
+    place. With `permute`, member i gets the tensor of member `sources[i]`.
+  }];
+  let arguments = (ins Dist_CollectiveKind:$kind, Graph_Tensor:$input, Dist_ChannelAttr:$channel,
+                       DefaultValuedAttr<Graph_Count, "0">:$joined,
+                       DefaultValuedAttr<Graph_Count, "0">:$dealt,
+                       OptionalAttr<DenseI64ArrayAttr>:$sources);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = [{
+    $kind `on` qualified($channel) $input attr-dict `:` type($input) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}

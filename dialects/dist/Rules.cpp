@@ -1,0 +1,314 @@
+#include "dialects/dist/Rules.h"
+
+#include "mlir/IR/Matchers.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace lfc::graph;
+
+namespace lfc::dist {
+namespace {
+
+using Use = Rule::Use;
+using Dimension = SmallVector<unsigned, 2>;
+
+/// Writes one op's rule.
+class RuleWriter : public Rule {
+public:
+  explicit RuleWriter(const Mesh &mesh) : mesh(mesh) {}
+
+  void elementwise(Operation *op) {
+    Use all = freely(op->getResult(0));
+    operands.assign(op->getNumOperands(), all);
+    results = {all};
+    isLinear =
+        isa<arith::AddFOp, arith::SubFOp, arith::NegFOp, arith::ExtFOp, arith::TruncFOp, CopyOp>(
+            op) ||
+        matchPattern(op, m_AnyZeroFloat());
+  }
+
+  void write(RandomOp op) {
+    operands = {wholly(op.getState())};
+    results = {freely(op)};
+  }
+
+  void write(TableOp op) { results = {wholly(op)}; }
+
+  /// The host gives each replica its own rows, and all of any other dimension.
+  void write(InputOp op) {
+    results = {wholly(op)};
+    if (op.getAxes())
+      for (auto [name, factor] :
+           llvm::zip_equal(op.getAxes()->getAsValueRange<StringAttr>(), factors))
+        if (name == "batch")
+          factor.fixed = mesh.axesFor(name);
+  }
+
+  void write(BoundaryOp op) {
+    operands = results = {wholly(op)};
+    for (auto [factor, axes] : llvm::zip_equal(factors, mesh.shardingFor(op.getAxes()).dimensions))
+      factor.fixed = axes;
+  }
+
+  void write(BroadcastOp op) {
+    results = {freely(op)};
+    operands.emplace_back();
+    for (int64_t dimension : op.getDimensions())
+      operands[0].dimensions.push_back(results[0].dimensions[dimension]);
+  }
+
+  /// Peels common factors off the fronts of both shapes. From where they have none, nothing is cut.
+  void write(ReshapeOp op) {
+    isLinear = true;
+    Shape from(shapeOf(op.getInput())), to(shapeOf(op));
+    operands = {{SmallVector<Dimension, 4>(from.size())}};
+    results = {{SmallVector<Dimension, 4>(to.size())}};
+    for (size_t i = 0, j = 0; i < from.size() && j < to.size();) {
+      if (from[i] == 1 || to[j] == 1) {
+        ++(from[i] == 1 ? i : j);
+        continue;
+      }
+      int64_t common = std::gcd(from[i], to[j]);
+      if (common == 1)
+        break;
+      unsigned shared = factor(common).front();
+      operands[0].dimensions[i].push_back(shared);
+      results[0].dimensions[j].push_back(shared);
+      from[i] /= common;
+      to[j] /= common;
+    }
+  }
+
+  void write(SplitOp op) {
+    parts(op.getInput(), op.getParts(), op.getDimension(), operands, results);
+  }
+  void write(ConcatOp op) { parts(op, op.getParts(), op.getDimension(), results, operands); }
+
+  void write(ReduceOp op) {
+    isLinear = op.getKind() == ReduceKind::Sum;
+    operands = results = {freely(op.getInput())};
+    for (int64_t dimension : llvm::reverse(op.getDimensions())) {
+      results[0].dimensions.erase(&results[0].dimensions[dimension]);
+      if (!isLinear)
+        factors[dimension].fixed = Axes();
+    }
+  }
+
+  /// Leading dimensions pair off one by one. Where they do not, they cannot be cut.
+  void write(MatmulOp op) {
+    scatters = true;
+    Use lhs = freely(op.getLhs()), rhs = freely(op.getRhs()), result = freely(op);
+    auto rows = [](Use &use) { return MutableArrayRef(use.dimensions).drop_back(); };
+    auto columns = [](Use &use) { return MutableArrayRef(use.dimensions).take_back(); };
+    bool left = op.getTransposeLhs(), right = op.getTransposeRhs();
+    pair(left ? rows(lhs) : columns(lhs), right ? columns(rhs) : rows(rhs));
+    pair(left ? columns(lhs) : rows(lhs), rows(result));
+    pair(right ? rows(rhs) : columns(rhs), columns(result));
+    operands = {lhs, rhs};
+    if (op.getBias())
+      operands.push_back({{result.dimensions.back()}, true});
+    if (op.getInit())
+      operands.push_back({result.dimensions, true});
+    results = {result};
+  }
+
+  void write(AttentionOp op) {
+    auto [query, key, lse] = attention(op.getQuery(), op.getKey());
+    operands = {query, key, key};
+    results = {query, lse};
+    restWholly(op);
+  }
+
+  void write(AttentionGradOp op) {
+    auto [query, key, lse] = attention(op.getQuery(), op.getKey());
+    operands = {query, key, key, query, lse, query};
+    results = {query, key, key};
+    restWholly(op);
+  }
+
+  void write(EmbeddingOp op) {
+    auto [table, ids, rows] = lookUp(op.getTable(), op.getIds());
+    operands = {table, ids};
+    results = {rows};
+  }
+
+  void write(ScatterAddOp op) {
+    auto [table, ids, rows] = lookUp(op.getInit(), op.getIds());
+    operands = {{table.dimensions, true}, ids, rows};
+    results = {table};
+  }
+
+  void write(LossHeadOp op) {
+    auto [weight, targets, hidden] = lossHead(op.getWeight(), op.getTargets());
+    operands = {hidden, weight, targets};
+    results = {{.dimensions = targets.dimensions, .isFinished = true}};
+  }
+
+  void write(LossHeadGradOp op) {
+    auto [weight, targets, hidden] = lossHead(op.getWeight(), op.getTargets());
+    operands = {hidden, weight, targets, targets};
+    results = {hidden, weight};
+  }
+
+private:
+  Dimension factor(int64_t size, std::optional<Axes> fixed = std::nullopt) {
+    factors.push_back({size, std::move(fixed)});
+    return {static_cast<unsigned>(factors.size() - 1)};
+  }
+
+  /// A new factor for each dimension of `value`.
+  Use freely(Value value, const std::optional<Axes> &fixed = std::nullopt) {
+    return {
+        llvm::map_to_vector<4>(shapeOf(value), [&](int64_t size) { return factor(size, fixed); })};
+  }
+  Use wholly(Value value) { return freely(value, Axes()); }
+
+  void restWholly(Operation *op) {
+    for (Value operand : op->getOperands().drop_front(operands.size()))
+      operands.push_back(wholly(operand));
+  }
+
+  void pair(MutableArrayRef<Dimension> first, MutableArrayRef<Dimension> second) {
+    bool alike = llvm::equal(first, second, [&](const Dimension &a, const Dimension &b) {
+      return factors[a.front()].size == factors[b.front()].size;
+    });
+    if (alike)
+      llvm::copy(first, second.begin());
+    else
+      for (const Dimension &dimension : llvm::concat<Dimension>(first, second))
+        factors[dimension.front()].fixed = Axes();
+  }
+
+  void parts(Value whole, ValueRange pieces, int64_t along, SmallVectorImpl<Use> &ofWhole,
+             SmallVectorImpl<Use> &ofPieces) {
+    Use all = freely(whole);
+    all.dimensions[along].clear();
+    ofWhole.push_back(all);
+    ofPieces.assign(pieces.size(), all);
+  }
+
+  /// Query heads are KV heads times the queries of each, so ranks that share a KV head sum its
+  /// gradient. The axes that cannot go to the KV heads go to the queries.
+  std::array<Use, 3> attention(Value query, Value key) {
+    ArrayRef<int64_t> shape = shapeOf(query);
+    int64_t kvHeads = shapeOf(key)[2];
+    Axes outer = mesh.attentionHeads(), inner;
+    for (; kvHeads % mesh.sizeOf(outer) != 0; outer.pop_back())
+      inner.insert(inner.begin(), outer.back());
+    Dimension batch = factor(shape[0]), sequence = factor(shape[1], mesh.ring());
+    Dimension kv = factor(kvHeads, outer);
+    Dimension heads = {kv.front(), factor(shape[2] / kvHeads, inner).front()};
+    return {
+        {{{batch, sequence, heads, {}}}, {{batch, sequence, kv, {}}}, {{batch, heads, sequence}}}};
+  }
+
+  std::array<Use, 3> lookUp(Value table, Value ids) {
+    scatters = true;
+    Use entries = freely(table), tokens = freely(ids), rows = tokens;
+    rows.dimensions.push_back(entries.dimensions.back());
+    return {entries, tokens, rows};
+  }
+
+  /// A softmax needs finished logits, so the hidden dimension stays whole.
+  std::array<Use, 3> lossHead(Value weight, Value targets) {
+    std::array<Use, 3> uses = lookUp(weight, targets);
+    factors[uses[0].dimensions.back().front()].fixed = Axes();
+    return uses;
+  }
+
+  const Mesh &mesh;
+};
+
+} // namespace
+
+std::optional<Rule> ruleOf(Operation *op, const Mesh &mesh) {
+  RuleWriter rule(mesh);
+  if (op->hasTrait<OpTrait::Elementwise>() || isa<arith::ConstantOp, IotaOp>(op)) {
+    rule.elementwise(op);
+    return std::move(rule);
+  }
+  return TypeSwitch<Operation *, std::optional<Rule>>(op)
+      .Case<RandomOp, TableOp, InputOp, BoundaryOp, BroadcastOp, ReshapeOp, SplitOp, ConcatOp,
+            ReduceOp, MatmulOp, AttentionOp, AttentionGradOp, EmbeddingOp, ScatterAddOp, LossHeadOp,
+            LossHeadGradOp>([&](auto known) -> Rule {
+        rule.write(known);
+        return std::move(rule);
+      })
+      .Default(std::nullopt);
+}
+
+Assignment::Assignment(const Rule &rule, const Mesh &mesh) : rule(rule), mesh(mesh) {
+  for (const Rule::Factor &factor : rule.factors) {
+    axes.push_back(factor.fixed.value_or(Axes()));
+    isFinal.push_back(factor.fixed.has_value());
+  }
+}
+
+void Assignment::carry(const Axes &unreduced) { carried = unreduced; }
+
+void Assignment::offer(const Use &use, const Sharding &sharding, bool finally) {
+  auto isFree = [&](int64_t axis) {
+    return !llvm::is_contained(carried, axis) &&
+           llvm::none_of(axes, [&](const Axes &taken) { return llvm::is_contained(taken, axis); });
+  };
+  for (auto [factors, all] : llvm::zip_equal(use.dimensions, sharding.dimensions)) {
+    ArrayRef<int64_t> offered = all;
+    for (unsigned factor : factors) {
+      Axes &own = axes[factor];
+      int64_t size = rule.factors[factor].size;
+      if (offered.take_front(own.size()) != ArrayRef(own))
+        break;
+      for (offered = offered.drop_front(own.size());
+           !offered.empty() && !isFinal[factor] && isFree(offered.front()) &&
+           size % (mesh.sizeOf(own) * mesh.sizeOf(offered.front())) == 0;
+           offered = offered.drop_front())
+        own.push_back(offered.front());
+      if (mesh.sizeOf(own) != size)
+        break;
+    }
+    for (unsigned factor : factors)
+      isFinal[factor] |= finally;
+  }
+  dropInnerCuts();
+}
+
+/// An offer through one tensor may cut a factor that is an inner one in another.
+void Assignment::dropInnerCuts() {
+  for (bool dropped = true; std::exchange(dropped, false);)
+    for (const Use &use : llvm::concat<const Use>(rule.operands, rule.results))
+      for (const Dimension &factors : use.dimensions)
+        for (auto [outer, inner] : llvm::zip(factors, llvm::drop_begin(factors, !factors.empty())))
+          if (!axes[inner].empty() && mesh.sizeOf(axes[outer]) != rule.factors[outer].size) {
+            axes[inner].clear();
+            dropped = true;
+          }
+}
+
+Sharding Assignment::dimensionsOf(const Use &use) const {
+  Sharding sharding;
+  for (const Dimension &factors : use.dimensions) {
+    Axes &all = sharding.dimensions.emplace_back();
+    for (unsigned factor : factors)
+      llvm::append_range(all, axes[factor]);
+  }
+  return sharding;
+}
+
+Sharding Assignment::operand(unsigned number) const {
+  Sharding sharding = dimensionsOf(rule.operands[number]);
+  sharding.unreduced = rule.operands[number].isAddend ? result(0).unreduced : carried;
+  return sharding;
+}
+
+Sharding Assignment::result(unsigned number) const {
+  Sharding sharding = dimensionsOf(rule.results[number]);
+  sharding.unreduced = carried;
+  if (!rule.results[number].isFinished)
+    for (const Axes &taken : axes)
+      sharding.unreduced = unionOf(sharding.unreduced, without(taken, sharding.cutting()));
+  return sharding;
+}
+
+} // namespace lfc::dist

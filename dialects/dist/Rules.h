@@ -1,0 +1,73 @@
+// How an op can be shared among ranks.
+//
+// An op's rule is like an einsum. The op has *factors*, and each dimension of an operand or a
+// result is a product of some. Give each factor some mesh axes, and every tensor's sharding
+// follows:
+//
+//     matmul   [b, s, k] x [n, k] -> [b, s, n]     b: dp, k: tp
+//              [dp, -, tp] x [-, tp] -> [dp, -, -], unreduced over tp
+//
+// A result that lacks a factor is a sum over it, so it is unfinished over that factor's axes. That
+// is the only source of sums: of gradients over replicas, of row-parallel products, of a shared KV
+// head's gradient. Propagation chooses the axes, and the verifier checks them, from the rule alone.
+
+#pragma once
+
+#include "dialects/dist/Mesh.h"
+
+namespace lfc::dist {
+
+struct Rule {
+  struct Factor {
+    int64_t size = 1;
+    /// The axes that it must have: none, for one that cannot be cut.
+    std::optional<Axes> fixed;
+  };
+
+  struct Use {
+    /// Each dimension's factors, the outermost first. An inner one can be cut only where each rank
+    /// has a single element of those before it.
+    llvm::SmallVector<llvm::SmallVector<unsigned, 2>, 4> dimensions;
+    /// An operand that is added to the first result, and so must be as unfinished as that.
+    bool isAddend = false;
+    /// A result whose sums the op finishes itself.
+    bool isFinished = false;
+  };
+
+  llvm::SmallVector<Factor> factors;
+  llvm::SmallVector<Use, 3> operands, results;
+  /// The op commutes with sums: if all operands are unfinished alike, so are the results.
+  bool isLinear = false;
+  /// Its sums are as large as the residual stream, and worth finishing in parts.
+  bool scatters = false;
+};
+
+/// Empty for an op that has none.
+std::optional<Rule> ruleOf(mlir::Operation *op, const Mesh &mesh);
+
+/// Axes for the factors of a rule.
+class Assignment {
+public:
+  Assignment(const Rule &rule, const Mesh &mesh);
+
+  /// Gives the factors of one tensor what they can still have of `sharding`'s axes: those that are
+  /// free, that divide them, and that extend what they have. With `finally`, they get no more.
+  void offer(const Rule::Use &use, const Sharding &sharding, bool finally = false);
+  /// Lets sums over these axes pass through a linear op. It must precede any offer.
+  void carry(const Axes &unreduced);
+
+  Sharding operand(unsigned number) const;
+  Sharding result(unsigned number) const;
+
+private:
+  Sharding dimensionsOf(const Rule::Use &use) const;
+  void dropInnerCuts();
+
+  const Rule &rule;
+  const Mesh &mesh;
+  llvm::SmallVector<Axes> axes;
+  llvm::SmallVector<bool> isFinal;
+  Axes carried;
+};
+
+} // namespace lfc::dist

@@ -1,0 +1,134 @@
+#include "passes/Passes.h"
+
+using namespace mlir;
+using namespace lfc::graph;
+
+namespace lfc::passes {
+
+#define GEN_PASS_DEF_VERIFYSTREAMS
+#include "passes/Passes.h.inc"
+
+namespace {
+
+class Verifier {
+public:
+  explicit Verifier(ModuleOp module) : symbols(module) {}
+
+  /// Goes by offsets in the arena, so it also sees memory that the plan has handed out twice.
+  LogicalResult verifyTask(func::FuncOp task) {
+    SmallVector<std::pair<exec::StartOp, SmallVector<exec::Access>>> running;
+    for (Operation &op : task.getOps()) {
+      if (auto wait = dyn_cast<exec::WaitOp>(op)) {
+        llvm::erase_if(running, [&](auto &each) { return each.first == wait.getStart(); });
+        continue;
+      }
+      if (!exec::isCommand(&op))
+        continue;
+      SmallVector<exec::Access> accesses = exec::accessesOf(&op);
+      for (exec::Access &access : accesses) {
+        int64_t offset = 0;
+        if (exec::BufferOp buffer = bufferOf(access)) {
+          offset = buffer.getOffset().value_or(0);
+          if (buffer.getKind() == MemoryKind::Activations)
+            writesOf[task].try_emplace(buffer, access.writes).first->second |= access.writes;
+        } else if (auto alloc = access.base.getDefiningOp<exec::AllocOp>()) {
+          offset = alloc.getOffset().value_or(0);
+        }
+        access = {nullptr, offset + access.begin, offset + access.end, access.writes};
+        for (auto &[start, others] : running)
+          if (llvm::any_of(others, [&](auto &other) { return other.conflictsWith(access); }))
+            return (op.emitOpError() << "touches bytes " << access.begin << " to " << access.end
+                                     << " while another stream does")
+                       .attachNote(start.getLoc())
+                   << "for this collective, which has not been waited for";
+      }
+      if (auto start = dyn_cast<exec::StartOp>(op))
+        running.emplace_back(start, std::move(accesses));
+    }
+    return success();
+  }
+
+  LogicalResult verifyEntry(exec::EntryOp entry) {
+    slots.clear();
+    for (auto step : entry.getOps<exec::StepOp>()) {
+      Operation *subject = symbols.lookup(step.getSubjectAttr().getAttr());
+      if (step.getAction() == exec::Action::Run) {
+        for (auto [buffer, writes] : writesOf[subject])
+          if (failed(use(step, buffer, writes)))
+            return failure();
+        continue;
+      }
+      auto transfer = cast<exec::TransferOp>(subject);
+      auto buffer = symbols.lookup<exec::BufferOp>(transfer.getEnd(entry.getRank()).getAttr());
+      if (!buffer)
+        return transfer.emitOpError() << "needs buffers at its ends";
+      Slot &slot = slotOf(step, buffer);
+      bool receives = transfer.getReceiver() == entry.getRank();
+      if (step.getAction() == exec::Action::Start) {
+        if (failed(use(step, buffer, receives)))
+          return failure();
+        slot.transfers.push_back(transfer);
+        slot.isFilling = receives;
+      } else if (slot.microBatch == step.getMicroBatch() &&
+                 llvm::is_contained(slot.transfers, subject)) {
+        llvm::erase(slot.transfers, subject);
+        slot.isFilling = false;
+      } else {
+        return step.emitOpError() << "waits for a transfer that is not under way";
+      }
+    }
+    if (llvm::any_of(slots, [](auto &each) { return !each.second.transfers.empty(); }))
+      return entry.emitOpError() << "ends while a transfer is under way";
+    return success();
+  }
+
+private:
+  /// One copy of a buffer that holds a value for each micro-batch.
+  struct Slot {
+    std::optional<int64_t> microBatch;
+    SmallVector<Operation *, 1> transfers;
+    bool isFilling = false;
+  };
+
+  exec::BufferOp bufferOf(const exec::Access &access) const {
+    auto address = access.base.getDefiningOp<exec::AddressOp>();
+    return address ? symbols.lookup<exec::BufferOp>(address.getBufferAttr().getAttr()) : nullptr;
+  }
+
+  Slot &slotOf(exec::StepOp step, exec::BufferOp buffer) {
+    return slots[{buffer, step.getMicroBatch() % std::max<int64_t>(1, buffer.getCopies())}];
+  }
+
+  LogicalResult use(exec::StepOp step, exec::BufferOp buffer, bool writes) {
+    Slot &slot = slotOf(step, buffer);
+    if (slot.isFilling || (writes && !slot.transfers.empty()))
+      return step.emitOpError() << "touches " << buffer.getSymNameAttr()
+                                << " while a transfer on another stream does";
+    if (!writes && slot.microBatch != step.getMicroBatch())
+      return step.emitOpError() << "reads " << buffer.getSymNameAttr()
+                                << ", which does not hold micro-batch " << step.getMicroBatch();
+    slot.microBatch = step.getMicroBatch();
+    return success();
+  }
+
+  const SymbolTable symbols;
+  /// For each task, the activations that it shares with others, and whether it writes them.
+  DenseMap<Operation *, llvm::MapVector<exec::BufferOp, bool>> writesOf;
+  DenseMap<std::pair<Operation *, int64_t>, Slot> slots;
+};
+
+struct VerifyStreams : impl::VerifyStreamsBase<VerifyStreams> {
+  void runOnOperation() override {
+    markAllAnalysesPreserved();
+    Verifier verifier(getOperation());
+    for (auto task : getOperation().getOps<func::FuncOp>())
+      if (failed(verifier.verifyTask(task)))
+        return signalPassFailure();
+    for (auto entry : getOperation().getOps<exec::EntryOp>())
+      if (failed(verifier.verifyEntry(entry)))
+        return signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace lfc::passes

@@ -1,0 +1,37 @@
+// Whether a recipe's `parallel` keys fit each other and a model.
+
+#pragma once
+
+#include "dialects/graph/Graph.h"
+#include "passes/Parallelism.h"
+
+#include <map>
+#include <set>
+
+namespace lfc::passes {
+
+/// The sizes that a layout must divide.
+struct ModelSizes {
+  /// From a model's graph, before any pass.
+  explicit ModelSizes(mlir::ModuleOp model);
+
+  int64_t layers = 0;
+  int64_t length = 1;
+  /// Of each kind of attention: its heads, and its KV heads.
+  std::set<std::pair<int64_t, int64_t>> heads;
+  /// The sizes of the parameters' dimensions, by their names.
+  std::map<std::string, std::set<int64_t>> named;
+};
+
+/// The degrees that share attention's heads, the outermost first: tp / tp_y, tp_y, and Ulysses' cp.
+std::array<int64_t, 3> headDegrees(const Parallelism &parallel);
+
+/// What keeps a layout from working, for the user; empty if nothing does.
+std::string findClash(const Parallelism &parallel, const ModelSizes &model);
+
+/// A few layouts like `parallel` that work with this batch, each as the overrides that lead to it.
+/// They have as many ranks if any does, and else the most below that.
+std::vector<std::string> nearestLayouts(const Parallelism &parallel, const ModelSizes &model,
+                                        int64_t microBatchesAStep);
+
+} // namespace lfc::passes

@@ -1,0 +1,95 @@
+#include "dialects/dist/Mesh.h"
+#include "passes/BlockUtils.h"
+#include "passes/Passes.h"
+
+using namespace mlir;
+using namespace lfc::dist;
+using namespace lfc::graph;
+
+namespace lfc::passes {
+
+#define GEN_PASS_DEF_SLICEPRODUCTS
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// The most slices, up to `wanted`, that are equal and leave aligned columns aligned.
+int64_t sliceCount(int64_t columns, int64_t wanted) {
+  constexpr int64_t alignment = 8;
+  int64_t units = columns % alignment == 0 ? columns / alignment : columns;
+  while (units % wanted != 0)
+    --wanted;
+  return wanted;
+}
+
+Tensor repeat(CollectiveOp op, Tensor slice) {
+  return collective(op.getKind(), slice, op.getChannel(), op.getJoined(), op.getDealt());
+}
+
+bool isPlain(MatmulOp product) {
+  return product && !product.getTransposeLhs() && !product.getInit() &&
+         typeOf(product.getRhs()).getRank() == 2;
+}
+
+/// Each slice of columns is summed while the next is multiplied.
+void sliceColumns(MatmulOp product, CollectiveOp sum, int64_t wanted) {
+  GraphBuilder b(product);
+  int64_t count = sliceCount(shapeOf(product).back(), wanted);
+  auto weights = b(product.getRhs()).splitEvenly(product.getTransposeRhs() ? 0 : 1, count);
+  auto biases = product.getBias() ? b(product.getBias()).splitEvenly(0, count)
+                                  : SmallVector<Tensor, 3>(count);
+  SmallVector<Tensor> sums;
+  for (auto [weight, bias] : llvm::zip_equal(weights, biases))
+    sums.push_back(repeat(sum, matmul(b(product.getLhs()), weight,
+                                      {.transposeRhs = product.getTransposeRhs(),
+                                       .bias = bias,
+                                       .element = typeOf(product).getElementType()})));
+  b.setInsertionPoint(sum);
+  b.actFor(sum);
+  sum.getResult().replaceAllUsesWith(concat(sums, sums.front().rank() - 1));
+}
+
+/// Each slice of the input's columns is multiplied while the next is gathered.
+void sliceTerms(CollectiveOp gather, MatmulOp product, int64_t wanted) {
+  GraphBuilder b(product);
+  Tensor input = b(gather.getInput());
+  int64_t count = sliceCount(input.shape().back(), wanted);
+  auto inputs = input.splitEvenly(input.rank() - 1, count);
+  auto weights = b(product.getRhs()).splitEvenly(product.getTransposeRhs() ? 1 : 0, count);
+  Tensor next = repeat(gather, inputs[0]), sum;
+  for (int64_t slice = 0; slice < count; ++slice) {
+    Tensor current = next;
+    if (slice + 1 < count)
+      next = repeat(gather, inputs[slice + 1]);
+    sum = matmul(current, weights[slice],
+                 {.transposeRhs = product.getTransposeRhs(),
+                  .bias = slice == 0 ? product.getBias() : Value(),
+                  .init = sum,
+                  .element = typeOf(product).getElementType()});
+  }
+  product.getResult().replaceAllUsesWith(sum);
+}
+
+struct SliceProducts : impl::SliceProductsBase<SliceProducts> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (slices <= 1)
+      return;
+    Block &block = getOperation().front();
+    for (CollectiveOp op : llvm::to_vector(block.getOps<CollectiveOp>())) {
+      int64_t last = op.getType().getRank() - 1;
+      auto before = op.getInput().getDefiningOp<MatmulOp>();
+      auto after = op->hasOneUse() ? dyn_cast<MatmulOp>(*op->user_begin()) : nullptr;
+      if (sums(op.getKind()) && op.getDealt() != last && isPlain(before) && before->hasOneUse())
+        sliceColumns(before, op, slices);
+      else if (op.getKind() == CollectiveKind::AllGather && op.getJoined() != last &&
+               isPlain(after) && after.getLhs() == op.getResult())
+        sliceTerms(op, after, slices);
+    }
+    eraseUnused(block);
+  }
+};
+
+} // namespace
+} // namespace lfc::passes
