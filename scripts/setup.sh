@@ -4,9 +4,9 @@
 source "$(dirname "$0")/common.sh"
 
 apt_install ca-certificates ccache clang-22 cmake flatbuffers-compiler libcli11-dev \
-  libflatbuffers-dev libfmt-dev libgmock-dev libgtest-dev libmlir-22-dev libxxhash-dev \
-  libyaml-cpp-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools ninja-build nlohmann-json3-dev \
-  python3 python3-venv
+  libflatbuffers-dev libfmt-dev libgmock-dev libgtest-dev libmlir-22-dev libopenmpi-dev \
+  libxxhash-dev libyaml-cpp-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools ninja-build \
+  nlohmann-json3-dev openmpi-bin python3 python3-venv
 
 [[ -x build/venv/bin/pip ]] || /usr/bin/python3 -m venv build/venv
 pip_install build/venv tools/python/requirements.txt

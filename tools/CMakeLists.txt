@@ -14,7 +14,7 @@ set_source_files_properties(run/Main.cpp driver/Main.cpp PROPERTIES
   COMPILE_DEFINITIONS LFC_VERSION="${PROJECT_VERSION}")
 
 add_executable(lfc-run run/Main.cpp)
-target_link_libraries(lfc-run PRIVATE lfc_recipe lfc_runtime)
+target_link_libraries(lfc-run PRIVATE lfc_launch lfc_recipe)
 
 if(NOT LFC_BUILD_COMPILER)
   return()

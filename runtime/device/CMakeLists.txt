@@ -2,15 +2,18 @@ find_package(Threads REQUIRED)
 
 add_library(lfc_device STATIC
   Device.cpp
+  Slots.cpp
   host/Arena.cpp
   host/Attention.cpp
   host/AttentionBlocks.cpp
   host/AttentionGrad.cpp
+  host/Channels.cpp
   host/Gemm.cpp
   host/HostDevice.cpp
   host/Machine.cpp
   host/Module.cpp
   host/Profile.cpp
+  host/Sharing.cpp
   host/ThreadPool.cpp)
 target_link_libraries(lfc_device PUBLIC lfc_ranks PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 

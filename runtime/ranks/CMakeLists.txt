@@ -1,2 +1,14 @@
-add_library(lfc_ranks STATIC Job.cpp)
-target_link_libraries(lfc_ranks PUBLIC lfc_schema fmt::fmt-header-only)
+find_package(Threads REQUIRED)
+# Only the header is needed here: the library is opened at run time.
+find_path(LFC_OPEN_MPI_HEADERS mpi.h REQUIRED
+  HINTS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openmpi/include PATH_SUFFIXES openmpi)
+
+# What devices build on.
+add_library(lfc_ranks STATIC Job.cpp Launcher.cpp Mpi.cpp SupervisorLink.cpp)
+target_include_directories(lfc_ranks SYSTEM PUBLIC ${LFC_OPEN_MPI_HEADERS})
+target_link_libraries(lfc_ranks
+  PUBLIC lfc_schema fmt::fmt-header-only PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+# What makes a job out of processes. It builds on devices, as GPUs can carry a job's messages.
+add_library(lfc_launch STATIC FolderNote.cpp Launch.cpp Rendezvous.cpp Supervisor.cpp)
+target_link_libraries(lfc_launch PUBLIC lfc_runtime)

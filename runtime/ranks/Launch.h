@@ -3,6 +3,7 @@
 #include "runtime/artifact/Artifact_generated.h"
 #include "runtime/ranks/Job.h"
 
+#include <exception>
 #include <filesystem>
 #include <functional>
 #include <string>
@@ -10,19 +11,29 @@
 
 namespace lfc::runtime {
 
-/// What a process has read from its command line, before it knows of any other.
+/// What a process has read from its command line. All of it must be the same on every rank.
 struct RunRequest {
   const schema::Artifact *artifact = nullptr;
-  /// Both must be the same on all ranks.
-  uint64_t artifactHash = 0;
-  std::string settings;
+  uint64_t artifactChecksum = 0;
+  /// Each is `KEY=VALUE`.
+  std::vector<std::string> settings;
   std::filesystem::path output;
 };
 
-/// Runs `body` as one rank of the job that this process belongs to, and returns the exit status.
-/// Where the artifact has several ranks and no launcher started the process, it starts them all on
-/// this machine, each with `commandLine`, and waits. Each error is printed once.
-int runAsRank(const std::vector<std::string> &commandLine, const std::function<RunRequest()> &read,
-              const std::function<int(Job &)> &body);
+/// The parts of a program that runs as ranks.
+struct RankProgram {
+  /// Those of this process, which ranks that it starts get too.
+  std::vector<std::string> arguments;
+  std::function<RunRequest()> read;
+  /// Follows `read`, once the ranks have agreed. Returns the exit status.
+  std::function<int(Job &)> run;
+};
+
+/// Runs the program as this process's rank of its job, and returns the exit status. If the artifact
+/// has several ranks and no launcher started the process, it starts them all on this machine.
+///
+/// A process that is not one of several ranks throws its errors. Among several, `report` prints an
+/// error and returns its exit status; it is called on one rank for an error that all have.
+int runAsRank(const RankProgram &program, const std::function<int(const std::exception_ptr &)> &report);
 
 } // namespace lfc::runtime

@@ -1,6 +1,8 @@
 // lfc-run: trains with a compiled artifact. It uses no LLVM, Python or network.
 
 #include "runtime/checkpoint/RunFolder.h"
+#include "runtime/ranks/Launch.h"
+#include "runtime/support/File.h"
 #include "runtime/train/Train.h"
 #include "tools/Program.h"
 #include "tools/recipe/Recipe.h"
@@ -17,7 +19,8 @@ Usage: lfc-run X.lfc [KEY=VALUE...]    an artifact from `lfc compile`
        lfc-run DIR [KEY=VALUE...]      a folder from `lfc train --stage`
 
 The recipe in the artifact gives the defaults. KEY is a run-time key of docs/recipe.md, and VALUE
-is YAML. The same command again resumes the run.
+is YAML. The same command again resumes the run. It starts an artifact's ranks on this machine,
+unless mpirun, srun or torchrun started it as one of them; see docs/clusters.md.
 
 Examples:
   lfc-run gpt2.lfc model=models/gpt2 data.path=tokens/web output=runs/web
@@ -26,26 +29,79 @@ Examples:
 Exit status: 0 done, 1 failed, 2 bad usage or input, 75 saved but unfinished.
 )";
 
-recipe::Recipe readRecipe(recipe::Settings &settings) {
-  recipe::Recipe recipe = settings.read();
-  if (recipe.run.data.paths.empty())
-    throw InputError("data.path is not set; add data.path=PREFIX, for the token files PREFIX.bin "
-                     "and PREFIX.idx that `lfc prepare` writes");
-  if (recipe.hubName) {
-    if (recipe.run.init == runtime::Init::Pretrained && !recipe.run.from)
-      throw InputError("model is {}, which is no folder here, and lfc-run downloads nothing; add "
-                       "model=FOLDER, or gather everything with `lfc train --stage DIR`",
-                       *recipe.hubName);
-    fmt::print(stderr, "model {} is no folder here, so checkpoints get no tokenizer from it\n",
-               *recipe.hubName);
-    recipe.run.model.clear();
-  }
-  recipe.run.model = runtime::findModelFolder(recipe.run.model);
-  return recipe;
+/// The file ends with it.
+uint64_t checksumOf(const fs::path &artifact) {
+  InputFile file(artifact);
+  uint64_t checksum = 0;
+  file.read(file.size() - sizeof checksum, std::as_writable_bytes(std::span(&checksum, 1)));
+  return checksum;
 }
 
-int run(std::vector<std::string> arguments) {
+/// The run that a command line asks for.
+class Run {
+public:
+  runtime::RunRequest read(std::vector<std::string> arguments) {
+    for (const std::string &argument : arguments)
+      if (argument.starts_with('-'))
+        throw InputError("unknown option {}; settings are KEY=VALUE, see lfc-run --help", argument);
+
+    fs::path given = arguments.front();
+    arguments.erase(arguments.begin());
+    if (given.extension() == ".yaml" || given.extension() == ".yml")
+      throw InputError("{0} is a recipe, not an artifact; use `lfc train {0}`", given.string());
+    std::error_code ignored;
+    bool staged = fs::is_directory(given, ignored);
+    fs::path file = staged ? given / stagedArtifactName : given;
+    if (staged && !fs::exists(file, ignored))
+      throw InputError("{} holds no {}; a folder must come from `lfc train --stage`",
+                       given.string(), stagedArtifactName);
+    const schema::Artifact &loaded = *artifact.emplace(runtime::ArtifactFile::load(file));
+
+    recipe::Settings settings(file.stem());
+    settings.addText(loaded.recipe()->str(), "the recipe in " + file.string());
+    settings.fixCompileKeys(file);
+    if (staged)
+      settings.addFile(given / stagedRunFileName);
+    settings.addArguments(arguments);
+    readRecipe(settings);
+    return {&loaded, checksumOf(file), settings.runArguments(), recipe.run.output};
+  }
+
+  int train(runtime::Job &job) {
+    if (recipe.hubName && job.rank() == 0)
+      fmt::print(stderr, "model {} is no folder here, so checkpoints get no tokenizer from it\n",
+                 *recipe.hubName);
+    environment.job = &job;
+    runtime::Outcome outcome = runtime::train(*artifact, recipe.run, environment);
+    return outcome == runtime::Outcome::Done ? exitDone : exitUnfinished;
+  }
+
+private:
+  void readRecipe(const recipe::Settings &settings) {
+    recipe = settings.read();
+    if (recipe.run.data.paths.empty())
+      throw InputError("data.path is not set; add data.path=PREFIX, for the token files PREFIX.bin "
+                       "and PREFIX.idx that `lfc prepare` writes");
+    if (recipe.hubName) {
+      if (recipe.run.init == runtime::Init::Pretrained && !recipe.run.from)
+        throw InputError("model is {}, which is no folder here, and lfc-run downloads nothing; add "
+                         "model=FOLDER, or gather everything with `lfc train --stage DIR`",
+                         *recipe.hubName);
+      recipe.run.model.clear();
+    }
+    recipe.run.model = runtime::findModelFolder(recipe.run.model);
+  }
+
   runtime::Environment environment{.start = recordedStart()};
+  std::optional<runtime::ArtifactFile> artifact;
+  recipe::Recipe recipe;
+};
+
+int report(const std::exception_ptr &error) {
+  return runProgram("lfc-run", [&]() -> int { std::rethrow_exception(error); });
+}
+
+int run(const std::vector<std::string> &arguments) {
   auto has = [&](const char *flag) { return std::ranges::count(arguments, flag) > 0; };
   if (has("--help") || has("-h") || has("--version")) {
     fmt::print("{}", has("--version") ? "lfc-run " LFC_VERSION "\n" : help);
@@ -55,31 +111,11 @@ int run(std::vector<std::string> arguments) {
     fmt::print(stderr, "{}", help);
     return exitBadInput;
   }
-  for (const std::string &argument : arguments)
-    if (argument.starts_with('-'))
-      throw InputError("unknown option {}; settings are KEY=VALUE, see lfc-run --help", argument);
-
-  fs::path given = arguments.front();
-  arguments.erase(arguments.begin());
-  if (given.extension() == ".yaml" || given.extension() == ".yml")
-    throw InputError("{0} is a recipe, not an artifact; use `lfc train {0}`", given.string());
-  std::error_code ignored;
-  bool staged = fs::is_directory(given, ignored);
-  fs::path file = staged ? given / stagedArtifactName : given;
-  if (staged && !fs::exists(file, ignored))
-    throw InputError("{} holds no {}; a folder must come from `lfc train --stage`", given.string(),
-                     stagedArtifactName);
-  auto artifact = runtime::ArtifactFile::load(file);
-
-  recipe::Settings settings(file.stem());
-  settings.addText(artifact->recipe()->str(), "the recipe in " + file.string());
-  settings.fixCompileKeys(file);
-  if (staged)
-    settings.addFile(given / stagedRunFileName);
-  settings.addArguments(arguments);
-
-  runtime::Outcome outcome = runtime::train(artifact, readRecipe(settings).run, environment);
-  return outcome == runtime::Outcome::Done ? exitDone : exitUnfinished;
+  Run run;
+  return runtime::runAsRank({.arguments = arguments,
+                             .read = [&] { return run.read(arguments); },
+                             .run = [&](runtime::Job &job) { return run.train(job); }},
+                            report);
 }
 
 } // namespace

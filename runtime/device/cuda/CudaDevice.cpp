@@ -1,11 +1,15 @@
 #include "runtime/device/cuda/CudaDevice.h"
 
+#include "runtime/device/Slots.h"
+#include "runtime/device/cuda/Channels.h"
 #include "runtime/device/cuda/Cublas.h"
 #include "runtime/device/cuda/Cudnn.h"
 #include "runtime/support/Error.h"
 
 #include <algorithm>
+#include <exception>
 #include <limits>
+#include <utility>
 
 namespace lfc::runtime::cuda {
 namespace {
@@ -15,21 +19,31 @@ constexpr uint64_t reservedBytes = 1 << 30;
 
 class CudaDevice final : public Device {
 public:
-  CudaDevice(const schema::Artifact &artifact, Card usedCard)
-      : artifact(artifact), card(std::move(usedCard)),
-        gpu(card, artifact.programs()->Get(0)->arena_bytes()) {
+  /// Planning may allocate and synchronise, so all of it comes before any capture.
+  CudaDevice(const schema::Artifact &artifact, Job &job, Card usedCard)
+      : artifact(artifact), program(MeshPoint(artifact, job.rank()).program()), variants(program),
+        card(std::move(usedCard)), gpu(card, program.arena_bytes()), channels(artifact, job, gpu) {
     for (const schema::Module *module : *artifact.modules())
       modules.push_back(load(*module));
-    for (const schema::Task *task : *artifact.programs()->Get(0)->tasks()) {
-      // Planning may allocate and synchronise, so all of it comes before the capture.
-      std::vector<Enqueue> commands;
+    for (const schema::Task *task : variants.all()) {
+      std::vector<Enqueue> &commands = uncaptured.emplace_back();
       for (const schema::Command *command : *task->commands())
-        commands.push_back(prepare(*command));
-      graphs.push_back(gpu.capture(commands));
+        commands.push_back(prepare(*command, commands.size()));
     }
   }
 
-  ~CudaDevice() override { driver.cuStreamSynchronize(gpu.stream()); }
+  ~CudaDevice() override {
+    // After an error, the stream may be waiting for a rank that will never answer.
+    if (std::uncaught_exceptions() == 0 || rankCount(artifact) == 1)
+      driver.cuStreamSynchronize(gpu.stream());
+  }
+
+  void connect() { channels.connect(); }
+
+  void capture() {
+    for (const std::vector<Enqueue> &commands : std::exchange(uncaptured, {}))
+      graphs.push_back(gpu.capture(commands));
+  }
 
   void upload(uint64_t offset, std::span<const std::byte> bytes) override {
     gpu.upload(offset, bytes);
@@ -38,11 +52,19 @@ public:
     gpu.download(offset, bytes);
   }
   void invoke(const schema::Invocation &invocation) override {
-    driver.check(driver.cuGraphLaunch(graphs[invocation.index()].get(), gpu.stream()),
-                 "start a task");
+    switch (invocation.action()) {
+    case schema::Action::Run:
+      return driver.check(
+          driver.cuGraphLaunch(graphs[variants.indexFor(invocation)].get(), gpu.stream()),
+          "start a task");
+    case schema::Action::Start:
+      return channels.startTransfer(invocation.index(), invocation.micro_batch());
+    case schema::Action::Wait:
+      return channels.waitForTransfer(invocation.index(), invocation.micro_batch());
+    }
   }
 
-  uint64_t allocatedBytes() const override { return artifact.programs()->Get(0)->arena_bytes(); }
+  uint64_t allocatedBytes() const override { return program.arena_bytes(); }
   double peakFlops() const override { return artifact.target()->peak_flops(); }
   std::string name() const override { return card.name; }
 
@@ -59,7 +81,11 @@ private:
   }
 
   /// A library is opened only if a command needs it.
-  Enqueue prepare(const schema::Command &command) {
+  Enqueue prepare(const schema::Command &command, uint32_t position) {
+    if (const schema::Collective *collective = command.operation_as_Collective())
+      return channels.prepareStart(*collective, position);
+    if (const schema::Wait *wait = command.operation_as_Wait())
+      return channels.prepareWait(wait->command());
     if (const schema::Launch *launch = command.operation_as_Launch())
       return prepareLaunch(*launch);
     if (const schema::Gemm *gemm = command.operation_as_Gemm()) {
@@ -98,24 +124,36 @@ private:
   }
 
   const schema::Artifact &artifact;
+  const schema::Program &program;
+  TaskVariants variants;
   const Driver &driver = Driver::get();
   Card card;
   Gpu gpu;
   std::vector<Owned<CUmodule>> modules;
   std::unique_ptr<Cublas> cublas;
   std::unique_ptr<Cudnn> cudnn;
+  /// Goes before the rest, since freeing that waits for kernels which only this can stop.
+  Channels channels;
+  /// Both have an entry for each variant.
+  std::vector<std::vector<Enqueue>> uncaptured;
   std::vector<Owned<CUgraphExec>> graphs;
 };
 
 } // namespace
 
-std::unique_ptr<Device> openCudaDevice(const schema::Artifact &artifact) {
-  Card card = Card::first();
-  std::string_view architecture = artifact.target()->architecture()->string_view();
-  if (!card.runs(architecture))
-    throw InputError("the artifact is for {}, but the {} is {}; compile it with target=cuda:{}",
-                     architecture, card.name, card.chip(), card.chip());
-  return std::make_unique<CudaDevice>(artifact, card);
+std::unique_ptr<Device> openCudaDevice(const schema::Artifact &artifact, Job &job) {
+  std::unique_ptr<CudaDevice> device;
+  together(job, [&] {
+    Card card = Card::ofThisRank();
+    std::string_view architecture = artifact.target()->architecture()->string_view();
+    if (!card.runs(architecture))
+      throw InputError("the artifact is for {}, but the {} is {}; compile it with target=cuda:{}",
+                       architecture, card.name, card.chip(), card.chip());
+    device = std::make_unique<CudaDevice>(artifact, job, card);
+  });
+  device->connect();
+  together(job, [&] { device->capture(); });
+  return device;
 }
 
 std::optional<DetectedGpu> detectCudaGpu() {
@@ -127,7 +165,7 @@ std::optional<DetectedGpu> detectCudaGpu() {
                                             result != CUDA_ERROR_STUB_LIBRARY)
       fmt::print(stderr, "warning: no GPU is used, as NVIDIA's driver does not start: {}\n",
                  driver.describe(result));
-    Card card = Card::first();
+    Card card = Card::at(0);
     // The free memory changes from moment to moment, and the compile cache is keyed by this.
     return DetectedGpu{"cuda:" + card.chip(),
                        card.totalBytes - std::min<uint64_t>(card.totalBytes, reservedBytes)};

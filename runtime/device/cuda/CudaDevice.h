@@ -4,7 +4,7 @@
 
 namespace lfc::runtime::cuda {
 
-std::unique_ptr<Device> openCudaDevice(const schema::Artifact &artifact);
+std::unique_ptr<Device> openCudaDevice(const schema::Artifact &artifact, Job &job);
 std::optional<DetectedGpu> detectCudaGpu();
 
 } // namespace lfc::runtime::cuda

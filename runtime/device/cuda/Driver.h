@@ -19,9 +19,11 @@ struct Driver {
   void check(CUresult result, std::string_view action) const;
 
   Library library{"libcuda.so.1", "NVIDIA's driver"};
+  LFC_IMPORT(cuCtxGetStreamPriorityRange);
   LFC_IMPORT(cuCtxSetCurrent);
   LFC_IMPORT(cuDeviceGet);
   LFC_IMPORT(cuDeviceGetAttribute);
+  LFC_IMPORT(cuDeviceGetCount);
   LFC_IMPORT(cuDeviceGetName);
   LFC_IMPORT(cuDevicePrimaryCtxRelease);
   LFC_IMPORT(cuDevicePrimaryCtxRetain);
@@ -50,10 +52,11 @@ struct Driver {
   LFC_IMPORT(cuModuleLoadData);
   LFC_IMPORT(cuModuleUnload);
   LFC_IMPORT(cuStreamBeginCapture);
-  LFC_IMPORT(cuStreamCreate);
+  LFC_IMPORT(cuStreamCreateWithPriority);
   LFC_IMPORT(cuStreamDestroy);
   LFC_IMPORT(cuStreamEndCapture);
   LFC_IMPORT(cuStreamSynchronize);
+  LFC_IMPORT(cuStreamWaitEvent);
 };
 
 /// A library's handle, which is given back by the function that comes with it.

@@ -1,10 +1,12 @@
 #include "runtime/device/cuda/Gpu.h"
 
+#include "runtime/ranks/Launcher.h"
 #include "runtime/support/Error.h"
 
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstdlib>
 
 namespace lfc::runtime::cuda {
 namespace {
@@ -14,18 +16,52 @@ constexpr uint64_t workspaceAlignment = 256;
 
 CUdeviceptr addressOf(void *pointer) { return std::bit_cast<CUdeviceptr>(pointer); }
 
-} // namespace
-
-Card Card::first() {
+int countCards() {
   const Driver &driver = Driver::get();
-  Card card;
+  int count = 0;
   CUresult result = driver.cuInit(0);
   if (result == CUDA_SUCCESS)
-    result = driver.cuDeviceGet(&card.device, 0);
-  if (result != CUDA_SUCCESS)
+    result = driver.cuDeviceGetCount(&count);
+  if (result != CUDA_SUCCESS || count == 0)
     throw InputError("CUDA finds no usable GPU: {}; check nvidia-smi and CUDA_VISIBLE_DEVICES, or "
                      "compile with target=cpu",
-                     driver.describe(result));
+                     driver.describe(result ? result : CUDA_ERROR_NO_DEVICE));
+  return count;
+}
+
+bool mayShareCards() { return wholeVariable("LFC_SHARE_GPUS").value_or(0) != 0; }
+
+} // namespace
+
+void Card::checkCount(int ranks) {
+  if (int cards = countCards(); ranks > cards && !mayShareCards())
+    throw InputError("{} ranks are to run on this machine, but it shows {} GPU{}; spread them over "
+                     "more hosts with srun, mpirun or torchrun, compile with a smaller `parallel` "
+                     "layout, or set LFC_SHARE_GPUS=1 for a slow trial",
+                     ranks, cards, cards == 1 ? "" : "s");
+}
+
+Card Card::ofThisRank() {
+  std::optional<Launcher> launcher = detectLauncher();
+  if (!launcher)
+    return at(0);
+  // Streams beyond this many share a queue, where a receive that waits would hold up the others.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/0);
+  // NCCL refuses two ranks on a card, unless it takes them for two hosts.
+  if (mayShareCards())
+    setenv("NCCL_HOSTID", fmt::format("lfc-rank-{}", launcher->rank).c_str(), /*overwrite=*/1);
+  // A launcher may show each rank only its own card.
+  int cards = countCards();
+  if (cards > 1 && !std::getenv("NCCL_HOSTID"))
+    checkCount(launcher->localSize);
+  return at(launcher->localRank % cards);
+}
+
+Card Card::at(int ordinal) {
+  const Driver &driver = Driver::get();
+  Card card;
+  countCards();
+  driver.check(driver.cuDeviceGet(&card.device, ordinal), "find the GPU");
   std::array<char, 256> name = {};
   for (CUresult query :
        {driver.cuDeviceGetName(name.data(), name.size() - 1, card.device),
@@ -57,20 +93,30 @@ Gpu::Gpu(const Card &card, uint64_t arenaBytes) {
                        release = driver.cuDevicePrimaryCtxRelease](CUcontext) { release(device); }};
   driver.check(driver.cuCtxSetCurrent(primary), "enter the GPU's context");
 
-  CUstream created = nullptr;
-  driver.check(driver.cuStreamCreate(&created, CU_STREAM_NON_BLOCKING), "create a stream");
-  ownedStream = {created, driver.cuStreamDestroy};
-
+  ownedStream = makeStream(Priority::Normal);
   allocateArena(card, arenaBytes);
 
   void *pinned = nullptr;
   driver.check(driver.cuMemAllocHost(&pinned, slotCount * slotBytes), "pin host memory");
   staging = {pinned, driver.cuMemFreeHost};
-  for (size_t slot = 0; slot < slotCount; ++slot) {
-    CUevent event = nullptr;
-    driver.check(driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
-    slotEvents.emplace_back(event, driver.cuEventDestroy);
-  }
+  for (size_t slot = 0; slot < slotCount; ++slot)
+    slotEvents.push_back(makeEvent());
+}
+
+Owned<CUstream> Gpu::makeStream(Priority priority) const {
+  int least = 0, greatest = 0;
+  driver.check(driver.cuCtxGetStreamPriorityRange(&least, &greatest), "create a stream");
+  CUstream created = nullptr;
+  driver.check(driver.cuStreamCreateWithPriority(&created, CU_STREAM_NON_BLOCKING,
+                                                 priority == Priority::High ? greatest : least),
+               "create a stream");
+  return {created, driver.cuStreamDestroy};
+}
+
+Owned<CUevent> Gpu::makeEvent() const {
+  CUevent created = nullptr;
+  driver.check(driver.cuEventCreate(&created, CU_EVENT_DISABLE_TIMING), "create an event");
+  return {created, driver.cuEventDestroy};
 }
 
 void Gpu::allocateArena(const Card &card, uint64_t bytes) {
@@ -117,6 +163,10 @@ void Gpu::download(uint64_t offset, std::span<std::byte> bytes) const {
   driver.check(
       driver.cuMemcpyDtoHAsync(bytes.data(), addressOf(at(offset)), bytes.size(), stream()),
       "copy from the GPU");
+  finish();
+}
+
+void Gpu::finish() const {
   driver.check(driver.cuStreamSynchronize(stream()), "finish earlier work");
 }
 
@@ -137,7 +187,10 @@ Owned<CUgraphExec> Gpu::capture(std::span<const Enqueue> commands) const {
   Owned<CUgraph> graph(captured, driver.cuGraphDestroy);
 
   CUgraphExec instance = nullptr;
-  driver.check(driver.cuGraphInstantiateWithFlags(&instance, captured, 0), "instantiate a graph");
+  // Without the flag, a channel's kernels would lose their stream's priority.
+  driver.check(driver.cuGraphInstantiateWithFlags(&instance, captured,
+                                                  CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY),
+               "instantiate a graph");
   Owned<CUgraphExec> executable(instance, driver.cuGraphExecDestroy);
   driver.check(driver.cuGraphUpload(instance, stream()), "upload a graph");
   return executable;

@@ -9,10 +9,14 @@
 
 namespace lfc::runtime::cuda {
 
-/// The first card that CUDA_VISIBLE_DEVICES leaves visible.
+/// One of the cards that CUDA_VISIBLE_DEVICES leaves visible.
 struct Card {
-  /// Throws InputError if there is none.
-  static Card first();
+  /// Each throws InputError if there is no card.
+  static Card at(int ordinal);
+  /// The one at this process's place among its host's ranks.
+  static Card ofThisRank();
+  /// Also throws if so many ranks would have to share cards, and LFC_SHARE_GPUS does not let them.
+  static void checkCount(int ranks);
 
   std::string chip() const { return "sm_" + std::to_string(10 * major + minor); }
   /// Whether a cubin for `architecture` runs here.
@@ -27,7 +31,7 @@ struct Card {
 /// Puts a prepared command on the GPU's stream.
 using Enqueue = std::function<void()>;
 
-/// A card in use: its context, the one stream that orders all work, and the zeroed arena.
+/// A card in use: its context, the stream that orders all work, and the zeroed arena.
 class Gpu {
 public:
   Gpu(const Card &card, uint64_t arenaBytes);
@@ -45,6 +49,13 @@ public:
 
   void upload(uint64_t offset, std::span<const std::byte> bytes);
   void download(uint64_t offset, std::span<std::byte> bytes) const;
+
+  /// Waits for the stream.
+  void finish() const;
+
+  enum class Priority { Normal, High };
+  Owned<CUstream> makeStream(Priority priority) const;
+  Owned<CUevent> makeEvent() const;
 
   /// Records the commands as a graph, without running them.
   Owned<CUgraphExec> capture(std::span<const Enqueue> commands) const;

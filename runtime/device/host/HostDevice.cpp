@@ -1,16 +1,21 @@
 #include "runtime/device/host/HostDevice.h"
 
+#include "runtime/device/Slots.h"
 #include "runtime/device/host/Attention.h"
+#include "runtime/device/host/Channels.h"
 #include "runtime/device/host/Gemm.h"
 #include "runtime/device/host/Machine.h"
 #include "runtime/device/host/Module.h"
 #include "runtime/device/host/Profile.h"
+#include "runtime/device/host/Sharing.h"
+#include "runtime/ranks/Members.h"
 #include "runtime/support/Error.h"
 
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <deque>
+#include <map>
 
 namespace lfc::runtime::host {
 namespace {
@@ -43,6 +48,20 @@ private:
   std::vector<void *> arguments;
 };
 
+/// Starts an exchange, or waits for it.
+template <void (Channels::*Step)(Channels::Exchange)>
+class ExchangeStep final : public Command {
+public:
+  ExchangeStep(Channels &channels, Channels::Exchange exchange)
+      : channels(channels), exchange(exchange) {}
+
+  void run(Workers &) const override { (channels.*Step)(exchange); }
+
+private:
+  Channels &channels;
+  Channels::Exchange exchange;
+};
+
 bool isProfiling() {
   const char *setting = std::getenv("LFC_PROFILE");
   std::string_view text = setting ? setting : "0";
@@ -53,22 +72,32 @@ bool isProfiling() {
 
 class HostDevice final : public Device {
 public:
-  HostDevice(const schema::Artifact &artifact, const VectorRoutines &routines, int threads)
-      : arena(artifact.programs()->Get(0)->arena_bytes()), context{arena.data(), routines, threads},
+  HostDevice(const schema::Artifact &artifact, int rank, const VectorRoutines &routines,
+             int threads)
+      : program(MeshPoint(artifact, rank).program()), variants(program),
+        arena(program.arena_bytes()), context{arena.data(), routines, threads},
         peak(artifact.target()->peak_flops()) {
     for (const schema::Module *module : *artifact.modules())
       modules.emplace_back(std::span(module->code()->data(), module->code()->size()));
-    int64_t scratchFloats = 0;
-    for (const schema::Task *task : *artifact.programs()->Get(0)->tasks()) {
-      auto &commands = tasks.emplace_back();
-      for (const schema::Command *command : *task->commands()) {
-        commands.push_back(prepare(artifact, *command));
-        scratchFloats = std::max(scratchFloats, commands.back()->scratchFloats());
-      }
+    if (!usedChannels(program).empty())
+      channels = openChannels(artifact, rank, arena.data());
+    for (const schema::Transfer *transfer : *program.transfers()) {
+      auto &slots = transfers.emplace_back();
+      for (uint64_t offset : slotOffsets(program, *transfer))
+        slots.push_back(channels->prepare(*transfer, offset));
     }
+    int64_t scratchFloats = 0;
+    for (const schema::Task *task : variants.all())
+      for (const std::unique_ptr<Command> &command : tasks.emplace_back(prepare(artifact, *task)))
+        scratchFloats = std::max(scratchFloats, command->scratchFloats());
     workers = std::make_unique<Workers>(threads, scratchFloats);
-    if (isProfiling())
-      profile.emplace(artifact);
+    if (isProfiling() && rank == 0)
+      profile.emplace(artifact, program);
+  }
+
+  void connect() {
+    if (channels)
+      channels->connect();
   }
 
   ~HostDevice() override {
@@ -85,14 +114,14 @@ public:
   }
 
   void invoke(const schema::Invocation &invocation) override {
-    uint32_t task = invocation.index();
-    using Clock = std::chrono::steady_clock;
-    for (size_t index = 0; index < tasks[task].size(); ++index) {
-      Clock::time_point start = profile ? Clock::now() : Clock::time_point();
-      tasks[task][index]->run(*workers);
-      if (profile)
-        profile->record(task, index, std::chrono::duration<double>(Clock::now() - start).count());
-    }
+    if (invocation.action() == schema::Action::Run)
+      return run(invocation);
+    const std::vector<Channels::Exchange> &slots = transfers[invocation.index()];
+    Channels::Exchange exchange = slots[invocation.micro_batch() % slots.size()];
+    if (invocation.action() == schema::Action::Start)
+      channels->start(exchange);
+    else
+      channels->wait(exchange);
   }
 
   uint64_t allocatedBytes() const override { return arena.size() + workers->scratchBytes(); }
@@ -109,6 +138,39 @@ public:
   }
 
 private:
+  using Commands = std::vector<std::unique_ptr<Command>>;
+
+  void run(const schema::Invocation &invocation) {
+    using Clock = std::chrono::steady_clock;
+    const Commands &commands = tasks[variants.indexFor(invocation)];
+    for (size_t index = 0; index < commands.size(); ++index) {
+      Clock::time_point start = profile ? Clock::now() : Clock::time_point();
+      commands[index]->run(*workers);
+      if (profile)
+        profile->record(invocation.index(), index,
+                        std::chrono::duration<double>(Clock::now() - start).count());
+      if (channels)
+        channels->progress();
+    }
+  }
+
+  Commands prepare(const schema::Artifact &artifact, const schema::Task &task) {
+    Commands commands;
+    std::map<size_t, Channels::Exchange> started;
+    for (const schema::Command *command : *task.commands()) {
+      if (const schema::Collective *collective = command->operation_as_Collective()) {
+        Channels::Exchange exchange = started[commands.size()] = channels->prepare(*collective);
+        commands.push_back(std::make_unique<ExchangeStep<&Channels::start>>(*channels, exchange));
+      } else if (const schema::Wait *wait = command->operation_as_Wait()) {
+        commands.push_back(std::make_unique<ExchangeStep<&Channels::wait>>(
+            *channels, started.at(wait->command())));
+      } else {
+        commands.push_back(prepare(artifact, *command));
+      }
+    }
+    return commands;
+  }
+
   std::unique_ptr<Command> prepare(const schema::Artifact &artifact,
                                    const schema::Command &command) const {
     if (const schema::Gemm *gemm = command.operation_as_Gemm())
@@ -123,25 +185,42 @@ private:
                                     kernel.grid(), launch, context);
   }
 
+  const schema::Program &program;
+  TaskVariants variants;
   Arena arena;
   Context context;
   mutable double peak;
   std::deque<Module> modules;
-  std::vector<std::vector<std::unique_ptr<Command>>> tasks;
+  /// Null for a program that does not communicate.
+  std::unique_ptr<Channels> channels;
+  /// For each variant.
+  std::vector<Commands> tasks;
+  /// For each transfer and slot.
+  std::vector<std::vector<Channels::Exchange>> transfers;
   std::unique_ptr<Workers> workers;
   std::optional<Profile> profile;
 };
 
 } // namespace
 
-std::unique_ptr<Device> openHostDevice(const schema::Artifact &artifact) {
-  return openHostDevice(artifact, *supportedRoutines().front(), threadCount());
+std::unique_ptr<Device> openHostDevice(const schema::Artifact &artifact, Job &job) {
+  Neighbours neighbours = Neighbours::find(artifact, job);
+  std::unique_ptr<HostDevice> device;
+  together(job, [&] {
+    checkProcessor(*artifact.target());
+    neighbours.checkMemory();
+    device =
+        std::make_unique<HostDevice>(artifact, job.rank(), *supportedRoutines().front(),
+                                     threadCount(neighbours.onSameProcessors, neighbours.count));
+  });
+  device->connect();
+  return device;
 }
 
 std::unique_ptr<Device> openHostDevice(const schema::Artifact &artifact,
                                        const VectorRoutines &routines, int threads) {
   checkProcessor(*artifact.target());
-  return std::make_unique<HostDevice>(artifact, routines, threads);
+  return std::make_unique<HostDevice>(artifact, 0, routines, threads);
 }
 
 } // namespace lfc::runtime::host

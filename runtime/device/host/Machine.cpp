@@ -120,7 +120,7 @@ GroupLimits readGroupLimits(const std::filesystem::path &root) {
   return limits;
 }
 
-int threadCount() {
+int threadCount(int ranksInMask, int ranksInGroup) {
   if (const char *setting = std::getenv("LFC_THREADS")) {
     constexpr int mostThreads = 4096;
     std::string_view text = setting;
@@ -133,11 +133,13 @@ int threadCount() {
     return threads;
   }
   cpu_set_t allowed;
-  std::optional<double> processors = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                                         ? CPU_COUNT(&allowed)
-                                         : std::thread::hardware_concurrency();
-  tighten(processors, readGroupLimits().processors);
-  return std::max(1, static_cast<int>(std::ceil(*processors)));
+  int processors = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                       ? CPU_COUNT(&allowed)
+                       : static_cast<int>(std::thread::hardware_concurrency());
+  int threads = processors / ranksInMask;
+  if (std::optional<double> quota = readGroupLimits().processors)
+    threads = std::min(threads, static_cast<int>(std::ceil(*quota)) / ranksInGroup);
+  return std::max(1, threads);
 }
 
 uint64_t memoryBytes() {

@@ -17,8 +17,9 @@ void checkProcessor(const schema::Target &target);
 /// The routines that this processor can run, fastest first.
 std::vector<const VectorRoutines *> supportedRoutines();
 
-/// LFC_THREADS, or else the processors that the affinity mask and the control group allow.
-int threadCount();
+/// LFC_THREADS, or else a share of the processors that the affinity mask and the control group
+/// allow, where so many ranks have each in common.
+int threadCount(int ranksInMask = 1, int ranksInGroup = 1);
 
 /// The tightest limits of this process's control group and its ancestors, in version 1 or 2.
 struct GroupLimits {

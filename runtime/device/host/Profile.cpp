@@ -61,8 +61,9 @@ std::string format(std::string_view title, const Table &table, int64_t runs, dou
 
 } // namespace
 
-Profile::Profile(const schema::Artifact &artifact) : artifact(artifact) {
-  for (const schema::Task *task : *artifact.programs()->Get(0)->tasks())
+Profile::Profile(const schema::Artifact &artifact, const schema::Program &program)
+    : artifact(artifact), program(program) {
+  for (const schema::Task *task : *program.tasks())
     totals.emplace_back(task->commands()->size());
 }
 
@@ -72,7 +73,7 @@ std::string Profile::report() const {
     int64_t runs = totals[index].empty() ? 0 : totals[index].front().calls;
     if (runs == 0)
       continue;
-    const schema::Task *task = artifact.programs()->Get(0)->tasks()->Get(index);
+    const schema::Task *task = program.tasks()->Get(index);
     Table kinds, names, locations;
     double seconds = 0;
     const Total *total = totals[index].data();

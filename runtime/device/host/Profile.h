@@ -7,10 +7,10 @@
 
 namespace lfc::runtime::host {
 
-/// The time that each command of an artifact has taken.
+/// The time that each command of a program has taken.
 class Profile {
 public:
-  explicit Profile(const schema::Artifact &artifact);
+  Profile(const schema::Artifact &artifact, const schema::Program &program);
 
   void record(uint32_t task, size_t command, double seconds) {
     ++totals[task][command].calls;
@@ -27,6 +27,7 @@ private:
   };
 
   const schema::Artifact &artifact;
+  const schema::Program &program;
   std::vector<std::vector<Total>> totals;
 };
 

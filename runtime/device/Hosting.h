@@ -1,0 +1,21 @@
+// What starting a job asks of the devices, before any is opened.
+
+#pragma once
+
+#include "runtime/artifact/Artifact_generated.h"
+#include "runtime/ranks/Job.h"
+
+#include <memory>
+
+namespace lfc::runtime {
+
+/// Throws InputError unless this machine alone can hold all of the artifact's ranks.
+void checkRoomForAllRanks(const schema::Artifact &artifact);
+
+/// Given a text on rank 0, and an empty one elsewhere, returns rank 0's on all ranks.
+using ShareText = std::function<std::string(const std::string &)>;
+
+/// A job whose messages go through the ranks' GPUs, so that it needs no MPI.
+std::unique_ptr<Job> openGpuJob(int rank, int size, const ShareText &share);
+
+} // namespace lfc::runtime

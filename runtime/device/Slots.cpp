@@ -1,0 +1,123 @@
+#include "runtime/device/Slots.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <set>
+
+namespace lfc::runtime {
+namespace {
+
+using namespace schema;
+
+/// The ring whose first slot holds the offset, if there is one.
+const Ring *ringAt(const Program &program, uint64_t offset) {
+  const auto &rings = *program.rings();
+  auto after = std::partition_point(rings.begin(), rings.end(),
+                                    [&](const Ring *ring) { return ring->offset() <= offset; });
+  if (after == rings.begin())
+    return nullptr;
+  const Ring *ring = *(after - 1);
+  return offset - ring->offset() < ring->bytes() ? ring : nullptr;
+}
+
+/// Replaces every arena offset in a task's commands with what `move` makes of it.
+class OffsetMover {
+public:
+  explicit OffsetMover(std::function<uint64_t(uint64_t)> move) : move(std::move(move)) {}
+
+  void operator()(TaskT &task) const {
+    for (std::unique_ptr<CommandT> &command : task.commands) {
+      OperationUnion &operation = command->operation;
+      if (LaunchT *launch = operation.AsLaunch())
+        std::ranges::transform(launch->arguments, launch->arguments.begin(), move);
+      else if (GemmT *gemm = operation.AsGemm())
+        visitAll(gemm->a, gemm->b, gemm->c, gemm->bias, gemm->workspace);
+      else if (AttentionT *attention = operation.AsAttention())
+        visit(*attention);
+      else if (AttentionGradT *grad = operation.AsAttentionGrad())
+        visitAll(grad->forward, grad->d_out, grad->dq, grad->dk, grad->dv);
+      else if (CollectiveT *collective = operation.AsCollective())
+        visitAll(collective->source, collective->target);
+    }
+  }
+
+private:
+  void visit(ViewT &view) const { view.offset = move(view.offset); }
+  void visit(Range &range) const { range = {move(range.offset()), range.bytes()}; }
+  void visit(AttentionT &attention) const {
+    visitAll(attention.q, attention.k, attention.v, attention.out, attention.lse, attention.random,
+             attention.workspace, attention.origin);
+  }
+  void visitAll(auto &...parts) const { ((parts ? visit(*parts) : void()), ...); }
+
+  std::function<uint64_t(uint64_t)> move;
+};
+
+/// The different lengths of the rings that the task works on.
+std::set<uint64_t> ringLengths(const Program &program, const Task &task) {
+  std::set<uint64_t> lengths;
+  if (program.rings()->size() == 0)
+    return lengths;
+  OffsetMover([&](uint64_t offset) {
+    if (const Ring *ring = ringAt(program, offset))
+      lengths.insert(ring->copies());
+    return offset;
+  })(*std::unique_ptr<TaskT>(task.UnPack()));
+  return lengths;
+}
+
+flatbuffers::DetachedBuffer copyFor(const Program &program, const Task &task, uint32_t microBatch) {
+  std::unique_ptr<TaskT> copy(task.UnPack());
+  OffsetMover([&](uint64_t offset) {
+    const Ring *ring = ringAt(program, offset);
+    return ring ? offset + microBatch % ring->copies() * ring->bytes() : offset;
+  })(*copy);
+  flatbuffers::FlatBufferBuilder builder;
+  builder.Finish(Task::Pack(builder, copy.get()));
+  return builder.Release();
+}
+
+} // namespace
+
+TaskVariants::TaskVariants(const Program &program) : byMicroBatch(program.tasks()->size()) {
+  std::vector<std::set<uint32_t>> microBatches(byMicroBatch.size());
+  for (const Entry *entry : *program.entries())
+    for (const Invocation *invocation : *entry->invocations())
+      if (invocation->action() == Action::Run)
+        microBatches[invocation->index()].insert(invocation->micro_batch());
+
+  for (uint32_t index = 0; index < byMicroBatch.size(); ++index) {
+    const Task &task = *program.tasks()->Get(index);
+    std::vector<uint32_t> &choices = byMicroBatch[index];
+    std::set<uint64_t> lengths = ringLengths(program, task);
+    if (lengths.empty()) {
+      choices.push_back(variants.size());
+      variants.push_back(&task);
+      continue;
+    }
+    std::map<std::vector<uint64_t>, uint32_t> bySlots;
+    for (uint32_t microBatch : microBatches[index]) {
+      std::vector<uint64_t> slots;
+      slots.reserve(lengths.size());
+      for (uint64_t length : lengths)
+        slots.push_back(microBatch % length);
+      auto [variant, isNew] = bySlots.try_emplace(slots, variants.size());
+      if (isNew) {
+        storage.push_back(copyFor(program, task, microBatch));
+        variants.push_back(flatbuffers::GetRoot<Task>(storage.back().data()));
+      }
+      choices.resize(microBatch + 1, variant->second);
+    }
+  }
+}
+
+std::vector<uint64_t> slotOffsets(const Program &program, const Transfer &transfer) {
+  std::vector<uint64_t> offsets = {transfer.range()->offset()};
+  if (const Ring *ring = ringAt(program, offsets.front()))
+    while (offsets.size() < ring->copies())
+      offsets.push_back(offsets.back() + ring->bytes());
+  return offsets;
+}
+
+} // namespace lfc::runtime

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "runtime/device/cuda/Nccl.h"
+#include "runtime/ranks/Job.h"
+#include "runtime/ranks/Members.h"
+
+#include <map>
+
+namespace lfc::runtime::cuda {
+
+/// A rank's communicators and their streams, which events tie to the GPU's own stream. It must
+/// outlive the commands that it prepares, and their graphs.
+class Channels {
+public:
+  /// Does not communicate. Throws InputError if the program needs NCCL and there is none.
+  Channels(const schema::Artifact &artifact, Job &job, const Gpu &gpu);
+
+  /// `position` is the collective's, in its task.
+  Enqueue prepareStart(const schema::Collective &collective, uint32_t position);
+  Enqueue prepareWait(uint32_t position);
+
+  /// Makes the communicators and their connections, while the arena is still all zeros. It follows
+  /// every `prepareStart`, and all ranks call it together.
+  void connect();
+
+  /// Transfers are not captured, as each spans tasks.
+  void startTransfer(uint32_t index, uint32_t microBatch);
+  void waitForTransfer(uint32_t index, uint32_t microBatch);
+
+private:
+  struct Channel {
+    Members members;
+    Owned<CUstream> stream;
+    std::unique_ptr<Communicator> communicator;
+    /// One use of each kind and size, in an order that all members share.
+    std::map<std::vector<uint64_t>, std::function<void(CUstream)>> samples;
+  };
+  struct Slot {
+    uint64_t offset;
+    Owned<CUevent> done;
+  };
+
+  std::string shareId(const Members &members) const;
+  void enqueueTransfer(const schema::Transfer &transfer, uint64_t offset, CUstream stream);
+  const Slot &slotOf(uint32_t transfer, uint32_t microBatch) const;
+  void record(CUevent event, CUstream stream) const;
+  void await(CUstream stream, CUevent event) const;
+
+  const schema::Program &program;
+  Job &job;
+  const Gpu &gpu;
+  std::map<uint32_t, Channel> channels;
+  /// Marks how far the GPU's stream has come, for a channel to start from.
+  Owned<CUevent> ready;
+  /// By position. A capture keeps only the order that events express, so all tasks share them.
+  std::map<uint32_t, Owned<CUevent>> collectivesDone;
+  /// For each transfer.
+  std::vector<std::vector<Slot>> slots;
+};
+
+} // namespace lfc::runtime::cuda

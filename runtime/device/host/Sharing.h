@@ -1,0 +1,27 @@
+// How the ranks on one machine divide it.
+
+#pragma once
+
+#include "runtime/artifact/Artifact_generated.h"
+#include "runtime/ranks/Job.h"
+
+namespace lfc::runtime::host {
+
+/// This rank's machine, and the ranks on it, this one included.
+struct Neighbours {
+  /// All ranks call it together.
+  static Neighbours find(const schema::Artifact &artifact, Job &job);
+
+  /// Throws InputError if their arenas do not fit side by side.
+  void checkMemory() const;
+
+  int count = 0;
+  /// Those that may run on the same processors as this one.
+  int onSameProcessors = 0;
+  double arenaBytes = 0;
+};
+
+/// Throws InputError unless this machine alone can hold all of the artifact's ranks.
+void checkRoomForAllRanks(const schema::Artifact &artifact);
+
+} // namespace lfc::runtime::host

@@ -1,0 +1,195 @@
+#include "runtime/ranks/Launch.h"
+
+#include "runtime/device/Hosting.h"
+#include "runtime/ranks/FolderNote.h"
+#include "runtime/ranks/Mesh.h"
+#include "runtime/ranks/Mpi.h"
+#include "runtime/ranks/Rendezvous.h"
+#include "runtime/ranks/Supervisor.h"
+#include "runtime/ranks/SupervisorLink.h"
+#include "runtime/support/Error.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <thread>
+
+namespace lfc::runtime {
+namespace {
+
+using Report = std::function<int(const std::exception_ptr &)>;
+using Kind = Launcher::Kind;
+
+bool isForGpus(const RunRequest &request) {
+  return request.artifact->target()->device() != schema::DeviceKind::Host;
+}
+
+void checkRankCount(const RunRequest &request, const Launcher &launcher) {
+  int needed = rankCount(*request.artifact);
+  if (needed != launcher.size)
+    throw Shared<InputError>(
+        "the artifact is compiled for {} rank{}, but {} started {}; change its {}, or compile with "
+        "a `parallel` layout of {}",
+        needed, needed == 1 ? "" : "s", launcher.name, launcher.size, launcher.countOptions,
+        launcher.size);
+}
+
+void checkSameArtifact(Job &job, const RunRequest &request) {
+  std::vector<uint64_t> sums = gatherValues(job, request.artifactChecksum);
+  auto other = std::ranges::find_if(sums, [&](uint64_t sum) { return sum != sums.front(); });
+  if (other != sums.end())
+    throw Shared<InputError>(
+        "ranks 0 and {} hold different artifacts, with checksums {:016x} and {:016x}; compile "
+        "once, with `lfc compile` or `lfc train --stage`, and give every rank that file",
+        other - sums.begin(), sums.front(), *other);
+}
+
+void checkSameSettings(Job &job, const RunRequest &request) {
+  std::string own;
+  for (const std::string &setting : request.settings)
+    own.append(setting).push_back('\0');
+  std::string first = broadcast(job, own);
+  together(job, [&] {
+    if (own == first)
+      return;
+    size_t start = std::ranges::mismatch(own, first).in1 - own.begin();
+    while (start > 0 && own[start - 1] != '\0')
+      --start;
+    throw InputError("it has `{}` where rank 0 has `{}`; give all ranks the same settings",
+                     own.c_str() + start, first.c_str() + start);
+  });
+}
+
+void checkSameFolder(Job &job, const std::filesystem::path &output) {
+  std::string token = broadcast(job, uniqueToken());
+  std::optional<FolderNote> note;
+  together(job, [&] {
+    if (job.rank() == 0)
+      note.emplace(output, token, token);
+  });
+  together(job, [&] {
+    if (FolderNote::read(output, token) != token)
+      throw InputError("output: its {} is not the folder that rank 0 sees; name an output on a "
+                       "file system that all hosts share",
+                       output.string());
+  });
+}
+
+/// This process as one of several.
+class Rank {
+public:
+  Rank(const Launcher &launcher, const RankProgram &program, const Report &report)
+      : launcher(launcher), program(program), report(report) {}
+
+  int run() {
+    attachIfSupervised(launcher.rank);
+    int status = 0;
+    try {
+      join();
+      checkSameArtifact(*job, request);
+      checkRankCount(request, launcher);
+      checkSameSettings(*job, request);
+      checkSameFolder(*job, request.output);
+      status = program.run(*job);
+    } catch (const std::exception &error) {
+      status = fail(error);
+    }
+    std::fflush(nullptr);
+    // A launcher kills the others when one ends with a status, and rank 0 may have more to say.
+    if (job)
+      gatherValues(*job, status);
+    job.reset();
+    return reportIfSupervised(status) ? EXIT_SUCCESS : status;
+  }
+
+private:
+  void join() {
+    if (launcher.kind == Kind::OpenMpi) {
+      joinThroughMpi();
+      together(*job, [&] { request = program.read(); });
+      return;
+    }
+    if (launcher.kind == Kind::OtherMpi)
+      throw Shared<InputError>("the mpiexec that started these ranks is not Open MPI's; use Open "
+                               "MPI's mpirun, or srun");
+    request = program.read();
+    checkRankCount(request, launcher);
+    if (isForGpus(request))
+      job = openGpuJob(launcher.rank, launcher.size, [&](const std::string &id) {
+        return shareThroughFolder(launcher, request.output, id);
+      });
+    else if (launcher.kind != Kind::Srun)
+      throw Shared<InputError>("ranks on CPUs talk through Open MPI, which {} does not set up; "
+                               "use mpirun or srun, or no launcher on one machine",
+                               launcher.name);
+    else if (!std::getenv("PMIX_RANK") && !std::getenv("PMI_RANK"))
+      throw Shared<InputError>("ranks on CPUs talk through Open MPI, which this srun did not set "
+                               "up; add --mpi=pmix, or use mpirun");
+    else
+      joinThroughMpi();
+  }
+
+  void joinThroughMpi() {
+    job = openMpiJob();
+    if (job->size() == launcher.size)
+      return;
+    int found = job->size();
+    job.reset();
+    throw Shared<InputError>("{} started {} ranks, but libmpi.so.40 sees {}; use the mpirun of the "
+                             "same Open MPI, or srun --mpi=pmix",
+                             launcher.name, launcher.size, found);
+  }
+
+  /// Returns only for an error that all ranks have, or before they can talk.
+  int fail(const std::exception &error) {
+    constexpr int badInput = 2;
+    bool isInput = dynamic_cast<const InputError *>(&error) != nullptr;
+    bool isShared = dynamic_cast<const SharedError *>(&error) != nullptr;
+    // Rank 0 most likely has the same error. Once it has spoken, the launcher ends the rest.
+    if (!job && launcher.rank != 0)
+      std::this_thread::sleep_for(std::chrono::seconds(isShared ? 1 : 5));
+
+    int status = isInput ? badInput : EXIT_FAILURE;
+    if (launcher.rank == 0 && (isShared || !job)) {
+      status = report(std::current_exception());
+    } else if (!isShared) {
+      bool noMemory = dynamic_cast<const std::bad_alloc *>(&error) != nullptr;
+      std::string text =
+          fmt::format("rank {}: {}", launcher.rank, noMemory ? "out of memory" : error.what());
+      status = report(isInput ? std::make_exception_ptr(InputError("{}", text))
+                              : std::make_exception_ptr(RunError("{}", text)));
+    }
+    if (!job)
+      abortIfSupervised(status);
+    else if (!isShared)
+      job->abort(status);
+    return status;
+  }
+
+  const Launcher &launcher;
+  const RankProgram &program;
+  const Report &report;
+  RunRequest request;
+  std::unique_ptr<Job> job;
+};
+
+} // namespace
+
+int runAsRank(const RankProgram &program, const Report &report) {
+  std::optional<Launcher> launcher = detectLauncher();
+  if (launcher && launcher->size > 1)
+    return Rank(*launcher, program, report).run();
+
+  RunRequest request = program.read();
+  if (launcher)
+    checkRankCount(request, *launcher);
+  int count = rankCount(*request.artifact);
+  if (count == 1)
+    return program.run(soleJob());
+  checkRoomForAllRanks(*request.artifact);
+  if (isForGpus(request))
+    return superviseRanks(count, StartedBy::Supervisor, program.arguments);
+  Mpi::get();
+  return superviseRanks(count, StartedBy::Mpirun, program.arguments);
+}
+
+} // namespace lfc::runtime

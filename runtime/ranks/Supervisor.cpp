@@ -1,0 +1,283 @@
+#include "runtime/ranks/Supervisor.h"
+
+#include "runtime/ranks/Launcher.h"
+#include "runtime/ranks/SupervisorLink.h"
+#include "runtime/support/Error.h"
+#include "runtime/support/File.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/signalfd.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <optional>
+#include <thread>
+
+namespace lfc::runtime {
+namespace {
+
+int checked(int result, const char *action) {
+  if (result < 0)
+    throw RunError("cannot {} for the local ranks: {}", action, std::strerror(errno));
+  return result;
+}
+
+sigset_t setOf(std::initializer_list<int> numbers) {
+  sigset_t set;
+  sigemptyset(&set);
+  for (int number : numbers)
+    sigaddset(&set, number);
+  return set;
+}
+
+void keepMpirunOnThisMachine() {
+  // Inside an allocation, these would make it spread the ranks over the nodes.
+  for (const char *name : {"SLURM_JOBID", "SLURM_JOB_ID", "SLURM_NODELIST", "PBS_JOBID"})
+    unsetenv(name);
+  for (auto [name, value] : {std::pair{"OMPI_MCA_plm", "isolated"},
+                             {"OMPI_MCA_oob_tcp_if_include", "lo"},
+                             {"OMPI_MCA_pml", "ob1"},
+                             {"OMPI_MCA_btl", "self,vader"},
+                             {"OMPI_MCA_odls_base_sigkill_timeout", "0"}})
+    setenv(name, value, /*overwrite=*/0);
+}
+
+class Supervisor {
+public:
+  explicit Supervisor(int count) : count(count) {
+    sigset_t handled = setOf({SIGINT, SIGTERM, SIGTSTP, SIGCHLD});
+    if (struct sigaction hangUp = {};
+        sigaction(SIGHUP, nullptr, &hangUp) == 0 && hangUp.sa_handler != SIG_IGN) // as under nohup
+      sigaddset(&handled, SIGHUP);
+    sigprocmask(SIG_BLOCK, &handled, nullptr);
+    std::signal(SIGCHLD, SIG_DFL); // were it ignored, children would leave no status
+    signals = Descriptor(checked(signalfd(-1, &handled, SFD_CLOEXEC), "watch signals"));
+    startupOutput = Descriptor(checked(memfd_create("ranks", MFD_CLOEXEC), "make a buffer"));
+
+    // Bound without a name, it gets an abstract one, which leaves no file behind.
+    listener = Descriptor(checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), "listen"));
+    sockaddr_un address = {.sun_family = AF_UNIX};
+    auto *generic = reinterpret_cast<sockaddr *>(&address);
+    socklen_t length = sizeof address;
+    checked(bind(listener.get(), generic, sizeof address.sun_family), "listen");
+    checked(listen(listener.get(), count), "listen");
+    checked(getsockname(listener.get(), generic, &length), "listen");
+    setenv(supervisorVariable, address.sun_path + 1, /*overwrite=*/1);
+  }
+
+  void startThroughMpirun(std::vector<std::string> command) {
+    keepMpirunOnThisMachine();
+    command.insert(command.begin(), {"", "--allow-run-as-root", "--oversubscribe", "--bind-to",
+                                     "none", "-n", std::to_string(count)});
+    int error = 0;
+    for (const char *name : {"mpirun.openmpi", "mpirun"}) {
+      command.front() = name;
+      // A scheduler sends these to every process, and mpirun would kill the ranks as they save.
+      error = spawn(command, setOf({SIGINT, SIGTERM}));
+      if (error == 0)
+        return;
+    }
+    throw InputError("the artifact has {} ranks, which need mpirun to start them: {}; install Open "
+                     "MPI 4 or 5 (openmpi-bin on Debian), or add its folder to PATH",
+                     count, std::strerror(error));
+  }
+
+  void startDirectly(const std::vector<std::string> &command) {
+    setenv(rankCountVariable, std::to_string(count).c_str(), /*overwrite=*/1);
+    for (int rank = 0; rank < count; ++rank) {
+      setenv(rankVariable, std::to_string(rank).c_str(), /*overwrite=*/1);
+      if (int error = spawn(command, setOf({})))
+        throw RunError("cannot start rank {}: {}", rank, std::strerror(error));
+    }
+  }
+
+  int await() {
+    while (children > 0 || !ranks.empty()) {
+      std::vector<pollfd> watched = {{signals.get(), POLLIN}, {listener.get(), POLLIN}};
+      for (const Rank &rank : ranks)
+        watched.push_back({rank.link.get(), POLLIN});
+      if (poll(watched.data(), watched.size(), -1) < 0)
+        continue;
+      for (size_t index = 0; index < ranks.size(); ++index)
+        if (watched[index + 2].revents != 0)
+          hear(ranks[index]);
+      std::erase_if(ranks, [](const Rank &rank) { return !rank.link; });
+      if (watched[1].revents != 0 && listener)
+        welcome();
+      if (watched[0].revents != 0)
+        takeSignal();
+    }
+    return outcome();
+  }
+
+private:
+  struct Rank {
+    Descriptor link;
+    pid_t process;
+    int number;
+    bool ended = false;
+  };
+
+  /// In a session of its own, so that the terminal's signals come only through this process.
+  int spawn(std::vector<std::string> command, sigset_t blocked) {
+    std::vector<char *> words(command.size() + 1);
+    std::ranges::transform(command, words.begin(), [](std::string &word) { return word.data(); });
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+    posix_spawnattr_setsigmask(&attributes, &blocked);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    for (int stream : {STDOUT_FILENO, STDERR_FILENO})
+      posix_spawn_file_actions_adddup2(&actions, startupOutput.get(), stream);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    pid_t child = 0;
+    int error = posix_spawnp(&child, words[0], &actions, &attributes, words.data(), environ);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    if (error == 0)
+      started.push_back(child), ++children;
+    return error;
+  }
+
+  void welcome() {
+    Descriptor link(checked(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC), "listen"));
+    ucred peer = {};
+    socklen_t length = sizeof peer;
+    RankReport report = {};
+    // Anyone can reach an abstract address.
+    if (getsockopt(link.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 ||
+        peer.uid != geteuid() || recv(link.get(), &report, sizeof report, 0) <= 0)
+      return;
+    sendmsg(link.get(), Welcome({STDOUT_FILENO, STDERR_FILENO}).header(), MSG_NOSIGNAL);
+    ranks.push_back({std::move(link), peer.pid, report.value});
+    if (++attached == count)
+      listener = Descriptor();
+  }
+
+  void hear(Rank &rank) {
+    RankReport report = {};
+    if (recv(rank.link.get(), &report, sizeof report, 0) > 0) {
+      rank.ended = true;
+      ++reports;
+      if (report.kind == RankReport::Ended) {
+        highestStatus = std::max(highestStatus, report.value);
+      } else if (!killing) {
+        abortStatus = report.value;
+        killRanks();
+      }
+      return;
+    }
+    rank.link = Descriptor();
+    if (rank.ended || killing)
+      return;
+    lostRank = rank.number;
+    // Lets its parent see this death first, as it tells only of one.
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    reap();
+    killRanks();
+  }
+
+  void takeSignal() {
+    signalfd_siginfo info = {};
+    if (read(signals.get(), &info, sizeof info) <= 0)
+      return;
+    auto number = static_cast<int>(info.ssi_signo);
+    if (number == SIGCHLD) {
+      reap();
+    } else if (number == SIGTSTP) {
+      signalRanks(SIGSTOP);
+      raise(SIGSTOP);
+      signalRanks(SIGCONT);
+    } else {
+      passedSignal = number;
+      attached == count ? signalRanks(number) : killRanks();
+    }
+  }
+
+  void reap() {
+    for (pid_t &child : started) {
+      int status = 0;
+      if (child == 0 || waitpid(child, &status, WNOHANG) <= 0)
+        continue;
+      child = 0;
+      --children;
+      if (status != 0 && !failure)
+        failure = status;
+    }
+    if (failure || children == 0)
+      killRanks();
+  }
+
+  void signalRanks(int number) const {
+    for (const Rank &rank : ranks)
+      if (rank.link)
+        kill(rank.process, number);
+  }
+
+  /// One that has yet to attach ends when it finds that nobody listens.
+  void killRanks() {
+    killing = true;
+    listener = Descriptor();
+    signalRanks(SIGKILL);
+  }
+
+  int outcome() const {
+    if (abortStatus)
+      return *abortStatus;
+    if (reports == count)
+      return highestStatus;
+    if (passedSignal != 0) {
+      sigset_t passed = setOf({passedSignal});
+      raise(passedSignal);
+      sigprocmask(SIG_UNBLOCK, &passed, nullptr);
+    }
+    if (!lostRank || attached < count) {
+      std::string output = readFile(fmt::format("/proc/self/fd/{}", startupOutput.get()));
+      throw RunError("the {} ranks did not run to their end\n{}", count, output);
+    }
+    // As a shell does, mpirun tells of a signal by adding 128 to its number.
+    int status = failure.value_or(0);
+    int number = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128;
+    if (number <= 0)
+      throw RunError("rank {} ended early, with status {}", *lostRank, WEXITSTATUS(status));
+    throw RunError("rank {} was ended by signal {} ({}){}", *lostRank, number, strsignal(number),
+                   number == SIGKILL ? ", which may mean that memory ran out" : "");
+  }
+
+  int count;
+  Descriptor signals, listener;
+  /// What mpirun writes, and the ranks until they attach.
+  Descriptor startupOutput;
+  /// This process's children; 0 for one that has ended.
+  std::vector<pid_t> started;
+  std::vector<Rank> ranks;
+  int children = 0, attached = 0, reports = 0, highestStatus = 0, passedSignal = 0;
+  bool killing = false;
+  std::optional<int> abortStatus, lostRank;
+  /// The wait status of the first child that failed.
+  std::optional<int> failure;
+};
+
+} // namespace
+
+int superviseRanks(int count, StartedBy starter, const std::vector<std::string> &arguments) {
+  std::vector<std::string> command = arguments;
+  command.insert(command.begin(), std::filesystem::read_symlink("/proc/self/exe"));
+  Supervisor supervisor(count);
+  if (starter == StartedBy::Mpirun)
+    supervisor.startThroughMpirun(command);
+  else
+    supervisor.startDirectly(command);
+  return supervisor.await();
+}
+
+} // namespace lfc::runtime
