@@ -10,6 +10,15 @@ lfc_unit_test(host_device_test
   SOURCES Allocations.cpp HostAttentionTest.cpp HostDeviceTest.cpp HostGemmTest.cpp
   LIBRARIES device_test_support)
 
+# It has its own main, in which it becomes a rank.
+add_executable(ranks_test RanksTest.cpp)
+target_link_libraries(ranks_test PRIVATE device_test_support lfc_launch)
+target_compile_options(ranks_test PRIVATE -O0)
+set_target_properties(ranks_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+find_program(LFC_MPIRUN NAMES mpirun.openmpi mpirun REQUIRED)
+add_test(NAME host_ranks_test COMMAND ${LFC_MPIRUN} --allow-run-as-root --oversubscribe
+  --mca btl self,vader --mca oob_tcp_if_include lo -n 6 $<TARGET_FILE:ranks_test>)
+
 # Built on request, where both libraries are installed; see docs/devices.md.
 find_library(LFC_ONEDNN dnnl)
 find_library(LFC_OPENBLAS openblas)
@@ -23,6 +32,11 @@ if(LFC_CUDA_ROOT)
   add_subdirectory(mock)
   lfc_unit_test(cuda_device_test SOURCES CudaDeviceTest.cpp
     LIBRARIES device_test_support mock_cuda mock_cublas)
+  if(TARGET mock_nccl)
+    target_link_libraries(ranks_test PRIVATE mock_cuda mock_nccl)
+    target_compile_definitions(ranks_test PRIVATE WITH_MOCK_GPUS)
+    add_test(NAME cuda_ranks_test COMMAND ranks_test --gpus)
+  endif()
   if(TARGET lfc_cudnn)
     lfc_unit_test(cuda_attention_test SOURCES CudaAttentionTest.cpp
       LIBRARIES device_test_support mock_cuda mock_cudart mock_cudnn)

@@ -104,6 +104,22 @@ TEST_F(CudaDevice, DetectsTheCardOrItsAbsence) {
   EXPECT_THAT(refusal(program.pack()), HasSubstr("no usable GPU"));
 }
 
+TEST_F(CudaDevice, TakesTheCardOfItsLocalRank) {
+  ScopedVariable rank("RANK", "10"), size("WORLD_SIZE", "16"), local("LOCAL_RANK", "2");
+  gpu.count = 4;
+  open();
+  EXPECT_EQ(gpu.retainedCard, 2);
+  gpu.count = 1; // the launcher shows each rank its own
+  open();
+  EXPECT_EQ(gpu.retainedCard, 0);
+  gpu.count = 2;
+  EXPECT_THAT(refusal(program.pack()), AllOf(HasSubstr("3 ranks"), HasSubstr("2 GPUs")));
+
+  ScopedVariable sharing("LFC_SHARE_GPUS", "1"), host("NCCL_HOSTID", "");
+  open();
+  EXPECT_STREQ(std::getenv("NCCL_HOSTID"), "lfc-rank-10");
+}
+
 TEST_F(CudaDevice, DetectionWarnsOfABrokenDriver) {
   gpu.driverWorks = false;
   testing::internal::CaptureStderr();

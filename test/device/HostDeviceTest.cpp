@@ -1,3 +1,4 @@
+#include "runtime/device/Slots.h"
 #include "runtime/device/host/ThreadPool.h"
 #include "test/device/Allocations.h"
 #include "test/device/EveryHost.h"
@@ -22,6 +23,38 @@ TEST(HostDevice, RunsEachWorkItemOnce) {
       set(expected, y, item, get(expected, y, item) + std::sin(get(expected, x, item)));
     onEveryHost(program, [&](const Memory &found) { EXPECT_TRUE(found == expected); });
   }
+}
+
+TEST(HostDevice, EveryKindOfCommandWorksOnItsMicroBatchsSlot) {
+  Program program;
+  program.addSine(10);
+  program.addGemm({3, 4, 5, false, false, true});
+  program.addAttention({"", 1, 8, 2, 1, 4, true, 0, 0.5F});
+  Memory before = program.memory,
+         after = program.run(*openDevice(program.pack(), runtime::soleJob()));
+
+  schema::ProgramT &own = *program.artifact.programs[0];
+  own.rings = {{0, before.size(), 3}};
+  own.arena_bytes = 3 * before.size();
+  own.entries.push_back(std::make_unique<schema::EntryT>());
+  for (uint32_t microBatch = 0; microBatch < 8; ++microBatch)
+    own.entries[0]->invocations.emplace_back(schema::Action::Run, 0, microBatch);
+  const schema::Artifact &artifact = program.pack();
+  EXPECT_EQ(runtime::TaskVariants(*artifact.programs()->Get(0)).all().size(), 3);
+
+  auto device = openDevice(artifact, runtime::soleJob());
+  device->upload(2 * before.size(), before);
+  device->invoke({schema::Action::Run, 0, 5});
+  for (size_t slot = 0; slot < 3; ++slot) {
+    device->download(slot * before.size(), program.memory);
+    EXPECT_TRUE(program.memory == (slot == 2 ? after : Memory(before.size()))) << slot;
+  }
+}
+
+TEST(HostDevice, RanksDivideTheProcessors) {
+  using runtime::host::threadCount;
+  EXPECT_EQ(threadCount(2, 2), std::max(1, threadCount() / 2));
+  EXPECT_EQ(threadCount(5000, 5000), 1);
 }
 
 TEST(HostDevice, ArenaStartsZeroed) {

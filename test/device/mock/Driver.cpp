@@ -1,4 +1,5 @@
-// libcuda. A "cubin" here is a host module, and a kernel's threads are its work items.
+// libcuda, but for Streams.cpp. A "cubin" here is a host module, and a kernel's threads are its
+// work items.
 
 #include "test/device/mock/MockGpu.h"
 
@@ -13,31 +14,9 @@
 #include <utility>
 
 using namespace lfc::test::mock;
-using Work = std::vector<std::function<void()>>;
 
 // NOLINTBEGIN(readability-identifier-naming): NVIDIA's names
 struct CUctx_st {};
-struct CUgraph_st {
-  Work kernels;
-};
-struct CUgraphExec_st {
-  Work kernels;
-};
-struct CUstream_st {
-  Work queue;
-  size_t done = 0;
-  CUgraph capture = nullptr;
-
-  void finish(size_t end) {
-    gpu.waits += done < end;
-    while (done < end)
-      queue[done++]();
-  }
-};
-struct CUevent_st {
-  CUstream stream = nullptr;
-  size_t position = 0;
-};
 struct CUmod_st {
   void *library = nullptr;
 };
@@ -48,6 +27,7 @@ namespace {
 using Blocks = std::map<const char *, size_t>;
 Blocks deviceBlocks, pinnedBlocks;
 CUcontext primary = nullptr, current = nullptr;
+int primaryUsers = 0;
 
 bool contains(const Blocks &blocks, const void *pointer, size_t bytes) {
   const auto *first = static_cast<const char *>(pointer);
@@ -66,6 +46,7 @@ void *allocate(Blocks &blocks, size_t bytes) {
 }
 
 CUresult release(Blocks &blocks, void *memory) {
+  finishAll();
   --gpu.liveHandles;
   blocks.erase(static_cast<char *>(memory));
   std::free(memory);
@@ -85,9 +66,9 @@ CUresult takeBack(Object *object) {
 }
 
 CUresult queueIf(bool valid, CUstream stream, std::function<void()> work) {
-  if (!valid || stream->capture)
+  if (!valid || isCapturing(stream))
     return CUDA_ERROR_INVALID_VALUE;
-  stream->queue.push_back(std::move(work));
+  queue(stream, std::move(work));
   return CUDA_SUCCESS;
 }
 
@@ -97,10 +78,7 @@ namespace lfc::test::mock {
 
 Gpu gpu;
 
-void launch(CUstream stream, std::function<void()> kernel) {
-  gpu.eagerLaunches += !stream->capture;
-  (stream->capture ? stream->capture->kernels : stream->queue).push_back(std::move(kernel));
-}
+bool hasContext() { return current != nullptr; }
 
 bool isOnDevice(const void *pointer, uint64_t bytes) {
   return contains(deviceBlocks, pointer, bytes);
@@ -115,6 +93,7 @@ CUresult cuInit(unsigned) {
 }
 
 CUresult cuGetErrorString(CUresult, const char **text) { return give(text, "mock failure"); }
+CUresult cuDeviceGetCount(int *count) { return give(count, gpu.count); }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { return give(device, ordinal); }
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice) { return give(bytes, gpu.totalBytes); }
 
@@ -128,40 +107,21 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
               attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? gpu.major : gpu.minor);
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) {
-  return give(context, primary = create<CUctx_st>());
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+  gpu.retainedCard = device;
+  if (primaryUsers++ == 0)
+    primary = create<CUctx_st>();
+  return give(context, primary);
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice) {
+  if (--primaryUsers > 0)
+    return CUDA_SUCCESS;
   current = nullptr;
   return takeBack(primary);
 }
 
 CUresult cuCtxSetCurrent(CUcontext context) { return give(&current, context); }
-
-CUresult cuStreamCreate(CUstream *stream, unsigned) {
-  return current ? give(stream, create<CUstream_st>()) : CUDA_ERROR_INVALID_CONTEXT;
-}
-
-CUresult cuStreamDestroy(CUstream stream) { return takeBack(stream); }
-
-CUresult cuStreamSynchronize(CUstream stream) {
-  stream->finish(stream->queue.size());
-  return CUDA_SUCCESS;
-}
-
-CUresult cuEventCreate(CUevent *event, unsigned) { return give(event, create<CUevent_st>()); }
-CUresult cuEventDestroy(CUevent event) { return takeBack(event); }
-
-CUresult cuEventRecord(CUevent event, CUstream stream) {
-  return give(event, CUevent_st{stream, stream->queue.size()});
-}
-
-CUresult cuEventSynchronize(CUevent event) {
-  if (event->stream)
-    event->stream->finish(event->position);
-  return CUDA_SUCCESS;
-}
 
 CUresult cuMemGetInfo(size_t *free, size_t *total) { return give(free, *total = gpu.totalBytes); }
 
@@ -222,27 +182,5 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, uns
            reinterpret_cast<void (*)(void *const *, int64_t, int64_t)>(function)(
                arguments, 0, int64_t{gridX} * blockX);
          });
-  return CUDA_SUCCESS;
-}
-
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
-  return give(&stream->capture, create<CUgraph_st>());
-}
-
-CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
-  return give(graph, std::exchange(stream->capture, nullptr));
-}
-
-CUresult cuGraphDestroy(CUgraph graph) { return takeBack(graph); }
-CUresult cuGraphExecDestroy(CUgraphExec graph) { return takeBack(graph); }
-CUresult cuGraphUpload(CUgraphExec, CUstream) { return CUDA_SUCCESS; }
-
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *instance, CUgraph graph, unsigned long long) {
-  return give(instance, create(CUgraphExec_st{graph->kernels}));
-}
-
-CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
-  ++gpu.graphLaunches;
-  stream->queue.insert(stream->queue.end(), graph->kernels.begin(), graph->kernels.end());
   return CUDA_SUCCESS;
 }

@@ -13,20 +13,32 @@ namespace lfc::test::mock {
 
 struct Gpu {
   bool present = true, driverWorks = true;
+  int count = 1;
   int major = 9, minor = 0;
   uint64_t totalBytes = uint64_t{80} << 30;
   /// What cuDNN's engines ask for, in the order that it offers them. The first is not
   /// deterministic.
   std::vector<int64_t> engineWorkspaces = {0, 0};
+  /// Which goes first where both communication and other work could run.
+  bool communicatesFirst = false;
 
   int liveHandles = 0, handlesMade = 0;
   int graphLaunches = 0, eagerLaunches = 0, waits = 0, plans = 0;
   int64_t lastEngine = -1;
+  int retainedCard = -1;
 };
 extern Gpu gpu;
 
 /// Captures a kernel, or queues it.
 void launch(CUstream_st *stream, std::function<void()> kernel);
+/// The same for work that is no kernel.
+void queue(CUstream_st *stream, std::function<void()> work);
+/// The same for work that needs other processes. It is tried until it returns true.
+void communicate(CUstream_st *stream, std::function<bool()> attempt);
+void finishAll();
+
+bool isCapturing(CUstream_st *stream);
+bool hasContext();
 
 /// Whether the bytes lie in memory from cuMemAlloc.
 bool isOnDevice(const void *pointer, uint64_t bytes);

@@ -1,0 +1,351 @@
+// Every test runs on all six ranks of a job. With --gpus, they are on mock GPUs.
+
+#include "runtime/ranks/Launch.h"
+#include "runtime/ranks/Members.h"
+#include "runtime/support/Error.h"
+#include "test/device/Bf16.h"
+#include "test/device/Program.h"
+
+#ifdef WITH_MOCK_GPUS
+#include "test/device/mock/MockGpu.h"
+#endif
+
+#include <gtest/gtest.h>
+
+#include <cstring>
+
+namespace lfc::test {
+namespace {
+
+using namespace schema;
+using enum CollectiveKind;
+using enum ElementType;
+
+runtime::Job *job = nullptr;
+bool onGpus = false;
+
+constexpr int replicas = 3, rankCount = 2 * replicas;
+enum ChannelIndex : uint32_t { Replicas, Everyone, Forward, Backward };
+
+std::vector<int> membersOf(ChannelIndex channel) {
+  if (channel == Everyone)
+    return {3, 4, 5, 0, 1, 2};
+  return job->rank() < replicas ? std::vector{0, 1, 2} : std::vector{3, 4, 5};
+}
+
+/// Whole and small, so that every sum is exact in bf16.
+int valueOf(int rank, int64_t index) { return (rank * 7 + index * 3 + index / 251) % 31 - 15; }
+
+template <typename Table>
+Table &append(std::vector<std::unique_ptr<Table>> &tables) {
+  return *tables.emplace_back(std::make_unique<Table>());
+}
+
+/// Each rank builds only its own program, and lets that stand for both.
+struct RankProgram : Program {
+  RankProgram() {
+    artifact.mesh[0]->size = 2;
+    append(artifact.mesh) = {{}, "dp", replicas};
+    append(artifact.channels) = {{}, "replicas", {1}, {}};
+    append(artifact.channels) = {{}, "everyone", {1}, {1, 0}};
+    append(artifact.channels) = {{}, "forward", {}, {0, 1}};
+    append(artifact.channels) = {{}, "backward", {}, {1, 0}};
+    if (onGpus) {
+      artifact.target->device = DeviceKind::Cuda;
+      artifact.target->architecture = "sm_90";
+    }
+  }
+
+  ProgramT &own() { return *artifact.programs[0]; }
+  auto &commands() { return own().tasks[0]->commands; }
+
+  uint32_t start(CollectiveKind kind, ChannelIndex channel, ElementType type, Range source,
+                 Range target, uint32_t rows = 1, std::vector<uint32_t> sources = {}) {
+    append(commands())
+        .operation.Set(CollectiveT{{},
+                                   kind,
+                                   channel,
+                                   type,
+                                   std::make_unique<Range>(source),
+                                   std::make_unique<Range>(target),
+                                   rows,
+                                   std::move(sources)});
+    return commands().size() - 1;
+  }
+  void wait(uint32_t command) { append(commands()).operation.Set(WaitT{{}, command}); }
+
+  /// y += sin(x).
+  void sine(Range x, Range y) {
+    addSine(static_cast<int64_t>(x.bytes() / sizeof(float)));
+    commands().back()->operation.AsLaunch()->arguments = {x.offset(), y.offset()};
+  }
+
+  Range zeros(uint64_t count) {
+    Range range = reserve(count * sizeof(float));
+    std::memset(&memory[range.offset()], 0, range.bytes());
+    return range;
+  }
+
+  std::unique_ptr<runtime::Device> open() {
+    own().arena_bytes = memory.size();
+    append(artifact.programs) = ProgramT(own());
+    return runtime::openDevice(pack(), *job);
+  }
+};
+
+void put(Memory &memory, Range range, ElementType type, int64_t index, int value) {
+  std::byte *base = &memory[range.offset()];
+  if (type == I32)
+    reinterpret_cast<int32_t *>(base)[index] = value;
+  else
+    writeElement(base, index, type == BF16, static_cast<float>(value));
+}
+
+float floatAt(const Memory &memory, Range range, int64_t index) {
+  return readElement(&memory[range.offset()], index, false);
+}
+
+/// Adds a collective on blocks of `block` elements, and returns what fills in its result.
+std::function<void(Memory &)> addCollective(RankProgram &program, CollectiveKind kind,
+                                            ChannelIndex channel, ElementType type, int64_t block,
+                                            uint32_t rows, bool inPlace = false) {
+  std::vector<int> members = membersOf(channel);
+  int64_t size = std::ssize(members), width = type == BF16 ? 2 : 4;
+  int64_t own = std::ranges::find(members, job->rank()) - members.begin();
+  int64_t sourceRun = block * (kind == ReduceScatter || kind == AllToAll ? size : 1);
+  int64_t targetRun = block * (kind == AllGather || kind == AllToAll ? size : 1);
+  Range source = program.reserve(rows * sourceRun * width);
+  Range target = inPlace ? source : program.reserve(rows * targetRun * width);
+  for (int64_t index = 0; index < rows * sourceRun; ++index)
+    put(program.memory, source, type, index, valueOf(job->rank(), index));
+  std::vector<uint32_t> sources;
+  for (int64_t member = 0; kind == Permute && member < size; ++member)
+    sources.push_back((member + 1) % size);
+  program.start(kind, channel, type, source, target, rows, sources);
+
+  return [=](Memory &memory) {
+    for (int64_t index = 0; index < rows * targetRun; ++index) {
+      int64_t piece = index % targetRun / block;
+      int64_t from = index / targetRun * sourceRun + index % block +
+                     (kind == ReduceScatter || kind == AllToAll ? own * block : 0);
+      int value = 0;
+      if (kind == AllReduce || kind == ReduceScatter)
+        for (int member : members)
+          value += valueOf(member, from);
+      else
+        value = valueOf(members[kind == Permute ? sources[own] : piece], from);
+      put(memory, target, type, index, value);
+    }
+  };
+}
+
+/// Runs collectives that are all under way at once, and checks every byte of the arena.
+void expectResults(RankProgram &program,
+                   const std::vector<std::function<void(Memory &)>> &results) {
+  for (uint32_t command = results.size(); command-- > 0;)
+    program.wait(command);
+  Memory expected = program.memory;
+  for (const auto &fill : results)
+    fill(expected);
+  auto device = program.open();
+  for (int step = 0; step < 2; ++step) {
+    Memory found = program.run(*device);
+    EXPECT_EQ(std::memcmp(found.data(), expected.data(), found.size()), 0) << "in step " << step;
+  }
+}
+
+/// A mock GPU runs communication as early as it may, or as late, and a missing order shows in one.
+class Ranks : public testing::TestWithParam<bool> {
+#ifdef WITH_MOCK_GPUS
+  void SetUp() override {
+    mock::gpu.communicatesFirst = GetParam();
+    handles = mock::gpu.liveHandles;
+  }
+  void TearDown() override {
+    EXPECT_EQ(mock::gpu.liveHandles, handles);
+    EXPECT_EQ(mock::gpu.retainedCard, onGpus ? job->rank() : -1);
+  }
+  int handles = 0;
+#endif
+};
+INSTANTIATE_TEST_SUITE_P(CommunicatingFirst, Ranks,
+                         testing::ValuesIn(onGpus ? std::vector{false, true} : std::vector{false}));
+
+TEST_P(Ranks, EveryCollectiveGivesItsValues) {
+  for (CollectiveKind kind : EnumValuesCollectiveKind()) {
+    SCOPED_TRACE(EnumNameCollectiveKind(kind));
+    RankProgram program;
+    std::vector results = {addCollective(program, kind, Replicas, F32, 5, 1),
+                           addCollective(program, kind, Everyone, BF16, 7, 3),
+                           addCollective(program, kind, Replicas, I32, 1, 2)};
+    if (kind == AllReduce)
+      results.push_back(addCollective(program, kind, Everyone, F32, 9, 2, /*inPlace=*/true));
+    expectResults(program, results);
+  }
+}
+
+TEST(LongCollectives, GoInPiecesOnTheHost) {
+  if (onGpus)
+    GTEST_SKIP() << "NCCL takes any length";
+  for (CollectiveKind kind : EnumValuesCollectiveKind()) {
+    SCOPED_TRACE(EnumNameCollectiveKind(kind));
+    RankProgram program;
+    int64_t piece = kind == AllReduce || kind == Permute ? 1 << 20 : 1 << 18;
+    expectResults(program, {addCollective(program, kind, Replicas, F32, piece + 3, 2),
+                            addCollective(program, kind, Replicas, BF16, 2, 40)});
+  }
+}
+
+TEST(Sums, InBf16RoundToEven) {
+  RankProgram program;
+  Range range = program.reserve(3 * sizeof(uint16_t));
+  int replica = job->rank() % replicas;
+  constexpr std::array<std::array<float, 3>, replicas> terms = {
+      {{256, 256, NAN}, {1, 3, 1}, {0, 0, 1}}};
+  for (int index = 0; index < 3; ++index)
+    writeElement(&program.memory[range.offset()], index, true, terms[replica][index]);
+  program.wait(program.start(AllReduce, Replicas, BF16, range, range));
+  Memory found = program.run(*program.open());
+  EXPECT_EQ(readElement(&found[range.offset()], 0, true), 256);
+  EXPECT_EQ(readElement(&found[range.offset()], 1, true), 260);
+  EXPECT_TRUE(std::isnan(readElement(&found[range.offset()], 2, true)));
+}
+
+TEST_P(Ranks, CollectivesKeepTheirPlaceAmongCommands) {
+  RankProgram program;
+  Range input = program.zeros(1), made = program.zeros(1), passed = program.zeros(1);
+  Range passedOn = program.zeros(1), result = program.zeros(1);
+  put(program.memory, input, F32, 0, job->rank() + 1);
+  program.sine(input, made);
+  uint32_t first = program.start(Permute, Replicas, F32, made, passed, 1, {1, 2, 0});
+  // Only the channel's order puts this after the first.
+  program.wait(program.start(Permute, Replicas, F32, passed, passedOn, 1, {1, 2, 0}));
+  program.sine(passedOn, result);
+  program.wait(first);
+  int origin = membersOf(Replicas)[(job->rank() + 2) % replicas];
+  EXPECT_FLOAT_EQ(floatAt(program.run(*program.open()), result, 0),
+                  std::sin(std::sin(origin + 1.0F)));
+}
+
+// The first stage makes a value for each micro-batch, in two slots. The second receives it in
+// three, and sends its sine back from a slot of its own.
+TEST_P(Ranks, TransfersPassThroughRings) {
+  constexpr uint32_t microBatches = 7, forward = 0, backward = 1;
+  bool isFirst = job->rank() < replicas;
+  RankProgram program;
+  auto ring = [&](uint64_t copies) {
+    Range all = program.zeros(copies);
+    program.own().rings.emplace_back(all.offset(), sizeof(float), copies);
+    return Range(all.offset(), sizeof(float));
+  };
+  Range input = program.zeros(1), values = ring(isFirst ? 2 : 3), sines = ring(microBatches);
+  append(program.own().transfers) = {{}, Forward, std::make_unique<Range>(values)};
+  append(program.own().transfers) = {{}, Backward, std::make_unique<Range>(sines)};
+  isFirst ? program.sine(input, values) : program.sine(values, sines);
+
+  std::vector<Invocation> steps;
+  auto add = [&](Action action, uint32_t index, uint32_t microBatch) {
+    if (microBatch < microBatches)
+      steps.emplace_back(action, index, microBatch);
+  };
+  for (uint32_t next = 0; next < microBatches + 2; ++next) {
+    if (isFirst) {
+      add(Action::Start, backward, next);
+      add(Action::Wait, forward, next - 2);
+      add(Action::Run, 0, next);
+      add(Action::Start, forward, next);
+    } else {
+      add(Action::Start, forward, next);
+      add(Action::Wait, forward, next - 2);
+      add(Action::Run, 0, next - 2);
+      add(Action::Start, backward, next - 2);
+    }
+  }
+  for (uint32_t microBatch = 0; microBatch < microBatches; ++microBatch)
+    add(Action::Wait, backward, microBatch);
+  append(program.own().entries) = {{}, "train", steps};
+
+  auto inputOf = [](uint32_t microBatch) {
+    return 1.0F + microBatch + job->rank() % replicas * 10;
+  };
+  auto device = program.open();
+  for (const Invocation &step : steps) {
+    float value = inputOf(step.micro_batch());
+    if (step.action() == Action::Run)
+      device->upload(input.offset(), std::as_bytes(std::span(&value, 1)));
+    device->invoke(step);
+  }
+  device->download(0, program.memory);
+  std::array<float, 2> slots = {};
+  for (uint32_t microBatch = 0; microBatch < microBatches; ++microBatch)
+    EXPECT_FLOAT_EQ(floatAt(program.memory, sines, microBatch),
+                    std::sin(slots[microBatch % 2] += std::sin(inputOf(microBatch))));
+}
+
+TEST(Devices, OneRanksRefusalIsEveryRanks) {
+  RankProgram program;
+  program.addSine(1);
+  if (job->rank() >= 4)
+    program.artifact.kernels[0]->name = "absent";
+  std::string message;
+  try {
+    program.open();
+  } catch (const runtime::Shared<InputError> &error) {
+    message = error.what();
+  }
+  EXPECT_TRUE(message.starts_with("rank 4: ") && message.find("'absent'") != message.npos)
+      << message;
+}
+
+TEST(Jobs, CarryMessagesOfAnyLength) {
+  auto textOf = [](int rank, size_t length) {
+    std::string text(length, '\0');
+    for (size_t index = 0; index < length; index += 1 + length / 999)
+      text[index] = static_cast<char>(valueOf(rank, index));
+    return text;
+  };
+  for (size_t length : {0, 1, 5'000'003})
+    EXPECT_TRUE(runtime::broadcast(*job, textOf(job->rank(), length)) == textOf(0, length));
+  for (size_t length : {3, 800'001}) {
+    std::string own = textOf(job->rank(), length), all(rankCount * length, '\0');
+    job->allGather(std::as_bytes(std::span(own)), std::as_writable_bytes(std::span(all)));
+    for (int rank = 0; rank < rankCount; ++rank)
+      EXPECT_TRUE(all.substr(rank * length, length) == textOf(rank, length));
+  }
+}
+
+TEST(Members, FollowTheOrderOfTheChannelsAxes) {
+  RankProgram program;
+  append(program.artifact.mesh) = {{}, "tp", 2};
+  program.artifact.channels[0]->axes = {2, 1};
+  const Artifact &artifact = program.pack();
+  runtime::Members members(artifact, *artifact.channels()->Get(0), 9);
+  EXPECT_EQ(members.ranks, (std::vector{6, 8, 10, 7, 9, 11}));
+  EXPECT_EQ(members.own, 4);
+  EXPECT_EQ(runtime::Members(artifact, *artifact.channels()->Get(Backward), 3).ranks,
+            (std::vector{9, 3}));
+}
+
+int runTests(const std::vector<std::string> &arguments) {
+  onGpus = std::ranges::count(arguments, "--gpus") > 0;
+#ifdef WITH_MOCK_GPUS
+  mock::gpu.count = rankCount;
+#endif
+  RankProgram program;
+  auto read = [&] { return runtime::RunRequest{.artifact = &program.pack(), .output = "ranks"}; };
+  auto run = [](runtime::Job &given) {
+    job = &given;
+    GTEST_FLAG_SET(brief, job->rank() != 0);
+    testing::InitGoogleTest();
+    return RUN_ALL_TESTS();
+  };
+  return runtime::runAsRank({arguments, read, run},
+                            [](const auto &error) -> int { std::rethrow_exception(error); });
+}
+
+} // namespace
+} // namespace lfc::test
+
+int main(int argc, char **argv) { // NOLINT(bugprone-exception-escape): it fails the test
+  return lfc::test::runTests({argv + 1, argv + argc});
+}
