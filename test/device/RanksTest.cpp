@@ -19,7 +19,7 @@ namespace {
 
 using namespace schema;
 using enum CollectiveKind;
-using enum ElementType;
+using ElementType::BF16, ElementType::F32, ElementType::I32;
 
 runtime::Job *job = nullptr;
 bool onGpus = false;
@@ -61,18 +61,24 @@ struct RankProgram : Program {
 
   uint32_t start(CollectiveKind kind, ChannelIndex channel, ElementType type, Range source,
                  Range target, uint32_t rows = 1, std::vector<uint32_t> sources = {}) {
-    append(commands())
-        .operation.Set(CollectiveT{{},
-                                   kind,
-                                   channel,
-                                   type,
-                                   std::make_unique<Range>(source),
-                                   std::make_unique<Range>(target),
-                                   rows,
-                                   std::move(sources)});
+    CollectiveT collective;
+    collective.kind = kind;
+    collective.channel = channel;
+    collective.type = type;
+    collective.source = std::make_unique<Range>(source);
+    collective.target = std::make_unique<Range>(target);
+    collective.rows = rows;
+    collective.sources = std::move(sources);
+    append(commands()).operation.Set(std::move(collective));
     return commands().size() - 1;
   }
   void wait(uint32_t command) { append(commands()).operation.Set(WaitT{{}, command}); }
+
+  void addTransfer(ChannelIndex channel, Range range) {
+    TransferT &transfer = append(own().transfers);
+    transfer.channel = channel;
+    transfer.range = std::make_unique<Range>(range);
+  }
 
   /// y += sin(x).
   void sine(Range x, Range y) {
@@ -239,8 +245,8 @@ TEST_P(Ranks, TransfersPassThroughRings) {
     return Range(all.offset(), sizeof(float));
   };
   Range input = program.zeros(1), values = ring(isFirst ? 2 : 3), sines = ring(microBatches);
-  append(program.own().transfers) = {{}, Forward, std::make_unique<Range>(values)};
-  append(program.own().transfers) = {{}, Backward, std::make_unique<Range>(sines)};
+  program.addTransfer(Forward, values);
+  program.addTransfer(Backward, sines);
   isFirst ? program.sine(input, values) : program.sine(values, sines);
 
   std::vector<Invocation> steps;
