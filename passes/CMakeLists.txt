@@ -28,6 +28,7 @@ lfc_mlir_library(lfc_passes
   optimizer/GroupParameters.cpp
   optimizer/ReadWeights.cpp
   optimizer/Storage.cpp
+  partition/AdvanceWeightGradients.cpp
   partition/AttentionBlocks.cpp
   partition/BuildMesh.cpp
   partition/ExpandAttention.cpp

@@ -114,6 +114,13 @@ def ExpandAttention : TaskPass<"expand-attention"> {
   let summary = "Writes a sharded attention out as the blocks that a rank computes, and its ring";
 }
 
+def AdvanceWeightGradients : TaskPass<"advance-weight-gradients"> {
+  let summary = "Puts a weight's gradient where it hides the sum of the input's gradient over ranks";
+  let description = [{
+    What it needs goes before the input's gradient, which thus hides a gather among that.
+  }];
+}
+
 def SliceProducts : TaskPass<"slice-products"> {
   let summary = "Cuts a product and its collective into slices, so that the two can overlap";
   let options = [Option<"slices", "slices", "unsigned", "1", "The most slices to cut it into">];

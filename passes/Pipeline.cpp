@@ -24,6 +24,7 @@ buildPipeline(const PipelineOptions &options, std::unique_ptr<mlir::Pass> assign
   passes.push_back(createChooseRecompute({options.recompute}));
   passes.push_back(createExpandLossHead({options.logitChunkBytes}));
   passes.push_back(createExpandAttention());
+  passes.push_back(createAdvanceWeightGradients());
   passes.push_back(createSliceProducts({static_cast<unsigned>(p.tpSlices)}));
   passes.push_back(createPackCollectives());
   passes.push_back(

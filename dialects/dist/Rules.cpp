@@ -118,6 +118,7 @@ public:
     auto [query, key, lse] = attention(op.getQuery(), op.getKey());
     operands = {query, key, key};
     results = {query, lse};
+    results[0].returnsTo = 0;
     restWholly(op);
   }
 
@@ -125,6 +126,8 @@ public:
     auto [query, key, lse] = attention(op.getQuery(), op.getKey());
     operands = {query, key, key, query, lse, query};
     results = {query, key, key};
+    for (auto [number, result] : llvm::enumerate(results))
+      result.returnsTo = number;
     restWholly(op);
   }
 

@@ -32,6 +32,8 @@ struct Rule {
     bool isAddend = false;
     /// A result whose sums the op finishes itself.
     bool isFinished = false;
+    /// For a result of an op that imposes a sharding: the operand whose own it should go back to.
+    std::optional<unsigned> returnsTo;
   };
 
   llvm::SmallVector<Factor> factors;

@@ -6,8 +6,9 @@
 //
 // Two things are put off. A sum stays unfinished while it passes through linear ops. And a value
 // with an *open* dimension, one that no operand has decided (a literal, a broadcast, random
-// numbers, RoPE's angles), is made anew in each sharding that a user asks for. So is a widened
-// value, so that it is the narrow one that travels.
+// numbers, RoPE's angles), is made anew in each sharding that a user asks for. So is a reshaped
+// or widened value, so that its source goes straight to where it is needed, and is narrow on the
+// way.
 
 #include "dialects/dist/Rules.h"
 #include "dialects/graph/Fusion.h"
@@ -31,7 +32,6 @@ struct Known {
   /// How it would like to be cut once its sums are finished.
   Sharding preferred;
   std::optional<size_t> sequence; ///< that dimension
-  bool scatters = false;
   bool isOnDemand = false;
 };
 
@@ -80,10 +80,9 @@ private:
     return symbols.lookup<ParameterOp>(user.getParameterAttr().getAttr());
   }
 
-  Known &settle(Value value, const Sharding &sharding) {
-    return known[value] = {sharding,
-                           SmallVector<bool, 4>(sharding.dimensions.size()),
-                           {sharding.dimensions, {}}};
+  void settle(Value value, const Sharding &sharding) {
+    known[value] = {
+        sharding, SmallVector<bool, 4>(sharding.dimensions.size()), {sharding.dimensions, {}}};
   }
 
   /// The sums that can pass through a linear op: all operands must have some, and no other user.
@@ -110,21 +109,23 @@ private:
           assignment.offer(use, mesh.shardingFor(parameterOf(accumulate).getAxes()), true);
   }
 
-  void decide(Operation *op, const Rule &rule) {
+  /// Without sums to carry, it is what the op would do with finished operands.
+  Assignment assign(Operation *op, const Rule &rule, const Axes &carried) {
     Assignment assignment(rule, mesh);
-    Axes carried = carriedThrough(op, rule);
     assignment.carry(carried);
     pinWeights(op, rule, assignment);
     for (bool finished : {true, false})
       for (auto [operand, use] : llvm::zip_equal(op->getOperands(), rule.operands))
         if (const Known &own = known[operand]; own.sharding.unreduced.empty() == finished)
           assignment.offer(use, carried.empty() ? own.preferred : own.sharding);
+    return assignment;
+  }
 
+  void decide(Operation *op, const Rule &rule) {
     auto isOpen = llvm::map_to_vector(rule.factors, [&](const Rule::Factor &factor) {
       return !factor.fixed && !isLibraryCall(op); // which is too dear to repeat
     });
     std::optional<unsigned> sequence;
-    bool scatters = rule.scatters;
     for (auto [operand, use] : llvm::zip_equal(op->getOperands(), rule.operands)) {
       const Known &own = known[operand];
       for (auto [factors, open] : llvm::zip_equal(use.dimensions, own.open))
@@ -132,29 +133,31 @@ private:
           isOpen[factor] &= open;
       if (own.sequence && !use.dimensions[*own.sequence].empty())
         sequence = use.dimensions[*own.sequence].front();
-      scatters |= own.scatters && !carried.empty();
     }
 
-    bool isOnDemand = isa<arith::ExtFOp>(op);
-    for (OpResult result : op->getResults()) {
-      Known &own = settle(result, assignment.result(result.getResultNumber()));
-      for (auto [dimension, factors] :
-           llvm::enumerate(rule.results[result.getResultNumber()].dimensions)) {
-        own.open[dimension] = llvm::any_of(factors, [&](unsigned each) { return isOpen[each]; });
-        isOnDemand |= own.open[dimension];
+    Assignment finished = assign(op, rule, {}), chosen = assign(op, rule, carriedThrough(op, rule));
+    bool isOnDemand = isa<arith::ExtFOp, ReshapeOp>(op);
+    for (auto [number, use] : llvm::enumerate(rule.results)) {
+      Known own{chosen.result(number), {}, finished.result(number)};
+      for (auto [dimension, factors] : llvm::enumerate(use.dimensions)) {
+        own.open.push_back(llvm::any_of(factors, [&](unsigned each) { return isOpen[each]; }));
+        isOnDemand |= own.open.back();
         if (!factors.empty() && factors.front() == sequence)
           own.sequence = dimension;
       }
+      Axes sums = std::exchange(own.preferred.unreduced, {});
+      if (rule.scatters && own.sequence && mesh.scatters())
+        own.preferred.dimensions[*own.sequence].append(sums);
+      if (use.returnsTo)
+        own.preferred = known[op->getOperand(*use.returnsTo)].preferred;
       if (auto names = op->getAttrOfType<ArrayAttr>("axes"); names && isa<InputOp, BoundaryOp>(op))
         takeNames(own, names);
-      own.scatters = scatters;
-      if (scatters && own.sequence && mesh.scatters())
-        llvm::append_range(own.preferred.dimensions[*own.sequence], own.sharding.unreduced);
+      known[op->getResult(number)] = std::move(own);
     }
     for (Value result : op->getResults())
       known[result].isOnDemand = isOnDemand;
     if (!isOnDemand)
-      apply(op, assignment, op);
+      apply(op, chosen, op);
   }
 
   void takeNames(Known &own, ArrayAttr names) const {
