@@ -136,10 +136,10 @@ TEST_P(HostAttentionBlocks, AddUpToTheWhole) {
 }
 
 const AttentionCase blockCases[] = {
-    {"CausalWithDropout", 2, 3 * 52, 4, 2, 8, true, 0, 0.2F, F32, 5},
-    {"WindowAndDropoutOffTheGrid", 1, 3 * 203, 2, 2, 4, true, 70, 0.3F},
-    {"WindowWiderThanABlock", 1, 3 * 66, 2, 2, 4, true, 100},
-    {"Unmasked", 1, 3 * 101, 2, 2, 5, false, 0, 0.1F},
+    {"CausalWithDropout", 2, 156, 4, 2, 8, true, 0, 0.2F, F32, 5},
+    {"WindowAndDropoutOffTheGrid", 1, 609, 2, 2, 4, true, 70, 0.3F},
+    {"WindowWiderThanABlock", 1, 198, 2, 2, 4, true, 100},
+    {"Unmasked", 1, 303, 2, 2, 5, false, 0, 0.1F},
 };
 INSTANTIATE_TEST_SUITE_P(, HostAttentionBlocks, testing::ValuesIn(blockCases),
                          [](const auto &info) { return info.param.name; });

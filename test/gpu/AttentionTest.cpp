@@ -229,10 +229,10 @@ TEST_P(AttentionBlocks, AddUpToTheWhole) {
 }
 
 const AttentionCase blockCases[] = {
-    {"CausalWithDropout", 2, 3 * 68, 4, 2, 8, {0.5F, true, 0, 0.2F}},
-    {"WindowAndDropoutOffTheGrid", 1, 3 * 131, 2, 2, 4, {0.5F, true, 70, 0.3F}},
-    {"WindowWiderThanABlock", 1, 3 * 66, 2, 2, 4, {0.5F, true, 100}},
-    {"NotCausal", 1, 3 * 7, 2, 2, 5, {0.5F, false, 0, 0.1F}},
+    {"CausalWithDropout", 2, 204, 4, 2, 8, {0.5F, true, 0, 0.2F}},
+    {"WindowAndDropoutOffTheGrid", 1, 393, 2, 2, 4, {0.5F, true, 70, 0.3F}},
+    {"WindowWiderThanABlock", 1, 198, 2, 2, 4, {0.5F, true, 100}},
+    {"NotCausal", 1, 21, 2, 2, 5, {0.5F, false, 0, 0.1F}},
 };
 
 INSTANTIATE_TEST_SUITE_P(, AttentionBlocks, testing::ValuesIn(blockCases),
