@@ -10,6 +10,9 @@ add_library(lfc_recipe STATIC
   recipe/Value.cpp)
 target_link_libraries(lfc_recipe PUBLIC fmt::fmt-header-only PRIVATE ${LFC_YAML_CPP})
 
+add_library(lfc_step_costs STATIC driver/IdleShare.cpp driver/Traffic.cpp)
+target_link_libraries(lfc_step_costs PUBLIC lfc_runtime)
+
 set_source_files_properties(run/Main.cpp driver/Main.cpp PROPERTIES
   COMPILE_DEFINITIONS LFC_VERSION="${PROJECT_VERSION}")
 
@@ -28,14 +31,12 @@ add_executable(lfc
   driver/Commands.cpp
   driver/Compilation.cpp
   driver/Data.cpp
-  driver/IdleShare.cpp
   driver/Inspect.cpp
   driver/Main.cpp
   driver/Model.cpp
   driver/Process.cpp
-  driver/Stage.cpp
-  driver/Traffic.cpp)
-target_link_libraries(lfc PRIVATE lfc_compiler lfc_recipe lfc_runtime CLI11::CLI11)
+  driver/Stage.cpp)
+target_link_libraries(lfc PRIVATE lfc_compiler lfc_recipe lfc_runtime lfc_step_costs CLI11::CLI11)
 add_dependencies(lfc lfc-run)
 set_source_files_properties(driver/Process.cpp PROPERTIES
   COMPILE_DEFINITIONS LFC_PYTHON_ROOT="${CMAKE_CURRENT_SOURCE_DIR}/python")

@@ -1,10 +1,12 @@
 #include "runtime/train/Stepper.h"
 
+#include "runtime/support/Error.h"
 #include "runtime/support/Hash.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <limits>
 
@@ -12,6 +14,20 @@ namespace lfc::runtime {
 
 using schema::InputKind;
 using schema::OutputKind;
+
+namespace {
+
+/// These bytes are a NaN in f32 and in bf16, and -1 as an integer.
+std::vector<std::byte> makePoison() {
+  constexpr size_t pieceBytes = 1 << 20;
+  const char *setting = std::getenv("LFC_POISON");
+  std::string_view text = setting ? setting : "0";
+  if (text != "0" && text != "1")
+    throw InputError("LFC_POISON is '{}', but must be 0 or 1", text);
+  return std::vector(text == "1" ? pieceBytes : 0, std::byte{0xFF});
+}
+
+} // namespace
 
 uint64_t streamSeed(const RunOptions &options, std::string_view stream) {
   const SeedOptions &seeds = options.seeds;
@@ -28,7 +44,7 @@ Stepper::Stepper(const schema::Artifact &artifact, int rank, std::unique_ptr<Dev
                  const RunOptions &options)
     : artifact(artifact), rank(rank), point(artifact, rank), ownedDevice(std::move(device)),
       beta1(options.optimizer.beta1), beta2(options.optimizer.beta2),
-      block(artifact.input_block()->bytes()), row(artifact.seq_length() + 1) {
+      block(artifact.input_block()->bytes()), row(artifact.seq_length() + 1), poison(makePoison()) {
   for (const schema::Constant *constant : *artifact.constants())
     ownedDevice->upload(constant->offset(), std::as_bytes(std::span(constant->data()->data(),
                                                                     constant->data()->size())));
@@ -75,6 +91,8 @@ void Stepper::run(std::string_view name, const Batch &batch, uint32_t step) {
   auto entry = std::find_if(entries.begin(), entries.end(), [&](const schema::Entry *candidate) {
     return candidate->name()->string_view() == name;
   });
+  if (!poison.empty())
+    poisonScratch();
   std::optional<uint32_t> filled;
   for (const schema::Invocation *invocation : *entry->invocations()) {
     if (invocation->action() == schema::Action::Run) {
@@ -84,6 +102,12 @@ void Stepper::run(std::string_view name, const Batch &batch, uint32_t step) {
     }
     ownedDevice->invoke(*invocation);
   }
+}
+
+void Stepper::poisonScratch() {
+  uint64_t end = point.program().arena_bytes();
+  for (uint64_t offset = point.program().scratch_offset(); offset < end; offset += poison.size())
+    ownedDevice->upload(offset, std::span(poison).first(std::min(poison.size(), end - offset)));
 }
 
 void Stepper::fillMicroBatch(const Batch &batch, uint32_t step, uint32_t microBatch) {

@@ -59,6 +59,7 @@ private:
   };
 
   void run(std::string_view entry, const Batch &batch, uint32_t step);
+  void poisonScratch();
   void fillMicroBatch(const Batch &batch, uint32_t step, uint32_t microBatch);
   void fillRows(const Batch &batch, uint64_t firstRow);
   void fillRandom(uint32_t step, uint32_t firstRow);
@@ -74,6 +75,7 @@ private:
   std::vector<Slot> slots;
   std::vector<std::byte> block; ///< the host's copy of the input block
   std::vector<int32_t> row;
+  std::vector<std::byte> poison; ///< empty unless LFC_POISON is 1
 };
 
 } // namespace lfc::runtime

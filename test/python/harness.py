@@ -61,6 +61,11 @@ RECIPE = {
 }
 
 
+def layout(**keys):
+    """The argument that sets these `parallel` keys."""
+    return f"parallel={json.dumps(keys)}"
+
+
 def snapshot(folder):
     """Every entry below a folder, with what would show that it was touched."""
     return {
@@ -78,6 +83,7 @@ class Project:
             "HF_HUB_CACHE": str(cache / "hub"),
             "HF_HUB_OFFLINE": "1",
             "CUDA_VISIBLE_DEVICES": "",
+            "LFC_POISON": "1",
         }
         self.configure()
 
@@ -123,6 +129,11 @@ class Project:
     def train(self, *arguments, status=0):
         """Returns the messages."""
         return self.lfc("train", *arguments, status=status).stderr
+
+    def inspect(self, *arguments):
+        """Compiles x.lfc, and returns what `lfc inspect --json` says of it."""
+        self.lfc("compile", *arguments, "-o", "x.lfc")
+        return json.loads(self.run("lfc", "inspect", "x.lfc", "--json").stdout)
 
     def refuses(self, command, *causes):
         """The command must exit with 2, name each cause, and leave the folder as it was."""

@@ -1,6 +1,5 @@
 """compile, inspect, --stage and lfc-run."""
 
-import json
 import shutil
 import subprocess
 
@@ -31,8 +30,7 @@ def test_compiling_needs_only_the_config(project, family):
     model = project.add_model(family)
     (project / "model/model.safetensors").unlink()
     project.configure(data={})
-    project.lfc("compile", "-o", "x.lfc")
-    facts = json.loads(project.run("lfc", "inspect", "x.lfc", "--json").stdout)
+    facts = project.inspect()
     assert (facts["parameters"], facts["ranks"]) == (model.num_parameters(), 1)
     assert facts["peak_bytes"] == sum(facts["memory"].values()) > 12 * facts["parameters"]
     assert facts["kernels"] > 0

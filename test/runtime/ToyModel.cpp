@@ -231,7 +231,8 @@ ArtifactT toyArtifact(const ToyShape &shape) {
   append(artifact.mesh) = {{}, "dp", shape.replicas};
   artifact.replica_axes = {1};
   ProgramT &program = append(artifact.programs);
-  program.arena_bytes = program.scratch_offset = sizeof(Arena);
+  program.arena_bytes = sizeof(Arena);
+  program.scratch_offset = shape.readsScratch ? offsetof(Arena, one) : sizeof(Arena);
   append(program.memory) = {{}, "other", sizeof(Arena)};
   append(artifact.outputs) = {{}, OutputKind::LossSum, offsetof(Arena, lossSum)};
   append(artifact.outputs) = {{}, OutputKind::GradNorm, offsetof(Arena, gradNorm)};

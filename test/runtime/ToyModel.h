@@ -23,6 +23,8 @@ struct ToyShape {
   std::string config = R"({"model_type": "toy", "width": 1, "torch_dtype": "bfloat16"})";
   uint32_t pipelineRanks = 1; ///< or 2
   uint32_t replicas = 1;
+  /// Whether the artifact wrongly counts its constant as scratch memory.
+  bool readsScratch = false;
 };
 
 template <typename Table>

@@ -140,6 +140,17 @@ TEST_F(Train, ARunOfNothingButSkippedStepsFails) {
   EXPECT_THAT(errorOf<RunError>([&] { run(); }), HasSubstr("steps 1 to 2"));
 }
 
+TEST_F(Train, PoisonShowsAReadOfScratchMemory) {
+  options.checkpoint.everySeconds.reset();
+  shape.readsScratch = true;
+  EXPECT_EQ(run(), Outcome::Done);
+  setenv("LFC_POISON", "1", 1);
+  EXPECT_THAT(errorOf<RunError>([&] { run(); }), HasSubstr("not finite in steps 1 to 5"));
+  setenv("LFC_POISON", "yes", 1);
+  EXPECT_THAT(refusal(), HasSubstr("LFC_POISON is 'yes', but must be 0 or 1"));
+  unsetenv("LFC_POISON");
+}
+
 TEST_F(Train, AStepAllocatesNothing) {
   options.steps = 50;
   options.data = {.paths = {{temp / "data", 2}, {"random", 1}}, .validationPath = "random"};

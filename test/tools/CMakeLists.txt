@@ -1,1 +1,2 @@
 lfc_unit_test(recipe-test SOURCES RecipeTest.cpp LIBRARIES lfc_recipe)
+lfc_unit_test(step-costs-test SOURCES StepCostsTest.cpp LIBRARIES lfc_step_costs)

@@ -1,0 +1,115 @@
+"""Layouts drawn at random, with models and sizes that suit them, give one rank's gradients.
+
+LFC_DRAWS sets how many are drawn. The harness sets LFC_POISON, so memory that no rank has written
+holds NaN.
+"""
+
+import json
+import math
+import os
+import random
+
+import pytest
+
+import one_rank
+from harness import layout
+
+MOST_RANKS = 8
+SCHEDULES = ["1f1b", "gpipe", "interleaved", "zero-bubble", "dualpipev"]
+TARGETS = ["cpu"] * 4 + ["emulated:cuda:sm_90", "emulated:generic"]
+
+
+def draw_layout(pick, layers):
+    dp = tp = pp = cp = 1
+    while not 1 < dp * tp * pp * cp <= MOST_RANKS or pp > layers + 2:
+        dp, tp, pp, cp = (pick([1, 1, 1, 2, 2, 3, 4]) for _ in range(4))
+    keys = {"dp": dp, "tp": tp, "pp": pp, "cp": cp, "zero": pick([0, 1, 2, 3])}
+    if tp > 1:
+        keys["sequence"] = pick([True, False])
+        keys["tp_y"] = pick([1, 2]) if tp == 4 else 1
+        keys["tp_slices"] = pick([1, 1, 2, 4])
+    if pp > 1:
+        keys["schedule"] = pick(SCHEDULES)
+        stages = pp * (2 if keys["schedule"] == "dualpipev" else 1)
+        if keys["schedule"] == "interleaved":
+            keys["chunks"] = pick([2, 3])
+            stages *= keys["chunks"]
+        if pick([False, True]):
+            places = [pick(range(stages)) for _ in range(layers)]
+            keys["layers"] = [places.count(stage) for stage in range(stages)]
+    if cp > 1:
+        keys["cp_mode"] = pick(["ring", "ring", "ulysses"])
+        if cp == 4 and keys["cp_mode"] == "ring":
+            keys["cp_window"] = pick([None, 2])
+    return keys
+
+
+def draw_model(pick, parallel, layers, length):
+    # The ranks that share the heads, outermost first. KV heads may run out after any of them.
+    tp_y = parallel.get("tp_y", 1)
+    degrees = [parallel["tp"] // tp_y, tp_y]
+    degrees.append(parallel["cp"] if parallel.get("cp_mode") == "ulysses" else 1)
+    groups = pick([1, 2])
+    heads = math.prod(degrees) * groups * pick([1, 1, 3])
+    kv_heads = pick([1, degrees[0], math.prod(degrees) * groups])
+    size, intermediate = pick([2, 6, 8, 16]), degrees[0] * pick([5, 8, 24, 130])
+    dropout = pick([0.0, 0.1])
+
+    family = pick(["gpt2", "llama", "mistral", "qwen2", "qwen3"])
+    config = {"vocab_size": pick([257, 384, 1001]), "tie_word_embeddings": pick([False, True])}
+    if family == "gpt2":
+        config |= dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], dropout)
+        return family, config | {
+            "n_embd": heads * max(size, 6),
+            "n_head": heads,
+            "n_layer": layers,
+            "n_inner": intermediate,
+            "n_positions": length + pick([0, 7]),
+        }
+    if family == "llama":
+        config |= {"attention_bias": pick([False, True]), "mlp_bias": pick([False, True])}
+    if family == "mistral":
+        config["sliding_window"] = pick([None, 2, 7, 20])
+    return family, config | {
+        "hidden_size": heads * pick([5, 8, 16]),
+        "head_dim": size,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "num_hidden_layers": layers,
+        "intermediate_size": intermediate,
+        "attention_dropout": dropout,
+        "pad_token_id": pick([None, 0, 256]),
+    }
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LFC_DRAWS", "8"))))
+def test_a_drawn_layout(project, seed):
+    pick = random.Random(seed).choice
+    layers = pick([1, 2, 3, 5])
+    parallel = draw_layout(pick, layers)
+    pieces = parallel["cp"] * math.lcm(2, parallel["tp"] * parallel.get("tp_slices", 1))
+    length = pieces * pick([1, 3, 4, 7])
+    family, config = draw_model(pick, parallel, layers, length)
+    rows, micro_batches = pick([1, 2, 3]), pick([1, 2, 3, 5])
+    if parallel.get("schedule") == "dualpipev":
+        micro_batches += 2 * parallel["pp"] - 1
+    batch = rows * micro_batches * parallel["dp"]
+    project.add_model(family, **config)
+    project.add_tokens(count=(batch + pick([1, batch])) * length + 1)  # the second may be short
+    project.configure(
+        seq_length=length,
+        micro_batch_size=rows,
+        global_batch_size=batch,
+        steps=2,
+        deterministic=True,
+        data={"path": "tokens", "validation": "tokens"},
+        eval={"batches": 1},
+    )
+    settings = [layout(**parallel), f"target={pick(TARGETS)}"]
+    settings.append(f"recompute={pick(['none', 'selective', 'full'])}")
+    # pytest shows this if the draw fails.
+    print(family, json.dumps(config), (project / "recipe.yaml").read_text(), *settings, sep="\n")
+
+    project.train("output=alone")
+    project.train(*settings)
+    one_rank.assert_same_run(project)
