@@ -13,12 +13,15 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-# For ranks on CPUs, add --mpi=pmix.
-srun --kill-on-bad-exit=1 lfc-run "$@"
-status=$?
+# Before the job's time is up, the run saves and exits with 75. That must not count as a bad exit,
+# or Slurm would kill the slower ranks and report their signal instead.
+export UNFINISHED=$SLURM_SUBMIT_DIR/.unfinished-$SLURM_JOB_ID
+task='trap : TERM; lfc-run "$@"; status=$?; ((status == 75)) || exit $status; touch "$UNFINISHED"'
 
-# The run saves and exits with 75 before the job's time is up. The same command resumes it.
-if ((status == 75)); then
+# For ranks on CPUs, add --mpi=pmix.
+srun --kill-on-bad-exit=1 bash -c "$task" task "$@" || exit
+
+# The same command resumes the run.
+if rm "$UNFINISHED" 2>/dev/null; then
   scontrol requeue "$SLURM_JOB_ID"
 fi
-exit "$status"

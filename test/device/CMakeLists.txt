@@ -13,11 +13,18 @@ lfc_unit_test(host_device_test
 # It has its own main, in which it becomes a rank.
 add_executable(ranks_test RanksTest.cpp)
 target_link_libraries(ranks_test PRIVATE device_test_support lfc_launch)
-target_compile_options(ranks_test PRIVATE -O0)
+target_compile_options(ranks_test PRIVATE -O1) # it checks millions of elements
 set_target_properties(ranks_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 find_program(LFC_MPIRUN NAMES mpirun.openmpi mpirun REQUIRED)
 add_test(NAME host_ranks_test COMMAND ${LFC_MPIRUN} --allow-run-as-root --oversubscribe
   --mca btl self,vader --mca oob_tcp_if_include lo -n 6 $<TARGET_FILE:ranks_test>)
+
+function(lfc_abort_test name)
+  add_test(NAME ${name} COMMAND sh -c "\"$@\"; echo status $?" sh $<TARGET_FILE:ranks_test> --fail ${ARGN})
+  set_tests_properties(${name} PROPERTIES
+    PASS_REGULAR_EXPRESSION "^rank 4: a planted failure\nstatus 7\n$")
+endfunction()
+lfc_abort_test(host_abort_test)
 
 # Built on request, where both libraries are installed; see docs/devices.md.
 find_library(LFC_ONEDNN dnnl)
@@ -36,6 +43,7 @@ if(LFC_CUDA_ROOT)
     target_link_libraries(ranks_test PRIVATE mock_cuda mock_nccl)
     target_compile_definitions(ranks_test PRIVATE WITH_MOCK_GPUS)
     add_test(NAME cuda_ranks_test COMMAND ranks_test --gpus)
+    lfc_abort_test(cuda_abort_test --gpus)
   endif()
   if(TARGET lfc_cudnn)
     lfc_unit_test(cuda_attention_test SOURCES CudaAttentionTest.cpp

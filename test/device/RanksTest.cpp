@@ -1,7 +1,10 @@
-// Every test runs on all six ranks of a job. With --gpus, they are on mock GPUs.
+// Every test runs on all six ranks of a job. With --gpus, they are on mock GPUs. With
+// --fail, one rank fails instead, and must end them all.
 
+#include "runtime/ranks/FolderNote.h"
 #include "runtime/ranks/Launch.h"
 #include "runtime/ranks/Members.h"
+#include "runtime/ranks/Rendezvous.h"
 #include "runtime/support/Error.h"
 #include "test/device/Bf16.h"
 #include "test/device/Program.h"
@@ -320,6 +323,26 @@ TEST(Jobs, CarryMessagesOfAnyLength) {
   }
 }
 
+TEST(Rendezvous, IgnoresWhatAKilledJobLeft) {
+  std::string key = runtime::broadcast(*job, runtime::uniqueToken());
+  std::filesystem::path output = testing::TempDir() + key + "/out";
+  runtime::FolderNote stale(output, key + std::to_string(job->rank()),
+                            job->rank() == 0 ? "0123456789abcdef\nstale" : "0123456789abcdef");
+  runtime::gatherValues(*job, 0);
+  runtime::Launcher launcher = {.rank = job->rank(), .size = rankCount, .jobKey = key};
+  EXPECT_EQ(runtime::shareThroughFolder(launcher, output, job->rank() == 0 ? "fresh\n" : ""),
+            "fresh\n");
+  EXPECT_FALSE(runtime::FolderNote::read(output, key + std::to_string(job->rank())));
+}
+
+TEST(Rendezvous, GivesUpOnARankThatSeesAnotherFolder) {
+  ScopedVariable limit("LFC_JOIN_SECONDS", "0");
+  runtime::Launcher launcher = {.rank = job->rank(), .size = rankCount};
+  EXPECT_THROW(
+      runtime::shareThroughFolder(launcher, testing::TempDir() + runtime::uniqueToken(), ""),
+      InputError);
+}
+
 TEST(Members, FollowTheOrderOfTheChannelsAxes) {
   RankProgram program;
   append(program.artifact.mesh) = {{}, "tp", 2};
@@ -332,21 +355,44 @@ TEST(Members, FollowTheOrderOfTheChannelsAxes) {
             (std::vector{9, 3}));
 }
 
+/// The failing rank leaves a receive under way that nobody answers.
+int failOnOneRank() {
+  RankProgram program;
+  program.addTransfer(Forward, program.zeros(1));
+  auto device = program.open();
+  if (job->rank() == 4) {
+    device->invoke({Action::Start, 0, 0});
+    throw RunError("a planted failure");
+  }
+  return runtime::gatherValues(*job, 0).front();
+}
+
+int report(const std::exception_ptr &error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const std::exception &thrown) {
+    std::fprintf(stderr, "%s\n", thrown.what());
+  }
+  return 7;
+}
+
 int runTests(const std::vector<std::string> &arguments) {
   onGpus = std::ranges::count(arguments, "--gpus") > 0;
 #ifdef WITH_MOCK_GPUS
   mock::gpu.count = rankCount;
 #endif
   RankProgram program;
+  append(program.artifact.programs);
   auto read = [&] { return runtime::RunRequest{.artifact = &program.pack(), .output = "ranks"}; };
-  auto run = [](runtime::Job &given) {
+  auto run = [&](runtime::Job &given) {
     job = &given;
+    if (std::ranges::count(arguments, "--fail") > 0)
+      return failOnOneRank();
     GTEST_FLAG_SET(brief, job->rank() != 0);
     testing::InitGoogleTest();
     return RUN_ALL_TESTS();
   };
-  return runtime::runAsRank({arguments, read, run},
-                            [](const auto &error) -> int { std::rethrow_exception(error); });
+  return runtime::runAsRank({arguments, read, run}, report);
 }
 
 } // namespace

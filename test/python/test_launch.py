@@ -102,23 +102,34 @@ def test_local_ranks_speak_as_one_process(pair):
     assert_matches_one_rank(pair)
 
 
-def test_a_refusal_by_local_ranks_is_one_line_and_touches_nothing(pair):
+def test_a_refusal_by_local_ranks_is_said_once_and_touches_nothing(pair):
     pair.run("lfc-run", "x.lfc")
     before = snapshot(pair.folder)
-    (line,) = pair.run("lfc-run", "x.lfc", "seed=5", status=2).stderr.splitlines()
-    assert "seed" in line
+    messages = pair.run("lfc-run", "x.lfc", "seed=5", status=2).stderr
+    assert messages.startswith("lfc-run: error: cannot resume")
+    assert messages.count("error") == 1
+    assert "mpirun" not in messages
     assert snapshot(pair.folder) == before
 
 
-@pytest.mark.parametrize("sent", ["Ctrl-C", "SIGTERM", "SIGTERM to all"])
+@pytest.mark.parametrize("sent", ["Ctrl-C", "SIGTERM", "SIGTERM to mpirun too"])
 def test_a_signal_saves_all_ranks(pair, sent):
-    with endless_run(pair) as (process, mpirun, ranks):
+    with endless_run(pair) as (process, mpirun, _):
+        if sent == "SIGTERM to mpirun too":
+            os.kill(mpirun, signal.SIGTERM)
         os.killpg(process.pid, signal.SIGINT if sent == "Ctrl-C" else signal.SIGTERM)
-        for pid in [mpirun, *ranks] if sent == "SIGTERM to all" else []:
-            os.kill(pid, signal.SIGTERM)
         assert "mpirun" not in finish(process, 75)
     steps = pair.metrics("step")[-1] + 1
     assert "resuming" in pair.run("lfc-run", "x.lfc", f"steps={steps}").stderr
+
+
+def test_a_second_ctrl_c_stops_at_once(pair):
+    with endless_run(pair) as (process, _, ranks):
+        os.kill(max(ranks), signal.SIGSTOP)  # so that no save can end first
+        while process.poll() is None:
+            process.send_signal(signal.SIGINT)
+            time.sleep(0.1)
+        assert "error" not in finish(process, -signal.SIGINT)
 
 
 def test_ranks_die_with_their_parent(pair):
@@ -163,12 +174,12 @@ def test_ranks_that_differ_are_refused(pair):
 
 
 def test_ranks_must_share_the_output_folder(pair):
-    # One path that leads each rank to another place, as a host's own disk would.
-    settings = [f"model={pair / 'model'}", f"data.path={pair / 'tokens'}"]
-    command = [RUN, pair / "x.lfc", *settings, "output=/proc/self/cwd/out"]
-    for name in "ab":
-        (pair / name).mkdir()
-    error = refusal(pair, *one_rank_each(*(["-wdir", pair / name, *command] for name in "ab")))
+    (pair / "disk").mkdir()
+    own_disk = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none disk && exec "$@"', "sh"]
+    if subprocess.run([*own_disk, "true"], cwd=pair.folder, capture_output=True).returncode:
+        pytest.skip("mount namespaces cannot be made here")
+    command = [RUN, "x.lfc", "output=disk/runs/out"]
+    error = refusal(pair, *one_rank_each(command, own_disk + command))
     assert "is not the folder that rank 0 sees" in error
 
 
