@@ -21,6 +21,8 @@ public:
   MpiJob() {
     // For the few calls that block inside the library.
     setenv("OMPI_MCA_mpi_yield_when_idle", "1", /*overwrite=*/0);
+    // Among up to four members, the default goes 8 KiB to a poll, which is 20 times slower.
+    setenv("OMPI_MCA_coll_libnbc_ireduce_algorithm", "binomial", /*overwrite=*/0);
     int provided = 0;
     mpi.check(mpi.MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided), "start");
     mpi.MPI_Comm_set_errhandler(mpi.world, mpi.returnErrors);

@@ -41,6 +41,7 @@ public:
   MPI_Op sum = static_cast<MPI_Op>(symbol("ompi_mpi_op_sum"));
   MPI_Errhandler returnErrors = static_cast<MPI_Errhandler>(symbol("ompi_mpi_errors_return"));
 
+  // NOLINTBEGIN(readability-identifier-naming): MPI's names
   LFC_MPI_FUNCTION(MPI_Abort);
   LFC_MPI_FUNCTION(MPI_Comm_create_group);
   LFC_MPI_FUNCTION(MPI_Comm_free);
@@ -66,6 +67,7 @@ public:
   LFC_MPI_FUNCTION(MPI_Type_contiguous);
   LFC_MPI_FUNCTION(MPI_Type_create_resized);
   LFC_MPI_FUNCTION(MPI_Type_free);
+  // NOLINTEND(readability-identifier-naming)
 
   bool areDone(std::span<MPI_Request> requests) const;
 };

@@ -37,7 +37,7 @@ std::vector<int> membersOf(ChannelIndex channel) {
 }
 
 /// Whole and small, so that every sum is exact in bf16.
-int valueOf(int rank, int64_t index) { return (rank * 7 + index * 3 + index / 251) % 31 - 15; }
+int valueOf(int64_t rank, int64_t index) { return (rank * 7 + index * 3 + index / 251) % 31 - 15; }
 
 template <typename Table>
 Table &append(std::vector<std::unique_ptr<Table>> &tables) {
