@@ -27,11 +27,19 @@ std::string describe(const std::optional<PhaseOptions> &from) {
 } // namespace
 
 std::string describeLayout(const schema::Artifact &artifact) {
+  // The compiler may factor a degree into neighbouring axes, such as tp into tp_kv and tp_q.
+  std::vector<std::pair<std::string_view, uint64_t>> degrees;
+  for (const schema::MeshAxis *axis : *artifact.mesh()) {
+    std::string_view name = axis->name()->string_view();
+    name = name.substr(0, name.find('_'));
+    if (degrees.empty() || degrees.back().first != name)
+      degrees.emplace_back(name, 1);
+    degrees.back().second *= axis->size();
+  }
   std::string text;
-  for (const schema::MeshAxis *axis : *artifact.mesh())
-    if (axis->size() > 1)
-      text += fmt::format("{}{}={}", text.empty() ? "" : " x ", axis->name()->string_view(),
-                          axis->size());
+  for (auto [name, size] : degrees)
+    if (size > 1)
+      text += fmt::format("{}{}={}", text.empty() ? "" : " x ", name, size);
   return text.empty() ? "one rank" : text;
 }
 

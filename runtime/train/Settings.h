@@ -19,7 +19,7 @@ constexpr const char *startingWeightsKey = "model (starting weights)";
 /// The fixed setting that identifies the run whose checkpoint `from` named.
 constexpr const char *sourceRunKey = "from (source run)";
 
-/// `one rank`, or the axes that have several: `pp=2 x dp=4`.
+/// `one rank`, or the degrees that are not 1: `pp=2 x dp=4`.
 std::string describeLayout(const schema::Artifact &artifact);
 
 /// Those that give a position in the data its meaning.

@@ -195,9 +195,12 @@ TEST_F(Ranks, ShareEveryRefusal) {
 }
 
 TEST_F(Ranks, TheJobMustFitTheArtifact) {
-  auto artifact = ArtifactFile::fromBytes(packArtifact(toyArtifact(shape)), "toy");
+  schema::ArtifactT wider = toyArtifact(shape);
+  append(wider.mesh) = {{}, "tp_kv", 2};
+  append(wider.mesh) = {{}, "tp_q", 3};
+  auto artifact = ArtifactFile::fromBytes(packArtifact(wider), "toy");
   EXPECT_THAT(errorOf([&] { train(artifact, options); }),
-              HasSubstr("for 4 ranks (pp=2 x dp=2), but this job has 1"));
+              HasSubstr("for 24 ranks (pp=2 x dp=2 x tp=6), but this job has 1"));
 }
 
 TEST_F(Ranks, AStepAllocatesNothing) {

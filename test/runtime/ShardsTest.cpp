@@ -195,7 +195,7 @@ TEST(Shards, OnlyTheFirstReplicaIsRead) {
 }
 
 TEST(Shards, NoRankHoldsOrReadsMoreThanItsShare) {
-  constexpr uint64_t tensorBytes = 64 * 256 * sizeof(float), pieceElements = 2048;
+  constexpr uint64_t tensorBytes = sizeof(float) * 64 * 256, pieceElements = 2048;
   Cluster writers(eightRanks(256), /*filled=*/true), readers(eightRanks(256), /*filled=*/false);
   TempFolder temp;
   takeLargestAllocation();

@@ -152,8 +152,9 @@ TEST_F(Weights, OneRankWritesTheBytesOfFormatVersion1) {
   fs::path fixture = LFC_FIXTURES "/checkpoint-v1";
   artifact = ArtifactFile::fromBytes(packArtifact(toyArtifact()), "toy");
   device.values.resize(3 * toyVocabulary);
-  for (auto [table, file] : {std::pair(masterWeights(*artifact), "model.safetensors"),
-                             std::pair(optimizerState(*artifact), "optimizer/state.safetensors")}) {
+  for (const auto &[table, file] :
+       {std::pair(masterWeights(*artifact), "model.safetensors"),
+        std::pair(optimizerState(*artifact), "optimizer/state.safetensors")}) {
     fs::path path = fixture / file;
     TensorFiles(path.parent_path(), table, soleJob()).read(&device);
     saveTensors(temp.path(), table, device, soleJob());
