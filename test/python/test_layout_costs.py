@@ -59,11 +59,11 @@ def test_a_tensor_parallel_layer_sums_its_activations_four_times(wide):
     _, sent = cost_of_a_layer(wide, layout(tp=4, sequence=False))
     assert sent == {"all-reduce": 4 * 2 * once_round}
 
-    # Each sum is now in two halves. The products' two inputs may be gathered again, to save memory.
+    # Each sum is now in two halves. The products' two inputs are gathered again, to save memory.
     _, sent = cost_of_a_layer(wide, layout(tp=4, sequence=True))
-    assert sent["reduce-scatter"] == 4 * once_round
-    assert 4 * once_round <= sent["all-gather"] <= 6 * once_round
-    assert sent["all-reduce"] < 0.05 * once_round  # the norms' gradients
+    # The two norms' gradients are summed too, and their weights gathered.
+    norms = 3 / 4 * 2 * HIDDEN * FLOAT
+    assert sent == {"reduce-scatter": 4 * once_round + norms, "all-gather": 6 * once_round + norms}
 
 
 def test_stages_pass_on_the_residual_stream_and_its_gradient(wide):
@@ -119,6 +119,14 @@ def test_zero3_on_four_ranks_holds_a_quarter(wide):
     wide.train("output=alone")
     wide.train(sharded)
     assert wide.metrics("device_bytes")[0] < wide.metrics("device_bytes", "alone")[0] / 3
+
+
+def test_local_ranks_share_the_hosts_memory(wide):
+    # The model has no tokenizer for this text, so no rank would start even if the layout fitted.
+    wide.configure(memory_limit="auto", global_batch_size="auto", data={"path": "recipe.yaml"})
+    crowd = layout(dp=2**17, zero=0)
+    assert wide.inspect(crowd)["ranks"] == 2**17
+    wide.refuses_to_train([crowd], "memory_limit")
 
 
 def test_an_artifact_does_not_grow_with_the_replicas(wide):
