@@ -32,7 +32,7 @@ def MergeProjections : ModulePass<"merge-projections"> {
 }
 
 def PadVocabulary : ModulePass<"pad-vocabulary"> {
-  let summary = "Pads a loss head's weight with zero rows, so that rows of logits are aligned";
+  let summary = "Pads a vocabulary with zero rows, so that ranks share it evenly and logits are aligned";
   let options = [Option<"multiple", "multiple", "unsigned", "128", "Rows to round each rank's up to">];
 }
 

@@ -25,13 +25,14 @@ struct PadVocabulary : impl::PadVocabularyBase<PadVocabulary> {
       for (WeightOp weight : weights)
         llvm::append_range(users, weight->getUsers());
       // These two are the ops that never look at the extra rows.
-      if (llvm::none_of(users, llvm::IsaPred<LossHeadOp>) ||
-          !llvm::all_of(users, llvm::IsaPred<LossHeadOp, EmbeddingOp>))
+      if (users.empty() || !llvm::all_of(users, llvm::IsaPred<LossHeadOp, EmbeddingOp>))
         continue;
       auto parameter = symbols.lookup<ParameterOp>(name);
       Shape shape(parameter.getType().getShape());
       int64_t ranks = mesh.sizeOf(mesh.shardingFor(parameter.getAxes()).dimensions[0]);
-      shape[0] = llvm::alignTo(shape[0], std::max(1U, multiple.getValue()) * ranks);
+      bool makesLogits = llvm::any_of(users, llvm::IsaPred<LossHeadOp>);
+      shape[0] =
+          llvm::alignTo(shape[0], ranks * (makesLogits ? std::max(1U, multiple.getValue()) : 1));
       parameter.setType(parameter.getType().clone(shape));
       for (WeightOp weight : weights)
         weight.getResult().setType(weight.getType().clone(shape));

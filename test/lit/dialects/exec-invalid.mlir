@@ -27,17 +27,37 @@ func.func @f() {
 
 exec.buffer @b weights 16
 // expected-error @+1 {{needs @b to be a buffer of at least 20 bytes}}
-exec.parameter #graph.segment<name = "a", shape = [4], offset = 1, mean = 0.0 : f32, deviation = 0.0 : f32> in @b, {}
+exec.bucket @g {length = 10, shards = 2, axes = ["dp"], ranks = array<i64: 0>, masters = @b, optimizer = {}}
 
 // -----
 
-// expected-error @+1 {{refers to @missing, which is no task}}
-exec.entry "train" [@missing] on [0]
+exec.buffer @b weights 16
+exec.bucket @g {length = 4, shards = 1, axes = [], ranks = array<i64: 0>, masters = @b, optimizer = {}}
+// expected-error @+1 {{needs @g to be a bucket of at least 5 elements}}
+exec.parameter #graph.segment<name = "a", shape = [4], offset = 1, mean = 0.0 : f32, deviation = 0.0 : f32> in @g
 
 // -----
 
-// expected-error @+1 {{has 0 tasks, but 1 micro-batches}}
-exec.entry "train" [] on [0]
+exec.entry "train" on 0 {
+  // expected-error @+1 {{refers to @missing, which is no task}}
+  exec.step run @missing[0]
+}
+
+// -----
+
+exec.transfer @t @a -> @b on #dist.channel<"activations" over [] of 2 between 0, 1>
+exec.entry "train" on 2 {
+  // expected-error @+1 {{refers to @t, which is no transfer of rank 2}}
+  exec.step start @t[0]
+}
+
+// -----
+
+func.func @f(%m: memref<1x4xf32>) {
+  // expected-error @+1 {{needs exactly one wait}}
+  %0 = exec.start all_reduce on #dist.channel<"gradients" over ["dp"] of 2> %m -> %m : memref<1x4xf32>, memref<1x4xf32>
+  return
+}
 
 // -----
 

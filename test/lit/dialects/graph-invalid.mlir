@@ -18,8 +18,16 @@ graph.parameter @w : tensor<8xf32> ["out"] [#graph.segment<name = "a", shape = [
 graph.state @a weights : tensor<8xf32>
 graph.state @b gradients : tensor<8xf32>
 graph.state @c weights : tensor<4xbf16>
-// expected-error @+1 {{has states of 4 and of 8 elements}}
-graph.group @g {masters = @a, gradients = @b, compute = @c}
+// expected-error @+1 {{needs @b to have 4 elements, not 8}}
+graph.group @g {masters = @a, gradients = @b, compute = @c, length = 4, ranks = array<i64: 0>, summed = [], zero = 0, shards = 1, replicas = 1}
+
+// -----
+
+func.func @f(%x: tensor<6xf32>, %at: tensor<2xi32>) {
+  // expected-error @+1 {{of 6 elements}}
+  %0 = graph.slice %x at %at [#graph.share<dimension = 0, coordinate = 1, count = 2, zigzag = true>] : (tensor<6xf32>, tensor<2xi32>) -> tensor<3xf32>
+  return
+}
 
 // -----
 
@@ -74,7 +82,7 @@ func.func @f(%x: tensor<2x4xf32>) {
 // -----
 
 func.func @f(%x: tensor<2x4xf32>) {
-  // expected-error @+1 {{needs increasing dimensions}}
+  // expected-error @+1 {{may make only its input's last dimension the last}}
   %0 = graph.broadcast %x [1, 0] : tensor<2x4xf32> -> tensor<4x2xf32>
   return
 }

@@ -1,4 +1,4 @@
-// RUN: lfc-opt %s --group-parameters --accumulate-gradients=micro-batches=3 | FileCheck %s
+// RUN: lfc-opt %s --cut-stages=micro-batches=3 --group-parameters --accumulate-gradients | FileCheck %s
 // RUN: not lfc-opt %s --accumulate-gradients 2>&1 | FileCheck %s --check-prefix=UNGROUPED
 
 // UNGROUPED: has no group; run group-parameters first
@@ -21,7 +21,10 @@ graph.parameter @tied : tensor<8x4xf32> ["vocabulary", "hidden"] [#graph.segment
 // CHECK-NEXT:  %[[SUM:.*]] = arith.addf %[[LOSS]], %arg3
 // CHECK-NEXT:  graph.write @loss_sum[0], %[[SUM]]
 
-// CHECK: exec.entry "train" [@train.first, @train.next, @train.next] on [0, 1, 2]
+// CHECK:      exec.entry "train" on 0
+// CHECK-NEXT: run @train.first[0]
+// CHECK-NEXT: run @train.next[1]
+// CHECK-NEXT: run @train.next[2]
 func.func @train(%logits: tensor<2x8xf32>, %rows: tensor<2x4xf32>, %ids: tensor<2xi32>, %loss: tensor<f32>) {
   %head = graph.matmul %logits, %rows {transpose_lhs} : (tensor<2x8xf32>, tensor<2x4xf32>) -> tensor<8x4xf32>
   graph.accumulate @tied, %head : tensor<8x4xf32>

@@ -1,5 +1,5 @@
-// RUN: lfc-opt %s --group-parameters --accumulate-gradients --add-adamw | FileCheck %s
-// RUN: lfc-opt %s --group-parameters --accumulate-gradients --add-adamw --fuse | FileCheck %s --check-prefix=FUSED
+// RUN: lfc-opt %s --cut-stages --group-parameters --read-weights --accumulate-gradients --add-adamw | FileCheck %s
+// RUN: lfc-opt %s --cut-stages --group-parameters --read-weights --accumulate-gradients --add-adamw --fuse | FileCheck %s --check-prefix=FUSED
 
 // CHECK: graph.group @decayed {{.*}} optimizer = {exp_avg = @decayed.exp_avg, exp_avg_sq = @decayed.exp_avg_sq}
 graph.parameter @w : tensor<4x4xf32> ["out", "in"] [#graph.segment<name = "w", shape = [4, 4], mean = 0.0 : f32, deviation = 0.02 : f32>]
@@ -10,6 +10,8 @@ func.func @train() {
 }
 
 // Every state keeps its old value unless the norm and the loss are finite.
+// CHECK:       run @train[0]
+// CHECK-NEXT:  run @update[0]
 // CHECK-LABEL: func.func @update
 // CHECK:       graph.write @grad_norm[0], %[[NORM:.*]] :
 // CHECK:       %[[BOTH:.*]] = arith.addf %[[NORM]], %{{[0-9]+}} :
@@ -26,7 +28,6 @@ func.func @train() {
 // CHECK-NEXT:  graph.write @decayed.exp_avg_sq[0], %[[SQUARE]]
 // CHECK-NEXT:  %[[COPY:.*]] = arith.truncf %[[NEW]]
 // CHECK-NEXT:  graph.write @decayed.compute[0], %[[COPY]]
-// CHECK:       exec.entry "train" [@train.first, @update]
 
 // Clipping, AdamW and the cast are one pass over the group.
 // FUSED: graph.fusion{{.*}} -> (tensor<8192xf32>, tensor<8192xf32>, tensor<8192xf32>, tensor<8192xbf16>)

@@ -19,7 +19,8 @@ func.func @train() {
 // CHECK:       arith.constant dense<3> : tensor<5x4xi32>
 // CHECK:       %[[TABLE:.*]] = arith.select
 // CHECK-NEXT:  graph.write @decayed.masters[8], %[[TABLE]]
-// CHECK:       exec.entry "initialize" [@initialize]
+// CHECK:       exec.entry "initialize" on 0
+// CHECK-NEXT:  run @initialize[0]
 
 // CHECK-LABEL: func.func @refresh
 // CHECK-NEXT:  %[[MASTERS:.*]] = graph.read @decayed.masters[0]

@@ -3,9 +3,9 @@
 // Three tokens' logits fill the budget. Each chunk's are made once, and feed both gradients.
 // CHECK-LABEL: @weights_known
 // CHECK: graph.matmul {{.*}} -> tensor<3x16xf32>
-// CHECK: dense<0xFF800000>
+// CHECK: dense<-1.2676506E+30>
 // CHECK: graph.matmul {{.*}}input_gradient{{.*}} -> tensor<3x4xf32>
-// CHECK: %[[DW:.*]] = graph.matmul {{.*}}weight_gradient{{.*}} -> tensor<16x4xf32>
+// CHECK: %[[DW:.*]] = graph.matmul {{.*}}input_gradient{{.*}} -> tensor<16x4xf32>
 // CHECK: graph.matmul {{.*}} -> tensor<2x16xf32>
 // CHECK: graph.matmul {{.*}}input_gradient{{.*}} -> tensor<2x4xf32>
 // CHECK: graph.matmul {{.*}} init %[[DW]]
@@ -22,11 +22,23 @@ func.func @weights_known(%h: tensor<5x4xf32>, %w: tensor<16x4xf32>, %t: tensor<5
 // CHECK: math.tanh
 // CHECK: graph.matmul {{.*}}"recompute"
 // CHECK: graph.matmul {{.*}}"input_gradient"
-// CHECK: graph.matmul {{.*}}"weight_gradient"
+// CHECK: graph.matmul {{.*}}"input_gradient", transpose_lhs
 func.func @weights_follow_from_the_result(%h: tensor<2x4xf32>, %w: tensor<16x4xf32>, %t: tensor<2xi32>)
     -> (tensor<2x4xf32>, tensor<16x4xf32>) {
   %p = graph.loss_head %h, %w, %t {vocabulary = 16} : (tensor<2x4xf32>, tensor<16x4xf32>, tensor<2xi32>) -> tensor<2xf32>
   %g = math.tanh %p : tensor<2xf32>
   %d:2 = graph.loss_head_grad %h, %w, %t, %g {vocabulary = 16} : (tensor<2x4xf32>, tensor<16x4xf32>, tensor<2xi32>, tensor<2xf32>) -> (tensor<2x4xf32>, tensor<16x4xf32>)
   return %d#0, %d#1 : tensor<2x4xf32>, tensor<16x4xf32>
+}
+
+// Ranks that share the vocabulary exchange three numbers a token, once.
+dist.mesh ["pp", "tp"] [1, 2]
+// CHECK-LABEL: @shared_vocabulary
+// CHECK: graph.matmul
+// CHECK: graph.slice {{.*}} (tensor<2x32xi32>, tensor<2xi32>) -> tensor<2x16xi32>
+// CHECK: dist.collective all_gather {{.*}} tensor<1x6xf32> -> tensor<2x6xf32>
+// CHECK-NOT: dist.collective
+func.func @shared_vocabulary(%h: tensor<2x4xf32>, %w: tensor<16x4xf32>, %t: tensor<2xi32>) -> tensor<2xf32> {
+  %p = graph.loss_head %h, %w, %t {vocabulary = 20, dist.block_of = #dist.sharding<[["tp"], []]>} : (tensor<2x4xf32>, tensor<16x4xf32>, tensor<2xi32>) -> tensor<2xf32>
+  return %p : tensor<2xf32>
 }

@@ -42,3 +42,17 @@ func.func @an_init_that_is_still_needed() {
   %z = graph.matmul %y, %x init %y : (tensor<4x4xf32>, tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
   return
 }
+
+// A collective takes no gaps between rows, coming or going.
+// CHECK-LABEL: @dense_memory
+// CHECK:       %[[COPY:.*]] = graph.copy
+// CHECK-NEXT:  %[[ALL:.*]] = dist.collective {{.*}} %[[COPY]]
+// CHECK:       graph.copy %[[ALL]]
+func.func @dense_memory() {
+  %x = graph.read @s[0] : tensor<2x8xf32>
+  %halves:2 = graph.split %x along 1 : tensor<2x8xf32> -> tensor<2x4xf32>, tensor<2x4xf32>
+  %all = dist.collective all_gather on #dist.channel<"activations" over ["tp"] of 2> %halves#0 : tensor<2x4xf32> -> tensor<4x4xf32>
+  %other = math.exp %all : tensor<4x4xf32>
+  %both = graph.concat %all, %other along 1 : tensor<4x4xf32>, tensor<4x4xf32> -> tensor<4x8xf32>
+  return
+}
