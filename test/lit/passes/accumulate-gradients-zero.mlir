@@ -9,7 +9,7 @@ graph.parameter @w : tensor<4x4xf32> ["out", "in"] [#graph.segment<name = "w", s
 // Below stage 2, only the last micro-batch communicates.
 // ZERO0-LABEL: func.func @train.last
 // ZERO0:       %[[SUM:.*]] = dist.collective all_reduce
-// ZERO0-NEXT:  graph.write @decayed.gradients[0], %[[SUM]] : tensor<256xf32>
+// ZERO0-NEXT:  graph.write @decayed.gradients[0], %[[SUM]] : tensor<128xf32>
 
 // ZERO1-LABEL: func.func @train.next
 // ZERO1:       graph.write @decayed.accumulator

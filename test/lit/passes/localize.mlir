@@ -1,4 +1,4 @@
-// RUN: lfc-opt %s --localize | FileCheck %s --implicit-check-not=dist.shardings
+// RUN: lfc-opt %s --shard-parameters --localize | FileCheck %s --implicit-check-not=dist.shardings
 
 dist.mesh ["pp", "cp", "tp"] [1, 2, 2] {ring = "cp", layout = {vocabulary = ["tp"]}}
 // CHECK: graph.parameter @table : tensor<4x4xf32>
