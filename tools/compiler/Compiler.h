@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "models/Balancing.h"
 #include "passes/Parallelism.h"
 
 #include <cstdint>
@@ -25,6 +26,7 @@ struct CompileOptions {
   int64_t microBatchSize = 0;
   int64_t globalBatchSize = 0; ///< a multiple of `microBatchSize` x `parallel.dp`
   Parallelism parallel;
+  models::Balancing balancing;
   std::optional<uint64_t> memoryLimit; ///< empty for `none`
   std::string recipe;                  ///< YAML, stored as it is
 };

@@ -1,0 +1,16 @@
+// A recipe's `moe` keys. This header needs no MLIR.
+
+#pragma once
+
+#include <optional>
+
+namespace lfc::models {
+
+/// How the experts' loads are kept even. Empty stands for `auto`.
+struct Balancing {
+  std::optional<double> balanceLoss;
+  double zLoss = 0;
+  std::optional<double> biasUpdateRate;
+};
+
+} // namespace lfc::models
