@@ -28,6 +28,16 @@ struct GemmProblem {
 /// Arguments: a, b, [bias], c.
 GpuKernel emitGemmKernel(const KernelSite &site, const GemmProblem &problem);
 
+/// All four are dense. Only a product that sums rows accumulates, and only the other kind
+/// transposes b.
+struct GroupedGemmProblem {
+  mlir::MemRefType a, b, c, offsets;
+  bool transposeB = false, sumsRows = false, accumulate = false;
+};
+
+/// Arguments: a, b, offsets, c.
+GpuKernel emitGroupedGemmKernel(const KernelSite &site, const GroupedGemmProblem &problem);
+
 struct AttentionProblem {
   mlir::MemRefType q, k, v, out;
   float scale = 1;
@@ -63,5 +73,16 @@ struct ScatterAddProblem {
 
 /// Arguments: rows, ids, table.
 GpuKernel emitScatterAddKernel(const KernelSite &site, const ScatterAddProblem &problem);
+
+/// A stable sort of (token, slot) pairs by group. Pair p = token x k + slot belongs to group
+/// min(unsigned(ids[p]), groups - 1). Where it comes to `row`, pairs[row] = p, tokens[row] = p / k
+/// and places[p] = row. The groups + 1 offsets say where each group's rows begin. All are i32.
+struct DispatchProblem {
+  mlir::MemRefType ids; ///< dense [tokens, k]
+  int64_t groups = 0;
+};
+
+/// Arguments: ids, pairs, tokens, places, offsets.
+GpuKernel emitDispatchKernel(const KernelSite &site, const DispatchProblem &problem);
 
 } // namespace lfc::codegen
