@@ -12,11 +12,14 @@ lfc_mlir_library(lfc_codegen_gpu
   AttentionGrad.cpp
   AttentionTiles.cpp
   CppPrinter.cpp
+  Dispatch.cpp
   Emulation.cpp
   Gemm.cpp
   GpuKernel.cpp
+  GroupedGemm.cpp
   KernelBuilder.cpp
   Nvvm.cpp
+  PrefixSum.cpp
   ScalarExpression.cpp
   ScatterAdd.cpp
   TileProduct.cpp)

@@ -13,14 +13,6 @@ Matrix nextMatrix(KernelBuilder &kernel, MemRefType type, bool transpose) {
   return transpose ? matrix.transposed() : matrix;
 }
 
-/// The rows and columns a thread holds. 8 x 8 halves the traffic to shared memory of 4 x 4, and is
-/// taken where that still leaves a block for each multiprocessor.
-int64_t sumsPerSide(int64_t rows, int64_t columns, const GpuDescription &gpu) {
-  constexpr int64_t large = 8 * tileSide;
-  bool fillsGpu = ceilDiv(rows, large) * ceilDiv(columns, large) >= gpu.multiprocessors;
-  return fillsGpu && std::min(rows, columns) > large / 2 ? 8 : 4;
-}
-
 } // namespace
 
 GpuKernel emitGemmKernel(const KernelSite &site, const GemmProblem &problem) {
@@ -38,7 +30,7 @@ GpuKernel emitGemmKernel(const KernelSite &site, const GemmProblem &problem) {
   Matrix b = nextMatrix(kernel, problem.b, problem.transposeB);
   Value bias = problem.bias ? kernel.nextArgument() : Value();
   Matrix c = nextMatrix(kernel, problem.c, /*transpose=*/false);
-  Value staging = kernel.sharedArray(2 * stagingSize(panelDepth, count), kernel.ops().getF32Type());
+  Value staging = productStaging(kernel, count);
 
   // Blocks run along the shorter side first, so the larger operand is read from memory once.
   bool rowsFirst = rowTiles < columnTiles;

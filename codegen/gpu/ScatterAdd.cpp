@@ -8,7 +8,7 @@
 // times. So a batch of rows and table entries is loaded at once, and where an id repeats within the
 // batch, its running sum is passed on in registers.
 
-#include "codegen/gpu/KernelBuilder.h"
+#include "codegen/gpu/PrefixSum.h"
 
 using namespace mlir;
 
@@ -26,7 +26,7 @@ class ScatterAdd {
 public:
   ScatterAdd(const KernelSite &site, const ScatterAddProblem &problem)
       : tokens(problem.rows.getDimSize(0)), width(problem.rows.getDimSize(1)),
-        skippedId(problem.skippedId), warpWidth(site.gpu.warpWidth), slabs(ceilDiv(width, threads)),
+        skippedId(problem.skippedId), slabs(ceilDiv(width, threads)),
         buckets(std::clamp<int64_t>(
             ceilDiv(site.gpu.multiprocessors * blocksPerMultiprocessor, slabs), 1,
             std::min(problem.table.getDimSize(0), ceilDiv(tokens, batchSize)))),
@@ -34,7 +34,7 @@ public:
         rows(kernel.nextArgument()), ids(kernel.nextArgument()), table(kernel.nextArgument()),
         listedTokens(kernel.sharedArray(chunkSize, kernel.ops().getI32Type())),
         listedIds(kernel.sharedArray(chunkSize, kernel.ops().getI32Type())),
-        warpTotals(kernel.sharedArray(threads / warpWidth, kernel.ops().getI32Type())) {}
+        prefixSum(kernel, site.gpu) {}
 
   GpuKernel emit() {
     auto [bucket, slab] = delinearize(kernel.block(), {buckets, slabs});
@@ -50,28 +50,6 @@ public:
   }
 
 private:
-  /// The sum of `count` over the threads before this one, and over all.
-  std::pair<Expr, Expr> prefixSum(Expr count) {
-    Expr before = toWord(kernel.constant(0));
-    Expr total = before;
-    for (int64_t mask = 1; mask < warpWidth; mask *= 2) {
-      Expr other = kernel.shuffleXor(count, mask);
-      before = before + select((kernel.thread() & mask) != 0, other, 0);
-      count = count + other;
-    }
-    Expr ownWarp = kernel.thread() / warpWidth;
-    kernel.when(kernel.thread() % warpWidth == 0,
-                [&] { kernel.store(warpTotals, ownWarp, count); });
-    // Past this barrier the last chunk's lists are free, too.
-    kernel.barrier();
-    for (int64_t warp = 0; warp < threads / warpWidth; ++warp) {
-      Expr warpTotal = kernel.load(warpTotals, warp);
-      before = before + select(warp < ownWarp, warpTotal, 0);
-      total = total + warpTotal;
-    }
-    return {toIndex(before), toIndex(total)};
-  }
-
   /// Lists the chunk's tokens that belong to `bucket`, in order, and returns their number.
   Expr listTokens(Expr chunk, Expr bucket) {
     Expr firstOffset = kernel.thread() * idsPerThread;
@@ -84,7 +62,8 @@ private:
       owned.push_back((token < tokens) & (id != skippedId) & (id % buckets == bucket));
       count = count + select(owned[n], 1, 0);
     }
-    auto [slot, total] = prefixSum(toWord(count));
+    // Past the sum's barrier the last chunk's lists are free.
+    auto [slot, total] = prefixSum(count);
     for (int64_t n = 0; n < idsPerThread; ++n) {
       kernel.when(owned[n], [&] {
         kernel.store(listedTokens, slot, toWord(firstOffset + n));
@@ -116,11 +95,12 @@ private:
       kernel.when(first + n < count, [&] { kernel.store(table, entry(batchIds[n]), sums[n]); });
   }
 
-  int64_t tokens, width, skippedId, warpWidth, slabs, buckets;
+  int64_t tokens, width, skippedId, slabs, buckets;
   KernelBuilder kernel;
   Value rows, ids, table;
   /// In shared memory. A listed token is counted from its chunk's first.
-  Value listedTokens, listedIds, warpTotals;
+  Value listedTokens, listedIds;
+  PrefixSum prefixSum;
 };
 
 } // namespace

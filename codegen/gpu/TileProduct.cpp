@@ -39,12 +39,12 @@ public:
 
   /// Only loads, at indices held inside the matrix: whatever used a value would wait for it.
   void fetch(Expr firstRow) {
-    Expr sourceRow = min(row + firstRow, matrix.rows - 1);
+    Expr sourceRow = min(row + firstRow, matrix.rows.last());
     fetched.clear();
     for (int64_t n = 0; n < panel.axis.count; ++n) {
       Expr sourceColumn = column + n * tileSide + panel.axis.start;
-      if (matrix.columns % panel.axis.extent() != 0)
-        sourceColumn = min(sourceColumn, matrix.columns - 1);
+      if (matrix.columns.isRagged(panel.axis.extent()))
+        sourceColumn = min(sourceColumn, matrix.columns.last());
       fetched.push_back(kernel.load(matrix.array, matrix.indexOf(sourceRow, sourceColumn)));
     }
   }
@@ -52,8 +52,8 @@ public:
   void stage(Expr firstRow) {
     for (int64_t n = 0; n < panel.axis.count; ++n) {
       Expr value = widen(fetched[n]);
-      if (matrix.rows % panelDepth != 0)
-        value = select(row + firstRow < matrix.rows, value, 0.0F);
+      if (matrix.rows.isRagged(panelDepth))
+        value = select(row + firstRow < matrix.rows.value(), value, 0.0F);
       kernel.store(panel.array, panel.indexOf(row, column + n * tileSide), value);
     }
   }
@@ -104,12 +104,12 @@ void multiplyPanels(KernelBuilder &kernel, Tile &sums, const Staged &a, Expr fir
 }
 
 /// Runs `body` if the n-th position along `axis` is below `size`.
-void whenInside(KernelBuilder &kernel, const TileAxis &axis, int64_t n, int64_t size,
+void whenInside(KernelBuilder &kernel, const TileAxis &axis, int64_t n, const MatrixSize &size,
                 function_ref<void()> body) {
-  if (size % axis.extent() == 0)
-    body();
+  if (size.isRagged(axis.extent()))
+    kernel.when(axis[n] < size.value(), body);
   else
-    kernel.when(axis[n] < size, body);
+    body();
 }
 
 } // namespace
@@ -132,12 +132,24 @@ Tile Tile::transposed() const {
 
 int64_t stagingSize(int64_t rows, int64_t count) { return rows * pitchFor(count); }
 
+int64_t sumsPerSide(int64_t rows, int64_t columns, const GpuDescription &gpu, int64_t products) {
+  // 8 x 8 halves the traffic to shared memory of 4 x 4, and is taken where that still leaves a
+  // block for each multiprocessor.
+  constexpr int64_t large = 8 * tileSide;
+  bool fillsGpu = products * ceilDiv(rows, large) * ceilDiv(columns, large) >= gpu.multiprocessors;
+  return fillsGpu && std::min(rows, columns) > large / 2 ? 8 : 4;
+}
+
+Value productStaging(KernelBuilder &kernel, int64_t count) {
+  return kernel.sharedArray(2 * stagingSize(panelDepth, count), kernel.ops().getF32Type());
+}
+
 void multiplyMatrices(KernelBuilder &kernel, Tile &sums, const Matrix &a, const Matrix &b,
                       Value staging) {
   Staged left{staging, 0, sums.rows};
   Staged right{staging, stagingSize(panelDepth, sums.rows.count), sums.columns};
   PanelStream streams[] = {{kernel, a.transposed(), left}, {kernel, b, right}};
-  forEachPanel(kernel, sums, streams, 0, b.rows,
+  forEachPanel(kernel, sums, streams, 0, b.rows.value(),
                [&](Expr) { multiplyPanels(kernel, sums, left, 0, right); });
 }
 
@@ -155,7 +167,7 @@ void multiplyTile(KernelBuilder &kernel, Tile &sums, const Tile &a, const Matrix
 
   PanelStream stream(kernel, b, right);
   Expr begin = a.columns.start;
-  forEachPanel(kernel, sums, stream, begin, min(begin + a.columns.extent(), b.rows),
+  forEachPanel(kernel, sums, stream, begin, min(begin + a.columns.extent(), b.rows.value()),
                [&](Expr first) { multiplyPanels(kernel, sums, left, first - begin, right); });
 }
 

@@ -1,4 +1,4 @@
-// A block's matrix product, on which the generated GEMM and attention are built.
+// A block's matrix product, on which the generated products and attention are built.
 //
 // The block's threads form a square, `tileSide` on a side. Together they hold a tile of f32 sums,
 // each a small rectangle of it in registers. Operands pass through shared memory in panels of
@@ -9,17 +9,37 @@
 
 #include "codegen/gpu/KernelBuilder.h"
 
+#include <optional>
+
 namespace lfc::codegen {
 
 constexpr int64_t tileSide = 16;
 constexpr int64_t tileThreads = tileSide * tileSide;
 constexpr int64_t panelDepth = tileSide;
 
+/// How many rows or columns a matrix has: at least one.
+class MatrixSize {
+public:
+  MatrixSize(int64_t size) : size(size), known(size) {}
+  static MatrixSize atRunTime(Expr size) { return {size, std::nullopt}; }
+
+  Expr value() const { return size; }
+  Expr last() const { return known ? Expr(*known - 1) : size - 1; }
+  /// Whether the last of the pieces of `extent` may be short.
+  bool isRagged(int64_t extent) const { return !known || *known % extent != 0; }
+
+private:
+  MatrixSize(Expr size, std::optional<int64_t> known) : size(size), known(known) {}
+
+  Expr size;
+  std::optional<int64_t> known;
+};
+
 /// A strided matrix in global memory.
 struct Matrix {
   mlir::Value array;
   Expr origin;
-  int64_t rows, columns;
+  MatrixSize rows, columns;
   int64_t rowStride, columnStride;
 
   Matrix transposed() const { return {array, origin, columns, rows, columnStride, rowStride}; }
@@ -67,6 +87,12 @@ struct Tile {
 
 /// The f32 elements of shared memory for `rows` rows of a tile that has `count` columns a thread.
 int64_t stagingSize(int64_t rows, int64_t count);
+
+/// The rows and columns a thread holds, for `products` results of `rows` x `columns`.
+int64_t sumsPerSide(int64_t rows, int64_t columns, const GpuDescription &gpu, int64_t products = 1);
+
+/// The shared memory that `multiplyMatrices` needs where a thread holds `count` x `count` sums.
+mlir::Value productStaging(KernelBuilder &kernel, int64_t count);
 
 // The block calls these together. Each begins with a barrier, so `staging` is free between them.
 // Sums that lie outside the result hold arbitrary values.

@@ -111,6 +111,19 @@ void Kernels::addGemm(const Tensor &a, const Tensor &b, const Tensor *bias, cons
                             options.transposeB, options.accumulate}));
 }
 
+void Kernels::addGroupedGemm(const Tensor &a, const Tensor &b, const Tensor &offsets,
+                             const Tensor &c, const GroupedGemmOptions &options) {
+  state->kernels.push_back(emitGroupedGemmKernel(
+      state->site("grouped"),
+      {state->typeOf(a), state->typeOf(b), state->typeOf(c), state->typeOf(offsets),
+       options.transposeB, options.sumsRows, options.accumulate}));
+}
+
+void Kernels::addDispatch(const Tensor &ids, int64_t groups) {
+  state->kernels.push_back(
+      emitDispatchKernel(state->site("dispatch"), {state->typeOf(ids), groups}));
+}
+
 void Kernels::addAttention(const Tensor &q, const Tensor &k, const Tensor &v, const Tensor &out,
                            const AttentionOptions &options) {
   AttentionProblem problem{state->typeOf(q),   state->typeOf(k), state->typeOf(v),
@@ -143,8 +156,23 @@ void Kernels::addHugeKernels() {
   attention.wholeHeads = 64;
   attention.wholeLength = 1 << 20;
   emitAttentionKernel(state->site("block"), attention);
-  emitScatterAddKernel(state->site("scatter"),
-                       {bf16({32768, 4096}), MemRefType::get({32768}, types.getI32Type()), table});
+  auto i32 = [&](ArrayRef<int64_t> shape) { return MemRefType::get(shape, types.getI32Type()); };
+  emitScatterAddKernel(state->site("scatter"), {bf16({32768, 4096}), i32({32768}), table});
+  MemRefType wide = bf16({1 << 20, 8192});
+  MemRefType narrow = bf16({1 << 20, 4096});
+  MemRefType experts = bf16({256, 8192, 4096});
+  emitGroupedGemmKernel(state->site("grouped"), {wide, experts, narrow, i32({257})});
+  emitGroupedGemmKernel(
+      state->site("transposed"),
+      {.a = narrow, .b = experts, .c = wide, .offsets = i32({257}), .transposeB = true});
+  emitGroupedGemmKernel(state->site("sums"),
+                        {.a = wide,
+                         .b = narrow,
+                         .c = MemRefType::get(experts.getShape(), types.getF32Type()),
+                         .offsets = i32({257}),
+                         .sumsRows = true,
+                         .accumulate = true});
+  emitDispatchKernel(state->site("dispatch"), {i32({16384, 8}), 256});
 }
 
 std::string Kernels::source() { return state->compile(printGpuSource); }

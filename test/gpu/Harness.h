@@ -24,6 +24,12 @@ struct GemmOptions {
   bool accumulate = false;
 };
 
+struct GroupedGemmOptions {
+  bool transposeB = false;
+  bool sumsRows = false;
+  bool accumulate = false;
+};
+
 struct AttentionOptions {
   float scale = 1;
   bool causal = true;
@@ -45,6 +51,9 @@ public:
            const std::string &body);
   void addGemm(const Tensor &a, const Tensor &b, const Tensor *bias, const Tensor &c,
                const GemmOptions &options);
+  void addGroupedGemm(const Tensor &a, const Tensor &b, const Tensor &offsets, const Tensor &c,
+                      const GroupedGemmOptions &options);
+  void addDispatch(const Tensor &ids, int64_t groups);
   /// `attention`, and the backward kernels. Gradients are laid out like their tensors.
   void addAttention(const Tensor &q, const Tensor &k, const Tensor &v, const Tensor &out,
                     const AttentionOptions &options);
