@@ -34,21 +34,24 @@ protected:
     return c;
   }
 
+  /// In f32 and in the kernel's order, which no tiling may change.
   std::vector<double> reference(const Shape &bounds) const {
     std::vector<double> left = a.values();
     std::vector<double> right = b.values();
-    std::vector<double> c =
-        options.accumulate ? initialC.values() : std::vector<double>(initialC.size);
+    std::vector<double> c(initialC.size);
+    auto add = [](double &sum, float x, float y) { sum = std::fmaf(x, y, sum); };
     for (int64_t group = 0; group < groups; ++group)
       for (int64_t row = bounds[group]; row < bounds[group + 1]; ++row)
         for (int64_t i = 0; i < m; ++i)
           for (int64_t j = 0; j < n; ++j) {
             int64_t inGroup = group * m * n + (options.transposeB ? j * m + i : i * n + j);
             if (options.sumsRows)
-              c[inGroup] += left[row * m + i] * right[row * n + j];
+              add(c[inGroup], left[row * m + i], right[row * n + j]);
             else
-              c[row * n + j] += left[row * m + i] * right[inGroup];
+              add(c[row * n + j], left[row * m + i], right[inGroup]);
           }
+    for (int64_t index = 0; options.accumulate && index < initialC.size; ++index)
+      add(c[index], initialC.get(index), 1);
     return c;
   }
 
@@ -77,7 +80,7 @@ protected:
         boundsFrom([&](int64_t g) { return g; }),
     };
     for (const Shape &bounds : sharings)
-      expectClose(run(bounds), reference(bounds), 1e-4, testing::PrintToString(bounds));
+      expectClose(run(bounds), reference(bounds), 0, testing::PrintToString(bounds));
   }
 
   /// Emulation aborts on any access outside an argument.
