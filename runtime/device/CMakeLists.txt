@@ -9,9 +9,11 @@ add_library(lfc_device STATIC
   host/AttentionGrad.cpp
   host/Channels.cpp
   host/Gemm.cpp
+  host/GroupedGemm.cpp
   host/HostDevice.cpp
   host/Machine.cpp
   host/Module.cpp
+  host/Product.cpp
   host/Profile.cpp
   host/Sharing.cpp
   host/ThreadPool.cpp)

@@ -33,6 +33,8 @@ public:
         std::ranges::transform(launch->arguments, launch->arguments.begin(), move);
       else if (GemmT *gemm = operation.AsGemm())
         visitAll(gemm->a, gemm->b, gemm->c, gemm->bias, gemm->workspace);
+      else if (GroupedGemmT *grouped = operation.AsGroupedGemm())
+        visitAll(grouped->a, grouped->b, grouped->c, grouped->offsets);
       else if (AttentionT *attention = operation.AsAttention())
         visit(*attention);
       else if (AttentionGradT *grad = operation.AsAttentionGrad())

@@ -8,6 +8,7 @@ add_dependencies(device_test_support device_test_kernels)
 
 lfc_unit_test(host_device_test
   SOURCES Allocations.cpp HostAttentionTest.cpp HostDeviceTest.cpp HostGemmTest.cpp
+    HostGroupedGemmTest.cpp
   LIBRARIES device_test_support)
 
 # It has its own main, in which it becomes a rank.

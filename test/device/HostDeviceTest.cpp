@@ -72,6 +72,7 @@ TEST(HostDevice, EvenTheFirstStepAllocatesNothing) {
   program.addSine(100);
   for (ElementType type : {ElementType::F32, ElementType::BF16}) {
     program.addGemm({200, 300, 500, true, true, true, true, type, type});
+    program.addGroupedGemm({50, 20, 30, {0, 7, 7, 50}, true, false, false, type, type});
     program.addAttention({"", 2, 100, 4, 2, 16, true, 0, 0.1F, type});
   }
   const schema::Artifact &artifact = program.pack();
@@ -98,10 +99,12 @@ TEST(HostDevice, ProfileNamesCommandsAndLayers) {
   Program program;
   program.addSine(10);
   program.addGemm({3, 4, 5, true});
+  program.addGroupedGemm({3, 4, 5, {0, 1, 3}, true});
   testing::internal::CaptureStderr();
   program.run(*openDevice(program.pack(), runtime::soleJob()));
   EXPECT_THAT(testing::internal::GetCapturedStderr(),
               AllOf(HasSubstr("task step"), HasSubstr("addSine"), HasSubstr("m=3 n=4 k=5 TN"),
+                    HasSubstr("grouped gemm groups=2 m=3 n=5 k=4 NT"),
                     HasSubstr("model.layers.*.mlp")));
 }
 

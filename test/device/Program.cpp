@@ -97,6 +97,23 @@ schema::GemmT &Program::addGemm(const GemmCase &shape) {
   return add(std::move(gemm));
 }
 
+schema::GroupedGemmT &Program::addGroupedGemm(const GroupedGemmCase &shape) {
+  int64_t groups = std::ssize(shape.offsets) - 1;
+  std::vector<int64_t> tall = {shape.rows, shape.n}, stack = {groups, shape.width, shape.n};
+  if (shape.transposeB)
+    std::swap(stack[1], stack[2]);
+  schema::GroupedGemmT gemm;
+  gemm.a = addTensor(shape.input, {shape.rows, shape.width}, 0);
+  gemm.b = addTensor(shape.input, shape.sumsRows ? tall : stack, 0);
+  gemm.c = addTensor(shape.output, shape.sumsRows ? stack : tall, 0);
+  gemm.offsets = std::make_unique<schema::Range>(reserve(shape.offsets.size() * sizeof(int32_t)));
+  std::memcpy(&memory[gemm.offsets->offset()], shape.offsets.data(), gemm.offsets->bytes());
+  gemm.transpose_b = shape.transposeB;
+  gemm.sums_rows = shape.sumsRows;
+  gemm.accumulate = shape.accumulate;
+  return add(std::move(gemm));
+}
+
 schema::AttentionGradT &Program::addAttention(const AttentionCase &shape) {
   // No two tensors in a row have the same strides.
   auto tensor = [&, made = 0](int64_t heads) mutable {

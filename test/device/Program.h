@@ -21,6 +21,14 @@ struct GemmCase {
   ElementType input = ElementType::F32, output = ElementType::F32;
 };
 
+/// a is [rows, width], and c's rows have n elements.
+struct GroupedGemmCase {
+  int64_t rows, width, n;
+  std::vector<int32_t> offsets;
+  bool transposeB = false, sumsRows = false, accumulate = false;
+  ElementType input = ElementType::F32, output = ElementType::F32;
+};
+
 struct AttentionCase {
   const char *name;
   int64_t batch, sequence, heads, kvHeads, size;
@@ -39,6 +47,7 @@ public:
 
   /// Each adds a command on fresh tensors; `addAttention` adds both passes.
   schema::GemmT &addGemm(const GemmCase &shape);
+  schema::GroupedGemmT &addGroupedGemm(const GroupedGemmCase &shape);
   schema::AttentionGradT &addAttention(const AttentionCase &shape);
   /// Returns x and y of `addSine` in Kernels.cpp.
   std::pair<schema::ViewT, schema::ViewT> addSine(int64_t items);

@@ -37,6 +37,25 @@ void referenceGemm(Memory &memory, const schema::GemmT &gemm) {
   write(memory, *gemm.c, c);
 }
 
+void referenceGroupedGemm(Memory &memory, const schema::GroupedGemmT &gemm,
+                          const std::vector<int32_t> &offsets) {
+  std::vector<double> a = read(memory, *gemm.a), b = read(memory, *gemm.b);
+  std::vector<double> c =
+      gemm.accumulate ? read(memory, *gemm.c) : std::vector<double>(elementCount(*gemm.c));
+  int64_t width = gemm.a->shape[1], n = gemm.c->shape.back();
+  for (int64_t group = 0; group + 1 < std::ssize(offsets); ++group)
+    for (int64_t row = offsets[group]; row < offsets[group + 1]; ++row)
+      for (int64_t i = 0; i < width; ++i)
+        for (int64_t j = 0; j < n; ++j) {
+          int64_t stacked = group * width * n + (gemm.transpose_b ? j * width + i : i * n + j);
+          if (gemm.sums_rows)
+            c[stacked] += a[row * width + i] * b[row * n + j];
+          else
+            c[row * n + j] += a[row * width + i] * b[stacked];
+        }
+  write(memory, *gemm.c, c);
+}
+
 void referenceAttention(Memory &memory, const schema::AttentionGradT &gradient) {
   const schema::AttentionT &forward = *gradient.forward;
   std::vector<double> q = read(memory, *forward.q), k = read(memory, *forward.k);

@@ -7,6 +7,9 @@
 namespace lfc::test {
 
 void referenceGemm(Memory &memory, const schema::GemmT &gemm);
+/// `offsets` stands for the command's own, and must be in order.
+void referenceGroupedGemm(Memory &memory, const schema::GroupedGemmT &gemm,
+                          const std::vector<int32_t> &offsets);
 /// Both passes.
 void referenceAttention(Memory &memory, const schema::AttentionGradT &gradient);
 

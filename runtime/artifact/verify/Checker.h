@@ -80,6 +80,7 @@ void verifyPrograms(const Checker &check);
 
 void verifyLaunch(const ProgramChecker &check, const schema::Launch &launch);
 void verifyGemm(const ProgramChecker &check, const schema::Gemm &gemm);
+void verifyGroupedGemm(const ProgramChecker &check, const schema::GroupedGemm &gemm);
 void verifyAttention(const ProgramChecker &check, const schema::Attention &attention);
 void verifyAttentionGrad(const ProgramChecker &check, const schema::AttentionGrad &grad);
 void verifyCollective(const ProgramChecker &check, const schema::Collective &collective);

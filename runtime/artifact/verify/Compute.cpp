@@ -15,6 +15,11 @@ using Shape = std::vector<int64_t>;
 
 Shape shapeOf(const View &view) { return {view.shape()->begin(), view.shape()->end()}; }
 
+/// A product's result has its operands' type, or f32.
+ElementType resultType(const View &operand, const View &result) {
+  return result.type() == ElementType::F32 ? ElementType::F32 : operand.type();
+}
+
 void verifyWorkspace(const ProgramChecker &check, const Range *workspace) {
   if (workspace)
     check.verifyRange("the workspace", workspace->offset(), workspace->bytes());
@@ -52,6 +57,14 @@ void verifyView(const ProgramChecker &check, std::string_view what, const View &
                 EnumNameElementType(view.type()), EnumNameElementType(type));
 }
 
+/// For a view that has been verified.
+void verifyDense(const ProgramChecker &check, std::string_view what, const View &view) {
+  int64_t stride = 1;
+  for (uint32_t axis = view.shape()->size(); axis-- > 0; stride *= view.shape()->Get(axis))
+    check.require(view.shape()->Get(axis) == 1 || view.strides()->Get(axis) == stride,
+                  "{} is not dense", what);
+}
+
 /// The origin's values are known only at run time. They steer masks, and never an address.
 void verifyOrigin(const ProgramChecker &check, const Attention &attention, const Shape &q) {
   const Range &origin = *attention.origin();
@@ -85,11 +98,38 @@ void verifyGemm(const ProgramChecker &check, const Gemm &gemm) {
     std::ranges::reverse(b);
   check.require(a[1] == b[0], "it multiplies {} by {}", a, b);
   check.require(gemm.a()->type() == gemm.b()->type(), "a and b differ in type");
-  ElementType result = gemm.c()->type() == ElementType::F32 ? ElementType::F32 : gemm.a()->type();
+  ElementType result = resultType(*gemm.a(), *gemm.c());
   verifyView(check, "c", *gemm.c(), {a[0], b[1]}, result);
   if (gemm.bias())
     verifyView(check, "the bias", *gemm.bias(), {b[1]}, result);
   verifyWorkspace(check, gemm.workspace());
+}
+
+void verifyGroupedGemm(const ProgramChecker &check, const GroupedGemm &gemm) {
+  Shape a = verifyView(check, "a", *gemm.a(), 2);
+  Shape b = verifyView(check, "b", *gemm.b(), gemm.sums_rows() ? 2 : 3);
+  check.require(gemm.a()->type() == gemm.b()->type(), "a and b differ in type");
+  int64_t groups = 0;
+  if (gemm.sums_rows()) {
+    check.require(!gemm.transpose_b(), "it sums rows, so it cannot transpose b");
+    check.require(a[0] == b[0], "a has {} rows, but b has {}", a[0], b[0]);
+    groups = verifyView(check, "c", *gemm.c(), 3)[0];
+    verifyView(check, "c", *gemm.c(), {groups, a[1], b[1]}, ElementType::F32);
+  } else {
+    check.require(!gemm.accumulate(), "it does not sum rows, so it cannot accumulate");
+    if (gemm.transpose_b())
+      std::swap(b[1], b[2]);
+    check.require(a[1] == b[1], "it multiplies {} by {}", a, b);
+    groups = b[0];
+    verifyView(check, "c", *gemm.c(), {a[0], b[2]}, resultType(*gemm.a(), *gemm.c()));
+  }
+  verifyDense(check, "a", *gemm.a());
+  verifyDense(check, "b", *gemm.b());
+  verifyDense(check, "c", *gemm.c());
+  const Range &offsets = *gemm.offsets();
+  check.require(offsets.bytes() >= (groups + 1) * sizeof(int32_t),
+                "the offsets of {} groups have {} bytes", groups, offsets.bytes());
+  check.verifyRange("the list of offsets", offsets.offset(), offsets.bytes(), sizeof(int32_t));
 }
 
 void verifyAttention(const ProgramChecker &check, const Attention &attention) {
@@ -102,9 +142,7 @@ void verifyAttention(const ProgramChecker &check, const Attention &attention) {
   verifyView(check, "v", *attention.v(), kv, type);
   verifyView(check, "out", *attention.out(), q, type);
   verifyView(check, "lse", *attention.lse(), {q[0], q[2], q[1]}, ElementType::F32);
-  const auto &strides = *attention.lse()->strides();
-  check.require((q[2] == 1 || strides[1] == q[1]) && (q[0] == 1 || strides[0] == q[2] * q[1]),
-                "lse is not dense");
+  verifyDense(check, "lse", *attention.lse());
 
   check.require(std::isfinite(attention.scale()), "its scale is {}", attention.scale());
   check.require(attention.window() == 0 || attention.causal(), "it has a window but is not causal");

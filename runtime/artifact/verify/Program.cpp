@@ -67,6 +67,8 @@ private:
         verifyLaunch(check, *launch);
       } else if (const Gemm *gemm = command.operation_as_Gemm()) {
         verifyGemm(check, *gemm);
+      } else if (const GroupedGemm *grouped = command.operation_as_GroupedGemm()) {
+        verifyGroupedGemm(check, *grouped);
       } else if (const Attention *attention = command.operation_as_Attention()) {
         verifyAttention(check, *attention);
       } else if (const AttentionGrad *grad = command.operation_as_AttentionGrad()) {

@@ -93,6 +93,9 @@ private:
         cublas = openCublas(gpu);
       return cublas->prepare(*gemm);
     }
+    if (command.operation_as_GroupedGemm())
+      throw InputError("the artifact has a grouped product as a library call, which only the CPU "
+                       "runs; compile it again");
     if (!cudnn)
       cudnn = openCudnn(gpu, artifact.deterministic());
     if (const schema::Attention *attention = command.operation_as_Attention())

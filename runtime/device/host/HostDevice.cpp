@@ -4,6 +4,7 @@
 #include "runtime/device/host/Attention.h"
 #include "runtime/device/host/Channels.h"
 #include "runtime/device/host/Gemm.h"
+#include "runtime/device/host/GroupedGemm.h"
 #include "runtime/device/host/Machine.h"
 #include "runtime/device/host/Module.h"
 #include "runtime/device/host/Profile.h"
@@ -175,6 +176,8 @@ private:
                                    const schema::Command &command) const {
     if (const schema::Gemm *gemm = command.operation_as_Gemm())
       return prepareGemm(*gemm, context);
+    if (const schema::GroupedGemm *gemm = command.operation_as_GroupedGemm())
+      return prepareGroupedGemm(*gemm, context);
     if (const schema::Attention *attention = command.operation_as_Attention())
       return prepareAttention(*attention, context);
     if (const schema::AttentionGrad *gradient = command.operation_as_AttentionGrad())

@@ -152,7 +152,8 @@ uint64_t memoryBytes() {
 }
 
 int64_t coreCacheBytes() {
-  int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  // Steps need it too, and asking the processor is slow in a virtual machine.
+  static const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
   return bytes > 0 ? bytes : int64_t{1} << 20;
 }
 

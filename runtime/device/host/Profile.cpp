@@ -30,6 +30,15 @@ std::string describe(const schema::Artifact &artifact, const schema::Command &co
     return fmt::format("gemm m={} n={} k={} {}{}", m, n, k, gemm->transpose_a() ? 'T' : 'N',
                        gemm->transpose_b() ? 'T' : 'N');
   }
+  if (const schema::GroupedGemm *gemm = command.operation_as_GroupedGemm()) {
+    const auto &a = *gemm->a()->shape(), &b = *gemm->b()->shape(), &c = *gemm->c()->shape();
+    int64_t rows = a[0], width = a[1], n = c[c.size() - 1];
+    cost.flops = 2.0 * rows * width * n;
+    if (gemm->sums_rows())
+      return fmt::format("grouped gemm groups={} m={} n={} k={} TN", c[0], width, n, rows);
+    return fmt::format("grouped gemm groups={} m={} n={} k={} N{}", b[0], rows, n, width,
+                       gemm->transpose_b() ? 'T' : 'N');
+  }
   return schema::EnumNameOperation(command.operation_type());
 }
 
