@@ -79,6 +79,7 @@ TEST_F(RecipeTest, Defaults) {
   EXPECT_EQ(recipe.microBatchSize, 1);
   EXPECT_EQ(recipe.globalBatchSize, 8);
   EXPECT_EQ(recipe.parallel, Parallelism());
+  EXPECT_THAT(recipe.balancing, testing::FieldsAre(std::nullopt, 0, std::nullopt));
   EXPECT_TRUE(recipe.memoryLimit.automatic);
   const runtime::RunOptions &run = recipe.run;
   EXPECT_EQ(run.epochs, 1);
@@ -105,6 +106,7 @@ seq_length: 2_048
 micro_batch_size: 3
 parallel: {dp: 2, zero: 3, tp: 8, sequence: false, tp_y: 4, tp_slices: 5, pp: 6, schedule: GPipe,
   chunks: 7, layers: [1, 0, 2], cp: 9, cp_mode: ulysses, cp_window: 3}
+moe: {balance_loss: 0.01, z_loss: 1e-3, bias_update_rate: 0}
 steps: 1e3
 time_limit: 3h50m
 seed: 1
@@ -133,6 +135,7 @@ void expectEveryKey(const Recipe &recipe) {
               testing::FieldsAre(2048, 3, 12));
   EXPECT_EQ(recipe.parallel,
             (Parallelism{2, 3, 8, false, 4, 5, 6, "gpipe", 7, {1, 0, 2}, 9, "ulysses", 3}));
+  EXPECT_THAT(recipe.balancing, testing::FieldsAre(0.01, 1e-3, 0));
   EXPECT_THAT(recipe.memoryLimit, testing::FieldsAre(false, 70ULL << 30));
   EXPECT_THAT(std::tie(run.steps, run.epochs, run.timeLimitSeconds, run.seed, run.output),
               testing::FieldsAre(1000, std::nullopt, 13800, 1U, "/o"));
@@ -251,6 +254,8 @@ TEST_F(RecipeTest, RefusalsNameThePlaceTheKeyAndTheValue) {
            {"parallel: {layers: 4}", "must be auto or the count of layers of each stage"},
            {"parallel: {layers: [1, -1]}", "parallel.layers[1] is -1"},
            {"parallel: {cp_window: 0}", "must be none or a whole number"},
+           {"moe: {balance_loss: -1}",
+            "moe.balance_loss is -1, but must be auto or a number from 0"},
            {"data: book.txt", "must be a map of keys such as data.path"},
            {"data: {path: [a, b]}", "data.path[0] is a, but must be {path: ..., weight: ...}"},
            {"data: {path: [{path: a, weight: 0}]}", "data.path[0].weight is 0"},
@@ -275,12 +280,12 @@ TEST_F(RecipeTest, RefusalsNameThePlaceTheKeyAndTheValue) {
 TEST_F(RecipeTest, RefusesWhatIsNotBuilt) {
   for (const char *argument :
        {"task=sft", "precision=fp8", "optimizer.name=muon", "optimizer.momentum=0.9",
-        "optimizer.groups=[{match: a}]", "parallel.ep=2", "moe.z_loss=0.1", "lora={}",
-        "lora.rank=8", "dpo.beta=0.2", "offload=[optimizer]", "data.pack=true",
-        "data.too_long=cut"})
+        "optimizer.groups=[{match: a}]", "parallel.ep=2", "moe.capacity_factor=1",
+        "moe.mtp_loss=0.1", "lora={}", "lora.rank=8", "dpo.beta=0.2", "offload=[optimizer]",
+        "data.pack=true", "data.too_long=cut"})
     EXPECT_THAT(refusal("", {argument}), HasSubstr("this version of lfc has no")) << argument;
   EXPECT_EQ(refusal("task: pretrain\nparallel: {ep: 1}\nlora: null\noffload: []\nmoe: "
-                    "{z_loss: 0.0}\ndata: {pack: no}\noptimizer: {name: AdamW, groups: []}",
+                    "{mtp_loss: 0.0}\ndata: {pack: no}\noptimizer: {name: AdamW, groups: []}",
                     {"parallel={}"}),
             "accepted");
 }
@@ -290,7 +295,8 @@ TEST_F(RecipeTest, AnArtifactTakesOnlyRunTimeKeys) {
   settings.fixCompileKeys("x.lfc");
   settings.addArguments({"optimizer.lr=1", "model=/m"});
   EXPECT_EQ(settings.read().seqLength, 64);
-  for (const char *argument : {"seq_length=32", "model_overrides.a=1", "target=cpu"})
+  for (const char *argument :
+       {"seq_length=32", "model_overrides.a=1", "target=cpu", "moe.z_loss=1"})
     EXPECT_THAT([&] { settings.addArguments({argument}); },
                 testing::ThrowsMessage<InputError>(HasSubstr("was fixed when x.lfc was compiled")));
 }

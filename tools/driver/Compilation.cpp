@@ -66,6 +66,12 @@ void addLayout(CacheKey &key, const Parallelism &parallel) {
                                      layers, cp, cpMode, cpWindow)));
 }
 
+void addBalancing(CacheKey &key, const models::Balancing &balancing) {
+  const auto &[balanceLoss, zLoss, biasUpdateRate] = balancing;
+  for (std::optional<double> value : {balanceLoss, std::optional(zLoss), biasUpdateRate})
+    key.add(value ? fmt::to_string(*value) : "auto");
+}
+
 bool isSoundArtifact(const fs::path &file) {
   if (!fs::exists(file))
     return false;
@@ -106,6 +112,7 @@ CompileOptions chooseOptions(const recipe::Recipe &recipe, RunsOn runsOn) {
           .microBatchSize = recipe.microBatchSize,
           .globalBatchSize = recipe.globalBatchSize,
           .parallel = recipe.parallel,
+          .balancing = recipe.balancing,
           .memoryLimit = limit};
 }
 
@@ -138,8 +145,8 @@ void compileTo(const fs::path &file, const CompileOptions &options) {
 fs::path compileThroughCache(const CompileOptions &options, const std::string &modelOverrides) {
   // A new option stops this binding from compiling until the key has taken it into account.
   const auto &[config, configPath, changedKeys, addedKeys, target, precision, recompute,
-               deterministic, seqLength, microBatchSize, globalBatchSize, parallel, memoryLimit,
-               recipe] = options;
+               deterministic, seqLength, microBatchSize, globalBatchSize, parallel, balancing,
+               memoryLimit, recipe] = options;
   CacheKey key;
   addCompilerIdentity(key);
   // lfc-run lays the stored overrides over the model's folder, so they are part of the artifact.
@@ -152,6 +159,7 @@ fs::path compileThroughCache(const CompileOptions &options, const std::string &m
   key.add(fmt::format("{} {} {} {} {}", deterministic, seqLength, microBatchSize, globalBatchSize,
                       memoryLimit.value_or(0)));
   addLayout(key, parallel);
+  addBalancing(key, balancing);
 
   fs::path file = cacheFolder("artifacts") / (key.name() + ".lfc");
   if (!isSoundArtifact(file))

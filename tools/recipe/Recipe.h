@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "models/Balancing.h"
 #include "passes/Parallelism.h"
 #include "runtime/train/RunOptions.h"
 #include "tools/recipe/Value.h"
@@ -39,6 +40,7 @@ struct Recipe {
   int64_t microBatchSize = 0;
   int64_t globalBatchSize = 0;
   Parallelism parallel;
+  models::Balancing balancing;
   MemoryLimit memoryLimit;
   /// `model` and `data.paths` are empty where the recipe has none. A data path may be raw text.
   runtime::RunOptions run;
