@@ -98,6 +98,8 @@ void verifyOutputs(const Checker &check) {
   }
   for (OutputKind kind : {OutputKind::LossSum, OutputKind::GradNorm})
     check.require(kinds.count(kind) == 1, "it needs one {} output", EnumNameOutputKind(kind));
+  for (OutputKind kind : kinds)
+    check.require(kinds.count(kind) == 1, "it has several {} outputs", EnumNameOutputKind(kind));
 }
 
 void verifyKernel(const Checker &check, const Kernel &kernel) {

@@ -34,6 +34,11 @@ void appendNumber(Line &line, std::string_view key, float value) {
     line.append(R"(, "{}": null)", key);
 }
 
+void appendNumber(Line &line, std::string_view key, std::optional<float> value) {
+  if (value)
+    appendNumber(line, key, *value);
+}
+
 } // namespace
 
 MetricsFile::MetricsFile(const std::filesystem::path &path, uint64_t lastStep) : file(path) {
@@ -49,8 +54,10 @@ void MetricsFile::append(const StepRecord &record) {
               record.totalTokens);
   appendNumber(line, "seconds", static_cast<float>(record.seconds));
   line.append(R"(, "device_bytes": {})", record.deviceBytes);
-  if (record.validationLoss)
-    appendNumber(line, "val_loss", *record.validationLoss);
+  appendNumber(line, "balance_loss", record.balanceLoss);
+  appendNumber(line, "z_loss", record.zLoss);
+  appendNumber(line, "busiest_expert", record.busiestExpert);
+  appendNumber(line, "val_loss", record.validationLoss);
   if (record.skipped)
     line.append(R"(, "skipped": true)");
   line.append("}}\n");

@@ -17,6 +17,8 @@ struct StepRecord {
   uint64_t totalTokens = 0;
   double seconds = 0; ///< without validation and saving
   uint64_t deviceBytes = 0;
+  /// Means over the rows that count, for a model with experts.
+  std::optional<float> balanceLoss, zLoss, busiestExpert;
   std::optional<float> validationLoss;
   bool skipped = false;
 };

@@ -77,12 +77,16 @@ StepResult Stepper::train(const Batch &batch, uint64_t step, uint64_t update, do
   setScalar(InputKind::BiasCorrection1, 1 - std::pow(beta1, update));
   setScalar(InputKind::BiasCorrection2, 1 - std::pow(beta2, update));
   run("train", batch, step);
-  return {output(OutputKind::LossSum), output(OutputKind::GradNorm)};
+  return {.lossSum = *output(OutputKind::LossSum),
+          .gradNorm = *output(OutputKind::GradNorm),
+          .balanceSum = output(OutputKind::BalanceSum),
+          .zSum = output(OutputKind::ZSum),
+          .busiestSum = output(OutputKind::BusiestSum)};
 }
 
 float Stepper::evaluate(const Batch &batch) {
   run("evaluate", batch, 0);
-  return output(OutputKind::LossSum);
+  return *output(OutputKind::LossSum);
 }
 
 void Stepper::run(std::string_view name, const Batch &batch, uint32_t step) {
@@ -154,11 +158,12 @@ void Stepper::setScalar(InputKind kind, double value) {
       std::memcpy(&block[slot.offset], &scalar, sizeof scalar);
 }
 
-float Stepper::output(OutputKind kind) {
-  float value = 0;
+std::optional<float> Stepper::output(OutputKind kind) {
+  std::optional<float> value;
   for (const schema::Output *candidate : *artifact.outputs())
     if (candidate->kind() == kind)
-      ownedDevice->download(candidate->offset(), std::as_writable_bytes(std::span(&value, 1)));
+      ownedDevice->download(candidate->offset(),
+                            std::as_writable_bytes(std::span(&value.emplace(), 1)));
   return value;
 }
 

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -26,6 +27,8 @@ struct Batch {
 struct StepResult {
   float lossSum = 0;
   float gradNorm = 0;
+  /// Sums over the rows that count, for a model with experts; see `OutputKind`.
+  std::optional<float> balanceSum, zSum, busiestSum;
 
   /// If not, the step left the weights and the optimizer's state as they were.
   bool isFinite() const;
@@ -64,7 +67,8 @@ private:
   void fillRows(const Batch &batch, uint64_t firstRow);
   void fillRandom(uint32_t step, uint32_t firstRow);
   void setScalar(schema::InputKind kind, double value);
-  float output(schema::OutputKind kind);
+  /// Empty if the artifact has no such output.
+  std::optional<float> output(schema::OutputKind kind);
 
   const schema::Artifact &artifact;
   uint32_t rank;

@@ -102,7 +102,7 @@ private:
       devices =
           fmt::format("{} ranks ({}), each with {}", job.size(), describeLayout(artifact), devices);
     log.note("training {} parameters in {} on {}, to step {}, at {} x {} tokens a step",
-             masterWeights(artifact).elementCount(), artifact.precision()->string_view(), devices,
+             trainedWeights(artifact).elementCount(), artifact.precision()->string_view(), devices,
              start.plan.steps, artifact.global_batch_size(), artifact.seq_length());
   }
 
@@ -133,6 +133,9 @@ private:
     position.tokens += tokens;
     position.updates += result.isFinite() ? 1 : 0;
     skippedInARow = result.isFinite() ? 0 : skippedInARow + 1;
+    auto perRow = [&](std::optional<float> sum) {
+      return sum ? std::optional(*sum / static_cast<float>(rows)) : std::nullopt;
+    };
     return {.step = position.step,
             .loss = result.lossSum / static_cast<float>(tokens),
             .gradNorm = result.gradNorm,
@@ -140,6 +143,9 @@ private:
             .tokens = tokens,
             .totalTokens = position.tokens,
             .deviceBytes = fleet.fullestBytes,
+            .balanceLoss = perRow(result.balanceSum),
+            .zLoss = perRow(result.zSum),
+            .busiestExpert = perRow(result.busiestSum),
             .skipped = !result.isFinite()};
   }
 

@@ -40,6 +40,14 @@ TensorTable masterWeights(const schema::Artifact &artifact) {
   return table;
 }
 
+TensorTable trainedWeights(const schema::Artifact &artifact) {
+  TensorTable table = masterWeights(artifact);
+  std::erase_if(table.entries, [&](const TensorTable::Entry &entry) {
+    return artifact.buckets()->Get(entry.parameter->bucket())->state()->size() == 0;
+  });
+  return table;
+}
+
 TensorTable optimizerState(const schema::Artifact &artifact) {
   TensorTable table{&artifact, "state"};
   for (const schema::Parameter *parameter : *artifact.model()->parameters())

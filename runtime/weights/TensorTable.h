@@ -40,6 +40,8 @@ struct TensorTable {
 };
 
 TensorTable masterWeights(const schema::Artifact &artifact);
+/// Those of them that have optimizer state, which a router's correction bias does not.
+TensorTable trainedWeights(const schema::Artifact &artifact);
 /// Each is named PARAMETER.STATE, such as `lm_head.weight.exp_avg`.
 TensorTable optimizerState(const schema::Artifact &artifact);
 

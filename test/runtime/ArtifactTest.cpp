@@ -52,6 +52,16 @@ struct Sample {
     grad->dq = dense({2, 3, 4, 8});
     grad->dk = dense({2, 3, 2, 8});
     grad->dv = dense({2, 3, 2, 8});
+    grouped->a = dense({7, 3});
+    grouped->b = dense({2, 5, 3});
+    grouped->transpose_b = true;
+    grouped->c = dense({7, 5});
+    grouped->offsets = std::make_unique<Range>(0, 12);
+    summed->a = dense({7, 3});
+    summed->b = dense({7, 5});
+    summed->c = dense({2, 3, 5});
+    summed->sums_rows = true;
+    summed->offsets = std::make_unique<Range>(0, 12);
   }
 
   ArtifactT artifact = toyArtifact();
@@ -59,6 +69,8 @@ struct Sample {
   GemmT *gemm = addCommand<GemmT>(artifact);
   AttentionT *attention = addCommand<AttentionT>(artifact);
   AttentionGradT *grad = addCommand<AttentionGradT>(artifact);
+  GroupedGemmT *grouped = addCommand<GroupedGemmT>(artifact);
+  GroupedGemmT *summed = addCommand<GroupedGemmT>(artifact);
 };
 
 /// The toy on two pipeline ranks of two replicas, with a ring, a cut and a collective.
@@ -101,7 +113,7 @@ TEST(Artifact, LoadsFromAFile) {
   put(temp / "x.lfc", packArtifact(Sample().artifact));
   EXPECT_EQ(
       ArtifactFile::load(temp / "x.lfc")->programs()->Get(0)->tasks()->Get(0)->commands()->size(),
-      4);
+      6);
   EXPECT_THAT(errorOf([&] { ArtifactFile::load(temp.path()); }), HasSubstr("not a regular file"));
 }
 
@@ -156,6 +168,10 @@ TEST(Artifact, NamesEachInconsistency) {
       {"stream noise", [](S &s) { s.artifact.inputs[2]->stream = "noise"; }},
       {"lacks its stream", [](S &s) { s.artifact.inputs[2]->stream = ""; }},
       {"one GradNorm output", [](S &s) { s.artifact.outputs.pop_back(); }},
+      {"several ZSum outputs",
+       [](S &s) {
+         append(s.artifact.outputs).kind = append(s.artifact.outputs).kind = OutputKind::ZSum;
+       }},
       {"a constant takes", [](S &s) { s.artifact.constants[0]->offset = -1; }},
       {"module 1 of 1", [](S &s) { s.artifact.kernels[0]->module_ = 1; }},
       {"grid of 0", [](S &s) { s.artifact.kernels[0]->grid = 0; }},
@@ -174,6 +190,16 @@ TEST(Artifact, NamesEachInconsistency) {
       {"strides [-3, 1]", [](S &s) { s.gemm->a->strides[0] = -3; }},
       {"b takes", [](S &s) { s.gemm->b->strides[0] = huge; }},
       {"the workspace takes", [](S &s) { s.gemm->workspace = std::make_unique<Range>(8, -8); }},
+      {"multiplies [7, 3] by [2, 5, 3]", [](S &s) { s.grouped->transpose_b = false; }},
+      {"cannot accumulate", [](S &s) { s.grouped->accumulate = true; }},
+      {"c has shape [6, 5]", [](S &s) { s.grouped->c = dense({6, 5}); }},
+      {"b is not dense", [](S &s) { s.grouped->b->strides[0] = 16; }},
+      {"offsets of 2 groups have 8 bytes", [](S &s) { *s.grouped->offsets = {0, 8}; }},
+      {"list of offsets lies at offset 2", [](S &s) { *s.grouped->offsets = {2, 12}; }},
+      {"cannot transpose b", [](S &s) { s.summed->transpose_b = true; }},
+      {"7 rows, but b has 6", [](S &s) { s.summed->b = dense({6, 5}); }},
+      {"c is BF16, but must be F32", [](S &s) { s.summed->c->type = ElementType::BF16; }},
+      {"offsets of 3 groups", [](S &s) { s.summed->c = dense({3, 3, 5}); }},
       {"share 3 kv heads", [](S &s) { s.attention->k = dense({2, 3, 3, 8}); }},
       {"v has shape", [](S &s) { s.attention->v = dense({2, 3, 4, 8}); }},
       {"lse is not dense", [](S &s) { s.attention->lse->strides[0] = 16; }},

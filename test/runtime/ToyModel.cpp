@@ -27,6 +27,8 @@ struct Arena {
   Vector master, mean, square, copy, gradient;
   float one; ///< a constant, without which the loss is 0
   float runningLoss, lossSum, gradNorm;
+  std::array<float, 3> routerSums;
+  float routerBias;
   Inputs inputs;
 };
 
@@ -48,6 +50,20 @@ void addModel(ArtifactT &artifact, const ToyShape &shape) {
   bucket.master = offsetof(Arena, master);
   append(bucket.state) = {{}, "exp_avg", offsetof(Arena, mean)};
   append(bucket.state) = {{}, "exp_avg_sq", offsetof(Arena, square)};
+}
+
+void addRouter(ArtifactT &artifact) {
+  ParameterT &parameter = append(artifact.model->parameters);
+  parameter.name = "router.bias";
+  parameter.shape = {1};
+  parameter.bucket = artifact.buckets.size();
+  BucketT &bucket = append(artifact.buckets);
+  bucket.pipeline_ranks = artifact.buckets[0]->pipeline_ranks;
+  bucket.shard_elements = 1;
+  bucket.master = offsetof(Arena, routerBias);
+  for (size_t index = 0;
+       OutputKind kind : {OutputKind::BalanceSum, OutputKind::ZSum, OutputKind::BusiestSum})
+    append(artifact.outputs) = {{}, kind, offsetof(Arena, routerSums) + 4 * index++};
 }
 
 void addInputs(ArtifactT &artifact) {
@@ -129,6 +145,8 @@ public:
       score(task == Accumulate);
     if (task == Update || task == Report)
       sumOverReplicas();
+    if (task == Report)
+      arena.routerSums.fill(NAN);
     if (task == Update)
       update();
     if (task == Update || task == Copy)
@@ -200,6 +218,8 @@ private:
           (std::sqrt(square / scalar(InputKind::BiasCorrection2)) + scalar(InputKind::Epsilon));
     }
     arena.gradient = {};
+    arena.routerSums = {3, 6, 12};
+    ++arena.routerBias;
     if (journal.record)
       journal.updates.push_back(arena.inputs.scalars);
     if (journal.afterUpdate)
@@ -239,6 +259,8 @@ ArtifactT toyArtifact(const ToyShape &shape) {
   append(artifact.constants) = {{}, offsetof(Arena, one), {0x00, 0x00, 0x80, 0x3F}};
   artifact.locations = {"toy"};
   addModel(artifact, shape);
+  if (shape.hasRouter)
+    addRouter(artifact);
   addInputs(artifact);
   addEntries(program, shape.globalBatchSize / shape.microBatchSize / shape.replicas);
   if (shape.pipelineRanks > 1) {

@@ -25,6 +25,9 @@ struct ToyShape {
   uint32_t replicas = 1;
   /// Whether the artifact wrongly counts its constant as scratch memory.
   bool readsScratch = false;
+  /// Adds the routers' outputs, which are 3, 6 and 12 after a step and NaN after an evaluation, and
+  /// `router.bias`, which has no optimizer state and counts the steps.
+  bool hasRouter = false;
 };
 
 template <typename Table>

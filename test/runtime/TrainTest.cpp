@@ -50,6 +50,35 @@ TEST_F(Train, ReportsAFallingLoss) {
                                  "[0-9ms]+ left\n"));
 }
 
+TEST_F(Train, ReportsTheRoutersForEachRowThatCounts) {
+  run();
+  EXPECT_THAT(metric("balance_loss"), IsEmpty());
+
+  shape.hasRouter = true;
+  options.output = temp / "routed";
+  options.init = Init::Random;
+  options.steps = 3;
+  options.data.validationPath = temp / "data";
+  run();
+  EXPECT_THAT(metric("val_loss"), SizeIs(1));
+  EXPECT_THAT(metric("balance_loss"), ElementsAre(0.75, 0.75, 1.5));
+  EXPECT_THAT(metric("z_loss"), ElementsAre(1.5, 1.5, 3));
+  EXPECT_THAT(metric("busiest_expert"), ElementsAre(3, 3, 6));
+}
+
+TEST_F(Train, ATensorWithoutOptimizerStateIsResumedButNotCounted) {
+  shape = {.replicas = 2, .hasRouter = true};
+  options.init = Init::Random;
+  run();
+  EXPECT_THAT(log, HasSubstr("training 256 parameters"));
+  options.steps = 7;
+  run();
+  EXPECT_THAT(log, HasSubstr("resuming"));
+  EXPECT_TRUE(finalWeights().ends_with(bytesOf<float>({7})));
+  EXPECT_THAT(get(options.output / "final/optimizer/state.safetensors"),
+              AllOf(HasSubstr(toyParameter), Not(HasSubstr("router"))));
+}
+
 TEST_F(Train, HandsOverTheOptimizersScalars) {
   options.optimizer = {.lr = 0.5, .beta1 = 0.5, .beta2 = 0.75, .eps = 0.125, .weightDecay = 0.25};
   options.optimizer.clipGradNorm.reset();

@@ -1,6 +1,7 @@
 #include "tools/driver/Inspect.h"
 
 #include "runtime/ranks/Mesh.h"
+#include "runtime/weights/TensorTable.h"
 #include "tools/driver/IdleShare.h"
 #include "tools/driver/Step.h"
 #include "tools/driver/Traffic.h"
@@ -9,8 +10,6 @@
 #include <nlohmann/json.hpp>
 
 #include <cmath>
-#include <functional>
-#include <numeric>
 
 namespace lfc::driver {
 namespace {
@@ -18,17 +17,14 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 uint64_t countParameters(const schema::Artifact &artifact) {
-  uint64_t count = 0;
-  for (const schema::Parameter *parameter : *artifact.model()->parameters())
-    count += std::accumulate(parameter->shape()->begin(), parameter->shape()->end(), uint64_t{1},
-                             std::multiplies());
-  return count;
+  return runtime::trainedWeights(artifact).elementCount();
 }
 
 /// The commands that one training step runs, over all its micro-batches and stages.
 struct StepCommands {
   uint64_t launches = 0;
   uint64_t gemms = 0;
+  uint64_t groupedGemms = 0;
   uint64_t attentions = 0;
   uint64_t attentionGrads = 0;
 };
@@ -41,6 +37,7 @@ StepCommands countCommands(const schema::Artifact &artifact) {
         schema::Operation operation = command->operation_type();
         counts.launches += operation == schema::Operation::Launch ? runs : 0;
         counts.gemms += operation == schema::Operation::Gemm ? runs : 0;
+        counts.groupedGemms += operation == schema::Operation::GroupedGemm ? runs : 0;
         counts.attentions += operation == schema::Operation::Attention ? runs : 0;
         counts.attentionGrads += operation == schema::Operation::AttentionGrad ? runs : 0;
       }
@@ -144,9 +141,9 @@ std::string describeAsTable(const schema::Artifact &artifact) {
     table += tableRow(label, value);
   };
   StepCommands commands = countCommands(artifact);
-  row("model",
-      fmt::format("{}, {} parameters in {} tensors", modelType(artifact),
-                  withCommas(countParameters(artifact)), artifact.model()->parameters()->size()));
+  row("model", fmt::format("{}, {} parameters in {} tensors", modelType(artifact),
+                           withCommas(countParameters(artifact)),
+                           runtime::trainedWeights(artifact).entries.size()));
   row("target", artifact.target()->name()->str() + ", " + describeRanks(artifact));
   row("precision", artifact.precision()->str());
   row("recompute", artifact.recompute()->str());
@@ -165,8 +162,8 @@ std::string describeAsTable(const schema::Artifact &artifact) {
                              withCommas(commands.launches)));
   row("library calls",
       fmt::format("{} matrix products, {} attention forward and {} backward a step",
-                  withCommas(commands.gemms), withCommas(commands.attentions),
-                  withCommas(commands.attentionGrads)));
+                  withCommas(commands.gemms + commands.groupedGemms),
+                  withCommas(commands.attentions), withCommas(commands.attentionGrads)));
   if (artifact.fallbacks()->size() == 0)
     row("fallbacks", "none");
   for (const flatbuffers::String *fallback : *artifact.fallbacks())
@@ -209,6 +206,7 @@ std::string describeAsJson(const schema::Artifact &artifact) {
       {"kernel_launches", commands.launches},
       {"library_calls",
        {{"gemm", commands.gemms},
+        {"grouped_gemm", commands.groupedGemms},
         {"attention", commands.attentions},
         {"attention_grad", commands.attentionGrads}}},
       {"fallbacks", fallbacks},
