@@ -26,7 +26,9 @@ public:
     writeMesh();
     writeSharedBuffers();
     llvm::for_each(program.getOps<exec::BucketOp>(), [&](auto op) { writeBucket(op); });
-    llvm::for_each(program.getOps<exec::ParameterOp>(), [&](auto op) { writeParameter(op); });
+    for (auto parameter : program.getOps<exec::ParameterOp>())
+      for (graph::SegmentAttr tensor : parameter.getSegment().getNamedTensors())
+        writeParameter(tensor, parameter.getBucket());
     KernelLibrary kernels(program, target);
     writePrograms(program, kernels, artifact);
     for (const KernelLibrary::Kernel &kernel : kernels.getKernels()) {
@@ -116,12 +118,11 @@ private:
     }
   }
 
-  void writeParameter(exec::ParameterOp op) {
-    graph::SegmentAttr segment = op.getSegment();
+  void writeParameter(graph::SegmentAttr segment, StringRef bucket) {
     schema::ParameterT &record = append(artifact.model->parameters);
     record.name = segment.getName().str();
     record.shape = segment.getShape().asArrayRef().vec();
-    record.bucket = bucketNumbers.at(op.getBucket());
+    record.bucket = bucketNumbers.at(bucket);
     record.offset = segment.getOffset();
     for (graph::CutAttr attribute : segment.getCutList()) {
       schema::CutT &cut = append(record.cuts);

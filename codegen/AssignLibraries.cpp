@@ -79,6 +79,10 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
       else
         generate(op, "each product runs", "the target has no library for them");
     });
+    getOperation().walk([&](exec::GroupedGemmOp op) {
+      generate(op, "the experts' products run",
+               "lfc uses no library for grouped products on a GPU");
+    });
     getOperation().walk([&](exec::AttentionOp op) {
       if (std::string obstacle = obstacleTo(op, *found->gpu); !obstacle.empty())
         generate(op, "attention runs", obstacle);

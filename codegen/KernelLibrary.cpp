@@ -28,7 +28,10 @@ SmallVector<Value> argumentsOf(Operation *command) {
             arguments.push_back(output);
         return arguments;
       })
-      .Case([](exec::ScatterAddOp op) { return Values(op.getOperands()); })
+      .Case<exec::ScatterAddOp, exec::DispatchOp>([](auto op) { return Values(op.getOperands()); })
+      .Case([](exec::GroupedGemmOp op) {
+        return op.getGenerated() ? Values(op.getOperands()) : Values();
+      })
       .Case([](exec::GemmOp op) {
         return op.getGenerated() ? Values{op.getA(), op.getB(), op.getBias(), op.getC()} : Values();
       })
@@ -113,8 +116,14 @@ void KernelLibrary::emit(Operation *command) {
   if (target.gpu)
     return emitForGpu(command, name);
   CpuKernel kernel =
-      launch ? emitCpuFusion(*code, symbols.lookup<exec::KernelOp>(name), *target.host)
-             : emitCpuScatterAdd(*code, name, cast<exec::ScatterAddOp>(command), *target.host);
+      TypeSwitch<Operation *, CpuKernel>(command)
+          .Case([&](exec::LaunchOp) {
+            return emitCpuFusion(*code, symbols.lookup<exec::KernelOp>(name), *target.host);
+          })
+          .Case([&](exec::ScatterAddOp op) {
+            return emitCpuScatterAdd(*code, name, op, *target.host);
+          })
+          .Case([&](exec::DispatchOp op) { return emitCpuDispatch(*code, name, op); });
   record(kernel.function, kernel.workItems, 1);
 }
 
@@ -126,6 +135,16 @@ void KernelLibrary::emitForGpu(Operation *command, const std::string &name) {
       .Case([&](exec::ScatterAddOp op) {
         add(emitScatterAddKernel(site, {op.getRows().getType(), op.getIds().getType(),
                                         op.getTable().getType(), op.getSkippedId().value_or(-1)}));
+      })
+      .Case([&](exec::DispatchOp op) {
+        add(emitDispatchKernel(
+            site, {op.getIds().getType(), op.getOffsets().getType().getDimSize(0) - 1}));
+      })
+      .Case([&](exec::GroupedGemmOp op) {
+        add(emitGroupedGemmKernel(site,
+                                  {op.getA().getType(), op.getB().getType(), op.getC().getType(),
+                                   op.getOffsets().getType(), op.getTransposeB(), op.getSumsRows(),
+                                   op.getAccumulate()}));
       })
       .Case([&](exec::GemmOp op) {
         add(emitGemmKernel(site, {op.getA().getType(), op.getB().getType(), op.getC().getType(),

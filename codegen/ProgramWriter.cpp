@@ -32,8 +32,8 @@ double modelFlops(Operation *command) {
     return 4 * keys * op.getQuery().getType().getNumElements();
   };
   return TypeSwitch<Operation *, double>(command)
-      .Case([](exec::GemmOp op) {
-        return 2.0 * op.getA().getType().getNumElements() * op.getC().getType().getDimSize(1);
+      .Case<exec::GemmOp, exec::GroupedGemmOp>([](auto op) {
+        return 2.0 * op.getA().getType().getNumElements() * op.getC().getType().getShape().back();
       })
       .Case([&](exec::AttentionOp op) { return attention(op); })
       .Case([&](exec::AttentionGradOp op) { return 2 * attention(op); })
@@ -104,8 +104,8 @@ private:
           add(launch(kernel, call->arguments));
       else
         TypeSwitch<Operation *>(&op)
-            .Case<exec::GemmOp, exec::AttentionOp, exec::AttentionGradOp, exec::StartOp,
-                  exec::WaitOp>([&](auto known) { add(libraryCall(known)); });
+            .Case<exec::GemmOp, exec::GroupedGemmOp, exec::AttentionOp, exec::AttentionGradOp,
+                  exec::StartOp, exec::WaitOp>([&](auto known) { add(libraryCall(known)); });
     }
   }
 
@@ -138,6 +138,18 @@ private:
     record.transpose_b = op.getTransposeB();
     record.accumulate = op.getAccumulate();
     record.workspace = range(op.getWorkspace());
+    return record;
+  }
+
+  schema::GroupedGemmT libraryCall(exec::GroupedGemmOp op) {
+    schema::GroupedGemmT record;
+    record.a = view(op.getA());
+    record.b = view(op.getB());
+    record.c = view(op.getC());
+    record.offsets = range(op.getOffsets());
+    record.transpose_b = op.getTransposeB();
+    record.sums_rows = op.getSumsRows();
+    record.accumulate = op.getAccumulate();
     return record;
   }
 

@@ -16,7 +16,7 @@ lfc_tablegen(exec/ExecBase.td exec/ExecEnums.h.inc -gen-enum-decls)
 lfc_tablegen(exec/ExecBase.td exec/ExecEnums.cpp.inc -gen-enum-defs)
 lfc_tablegen(exec/ExecBase.td exec/ExecDialect.h.inc -gen-dialect-decls -dialect=exec)
 lfc_tablegen(exec/ExecBase.td exec/ExecDialect.cpp.inc -gen-dialect-defs -dialect=exec)
-foreach(ops graph/StateOps graph/PrimitiveOps graph/CompositeOps dist/DistOps exec/ExecOps)
+foreach(ops graph/StateOps graph/PrimitiveOps graph/CompositeOps graph/ExpertOps dist/DistOps exec/ExecOps)
   lfc_tablegen(${ops}.td ${ops}.h.inc -gen-op-decls)
   lfc_tablegen(${ops}.td ${ops}.cpp.inc -gen-op-defs)
 endforeach()
@@ -30,6 +30,7 @@ lfc_mlir_library(lfc_dialects
   exec/Memory.cpp
   exec/Programs.cpp
   graph/CompositeOps.cpp
+  graph/ExpertOps.cpp
   graph/Fusion.cpp
   graph/GraphBuilder.cpp
   graph/GraphDialect.cpp

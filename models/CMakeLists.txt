@@ -4,7 +4,12 @@ lfc_mlir_library(lfc_models
   Models.cpp
   blocks/Attention.cpp
   blocks/Decoder.cpp
+  blocks/Experts.cpp
+  blocks/LatentAttention.cpp
   blocks/Layers.cpp
+  blocks/Router.cpp
+  families/Deepseek.cpp
+  families/Ernie.cpp
   families/Gpt2.cpp
   families/Llama.cpp
   families/Mistral.cpp

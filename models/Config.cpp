@@ -42,6 +42,14 @@ double Config::positive(StringRef key, std::optional<double> fallback) {
   return *number;
 }
 
+std::vector<int64_t> Config::layerNumbers(llvm::StringRef key) {
+  std::vector<int64_t> numbers;
+  llvm::json::Path::Root root;
+  if (const llvm::json::Value *value = find(key); value && !fromJSON(*value, numbers, root))
+    refuse(key, "a list of layers' numbers");
+  return numbers;
+}
+
 double Config::share(StringRef key, double fallback) {
   const json::Value *value = find(key);
   std::optional<double> number = value ? value->getAsNumber() : fallback;

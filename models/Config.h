@@ -42,6 +42,8 @@ public:
   int64_t width(llvm::StringRef key, int64_t fallback) { return integer(key, fallback, 1, widest); }
   /// A number above 0 that f32 can hold. Without a fallback the key must be there.
   double positive(llvm::StringRef key, std::optional<double> fallback = std::nullopt);
+  /// A list of layers' numbers, or none if the key is absent.
+  std::vector<int64_t> layerNumbers(llvm::StringRef key);
   /// A number in [0, 1).
   double share(llvm::StringRef key, double fallback);
   bool flag(llvm::StringRef key, bool fallback);

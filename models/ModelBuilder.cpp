@@ -4,9 +4,17 @@ using namespace mlir;
 using namespace lfc::graph;
 
 namespace lfc::models {
+namespace {
 
-ModelBuilder::ModelBuilder(ModuleOp module, BatchShape batch, Mode mode)
-    : graph::GraphBuilder(module.getContext()), symbols(module), batch(batch), mode(mode) {
+Shape sizesOf(ArrayRef<Axis> axes) {
+  return llvm::map_to_vector<4>(axes, [](Axis axis) { return axis.size; });
+}
+
+} // namespace
+
+ModelBuilder::ModelBuilder(ModuleOp module, BatchShape batch, Mode mode, const Balancing &balancing)
+    : graph::GraphBuilder(module.getContext()), symbols(module), batch(batch), mode(mode),
+      balancing(balancing) {
   task = beginTask(module, isTraining() ? "train" : "evaluate");
 }
 
@@ -16,30 +24,47 @@ Tensor ModelBuilder::tokenInput(InputKind kind) {
                                  getStrArrayAttr({"batch", "sequence"}))};
 }
 
-Tensor ModelBuilder::weight(const Twine &name, ArrayRef<Axis> axes, const Fresh &fresh) {
-  StringAttr symbol = getStringAttr(name);
-  auto shape = llvm::map_to_vector(axes, [](Axis axis) { return axis.size; });
-  auto type = RankedTensorType::get(shape, getF32Type());
+SegmentAttr ModelBuilder::segmentFor(const Twine &name, ArrayRef<int64_t> shape, const Fresh &fresh,
+                                     ArrayAttr matrices) {
+  return SegmentAttr::get(getContext(), getStringAttr(name), getDenseI64ArrayAttr(shape), 0,
+                          getF32FloatAttr(fresh.mean), getF32FloatAttr(fresh.deviation),
+                          fresh.zeroRow.value_or(-1), nullptr, nullptr, matrices);
+}
+
+Tensor ModelBuilder::use(ArrayRef<Axis> axes, SegmentAttr segment, FloatAttr rate) {
+  StringAttr symbol = segment.getName();
+  auto type = RankedTensorType::get(sizesOf(axes), getF32Type());
   if (!symbols.lookup(symbol)) {
     auto names = llvm::map_to_vector(axes, [](Axis axis) { return axis.name; });
-    auto segment = SegmentAttr::get(getContext(), symbol, getDenseI64ArrayAttr(shape), 0,
-                                    getF32FloatAttr(fresh.mean), getF32FloatAttr(fresh.deviation),
-                                    fresh.zeroRow.value_or(-1), nullptr, nullptr);
     OpBuilder plain(task);
     symbols.insert(ParameterOp::create(plain, getLoc(), symbol.getValue(), type,
                                        getStrArrayAttr(names), getArrayAttr(segment), nullptr, 0,
-                                       nullptr));
+                                       nullptr, rate));
   }
   return {*this, WeightOp::create(*this, type, symbol)};
+}
+
+Tensor ModelBuilder::weight(const Twine &name, ArrayRef<Axis> axes, const Fresh &fresh) {
+  return use(axes, segmentFor(name, sizesOf(axes), fresh));
+}
+
+Tensor ModelBuilder::stackedWeight(const Twine &name, ArrayRef<Axis> axes, const Fresh &fresh,
+                                   ArrayRef<std::string> matrices) {
+  return use(axes, segmentFor(name, sizesOf(axes), fresh,
+                              getStrArrayAttr(llvm::to_vector_of<StringRef>(matrices))));
+}
+
+Tensor ModelBuilder::correctionBias(const Twine &name, ArrayRef<int64_t> shape, double rate) {
+  return use(Axis{"experts", shape.back()}, segmentFor(name, shape, {}), getF32FloatAttr(rate));
 }
 
 Tensor ModelBuilder::tiedWeight(Tensor original, StringRef alias) {
   auto use = original.getDefiningOp<WeightOp>();
   auto parameter = symbols.lookup<ParameterOp>(use.getParameter());
   auto own = cast<SegmentAttr>(parameter.getSegments()[0]);
-  parameter.setSegmentsAttr(getArrayAttr(
-      SegmentAttr::get(getContext(), own.getName(), own.getShape(), own.getOffset(), own.getMean(),
-                       own.getDeviation(), own.getZeroRow(), getStrArrayAttr(alias), nullptr)));
+  parameter.setSegmentsAttr(getArrayAttr(SegmentAttr::get(
+      getContext(), own.getName(), own.getShape(), own.getOffset(), own.getMean(),
+      own.getDeviation(), own.getZeroRow(), getStrArrayAttr(alias), nullptr, nullptr)));
   return {*this, WeightOp::create(*this, use.getType(), use.getParameterAttr())};
 }
 

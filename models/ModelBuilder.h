@@ -25,9 +25,10 @@ class ModelBuilder : public graph::GraphBuilder {
 public:
   enum class Mode { Train, Evaluate };
 
-  ModelBuilder(mlir::ModuleOp module, BatchShape batch, Mode mode);
+  ModelBuilder(mlir::ModuleOp module, BatchShape batch, Mode mode, const Balancing &balancing);
 
   BatchShape getBatch() const { return batch; }
+  const Balancing &getBalancing() const { return balancing; }
   bool isTraining() const { return mode == Mode::Train; }
 
   /// i32 [batch, sequence].
@@ -37,12 +38,23 @@ public:
   Tensor weight(const llvm::Twine &name, llvm::ArrayRef<Axis> axes, const Fresh &fresh);
   /// Another use of `original`, which checkpoints may also hold under `alias`.
   Tensor tiedWeight(Tensor original, llvm::StringRef alias);
+  /// One parameter for many of a checkpoint's `matrices`, which its last two axes describe.
+  Tensor stackedWeight(const llvm::Twine &name, llvm::ArrayRef<Axis> axes, const Fresh &fresh,
+                       llvm::ArrayRef<std::string> matrices);
+  /// A router's bias for each expert, which a checkpoint holds in `shape`. It takes no gradient.
+  Tensor correctionBias(const llvm::Twine &name, llvm::ArrayRef<int64_t> shape, double rate);
 
 private:
+  /// Declares the parameter at its first use, with `segment` as its only one.
+  Tensor use(llvm::ArrayRef<Axis> axes, graph::SegmentAttr segment, mlir::FloatAttr rate = nullptr);
+  graph::SegmentAttr segmentFor(const llvm::Twine &name, llvm::ArrayRef<int64_t> shape,
+                                const Fresh &fresh, mlir::ArrayAttr matrices = nullptr);
+
   mlir::SymbolTable symbols;
   mlir::func::FuncOp task;
   BatchShape batch;
   Mode mode;
+  Balancing balancing;
 };
 
 } // namespace lfc::models

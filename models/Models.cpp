@@ -12,18 +12,42 @@ struct Family {
   ModelFacts (*build)(ModelBuilder &, Config &);
 };
 
-constexpr std::array<Family, 5> families = {{{"gpt2", buildGpt2},
-                                             {"llama", buildLlama},
-                                             {"mistral", buildMistral},
-                                             {"qwen2", buildQwen2},
-                                             {"qwen3", buildQwen3}}};
+constexpr std::array<Family, 12> families = {{{"deepseek_v2", buildDeepseekV2},
+                                              {"deepseek_v3", buildDeepseekV3},
+                                              {"ernie4_5", buildErnie},
+                                              {"ernie4_5_moe", buildErnieMoe},
+                                              {"gpt2", buildGpt2},
+                                              {"llama", buildLlama},
+                                              {"mistral", buildMistral},
+                                              {"mixtral", buildMixtral},
+                                              {"qwen2", buildQwen2},
+                                              {"qwen2_moe", buildQwen2Moe},
+                                              {"qwen3", buildQwen3},
+                                              {"qwen3_moe", buildQwen3Moe}}};
 
 /// Keys that mean nothing to training, and that a user may still want in a checkpoint's config.
 constexpr std::array<StringLiteral, 9> passedThroughKeys = {
     "architectures", "bos_token_id", "dtype",     "eos_token_id",  "max_position_embeddings",
     "pad_token_id",  "torch_dtype",  "use_cache", "pretraining_tp"};
 
-ModelFacts build(ModuleOp module, Config &config, BatchShape batch) {
+void checkBalancing(ModuleOp module, const Balancing &balancing) {
+  bool hasExperts =
+      module.walk([](graph::ExpertsOp) { return WalkResult::interrupt(); }).wasInterrupted();
+  bool hasBias =
+      llvm::any_of(module.getOps<graph::ParameterOp>(), [](graph::ParameterOp parameter) {
+        return parameter.getBalancingRate().has_value();
+      });
+  auto check = [](StringRef key, double value, bool suits, StringRef what) {
+    if (value != 0 && !suits)
+      throw ConfigError("moe.{0} is {1}, but this model has no {2}; leave the key out", key,
+                        llvm::json::Value(value), what);
+  };
+  check("balance_loss", balancing.balanceLoss.value_or(0), hasExperts, "experts");
+  check("z_loss", balancing.zLoss, hasExperts, "experts");
+  check("bias_update_rate", balancing.biasUpdateRate.value_or(0), hasBias, "correction bias");
+}
+
+ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balancing &balancing) {
   auto names = llvm::map_to_vector(families, [](Family f) -> StringRef { return f.modelType; });
   const Family &family =
       families[llvm::find(names, config.choice("model_type", "", names)) - names.begin()];
@@ -38,16 +62,17 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch) {
   config.refuseUnless("per_layer_config", llvm::json::Object());
   config.refuseUnless("pruned_heads", llvm::json::Object());
 
-  ModelBuilder training(module, batch, ModelBuilder::Mode::Train);
+  ModelBuilder training(module, batch, ModelBuilder::Mode::Train, balancing);
   family.build(training, config);
-  ModelBuilder evaluation(module, batch, ModelBuilder::Mode::Evaluate);
+  checkBalancing(module, balancing);
+  ModelBuilder evaluation(module, batch, ModelBuilder::Mode::Evaluate, balancing);
   return family.build(evaluation, config);
 }
 
 } // namespace
 
 llvm::Expected<ModelFacts> buildModel(ModuleOp module, StringRef configJson, BatchShape batch,
-                                      Overrides overrides) {
+                                      Overrides overrides, const Balancing &balancing) {
   llvm::Expected<llvm::json::Value> parsed = llvm::json::parse(configJson);
   if (!parsed)
     return parsed.takeError();
@@ -56,7 +81,7 @@ llvm::Expected<ModelFacts> buildModel(ModuleOp module, StringRef configJson, Bat
   module.getContext()->loadDialect<graph::GraphDialect>();
   try {
     Config config(std::move(*parsed->getAsObject()));
-    ModelFacts facts = build(module, config, batch);
+    ModelFacts facts = build(module, config, batch, balancing);
     for (const std::string &key : overrides.changed)
       // Clearing one key to set the other is a sound way to move from an old form to a new one.
       if (std::string winner = config.hiderOf(key);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "models/Balancing.h"
+
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/Support/Error.h"
 
@@ -32,6 +34,7 @@ struct Overrides {
 /// Adds to `module` the parameters of the model that `configJson` describes, and its forward pass
 /// twice: `@train`, which has dropout and an objective, and `@evaluate`.
 llvm::Expected<ModelFacts> buildModel(mlir::ModuleOp module, llvm::StringRef configJson,
-                                      BatchShape batch, Overrides overrides);
+                                      BatchShape batch, Overrides overrides,
+                                      const Balancing &balancing);
 
 } // namespace lfc::models

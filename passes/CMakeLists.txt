@@ -10,6 +10,7 @@ lfc_mlir_library(lfc_passes
   autodiff/ChooseRecompute.cpp
   autodiff/Derivatives.cpp
   autodiff/Differentiate.cpp
+  autodiff/ExpandExperts.cpp
   autodiff/ExpandLossHead.cpp
   fusion/Fuse.cpp
   fusion/InsertCopies.cpp
@@ -23,6 +24,7 @@ lfc_mlir_library(lfc_passes
   memory/VerifyStreams.cpp
   optimizer/AccumulateGradients.cpp
   optimizer/AddAdamw.cpp
+  optimizer/AddBiasUpdate.cpp
   optimizer/AddInitializer.cpp
   optimizer/FinishSums.cpp
   optimizer/GroupParameters.cpp

@@ -74,6 +74,15 @@ def ChooseRecompute : TaskPass<"choose-recompute"> {
   let options = [Option<"mode", "mode", "std::string", "\"none\"", "none, selective or full">];
 }
 
+def ExpandExperts : TaskPass<"expand-experts"> {
+  let summary = "Writes experts out as a sort, grouped products, and the gathers around them";
+  let description = [{
+    There is a row for each token and chosen expert, so memory does not depend on the routing. The
+    routing weight is applied before the second product, whose result the backward pass then does
+    not need. All sums are gathers, in a fixed order.
+  }];
+}
+
 def ExpandLossHead : TaskPass<"expand-loss-head"> {
   let summary = "Writes a loss head out as products and primitives, a chunk of tokens at a time";
   let description = [{
@@ -183,6 +192,10 @@ def FinishSums : ModulePass<"finish-sums"> {
 def AddAdamw : ModulePass<"add-adamw"> {
   let summary = "Ends the `train` entry with the gradient norm, clipping and AdamW";
   let description = [{ Where the loss or the norm is not finite, every state keeps its value. }];
+}
+
+def AddBiasUpdate : ModulePass<"add-bias-update"> {
+  let summary = "Ends the `train` entry by moving each correction bias towards even counts";
 }
 
 def AddInitializer : ModulePass<"add-initializer"> {

@@ -21,6 +21,7 @@ buildPipeline(const PipelineOptions &options, std::unique_ptr<mlir::Pass> assign
   passes.push_back(createVerifyShardings());
   passes.push_back(createLocalize());
 
+  passes.push_back(createExpandExperts());
   passes.push_back(createChooseRecompute({options.recompute}));
   passes.push_back(createExpandLossHead({options.logitChunkBytes}));
   passes.push_back(createExpandAttention());
@@ -36,6 +37,7 @@ buildPipeline(const PipelineOptions &options, std::unique_ptr<mlir::Pass> assign
   passes.push_back(createAccumulateGradients());
   passes.push_back(createFinishSums());
   passes.push_back(createAddAdamw());
+  passes.push_back(createAddBiasUpdate());
   passes.push_back(createAddInitializer());
 
   passes.push_back(createSplitReductions({options.strips}));

@@ -93,4 +93,53 @@ CpuKernel emitCpuScatterAdd(ModuleOp module, StringRef name, exec::ScatterAddOp 
   return {function, columns / width};
 }
 
+/// A counting sort, on one thread: it is a few operations for a row that takes millions.
+CpuKernel emitCpuDispatch(ModuleOp module, StringRef name, exec::DispatchOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op.getContext());
+  func::FuncOp function =
+      beginKernel(b, module, name, llvm::map_to_vector(op.getOperandTypes(), [](Type type) {
+                    return flatTypeOf(cast<MemRefType>(type));
+                  }));
+  Value ids = function.getArgument(0), offsets = function.getArgument(4);
+  int64_t pairs = op.getIds().getType().getNumElements();
+  int64_t experts = op.getOffsets().getType().getNumElements() - 1;
+  IndexMath index(b, b.getI32Type());
+  auto forEach = [&](int64_t count, function_ref<void(Value)> body) {
+    OpBuilder::InsertionGuard guard(b);
+    auto loop = scf::ForOp::create(b, index.constant(0), index.constant(count), index.constant(1));
+    b.setInsertionPointToStart(loop.getBody());
+    body(loop.getInductionVar());
+  };
+  auto load = [&](Value memory, Value at) -> Value {
+    return memref::LoadOp::create(b, memory, index.address(at));
+  };
+  auto store = [&](Value memory, Value at, Value value) {
+    memref::StoreOp::create(b, value, memory, index.address(at));
+  };
+  auto expertOf = [&](Value pair) -> Value {
+    return arith::MinUIOp::create(b, load(ids, pair), index.constant(experts - 1));
+  };
+
+  // Each expert's offset is first its count, then its end, and moves back to its start as it fills.
+  forEach(experts + 1, [&](Value expert) { store(offsets, expert, index.constant(0)); });
+  forEach(pairs, [&](Value pair) {
+    Value expert = expertOf(pair);
+    store(offsets, expert, index.add(load(offsets, expert), 1));
+  });
+  forEach(experts, [&](Value expert) {
+    Value next = index.add(expert, 1);
+    store(offsets, next, index.add(load(offsets, expert), load(offsets, next)));
+  });
+  forEach(pairs, [&](Value fromEnd) {
+    Value pair = arith::SubIOp::create(b, index.constant(pairs - 1), fromEnd);
+    Value expert = expertOf(pair);
+    Value row = arith::SubIOp::create(b, load(offsets, expert), index.constant(1));
+    store(offsets, expert, row);
+    store(function.getArgument(1), row, pair);
+    store(function.getArgument(2), row, index.divide(pair, op.getIds().getType().getDimSize(1)));
+    store(function.getArgument(3), pair, row);
+  });
+  return {function, 1};
+}
+
 } // namespace lfc::codegen

@@ -19,4 +19,6 @@ CpuKernel emitCpuFusion(mlir::ModuleOp module, exec::KernelOp kernel, const Host
 CpuKernel emitCpuScatterAdd(mlir::ModuleOp module, llvm::StringRef name, exec::ScatterAddOp op,
                             const HostDescription &host);
 
+CpuKernel emitCpuDispatch(mlir::ModuleOp module, llvm::StringRef name, exec::DispatchOp op);
+
 } // namespace lfc::codegen

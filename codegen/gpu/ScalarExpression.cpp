@@ -113,6 +113,8 @@ StringRef patternOf(OpResult result) {
     return result.getResultNumber() == 0 ? "$0 * $1" : "__umulhi($0, $1)";
   if (isa<arith::BitcastOp>(op))
     return from == to ? "$0" : to.isF32() ? "__uint_as_float($0)" : "__float_as_uint($0)";
+  if (isa<arith::FPToSIOp>(op) && from.isF32() && to.isInteger(32))
+    return "U32(I32($0))";
   if (isa<arith::ExtFOp>(op))
     return "extend($0)";
   if (auto round = dyn_cast<arith::TruncFOp>(op)) {

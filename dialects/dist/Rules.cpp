@@ -155,7 +155,28 @@ public:
     results = {hidden, weight};
   }
 
+  void write(ExpertsOp op) {
+    experts(op);
+    results = {operands[0]};
+  }
+
+  void write(ExpertsGradOp op) {
+    experts(op);
+    operands.push_back(operands[0]);
+    results = {operands[0], operands[2], operands[3], operands[4]};
+  }
+
 private:
+  /// Ranks may share the tokens and the experts' width. Each sorts its own tokens.
+  template <typename Op>
+  void experts(Op op) {
+    scatters = true;
+    Use tokens = freely(op.getHidden());
+    tokens.dimensions.back().clear();
+    Dimension width = factor(shapeOf(op.getDown()).back());
+    operands = {tokens, tokens, tokens, Use{{{}, {}, width, {}}}, Use{{{}, {}, width}}};
+  }
+
   Dimension factor(int64_t size, std::optional<Axes> fixed = std::nullopt) {
     factors.push_back({size, std::move(fixed)});
     return {static_cast<unsigned>(factors.size() - 1)};
@@ -235,7 +256,7 @@ std::optional<Rule> ruleOf(Operation *op, const Mesh &mesh) {
   return TypeSwitch<Operation *, std::optional<Rule>>(op)
       .Case<RandomOp, TableOp, InputOp, BoundaryOp, BroadcastOp, ReshapeOp, SplitOp, ConcatOp,
             ReduceOp, MatmulOp, AttentionOp, AttentionGradOp, EmbeddingOp, ScatterAddOp, LossHeadOp,
-            LossHeadGradOp>([&](auto known) -> Rule {
+            LossHeadGradOp, ExpertsOp, ExpertsGradOp>([&](auto known) -> Rule {
         rule.write(known);
         return std::move(rule);
       })

@@ -27,6 +27,13 @@ LogicalResult verifyReach(Operation *user, SymbolTableCollection &symbols, Attri
   return success();
 }
 
+LogicalResult verifyDense(Operation *command) {
+  for (Type type : command->getOperandTypes())
+    if (!cast<MemRefType>(type).getLayout().isIdentity())
+      return command->emitOpError() << "needs dense views, but has " << type;
+  return success();
+}
+
 } // namespace
 
 void ExecDialect::initialize() {
@@ -44,7 +51,8 @@ int64_t spanOf(MemRefType view) {
 }
 
 bool isCommand(Operation *op) {
-  return isa<LaunchOp, GemmOp, AttentionOp, AttentionGradOp, ScatterAddOp, StartOp, WaitOp>(op);
+  return isa<LaunchOp, GemmOp, AttentionOp, AttentionGradOp, ScatterAddOp, DispatchOp,
+             GroupedGemmOp, StartOp, WaitOp>(op);
 }
 
 int64_t BufferOp::getStride() { return llvm::alignTo(getBytes(), arenaAlignment); }
@@ -156,10 +164,19 @@ LogicalResult AttentionGradOp::verify() {
 }
 
 LogicalResult ScatterAddOp::verify() {
-  for (Type type : getOperandTypes())
-    if (!cast<MemRefType>(type).getLayout().isIdentity())
-      return emitOpError() << "needs dense views, but has " << type;
-  return graph::verifyLookUp(*this, getTable(), getIds(), getRows());
+  return success(succeeded(verifyDense(*this)) &&
+                 succeeded(graph::verifyLookUp(*this, getTable(), getIds(), getRows())));
+}
+
+LogicalResult DispatchOp::verify() {
+  return success(succeeded(verifyDense(*this)) &&
+                 succeeded(graph::verifyDispatch(*this, getIds(), getOperands().drop_front())));
+}
+
+LogicalResult GroupedGemmOp::verify() {
+  return success(succeeded(verifyDense(*this)) &&
+                 succeeded(graph::verifyGroupedProduct(*this, getA(), getB(), getOffsets(), getC(),
+                                                       getTransposeB(), getSumsRows())));
 }
 
 LogicalResult StartOp::verify() {

@@ -183,6 +183,25 @@ def Exec_ScatterAddOp : Exec_Op<"scatter_add"> {
   let hasVerifier = 1;
 }
 
+def Exec_DispatchOp : Exec_Op<"dispatch"> {
+  let summary = "`graph.dispatch` on dense memory";
+  let arguments = (ins Exec_View:$ids, Exec_View:$pairs, Exec_View:$tokens, Exec_View:$places,
+                       Exec_View:$offsets);
+  let assemblyFormat = [{
+    $ids `->` $pairs `,` $tokens `,` $places `,` $offsets attr-dict `:` type(operands)
+  }];
+  let hasVerifier = 1;
+}
+
+def Exec_GroupedGemmOp : Exec_Op<"grouped_gemm"> {
+  let summary = "`graph.grouped_matmul` on dense memory: a library's, or with `generated` ours";
+  let arguments = (ins Exec_View:$a, Exec_View:$b, Exec_View:$offsets, Exec_View:$c,
+                       UnitAttr:$transpose_b, UnitAttr:$sums_rows, UnitAttr:$accumulate,
+                       UnitAttr:$generated);
+  let assemblyFormat = "$a `,` $b `,` $offsets `->` $c attr-dict `:` type(operands)";
+  let hasVerifier = 1;
+}
+
 def Exec_StartOp : Exec_Op<"start"> {
   let summary = "Starts a collective, which later commands run beside until its `exec.wait`";
   let description = [{

@@ -15,7 +15,8 @@ SmallVector<Access> accessesOf(Operation *command) {
   using Values = SmallVector<Value>;
   Values written = TypeSwitch<Operation *, Values>(command)
                        .Case([](LaunchOp op) { return Values(op.getOutputs()); })
-                       .Case([](GemmOp op) { return Values{op.getC()}; })
+                       .Case<GemmOp, GroupedGemmOp>([](auto op) { return Values{op.getC()}; })
+                       .Case([](DispatchOp op) { return Values(op.getOperands().drop_front()); })
                        .Case([](AttentionOp op) { return Values{op.getOutput(), op.getLse()}; })
                        .Case([](AttentionGradOp op) {
                          return Values{op.getDQuery(), op.getDKey(), op.getDValue()};

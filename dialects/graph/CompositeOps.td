@@ -13,7 +13,8 @@ def Graph_MatmulOp : Graph_CompositeOp<"matmul", [
   let summary = "op(lhs) x op(rhs) + bias + init, summed in f32";
   let description = [{
     Each tensor is read as a matrix whose rows are its leading dimensions. The operands share a
-    type, and the result has that type or f32. The result takes `init`'s place in memory.
+    type, and the result has that type or f32. The result takes `init`'s place in memory. An
+    `exact` product stays f32 in any precision.
 
     ```mlir
     %y = graph.matmul %x, %w bias %b {transpose_rhs}
@@ -22,7 +23,7 @@ def Graph_MatmulOp : Graph_CompositeOp<"matmul", [
   }];
   let arguments = (ins Graph_Reals:$lhs, Graph_Reals:$rhs, Optional<Graph_Reals>:$bias,
                        Optional<Graph_Reals>:$init, UnitAttr:$transpose_lhs,
-                       UnitAttr:$transpose_rhs);
+                       UnitAttr:$transpose_rhs, UnitAttr:$exact);
   let results = (outs Graph_Reals:$result);
   let assemblyFormat = [{
     $lhs `,` $rhs (`bias` $bias^)? (`init` $init^)? attr-dict `:` functional-type(operands, results)

@@ -20,6 +20,8 @@
 #include "dialects/graph/PrimitiveOps.h.inc"
 #define GET_OP_CLASSES
 #include "dialects/graph/CompositeOps.h.inc"
+#define GET_OP_CLASSES
+#include "dialects/graph/ExpertOps.h.inc"
 
 namespace lfc::graph {
 
@@ -65,6 +67,14 @@ mlir::LogicalResult verifyAttention(mlir::Operation *op, mlir::Value query, mlir
 mlir::LogicalResult verifyProduct(mlir::Operation *op, mlir::Value lhs, bool transposeLhs,
                                   mlir::Value rhs, bool transposeRhs, mlir::Value bias,
                                   mlir::Value result);
+
+/// Checks the operands of a grouped product, whether tensors or views of memory.
+mlir::LogicalResult verifyGroupedProduct(mlir::Operation *op, mlir::Value lhs, mlir::Value rhs,
+                                         mlir::Value offsets, mlir::Value result, bool transposeRhs,
+                                         bool sumsRows);
+
+/// Checks a dispatch's ids and results, likewise.
+mlir::LogicalResult verifyDispatch(mlir::Operation *op, mlir::Value ids, mlir::ValueRange results);
 
 /// Checks that `rows` has a row of `table` for each id.
 mlir::LogicalResult verifyLookUp(mlir::Operation *op, mlir::Value table, mlir::Value ids,

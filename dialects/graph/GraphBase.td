@@ -68,7 +68,10 @@ def Graph_InputKind : Graph_Enum<"InputKind", "what the host supplies", [
 
 def Graph_OutputKind : Graph_Enum<"OutputKind", "what the host reads back", [
   I32EnumAttrCase<"LossSum", 0, "loss_sum">,
-  I32EnumAttrCase<"GradNorm", 1, "grad_norm">]>;
+  I32EnumAttrCase<"GradNorm", 1, "grad_norm">,
+  I32EnumAttrCase<"BalanceSum", 2, "balance_sum">,
+  I32EnumAttrCase<"ZSum", 3, "z_sum">,
+  I32EnumAttrCase<"BusiestSum", 4, "busiest_sum">]>;
 
 def Graph_MemoryKind : Graph_Enum<"MemoryKind", "what memory is spent on", [
   I32EnumAttrCase<"Weights", 0, "weights">,
@@ -112,19 +115,25 @@ def Graph_SegmentAttr : Graph_Attr<"Segment", "segment"> {
     `offset` counts elements. Fresh weights are normal with this `mean` and `deviation`, but for
     `zero_row`, which starts at zero. `aliases` are a tied tensor's other names. With `cuts`, the
     run is a rank's part of the tensor, in that rank's part of the compute form.
+
+    A segment that stacks experts is no tensor of a checkpoint. It names its `matrices` instead,
+    which are its last two dimensions, in row-major order.
   }];
   let parameters = (ins "::mlir::StringAttr":$name, "::mlir::DenseI64ArrayAttr":$shape,
                         DefaultValuedParameter<"int64_t", "0">:$offset,
                         "::mlir::FloatAttr":$mean, "::mlir::FloatAttr":$deviation,
                         DefaultValuedParameter<"int64_t", "-1">:$zero_row,
                         OptionalParameter<"::mlir::ArrayAttr">:$aliases,
-                        OptionalParameter<"::mlir::ArrayAttr">:$cuts);
+                        OptionalParameter<"::mlir::ArrayAttr">:$cuts,
+                        OptionalParameter<"::mlir::ArrayAttr">:$matrices);
   let extraClassDeclaration = [{
     /// Of the run: a rank's part, padding included.
     int64_t getNumElements() const;
     SegmentAttr withOffset(int64_t offset) const;
     SegmentAttr withCuts(::mlir::ArrayAttr cuts) const;
     ::llvm::SmallVector<CutAttr> getCutList() const;
+    /// The checkpoint's tensors: the segment itself, or each of its matrices.
+    ::llvm::SmallVector<SegmentAttr, 1> getNamedTensors() const;
   }];
 }
 

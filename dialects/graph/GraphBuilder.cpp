@@ -112,6 +112,8 @@ Tensor Tensor::to(Type type) const {
   Type result = typeOf(*this).clone(type);
   if (isa<IntegerType>(element()))
     return {*builder, arith::SIToFPOp::create(*builder, result, *this)};
+  if (isa<IntegerType>(type))
+    return {*builder, arith::FPToSIOp::create(*builder, result, *this)};
   if (type.isF32())
     return {*builder, arith::ExtFOp::create(*builder, result, *this)};
   if (auto widening = getDefiningOp<arith::ExtFOp>())
@@ -214,7 +216,7 @@ Tensor matmul(Tensor lhs, Tensor rhs, const ProductOptions &options) {
   auto type = RankedTensorType::get(shape, options.element ? options.element : lhs.element());
   GraphBuilder &builder = lhs.getBuilder();
   return builder(MatmulOp::create(builder, type, lhs, rhs, options.bias, options.init,
-                                  options.transposeLhs, options.transposeRhs));
+                                  options.transposeLhs, options.transposeRhs, options.exact));
 }
 
 } // namespace lfc::graph

@@ -62,7 +62,7 @@ public:
 
   /// A literal of this shape and type.
   Tensor filled(double value) const { return builder->constant(typeOf(*this), value); }
-  /// Rounds or widens a real, or converts an integer.
+  /// Rounds or widens a real, or converts to or from an integer.
   Tensor to(mlir::Type type) const;
   Tensor widened() const { return to(builder->getF32Type()); }
   Tensor flattened() const { return reshape(typeOf(*this).getNumElements()); }
@@ -120,6 +120,7 @@ struct ProductOptions {
   mlir::Value bias;
   mlir::Value init;
   mlir::Type element; ///< of the result; by default the operands'
+  bool exact = false;
 };
 
 Tensor matmul(Tensor lhs, Tensor rhs, const ProductOptions &options = {});

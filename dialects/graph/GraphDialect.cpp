@@ -36,6 +36,9 @@ void GraphDialect::initialize() {
       ,
 #define GET_OP_LIST
 #include "dialects/graph/CompositeOps.cpp.inc"
+      ,
+#define GET_OP_LIST
+#include "dialects/graph/ExpertOps.cpp.inc"
       >();
 }
 
@@ -90,12 +93,30 @@ SmallVector<CutAttr> SegmentAttr::getCutList() const {
 
 SegmentAttr SegmentAttr::withOffset(int64_t offset) const {
   return get(getContext(), getName(), getShape(), offset, getMean(), getDeviation(), getZeroRow(),
-             getAliases(), getCuts());
+             getAliases(), getCuts(), getMatrices());
 }
 
 SegmentAttr SegmentAttr::withCuts(ArrayAttr cuts) const {
   return get(getContext(), getName(), getShape(), getOffset(), getMean(), getDeviation(),
-             getZeroRow(), getAliases(), cuts);
+             getZeroRow(), getAliases(), cuts, getMatrices());
+}
+
+SmallVector<SegmentAttr, 1> SegmentAttr::getNamedTensors() const {
+  if (!getMatrices())
+    return {*this};
+  Builder builder(getContext());
+  ArrayRef<int64_t> shape = getShape();
+  auto cuts = llvm::map_to_vector(getCutList(), [&](CutAttr cut) -> Attribute {
+    return CutAttr::get(getContext(), cut.getDimension() + 2 - std::ssize(shape), cut.getAxes(),
+                        cut.getRuns(), cut.getBlocks());
+  });
+  int64_t stride = getNumElements() / std::ssize(getMatrices());
+  SmallVector<SegmentAttr, 1> tensors;
+  for (auto name : getMatrices().getAsRange<StringAttr>())
+    tensors.push_back(get(getContext(), name, builder.getDenseI64ArrayAttr(shape.take_back(2)),
+                          getOffset() + std::ssize(tensors) * stride, getMean(), getDeviation(), -1,
+                          nullptr, builder.getArrayAttr(cuts), nullptr));
+  return tensors;
 }
 
 LogicalResult AttentionAttr::verify(function_ref<InFlightDiagnostic()> emitError,

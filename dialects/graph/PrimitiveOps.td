@@ -21,6 +21,11 @@ def Graph_CopyOp : Graph_UnaryOp<"copy", [Elementwise]> {
   let arguments = (ins Graph_Tensor:$input);
 }
 
+def Graph_DetachOp : Graph_UnaryOp<"detach", [Elementwise]> {
+  let summary = "The same value, through which no gradient flows";
+  let arguments = (ins Graph_Singles:$input);
+}
+
 def Graph_BoundaryOp : Graph_UnaryOp<"boundary"> {
   let summary = "The residual stream, where it passes from one block to the next";
   let description = [{

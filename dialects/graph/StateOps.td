@@ -13,13 +13,16 @@ def Graph_ParameterOp : Graph_Op<"parameter", [Symbol, UsesSymbols]> {
     padding, and stays zero. `axes` names each dimension. Once parameters are grouped, the stored
     form begins `offset` elements into the group. Its gradient is a sum over the ranks that differ
     on the mesh axes `summed`.
+
+    With a `balancing_rate` it is a router's correction bias. What is accumulated for it is then no
+    gradient but each expert's count of tokens, and a step moves it by that rate towards even counts.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<Graph_Singles>:$type,
                        StrArrayAttr:$axes,
                        TypedArrayAttrBase<Graph_SegmentAttr, "segments">:$segments,
                        OptionalAttr<FlatSymbolRefAttr>:$group,
                        DefaultValuedAttr<Graph_Count, "0">:$offset,
-                       OptionalAttr<StrArrayAttr>:$summed);
+                       OptionalAttr<StrArrayAttr>:$summed, OptionalAttr<F32Attr>:$balancing_rate);
   let assemblyFormat = "$sym_name `:` $type $axes $segments (`in` $group^ `[` $offset `]`)? attr-dict";
   let hasVerifier = 1;
 }
@@ -43,7 +46,8 @@ def Graph_GroupOp : Graph_Op<"group", [Symbol, UsesSymbols]> {
                        Graph_Count:$shards, Graph_Count:$replicas, FlatSymbolRefAttr:$masters,
                        FlatSymbolRefAttr:$gradients, OptionalAttr<FlatSymbolRefAttr>:$gathered,
                        OptionalAttr<FlatSymbolRefAttr>:$compute,
-                       OptionalAttr<DictionaryAttr>:$optimizer);
+                       OptionalAttr<DictionaryAttr>:$optimizer,
+                       OptionalAttr<F32Attr>:$balancing_rate);
   let assemblyFormat = "$sym_name attr-dict";
   let extraClassDeclaration = [{
     int64_t getShardLength() { return getLength() / getShards(); }
@@ -53,7 +57,7 @@ def Graph_GroupOp : Graph_Op<"group", [Symbol, UsesSymbols]> {
 def Graph_StateOp : Graph_Op<"state", [Symbol]> {
   let summary = "A flat tensor that keeps its contents between tasks, and starts out zero";
   let description = [{ With several `copies`, a task on micro-batch m sees copy m % copies. }];
-  let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<Graph_Reals>:$type,
+  let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<Graph_Tensor>:$type,
                        Graph_MemoryKind:$kind, OptionalAttr<Graph_OutputKind>:$output,
                        DefaultValuedAttr<Graph_Count, "1">:$copies);
   let assemblyFormat = "$sym_name $kind (`output` $output^)? `:` $type attr-dict";
@@ -87,7 +91,7 @@ def Graph_MinimizeOp : Graph_Op<"minimize"> {
 def Graph_ReadOp : Graph_Op<"read", [Pure, UsesSymbols]> {
   let summary = "A run of a state's elements, as they were when the task began";
   let arguments = (ins FlatSymbolRefAttr:$state, Graph_Count:$offset);
-  let results = (outs Graph_Reals:$result);
+  let results = (outs Graph_Tensor:$result);
   let assemblyFormat = "$state `[` $offset `]` attr-dict `:` type($result)";
 }
 
@@ -97,7 +101,7 @@ def Graph_WriteOp : Graph_Op<"write", [UsesSymbols]> {
     No read in the same task sees the write, so a task is a pure function of the states and its
     ops may be reordered freely. A task writes an element at most once.
   }];
-  let arguments = (ins FlatSymbolRefAttr:$state, Graph_Count:$offset, Graph_Reals:$value);
+  let arguments = (ins FlatSymbolRefAttr:$state, Graph_Count:$offset, Graph_Tensor:$value);
   let assemblyFormat = "$state `[` $offset `]` `,` $value attr-dict `:` type($value)";
 }
 

@@ -25,6 +25,40 @@ void stretchLongWaves(Config &config, Config &rope, int64_t maxPositions,
   }
 }
 
+struct Waves {
+  SmallVector<float> frequencies;
+  double amplitude = 1, scoreFactor = 1;
+};
+
+/// YaRN slows the waves that turn less than `beta_slow` times in the trained length, keeps those
+/// that turn over `beta_fast` times, blends the rest by their number, and sharpens the scores.
+void applyYarn(Config &config, Config &rope, int64_t maxPositions, double base, Waves &waves) {
+  StringRef key = "original_max_position_embeddings";
+  auto trained = static_cast<double>(config.size(key, rope.size(key, maxPositions)));
+  double factor = rope.positive("factor", maxPositions / trained);
+  auto count = static_cast<double>(waves.frequencies.size());
+  auto waveThatTurns = [&](double times) {
+    return count * std::log(trained / (times * 2 * std::numbers::pi)) / std::log(base);
+  };
+  double fast = waveThatTurns(rope.positive("beta_fast", 32));
+  double slow = waveThatTurns(rope.positive("beta_slow", 1));
+  if (rope.flag("truncate", true))
+    std::tie(fast, slow) = std::pair(std::floor(fast), std::ceil(slow));
+  fast = std::max(fast, 0.0);
+  slow = std::min(slow, 2 * count - 1);
+  for (auto [number, frequency] : llvm::enumerate(waves.frequencies)) {
+    double slowed = std::clamp((number - fast) / (slow == fast ? 0.001 : slow - fast), 0.0, 1.0);
+    frequency *= 1 - slowed + slowed / factor;
+  }
+
+  auto gain = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
+  bool ofRope = rope.has("mscale"), ofAll = rope.has("mscale_all_dim");
+  double all = ofAll ? gain(rope.positive("mscale_all_dim")) : 1;
+  waves.amplitude = rope.positive("attention_factor",
+                                  ofRope && ofAll ? gain(rope.positive("mscale")) / all : gain(1));
+  waves.scoreFactor = all * all;
+}
+
 /// The object with RoPE's settings. As in transformers, the older key wins, and whole.
 Config readRopeObject(Config &config) {
   Config newer = config.object("rope_parameters"), older = config.object("rope_scaling");
@@ -44,27 +78,30 @@ Config readRopeObject(Config &config) {
   return older;
 }
 
-SmallVector<float> readFrequencies(Config &config, int64_t headSize, int64_t maxPositions) {
+Waves readWaves(Config &config, int64_t headSize, int64_t maxPositions, double theta) {
   Config rope = readRopeObject(config);
   for (Config *level : {&config, &rope})
     level->refuseUnless("partial_rotary_factor", 1);
   config.refuseUnless("rope_interleaved", false);
   config.refuseUnless("use_mrope", false);
 
-  auto base = static_cast<float>(rope.positive("rope_theta", config.positive("rope_theta", 1e4)));
-  SmallVector<float> frequencies;
+  auto base = static_cast<float>(rope.positive("rope_theta", config.positive("rope_theta", theta)));
+  Waves waves;
+  SmallVector<float> &frequencies = waves.frequencies;
   for (int64_t i = 0; i < headSize; i += 2)
     frequencies.push_back(1 / std::pow(base, static_cast<float>(i) / headSize));
 
-  SmallVector<StringRef> kinds = {"default", "linear", "llama3"};
+  SmallVector<StringRef> kinds = {"default", "linear", "llama3", "yarn"};
   std::string kind = rope.choice("rope_type", rope.choice("type", "default", kinds), kinds);
   if (kind == "llama3")
     stretchLongWaves(config, rope, maxPositions, frequencies);
+  else if (kind == "yarn")
+    applyYarn(config, rope, maxPositions, base, waves);
   else if (kind == "linear")
     for (float &frequency : frequencies)
       frequency /= rope.positive("factor");
   rope.refuseUnread();
-  return frequencies;
+  return waves;
 }
 
 } // namespace
@@ -88,25 +125,35 @@ Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key
   return b(attention.getOutput()).reshape({shape[0], shape[1], shape[2] * shape[3]});
 }
 
-Rotary::Rotary(ModelBuilder &b, Config &config, int64_t headSize, int64_t maxPositions) {
+Rotary::Rotary(ModelBuilder &b, Config &config, int64_t headSize, int64_t maxPositions,
+               const RotarySettings &settings)
+    : interleaved(settings.interleaved) {
   if (headSize % 2 != 0)
     throw ConfigError("the head size is {0}, but RoPE needs an even one; set head_dim", headSize);
   b.setName("model.rotary_emb");
-  SmallVector<float> frequencies = readFrequencies(config, headSize, maxPositions);
-  Tensor table = b.table<float>(headSize / 2, frequencies);
+  Waves waves = readWaves(config, headSize, maxPositions, settings.theta);
+  scoreFactor = waves.scoreFactor;
+  Tensor table = b.table<float>(headSize / 2, waves.frequencies);
   Shape shape = {b.getBatch().length, headSize / 2};
   Tensor positions = b.iota(shape, 0).widened();
   Tensor angles = positions * table.forEachRow(shape);
-  cosines = angles.apply<math::CosOp>();
-  sines = angles.apply<math::SinOp>();
+  cosines = angles.apply<math::CosOp>() * waves.amplitude;
+  sines = angles.apply<math::SinOp>() * waves.amplitude;
 }
 
 Tensor Rotary::operator()(Tensor x) const {
   int64_t half = x.shape().back() / 2;
-  SmallVector<Tensor> halves = x.split(3, {half, half});
+  Shape pairs(x.shape());
+  if (interleaved) {
+    pairs.back() = half;
+    pairs.push_back(2);
+  }
+  int64_t last = std::ssize(pairs) - 1;
+  SmallVector<Tensor> halves = x.reshape(pairs).splitEvenly(last, 2);
   Tensor cos = cosines.broadcast(halves[0].shape(), {1, 3});
   Tensor sin = sines.broadcast(halves[0].shape(), {1, 3});
-  return concat({halves[0] * cos - halves[1] * sin, halves[1] * cos + halves[0] * sin}, 3);
+  return concat({halves[0] * cos - halves[1] * sin, halves[1] * cos + halves[0] * sin}, last)
+      .reshape(x.shape());
 }
 
 } // namespace lfc::models

@@ -1,7 +1,5 @@
 #include "models/blocks/Decoder.h"
 
-#include "models/blocks/Attention.h"
-
 namespace lfc::models {
 namespace {
 
@@ -10,13 +8,20 @@ struct Sizes {
 };
 
 Sizes readSizes(Config &config, const Decoder &family) {
-  int64_t hidden = config.width("hidden_size", 4096);
-  int64_t heads = config.integer("num_attention_heads", 32, 1, 4096);
+  int64_t hidden = config.width("hidden_size", family.hidden);
+  int64_t heads = config.integer("num_attention_heads", family.heads, 1, 4096);
   int64_t kvHeads = config.isNull("num_key_value_heads") ? heads : family.kvHeads.value_or(heads);
   kvHeads = config.size("num_key_value_heads", kvHeads);
   if (heads % kvHeads != 0)
     throw ConfigError("num_key_value_heads is {0}, but must divide num_attention_heads, {1}",
                       kvHeads, heads);
+  if (family.latent && kvHeads != heads)
+    throw ConfigError(
+        "num_key_value_heads is {0}, but latent attention has one for each of the {1} "
+        "heads",
+        kvHeads, heads);
+  if (family.latent)
+    return {hidden, heads, kvHeads, family.latent->rotatedSize};
   if (!config.has("head_dim") && !family.headSize && hidden % heads != 0)
     throw ConfigError("num_attention_heads is {0}, but must divide hidden_size, {1}", heads,
                       hidden);
@@ -27,7 +32,7 @@ Sizes readSizes(Config &config, const Decoder &family) {
 
 /// Each layer's window, or 0.
 std::vector<int64_t> readWindows(Config &config, const Decoder &family) {
-  int64_t layers = config.integer("num_hidden_layers", 32, 1, 1024);
+  int64_t layers = config.integer("num_hidden_layers", family.layers, 1, 1024);
   std::vector<std::string> types =
       config.choices("layer_types", layers, {"full_attention", "sliding_attention"});
   std::vector<int64_t> windows;
@@ -50,9 +55,9 @@ std::vector<int64_t> readWindows(Config &config, const Decoder &family) {
 }
 
 /// Like PyTorch, this counts a negative id from the end.
-std::optional<int64_t> readPaddingRow(Config &config, int64_t vocabulary) {
+std::optional<int64_t> readPaddingRow(Config &config, const Decoder &family, int64_t vocabulary) {
   if (!config.has("pad_token_id"))
-    return std::nullopt;
+    return config.isNull("pad_token_id") ? std::nullopt : family.paddingToken;
   return (config.integer("pad_token_id", 0, -vocabulary, vocabulary - 1) + vocabulary) % vocabulary;
 }
 
@@ -68,15 +73,20 @@ ModelFacts buildDecoder(ModelBuilder &b, Config &config, const Decoder &family) 
   const Sizes sizes = readSizes(config, family);
   const Axis hidden{"hidden", sizes.hidden};
   const Axis vocabulary{"vocabulary", config.size("vocab_size", family.vocabulary)};
-  const Axis intermediate{"intermediate", config.width("intermediate_size", family.intermediate)};
-  const double epsilon = config.positive("rms_norm_eps", 1e-6);
+  const double epsilon = config.positive("rms_norm_eps", family.epsilon);
   const double deviation = config.positive("initializer_range", 0.02);
   const double attentionDropout = config.share("attention_dropout", 0);
-  const Activation activation = readActivation(config, "hidden_act", "silu");
+  const GatedMlp mlp{config.width("intermediate_size", family.intermediate),
+                     readActivation(config, "hidden_act", "silu"),
+                     {deviation, family.mlpBias}};
   const Rotary rotate(b, config, sizes.headSize,
-                      config.integer("max_position_embeddings", family.maxPositions, 1, INT32_MAX));
+                      config.integer("max_position_embeddings", family.maxPositions, 1, INT32_MAX),
+                      family.rotary);
 
   auto attention = [&](const std::string &name, Tensor x, int64_t window) {
+    if (family.latent)
+      return latentAttention(b, name, x, *family.latent, sizes.heads, rotate,
+                             {deviation, family.qkvBias}, attentionDropout);
     auto project = [&](const char *part, Axis heads) {
       heads.size *= sizes.headSize;
       return splitHeads(linear(b, name + part, x, hidden.name, heads, {deviation, family.qkvBias}),
@@ -96,31 +106,28 @@ ModelFacts buildDecoder(ModelBuilder &b, Config &config, const Decoder &family) 
     return linear(b, name + ".o_proj", y, "heads", hidden, {deviation, family.outputBias});
   };
 
-  auto mlp = [&](const std::string &name, Tensor x) {
-    LinearSettings settings{deviation, family.mlpBias};
-    Tensor gate = linear(b, name + ".gate_proj", x, hidden.name, intermediate, settings);
-    Tensor up = linear(b, name + ".up_proj", x, hidden.name, intermediate, settings);
-    b.setName(name);
-    return linear(b, name + ".down_proj", activation(gate) * up, intermediate.name, hidden,
-                  settings);
-  };
-
   Embedding embedding =
       embed(b, "model.embed_tokens", b.tokenInput(graph::InputKind::Tokens), vocabulary,
-            hidden.size, {0, deviation, readPaddingRow(config, vocabulary.size)});
+            hidden.size, {0, deviation, readPaddingRow(config, family, vocabulary.size)});
   Tensor x = boundary(b, embedding.rows);
   std::vector<int64_t> windows = readWindows(config, family);
+  auto sparseLayers = llvm::filter_to_vector(llvm::seq(windows.size()), [&](size_t layer) {
+    return family.experts && family.experts->isInLayer(layer);
+  });
   for (auto [layer, window] : llvm::enumerate(windows)) {
     b.layer = layer;
     std::string name = "model.layers." + std::to_string(layer);
     Tensor y = rmsNorm(b, name + ".input_layernorm", x, hidden.name, epsilon);
     x = boundary(b, x + attention(name + ".self_attn", y, window));
     y = rmsNorm(b, name + ".post_attention_layernorm", x, hidden.name, epsilon);
-    x = boundary(b, x + mlp(name + ".mlp", y));
+    y = llvm::is_contained(sparseLayers, layer)
+            ? mixtureOfExperts(b, name, y, *family.experts, mlp, sparseLayers.size())
+            : gatedMlp(b, name + ".mlp", y, mlp);
+    x = boundary(b, x + y);
   }
   b.layer.reset();
   languageModelLoss(b, rmsNorm(b, "model.norm", x, hidden.name, epsilon), embedding,
-                    config.flag("tie_word_embeddings", false), deviation);
+                    config.flag("tie_word_embeddings", family.tied), deviation);
   return {vocabulary.size, "model.", {"rotary_emb.inv_freq"}};
 }
 

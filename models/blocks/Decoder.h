@@ -1,6 +1,7 @@
 #pragma once
 
-#include "models/blocks/Layers.h"
+#include "models/blocks/Experts.h"
+#include "models/blocks/LatentAttention.h"
 
 namespace lfc::models {
 
@@ -8,10 +9,17 @@ namespace lfc::models {
 /// before a gated MLP. A family fills in transformers' defaults for it, and what is its own.
 struct Decoder {
   int64_t vocabulary = 0;
+  int64_t hidden = 4096;
+  int64_t layers = 32;
+  int64_t heads = 32;
   int64_t intermediate = 0;
   int64_t maxPositions = 0;
   std::optional<int64_t> kvHeads;  ///< by default as many as heads
   std::optional<int64_t> headSize; ///< by default hidden / heads
+  double epsilon = 1e-6;
+  RotarySettings rotary;
+  bool tied = false;
+  std::optional<int64_t> paddingToken;
 
   bool qkvBias = false;
   bool outputBias = false;
@@ -21,6 +29,10 @@ struct Decoder {
   /// `layer_types` says which layers slide; without it, those from `firstSlidingLayer` on.
   std::optional<int64_t> window;
   int64_t firstSlidingLayer = 0;
+
+  /// These take the place of grouped-query attention, and of the MLP in some layers.
+  std::optional<LatentAttention> latent;
+  std::optional<Experts> experts;
 };
 
 /// `sliding_window`, where null means none and absence transformers' default.

@@ -45,7 +45,8 @@ Tensor linear(ModelBuilder &b, const std::string &name, Tensor x, StringRef inAx
     std::swap(axes[0], axes[1]);
   Tensor weight = b.weight(name + ".weight", axes, {.deviation = settings.deviation});
   Value bias = settings.bias ? b.weight(name + ".bias", out, {}) : Value();
-  return matmul(x, weight, {.transposeRhs = !settings.inputMajor, .bias = bias});
+  return matmul(x, weight,
+                {.transposeRhs = !settings.inputMajor, .bias = bias, .exact = settings.exact});
 }
 
 Tensor rmsNorm(ModelBuilder &b, const std::string &name, Tensor x, StringRef axis, double epsilon) {
@@ -77,6 +78,15 @@ Activation readActivation(Config &config, StringRef key, StringRef fallback) {
   }};
   auto names = llvm::to_vector_of<StringRef>(llvm::make_first_range(activations));
   return activations[llvm::find(names, config.choice(key, fallback, names)) - names.begin()].second;
+}
+
+Tensor gatedMlp(ModelBuilder &b, const std::string &name, Tensor x, const GatedMlp &mlp) {
+  Axis hidden{"hidden", x.shape().back()}, width{"intermediate", mlp.width};
+  Tensor gate = linear(b, name + ".gate_proj", x, hidden.name, width, mlp.settings);
+  Tensor up = linear(b, name + ".up_proj", x, hidden.name, width, mlp.settings);
+  b.setName(name);
+  return linear(b, name + ".down_proj", mlp.activation(gate) * up, width.name, hidden,
+                mlp.settings);
 }
 
 Tensor dropout(ModelBuilder &b, const std::string &name, Tensor x, double share) {

@@ -12,6 +12,8 @@ struct LinearSettings {
   bool bias = false;
   /// GPT-2 stores its matrices as [in, out].
   bool inputMajor = false;
+  /// Routers stay f32 in any precision.
+  bool exact = false;
 };
 
 Tensor linear(ModelBuilder &b, const std::string &name, Tensor x, llvm::StringRef inAxis, Axis out,
@@ -23,6 +25,15 @@ Tensor layerNorm(ModelBuilder &b, const std::string &name, Tensor x, double epsi
 
 using Activation = Tensor (*)(Tensor);
 Activation readActivation(Config &config, llvm::StringRef key, llvm::StringRef fallback);
+
+struct GatedMlp {
+  int64_t width = 0;
+  Activation activation = nullptr;
+  LinearSettings settings;
+};
+
+/// down_proj(activation(gate_proj(x)) x up_proj(x)).
+Tensor gatedMlp(ModelBuilder &b, const std::string &name, Tensor x, const GatedMlp &mlp);
 
 /// Dropout from the `hidden_dropout` stream.
 Tensor dropout(ModelBuilder &b, const std::string &name, Tensor x, double share);

@@ -17,6 +17,21 @@ Decoder readQwen(Config &config) {
           .firstSlidingLayer = config.integer("max_window_layers", 28, 0, INT32_MAX)};
 }
 
+Decoder readQwenMoe(Config &config, Experts experts, int64_t width) {
+  experts.width = config.width("moe_intermediate_size", width);
+  experts.router.renormalizes = config.flag("norm_topk_prob", false);
+  experts.router.balanceLoss = config.share("router_aux_loss_coef", 0.001);
+  experts.isInLayer = [dense = config.layerNumbers("mlp_only_layers"),
+                       step = config.size("decoder_sparse_step", 1)](int64_t layer) {
+    return (layer + 1) % step == 0 && !llvm::is_contained(dense, layer);
+  };
+  Decoder family = readQwen(config);
+  family.hidden = 2048;
+  family.layers = 24;
+  family.experts = experts;
+  return family;
+}
+
 } // namespace
 
 ModelFacts buildQwen2(ModelBuilder &b, Config &config) {
@@ -30,6 +45,34 @@ ModelFacts buildQwen3(ModelBuilder &b, Config &config) {
   family.headSize = 128;
   family.qkvBias = family.outputBias = config.flag("attention_bias", false);
   family.qkNorm = true;
+  return buildDecoder(b, config, family);
+}
+
+ModelFacts buildQwen2Moe(ModelBuilder &b, Config &config) {
+  Experts experts(config, "num_experts", 60, "num_experts_per_tok", 4);
+  experts.sharedWidth = config.width("shared_expert_intermediate_size", 5632);
+  experts.sharedModule = ".shared_expert";
+  experts.gatesShared = true;
+  // Without the list, transformers would let every other layer slide.
+  if (!config.has("layer_types"))
+    config.refuseUnless("use_sliding_window", false);
+  Decoder family = readQwenMoe(config, experts, 1408);
+  family.intermediate = 5632;
+  family.kvHeads = family.heads = 16;
+  family.qkvBias = config.flag("qkv_bias", true);
+  return buildDecoder(b, config, family);
+}
+
+ModelFacts buildQwen3Moe(ModelBuilder &b, Config &config) {
+  Decoder family = readQwenMoe(
+      config,
+      {config, config.either("num_experts", "num_local_experts"), 128, "num_experts_per_tok", 8},
+      768);
+  family.intermediate = 6144;
+  family.kvHeads = 4;
+  family.qkvBias = family.outputBias = config.flag("attention_bias", false);
+  family.qkNorm = true;
+  family.firstSlidingLayer = 0;
   return buildDecoder(b, config, family);
 }
 

@@ -16,8 +16,10 @@ namespace {
 class Rounder {
 public:
   void roundOperands(Operation *op) {
+    auto experts = dyn_cast<ExpertsOp>(op);
     for (OpOperand &operand : op->getOpOperands())
-      if (typeOf(operand.get()).getElementType().isF32())
+      if (typeOf(operand.get()).getElementType().isF32() &&
+          !(experts && &operand == &experts.getWeightsMutable()))
         operand.set(rounded(operand.get()));
   }
 
@@ -59,7 +61,10 @@ struct ApplyPrecision : impl::ApplyPrecisionBase<ApplyPrecision> {
     Rounder rounder;
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block))) {
       bool viewsRounded = isView(op) && op->getOperand(0).getDefiningOp<arith::ExtFOp>();
-      if (!viewsRounded && !isa<MatmulOp, AttentionOp, EmbeddingOp, BoundaryOp, LossHeadOp>(op))
+      if (!viewsRounded &&
+          !isa<MatmulOp, AttentionOp, EmbeddingOp, BoundaryOp, LossHeadOp, ExpertsOp>(op))
+        continue;
+      if (auto product = dyn_cast<MatmulOp>(op); product && product.getExact())
         continue;
       rounder.roundOperands(op);
       // Log-probabilities and attention's log-sum-exp stay f32.

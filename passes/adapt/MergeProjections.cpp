@@ -29,6 +29,7 @@ ArrayAttr parametersOf(Siblings &siblings) {
 
 bool isProjection(MatmulOp product) {
   return product.getTransposeRhs() && !product.getTransposeLhs() && !product.getInit() &&
+         !product.getExact() &&
          llvm::all_of(product->getOperands().drop_front(),
                       [](Value operand) { return operand.getDefiningOp<WeightOp>(); });
 }
@@ -61,7 +62,7 @@ ParameterOp stack(SymbolTable &symbols, ArrayRef<Attribute> names) {
   axes[0] = builder.getStringAttr(llvm::join(rowAxes, "+"));
   auto merged = ParameterOp::create(builder, parts.front().getLoc(), llvm::join(partNames, "+"),
                                     type.clone(shape), builder.getArrayAttr(axes),
-                                    builder.getArrayAttr(segments), nullptr, 0, nullptr);
+                                    builder.getArrayAttr(segments), nullptr, 0, nullptr, nullptr);
   for (ParameterOp part : parts)
     symbols.erase(part);
   symbols.insert(merged);

@@ -49,14 +49,16 @@ bool isKept(Operation *op, Mode mode) {
     Operation *source = sourceOf(collective.getInput()).getDefiningOp();
     return mode != Mode::Full || isa_and_present<ReduceOp>(source);
   }
-  if (op->getNumOperands() == 0 || isa<ReduceOp, LossHeadOp>(op) || outlivesItsLayer(op))
+  if (op->getNumOperands() == 0 || isa<ReduceOp, LossHeadOp, DispatchOp>(op) ||
+      outlivesItsLayer(op))
     return true;
-  if (!isa<MatmulOp, AttentionOp, BoundaryOp>(op))
+  if (!isa<MatmulOp, GroupedMatmulOp, AttentionOp, BoundaryOp>(op))
     return false;
   if (mode == Mode::None || !layerOf(op))
     return true;
   auto product = dyn_cast<MatmulOp>(op);
-  return mode == Mode::Selective && !(product && widens(product));
+  // Experts widen by their count a token, if not by their width.
+  return mode == Mode::Selective && !isa<GroupedMatmulOp>(op) && !(product && widens(product));
 }
 
 struct ChooseRecompute : impl::ChooseRecomputeBase<ChooseRecompute> {

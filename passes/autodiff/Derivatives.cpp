@@ -15,7 +15,8 @@ namespace lfc::passes {
 ReverseSweep::ReverseSweep(GraphBuilder &builder, Block &block) : builder(builder) {
   for (Operation &op : block)
     if (isa<WeightOp>(op) ||
-        llvm::any_of(op.getOperands(), [&](Value operand) { return active.contains(operand); }))
+        (!isa<DetachOp>(op) &&
+         llvm::any_of(op.getOperands(), [&](Value operand) { return active.contains(operand); })))
       for (Value result : op.getResults())
         if (isa<FloatType>(typeOf(result).getElementType()))
           active.insert(result);
@@ -148,6 +149,19 @@ void propagate(LossHeadOp op, Tensor g, ReverseSweep &sweep) {
   sweep.add(op.getWeight(), [&] { return b(grad.getDWeight()); });
 }
 
+void propagate(ExpertsOp op, Tensor g, ReverseSweep &sweep) {
+  GraphBuilder &b = sweep.builder;
+  sweep.flush();
+  auto grad = ExpertsGradOp::create(b, op.getType(), op.getWeights().getType(),
+                                    op.getGateUp().getType().clone(b.getF32Type()),
+                                    op.getDown().getType().clone(b.getF32Type()), op.getHidden(),
+                                    op.getIds(), op.getWeights(), op.getGateUp(), op.getDown(), g);
+  for (auto [operand, gradient] : llvm::zip_equal(
+           std::array<Value, 4>{op.getHidden(), op.getWeights(), op.getGateUp(), op.getDown()},
+           grad->getResults()))
+    sweep.add(operand, [&] { return b(gradient); });
+}
+
 void propagate(SplitOp op, Tensor /*g*/, ReverseSweep &sweep) {
   sweep.add(op.getInput(), [&] {
     auto parts = llvm::map_to_vector(op.getParts(), [&](Value part) {
@@ -198,7 +212,7 @@ LogicalResult propagate(ReduceOp op, Tensor g, ReverseSweep &sweep) {
 LogicalResult propagateGradients(Operation *op, ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(op->getResult(0));
   return TypeSwitch<Operation *, LogicalResult>(op)
-      .Case<MatmulOp, EmbeddingOp, LossHeadOp, SplitOp, ConcatOp, ReshapeOp, BoundaryOp>(
+      .Case<MatmulOp, EmbeddingOp, LossHeadOp, ExpertsOp, SplitOp, ConcatOp, ReshapeOp, BoundaryOp>(
           [&](auto known) {
             propagate(known, g, sweep);
             return success();

@@ -34,6 +34,8 @@ struct Differentiate : impl::DifferentiateBase<Differentiate> {
         return signalPassFailure();
     }
     sweep.flush();
+    for (auto detach : block.getOps<DetachOp>())
+      detach.getResult().replaceAllUsesWith(detach.getInput());
     eraseUnused(block);
   }
 };

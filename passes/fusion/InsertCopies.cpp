@@ -58,6 +58,18 @@ bool mayLeaveGaps(Operation *user) {
          });
 }
 
+/// Whether `fine` only splits dimensions of `coarse`, so that any strides of that one suit it too.
+bool refines(ArrayRef<int64_t> fine, ArrayRef<int64_t> coarse) {
+  int64_t reached = 1, needed = 1;
+  for (int64_t size : coarse) {
+    for (needed *= size; reached < needed; fine = fine.drop_front())
+      reached *= fine.front();
+    if (reached != needed)
+      return false;
+  }
+  return true;
+}
+
 struct InsertCopies : impl::InsertCopiesBase<InsertCopies> {
   void runOnOperation() override {
     Block &block = getOperation().front();
@@ -90,7 +102,8 @@ struct InsertCopies : impl::InsertCopiesBase<InsertCopies> {
     Operation *op = value.getDefiningOp();
     if (overwritten && !value.hasOneUse())
       return false;
-    if (op && mayLeaveGaps(operand.getOwner()) && anyUser(op, isView, needsDenseMemory))
+    if (op && mayLeaveGaps(operand.getOwner()) &&
+        (anyUser(op, isView, needsDenseMemory) || !refines(shapeOf(value), shapeOf(operand.get()))))
       return false;
     bool computed = isComputing(op) || isLibraryCall(op) || isa_and_present<ConcatOp>(op);
     return (computed || (overwritten && isa_and_present<ReadOp>(op))) &&

@@ -72,12 +72,12 @@ public:
   LogicalResult lower(Operation *op) {
     b.setLoc(op->getLoc());
     fits = true;
-    Operation *command =
-        TypeSwitch<Operation *, Operation *>(op)
-            .Case<FusionOp, MatmulOp, AttentionOp, AttentionGradOp, ScatterAddOp,
-                  dist::CollectiveOp>([&](auto known) { return commandFor(known); })
-            .Case([&](func::ReturnOp) { return func::ReturnOp::create(b); })
-            .Default([](Operation *) { return nullptr; });
+    Operation *command = TypeSwitch<Operation *, Operation *>(op)
+                             .Case<FusionOp, MatmulOp, AttentionOp, AttentionGradOp, ScatterAddOp,
+                                   DispatchOp, GroupedMatmulOp, dist::CollectiveOp>(
+                                 [&](auto known) { return commandFor(known); })
+                             .Case([&](func::ReturnOp) { return func::ReturnOp::create(b); })
+                             .Default([](Operation *) { return nullptr; });
     if (command)
       command->setDiscardableAttrs(op->getDiscardableAttrDictionary());
     if (!fits)
@@ -156,6 +156,25 @@ private:
     std::array views = {matrix(op.getRows()),
                         view(op.getIds(), op.getIds().getType().getNumElements()), view(op)};
     return exec::ScatterAddOp::create(b, views[0], views[1], views[2], op.getSkippedIdAttr());
+  }
+
+  Operation *commandFor(DispatchOp op) {
+    auto views =
+        viewsOf({op.getIds(), op.getPairs(), op.getTokens(), op.getPlaces(), op.getOffsets()});
+    return exec::DispatchOp::create(b, views[0], views[1], views[2], views[3], views[4]);
+  }
+
+  Operation *commandFor(GroupedMatmulOp op) {
+    auto matrices = [&](Value value) {
+      ArrayRef<int64_t> shape = shapeOf(value);
+      return shape.size() == 2 ? view(value)
+                               : view(value, {shape[0], rowsOf(shape.drop_front()), shape.back()});
+    };
+    std::array views = {view(op.getLhs()), matrices(op.getRhs()), view(op.getOffsets()),
+                        matrices(op)};
+    return exec::GroupedGemmOp::create(b, views[0], views[1], views[2], views[3],
+                                       op.getTransposeRhs(), op.getSumsRows(),
+                                       static_cast<bool>(op.getInit()), false);
   }
 
   /// It is waited for at once; overlap-collectives puts that off.

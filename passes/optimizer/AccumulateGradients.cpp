@@ -16,7 +16,7 @@ namespace {
 /// sum + term. A term that is built up in place, from nothing, starts from the sum instead.
 Tensor addInPlace(Tensor sum, Tensor term) {
   auto isOnlyATerm = [](Operation *op) {
-    return isa_and_present<MatmulOp, ScatterAddOp>(op) && op->hasOneUse();
+    return isa_and_present<MatmulOp, GroupedMatmulOp, ScatterAddOp>(op) && op->hasOneUse();
   };
   Operation *start = term.getDefiningOp(), *sumOp = sum.getDefiningOp();
   while (isOnlyATerm(start) && initOf(start) &&
@@ -29,10 +29,9 @@ Tensor addInPlace(Tensor sum, Tensor term) {
   else if (!sumOp->isBeforeInBlock(start))
     return sum + term;
 
-  if (auto product = dyn_cast<MatmulOp>(start))
-    product.getInitMutable().assign(sum);
-  else
-    initOf(start)->set(sum);
+  TypeSwitch<Operation *>(start)
+      .Case<MatmulOp, GroupedMatmulOp>([&](auto product) { product.getInitMutable().assign(sum); })
+      .Default([&](Operation *) { initOf(start)->set(sum); });
   return term;
 }
 

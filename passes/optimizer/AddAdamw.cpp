@@ -50,7 +50,7 @@ Step stepFor(GraphBuilder &b, Tensor norm, Tensor loss) {
   Tensor learningRate = b.scalarInput(InputKind::LearningRate);
   Tensor one = norm.filled(1);
   Tensor ratio = b.scalarInput(InputKind::ClipGradNorm) / (norm + 1e-6);
-  return {.isFinite = less(norm + loss.apply<math::AbsFOp>(), norm.filled(INFINITY)),
+  return {.isFinite = isStepFinite(norm, loss),
           .clipScale = select(less(ratio, one), ratio, one),
           .meanRate = one - b.scalarInput(InputKind::Beta1),
           .squareRate = one - b.scalarInput(InputKind::Beta2),
@@ -90,7 +90,8 @@ struct AddAdamw : impl::AddAdamwBase<AddAdamw> {
     ModuleOp module = getOperation();
     GraphBuilder b(&getContext());
     for (auto group : module.getOps<GroupOp>())
-      declareMoments(b, group);
+      if (!group.getBalancingRate())
+        declareMoments(b, group);
     Storage storage(module);
     if (failed(storage.checkGrouped()))
       return signalPassFailure();
@@ -98,6 +99,7 @@ struct AddAdamw : impl::AddAdamwBase<AddAdamw> {
     for (int64_t rank = 0; rank < storage.mesh.pipelineRanks(); ++rank) {
       func::FuncOp task = beginTaskIn(b, module, "train", rank, "update");
       SmallVector<GroupOp> groups = storage.groupsOn(rank);
+      llvm::erase_if(groups, [](GroupOp group) { return group.getBalancingRate().has_value(); });
       Tensor norm = gradientNorm(b, groups, storage);
       b.write(storage.output(b, OutputKind::GradNorm), 0, norm);
       Step step = stepFor(b, norm, b.read(storage.output(b, OutputKind::LossSum), 0, {}));

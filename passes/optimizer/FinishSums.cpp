@@ -54,7 +54,8 @@ struct FinishSums : impl::FinishSumsBase<FinishSums> {
           sums.push_back({gradients, storage.mesh.channel("gradients", {}, group.getRanks()),
                           writes(entry, gradients, symbols)});
       for (StateOp output : outputs)
-        sums.push_back({output, everyone, writes(entry, output, symbols)});
+        if (isWrittenIn(entry.getName(), output))
+          sums.push_back({output, everyone, writes(entry, output, symbols)});
     }
     for (auto [entry, sums] : llvm::zip_equal(entries, sumsOfEntries)) {
       GraphBuilder b(&getContext());

@@ -35,8 +35,11 @@ struct Kind {
   int64_t cutInto;
   /// A bucket is reduced by the task that completes it, so it holds nothing of another's.
   std::set<StringRef> gradientTasks;
+  std::optional<float> balancingRate;
 
-  auto key() const { return std::tie(decayed, ranks, summed, cutInto, gradientTasks); }
+  auto key() const {
+    return std::tie(decayed, ranks, summed, cutInto, gradientTasks, balancingRate);
+  }
   bool operator<(const Kind &other) const { return key() < other.key(); }
 };
 
@@ -119,7 +122,10 @@ struct GroupParameters : impl::GroupParametersBase<GroupParameters> {
                               : std::vector(own.ranks.begin(), own.ranks.end()),
             {summed.begin(), summed.end()},
             mesh.sizeOf(mesh.shardingFor(parameter.getAxes()).cutting()),
-            summed.empty() ? std::set<StringRef>() : own.gradientTasks};
+            summed.empty() ? std::set<StringRef>() : own.gradientTasks,
+            parameter.getBalancingRate()
+                ? std::optional(parameter.getBalancingRate()->convertToFloat())
+                : std::nullopt};
   }
 
   void declareGroup(const std::string &name, const Bucket &bucket, const Mesh &mesh) {
@@ -130,8 +136,11 @@ struct GroupParameters : impl::GroupParametersBase<GroupParameters> {
       inF32 |= usesOf(member).inF32;
       inBf16 |= usesOf(member).inBf16;
     }
-    // Vectors are too small to be worth a message for each micro-batch or layer.
-    int64_t stage = kind.summed.empty() ? 0 : std::min<int64_t>(zero, kind.decayed ? 3 : 1);
+    // Vectors are too small to be worth a message for each micro-batch or layer, and a correction
+    // bias needs the counts of all its experts.
+    int64_t stage = kind.summed.empty() || kind.balancingRate
+                        ? 0
+                        : std::min<int64_t>(zero, kind.decayed ? 3 : 1);
     int64_t shards = stage > 0 ? mesh.sizeOf(kind.summed) : 1;
     bool isSmall =
         !kind.summed.empty() && bucket.length / shards < groupRowLength * parameterAlignment;
@@ -157,7 +166,7 @@ struct GroupParameters : impl::GroupParametersBase<GroupParameters> {
     b.setInsertionPoint(bucket.members.front());
     GroupOp::create(b, name, kind.decayed, length, kind.ranks, mesh.namesOf(kind.summed), stage,
                     shards, replicas, masters.getValue(), gradients.getValue(), gathered, compute,
-                    nullptr);
+                    nullptr, kind.balancingRate ? b.getF32FloatAttr(*kind.balancingRate) : nullptr);
   }
 
   DenseMap<StringAttr, Uses> uses;

@@ -82,6 +82,10 @@ Tensor layFlat(GraphBuilder &builder, int64_t length, ArrayRef<std::pair<int64_t
   return concat(parts, 0);
 }
 
+Tensor isStepFinite(Tensor norm, Tensor loss) {
+  return less(norm + loss.apply<math::AbsFOp>(), norm.filled(INFINITY));
+}
+
 func::FuncOp beginTaskIn(GraphBuilder &builder, ModuleOp module, StringRef entry,
                          int64_t pipelineRank, StringRef name) {
   bool alone = dist::Mesh(module).pipelineRanks() == 1;

@@ -56,6 +56,9 @@ private:
 graph::Tensor layFlat(graph::GraphBuilder &builder, int64_t length,
                       llvm::ArrayRef<std::pair<int64_t, graph::Tensor>> pieces);
 
+/// Whether a step with this gradient norm and loss may change anything.
+graph::Tensor isStepFinite(graph::Tensor norm, graph::Tensor loss);
+
 /// Adds an empty task to the end of a pipeline rank's entry point, and moves `builder` into it.
 mlir::func::FuncOp beginTaskIn(graph::GraphBuilder &builder, mlir::ModuleOp module,
                                llvm::StringRef entry, int64_t pipelineRank, llvm::StringRef name);

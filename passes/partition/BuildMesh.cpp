@@ -82,6 +82,7 @@ struct BuildMesh : impl::BuildMeshBase<BuildMesh> {
              {"heads", x},
              {"kv_heads", kv},
              {"intermediate", x},
+             {"expert_width", tensor},
              {"vocabulary", tensor}})
       if (!axes.empty())
         layout.set(name, list(axes));

@@ -71,6 +71,7 @@ std::string clashOfHeads(const Parallelism &p, int64_t heads, int64_t kvHeads) {
 std::string clashOfSizes(const Parallelism &p, const ModelSizes &model) {
   const char *columns = p.tpY > 1 ? "parallel.tp / parallel.tp_y" : "parallel.tp";
   for (auto [name, setting, degree] : {std::tuple("intermediate", columns, p.tp / p.tpY),
+                                       std::tuple("expert_width", "parallel.tp", p.tp),
                                        std::tuple("hidden", "parallel.tp_y", p.tpY)})
     if (auto sizes = model.named.find(name); sizes != model.named.end())
       for (int64_t size : sizes->second)

@@ -19,7 +19,7 @@ double costOf(Operation *op) {
            (attention.getSettings().getCausal() ? 0.5 : 1);
   };
   return TypeSwitch<Operation *, double>(op)
-      .Case([&](MatmulOp product) {
+      .Case<MatmulOp, GroupedMatmulOp>([&](auto product) {
         return 2 * elements(product.getLhs()) * columnsOf(shapeOf(product));
       })
       .Case([&](AttentionOp attention) { return 4 * scores(attention); })

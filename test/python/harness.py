@@ -30,7 +30,31 @@ _LLAMA = {
     "max_position_embeddings": 256,
     "pad_token_id": None,
 }
+_EXPERTS = _LLAMA | {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+_DEEPSEEK = {
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 4,
+    "kv_lora_rank": 24,
+    "qk_nope_head_dim": 16,
+    "qk_rope_head_dim": 8,
+    "v_head_dim": 16,
+    "n_routed_experts": 8,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 32,
+    "first_k_dense_replace": 1,
+    "max_position_embeddings": 256,
+}
 CONFIGS = {
+    "deepseek_v2": _DEEPSEEK | {"q_lora_rank": None},
+    "deepseek_v3": _DEEPSEEK | {"q_lora_rank": 32, "n_group": 4, "topk_group": 2},
+    "ernie4_5": _LLAMA,
+    "ernie4_5_moe": _LLAMA | {"moe_num_experts": 8, "moe_k": 3, "moe_intermediate_size": 32},
+    "mixtral": _LLAMA | {"num_local_experts": 8},
+    "qwen2_moe": _EXPERTS | {"shared_expert_intermediate_size": 48},
+    "qwen3_moe": _EXPERTS | {"norm_topk_prob": True},
     "gpt2": {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 64}
     | {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0},
     "llama": _LLAMA | {"tie_word_embeddings": True},
@@ -101,8 +125,11 @@ class Project:
         torch.manual_seed(seed)
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
         with torch.no_grad():
-            for weight in model.parameters():
-                weight += 0.08 * torch.randn_like(weight)
+            for key, tensor in [*model.named_parameters(), *model.named_buffers()]:
+                if "correction_bias" in key:
+                    tensor += 0.02 * torch.randn_like(tensor)
+                elif tensor.requires_grad:
+                    tensor += 0.08 * torch.randn_like(tensor)
         model.save_pretrained(self / name)
         return model
 

@@ -26,9 +26,9 @@ def mean_loss(model, rows):
     return torch.nn.functional.cross_entropy(logits.flatten(0, 1), rows[:, 1:].flatten())
 
 
-def train(model, tokens, recipe):
+def train(model, tokens, recipe, routers=None):
     """Updates the model, and returns each step's loss and gradient norm."""
-    settings, weights = recipe["optimizer"], list(model.parameters())
+    settings, weights = recipe["optimizer"], [w for w in model.parameters() if w.requires_grad]
     optimizer = torch.optim.AdamW(
         [
             {"params": [w for w in weights if w.ndim > 1]},
@@ -41,18 +41,18 @@ def train(model, tokens, recipe):
     for step in range(recipe["steps"]):
         optimizer.zero_grad()
         loss = mean_loss(model, batches[step % len(batches)])
-        loss.backward()
+        (loss + routers.end_step() if routers else loss).backward()
         norms.append(torch.nn.utils.clip_grad_norm_(weights, settings["clip_grad_norm"]).item())
         losses.append(loss.item())
         optimizer.step()
     return losses, norms
 
 
-def assert_same_training(project, start, tokens):
+def assert_same_training(project, start, tokens, routers=None):
     """Compares the run in the project's output with the reference's from the model `start`."""
     of_loss, of_norm, of_change = TOLERANCES[project.recipe["precision"]]
     initial = {name: tensor.clone() for name, tensor in start.state_dict().items()}
-    losses, norms = train(start, tokens, project.recipe)
+    losses, norms = train(start, tokens, project.recipe, routers)
     torch.testing.assert_close(project.metrics("loss"), losses, rtol=of_loss, atol=0)
     torch.testing.assert_close(project.metrics("grad_norm"), norms, rtol=of_norm, atol=0)
 

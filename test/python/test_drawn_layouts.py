@@ -16,6 +16,11 @@ from harness import layout
 
 MOST_RANKS = 8
 SCHEDULES = ["1f1b", "gpipe", "interleaved", "zero-bubble", "dualpipev"]
+# The keys for the count of experts, for those that a token takes, and for their width.
+EXPERTS = {
+    "qwen3_moe": ("num_experts", "num_experts_per_tok", "moe_intermediate_size"),
+    "ernie4_5_moe": ("moe_num_experts", "moe_k", "moe_intermediate_size"),
+}
 TARGETS = ["cpu"] * 4 + ["emulated:cuda:sm_90", "emulated:generic"]
 
 
@@ -55,7 +60,7 @@ def draw_model(pick, parallel, layers, length):
     size, intermediate = pick([2, 6, 8, 16]), degrees[0] * pick([5, 8, 24, 130])
     dropout = pick([0.0, 0.1])
 
-    family = pick(["gpt2", "llama", "mistral", "qwen2", "qwen3"])
+    family = pick(["gpt2", "llama", "mistral", "qwen2", "qwen3", *EXPERTS])
     config = {"vocab_size": pick([257, 384, 1001]), "tie_word_embeddings": pick([False, True])}
     if family == "gpt2":
         config |= dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], dropout)
@@ -68,6 +73,9 @@ def draw_model(pick, parallel, layers, length):
         }
     if family == "llama":
         config |= {"attention_bias": pick([False, True]), "mlp_bias": pick([False, True])}
+    if family in EXPERTS:
+        count, chosen, width = EXPERTS[family]
+        config |= {count: pick([3, 8]), chosen: pick([1, 2]), width: parallel["tp"] * pick([3, 8])}
     if family == "mistral":
         config["sliding_window"] = pick([None, 2, 7, 20])
     return family, config | {

@@ -18,6 +18,7 @@ LLAMA3_ROPE = {
     "original_max_position_embeddings": 32,
 }
 LINEAR_ROPE = {"rope_type": "linear", "rope_theta": 10000.0, "factor": 4.0}
+YARN_ROPE = LINEAR_ROPE | {"rope_type": "yarn", "original_max_position_embeddings": 64}
 SLIDING_LAYERS = {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}
 ODD_MODEL = {"hidden_size": 42, "intermediate_size": 101, "head_dim": 10}
 ODD_MODEL |= {"num_attention_heads": 3, "num_key_value_heads": 1}
@@ -35,6 +36,8 @@ CASES = {
     "qwen3": ("qwen3", {}, {}),
     "llama3-rope": ("llama", {"rope_parameters": LLAMA3_ROPE, "tie_word_embeddings": False}, {}),
     "linear-rope": ("llama", {"rope_parameters": LINEAR_ROPE}, {}),
+    "yarn-rope": ("qwen2", {"rope_parameters": YARN_ROPE}, {}),
+    "ernie": ("ernie4_5", {"use_bias": True, "pad_token_id": 7}, {}),
     "biases": ("llama", {"attention_bias": True, "mlp_bias": True}, {}),
     "padding-token": ("llama", {"pad_token_id": 7}, {}),
     "sliding-layers": ("qwen2", SLIDING_LAYERS, {}),

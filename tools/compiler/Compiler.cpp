@@ -166,7 +166,7 @@ private:
     program = ModuleOp::create(UnknownLoc::get(&context));
     llvm::Expected<models::ModelFacts> built = models::buildModel(
         *program, options.config, {options.microBatchSize * options.parallel.dp, options.seqLength},
-        {options.changedKeys, options.addedKeys});
+        {options.changedKeys, options.addedKeys}, options.balancing);
     if (!built)
       throw InputError("{}: {}", options.configPath, toString(built.takeError()));
     facts = *built;

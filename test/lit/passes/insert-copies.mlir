@@ -56,3 +56,16 @@ func.func @dense_memory() {
   %both = graph.concat %all, %other along 1 : tensor<4x4xf32>, tensor<4x4xf32> -> tensor<4x8xf32>
   return
 }
+
+// CHECK-LABEL: @rows_that_would_straddle_a_gap
+// CHECK:       %[[HEADS:.*]] = graph.reshape
+// CHECK:       graph.copy %[[HEADS]]
+func.func @rows_that_would_straddle_a_gap() {
+  %x = graph.read @s[0] : tensor<2x8xf32>
+  %y = math.exp %x : tensor<2x8xf32>
+  %heads = graph.reshape %y : tensor<2x8xf32> -> tensor<2x2x4xf32>
+  %z = graph.read @s[16] : tensor<2x2x4xf32>
+  %other = math.exp %z : tensor<2x2x4xf32>
+  %both = graph.concat %heads, %other along 2 : tensor<2x2x4xf32>, tensor<2x2x4xf32> -> tensor<2x2x8xf32>
+  return
+}

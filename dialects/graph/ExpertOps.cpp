@@ -1,0 +1,75 @@
+#include "dialects/graph/Graph.h"
+
+#include "mlir/IR/Builders.h"
+
+#define GET_OP_CLASSES
+#include "dialects/graph/ExpertOps.cpp.inc"
+
+using namespace mlir;
+
+namespace lfc::graph {
+namespace {
+
+template <typename Op>
+LogicalResult verifyExperts(Op op) {
+  ArrayRef<int64_t> hidden = shapeOf(op.getHidden()), ids = shapeOf(op.getIds());
+  ArrayRef<int64_t> down = shapeOf(op.getDown());
+  if (hidden.empty() || ids.empty() || hidden.drop_back() != ids.drop_back() ||
+      shapeOf(op.getWeights()) != ids)
+    return op.emitOpError() << "needs as many ids as weights for each row of "
+                            << op.getHidden().getType();
+  if (down.size() != 3 || down[1] != hidden.back() ||
+      shapeOf(op.getGateUp()) != ArrayRef<int64_t>{down[0], 2, down[2], down[1]})
+    return op.emitOpError() << "cannot pass " << op.getHidden().getType() << " through "
+                            << op.getGateUp().getType() << " and " << op.getDown().getType();
+  return success();
+}
+
+} // namespace
+
+LogicalResult verifyGroupedProduct(Operation *op, Value lhs, Value rhs, Value offsets, Value result,
+                                   bool transposeRhs, bool sumsRows) {
+  ArrayRef<int64_t> left = shapeOf(lhs), stack = shapeOf(sumsRows ? result : rhs);
+  ArrayRef<int64_t> other = shapeOf(sumsRows ? rhs : result);
+  if (left.size() != 2 || other.size() != 2 || stack.size() < 3 || left[0] != other[0] ||
+      shapeOf(offsets) != ArrayRef(stack[0] + 1) || (sumsRows && transposeRhs))
+    return op->emitOpError() << "needs two matrices with the same rows, and a stack with a matrix "
+                             << "for each group of " << offsets.getType();
+  std::pair<int64_t, int64_t> matrix(rowsOf(stack.drop_front()), stack.back());
+  if (matrix != (transposeRhs ? std::pair(other[1], left[1]) : std::pair(left[1], other[1])))
+    return op->emitOpError() << "has matrices of " << matrix.first << " x " << matrix.second
+                             << " between rows of " << left[1] << " and of " << other[1];
+  Type element = typeOf(lhs).getElementType(), own = typeOf(result).getElementType();
+  if (typeOf(rhs).getElementType() != element || (sumsRows ? !own.isF32() : own != element))
+    return op->emitOpError() << "needs operands of one type, and a result of that type, or f32 for "
+                             << "sums of rows";
+  return success();
+}
+
+LogicalResult verifyDispatch(Operation *op, Value ids, ValueRange results) {
+  int64_t pairs = typeOf(ids).getNumElements();
+  if (typeOf(ids).getRank() != 2 || shapeOf(results[0]) != ArrayRef(pairs) ||
+      shapeOf(results[1]) != ArrayRef(pairs) || shapeOf(results[2]) != shapeOf(ids) ||
+      typeOf(results[3]).getRank() != 1 || shapeOf(results[3])[0] < 2)
+    return op->emitOpError() << "needs a row and a place for each of " << ids.getType()
+                             << ", and offsets for at least one expert";
+  return success();
+}
+
+LogicalResult ExpertsOp::verify() { return verifyExperts(*this); }
+LogicalResult ExpertsGradOp::verify() { return verifyExperts(*this); }
+
+LogicalResult DispatchOp::verify() { return verifyDispatch(*this, getIds(), getResults()); }
+bool DispatchOp::needsDenseMemory() { return true; }
+
+LogicalResult GroupedMatmulOp::verify() {
+  if (getInit() && (!getSumsRows() || getInit().getType() != getType()))
+    return emitOpError() << "can add only sums of rows, and only to " << getType();
+  return verifyGroupedProduct(*this, getLhs(), getRhs(), getOffsets(), getResult(),
+                              getTransposeRhs(), getSumsRows());
+}
+
+OpOperand *GroupedMatmulOp::getOverwritten() { return getInit() ? &getInitMutable()[0] : nullptr; }
+bool GroupedMatmulOp::needsDenseMemory() { return true; }
+
+} // namespace lfc::graph

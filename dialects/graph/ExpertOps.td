@@ -1,0 +1,57 @@
+// A mixture of experts: one op through autodiff and partitioning, and the two that it then becomes.
+
+include "dialects/graph/GraphBase.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Graph_ExpertOp<string mnemonic, list<Trait> traits = []>
+    : Graph_Op<mnemonic, !listconcat([Pure], traits)> {
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+defvar ExpertOperands = (ins Graph_Reals:$hidden, Graph_Integers:$ids, Graph_Singles:$weights,
+                             Graph_Reals:$gate_up, Graph_Reals:$down);
+
+def Graph_ExpertsOp : Graph_ExpertOp<"experts", [AllTypesMatch<["hidden", "result"]>]> {
+  let summary = "For each token, the weighted sum of the SwiGLU experts that were chosen for it";
+  let description = [{
+    `ids` and `weights` have k entries for each row of `hidden`. `gate_up` is
+    [experts, 2, width, hidden] and `down` [experts, hidden, width]. No token is dropped.
+  }];
+  let arguments = ExpertOperands;
+  let results = (outs Graph_Reals:$result);
+}
+
+def Graph_ExpertsGradOp : Graph_ExpertOp<"experts_grad", [
+    AllTypesMatch<["hidden", "d_result", "d_hidden"]>, AllTypesMatch<["weights", "d_weights"]>,
+    AllShapesMatch<["gate_up", "d_gate_up"]>, AllShapesMatch<["down", "d_down"]>]> {
+  let summary = "The gradients of the experts' input, routing weights and matrices";
+  let arguments = !con(ExpertOperands, (ins Graph_Reals:$d_result));
+  let results = (outs Graph_Reals:$d_hidden, Graph_Singles:$d_weights, Graph_Singles:$d_gate_up,
+                      Graph_Singles:$d_down);
+}
+
+def Graph_DispatchOp : Graph_ExpertOp<"dispatch", [
+    DeclareOpInterfaceMethods<Graph_LibraryCall, ["needsDenseMemory"]>]> {
+  let summary = "Sorts the pairs of a token and one of its k experts by expert, stably";
+  let description = [{
+    `ids` is [tokens, k], and an id that is no expert's counts as the last. Each pair gets a row.
+    For each row, `pairs` has its pair's number and `tokens` its token; for each pair, `places` has
+    its row. `offsets` has each expert's first row, and then the count of rows.
+  }];
+  let arguments = (ins Graph_Integers:$ids);
+  let results = (outs Graph_Integers:$pairs, Graph_Integers:$tokens, Graph_Integers:$places,
+                      Graph_Integers:$offsets);
+}
+
+def Graph_GroupedMatmulOp : Graph_ExpertOp<"grouped_matmul", [
+    DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten", "needsDenseMemory"]>]> {
+  let summary = "A product for each group of consecutive rows";
+  let description = [{
+    `rhs` has a matrix for each group, which multiplies that group's rows of `lhs`. With `sums_rows`
+    it is the f32 result that has one: lhs^T x rhs over the group's rows, added to `init`.
+  }];
+  let arguments = (ins Graph_Reals:$lhs, Graph_Reals:$rhs, Graph_Integers:$offsets,
+                       Optional<Graph_Singles>:$init, UnitAttr:$transpose_rhs, UnitAttr:$sums_rows);
+  let results = (outs Graph_Reals:$result);
+}

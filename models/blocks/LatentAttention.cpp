@@ -1,0 +1,61 @@
+#include "models/blocks/LatentAttention.h"
+
+using namespace lfc::graph;
+
+namespace lfc::models {
+
+LatentAttention::LatentAttention(Config &config)
+    : rank(config.width("kv_lora_rank", 512)),
+      plainSize(config.integer("qk_nope_head_dim", 128, 1, 1024)),
+      rotatedSize(config.integer("qk_rope_head_dim", 64, 1, 1024)),
+      valueSize(config.integer("v_head_dim", 128, 1, plainSize + rotatedSize)) {
+  if (!config.isNull("q_lora_rank"))
+    queryRank = config.width("q_lora_rank", 1536);
+}
+
+Tensor latentAttention(ModelBuilder &b, const std::string &name, Tensor x,
+                       const LatentAttention &sizes, int64_t heads, const Rotary &rotate,
+                       const LinearSettings &settings, double dropout) {
+  constexpr double epsilon = 1e-6; // whatever the config's
+  const int64_t keySize = sizes.plainSize + sizes.rotatedSize;
+  auto expand = [&](const char *part, Tensor from, llvm::StringRef axis, int64_t first,
+                    int64_t second) {
+    Tensor all = linear(b, name + part, from, axis, {"heads", heads * (first + second)},
+                        {settings.deviation});
+    return splitHeads(all, first + second).split(3, {first, second});
+  };
+
+  Tensor source = x;
+  if (sizes.queryRank) {
+    source = linear(b, name + ".q_a_proj", x, "hidden", {"latent", *sizes.queryRank}, settings);
+    source = rmsNorm(b, name + ".q_a_layernorm", source, "latent", epsilon);
+  }
+  auto query = expand(sizes.queryRank ? ".q_b_proj" : ".q_proj", source,
+                      sizes.queryRank ? "latent" : "hidden", sizes.plainSize, sizes.rotatedSize);
+  auto latent = linear(b, name + ".kv_a_proj_with_mqa", x, "hidden",
+                       {"latent", sizes.rank + sizes.rotatedSize}, settings)
+                    .split(2, {sizes.rank, sizes.rotatedSize});
+  auto keyAndValue =
+      expand(".kv_b_proj", rmsNorm(b, name + ".kv_a_layernorm", latent[0], "latent", epsilon),
+             "latent", sizes.plainSize, sizes.valueSize);
+
+  b.setName(name);
+  Tensor shared = rotate(splitHeads(latent[1], sizes.rotatedSize)).reshape(latent[1].shape());
+  Tensor q = concat({query[0], rotate(query[1])}, 3);
+  Tensor k = concat({keyAndValue[0], shared.broadcast(query[1].shape(), {0, 1, 3})}, 3);
+  // Attention takes values as wide as keys, so they are padded with zeros.
+  llvm::SmallVector<Tensor> values = {keyAndValue[1]};
+  Shape widths = {sizes.valueSize};
+  if (Shape padding(q.shape()); sizes.valueSize < keySize) {
+    widths.push_back(padding.back() = keySize - sizes.valueSize);
+    values.push_back(b.constant(typeOf(q).clone(padding), 0));
+  }
+  Tensor y = attend(b, name, q, k, concat(values, 3),
+                    {rotate.getScoreFactor() / std::sqrt(keySize), 0, dropout});
+  // Without their padding the heads have gaps between them, which a product cannot read.
+  y = splitHeads(y, keySize).split(3, widths).front().apply<CopyOp>();
+  y = y.reshape({x.shape()[0], x.shape()[1], heads * sizes.valueSize});
+  return linear(b, name + ".o_proj", y, "heads", {"hidden", x.shape().back()}, settings);
+}
+
+} // namespace lfc::models
