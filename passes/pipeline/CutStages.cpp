@@ -87,7 +87,7 @@ private:
     if (!copy.state) {
       std::string name = (crossing.home.state.getSymName() + ".to" + Twine(to)).str();
       std::string carries = (reader.stage > maker.stage ? "activations" : "gradients") +
-                            (" from stage " + std::to_string(maker.stage));
+                            (" to rank " + std::to_string(to));
       copy.state = declare(name + ".copy");
       OpBuilder builder(whole);
       copy.transfer =

@@ -51,13 +51,13 @@ void Timetable::add(Piece maker, const Holder &home, ArrayRef<Copy> copies) {
     const std::vector<Turn> &row = schedule.turns()[receiver];
     Lives lives;
     for (auto [microBatch, made] : llvm::enumerate(turnsOf.at(maker))) {
-      Event event{copy.transfer, static_cast<int64_t>(microBatch)};
+      int64_t moment = schedule.turns()[sender][made].end;
+      Event event{copy.transfer, static_cast<int64_t>(microBatch), moment};
       int64_t sent = std::min(made + 2, std::ssize(gaps[sender]) - 1);
       gaps[sender][made + 1].start(event);
       gaps[sender][sent].waits.push_back(event);
       atHome[microBatch].second = std::max(atHome[microBatch].second, inGap(sent));
 
-      int64_t moment = schedule.turns()[sender][made].end;
       int64_t posted = std::ranges::upper_bound(row, moment, {}, &Turn::end) - row.begin();
       auto [firstRead, lastRead] = std::ranges::minmax(readsOf(copy, microBatch));
       gaps[receiver][posted].start(event);

@@ -37,6 +37,7 @@ private:
   struct Event {
     exec::TransferOp transfer;
     int64_t microBatch;
+    int64_t moment; ///< at which the value is made
   };
   /// What a rank does before one of its turns, or after the last.
   struct Gap {
@@ -44,8 +45,7 @@ private:
 
     /// Transfers that share a channel must start in the same order at both ends.
     void start(const Event &event) {
-      starts.insert(std::ranges::upper_bound(starts, event.microBatch, {}, &Event::microBatch),
-                    event);
+      starts.insert(std::ranges::upper_bound(starts, event.moment, {}, &Event::moment), event);
     }
   };
 

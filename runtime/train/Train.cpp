@@ -287,6 +287,13 @@ Data openInputs(const schema::Artifact &artifact, const RunOptions &options, Job
                   streamSeed(options, "data"), job, log);
 }
 
+/// After an error on this rank alone, collectives may be under way that will never end, and to
+/// close the device would wait for them. It is left as it is, for the job is about to be aborted.
+void abandon(Start &start, const Job &job) {
+  if (job.size() > 1)
+    std::ignore = start.stepper.release();
+}
+
 } // namespace
 
 void checkRun(const ArtifactFile &artifact, const RunOptions &options, std::FILE *stream) {
@@ -320,8 +327,14 @@ Outcome train(const ArtifactFile &artifact, const RunOptions &options,
     return proceed(context, start, folder);
   } catch (const Shared<InputError> &error) {
     throw Shared<RunError>("{}", error.what());
+  } catch (const SharedError &) {
+    throw;
   } catch (const InputError &error) {
+    abandon(start, job);
     throw RunError("{}", error.what());
+  } catch (...) {
+    abandon(start, job);
+    throw;
   }
 }
 

@@ -88,8 +88,10 @@ Footprint footprintOf(ModuleOp module, const codegen::Target &target) {
         channels.insert(start.getChannel());
     for (exec::TransferOp transfer : program.transfers)
       channels.insert(transfer.getChannel());
+    // The ranks' host messages have one more.
+    size_t communicators = channels.empty() ? 0 : channels.size() + 1;
     Footprint own{exec::memoryUseOf(program),
-                  channels.size() * (target.host ? 0 : target.gpu->communicatorBytes)};
+                  communicators * (target.host ? 0 : target.gpu->communicatorBytes)};
     if (own.total() > fullest.total())
       fullest = own;
   }

@@ -140,6 +140,13 @@ void compileTo(const fs::path &file, const CompileOptions &options) {
              summarize(*artifact));
   for (const flatbuffers::String *fallback : *artifact->fallbacks())
     fmt::print(stderr, "note: {}\n", fallback->str());
+  const Parallelism &parallel = options.parallel;
+  if (parallel.pp > 1 && (parallel.schedule == "zero-bubble" || parallel.schedule == "dualpipev") &&
+      artifact->recompute()->str() != "none")
+    fmt::print(stderr,
+               "note: recomputing saves little under parallel.schedule={}, which keeps each "
+               "product's operands for its weight's gradient; 1f1b does not\n",
+               parallel.schedule);
 }
 
 fs::path compileThroughCache(const CompileOptions &options, const std::string &modelOverrides) {
