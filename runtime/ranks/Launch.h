@@ -34,6 +34,7 @@ struct RankProgram {
 ///
 /// A process that is not one of several ranks throws its errors. Among several, `report` prints an
 /// error and returns its exit status; it is called on one rank for an error that all have.
-int runAsRank(const RankProgram &program, const std::function<int(const std::exception_ptr &)> &report);
+int runAsRank(const RankProgram &program,
+              const std::function<int(const std::exception_ptr &)> &report);
 
 } // namespace lfc::runtime
