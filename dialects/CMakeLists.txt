@@ -23,6 +23,7 @@ endforeach()
 add_public_tablegen_target(lfc_dialects_generated)
 
 lfc_mlir_library(lfc_dialects
+  dist/Assignment.cpp
   dist/DistOps.cpp
   dist/Mesh.cpp
   dist/Rules.cpp

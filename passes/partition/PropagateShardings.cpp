@@ -10,7 +10,7 @@
 // or widened value, so that its source goes straight to where it is needed, and is narrow on the
 // way.
 
-#include "dialects/dist/Rules.h"
+#include "dialects/dist/Assignment.h"
 #include "dialects/graph/Fusion.h"
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"

@@ -1,4 +1,4 @@
-#include "dialects/dist/Rules.h"
+#include "dialects/dist/Assignment.h"
 #include "passes/Passes.h"
 
 using namespace mlir;
