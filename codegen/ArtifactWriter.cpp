@@ -10,11 +10,6 @@ using namespace mlir;
 namespace lfc::codegen {
 namespace {
 
-static_assert(static_cast<unsigned>(schema::InputKind::MAX) == graph::getMaxEnumValForInputKind() &&
-                  static_cast<unsigned>(schema::OutputKind::MAX) ==
-                      graph::getMaxEnumValForOutputKind(),
-              "the dialect's inputs and outputs are numbered as the schema's");
-
 constexpr std::array<schema::UpdateKind, graph::getMaxEnumValForOptimizer() + 1> updateKinds = {
     schema::UpdateKind::AdamW, schema::UpdateKind::Muon, schema::UpdateKind::Frozen,
     schema::UpdateKind::Local};
@@ -93,17 +88,22 @@ private:
       int64_t offset = *buffer.getOffset();
       if (buffer.getInput()) {
         schema::InputT &input = append(artifact.inputs);
-        input.kind = static_cast<schema::InputKind>(*buffer.getInput());
-        input.range = std::make_unique<schema::Range>(offset, buffer.getBytes());
+        auto type = cast<ShapedType>(*buffer.getType());
+        input.name = *buffer.getInput();
+        input.type = elementTypeOf(type);
+        input.shape = type.getShape().vec();
+        input.offset = offset;
+        input.extent = extentNumber(buffer.getExtentAttr(), artifact);
         input.stream = buffer.getStream().value_or("");
         input.site = buffer.getSite().value_or("");
         input.second = buffer.getSecond();
         inputEnd = std::max(inputEnd, offset + buffer.getBytes());
       } else if (buffer.getOutput()) {
         schema::OutputT &output = append(artifact.outputs);
-        output.kind = static_cast<schema::OutputKind>(*buffer.getOutput());
+        output.name = buffer.getSymName();
+        output.shape = {buffer.getBytes() / static_cast<int64_t>(sizeof(float))};
         output.offset = offset;
-        output.count = buffer.getBytes() / sizeof(float);
+        output.divisor = buffer.getPer().value_or("");
       } else if (buffer.getValue()) {
         auto table = cast<DenseElementsAttr>(*buffer.getValue());
         auto values = llvm::to_vector(

@@ -71,7 +71,9 @@ AttentionProblem attentionProblem(Op op) {
           static_cast<bool>(op.getSpans()),
           op.getOrigin() && op.getOrigin().getType().getRank() == 2,
           settings.getSoftcap() ? settings.getSoftcap().getValue().convertToFloat() : 0,
-          settings.getAlibi()};
+          settings.getAlibi(),
+          op.getSpans() ? graph::shapeOf(op.getSpans()).back() : graph::spanWords,
+          settings.getLongest()};
 }
 
 } // namespace

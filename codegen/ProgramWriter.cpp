@@ -17,14 +17,6 @@ static_assert(static_cast<unsigned>(schema::Action::MAX) == exec::getMaxEnumValF
 static_assert(static_cast<unsigned>(schema::Scaling::MAX) == graph::getMaxEnumValForScaling() &&
               static_cast<int64_t>(schema::HostMemory::Base) == exec::hostBase);
 
-schema::ElementType elementTypeOf(ShapedType type) {
-  Type element = type.getElementType();
-  return element.isBF16()    ? schema::ElementType::BF16
-         : element.isF32()   ? schema::ElementType::F32
-         : element.isFloat() ? schema::ElementType::E4M3
-                             : schema::ElementType::I32;
-}
-
 bool isForSecondMicroBatch(Operation *command) {
   return llvm::any_of(exec::accessesOf(command), [](const exec::Access &access) {
     auto address = access.base.getDefiningOp<exec::AddressOp>();
@@ -57,7 +49,35 @@ public:
         [this](Location location) { return locationNumber(location); }, record);
   }
 
+  void finish() {
+    artifact.step_flops = total.all;
+    artifact.attention_flops = total.attention;
+    artifact.target_flops = total.ofTargets;
+    artifact.batching->skipped_share = total.matmuls > 0 ? total.limitedMatmuls / total.matmuls : 0;
+  }
+
 private:
+  /// Those that serve the model.
+  struct Flops {
+    double all = 0, attention = 0, ofTargets = 0, matmuls = 0, limitedMatmuls = 0;
+
+    void add(Operation *command) {
+      double own = flopsOf(command);
+      graph::ExtentAttr extent = graph::extentOf(command);
+      all += own;
+      attention += isa<exec::AttentionOp, exec::AttentionGradOp>(command) ? own : 0;
+      ofTargets += extent && extent.getName() == "targets" ? own : 0;
+      matmuls += isa<exec::GemmOp>(command) ? own : 0;
+      limitedMatmuls += isa<exec::GemmOp>(command) && extent ? own : 0;
+    }
+
+    void add(const Flops &task, double times) {
+      for (auto part : {&Flops::all, &Flops::attention, &Flops::ofTargets, &Flops::matmuls,
+                        &Flops::limitedMatmuls})
+        this->*part += task.*part * times;
+    }
+  };
+
   void writeTask(func::FuncOp task, schema::TaskT &record) {
     record.name = task.getName();
     if (auto stage = task->getAttrOfType<IntegerAttr>(dist::stageKey))
@@ -80,7 +100,7 @@ private:
       for (; end > commandNumbers.at(command); --end)
         record.commands[end - 1]->live_bytes = bytes;
       if (servesModel(command))
-        flops[task] += flopsOf(command);
+        flops[task].add(command);
     }
   }
 
@@ -97,6 +117,9 @@ private:
         command.flops = share * flopsOf(&op);
         command.bytes = std::llround(share * bytesMovedBy(&op, symbols, filledShare));
         command.phase = static_cast<schema::Phase>(graph::phaseOf(&op));
+        // Of our own kernels only a fusion stops early.
+        if (!std::is_same_v<decltype(operation), schema::LaunchT> || isa<exec::LaunchOp>(op))
+          command.extent = extentNumber(graph::extentOf(&op), artifact);
         command.operation.Set(std::move(operation));
       };
       auto repeat = dyn_cast<exec::RepeatOp>(op);
@@ -133,7 +156,12 @@ private:
       record.invocations.emplace_back(static_cast<schema::Action>(step.getAction()),
                                       numbers.at(subject), step.getMicroBatch());
       if (record.name == "train")
-        artifact.step_flops += flops.lookup(subject) * mesh.sizeOf(mesh.stageAxes());
+        total.add(flops.lookup(subject), mesh.sizeOf(mesh.stageAxes()));
+      uint64_t &least = artifact.batching->least_micro_batches;
+      if (subject->hasAttr(dist::leadKey)) // neither micro-batch can go without the other
+        least = UINT32_MAX;
+      else if (subject->hasAttr(dist::closesKey))
+        least = std::max<uint64_t>(least, 2);
     }
   }
 
@@ -198,6 +226,9 @@ private:
     record.whole_length = settings.getWholeLength();
     record.softcap = settings.getSoftcap() ? settings.getSoftcap().getValue().convertToFloat() : 0;
     record.alibi = settings.getAlibi();
+    record.longest = settings.getLongest();
+    if (op.getSpans())
+      record.span_words = graph::shapeOf(op.getSpans()).back();
     return record;
   }
 
@@ -341,17 +372,46 @@ private:
   /// In the current task, where the host has read each table of routes.
   DenseMap<Value, uint32_t> routesNumbers;
   double filledShare = 1;
-  DenseMap<Operation *, double> flops;
+  DenseMap<Operation *, Flops> flops;
+  Flops total; ///< of a step
   DenseMap<Location, uint32_t> locationNumbers;
   DenseMap<dist::ChannelAttr, uint32_t> channelNumbers;
 };
 
 } // namespace
 
+schema::ElementType elementTypeOf(ShapedType type) {
+  Type element = type.getElementType();
+  return element.isBF16()    ? schema::ElementType::BF16
+         : element.isF32()   ? schema::ElementType::F32
+         : element.isFloat() ? schema::ElementType::E4M3
+                             : schema::ElementType::I32;
+}
+
+int32_t extentNumber(graph::ExtentAttr extent, schema::ArtifactT &artifact) {
+  if (!extent)
+    return -1;
+  auto found = llvm::find_if(artifact.extents, [&](const auto &own) {
+    return own->first == extent.getFirst() && own->size == extent.getSize() &&
+           own->unit == extent.getUnit() && own->second == extent.getSecond() &&
+           own->name == extent.getName().getValue();
+  });
+  auto number = static_cast<int32_t>(found - artifact.extents.begin());
+  if (found == artifact.extents.end())
+    append(artifact.extents) = {{},
+                                extent.getName().str(),
+                                static_cast<uint32_t>(extent.getSize()),
+                                static_cast<uint32_t>(extent.getUnit()),
+                                static_cast<uint32_t>(extent.getFirst()),
+                                extent.getSecond()};
+  return number;
+}
+
 void writePrograms(ModuleOp module, KernelLibrary &kernels, schema::ArtifactT &artifact) {
   ProgramWriter writer(module, kernels, artifact);
   for (auto [rank, program] : llvm::enumerate(exec::programsOf(module)))
     writer.write(program, rank);
+  writer.finish();
 }
 
 } // namespace lfc::codegen

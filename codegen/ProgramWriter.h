@@ -20,4 +20,9 @@ std::vector<uint32_t> narrowed(const Numbers &numbers) {
 /// FLOPs that follow from them.
 void writePrograms(mlir::ModuleOp module, KernelLibrary &kernels, schema::ArtifactT &artifact);
 
+schema::ElementType elementTypeOf(mlir::ShapedType type);
+
+/// Its place in the artifact's list, to which it is added at its first use; -1 for null.
+int32_t extentNumber(graph::ExtentAttr extent, schema::ArtifactT &artifact);
+
 } // namespace lfc::codegen

@@ -13,7 +13,7 @@ namespace {
 template <typename Op>
 double forwardFlopsOf(Op attention) {
   AttentionAttr settings = attention.getSettings();
-  auto length = static_cast<double>(shapeOf(attention.getQuery())[1]);
+  auto length = static_cast<double>(longestSequence(settings, shapeOf(attention.getQuery())[1]));
   double reach = settings.getWindow() > 0 ? std::min<double>(settings.getWindow(), length) : length;
   double keys = settings.getCausal() ? reach * (1 - reach / (2 * length)) : length;
   return 2 * keys *
@@ -85,7 +85,8 @@ uint64_t bytesMovedBy(Operation *command, const SymbolTable &symbols, double fil
   return TypeSwitch<Operation *, uint64_t>(command)
       .Case([&](exec::LaunchOp op) {
         auto kernel = symbols.lookup<exec::KernelOp>(op.getKernelAttr().getAttr());
-        return std::llround(bytesOfFusion(kernel) * (kernel.getLimited() ? filledShare : 1));
+        return std::llround(bytesOfFusion(kernel) *
+                            (kernel.getLimit() && !extentOf(op) ? filledShare : 1));
       })
       .Case([](exec::ScatterAddOp op) {
         return bytesIn(op.getRows()) + 2 * sizeof(float) * typeOf(op.getRows()).getNumElements();

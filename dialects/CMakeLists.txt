@@ -38,6 +38,7 @@ lfc_mlir_library(lfc_dialects
   graph/Fusion.cpp
   graph/GraphBuilder.cpp
   graph/GraphDialect.cpp
+  graph/MicroBatch.cpp
   graph/MuonOps.cpp
   graph/PrimitiveOps.cpp
   graph/RecurrentOps.cpp

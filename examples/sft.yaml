@@ -1,4 +1,4 @@
-# Fine-tunes a small chat model with LoRA on your conversations, sized for a CPU:
+# Fine-tunes a small chat model with LoRA on your conversations:
 #
 #   lfc train examples/sft.yaml data.path=chats.jsonl
 #   lfc generate runs/sft --chat
@@ -7,10 +7,8 @@
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 task: sft
 lora: {rank: 8, alpha: 16}
-seq_length: 512
-global_batch_size: 1
+seq_length: 2048
 data:
-  pack: true
   too_long: cut
 optimizer:
   lr: 5.0e-4

@@ -14,26 +14,27 @@ Shape sizesOf(ArrayRef<Axis> axes) {
 
 ModelBuilder::ModelBuilder(ModuleOp module, BatchShape whole, Mode mode, const Balancing &balancing,
                            const Objective &objective)
-    : graph::GraphBuilder(module.getContext()), symbols(module), batch(whole),
-      longestRow(whole.length), mode(mode), balancing(balancing), objective(objective) {
+    : graph::GraphBuilder(module.getContext()), symbols(module), batch(whole), mode(mode),
+      balancing(balancing), objective(objective) {
   constexpr std::array names = {"train", "evaluate", "prefill", "score", "decode", "encode"};
   task = beginTask(module, names.at(static_cast<size_t>(mode)));
-  if (objective.task == Task::Generate)
-    batch.length = mode == Mode::Decode ? 1 : whole.chunk;
-}
-
-Tensor ModelBuilder::tokenInput(InputKind kind) {
-  return batchInput(kind, {batch.rows, batch.length});
+  if (mode == Mode::Decode || mode == Mode::Encode)
+    batch = {.rows = whole.rows, .length = 1, .sequence = whole.sequence};
+  else if (objective.task == Task::Generate) // the rows' chunks, end to end
+    std::tie(batch.rows, batch.length, batch.slots) =
+        std::tuple(1, whole.rows * whole.chunk, whole.rows);
+  task->setDiscardableAttr(
+      batchKey, BatchAttr::get(getContext(), batch.sequence, batch.slots, batch.counted));
 }
 
 Tensor ModelBuilder::positions() {
-  return objective.packed || objective.task == Task::Generate ? tokenInput(InputKind::Positions)
-                                                              : Tensor();
+  return separatesSamples() || objective.task == Task::Generate ? tokenInput("positions")
+                                                                : Tensor();
 }
 
 void ModelBuilder::minimizeOverRows(Tensor sum, double coefficient) {
   if (coefficient != 0)
-    MinimizeOp::create(*this, sum * coefficient / scalarInput(InputKind::RowCount));
+    MinimizeOp::create(*this, sum * coefficient / scalarInput("row_count"));
 }
 
 SegmentAttr ModelBuilder::segmentFor(const Twine &name, ArrayRef<int64_t> shape, const Fresh &fresh,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dialects/graph/MicroBatch.h"
 #include "dialects/graph/Slicing.h"
 #include "models/Models.h"
 
@@ -32,16 +33,24 @@ public:
 
   /// Its `length` is that of this task's tokens, and `getLongestRow` that of all that they can see.
   BatchShape getBatch() const { return batch; }
-  int64_t getLongestRow() const { return longestRow; }
+  int64_t getLongestRow() const { return batch.sequence; }
+  graph::MicroBatch microBatch() { return {*this, batch.rows, batch.length}; }
   Mode getMode() const { return mode; }
   const Objective &getObjective() const { return objective; }
   const Balancing &getBalancing() const { return balancing; }
   bool isTraining() const { return mode == Mode::Train; }
 
   /// i32 [batch, sequence].
-  Tensor tokenInput(graph::InputKind kind);
+  Tensor tokenInput(llvm::StringRef name) { return microBatch().tokenInput(name); }
   /// Likewise: each token's place in its sample. Null if that is its place in the row.
   Tensor positions();
+  /// Whether a row in training has several samples, none of which may see another.
+  bool separatesSamples() const {
+    return objective.task != Task::Generate &&
+           (objective.packed || batch.slots > 0 || batch.counted);
+  }
+  /// Reports a term's mean over the step's rows that count, given its sum over the micro-batch's.
+  void reportOverRows(llvm::StringRef metric, Tensor sum) { report(metric, sum, "row_count"); }
   /// Adds to the objective `coefficient` times a term's mean over the step's rows that count, given
   /// its sum over the micro-batch's.
   void minimizeOverRows(Tensor sum, double coefficient);
@@ -68,7 +77,6 @@ private:
   mlir::SymbolTable symbols;
   mlir::func::FuncOp task;
   BatchShape batch;
-  int64_t longestRow;
   Mode mode;
   Balancing balancing;
   Objective objective;

@@ -22,9 +22,8 @@ void checkBalancing(ModuleOp module, const Balancing &balancing) {
       });
   bool predicts = module
                       .walk([](graph::ReportOp report) {
-                        return report.getOutput() == graph::OutputKind::MtpSum
-                                   ? WalkResult::interrupt()
-                                   : WalkResult::advance();
+                        return report.getOutput() == "mtp_loss" ? WalkResult::interrupt()
+                                                                : WalkResult::advance();
                       })
                       .wasInterrupted();
   auto check = [](StringRef key, double value, bool suits, StringRef what) {

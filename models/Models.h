@@ -13,10 +13,18 @@ namespace lfc::models {
 
 /// One micro-batch of all replicas together.
 struct BatchShape {
-  int64_t rows = 0; ///< a pair makes two
-  int64_t length = 0;
-  int64_t perStep = 1; ///< how many make a step
-  /// In generating, `length` is the cache's, and a prompt goes in this many tokens at a time.
+  int64_t rows = 0, length = 0;
+  /// These three are `graph::BatchAttr`'s.
+  int64_t sequence = 0, slots = 0;
+  bool counted = false;
+  /// Whether the loss head takes only the tokens that have a target.
+  bool gathersTargets = false;
+  /// Whether attention's spans have room for the gap that a shared prompt leaves.
+  bool hasLongSpans = false;
+  /// The most pairs of a step.
+  int64_t pairsInStep = 0;
+  /// In generating, `sequence` is the cache's length, and a prompt goes in so many tokens at a
+  /// time.
   int64_t chunk = 0;
 };
 

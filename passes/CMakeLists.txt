@@ -10,6 +10,7 @@ lfc_mlir_library(lfc_passes
   adapt/ApplyFp8.cpp
   adapt/ApplyLora.cpp
   adapt/ApplyPrecision.cpp
+  adapt/FoldAdapters.cpp
   adapt/Fp8Rounding.cpp
   adapt/FreezeModel.cpp
   adapt/MergeProjections.cpp
@@ -24,6 +25,7 @@ lfc_mlir_library(lfc_passes
   fusion/Fuse.cpp
   fusion/InsertCopies.cpp
   fusion/LimitRows.cpp
+  fusion/LimitTokens.cpp
   fusion/SplitReductions.cpp
   memory/Bufferize.cpp
   memory/KernelTable.cpp

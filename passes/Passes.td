@@ -32,6 +32,14 @@ def ApplyLora : ModulePass<"apply-lora"> {
                             "SAVED=LOADED: beginnings of names that transformers changes as it loads">];
 }
 
+def FoldAdapters : ModulePass<"fold-adapters"> {
+  let summary = "Adds an adapter's change inside a matmul, so that it is no tensor of its own";
+  let description = [{
+    The base's matmul starts from the change, forward and backward. Where a collective follows that
+    matmul, the adapter's own adds to the collective's result in place. It follows localize.
+  }];
+}
+
 def AddKvCache : ModulePass<"add-kv-cache"> {
   let summary = "Lets each attention keep its keys and values, and see those that it has kept";
   let description = [{
@@ -339,8 +347,17 @@ def Fuse : TaskPass<"fuse"> {
   let summary = "Gathers the primitives between two library calls into as few kernels as it can";
 }
 
+def LimitTokens : ModulePass<"limit-tokens"> {
+  let summary = "Marks the ops that need compute only the tokens that a micro-batch really has";
+  let description = [{
+    An input's extent is followed through every op that keeps rows apart, and from task to task. An
+    op that works on blocks of tokens, as a scan's do, follows it in whole blocks. One that mixes all
+    rows gets zeros for those that were skipped, but a weight's gradient sums fewer terms.
+  }];
+}
+
 def LimitRows : TaskPass<"limit-rows"> {
-  let summary = "Lets a fusion skip the rows that a grouped product before it leaves undefined";
+  let summary = "Lets a fusion skip the rows past its extent, or those that no expert has";
 }
 
 //===-- memory --===//

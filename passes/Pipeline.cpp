@@ -19,6 +19,7 @@ buildPipeline(const PipelineOptions &options, std::unique_ptr<mlir::Pass> assign
   passes.push_back(createVerifyShardings());
   passes.push_back(createLocalize());
 
+  passes.push_back(createFoldAdapters());
   passes.push_back(createAddKvCache({options.cacheLength}));
   passes.push_back(createAddRecurrentState({options.cacheLength > 0}));
   passes.push_back(createExpandPrefixSums());
@@ -58,6 +59,7 @@ buildPipeline(const PipelineOptions &options, std::unique_ptr<mlir::Pass> assign
 
   passes.push_back(createSplitReductions({options.strips}));
   passes.push_back(createInsertCopies());
+  passes.push_back(createLimitTokens());
   passes.push_back(createFuse());
   passes.push_back(createLimitRows());
 

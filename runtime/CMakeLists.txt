@@ -51,8 +51,11 @@ add_library(lfc_runtime STATIC
   train/Checkpointer.cpp
   train/Diagnose.cpp
   train/EventFile.cpp
+  train/Feeder.cpp
+  train/Inputs.cpp
   train/LoadModel.cpp
   train/Metrics.cpp
+  train/Packing.cpp
   train/Plan.cpp
   train/Progress.cpp
   train/Reference.cpp

@@ -99,7 +99,8 @@ add_executable(lfc
   driver/Serving.cpp
   driver/Stage.cpp
   driver/Targets.cpp
-  driver/Trained.cpp)
+  driver/Trained.cpp
+  driver/Upgrade.cpp)
 target_link_libraries(lfc PRIVATE lfc_compiler lfc_insight lfc_plan CLI11::CLI11)
 add_dependencies(lfc lfc-run)
 set_source_files_properties(driver/Process.cpp PROPERTIES

@@ -50,19 +50,28 @@ CpuKernel emitCpuFusion(ModuleOp module, exec::KernelOp kernel, const HostDescri
       return SmallVector<Value>();
     });
   };
+  // The threads' shares of all work items become the same shares of those that are needed.
+  auto shareOut = [&](int64_t items, int64_t elements) {
+    if (!plan.skipsItems())
+      return;
+    Value needed = neededRuns(e, elements);
+    for (Value *bound : {&begin, &end})
+      *bound = e.index.divide(arith::MulIOp::create(b, *bound, needed), items);
+  };
 
   if (plan.getDomain().byRows) {
-    if (plan.limit())
-      end = arith::MinUIOp::create(b, end, neededRuns(e, plan.columns()));
+    shareOut(plan.strips(), plan.columns());
     emitStrips(e, {.member = e.index.constant(0)},
                [&](function_ref<void(Value)> emitStrip) { forEach(begin, end, emitStrip); });
     return {function, plan.strips()};
   }
   int64_t vectors = plan.rows() * plan.columns() / width, itemVectors = itemElements / width;
+  int64_t items = llvm::divideCeilSigned(vectors, itemVectors);
+  shareOut(items, itemElements);
   forEach(e.index.multiply(begin, itemVectors),
           arith::MinUIOp::create(b, e.index.multiply(end, itemVectors), neededRuns(e, width)),
           [&](Value number) { emitElements(e, number); });
-  return {function, llvm::divideCeilSigned(vectors, itemVectors)};
+  return {function, items};
 }
 
 /// A work item is a band of columns, so each element is summed by one thread, in the tokens' order.

@@ -111,7 +111,7 @@ Value ElementEmitter::compute(OpResult value, const Position &position) {
         Value exponential = math::ExpOp::create(b, negated, flags);
         return arith::DivFOp::create(b, one, arith::AddFOp::create(b, one, exponential), flags);
       })
-      .Case([&](RandomOp op) { return random(op, position); })
+      .Case<RandomOp, RandomAtOp>([&](auto op) { return random(op, position); })
       .Case([&](ReduceOp op) { return reduceInPlace(op, position); })
       .Default([&](Operation *op) { return elementwise(op, position); });
 }
@@ -175,16 +175,37 @@ Value ElementEmitter::reduceInPlace(ReduceOp op, const Position &position) {
               identityOf(op.getKind(), position.wide), step)[0];
 }
 
-/// `RandomState` in Artifact.fbs defines the numbers.
 Value ElementEmitter::random(RandomOp op, const Position &position) {
-  IndexMath words(b, b.getI32Type()), global(b, b.getI64Type());
-  auto state = [&](int64_t word) { return emit(op.getState(), {{index.constant(word)}}); };
-  std::array key = {state(0), state(1)};
-  Value step = state(2), draw = words.constant(op.getDraw());
+  constexpr int64_t firstRowWord = 3;
+  IndexMath global(b, b.getI64Type());
   ArrayRef<int64_t> shape = shapeOf(op);
-  Value first = global.add(
-      global.multiply(global.from(state(3)), ShapedType::getNumElements(shape.drop_front())),
-      global.from(index.linearize(position.coordinates, shape)));
+  Value row = global.from(emit(op.getState(), {{index.constant(firstRowWord)}}));
+  Value first = global.add(global.multiply(row, ShapedType::getNumElements(shape.drop_front())),
+                           global.from(index.linearize(position.coordinates, shape)));
+  return uniforms(op.getState(), op.getDraw(), position.wide, true,
+                  [&](int64_t lane) { return global.add(first, lane); });
+}
+
+Value ElementEmitter::random(RandomAtOp op, const Position &position) {
+  IndexMath global(b, b.getI64Type());
+  Value tokens = emit(op.getTokens(), position), places = emit(op.getPlaces(), position);
+  return uniforms(op.getState(), op.getDraw(), position.wide,
+                  op.getStride() > 1 && columnsOf(shapeOf(op)) > 1, [&](int64_t lane) {
+                    auto own = [&](Value all) {
+                      return global.from(position.wide ? vector::ExtractOp::create(b, all, lane)
+                                                       : all);
+                    };
+                    return global.add(global.multiply(own(tokens), op.getStride()), own(places));
+                  });
+}
+
+/// `RandomState` in Artifact.fbs defines the numbers.
+Value ElementEmitter::uniforms(Value site, int64_t drawNumber, bool wide, bool areConsecutive,
+                               function_ref<Value(int64_t)> elementOfLane) {
+  IndexMath words(b, b.getI32Type()), global(b, b.getI64Type());
+  auto state = [&](int64_t word) { return emit(site, {{index.constant(word)}}); };
+  std::array key = {state(0), state(1)};
+  Value step = state(2), draw = words.constant(drawNumber);
 
   // One call gives the four words of each of `count` counters, from the one that holds `element`.
   auto philox = [&](Value element, int64_t count) {
@@ -205,16 +226,16 @@ Value ElementEmitter::random(RandomOp op, const Position &position) {
                       key);
   };
 
-  int64_t width = position.wide ? options.width : 1;
+  int64_t width = wide ? options.width : 1;
   SmallVector<Value> lanes;
-  if (width % 4 == 0) {
-    std::array<Value, 4> drawn = philox(first, width / 4);
+  if (width % 4 == 0 && areConsecutive) {
+    std::array<Value, 4> drawn = philox(elementOfLane(0), width / 4);
     for (int64_t lane = 0; lane < width; ++lane)
       lanes.push_back(width == 4 ? drawn[lane]
                                  : vector::ExtractOp::create(b, drawn[lane % 4], lane / 4));
   } else {
     for (int64_t lane = 0; lane < width; ++lane) {
-      Value element = global.add(first, lane), which = global.remainder(element, 4);
+      Value element = elementOfLane(lane), which = global.remainder(element, 4);
       std::array<Value, 4> drawn = philox(element, 1);
       Value word = drawn[3];
       for (int64_t lower : {2, 1, 0})
@@ -222,9 +243,8 @@ Value ElementEmitter::random(RandomOp op, const Position &position) {
       lanes.push_back(word);
     }
   }
-  Value bits = position.wide
-                   ? vector::FromElementsOp::create(b, typeFor(b.getI32Type(), true), lanes)
-                   : lanes[0];
+  Value bits =
+      wide ? vector::FromElementsOp::create(b, typeFor(b.getI32Type(), true), lanes) : lanes[0];
   return emitUniform(b, b.getLoc(), bits);
 }
 

@@ -77,6 +77,10 @@ private:
   mlir::Value slice(graph::SliceOp op, Position position);
   mlir::Value reduceInPlace(graph::ReduceOp op, const Position &position);
   mlir::Value random(graph::RandomOp op, const Position &position);
+  mlir::Value random(graph::RandomAtOp op, const Position &position);
+  /// Each lane's number. Elements that are consecutive begin at a multiple of the width.
+  mlir::Value uniforms(mlir::Value site, int64_t drawNumber, bool wide, bool areConsecutive,
+                       llvm::function_ref<mlir::Value(int64_t)> elementOfLane);
   mlir::Value load(unsigned argument, const Position &position);
   mlir::Value offsetOf(unsigned argument, const Position &position);
   mlir::Type typeFor(mlir::Type element, bool wide) const;

@@ -30,7 +30,7 @@ TeamShape shapeTeams(const KernelPlan &plan, int64_t vectors, const GpuDescripti
     return {std::min(threads, gpu.maxBlockThreads), 1};
   }
   auto size = static_cast<int64_t>(llvm::PowerOf2Ceil(vectors));
-  if (plan.rows() % plan.stripRows() == 0)
+  if (plan.rows() % plan.stripRows() == 0 && (!plan.limit() || plan.skipsItems()))
     for (int64_t threads = usualBlockThreads; threads >= gpu.warpWidth; threads /= 2)
       if (plan.strips() % (threads / size) == 0)
         return {size, threads / size};
@@ -76,7 +76,7 @@ void reduceOverTeam(ElementEmitter &e, gpu::GPUFuncOp function, const Team &team
 void forEachBlock(ElementEmitter &e, int64_t grid, int64_t elements, int64_t together,
                   function_ref<void(Value)> body) {
   Value own = e.index.from(gpu::BlockIdOp::create(e.b, gpu::Dimension::x));
-  if (!e.plan.limit())
+  if (!e.plan.skipsItems())
     return body(own);
   Value needed = e.index.multiply(neededRuns(e, elements), together);
   Value span = arith::SubIOp::create(e.b, e.index.add(needed, grid - 1), own);
@@ -108,7 +108,7 @@ GpuKernel emitGpuFusion(const KernelSite &site, exec::KernelOp op) {
   }
 
   int64_t grid = blocks;
-  if (plan.limit())
+  if (plan.skipsItems())
     grid = std::min(blocks, site.gpu.multiprocessors * limitedBlocksPerMultiprocessor);
 
   ImplicitLocOpBuilder b(site.location, op.getContext());

@@ -39,10 +39,13 @@ int64_t widthThrough(Operation *op) {
       .Case([&](SliceOp slice) { return slice.getRunLength(); })
       .Case([&](ReduceOp reduce) { return columnsOf(shapeOf(reduce.getInput())); })
       .Case<EmbeddingOp, RandomOp>([&](auto) { return columnsOf(shape); })
+      .Case([&](RandomAtOp) { return vectorRun(shape); })
       .Default(int64_t{0});
 }
 
 OperandRange wideOperandsOf(Operation *op) {
+  if (isa<RandomAtOp>(op))
+    return op->getOperands().drop_front();
   auto broadcast = dyn_cast<BroadcastOp>(op);
   if (isa<RandomOp>(op) || (broadcast && !followsVectors(broadcast)))
     return op->getOperands().take_front(0);
@@ -88,7 +91,7 @@ MemRefType flatTypeOf(MemRefType view) {
 
 KernelPlan::KernelPlan(exec::KernelOp kernel)
     : FusionAnalysis(kernel.getBody().front()), alignment(kernel.getAlignment()),
-      limited(kernel.getLimited()) {
+      runs(kernel.getLimit().value_or(0)) {
   for (Type type : kernel.getInputs().getAsValueRange<TypeAttr>())
     layouts.push_back(cast<MemRefType>(type));
   for (auto [type, input] :

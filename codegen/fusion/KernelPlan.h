@@ -19,8 +19,11 @@ public:
   /// in every tensor. With `aligned`, such a vector also starts at a multiple of its size.
   int64_t vectorWidth(int64_t most, bool aligned) const;
 
-  /// The input that says how much of the domain's first dimension is needed, or null for all.
-  mlir::Value limit() const { return limited ? getBody().getArguments().back() : mlir::Value(); }
+  /// The input that says how many of the domain's equal runs are needed, or null for all.
+  mlir::Value limit() const { return runs > 0 ? getBody().getArguments().back() : mlir::Value(); }
+  int64_t limitRuns() const { return runs; }
+  /// Whether whole work items may be left out. Every strip sum must be stored, if only as zeros.
+  bool skipsItems() const { return limit() && getDomain().strips == 0; }
 
   bool touchesBf16() const;
   bool needsWideIndices() const;
@@ -33,7 +36,7 @@ public:
 
 private:
   int64_t alignment;
-  bool limited;
+  int64_t runs;
   llvm::SmallVector<mlir::MemRefType> layouts;
   llvm::SmallVector<unsigned> outputArguments;
 };

@@ -63,11 +63,10 @@ public:
     if (plan.stripRows() == 1)
       emitRow(first);
     else
-      e.loop(first, index.atMost(index.add(first, plan.stripRows()), plan.rows()), {},
-             [&](Value row, ValueRange) {
-               emitRow(row);
-               return Values();
-             });
+      e.loop(first, endOfStrip(first), {}, [&](Value row, ValueRange) {
+        emitRow(row);
+        return Values();
+      });
     forEachTotal([&](const StripSum &sum, const Turn &turn) {
       e.store(sum.output, e.positionAt({strip, turn.column}),
               e.loadFlat(sum.totals, turn.slot, wide));
@@ -88,6 +87,14 @@ private:
     Value slot;     ///< in `StripSum::totals`
     Value isInside; ///< null where it always is
   };
+
+  Value endOfStrip(Value first) {
+    Value end = index.atMost(index.add(first, plan.stripRows()), plan.rows());
+    if (!plan.limit())
+      return end;
+    return arith::MaxUIOp::create(e.b, first,
+                                  arith::MinUIOp::create(e.b, end, neededRuns(e, plan.columns())));
+  }
 
   Turn turnAt(Value turn, bool mayBeLast) {
     int64_t width = e.options.width;
@@ -191,11 +198,10 @@ private:
 } // namespace
 
 Value neededRuns(ElementEmitter &e, int64_t elements) {
-  ArrayRef<int64_t> shape = e.plan.getDomain().shape;
-  Value needed = e.index.constant(ShapedType::getNumElements(shape));
+  int64_t all = ShapedType::getNumElements(e.plan.getDomain().shape), runs = e.plan.limitRuns();
+  Value needed = e.index.constant(all);
   if (Value limit = e.plan.limit())
-    needed = e.index.multiply(e.index.atMost(e.index.from(e.emit(limit, {})), shape.front()),
-                              ShapedType::getNumElements(shape.drop_front()));
+    needed = e.index.multiply(e.index.atMost(e.index.from(e.emit(limit, {})), runs), all / runs);
   return e.index.divide(e.index.add(needed, elements - 1), elements);
 }
 

@@ -19,6 +19,8 @@ static_assert(scoresPerSide == wordsPerDraw);
 /// A `RandomState`, as i32.
 enum RandomWord { KeyLow, KeyHigh, Step, FirstRow, UsedWords, AllWords = 8 };
 constexpr int64_t originWords = 4;
+/// Of a token's span, if that has so many.
+constexpr int numberWord = 2;
 
 } // namespace
 
@@ -49,7 +51,8 @@ SmallVector<MemRefType> forwardOperands(const AttentionProblem &problem) {
         MemRefType::get({(problem.cached ? sizes.batch : 1) * originWords}, types.getI32Type()));
   if (problem.packed)
     operands.push_back(MemRefType::get(
-        {sizes.batch, std::max(problem.wholeLength, sizes.sequence), 2}, types.getI32Type()));
+        {sizes.batch, std::max(problem.wholeLength, sizes.sequence), problem.spanWords},
+        types.getI32Type()));
   operands.push_back(problem.out);
   operands.push_back(
       MemRefType::get({sizes.batch, sizes.heads, sizes.sequence}, types.getF32Type()));
@@ -107,14 +110,18 @@ TileAxis AttentionTiles::sliceColumns(const HeadSlicing &slicing, Expr slice) {
   return tileColumns(kernel, slice * (slicing.count * tileSide), slicing.count);
 }
 
+Expr AttentionTiles::spanWord(Expr batch, Expr token, Expr ownOrigin, int word) {
+  Expr place = min(token, sizes.sequence - 1) + ownOrigin;
+  Expr entry = batch * std::max(problem.wholeLength, sizes.sequence) + place;
+  return toIndex(kernel.load(spans, entry * problem.spanWords + word));
+}
+
 void AttentionTiles::keepToSamples(Reach &reach, Expr batch, Expr first, Expr last, Expr ownOrigin,
                                    Expr otherOrigin) {
   if (!spans)
     return;
   auto bound = [&](Expr token, int side) {
-    Expr place = min(token, sizes.sequence - 1) + ownOrigin;
-    Expr entry = batch * std::max(problem.wholeLength, sizes.sequence) + place;
-    return countBefore(toIndex(kernel.load(spans, entry * 2 + side)), otherOrigin);
+    return countBefore(spanWord(batch, token, ownOrigin, side), otherOrigin);
   };
   reach = {max(bound(first, 0), reach.begin), min(bound(last, 1), reach.end)};
 }
@@ -224,13 +231,13 @@ Exprs AttentionTiles::uniformsAt(Expr counter) {
 /// The numbers of four elements in a row, of which the first is a multiple of four in its block.
 Exprs AttentionTiles::uniformsFrom(Expr element) {
   Exprs uniforms = uniformsAt(element / wordsPerDraw);
-  if (sizes.sequence % wordsPerDraw == 0 && !isBlock())
+  if (sizes.sequence % wordsPerDraw == 0 && !isBlock() && !hasNumbers())
     return uniforms;
   // Blocks, and rows of this length, may start anywhere in a draw, so the four may straddle two.
   Expr skipped = element % wordsPerDraw;
   auto straddle = [&] {
     Exprs drawn = uniforms;
-    drawn.append(uniformsAt(element / wordsPerDraw + 1));
+    drawn.append(uniformsAt((element + wordsPerDraw) / wordsPerDraw));
     for (int64_t shift = 1; shift < wordsPerDraw; ++shift)
       for (int64_t j = 0; j < wordsPerDraw; ++j)
         uniforms[j] = select(skipped == shift, drawn[j + shift], uniforms[j]);
@@ -250,8 +257,16 @@ Tile AttentionTiles::dropoutFactors(Expr batch, Expr head, const TileAxis &queri
   int64_t length = isBlock() ? problem.wholeLength : sizes.sequence;
   Expr globalHead = (batch + origin.row + toIndex(random[FirstRow])) * heads + head + origin.head;
   for (int64_t i = 0; i < scoresPerSide; ++i) {
-    Expr globalQuery = globalHead * length + queries[i] + origin.query;
-    Exprs uniforms = uniformsFrom(globalQuery * length + keys[0] + origin.key);
+    Expr query = queries[i] + origin.query;
+    Expr first = (globalHead * length + query) * length; // the element of the row's first key
+    if (hasNumbers()) {
+      int64_t longest = problem.longest;
+      Expr number = spanWord(batch, queries[i], origin.query, numberWord);
+      Expr place = number % longest;
+      first = ((number / longest * heads + head + origin.head) * longest + place) * longest +
+              place - query;
+    }
+    Exprs uniforms = uniformsFrom(first + keys[0] + origin.key);
     for (int64_t j = 0; j < scoresPerSide; ++j)
       factors(i, j) = select(uniforms[j] < problem.dropout, 0.0F, 1 / (1 - problem.dropout));
   }

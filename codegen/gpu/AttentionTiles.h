@@ -87,6 +87,8 @@ public:
 
 private:
   bool isBlock() const { return problem.wholeLength != 0; }
+  /// Whether dropout goes by the spans' numbers, and not by where a token lies.
+  bool hasNumbers() const { return problem.spanWords > 2; }
   /// How many of this block's keys or queries lie before a place in the whole, were they endless.
   static Expr countBefore(Expr place, Expr origin) { return max(place, origin) - origin; }
 
@@ -94,6 +96,7 @@ private:
   struct Reach {
     Expr begin, end;
   };
+  Expr spanWord(Expr batch, Expr token, Expr ownOrigin, int word);
   /// Narrows `reach` to the samples of this block's tokens `first` to `last`. Those count from
   /// `ownOrigin` in the whole, and the reach from `otherOrigin`.
   void keepToSamples(Reach &reach, Expr batch, Expr first, Expr last, Expr ownOrigin,

@@ -55,6 +55,8 @@ struct AttentionProblem {
   bool cached = false;
   float softcap = 0; ///< 0 for none
   bool alibi = false;
+  /// As `Attention` in Artifact.fbs has them. These kernels take no gap in a sample.
+  int64_t spanWords = 2, longest = 0;
 };
 
 /// Arguments: q, k, v, [random], [origin], [spans], out, lse. `random` is a `RandomState` as 8 x

@@ -16,6 +16,8 @@ constexpr llvm::StringLiteral shardingsKey = "dist.shardings";
 constexpr llvm::StringLiteral blockOfKey = "dist.block_of";
 constexpr llvm::StringLiteral stageKey = "dist.stage";
 constexpr llvm::StringLiteral partsKey = "dist.parts";
+/// On a task that finishes its step's sums, and so must run even with no tokens.
+constexpr llvm::StringLiteral closesKey = "dist.closes";
 constexpr llvm::StringLiteral secondStageKey = "dist.second_stage";
 constexpr llvm::StringLiteral secondPartsKey = "dist.second_parts";
 constexpr llvm::StringLiteral leadKey = "dist.lead";

@@ -51,6 +51,7 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op, NamedAttribut
   if (name == shardingsKey || (name == blockOfKey && isa<ShardingAttr>(value)) ||
       ((name == stageKey || name == secondStageKey || name == leadKey) &&
        isa<IntegerAttr>(value)) ||
+      (name == closesKey && isa<UnitAttr>(value)) ||
       (name == layersKey && isa<DenseI64ArrayAttr>(value)) ||
       ((name == partsKey || name == secondPartsKey) && isa<StringAttr>(value)))
     return success();

@@ -138,8 +138,7 @@ Tensor Mesh::slice(Tensor whole, const Sharding &sharding, const Axes &zigzag) c
   if (shares.empty())
     return whole;
   GraphBuilder &b = whole.getBuilder();
-  Value coordinates = InputOp::create(b, RankedTensorType::get(sizes().size(), b.getI32Type()),
-                                      InputKind::Coordinates, nullptr, nullptr, nullptr);
+  Value coordinates = b.input("coordinates", std::ssize(sizes()), b.getI32Type());
   return b(SliceOp::create(b, typeOf(whole).clone(localShape(whole.shape(), sharding)), whole,
                            coordinates, b.getArrayAttr(shares)));
 }

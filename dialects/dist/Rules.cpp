@@ -36,6 +36,11 @@ public:
     results = {freely(op)};
   }
 
+  void write(RandomAtOp op) {
+    results = {freely(op)};
+    operands = {wholly(op.getState()), results[0], results[0]};
+  }
+
   void write(TableOp op) { results = {wholly(op)}; }
 
   /// The host gives each replica its own rows, and all of any other dimension.
@@ -218,22 +223,21 @@ public:
     hidden.dimensions.back().clear();
     operands = {hidden, Use{{factor(shapeOf(op.getWeight())[0]), {}}}};
     results = {{.dimensions = hidden.dimensions, .isFinished = true}};
-    headBias(op);
+    headOthers(op);
   }
 
   void write(LossHeadOp op) {
     auto [weight, targets, hidden] = lossHead(op.getWeight(), op.getTargets());
     operands = {hidden, weight, targets};
     results = {{.dimensions = targets.dimensions, .isFinished = true}};
-    headBias(op);
+    headOthers(op);
   }
 
   void write(LossHeadGradOp op) {
     auto [weight, targets, hidden] = lossHead(op.getWeight(), op.getTargets());
     operands = {hidden, weight, targets, targets};
     results = {hidden, weight};
-    if (headBias(op))
-      results.push_back(operands.back());
+    llvm::append_range(results, headOthers(op));
   }
 
   void write(ExpertsOp op) {
@@ -243,8 +247,9 @@ public:
 
   void write(ExpertsGradOp op) {
     experts(op);
+    results = operands;
+    results.erase(&results[1]);
     operands.push_back(operands[0]);
-    results = {operands[0], operands[2], operands[3], operands[4]};
   }
 
 private:
@@ -263,6 +268,10 @@ private:
     Dimension all = factor(shapeOf(op.getDown()).front(), sharing);
     Dimension width = factor(shapeOf(op.getDown()).back());
     operands = {tokens, tokens, tokens, Use{{all, {}, width, {}}}, Use{{all, {}, width}}};
+    if (op.getAdaptsGateUp())
+      operands.append({Use{{all, {}, {}, {}}}, operands[3]});
+    if (operands.size() < 5 + op.getAdapters().size())
+      operands.append({operands[4], Use{{all, {}, {}}}});
   }
 
   Dimension factor(int64_t size, std::optional<Axes> fixed = std::nullopt) {
@@ -343,12 +352,19 @@ private:
     return {entries, tokens, rows};
   }
 
-  /// It goes with the weight's rows.
+  /// A bias goes with the weight's rows, and an adapter's factors with the two that they are like.
   template <typename Op>
-  bool headBias(Op op) {
+  SmallVector<Use> headOthers(Op op) {
+    SmallVector<Use> others;
     if (op.getBias())
-      operands.push_back({{operands[1].dimensions[0]}});
-    return static_cast<bool>(op.getBias());
+      others.push_back({{operands[1].dimensions[0]}});
+    if (!op.getAdapter().empty())
+      for (const Use &like : ArrayRef(operands).take_front(2)) {
+        others.push_back(like);
+        others.back().dimensions.back().clear();
+      }
+    llvm::append_range(operands, others);
+    return others;
   }
 
   /// A softmax needs finished logits, so the hidden dimension stays whole.
@@ -370,8 +386,8 @@ std::optional<Rule> ruleOf(Operation *op, const Mesh &mesh) {
     return std::move(rule);
   }
   return TypeSwitch<Operation *, std::optional<Rule>>(op)
-      .Case<RandomOp, TableOp, InputOp, BoundaryOp, BroadcastOp, ReshapeOp, SplitOp, ConcatOp,
-            ReduceOp, PrefixSumOp, MatmulOp, BatchMatmulOp, AttentionOp, AttentionGradOp,
+      .Case<RandomOp, RandomAtOp, TableOp, InputOp, BoundaryOp, BroadcastOp, ReshapeOp, SplitOp,
+            ConcatOp, ReduceOp, PrefixSumOp, MatmulOp, BatchMatmulOp, AttentionOp, AttentionGradOp,
             EmbeddingOp, MoveRowsOp, LogitsOp, ScatterAddOp, LossHeadOp, LossHeadGradOp, ExpertsOp,
             ExpertsGradOp, ConvolutionOp, ConvolutionGradOp, ScanOp, ScanGradOp>(
           [&](auto known) -> Rule {

@@ -16,18 +16,23 @@ def Exec_View : StaticShapeMemRefOf<[F32, BF16, F8E4M3FN, I32, I8, I1]>;
 def Exec_BufferOp : Exec_Op<"buffer", [Symbol]> {
   let summary = "Memory that outlives tasks: a state, an input, an output or a constant";
   let description = [{
-    A `second` input is for the second micro-batch of a task that has two. A `host` buffer lies
+    An input has its `graph.input`'s name and `type`, and is `batched` if each micro-batch has its
+    own. A `second` input is for the second micro-batch of a task that has two. A `host` buffer lies
     outside the arena, where only `exec.copy` reaches it.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Graph_MemoryKind:$kind, Graph_Count:$bytes,
-                       OptionalAttr<Graph_InputKind>:$input, OptionalAttr<StrAttr>:$stream,
-                       OptionalAttr<StrAttr>:$site, OptionalAttr<Graph_OutputKind>:$output,
+                       OptionalAttr<StrAttr>:$input, OptionalAttr<StrAttr>:$stream,
+                       OptionalAttr<StrAttr>:$site, UnitAttr:$output,
                        OptionalAttr<ElementsAttr>:$value, OptionalAttr<Graph_Count>:$offset,
                        DefaultValuedAttr<Graph_Count, "1">:$copies, UnitAttr:$second,
-                       UnitAttr:$host);
+                       UnitAttr:$host, OptionalAttr<TypeAttr>:$type, UnitAttr:$batched,
+                       OptionalAttr<Graph_ExtentAttr>:$extent, OptionalAttr<StrAttr>:$per);
   let builders = [OpBuilder<(ins "::llvm::StringRef":$name, "::lfc::graph::MemoryKind":$kind,
                                  "int64_t":$bytes), [{
-    build($_builder, $_state, name, kind, bytes, {}, {}, {}, {}, {}, {});
+    auto &properties = $_state.getOrAddProperties<Properties>();
+    properties.sym_name = $_builder.getStringAttr(name);
+    properties.kind = graph::MemoryKindAttr::get($_builder.getContext(), kind);
+    properties.bytes = $_builder.getI64IntegerAttr(bytes);
   }]>];
   let assemblyFormat = [{
     $sym_name $kind $bytes (`input` $input^)? (`output` $output^)? (`at` $offset^)? attr-dict
@@ -110,7 +115,8 @@ def Exec_KernelOp : Exec_Op<"kernel", [Symbol, IsolatedFromAbove]> {
     multiple of `alignment` elements from the base of the arena.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, TypeArrayAttr:$inputs, TypeArrayAttr:$outputs,
-                       DenseI64ArrayAttr:$overwrites, Graph_Count:$alignment, UnitAttr:$limited);
+                       DenseI64ArrayAttr:$overwrites, Graph_Count:$alignment,
+                       OptionalAttr<Graph_Count>:$limit);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = [{
     $sym_name $inputs `->` $outputs `overwrites` $overwrites `alignment` $alignment

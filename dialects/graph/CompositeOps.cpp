@@ -16,6 +16,13 @@ template <typename Op>
 LogicalResult verifyHead(Op op) {
   if (op.getBias() && shapeOf(op.getBias()) != shapeOf(op.getWeight()).take_front())
     return op.emitOpError() << "needs a bias for each row of " << op.getWeight().getType();
+  if (ValueRange factors = op.getAdapter();
+      !factors.empty() && (factors.size() != 2 || shapeOf(factors[0]).empty() ||
+                           shapeOf(factors[0]).drop_back() != shapeOf(op.getHidden()).drop_back() ||
+                           shapeOf(factors[1]) != ArrayRef<int64_t>{shapeOf(op.getWeight())[0],
+                                                                    shapeOf(factors[0]).back()}))
+    return op.emitOpError() << "needs an adapter of two factors with one rank, which have the rows "
+                            << "of the hidden states and of the weight";
   if (HeadAttr settings = op.getSettingsAttr();
       settings && settings.getSoftcap() && settings.getSoftcap().getValueAsDouble() <= 0)
     return op.emitOpError() << "needs a softcap above 0";
@@ -84,10 +91,10 @@ LogicalResult verifyAttention(Operation *op, Value query, Value key, Value value
     return op->emitOpError() << "needs as many keys as queries, or else an origin for each row, "
                              << "and neither spans nor dropout";
   // A rank's part of a row has the spans of all of it.
-  if (spans &&
-      (typeOf(spans).getRank() != 3 || shapeOf(spans)[0] != q[0] ||
-       shapeOf(spans)[1] < std::max(q[1], settings.getWholeLength()) || shapeOf(spans)[2] != 2))
-    return op->emitOpError() << "needs spans of [batch, length, 2]";
+  if (spans && (typeOf(spans).getRank() != 3 || shapeOf(spans)[0] != q[0] ||
+                shapeOf(spans)[1] < std::max(q[1], settings.getWholeLength()) ||
+                (shapeOf(spans)[2] != spanWords && shapeOf(spans)[2] != longSpanWords)))
+    return op->emitOpError() << "needs spans of [batch, length, 2 or 5]";
   return success();
 }
 
@@ -173,8 +180,9 @@ LogicalResult LogitsOp::verify() {
 LogicalResult LossHeadOp::verify() { return verifyLossHead(*this, getResult()); }
 
 LogicalResult LossHeadGradOp::verify() {
-  if (static_cast<bool>(getBias()) != static_cast<bool>(getDBias()))
-    return emitOpError() << "needs a gradient for a bias, and only for one";
+  if (getDOthers().size() != (getBias() ? 1 : 0) + getAdapter().size())
+    return emitOpError()
+           << "needs a gradient for a bias and for an adapter's factors, and no other";
   return verifyLossHead(*this, getDResult());
 }
 

@@ -47,7 +47,8 @@ def Graph_AttentionOp : Graph_CompositeOp<"attention", [
     Where the keys are a cache, and so more than the queries, each row has an origin of its own.
 
     In packed rows a token sees only its own sample. `spans` is [batch, whole length, 2], and has
-    where each token's sample begins and ends. An image's patches are such a sample.
+    where each token's sample begins and ends. An image's patches are such a sample. With 5 in the
+    place of 2 it has the further words that `Attention` in Artifact.fbs defines.
   }];
   let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
                        Optional<Graph_Integers>:$random, Optional<Graph_Integers>:$origin,
@@ -134,42 +135,45 @@ def Graph_PrefixSumOp : Graph_CompositeOp<"prefix_sum", [AllTypesMatch<["input",
   let assemblyFormat = "$input `along` $dimension attr-dict `:` type($result)";
 }
 
-def Graph_LogitsOp : Graph_CompositeOp<"logits"> {
+def Graph_LogitsOp : Graph_CompositeOp<"logits", [AttrSizedOperandSegments]> {
   let summary = "hidden x weight^T + bias, but for the rows of `weight` that are padding";
   let description = [{ It has no derivative: training goes through `graph.loss_head`. }];
   let arguments = (ins Graph_Reals:$hidden, Graph_Reals:$weight, Optional<Graph_Reals>:$bias,
-                       OptionalAttr<Graph_HeadAttr>:$settings);
+                       Variadic<Graph_Reals>:$adapter, OptionalAttr<Graph_HeadAttr>:$settings);
   let results = (outs Graph_Singles:$result);
   let assemblyFormat = [{
-    $hidden `,` $weight (`bias` $bias^)? attr-dict `:` functional-type(operands, results)
+    $hidden `,` $weight (`bias` $bias^)? (`adapter` $adapter^)? attr-dict
+    `:` functional-type(operands, results)
   }];
 }
 
-def Graph_LossHeadOp : Graph_CompositeOp<"loss_head"> {
+def Graph_LossHeadOp : Graph_CompositeOp<"loss_head", [AttrSizedOperandSegments]> {
   let summary = "Each target's log-probability under softmax(hidden x weight^T + bias)";
   let description = [{
-    Rows of `weight` from `vocabulary` on are padding. A negative target gives 0.
+    Rows of `weight` from `vocabulary` on are padding. A negative target gives 0. An `adapter` is two
+    more factors of low rank, like `hidden` and `weight`, whose product is added to the logits.
   }];
   let arguments = (ins Graph_Reals:$hidden, Graph_Reals:$weight, Graph_Integers:$targets,
-                       Optional<Graph_Reals>:$bias, Graph_Count:$vocabulary,
-                       OptionalAttr<Graph_HeadAttr>:$settings);
+                       Optional<Graph_Reals>:$bias, Variadic<Graph_Reals>:$adapter,
+                       Graph_Count:$vocabulary, OptionalAttr<Graph_HeadAttr>:$settings);
   let results = (outs Graph_Singles:$result);
   let assemblyFormat = [{
-    $hidden `,` $weight `,` $targets (`bias` $bias^)? attr-dict
+    $hidden `,` $weight `,` $targets (`bias` $bias^)? (`adapter` $adapter^)? attr-dict
     `:` functional-type(operands, results)
   }];
 }
 
 def Graph_LossHeadGradOp : Graph_CompositeOp<"loss_head_grad", [
-    AllTypesMatch<["hidden", "d_hidden"]>, AllShapesMatch<["weight", "d_weight"]>]> {
-  let summary = "The gradients of a loss head's hidden states, weight and bias";
+    AttrSizedOperandSegments, AllTypesMatch<["hidden", "d_hidden"]>, AllShapesMatch<["weight", "d_weight"]>]> {
+  let summary = "The gradients of a loss head's hidden states and weight, then of its bias and adapter";
   let arguments = (ins Graph_Reals:$hidden, Graph_Reals:$weight, Graph_Integers:$targets,
                        Graph_Singles:$d_result, Optional<Graph_Reals>:$bias,
-                       Graph_Count:$vocabulary, OptionalAttr<Graph_HeadAttr>:$settings);
+                       Variadic<Graph_Reals>:$adapter, Graph_Count:$vocabulary,
+                       OptionalAttr<Graph_HeadAttr>:$settings);
   let results = (outs Graph_Reals:$d_hidden, Graph_Singles:$d_weight,
-                      Optional<Graph_Singles>:$d_bias);
+                      Variadic<Graph_Reals>:$d_others);
   let assemblyFormat = [{
-    $hidden `,` $weight `,` $targets `,` $d_result (`bias` $bias^)? attr-dict
-    `:` functional-type(operands, results)
+    $hidden `,` $weight `,` $targets `,` $d_result (`bias` $bias^)? (`adapter` $adapter^)?
+    attr-dict `:` functional-type(operands, results)
   }];
 }

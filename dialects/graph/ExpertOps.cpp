@@ -24,6 +24,18 @@ LogicalResult verifyExperts(Op op) {
   if (down.size() != 3 || down[1] != hidden.back() || !(stacks(1) || stacks(2)))
     return op.emitOpError() << "cannot pass " << op.getHidden().getType() << " through "
                             << op.getGateUp().getType() << " and " << op.getDown().getType();
+  SmallVector<Value> matrices = {op.getGateUp(), op.getDown()};
+  ValueRange adapters = op.getAdapters();
+  for (Value matrix : ArrayRef(matrices).drop_front(op.getAdaptsGateUp() ? 0 : 1)) {
+    if (adapters.size() < 2)
+      break;
+    Shape first(shapeOf(matrix)), second(first);
+    first[first.size() - 2] = second.back() = columnsOf(shapeOf(adapters[1]));
+    if (shapeOf(adapters[0]) == ArrayRef(first) && shapeOf(adapters[1]) == ArrayRef(second))
+      adapters = adapters.drop_front(2);
+  }
+  if (!adapters.empty() || op.getAdapters().empty() == op.getAdapterScale().has_value())
+    return op.emitOpError() << "needs adapters in pairs that suit its matrices, and then a scale";
   return success();
 }
 
@@ -60,7 +72,12 @@ LogicalResult verifyDispatch(Operation *op, Value ids, ValueRange results) {
 }
 
 LogicalResult ExpertsOp::verify() { return verifyExperts(*this); }
-LogicalResult ExpertsGradOp::verify() { return verifyExperts(*this); }
+
+LogicalResult ExpertsGradOp::verify() {
+  if (getDAdapters().size() != getAdapters().size())
+    return emitOpError() << "needs a gradient for each of its adapters";
+  return verifyExperts(*this);
+}
 
 LogicalResult DispatchOp::verify() { return verifyDispatch(*this, getIds(), getResults()); }
 bool DispatchOp::needsDenseMemory() { return true; }

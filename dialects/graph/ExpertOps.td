@@ -11,6 +11,8 @@ class Graph_ExpertOp<string mnemonic, list<Trait> traits = []>
 
 defvar ExpertOperands = (ins Graph_Reals:$hidden, Graph_Integers:$ids, Graph_Singles:$weights,
                              Graph_Reals:$gate_up, Graph_Reals:$down,
+                             Variadic<Graph_Reals>:$adapters, UnitAttr:$adapts_gate_up,
+                             OptionalAttr<F32Attr>:$adapter_scale,
                              OptionalAttr<Graph_Count>:$capacity,
                              DefaultValuedAttr<Graph_Activation, "Activation::Silu">:$activation);
 
@@ -22,6 +24,9 @@ def Graph_ExpertsOp : Graph_ExpertOp<"experts", [AllTypesMatch<["hidden", "resul
     down(activation(gate(x)) x up(x)). With 1 in the place of 2 it is down(activation(up(x))).
     With a `capacity`, no expert is chosen more often than that in a row of the batch, and an id may
     be the count of experts: such a choice adds nothing, and its weight's gradient is zero.
+
+    `adapters` are pairs of A and B, shaped as their matrices but for the rank: those of `gate_up`
+    if it `adapts_gate_up`, and then any of `down`. A matrix W acts as W + `adapter_scale` x B x A.
   }];
   let arguments = ExpertOperands;
   let results = (outs Graph_Reals:$result);
@@ -30,10 +35,10 @@ def Graph_ExpertsOp : Graph_ExpertOp<"experts", [AllTypesMatch<["hidden", "resul
 def Graph_ExpertsGradOp : Graph_ExpertOp<"experts_grad", [
     AllTypesMatch<["hidden", "d_result", "d_hidden"]>, AllTypesMatch<["weights", "d_weights"]>,
     AllShapesMatch<["gate_up", "d_gate_up"]>, AllShapesMatch<["down", "d_down"]>]> {
-  let summary = "The gradients of the experts' input, routing weights and matrices";
+  let summary = "The gradients of the experts' input, routing weights, matrices and adapters";
   let arguments = !con(ExpertOperands, (ins Graph_Reals:$d_result));
   let results = (outs Graph_Reals:$d_hidden, Graph_Singles:$d_weights, Graph_Singles:$d_gate_up,
-                      Graph_Singles:$d_down);
+                      Graph_Singles:$d_down, Variadic<Graph_Singles>:$d_adapters);
 }
 
 def Graph_DispatchOp : Graph_ExpertOp<"dispatch", [
@@ -59,10 +64,12 @@ def Graph_GroupedMatmulOp : Graph_ExpertOp<"grouped_matmul", [
     With `mean_rows`, the groups may end before the rows do, and on average have that many. What the
     other rows hold, in the result too, is undefined.
     FP8 operands have `scales`: for the lines of `lhs`, and the squares of a transposed `rhs`.
+    A `low_rank` product is an adapter's second, which is cheaper to repeat than to keep.
   }];
   let arguments = (ins Graph_Factors:$lhs, Graph_Factors:$rhs, Graph_Integers:$offsets,
                        Optional<Graph_Singles>:$init, UnitAttr:$transpose_rhs, UnitAttr:$sums_rows,
-                       OptionalAttr<Graph_Count>:$mean_rows, Variadic<Graph_Singles>:$scales);
+                       OptionalAttr<Graph_Count>:$mean_rows, Variadic<Graph_Singles>:$scales,
+                       UnitAttr:$low_rank);
   let results = (outs Graph_Reals:$result);
   let assemblyFormat = [{
     $lhs `,` $rhs `,` $offsets (`,` $init^)? (`scales` $scales^)? attr-dict

@@ -8,7 +8,9 @@ using namespace mlir;
 namespace lfc::graph {
 namespace {
 
-bool isElementwise(Operation *op) { return op->hasTrait<OpTrait::Elementwise>(); }
+bool isElementwise(Operation *op) {
+  return op->hasTrait<OpTrait::Elementwise>() || isa<RandomAtOp>(op);
+}
 
 bool isRowReduction(Operation *op) {
   auto reduce = dyn_cast<ReduceOp>(op);
@@ -55,11 +57,10 @@ bool sameTensors(TypeRange first, TypeRange second) {
   });
 }
 
-bool canBeLimited(const Domain &domain, TypeRange inputs) {
+bool canBeLimited(const Domain &domain, TypeRange inputs, int64_t runs) {
   auto count = inputs.empty() ? nullptr : cast<ShapedType>(inputs.back());
-  return count && count.getRank() == 0 && count.getElementType().isInteger(32) &&
-         domain.strips == 0 && domain.tiledMatrices <= 1 &&
-         domain.shape.size() > (domain.byRows ? 1 : 0);
+  return count && count.getRank() == 0 && count.getElementType().isInteger(32) && runs > 0 &&
+         ShapedType::getNumElements(domain.shape) % runs == 0 && domain.tiledMatrices <= 1;
 }
 
 } // namespace
@@ -196,9 +197,10 @@ LogicalResult verifyFusionBody(Operation *owner, Block &body, TypeRange inputs, 
   std::optional<Domain> domain = commonDomain(computingOps(body));
   if (!domain)
     return owner->emitOpError() << "holds ops that cannot run in one sweep";
-  if (owner->hasAttr("limited") && !canBeLimited(*domain, inputs))
-    return owner->emitOpError() << "is limited, so it needs an i32 count as its last input, and "
-                                << "no sums along the first dimension";
+  if (auto limit = owner->getAttrOfType<IntegerAttr>("limit");
+      limit && !canBeLimited(*domain, inputs, limit.getInt()))
+    return owner->emitOpError() << "has a limit, so it needs an i32 count as its last input, and a "
+                                << "domain of that many equal runs";
   return success();
 }
 

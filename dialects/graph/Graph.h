@@ -35,6 +35,8 @@ using Shape = llvm::SmallVector<int64_t, 4>;
 constexpr int64_t randomStateWords = 8;
 /// And that of an attention's `origin`.
 constexpr int64_t originWords = 4;
+/// A token's entry in an attention's `spans` has one of these two lengths.
+constexpr int64_t spanWords = 2, longSpanWords = 5;
 
 inline mlir::ShapedType typeOf(mlir::Value value) {
   return mlir::cast<mlir::ShapedType>(value.getType());
@@ -79,6 +81,18 @@ Phase phaseOf(mlir::Operation *op);
 void setPhase(mlir::Operation *op, Phase phase);
 std::optional<int64_t> layerOf(mlir::Operation *op);
 void setLayer(mlir::Operation *op, std::optional<int64_t> layer);
+
+/// Null where the op must compute all its rows.
+ExtentAttr extentOf(mlir::Operation *op);
+void setExtent(mlir::Operation *op, ExtentAttr extent);
+/// Whether both span the same part of one count, and `outer` in runs that are no finer.
+bool covers(ExtentAttr outer, ExtentAttr inner);
+constexpr llvm::StringLiteral batchKey = "graph.batch";
+
+/// How many of its row's `length` tokens one sequence can have.
+inline int64_t longestSequence(AttentionAttr settings, int64_t length) {
+  return settings.getLongest() > 0 ? std::min(settings.getLongest(), length) : length;
+}
 
 /// Of a parameter or a group.
 template <typename Op>

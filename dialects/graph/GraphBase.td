@@ -16,7 +16,8 @@ def Graph_Dialect : Dialect {
 
     Any op may carry two attributes. `graph.layer` numbers the transformer layer that it belongs
     to. `graph.phase` is `recompute`, `input_gradient` or `weight_gradient`; an op without it is
-    part of the forward pass.
+    part of the forward pass. An op with a `graph.extent` need compute only that extent's rows, and
+    a task's `graph.batch` says how its micro-batch is laid out.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
                            "::mlir::math::MathDialect"];
@@ -52,52 +53,6 @@ def Graph_LibraryCall : OpInterface<"LibraryCall"> {
     InterfaceMethod<"Whether operands and results may have no gaps between their rows",
                     "bool", "needsDenseMemory", (ins), "", "return false;">];
 }
-
-def Graph_InputKind : Graph_Enum<"InputKind", "what the host supplies", [
-  I32EnumAttrCase<"Tokens", 0, "tokens">,
-  I32EnumAttrCase<"Targets", 1, "targets">,
-  I32EnumAttrCase<"Random", 2, "random">,
-  I32EnumAttrCase<"Coordinates", 3, "coordinates">,
-  I32EnumAttrCase<"TargetCount", 4, "target_count">,
-  I32EnumAttrCase<"LearningRate", 5, "learning_rate">,
-  I32EnumAttrCase<"Beta1", 6, "beta1">,
-  I32EnumAttrCase<"Beta2", 7, "beta2">,
-  I32EnumAttrCase<"Epsilon", 8, "epsilon">,
-  I32EnumAttrCase<"WeightDecay", 9, "weight_decay">,
-  I32EnumAttrCase<"ClipGradNorm", 10, "clip_grad_norm">,
-  I32EnumAttrCase<"BiasCorrection1", 11, "bias_correction1">,
-  I32EnumAttrCase<"BiasCorrection2", 12, "bias_correction2">,
-  I32EnumAttrCase<"NextTargets", 13, "next_targets">,
-  I32EnumAttrCase<"Positions", 14, "positions">,
-  I32EnumAttrCase<"Spans", 15, "spans">,
-  I32EnumAttrCase<"Lengths", 16, "lengths">,
-  I32EnumAttrCase<"RowCount", 17, "row_count">,
-  I32EnumAttrCase<"PairNumbers", 18, "pair_numbers">,
-  I32EnumAttrCase<"ReferenceMargins", 19, "reference_margins">,
-  I32EnumAttrCase<"Patches", 20, "patches">,
-  I32EnumAttrCase<"PatchPlaces", 21, "patch_places">,
-  I32EnumAttrCase<"PatchSpans", 22, "patch_spans">,
-  I32EnumAttrCase<"CellTokens", 23, "cell_tokens">,
-  I32EnumAttrCase<"TokenCells", 24, "token_cells">,
-  I32EnumAttrCase<"GridPositions", 25, "grid_positions">,
-  I32EnumAttrCase<"CellRows", 26, "cell_rows">]>;
-
-def Graph_OutputKind : Graph_Enum<"OutputKind", "what the host reads back", [
-  I32EnumAttrCase<"LossSum", 0, "loss_sum">,
-  I32EnumAttrCase<"GradNorm", 1, "grad_norm">,
-  I32EnumAttrCase<"BalanceSum", 2, "balance_sum">,
-  I32EnumAttrCase<"ZSum", 3, "z_sum">,
-  I32EnumAttrCase<"BusiestSum", 4, "busiest_sum">,
-  I32EnumAttrCase<"DroppedSum", 5, "dropped_sum">,
-  I32EnumAttrCase<"OrthogonalitySum", 6, "orthogonality_sum">,
-  I32EnumAttrCase<"MtpSum", 7, "mtp_sum">,
-  I32EnumAttrCase<"MarginSum", 8, "margin_sum">,
-  I32EnumAttrCase<"AccuracySum", 9, "accuracy_sum">,
-  I32EnumAttrCase<"Margins", 10, "margins">,
-  I32EnumAttrCase<"Logits", 11, "logits">,
-  I32EnumAttrCase<"LogProbabilities", 12, "log_probabilities">,
-  I32EnumAttrCase<"Shortfalls", 13, "shortfalls">,
-  I32EnumAttrCase<"Cells", 14, "cells">]>;
 
 def Graph_MemoryKind : Graph_Enum<"MemoryKind", "what memory is spent on", [
   I32EnumAttrCase<"Weights", 0, "weights">,
@@ -232,6 +187,31 @@ def Graph_TrainingAttr : Graph_Attr<"Training", "training"> {
                         Graph_KeepingParameter:$keeping);
 }
 
+def Graph_BatchAttr : Graph_Attr<"Batch", "batch"> {
+  let summary = "How a task's micro-batch is laid out";
+  let description = [{
+    A sequence has up to `sequence` tokens. With `slots`, each replica has one row, in which up to
+    that many sequences lie end to end; otherwise each row is one sequence. With `counted`, each
+    replica has one row, and the host says how much of it is filled.
+  }];
+  let parameters = (ins "int64_t":$sequence, DefaultValuedParameter<"int64_t", "0">:$slots,
+                        DefaultValuedParameter<"bool", "false">:$counted);
+}
+
+def Graph_ExtentAttr : Graph_Attr<"Extent", "extent"> {
+  let summary = "How much of a tensor's leading part a micro-batch fills";
+  let description = [{
+    For each micro-batch the host gives a count n under the `name`, such as that of its tokens. The
+    extent is then ceil(n / `unit`) - `first`, held between 0 and `size`. A tensor that follows it
+    consists of `size` equal runs in row-major order, and only that many of them matter.
+  }];
+  let parameters = (ins "::mlir::StringAttr":$name, "int64_t":$size,
+                        DefaultValuedParameter<"int64_t", "1">:$unit,
+                        DefaultValuedParameter<"int64_t", "0">:$first,
+                        DefaultValuedParameter<"bool", "false">:$second);
+  let genVerifyDecl = 1;
+}
+
 def Graph_AttentionAttr : Graph_Attr<"Attention", "attention"> {
   let summary = "The scale, mask and dropout of an attention";
   let description = [{
@@ -239,6 +219,7 @@ def Graph_AttentionAttr : Graph_Attr<"Attention", "attention"> {
     A `softcap` c turns a scaled score s into c x tanh(s / c). With `alibi` a score then loses
     i - j times its head's slope, which `Attention` in Artifact.fbs defines.
     A block of a larger attention has that one's `whole_heads` and `whole_length`.
+    Where a row holds several sequences, none is longer than `longest`.
   }];
   let parameters = (ins "::mlir::FloatAttr":$scale,
                         DefaultValuedParameter<"bool", "true">:$causal,
@@ -247,7 +228,8 @@ def Graph_AttentionAttr : Graph_Attr<"Attention", "attention"> {
                         DefaultValuedParameter<"int64_t", "0">:$whole_heads,
                         DefaultValuedParameter<"int64_t", "0">:$whole_length,
                         OptionalParameter<"::mlir::FloatAttr">:$softcap,
-                        DefaultValuedParameter<"bool", "false">:$alibi);
+                        DefaultValuedParameter<"bool", "false">:$alibi,
+                        DefaultValuedParameter<"int64_t", "0">:$longest);
   let genVerifyDecl = 1;
 }
 

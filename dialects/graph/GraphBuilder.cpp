@@ -66,7 +66,7 @@ StateOp GraphBuilder::declareState(ModuleOp module, const Twine &name, int64_t l
                                    MemoryKind kind) {
   auto plain = OpBuilder::atBlockBegin(module.getBody());
   return StateOp::create(plain, module.getLoc(), name.str(), RankedTensorType::get(length, element),
-                         kind, nullptr);
+                         kind, false, nullptr);
 }
 
 Tensor GraphBuilder::operator()(Value value) { return {*this, value}; }
@@ -83,35 +83,27 @@ Tensor GraphBuilder::iota(ArrayRef<int64_t> shape, int64_t dimension) {
   return {*this, IotaOp::create(*this, RankedTensorType::get(shape, getI32Type()), dimension)};
 }
 
-Tensor GraphBuilder::scalarInput(InputKind kind) {
-  auto type = RankedTensorType::get({}, getF32Type());
-  return {*this, InputOp::create(*this, type, kind, nullptr, nullptr, nullptr)};
+Tensor GraphBuilder::input(StringRef name, ArrayRef<int64_t> shape, Type element,
+                           ArrayRef<StringRef> axes, ExtentAttr extent) {
+  return {*this, InputOp::create(*this, RankedTensorType::get(shape, element), getStringAttr(name),
+                                 nullptr, nullptr, axes.empty() ? nullptr : getStrArrayAttr(axes),
+                                 extent)};
 }
 
-Tensor GraphBuilder::batchInput(InputKind kind, ArrayRef<int64_t> shape) {
-  constexpr std::array<StringRef, 3> axes = {"batch", "sequence", "bounds"};
-  Type element = llvm::is_contained(
-                     {InputKind::ReferenceMargins, InputKind::Patches, InputKind::CellRows}, kind)
-                     ? Type(getF32Type())
-                     : getI32Type();
-  return {*this,
-          InputOp::create(*this, RankedTensorType::get(shape, element), kind, nullptr, nullptr,
-                          getStrArrayAttr(ArrayRef(axes).take_front(shape.size())))};
+Tensor GraphBuilder::scalarInput(StringRef name) { return input(name, {}, getF32Type()); }
+
+Tensor GraphBuilder::sizeOf(ExtentAttr extent) {
+  return input("extent", {}, getI32Type(), {}, extent);
 }
 
-Tensor GraphBuilder::realTokens(int64_t rows, int64_t length) {
-  Tensor places = iota({rows, length}, 1);
-  return less(places, batchInput(InputKind::Lengths, rows).alongRows(length));
-}
-
-Tensor GraphBuilder::realTokenCounts(int64_t rows) {
-  return atLeast(batchInput(InputKind::Lengths, rows).widened(), 1);
+void GraphBuilder::report(StringRef output, Tensor value, StringRef per) {
+  ReportOp::create(*this, output, value, per.empty() ? nullptr : getStringAttr(per));
 }
 
 Tensor GraphBuilder::randomState(StringRef stream, const Twine &site) {
   auto type = RankedTensorType::get(randomStateWords, getI32Type());
-  return {*this, InputOp::create(*this, type, InputKind::Random, getStringAttr(stream),
-                                 getStringAttr(site), nullptr)};
+  return {*this, InputOp::create(*this, type, "random", getStringAttr(stream), getStringAttr(site),
+                                 nullptr, nullptr)};
 }
 
 Tensor GraphBuilder::random(Tensor state, ArrayRef<int64_t> shape, int64_t draw) {

@@ -35,13 +35,14 @@ public:
   /// A constant in memory, of f32 or i32.
   template <typename Element>
   Tensor table(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<Element> values);
-  Tensor scalarInput(InputKind kind);
-  /// One whose first dimension is the batch, and whose second, if it has one, is the sequence.
-  Tensor batchInput(InputKind kind, llvm::ArrayRef<int64_t> shape);
-  /// [rows, length]: whether each token is a sample's, and not padding.
-  Tensor realTokens(int64_t rows, int64_t length);
-  /// [rows]: how many those are, in f32, but 1 for none.
-  Tensor realTokenCounts(int64_t rows);
+  Tensor input(llvm::StringRef name, llvm::ArrayRef<int64_t> shape, mlir::Type element,
+               llvm::ArrayRef<llvm::StringRef> axes = {}, ExtentAttr extent = nullptr);
+  /// In f32, and the same for a whole step.
+  Tensor scalarInput(llvm::StringRef name);
+  /// In i32: how many of its runs matter in this micro-batch.
+  Tensor sizeOf(ExtentAttr extent);
+  /// Adds to an output, which is a metric if `per` names its divisor.
+  void report(llvm::StringRef output, Tensor value, llvm::StringRef per = {});
   Tensor randomState(llvm::StringRef stream, const llvm::Twine &site);
   Tensor random(Tensor state, llvm::ArrayRef<int64_t> shape, int64_t draw = 0);
   Tensor read(StateOp state, int64_t offset, llvm::ArrayRef<int64_t> shape);

@@ -17,6 +17,7 @@ namespace {
 
 constexpr StringLiteral layerKey = "graph.layer";
 constexpr StringLiteral phaseKey = "graph.phase";
+constexpr StringLiteral extentKey = "graph.extent";
 constexpr std::array<StringLiteral, 4> phaseNames = {"forward", "recompute", "input_gradient",
                                                      "weight_gradient"};
 
@@ -51,11 +52,37 @@ void GraphDialect::initialize() {
 LogicalResult GraphDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
   if (attribute.getName() == layerKey && isa<IntegerAttr>(attribute.getValue()))
     return success();
+  if ((attribute.getName() == extentKey && isa<ExtentAttr>(attribute.getValue())) ||
+      (attribute.getName() == batchKey && isa<BatchAttr>(attribute.getValue())))
+    return success();
   auto name = dyn_cast<StringAttr>(attribute.getValue());
   if (attribute.getName() == phaseKey && name && llvm::is_contained(phaseNames, name.getValue()))
     return success();
   return op->emitOpError() << "has " << attribute.getName() << " = " << attribute.getValue()
-                           << ", which is neither a layer's number nor a phase";
+                           << ", which is no layer's number, phase, extent or batch";
+}
+
+ExtentAttr extentOf(Operation *op) { return op->getAttrOfType<ExtentAttr>(extentKey); }
+
+void setExtent(Operation *op, ExtentAttr extent) {
+  if (extent)
+    op->setDiscardableAttr(extentKey, extent);
+  else
+    op->removeDiscardableAttr(extentKey);
+}
+
+bool covers(ExtentAttr outer, ExtentAttr inner) {
+  return outer && inner && outer.getName() == inner.getName() &&
+         outer.getUnit() % inner.getUnit() == 0 &&
+         outer.getFirst() * outer.getUnit() == inner.getFirst() * inner.getUnit() &&
+         outer.getSize() * outer.getUnit() == inner.getSize() * inner.getUnit();
+}
+
+LogicalResult ExtentAttr::verify(function_ref<InFlightDiagnostic()> emitError, StringAttr /*name*/,
+                                 int64_t size, int64_t unit, int64_t first, bool /*second*/) {
+  if (size < 1 || unit < 1 || first < 0)
+    return emitError() << "an extent needs a size and a unit above 0, and no negative start";
+  return success();
 }
 
 Phase phaseOf(Operation *op) {
@@ -148,7 +175,7 @@ LogicalResult DrawAttr::verify(function_ref<InFlightDiagnostic()> emitError, Law
 LogicalResult AttentionAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                     FloatAttr /*scale*/, bool causal, int64_t window,
                                     FloatAttr dropout, int64_t wholeHeads, int64_t wholeLength,
-                                    FloatAttr softcap, bool /*alibi*/) {
+                                    FloatAttr softcap, bool /*alibi*/, int64_t /*longest*/) {
   if (softcap && softcap.getValueAsDouble() <= 0)
     return emitError() << "a softcap must be above 0, but is " << softcap;
   if (window < 0 || (window > 0 && !causal))

@@ -57,6 +57,21 @@ def Graph_RandomOp : Graph_Op<"random", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Graph_RandomAtOp : Graph_Op<"random_at", [Pure, AllShapesMatch<["tokens", "places", "result"]>]> {
+  let summary = "The numbers that `graph.random` gives to elements of the global batch";
+  let description = [{
+    For tokens that are not where the global batch has them. A token has `stride` elements, so an
+    element's index is `tokens` x stride + `places`. With a stride above 1, `tokens` is the same all
+    along the last dimension, and `places` counts up along it.
+  }];
+  let arguments = (ins Graph_Integers:$state, Graph_Integers:$tokens, Graph_Integers:$places,
+                       Graph_Count:$stride, DefaultValuedAttr<Graph_Count, "0">:$draw);
+  let results = (outs Graph_Singles:$result);
+  let assemblyFormat = [{
+    $state `[` $tokens `x` $stride `+` $places `]` attr-dict `:` functional-type(operands, results)
+  }];
+}
+
 class Graph_ShapeOp<string mnemonic, list<Trait> traits = []>
     : Graph_Op<mnemonic, !listconcat([Pure, SameOperandsAndResultElementType], traits)> {
   let hasVerifier = 1;
@@ -168,10 +183,10 @@ def Graph_FusionOp : Graph_Op<"fusion", [Pure, IsolatedFromAbove]> {
   let summary = "Primitives that run as one kernel";
   let description = [{
     Only the operands and results lie in memory. `Fusion.h` says what a body may hold.
-    The last input of a `limited` fusion is a count, and only that many of the domain's first
-    dimension need be computed.
+    With a `limit`, the domain is so many equal runs, and the last input says how many of them need
+    be computed. Strip sums take the others for zeros.
   }];
-  let arguments = (ins Variadic<Graph_Tensor>:$inputs, UnitAttr:$limited);
+  let arguments = (ins Variadic<Graph_Tensor>:$inputs, OptionalAttr<Graph_Count>:$limit);
   let results = (outs Variadic<Graph_Tensor>:$outputs);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = "`(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs) $body";

@@ -114,9 +114,13 @@ LogicalResult WriteOp::verifySymbolUses(SymbolTableCollection &symbols) {
 }
 
 LogicalResult InputOp::verify() {
-  bool random = getKind() == InputKind::Random;
+  bool random = getName() == "random";
   if (random != getStream().has_value() || random != getSite().has_value())
     return emitOpError() << "needs a stream and a site if it is random, and only then";
+  if (ExtentAttr extent = getExtentAttr();
+      getName() == "extent" ? !extent
+                            : extent && getType().getNumElements() % extent.getSize() != 0)
+    return emitOpError() << "needs an extent that it is the size of, or that it can follow";
   if (getAxes() && static_cast<int64_t>(getAxes()->size()) != getType().getRank())
     return emitOpError() << "names " << getAxes()->size() << " axes of " << getType();
   return success();

@@ -63,11 +63,14 @@ def Graph_GroupOp : Graph_Op<"group", [Symbol, UsesSymbols]> {
 
 def Graph_StateOp : Graph_Op<"state", [Symbol]> {
   let summary = "A flat tensor that keeps its contents between tasks, and starts out zero";
-  let description = [{ With several `copies`, a task on micro-batch m sees copy m % copies. }];
+  let description = [{
+    With several `copies`, a task on micro-batch m sees copy m % copies. The host reads an `output`
+    by the state's name. One that is a metric is divided by the input that `per` names.
+  }];
   let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<Graph_Tensor>:$type,
-                       Graph_MemoryKind:$kind, OptionalAttr<Graph_OutputKind>:$output,
+                       Graph_MemoryKind:$kind, UnitAttr:$output, OptionalAttr<StrAttr>:$per,
                        DefaultValuedAttr<Graph_Count, "1">:$copies);
-  let assemblyFormat = "$sym_name $kind (`output` $output^)? `:` $type attr-dict";
+  let assemblyFormat = "$sym_name $kind (`output` $output^)? (`per` $per^)? `:` $type attr-dict";
 }
 
 def Graph_WeightOp : Graph_Op<"weight", [Pure, UsesSymbols]> {
@@ -85,8 +88,9 @@ def Graph_AccumulateOp : Graph_Op<"accumulate", [UsesSymbols]> {
 
 def Graph_ReportOp : Graph_Op<"report"> {
   let summary = "Adds to an output for this step";
-  let arguments = (ins Graph_OutputKind:$output, Graph_Singles:$value);
-  let assemblyFormat = "$output `,` $value attr-dict `:` type($value)";
+  let description = [{ A metric's sum is divided by the input that `per` names. }];
+  let arguments = (ins StrAttr:$output, Graph_Singles:$value, OptionalAttr<StrAttr>:$per);
+  let assemblyFormat = "$output (`per` $per^)? `,` $value attr-dict `:` type($value)";
 }
 
 def Graph_MinimizeOp : Graph_Op<"minimize"> {
@@ -113,14 +117,16 @@ def Graph_WriteOp : Graph_Op<"write", [UsesSymbols]> {
 }
 
 def Graph_InputOp : Graph_Op<"input", [Pure]> {
-  let summary = "A value that the host supplies for each micro-batch";
+  let summary = "A value that the host supplies, by its name";
   let description = [{
-    A `random` input is the state, 8 x i32, of one `site` of a named `stream`.
+    `Input` in Artifact.fbs lists the names. A `random` input is the state, 8 x i32, of one `site`
+    of a named `stream`. The input `extent` is the present size of its extent; any other that has
+    one follows it.
   }];
-  let arguments = (ins Graph_InputKind:$kind, OptionalAttr<StrAttr>:$stream,
-                       OptionalAttr<StrAttr>:$site, OptionalAttr<StrArrayAttr>:$axes);
+  let arguments = (ins StrAttr:$name, OptionalAttr<StrAttr>:$stream, OptionalAttr<StrAttr>:$site,
+                       OptionalAttr<StrArrayAttr>:$axes, OptionalAttr<Graph_ExtentAttr>:$extent);
   let results = (outs Graph_Tensor:$result);
-  let assemblyFormat = "$kind ($stream^ `at` $site)? attr-dict `:` type($result)";
+  let assemblyFormat = "$name ($stream^ `at` $site)? attr-dict `:` type($result)";
   let hasVerifier = 1;
 }
 

@@ -1,5 +1,7 @@
 #include "models/blocks/Attention.h"
 
+#include "models/blocks/Images.h"
+
 using namespace mlir;
 using namespace lfc::graph;
 
@@ -20,11 +22,15 @@ Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key
       b.getContext(), b.getF32FloatAttr(settings.scale), !settings.ofImages,
       settings.window < b.getLongestRow() ? settings.window : 0,
       drops ? b.getF32FloatAttr(settings.dropout) : nullptr, 0, 0,
-      settings.softcap > 0 ? b.getF32FloatAttr(settings.softcap) : nullptr, settings.alibi);
-  Value spans = settings.ofImages || b.getObjective().packed
-                    ? b.batchInput(settings.ofImages ? InputKind::PatchSpans : InputKind::Spans,
-                                   {shape[0], shape[1], 2})
-                    : Value();
+      settings.softcap > 0 ? b.getF32FloatAttr(settings.softcap) : nullptr, settings.alibi,
+      b.getBatch().slots > 0 && b.separatesSamples() ? b.getLongestRow() : 0);
+  bool isLong = b.getBatch().hasLongSpans ||
+                (b.getBatch().slots > 0 && static_cast<float>(settings.dropout) > 0);
+  Value spans;
+  if (settings.ofImages)
+    spans = patchInput(b, "patch_spans", shape[1], spanWords, b.getI32Type());
+  else if (b.separatesSamples())
+    spans = b.microBatch().tokenInput("spans", isLong ? longSpanWords : spanWords);
   Type lse = typeOf(query).clone({shape[0], shape[2], shape[1]});
   auto attention = AttentionOp::create(b, typeOf(query).clone(shape), lse, query, key, value,
                                        random, nullptr, spans, attribute);

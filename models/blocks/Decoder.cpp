@@ -91,7 +91,7 @@ public:
   }
 
   ModelFacts build() {
-    Embedding embedding = lookUp(b.tokenInput(graph::InputKind::Tokens));
+    Embedding embedding = lookUp(b.tokenInput("tokens"));
     Tensor x = embedding.rows * family.embeddingScale;
     if (family.placeImages)
       x = family.placeImages(x);

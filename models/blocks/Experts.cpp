@@ -22,7 +22,8 @@ Tensor mixtureOfExperts(ModelBuilder &b, const std::string &layerName, Tensor x,
     b.setName(name);
     Tensor state = b.randomState("hidden_dropout", name + ".jitter");
     for (int64_t draw = 0; draw < experts.jitterDraws; ++draw)
-      x = x * (b.random(state, x.shape(), draw) * (2 * experts.jitter) + (1 - experts.jitter));
+      x = x * (b.microBatch().random(state, x.shape(), draw) * (2 * experts.jitter) +
+               (1 - experts.jitter));
   }
   Routing routing = route(b, name, x, experts.router, deviation, layers);
 
@@ -42,7 +43,7 @@ Tensor mixtureOfExperts(ModelBuilder &b, const std::string &layerName, Tensor x,
   Tensor down = stack("down_proj", {all, input, width}, kinds.take_back());
   IntegerAttr capacity = routing.capacity ? b.getI64IntegerAttr(*routing.capacity) : nullptr;
   Tensor y = b(ExpertsOp::create(b, x.getType(), x, routing.ids, routing.weights, gateUp, down,
-                                 capacity, dense.activation));
+                                 ValueRange(), false, nullptr, capacity, dense.activation));
   if (experts.sharedWidth == 0)
     return y;
 

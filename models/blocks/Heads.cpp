@@ -23,55 +23,89 @@ struct LanguageHead {
   Tensor logProbabilities(Tensor hidden, Tensor targets) const {
     GraphBuilder &b = weight.getBuilder();
     return b(LossHeadOp::create(b, typeOf(targets).clone(b.getF32Type()), hidden * scale, weight,
-                                targets, bias, weight.shape()[0], settings));
+                                targets, bias, ValueRange(), weight.shape()[0], settings));
   }
 
   Tensor logits(Tensor hidden) const {
     GraphBuilder &b = weight.getBuilder();
     Shape shape(hidden.shape());
     shape.back() = weight.shape()[0];
-    return b(
-        LogitsOp::create(b, typeOf(hidden).clone(shape), hidden * scale, weight, bias, settings));
+    return b(LogitsOp::create(b, typeOf(hidden).clone(shape), hidden * scale, weight, bias,
+                              ValueRange(), settings));
   }
 };
 
+/// The tokens that the loss head works on: where it can, only those that have a target.
+class Scored {
+public:
+  explicit Scored(ModelBuilder &b) : b(b) {
+    if (!b.getBatch().gathersTargets) {
+      targets = b.tokenInput("targets");
+      return;
+    }
+    MicroBatch batch = b.microBatch();
+    Shape shape = {b.getBatch().rows, b.getBatch().length};
+    ExtentAttr counted = batch.extent("targets", shape[1]);
+    targets = batch.sequenceInput("counted_targets", shape, b.getI32Type(), counted);
+    tokens = batch.sequenceInput("target_tokens", shape, b.getI32Type(), counted);
+    places = batch.tokenInput("token_targets");
+  }
+
+  /// From [rows, length, width] for each token, and back to [rows, length].
+  Tensor take(Tensor x) const {
+    return tokens ? b(MoveRowsOp::create(b, x.getType(), x, tokens, places)) : x;
+  }
+  Tensor putBack(Tensor values) const {
+    if (!tokens)
+      return values;
+    Tensor column = values.reshape({values.shape()[0], values.shape()[1], 1});
+    return b(MoveRowsOp::create(b, column.getType(), column, places, tokens))
+        .reshape(values.shape());
+  }
+
+  Tensor targets;
+
+private:
+  ModelBuilder &b;
+  Tensor tokens, places;
+};
+
 void addTokenLoss(ModelBuilder &b, const LanguageHead &head, Tensor hidden, Tensor ahead) {
-  Tensor targets = b.tokenInput(InputKind::Targets);
+  Scored scored(b);
+  Tensor targets = scored.targets;
+  hidden = scored.take(hidden);
   if (ahead) { // in one sweep, so that the head has one gradient
     hidden = stack(hidden, ahead);
-    targets = stack(targets, b.tokenInput(InputKind::NextTargets));
+    targets = stack(targets, b.tokenInput("next_targets"));
   }
   auto depths = head.logProbabilities(hidden, targets).splitEvenly(0, ahead ? 2 : 1);
   Tensor loss = -depths[0].sum();
-  ReportOp::create(b, OutputKind::LossSum, loss);
+  b.report("loss", loss, "target_count");
   if (b.isTraining())
-    MinimizeOp::create(b, loss / b.scalarInput(InputKind::TargetCount));
+    MinimizeOp::create(b, loss / b.scalarInput("target_count"));
   if (ahead) {
     Tensor rowMeans = (depths[1] * (-1.0 / (b.getBatch().length - 1))).sum();
-    ReportOp::create(b, OutputKind::MtpSum, rowMeans);
+    b.reportOverRows("mtp_loss", rowMeans);
     b.minimizeOverRows(rowMeans, b.getBalancing().mtpLoss);
   }
 }
 
 void reportScores(ModelBuilder &b, Tensor logits) {
   int64_t vocabulary = logits.shape().back();
-  Tensor isTarget =
-      equal(b.iota(logits.shape(), 2), b.tokenInput(InputKind::Targets).alongRows(vocabulary));
+  Tensor isTarget = equal(b.iota(logits.shape(), 2), b.tokenInput("targets").alongRows(vocabulary));
   Tensor below = logits - logits.reduce(ReduceKind::Max, 2).alongRows(vocabulary);
   Tensor picked = keepWhere(isTarget, below).rowSum();
-  ReportOp::create(b, OutputKind::Shortfalls, -picked);
-  ReportOp::create(b, OutputKind::LogProbabilities,
-                   picked - below.apply<math::ExpOp>().rowSum().apply<math::LogOp>());
+  b.report("shortfalls", -picked);
+  b.report("log_probabilities", picked - below.apply<math::ExpOp>().rowSum().apply<math::LogOp>());
 }
 
 void reportLogits(ModelBuilder &b, const LanguageHead &head, Tensor hidden) {
   if (b.getMode() == ModelBuilder::Mode::Score)
     reportScores(b, head.logits(hidden));
-  int64_t rows = hidden.shape()[0], length = hidden.shape()[1];
-  Tensor last = atLeast(b.batchInput(InputKind::Lengths, rows) + -1, 0);
-  Tensor places = b.iota(rows, 0) * static_cast<double>(length) + last;
-  Tensor all = hidden.reshape({rows * length, hidden.shape().back()});
-  ReportOp::create(b, OutputKind::Logits, head.logits(length == 1 ? all : rowsAt(all, places)));
+  Tensor last = hidden.reshape({rowsOf(hidden.shape()), hidden.shape().back()});
+  if (int64_t sequences = b.getBatch().slots; sequences > 0)
+    last = rowsAt(last, b.input("last_tokens", sequences, b.getI32Type()));
+  b.report("logits", head.logits(last));
 }
 
 } // namespace
@@ -97,11 +131,11 @@ void addHead(ModelBuilder &b, Tensor hidden, const Embedding &embedding, const H
     head.settings = HeadAttr::get(b.getContext(), own.unitRows,
                                   own.softcap > 0 ? b.getF32FloatAttr(own.softcap) : nullptr);
   if (task == Task::Generate)
-    reportLogits(b, head, hidden);
-  else if (task == Task::Dpo)
-    addPreferenceLoss(b, head.logProbabilities(hidden, b.tokenInput(InputKind::Targets)));
-  else
-    addTokenLoss(b, head, hidden, ahead);
+    return reportLogits(b, head, hidden);
+  if (task != Task::Dpo)
+    return addTokenLoss(b, head, hidden, ahead);
+  Scored scored(b);
+  addPreferenceLoss(b, scored.putBack(head.logProbabilities(scored.take(hidden), scored.targets)));
 }
 
 void noteRewardHead(Config &config, ModelFacts &facts) {

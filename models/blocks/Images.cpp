@@ -8,12 +8,11 @@ namespace {
 
 constexpr int64_t colors = 3;
 
-/// An input that has `count` numbers for each of a row's `length` entries, taken apart.
-SmallVector<Tensor, 3> fieldsOf(ModelBuilder &b, InputKind kind, int64_t length, int64_t count) {
-  int64_t rows = b.getBatch().rows;
-  auto fields = b.batchInput(kind, {rows, length, count}).splitEvenly(2, count);
+/// The words of [rows, length, words], taken apart.
+SmallVector<Tensor, 3> fieldsOf(Tensor input) {
+  auto fields = input.splitEvenly(2, input.shape()[2]);
   for (Tensor &field : fields)
-    field = field.reshape({rows, length});
+    field = field.reshape(input.shape().drop_back());
   return fields;
 }
 
@@ -26,6 +25,12 @@ std::array<std::pair<Tensor, Tensor>, 2> neighboursOf(Tensor index, Tensor count
 }
 
 } // namespace
+
+Tensor patchInput(ModelBuilder &b, StringRef name, int64_t patches, int64_t words, Type element) {
+  MicroBatch batch = b.microBatch();
+  return batch.sequenceInput(name, {b.getBatch().rows, patches, words}, element,
+                             batch.extent("patches", patches));
+}
 
 int64_t patchBudget(const ModelBuilder &b, int64_t mergeSize) {
   const Objective &objective = b.getObjective();
@@ -45,7 +50,7 @@ int64_t patchBudget(const ModelBuilder &b, int64_t mergeSize) {
 }
 
 Patches::Patches(ModelBuilder &b, const ImageFormat &format) : b(b), format(format) {
-  auto fields = fieldsOf(b, InputKind::PatchPlaces, format.patches, 4);
+  auto fields = fieldsOf(patchInput(b, "patch_places", format.patches, 4, b.getI32Type()));
   std::tie(rows, columns, heights, widths) = std::tuple(fields[0], fields[1], fields[2], fields[3]);
 }
 
@@ -55,7 +60,7 @@ Tensor Patches::embed(const std::string &name, int64_t width, double deviation) 
   Axis out{"hidden", width}, across{"pixels", format.patchSize};
   Tensor kernel = b.weight(name + ".weight", {out, {"colors", colors}, across, across},
                            {.deviation = deviation});
-  Tensor patches = b.batchInput(InputKind::Patches, {b.getBatch().rows, format.patches, pixels});
+  Tensor patches = patchInput(b, "patches", format.patches, pixels, b.getF32Type());
   return matmul(patches, kernel.reshape({width, pixels}),
                 {.transposeRhs = true, .bias = b.weight(name + ".bias", out, {})});
 }
@@ -89,15 +94,24 @@ Rotary Patches::rotary(int64_t headSize, double theta) const {
 }
 
 SmallVector<Tensor, 3> gridPositions(ModelBuilder &b) {
-  return fieldsOf(b, InputKind::GridPositions, b.getBatch().length, 3);
+  return fieldsOf(b.microBatch().tokenInput("grid_positions", 3));
 }
 
-Tensor placeCells(ModelBuilder &b, Tensor embedded, Tensor cells) {
-  Tensor sources = b.tokenInput(InputKind::TokenCells);
-  Tensor placed =
-      cells ? b(MoveRowsOp::create(b, embedded.getType(), cells, sources,
-                                   b.batchInput(InputKind::CellTokens, cells.shape().drop_back())))
-            : b.batchInput(InputKind::CellRows, embedded.shape());
+Tensor placeCells(ModelBuilder &b, Tensor embedded, Tensor cells, int64_t patchesPerCell) {
+  MicroBatch batch = b.microBatch();
+  Tensor sources = batch.tokenInput("token_cells"), placed;
+  if (cells) {
+    int64_t count = cells.shape()[1];
+    ExtentAttr own = batch.extent("patches", count);
+    if (own)
+      own = ExtentAttr::get(b.getContext(), own.getName(), count, patchesPerCell, 0, false);
+    placed = b(MoveRowsOp::create(
+        b, embedded.getType(), cells, sources,
+        batch.sequenceInput("cell_tokens", cells.shape().drop_back(), b.getI32Type(), own)));
+  } else {
+    placed = batch.sequenceInput("cell_rows", embedded.shape(), b.getF32Type(),
+                                 batch.extent("tokens", embedded.shape()[1]));
+  }
   return select(less(sources, sources.filled(0)).alongRows(embedded.shape().back()), embedded,
                 placed);
 }

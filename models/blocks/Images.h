@@ -6,6 +6,10 @@
 
 namespace lfc::models {
 
+/// [rows, patches, words].
+Tensor patchInput(ModelBuilder &b, llvm::StringRef name, int64_t patches, int64_t words,
+                  mlir::Type element);
+
 /// The patches that a row has room for: the recipe's `data.patch_budget`, or what `auto` comes to.
 /// It is 0 where the task takes no images.
 int64_t patchBudget(const ModelBuilder &b, int64_t mergeSize);
@@ -34,6 +38,6 @@ llvm::SmallVector<Tensor, 3> gridPositions(ModelBuilder &b);
 
 /// `embedded`, with its row of `cells` for each token that stands for one. In generating, `cells`
 /// is null: they come from the host, which kept them from `encode`.
-Tensor placeCells(ModelBuilder &b, Tensor embedded, Tensor cells);
+Tensor placeCells(ModelBuilder &b, Tensor embedded, Tensor cells, int64_t patchesPerCell);
 
 } // namespace lfc::models

@@ -76,7 +76,7 @@ Tensor dropout(ModelBuilder &b, const std::string &name, Tensor x, double share)
   if (share == 0 || !b.isTraining())
     return x;
   b.setName(name);
-  Tensor uniform = b.random(b.randomState("hidden_dropout", name), x.shape());
+  Tensor uniform = b.microBatch().random(b.randomState("hidden_dropout", name), x.shape());
   Tensor dropped = less(uniform, x.filled(share));
   Tensor kept = x * (1 / (1 - share));
   return select(dropped, x.filled(0), kept);

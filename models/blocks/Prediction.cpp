@@ -32,7 +32,7 @@ void Prediction::addUnusedTensors(ModelFacts &facts, bool trained) const {
 }
 
 Tensor nextTokens(ModelBuilder &b) {
-  Tensor targets = b.tokenInput(InputKind::Targets);
+  Tensor targets = b.tokenInput("targets");
   return select(less(targets, targets.filled(0)), targets.filled(0), targets);
 }
 

@@ -13,16 +13,18 @@ Tensor logisticLoss(Tensor x) {
   return tail - keepWhere(isNegative, x);
 }
 
+/// A value for each pair is [rows, pairs], and one for each sequence [rows, 2 x pairs].
 class Pairs {
 public:
   explicit Pairs(ModelBuilder &b)
-      : b(b), count(b.getBatch().rows / 2), numbers(b.batchInput(InputKind::PairNumbers, count)),
-        isChosen(equal(b.iota({count, 2}, 1), b.constant(typeOf(numbers).clone({count, 2}), 0))) {
-    Tensor targets = b.tokenInput(InputKind::Targets);
+      : b(b), batch(b.microBatch()), count(batch.slots() / 2),
+        numbers(batch.rowInput("pair_numbers", count, b.getI32Type())) {
+    Tensor side = b.iota({b.getBatch().rows, count, 2}, 2), targets = b.tokenInput("targets");
+    isChosen = equal(side, side.filled(0));
     isTarget = less(targets.filled(-1), targets);
   }
 
-  /// These two take a value for each sample.
+  /// These two take a value for each sequence.
   Tensor difference(Tensor each) const {
     each = each.reshape(isChosen.shape());
     return select(isChosen, each, -each).rowSum();
@@ -33,9 +35,10 @@ public:
 
   /// Each pair's value at its place in the global batch, and zeros elsewhere.
   Tensor inGlobalBatch(Tensor values) const {
-    int64_t all = count * b.getBatch().perStep;
-    Tensor isOwn = equal(b.iota({count, all}, 1), numbers.alongRows(all));
-    return keepWhere(isOwn, values.alongRows(all)).reduce(ReduceKind::Sum, 0);
+    int64_t all = b.getBatch().pairsInStep;
+    Tensor places = numbers.alongRows(all);
+    return keepWhere(equal(b.iota(places.shape(), 2), places), values.alongRows(all))
+        .reduce(ReduceKind::Sum, {0, 1});
   }
 
   void finish(Tensor losses, Tensor margins) const {
@@ -43,14 +46,15 @@ public:
       return keepWhere(less(numbers.filled(-1), numbers), each).sum();
     };
     Tensor loss = sum(losses);
-    ReportOp::create(b, OutputKind::LossSum, loss);
-    ReportOp::create(b, OutputKind::MarginSum, sum(margins));
-    ReportOp::create(b, OutputKind::AccuracySum, sum(onesWhere(less(margins.filled(0), margins))));
+    b.reportOverRows("loss", loss);
+    b.reportOverRows("margin", sum(margins));
+    b.reportOverRows("accuracy", sum(onesWhere(less(margins.filled(0), margins))));
     if (b.isTraining())
       b.minimizeOverRows(loss, 1);
   }
 
   ModelBuilder &b;
+  const MicroBatch batch;
   const int64_t count;
   Tensor numbers, isChosen, isTarget;
 };
@@ -74,13 +78,15 @@ void addPreferenceLoss(ModelBuilder &b, Tensor logProbabilities) {
   const Preference &settings = b.getObjective().preference;
   b.setName("dpo");
   Pairs pairs(b);
-  Tensor sums = logProbabilities.rowSum();
-  auto means = [&] { return sums / atLeast(onesWhere(pairs.isTarget).rowSum(), 1); };
+  Tensor sums = pairs.batch.sumBySequence(logProbabilities);
+  auto means = [&] {
+    return sums / atLeast(pairs.batch.sumBySequence(onesWhere(pairs.isTarget)), 1);
+  };
   Tensor lead = pairs.difference(settings.averagesTokens() ? means() : sums);
   if (settings.hasReference()) {
     if (!b.isTraining())
-      ReportOp::create(b, OutputKind::Margins, pairs.inGlobalBatch(lead));
-    lead = lead - b.batchInput(InputKind::ReferenceMargins, pairs.count);
+      b.report("margins", pairs.inGlobalBatch(lead));
+    lead = lead - pairs.batch.rowInput("reference_margins", pairs.count, b.getF32Type());
   }
   Tensor losses = lossOf(lead, settings);
   if (settings.sftLoss != 0)
@@ -90,7 +96,7 @@ void addPreferenceLoss(ModelBuilder &b, Tensor logProbabilities) {
 
 void addRewardLoss(ModelBuilder &b, Tensor values) {
   Pairs pairs(b);
-  Tensor lead = pairs.difference(keepWhere(pairs.isTarget, values).rowSum());
+  Tensor lead = pairs.difference(pairs.batch.sumBySequence(keepWhere(pairs.isTarget, values)));
   pairs.finish(logisticLoss(lead), lead);
 }
 

@@ -36,35 +36,26 @@ Tensor limitToGroups(Tensor scores, const Router &router) {
       .reshape(scores.shape());
 }
 
-Tensor findRealTokens(ModelBuilder &b) {
-  return b.realTokens(b.getBatch().rows, b.getBatch().length);
-}
-
-/// Each term is reckoned row by row. Returns each expert's count of tokens.
+/// Each term is reckoned sequence by sequence. Returns each expert's count of tokens.
 Tensor addAuxiliaryTerms(ModelBuilder &b, const Router &router, Tensor probabilities,
                          Tensor logSumExp, Tensor isChosen, int64_t layers) {
-  Tensor lengths = b.realTokenCounts(b.getBatch().rows);
-  Tensor forExperts = lengths.alongRows(router.experts);
-  Tensor isReal = findRealTokens(b);
-  auto sumOverTokens = [&](Tensor x) {
-    return select(x.rank() == 2 ? isReal : isReal.alongRows(router.experts), x, x.filled(0))
-        .reduce(ReduceKind::Sum, 1);
-  };
-  Tensor counts = sumOverTokens(onesWhere(isChosen));
+  MicroBatch batch = b.microBatch();
+  Tensor lengths = batch.divisors(), forExperts = lengths.alongRows(router.experts);
+  Tensor counts = batch.sumBySequence(onesWhere(isChosen));
   Tensor loads = counts * (1.0 * router.experts / router.chosen) / forExperts;
   // Each sum over rows comes last, so that replicas need not finish it before the step ends.
-  Tensor balance = (loads * sumOverTokens(probabilities) / forExperts).sum();
-  Tensor z = (sumOverTokens(logSumExp * logSumExp) / lengths).sum();
-  ReportOp::create(b, OutputKind::BalanceSum, balance);
-  ReportOp::create(b, OutputKind::ZSum, z);
-  ReportOp::create(
-      b, OutputKind::BusiestSum,
-      (loads.reduce(ReduceKind::Max, 1) * (1.0 / layers / b.getObjective().samplesPerRow())).sum());
+  Tensor balance = (loads * batch.sumBySequence(probabilities) / forExperts).sum();
+  Tensor z = (batch.sumBySequence(logSumExp * logSumExp) / lengths).sum();
+  b.reportOverRows("balance_loss", balance);
+  b.reportOverRows("z_loss", z);
+  b.reportOverRows(
+      "busiest_expert",
+      (loads.reduce(ReduceKind::Max, 2) * (1.0 / layers / b.getObjective().samplesPerRow())).sum());
 
   const Balancing &settings = b.getBalancing();
   b.minimizeOverRows(balance, settings.balanceLoss.value_or(router.balanceLoss));
   b.minimizeOverRows(z, settings.zLoss);
-  return counts.reduce(ReduceKind::Sum, 0);
+  return counts.reduce(ReduceKind::Sum, {0, 1});
 }
 
 /// The mean square of U x U^T - I, where U has the experts' vectors at unit length. No token has a
@@ -76,10 +67,9 @@ void addOrthogonalityTerm(ModelBuilder &b, Tensor vectors) {
   Tensor cosines = matmul(units, units, {.transposeRhs = true, .exact = true});
   Tensor errors =
       cosines - onesWhere(equal(b.iota(cosines.shape(), 0), b.iota(cosines.shape(), 1)));
-  Tensor share =
-      (errors * errors).sum() * (1.0 / typeOf(errors).getNumElements() / b.getBatch().perStep);
-  Tensor rows = b.scalarInput(InputKind::RowCount);
-  ReportOp::create(b, OutputKind::OrthogonalitySum, share * rows);
+  Tensor share = (errors * errors).sum() * (1.0 / typeOf(errors).getNumElements()) /
+                 b.scalarInput("micro_batch_count");
+  b.reportOverRows("orthogonality_loss", share * b.scalarInput("row_count"));
   MinimizeOp::create(b, share * b.getBalancing().orthogonalityLoss);
 }
 
@@ -89,34 +79,33 @@ int64_t capacityOf(const Router &router, double factor, int64_t length) {
   return static_cast<int64_t>(std::clamp<double>(std::ceil(exact), 1, length));
 }
 
-/// For each token, the capacity for a row of as many real tokens as its own has.
+/// For each token, the capacity for a sequence as long as its own.
 Tensor capacitiesOf(ModelBuilder &b, const Router &router) {
-  BatchShape batch = b.getBatch();
-  std::vector<float> byLength(batch.length + 1);
-  for (int64_t length = 1; length <= batch.length; ++length)
+  int64_t longest = b.getLongestRow();
+  std::vector<float> byLength(longest + 1);
+  for (int64_t length = 1; length <= longest; ++length)
     byLength[length] =
         static_cast<float>(capacityOf(router, b.getBalancing().capacityFactor, length));
-  return rowsAt(b.table<float>({batch.length + 1, 1}, byLength),
-                b.batchInput(InputKind::Lengths, batch.rows))
-      .flattened()
-      .alongRows(batch.length);
+  MicroBatch batch = b.microBatch();
+  Tensor lengths = batch.lengths();
+  return batch.forTokens(
+      rowsAt(b.table<float>({longest + 1, 1}, byLength), lengths).reshape(lengths.shape()));
 }
 
-/// For each token and expert, how many earlier tokens of the row chose that expert. A token that
-/// does not count finds every expert full. In training it reports the choices that do.
+/// For each token and expert, how many earlier tokens of the sequence chose that expert. In
+/// training it reports the choices that find it full.
 Tensor queuesOf(ModelBuilder &b, const Router &router, Tensor isChosen, Tensor capacities,
                 int64_t layers) {
-  Tensor isReal = findRealTokens(b).alongRows(router.experts), ones = onesWhere(isChosen);
-  Tensor choices = select(isReal, ones, ones.filled(0));
-  Tensor queues = b(PrefixSumOp::create(b, choices.getType(), choices, 1));
-  Tensor full = capacities.alongRows(router.experts);
+  MicroBatch batch = b.microBatch();
+  Tensor choices = keepWhere(batch.isReal().alongRows(router.experts), onesWhere(isChosen));
+  Tensor queues = batch.sumOfEarlier(choices);
   if (b.isTraining()) {
-    Tensor dropped = select(less(queues, full), choices.filled(0), choices).rowSum();
-    Tensor shares = dropped / b.realTokenCounts(b.getBatch().rows).alongRows(b.getBatch().length);
+    Tensor fits = less(queues, capacities.alongRows(router.experts));
+    Tensor dropped = batch.sumBySequence(select(fits, choices.filled(0), choices).rowSum());
     double each = 1.0 / router.chosen / layers / b.getObjective().samplesPerRow();
-    ReportOp::create(b, OutputKind::DroppedSum, (shares * each).sum());
+    b.reportOverRows("dropped_share", (dropped / batch.divisors() * each).sum());
   }
-  return select(isReal, queues, full);
+  return queues;
 }
 
 } // namespace
@@ -175,13 +164,22 @@ Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &
 
   Routing routing{ids, weights * router.scale};
   Tensor isChosen = less(places, places.filled(router.chosen));
+  BatchShape batch = b.getBatch();
   if (b.getBalancing().capacityFactor != 0) {
-    routing.capacity = capacityOf(router, b.getBalancing().capacityFactor, b.getBatch().length);
+    // Each further sequence of a row may round up once more.
+    routing.capacity =
+        std::min(batch.length, capacityOf(router, b.getBalancing().capacityFactor, batch.length) +
+                                   std::max<int64_t>(0, batch.slots - 1));
     Tensor capacities = capacitiesOf(b, router);
     Tensor queues = queuesOf(b, router, isChosen, capacities, layers);
     Tensor ahead = take(repeatRows(queues, router.chosen));
     Tensor fits = less(ahead, capacities.alongRows(router.chosen));
     routing.ids = select(fits, ids, ids.filled(experts));
+  }
+  if (routing.capacity || batch.counted || batch.slots > 0) { // padding goes to no expert
+    routing.capacity = routing.capacity.value_or(batch.length);
+    routing.ids =
+        select(b.microBatch().isReal().alongRows(router.chosen), routing.ids, ids.filled(experts));
   }
 
   if (b.isTraining()) {

@@ -26,10 +26,11 @@ Pick pickOne(ModelBuilder &b, const std::string &site, Tensor logits, Tensor ope
     return {isAmongBest(near, 1), weights};
 
   Tensor state = b.randomState("hidden_dropout", site);
-  Tensor waits = -atLeast(b.random(state, logits.shape()), 0x1p-25).apply<math::LogOp>();
+  Tensor waits =
+      -atLeast(b.microBatch().random(state, logits.shape()), 0x1p-25).apply<math::LogOp>();
   // Heun's rule: three times in four, a pick other than the best has a third of its weight, though
   // all of its gradient.
-  Tensor luck = b.random(state, logits.shape().drop_back(), 1).alongRows(experts);
+  Tensor luck = b.microBatch().random(state, logits.shape().drop_back(), 1).alongRows(experts);
   Tensor cut = select(less(luck.filled(0.75), luck), luck.filled(0), luck.filled(0.6667));
   Tensor lost = keepWhere(less(near, best), (weights * cut).apply<DetachOp>());
   return {isAmongBest(near - waits.apply<math::LogOp>(), 1), weights - lost};

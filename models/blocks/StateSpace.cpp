@@ -65,7 +65,7 @@ Tensor stateSpaceMixer(ModelBuilder &b, const std::string &name, Tensor x,
   auto parts = linear(b, name + ".in_proj", x, hidden.name, {heads.name, llvm::sum_of(widths)},
                       {mixer.deviation, mixer.projectionBias})
                    .split(2, widths);
-  Tensor positions = b.getObjective().packed ? b.positions() : Tensor();
+  Tensor positions = b.separatesSamples() ? b.positions() : Tensor();
   auto convolved = convolve(b, name + ".conv1d", ArrayRef(parts).slice(1, 3), positions, mixer);
 
   b.setName(name);

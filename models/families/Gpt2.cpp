@@ -61,8 +61,8 @@ ModelFacts buildGpt(ModelBuilder &b, Config &config, std::optional<Experts> expe
                   residual);
   };
 
-  Embedding words = embed(b, "transformer.wte", b.tokenInput(graph::InputKind::Tokens), vocabulary,
-                          hidden.size, {.deviation = deviation});
+  Embedding words = embed(b, "transformer.wte", b.tokenInput("tokens"), vocabulary, hidden.size,
+                          {.deviation = deviation});
   Tensor own = b.positions();
   Embedding places = embed(b, "transformer.wpe", own ? own : b.iota({batch.rows, batch.length}, 1),
                            positions, hidden.size, {.deviation = deviation});

@@ -43,8 +43,8 @@ ModelFacts buildMamba2(ModelBuilder &b, Config &config) {
   const StateSpace mixer = readMixer(config, hidden.size, layers);
   const bool isExact = config.flag("residual_in_fp32", true);
 
-  Embedding embedding = embed(b, "backbone.embeddings", b.tokenInput(graph::InputKind::Tokens),
-                              vocabulary, hidden.size, {.deviation = mixer.deviation});
+  Embedding embedding = embed(b, "backbone.embeddings", b.tokenInput("tokens"), vocabulary,
+                              hidden.size, {.deviation = mixer.deviation});
   Tensor x = boundary(b, embedding.rows, isExact);
   for (int64_t layer = 0; layer < layers; ++layer) {
     b.layer = layer;

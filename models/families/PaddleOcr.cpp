@@ -93,11 +93,13 @@ ModelFacts buildPaddleOcr(ModelBuilder &b, Config &config) {
   if (format.patches > 0 && (encodes || b.getObjective().task != Task::Generate))
     cells = projectCells(b, runTower(b, vision, format), format);
   if (encodes) {
-    graph::ReportOp::create(b, graph::OutputKind::Cells, cells);
+    b.report("cells", cells);
     return {.images = format};
   }
   if (format.patches > 0)
-    family.placeImages = [&](Tensor embedded) { return placeCells(b, embedded, cells); };
+    family.placeImages = [&](Tensor embedded) {
+      return placeCells(b, embedded, cells, mergeSize * mergeSize);
+    };
 
   ModelFacts facts = buildDecoder(b, text, family);
   // Published files hold a second table of places and a pooling head, which nothing uses.

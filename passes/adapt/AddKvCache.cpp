@@ -1,5 +1,6 @@
 #include "dialects/dist/Mesh.h"
 #include "passes/Passes.h"
+#include "passes/adapt/Chunks.h"
 
 using namespace mlir;
 using namespace lfc::graph;
@@ -13,15 +14,11 @@ namespace {
 
 /// Where one task's tokens go in the caches.
 struct Places {
-  Places(GraphBuilder &b, int64_t rows, int64_t width, int64_t length) {
-    Tensor positions = b.batchInput(InputKind::Positions, {rows, width});
-    Tensor own = b.iota(positions.shape(), 0) * static_cast<double>(length) + positions;
-    ids = select(b.realTokens(rows, width), own, own.filled(-1)).flattened();
-    Tensor first = width == 1 ? positions : positions.split(1, {1, width - 1})[0];
+  Places(GraphBuilder &b, Value tokens)
+      : chunks(b, tokens), ids(chunks.batch.tokenInput("cache_places").flattened()) {
     constexpr int64_t queryWord = 2;
-    Tensor word = b.iota({rows, originWords}, 1);
-    origin =
-        keepWhere(equal(word, word.filled(queryWord)), first.flattened().alongRows(originWords));
+    Tensor word = b.iota({chunks.rows, originWords}, 1);
+    origin = keepWhere(equal(word, word.filled(queryWord)), chunks.starts.alongRows(originWords));
   }
 
   /// For the ranks of `axes`, each of which has so many `heads`.
@@ -35,6 +32,7 @@ struct Places {
     return select(equal(word, word.filled(headWord)), first.forEachRow(origin.shape()), origin);
   }
 
+  Chunks chunks;
   Tensor ids, origin;
 };
 
@@ -57,12 +55,12 @@ struct AddKvCache : impl::AddKvCacheBase<AddKvCache> {
           continue;
         b.setInsertionPoint(op);
         b.actFor(op);
-        ArrayRef<int64_t> query = shapeOf(op.getQuery());
         if (!places)
-          places.emplace(b, query[0], query[1], length);
+          places.emplace(b, op.getQuery());
+        const Chunks &chunks = places->chunks;
         auto remember = [&](Value fresh) {
           ArrayRef<int64_t> shape = shapeOf(fresh);
-          int64_t entries = shape[0] * length, width = shape[2] * shape[3];
+          int64_t entries = chunks.rows * length, width = shape[2] * shape[3];
           if (next == caches.size())
             caches.push_back(b.declareState(module, "cache." + Twine(next), entries * width,
                                             typeOf(fresh).getElementType(), MemoryKind::Other));
@@ -70,19 +68,23 @@ struct AddKvCache : impl::AddKvCacheBase<AddKvCache> {
           Tensor rows = b(fresh).reshape({shape[0] * shape[1], width});
           Tensor all = b(ScatterOp::create(b, old.getType(), old, places->ids, rows));
           b.write(caches[next++], 0, all);
-          return all.reshape({shape[0], length, shape[2], shape[3]});
+          return all.reshape({chunks.rows, length, shape[2], shape[3]});
         };
         Tensor keys = remember(op.getKey()), values = remember(op.getValue());
         auto block = op->getAttrOfType<dist::ShardingAttr>(dist::blockOfKey);
         dist::Axes axes =
             block && own.getAlibi() ? mesh.shardingOf(block).dimensions[2] : dist::Axes();
-        Tensor origin = places->originOfHeads(mesh, axes, query[2]);
-        op->replaceAllUsesWith(AttentionOp::create(
-            b, op.getOutput().getType(), op.getLse().getType(), op.getQuery(), keys, values,
+        Tensor query = chunks.byRow(b(op.getQuery()));
+        int64_t heads = query.shape()[2];
+        Tensor origin = places->originOfHeads(mesh, axes, heads);
+        auto cached = AttentionOp::create(
+            b, typeOf(query).clone({chunks.rows, chunks.width, heads, values.shape()[3]}),
+            op.getLse().getType().clone({chunks.rows, heads, chunks.width}), query, keys, values,
             nullptr, origin, nullptr,
             AttentionAttr::get(&getContext(), own.getScale(), true, own.getWindow(), nullptr,
-                               query[2] * mesh.sizeOf(axes), length, own.getSoftcap(),
-                               own.getAlibi())));
+                               heads * mesh.sizeOf(axes), length, own.getSoftcap(), own.getAlibi(),
+                               0));
+        op.getOutput().replaceAllUsesWith(chunks.byToken(b(cached.getOutput())));
         op.erase();
       }
     }

@@ -1,5 +1,6 @@
 #include "dialects/graph/GraphBuilder.h"
 #include "passes/Passes.h"
+#include "passes/adapt/Chunks.h"
 
 using namespace mlir;
 using namespace lfc::graph;
@@ -25,7 +26,7 @@ public:
       return;
     Tensor all = concat({recall({rows, kept, channels}), x}, 1);
     Tensor whole = b(ConvolutionOp::create(b, all.getType(), all, op.getWeight(), nullptr));
-    op.getResult().replaceAllUsesWith(whole.split(1, {kept, width}).back());
+    op.getResult().replaceAllUsesWith(chunks->byToken(whole.split(1, {kept, width}).back()));
 
     Tensor first = b.iota(rows, 0) * static_cast<double>(kept + width) + lengths;
     Tensor places = first.alongRows(kept) + b.iota({rows, kept}, 1);
@@ -39,11 +40,12 @@ public:
     auto onlyReal = [&](Tensor x) {
       return keepWhere(isReal.broadcast(x.shape(), {0, 1}), x.widened()).to(x.element());
     };
-    Tensor real = onlyReal(value), decay = onlyReal(b(op.getLogDecay()));
+    Tensor real = onlyReal(value), decay = onlyReal(chunks->byRow(b(op.getLogDecay())));
     Tensor state = recall({rows, value.shape()[2], value.shape()[3], shapeOf(op.getKey())[3]});
-    auto scan = ScanOp::create(b, value.getType(), state.getType(), op.getQuery(), op.getKey(),
-                               real, decay, nullptr, state, width);
-    op.getOutput().replaceAllUsesWith(scan.getOutput());
+    Tensor query = chunks->byRow(b(op.getQuery())), key = chunks->byRow(b(op.getKey()));
+    auto scan = ScanOp::create(b, value.getType(), state.getType(), query, key, real, decay,
+                               nullptr, state, width);
+    op.getOutput().replaceAllUsesWith(chunks->byToken(b(scan.getOutput())));
     keep(b(scan.getNextState()));
     op.erase();
   }
@@ -52,18 +54,15 @@ private:
   Tensor begin(Operation *op, Value tokens) {
     b.setInsertionPoint(op);
     b.actFor(op);
-    if (!lengths) {
-      rows = shapeOf(tokens)[0];
-      width = shapeOf(tokens)[1];
-      lengths = b.batchInput(InputKind::Lengths, rows);
-      isReal = b.realTokens(rows, width);
-      Tensor positions = b.batchInput(InputKind::Positions, {rows, width});
-      Tensor first = (width == 1 ? positions : positions.split(1, {1, width - 1})[0]).flattened();
-      // A row that rests has only padding, which is at position 0 too.
-      Tensor zero = first.filled(0), rests = equal(lengths, zero);
-      goesOn = less(zero, select(rests, first.filled(1), first));
+    if (!chunks) {
+      chunks.emplace(b, tokens);
+      std::tie(rows, width, lengths) = std::tuple(chunks->rows, chunks->width, chunks->lengths);
+      isReal = less(b.iota({rows, width}, 1), lengths.alongRows(width));
+      // A row that rests has no tokens, and starts at position 0 too.
+      Tensor zero = lengths.filled(0);
+      goesOn = less(zero, select(equal(lengths, zero), zero.filled(1), chunks->starts));
     }
-    return b(tokens);
+    return chunks->byRow(b(tokens));
   }
 
   Tensor recall(ArrayRef<int64_t> shape) {
@@ -81,6 +80,7 @@ private:
   SmallVector<StateOp> &states;
   GraphBuilder b;
   size_t next = 0;
+  std::optional<Chunks> chunks;
   int64_t rows = 0, width = 0;
   Tensor lengths, goesOn; ///< [rows]
   Tensor isReal;          ///< [rows, width]

@@ -1,4 +1,4 @@
-#include "dialects/graph/GraphBuilder.h"
+#include "dialects/graph/MicroBatch.h"
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"
 
@@ -34,25 +34,24 @@ std::string adapterName(StringRef weight, Side side) {
       .str();
 }
 
-/// Oja's rule for a matrix `u` that maps x to y, from each row's means over its real tokens:
+/// Oja's rule for a matrix `u` that maps x to y, from each sequence's means over its tokens:
 /// mean(y) mean(x)^T - diag(mean(y^2)) u, with its columns at unit length.
 void learnLocally(Tensor u, Tensor x, Tensor y, int64_t samplesPerRow) {
   GraphBuilder &b = u.getBuilder();
-  int64_t rows = x.shape()[0];
-  Tensor isReal = b.realTokens(rows, x.shape()[1]), counts = b.realTokenCounts(rows);
-  Shape shape = {rows, u.shape()[0], u.shape()[1]};
+  MicroBatch batch(b, x.shape()[0], x.shape()[1]);
+  Tensor counts = batch.divisors();
+  Shape shape = {x.shape()[0], batch.slots(), u.shape()[0], u.shape()[1]};
   auto mean = [&](Tensor each, int64_t dimension) {
-    int64_t columns = each.shape().back();
-    Tensor sum = keepWhere(isReal.alongRows(columns), each).reduce(ReduceKind::Sum, 1);
-    return (sum / counts.alongRows(columns)).broadcast(shape, {0, dimension});
+    return (batch.sumBySequence(each) / counts.alongRows(each.shape().back()))
+        .broadcast(shape, {0, 1, dimension});
   };
-  Tensor outer = mean(y, 1) * mean(x, 2);
-  Tensor change = outer - mean(y * y, 1) * u.forEachRow(shape);
-  Tensor squares = atLeast((change * change).reduce(ReduceKind::Sum, 1), 1e-36);
-  Tensor share =
-      squares.apply<math::RsqrtOp>() / (b.scalarInput(InputKind::RowCount) * samplesPerRow);
-  AccumulateOp::create(b, u.getDefiningOp<WeightOp>().getParameterAttr(),
-                       (change * share.broadcast(shape, {0, 2})).reduce(ReduceKind::Sum, 0));
+  Tensor outer = mean(y, 2) * mean(x, 3);
+  Tensor change = outer - mean(y * y, 2) * u.forEachRow(shape);
+  Tensor squares = atLeast((change * change).reduce(ReduceKind::Sum, 2), 1e-36);
+  Tensor share = squares.apply<math::RsqrtOp>() / (b.scalarInput("row_count") * samplesPerRow);
+  AccumulateOp::create(
+      b, u.getDefiningOp<WeightOp>().getParameterAttr(),
+      (change * share.broadcast(shape, {0, 1, 3})).reduce(ReduceKind::Sum, {0, 1}));
 }
 
 struct ApplyLora : impl::ApplyLoraBase<ApplyLora> {
@@ -116,10 +115,12 @@ private:
   LogicalResult adapt(Operation *op) {
     layerCount = std::max(layerCount, layerOf(op).value_or(-1) + 1);
     if (auto experts = dyn_cast<ExpertsOp>(op))
-      return success(succeeded(adaptExperts(experts.getGateUpMutable())) &&
-                     succeeded(adaptExperts(experts.getDownMutable())));
-    if (isa<LossHeadOp, LogitsOp>(op))
-      return adaptHead(op->getOpOperand(1));
+      return success(succeeded(adaptExperts(experts, experts.getGateUp())) &&
+                     succeeded(adaptExperts(experts, experts.getDown())));
+    if (auto head = dyn_cast<LossHeadOp>(op))
+      return adaptHead(head);
+    if (auto head = dyn_cast<LogitsOp>(op))
+      return adaptHead(head);
     auto product = dyn_cast<MatmulOp>(op);
     if (ParameterOp base = product ? frozenParameterOf(product.getRhs()) : nullptr) {
       bool isRouter = cast<StringAttr>(base.getAxes()[0]) == "scores";
@@ -186,7 +187,8 @@ private:
     Tensor x = b(product.getLhs());
     if (isTraining && dropout > 0) {
       Tensor state = b.randomState("hidden_dropout", moduleOf(base.getSymName()) + ".lora_dropout");
-      Tensor dropped = less(b.random(state, x.shape()), x.filled(dropout));
+      Tensor uniform = MicroBatch(b, x.shape()[0], x.shape()[1]).random(state, x.shape());
+      Tensor dropped = less(uniform, x.filled(dropout));
       Tensor kept = x * (1 / (1 - dropout));
       x = select(dropped, x.filled(0), kept);
     }
@@ -213,9 +215,8 @@ private:
     }
   }
 
-  /// An expert sees few tokens, so its adapter is added to its matrix and not to its result.
-  LogicalResult adaptExperts(OpOperand &matrices) {
-    ParameterOp base = frozenParameterOf(matrices.get());
+  LogicalResult adaptExperts(ExpertsOp op, Value matrices) {
+    ParameterOp base = frozenParameterOf(matrices);
     if (!base)
       return success();
     auto names = llvm::to_vector(segmentOf(base).getMatrices().getAsValueRange<StringAttr>());
@@ -223,46 +224,64 @@ private:
         llvm::filter_to_vector(names, [&](StringRef name) { return isTarget(name, true); });
     if (chosen.empty())
       return success();
-    GraphBuilder b(matrices.getOwner());
+    GraphBuilder b(op);
     if (chosen.size() < names.size())
       return refuse() << "lora.targets takes " << moduleOf(chosen.front()) << ", but a layer's "
                       << "experts are adapted all together, and their gate and up matrices too; "
                       << "name both of those, or neither";
-    return addToMatrices(b, matrices, base, base.getSymName(), moduleOf(chosen.front()));
+    if (failed(checkPlain(b, moduleOf(chosen.front()))))
+      return failure();
+    for (Side side : {Side::A, Side::B})
+      op.getAdaptersMutable().append(useAdapter(b, base, base.getSymName(), side, false));
+    op.setAdaptsGateUp(op.getAdaptsGateUp() || matrices == op.getGateUp());
+    op.setAdapterScaleAttr(b.getF32FloatAttr(alpha / rank));
+    return success();
   }
 
-  /// The logits are never whole in memory, so here too the matrix is what changes.
-  LogicalResult adaptHead(OpOperand &matrix) {
-    ParameterOp base = frozenParameterOf(matrix.get());
+  /// The logits are never whole in memory, so the head itself takes the second product.
+  template <typename Op>
+  LogicalResult adaptHead(Op op) {
+    ParameterOp base = frozenParameterOf(op.getWeight());
     if (!base)
       return success();
     ArrayAttr aliases = segmentOf(base).getAliases(); // a tied head's own name
     StringRef name = aliases ? cast<StringAttr>(aliases[0]).getValue() : base.getSymName();
     if (!isTarget(name, false))
       return success();
-    GraphBuilder b(matrix.getOwner());
+    GraphBuilder b(op);
     b.layer = layerCount - 1; // a pipeline would put what follows from weights alone first
-    return addToMatrices(b, matrix, base, name, moduleOf(name));
+    if (failed(checkPlain(b, moduleOf(name))))
+      return failure();
+    Tensor first = useAdapter(b, base, name, Side::A, false);
+    Tensor second = useAdapter(b, base, name, Side::B, false);
+    if (op.getSettings() && op.getSettings()->getUnitRows()) {
+      op.getWeightMutable().set(merged(b(op.getWeight()), first, second));
+      return success();
+    }
+    b.layer.reset();
+    Tensor thin = matmul(b(op.getHidden()), first, {.transposeRhs = true}) * (alpha / rank);
+    op.getAdapterMutable().assign(ValueRange{thin, second});
+    return success();
   }
 
-  LogicalResult addToMatrices(GraphBuilder &b, OpOperand &matrices, ParameterOp base,
-                              StringRef name, StringRef module) {
-    if (dropout > 0 || isLocal(b))
-      return refuse() << (dropout > 0 ? "lora.dropout" : "lora.local_layers")
-                      << " is set, but the adapter of " << module << " is added to its matrix, and "
-                      << "sees no tokens; set that to 0, or leave the module out of lora.targets, "
-                      << "as a list of the attention's projections does";
-    auto stacked = [](Tensor all) {
-      ArrayRef<int64_t> matrix = all.shape().take_back(2);
-      return all.reshape({rowsOf(all.shape()) / matrix[0], matrix[0], matrix[1]});
-    };
-    Tensor first = stacked(useAdapter(b, base, name, Side::A, false));
-    Tensor second = stacked(useAdapter(b, base, name, Side::B, false));
-    Tensor own = stacked(b(matrices.get()));
-    Tensor sum = b(BatchMatmulOp::create(b, own.getType(), second, first, own, false, false,
-                                         b.getF32FloatAttr(alpha / rank), nullptr));
-    matrices.set(sum.reshape(shapeOf(matrices.get())));
-    return success();
+  /// A head that takes each row at unit length needs the rows of the sum.
+  Tensor merged(Tensor weight, Tensor first, Tensor second) const {
+    GraphBuilder &b = weight.getBuilder();
+    auto single = [](Tensor x) { return x.reshape({1, x.shape()[0], x.shape()[1]}); };
+    Tensor own = single(weight);
+    return b(BatchMatmulOp::create(b, own.getType(), single(second), single(first), own, false,
+                                   false, b.getF32FloatAttr(alpha / rank), nullptr))
+        .reshape(weight.shape());
+  }
+
+  LogicalResult checkPlain(const GraphBuilder &b, StringRef module) {
+    if (dropout == 0 && !isLocal(b))
+      return success();
+    return refuse() << (dropout > 0 ? "lora.dropout" : "lora.local_layers")
+                    << " is set, but the adapter of " << module
+                    << " cannot have it; set that to 0, "
+                    << "or leave the module out of lora.targets, as a list of the attention's "
+                    << "projections does";
   }
 
   SymbolTable *symbols = nullptr;

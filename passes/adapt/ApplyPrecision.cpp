@@ -63,10 +63,13 @@ struct ApplyPrecision : impl::ApplyPrecisionBase<ApplyPrecision> {
     Rounder rounder;
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block))) {
       bool viewsRounded = isView(op) && op->getOperand(0).getDefiningOp<arith::ExtFOp>();
-      if (!viewsRounded && !isa<MatmulOp, BatchMatmulOp, AttentionOp, EmbeddingOp, MoveRowsOp,
-                                BoundaryOp, LogitsOp, LossHeadOp, ExpertsOp, ScanOp>(op))
+      if (!viewsRounded && !isa<MatmulOp, AttentionOp, EmbeddingOp, MoveRowsOp, BoundaryOp,
+                                LogitsOp, LossHeadOp, ExpertsOp, ScanOp>(op))
         continue;
       if (auto product = dyn_cast<MatmulOp>(op); product && product.getExact())
+        continue;
+      if (isa<MoveRowsOp>(op) &&
+          isa_and_present<LossHeadOp>(sourceOf(op->getOperand(0)).getDefiningOp()))
         continue;
       if (auto boundary = dyn_cast<BoundaryOp>(op); boundary && boundary.getExact())
         continue;

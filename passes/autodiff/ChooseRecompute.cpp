@@ -39,14 +39,6 @@ bool widens(MatmulOp product) {
   return typeOf(product).getNumElements() > typeOf(input).getNumElements();
 }
 
-/// Whether a product spreads so few columns so widely that to repeat it costs little more than to
-/// write its result. An adapter's second one does, and would double what its base product keeps.
-bool isThin(MatmulOp product) {
-  constexpr int64_t mostTerms = 128, leastWidening = 16;
-  int64_t terms = shapeOf(product.getLhs()).back();
-  return terms <= mostTerms && shapeOf(product).back() >= leastWidening * terms;
-}
-
 bool isKept(Operation *op, Mode mode) {
   if (isFree(op))
     return false;
@@ -64,9 +56,9 @@ bool isKept(Operation *op, Mode mode) {
     return true;
   if (!isa<MatmulOp, GroupedMatmulOp, AttentionOp, ScanOp, BoundaryOp, dist::ExchangeOp>(op))
     return false;
-  auto product = dyn_cast<MatmulOp>(op);
-  if (product && isThin(product))
+  if (auto grouped = dyn_cast<GroupedMatmulOp>(op); grouped && grouped.getLowRank())
     return false;
+  auto product = dyn_cast<MatmulOp>(op);
   if (mode == Mode::None || !layerOf(op))
     return true;
   // Experts widen by their count a token, if not by their width.

@@ -186,16 +186,20 @@ void propagate(EmbeddingOp op, Tensor g, ReverseSweep &sweep) {
   });
 }
 
+Type wideType(Value value) { return typeOf(value).clone(Float32Type::get(value.getContext())); }
+
 void propagate(LossHeadOp op, Tensor g, ReverseSweep &sweep) {
   GraphBuilder &b = sweep.builder;
-  auto wide = [&](Value value) { return value ? typeOf(value).clone(b.getF32Type()) : Type(); };
+  SmallVector<Value> differentiated = {op.getHidden(), op.getWeight()};
+  llvm::append_range(differentiated, op->getOperands().drop_front(3));
+  SmallVector<Type> others;
+  for (Value other : ArrayRef(differentiated).drop_front(2))
+    others.push_back(other.getDefiningOp<WeightOp>() ? wideType(other) : other.getType());
   auto grad = LossHeadGradOp::create(
-      b, op.getHidden().getType(), wide(op.getWeight()), wide(op.getBias()), op.getHidden(),
-      op.getWeight(), op.getTargets(), g, op.getBias(), op.getVocabulary(), op.getSettingsAttr());
-  sweep.add(op.getHidden(), [&] { return b(grad.getDHidden()); });
-  sweep.add(op.getWeight(), [&] { return b(grad.getDWeight()); });
-  if (op.getBias())
-    sweep.add(op.getBias(), [&] { return b(grad.getDBias()); });
+      b, op.getHidden().getType(), wideType(op.getWeight()), others, op.getHidden(), op.getWeight(),
+      op.getTargets(), g, op.getBias(), op.getAdapter(), op.getVocabulary(), op.getSettingsAttr());
+  for (auto [operand, gradient] : llvm::zip_equal(differentiated, grad->getResults()))
+    sweep.add(operand, [&] { return b(gradient); });
 }
 
 void propagate(MoveRowsOp op, Tensor g, ReverseSweep &sweep) {
@@ -209,12 +213,13 @@ void propagate(ExpertsOp op, Tensor g, ReverseSweep &sweep) {
   GraphBuilder &b = sweep.builder;
   sweep.flush();
   auto grad = ExpertsGradOp::create(
-      b, op.getType(), op.getWeights().getType(), op.getGateUp().getType().clone(b.getF32Type()),
-      op.getDown().getType().clone(b.getF32Type()), op.getHidden(), op.getIds(), op.getWeights(),
-      op.getGateUp(), op.getDown(), op.getCapacityAttr(), op.getActivationAttr(), g);
-  for (auto [operand, gradient] : llvm::zip_equal(
-           std::array<Value, 4>{op.getHidden(), op.getWeights(), op.getGateUp(), op.getDown()},
-           grad->getResults()))
+      b, op.getType(), op.getWeights().getType(), wideType(op.getGateUp()), wideType(op.getDown()),
+      llvm::map_to_vector(op.getAdapters(), wideType), op.getHidden(), op.getIds(), op.getWeights(),
+      op.getGateUp(), op.getDown(), op.getAdapters(), op.getAdaptsGateUpAttr(),
+      op.getAdapterScaleAttr(), op.getCapacityAttr(), op.getActivationAttr(), g);
+  SmallVector<Value> differentiated(op->getOperands());
+  llvm::erase(differentiated, op.getIds());
+  for (auto [operand, gradient] : llvm::zip_equal(differentiated, grad->getResults()))
     sweep.add(operand, [&] { return b(gradient); });
 }
 

@@ -29,22 +29,56 @@ struct Plan {
   IntegerAttr meanRows; ///< null if the groups always fill the rows
 };
 
+/// One stack of the experts' matrices, with its adapter's two if it has one.
+struct Stack {
+  Value matrices, first, second;
+};
+
 /// A rank's tokens and how they are sorted: all that a round starts from.
 struct Batch {
   Value routes; ///< null on one rank
   Value queue;  ///< where each of the rank's experts begins among all rows for them
-  Value hidden, tokens, weights, pairs, gateUp, down;
+  Value hidden, tokens, weights, pairs;
+  Stack gateUp, down;
   Value dResult; ///< null in the forward pass
 
   /// In the order of a repeat's operands.
   SmallVector<Value *> fields() {
-    SmallVector<Value *> all = {&routes,  &queue, &hidden, &tokens,
-                                &weights, &pairs, &gateUp, &down};
-    if (dResult)
-      all.push_back(&dResult);
+    SmallVector<Value *> all = {&routes, &queue, &hidden, &tokens, &weights, &pairs};
+    for (Value *field : {&gateUp.matrices, &down.matrices, &gateUp.first, &gateUp.second,
+                         &down.first, &down.second, &dResult})
+      if (*field)
+        all.push_back(field);
     return all;
   }
 };
+
+/// An adapter's B, [experts, parts, width, rank], times its scale and as one matrix for each
+/// expert, in which each part's rows take only that part's columns of the first product.
+Tensor blockDiagonal(Tensor second, double scale) {
+  GraphBuilder &b = second.getBuilder();
+  ArrayRef<int64_t> own = second.shape();
+  if (own.size() != 4)
+    return (second.widened() * scale).to(second.element());
+  Shape shape = {own[0], own[1], own[2], own[1], own[3]};
+  return keepWhere(equal(b.iota(shape, 1), b.iota(shape, 3)),
+                   second.widened().broadcast(shape, {0, 1, 2, 4}) * scale)
+      .to(second.element())
+      .reshape({own[0], own[1] * own[2], own[1] * own[3]});
+}
+
+/// The gradient of that B, from its matrix's.
+Tensor diagonalBlocks(Tensor gradient, ArrayRef<int64_t> own, double scale) {
+  if (own.size() != 4)
+    return gradient * scale;
+  GraphBuilder &b = gradient.getBuilder();
+  Tensor all = gradient.reshape({own[0], own[1], own[2], own[1] * own[3]}), sum;
+  for (auto [part, columns] : llvm::enumerate(all.splitEvenly(3, own[1]))) {
+    Tensor parts = b.iota(own, 1);
+    sum = sum ? select(equal(parts, parts.filled(part)), columns, sum) : columns;
+  }
+  return sum * scale;
+}
 
 using Totals = SmallVector<Value, 4>;
 
@@ -65,20 +99,39 @@ public:
     input = sorted(batch.hidden);
     shares = exchange(CollectiveKind::ToExperts, shares);
     input = exchange(CollectiveKind::ToExperts, input);
-    gateAndUp = product(input, batch.gateUp, true);
+    gateAndUp = project(input, batch.gateUp);
   }
 
   /// Both add to what the rounds before gave, or to nulls.
   Totals output(ValueRange before) {
     Factors factors = takeFactors();
     Tensor weighted = factors.weigh(activate(plan.activation, factors.gate)).to(element);
-    return {exchange(CollectiveKind::FromExperts, product(weighted, batch.down, true), before[0])};
+    Tensor rows = project(weighted, batch.down).sum().to(element);
+    return {exchange(CollectiveKind::FromExperts, rows, before[0])};
   }
 
-  /// Of the rows, their weights, and where they are wanted of `gate_up` and `down`.
-  Totals gradients(Value dResult, ValueRange before, bool ofGateUp, bool ofDown) {
+  /// Of the rows and their weights, and then of each matrix that is `wanted`, in the order of the
+  /// op's results.
+  Totals gradients(Value dResult, ValueRange before, ArrayRef<bool> wanted) {
+    Totals totals(2 + wanted.size());
+    auto addGradient = [&](size_t number, Value matrices, Tensor dOutput, Tensor rows) {
+      if (wanted[number])
+        totals[2 + number] = gradientOf(matrices, dOutput, rows,
+                                        before[2 + llvm::count(wanted.take_front(number), true)]);
+    };
+    auto addGradients = [&](const Stack &own, size_t number, Projected dRows, Tensor dOutput,
+                            Tensor rows, Tensor thin) {
+      addGradient(number, own.matrices, dOutput, rows);
+      if (!own.first)
+        return;
+      size_t adapter = number == 1 && batch.gateUp.first ? 4 : 2;
+      addGradient(adapter, own.first, dRows.thin, rows);
+      addGradient(adapter + 1, own.second, dOutput, thin ? thin : product(rows, own.first, true));
+    };
+
     Tensor dRows = exchange(CollectiveKind::ToExperts, sorted(dResult));
-    Tensor dWeighted = product(dRows, batch.down, false).widened();
+    Projected dDownInput = projectBack(dRows, batch.down);
+    Tensor dWeighted = dDownInput.sum().widened();
     Factors factors = takeFactors();
     auto [activation, slope] = activateWithSlope(plan.activation, factors.gate);
     Tensor weighted = factors.weigh(activation).to(element);
@@ -87,19 +140,23 @@ public:
     Tensor dGateUp = (factors.timesUp(g) * slope).to(element);
     if (factors.up)
       dGateUp = concat({dGateUp, (g * activation).to(element)}, 1);
-    Tensor dDown = ofDown ? gradientOf(batch.down, dRows, weighted, before.back()) : Tensor();
-    Tensor dInput = product(dGateUp, batch.gateUp, false);
-    dWeights = exchange(CollectiveKind::FromExperts, dWeights, before[1]);
-    dInput = exchange(CollectiveKind::FromExperts, dInput, before[0]);
-    Totals totals = {dInput, dWeights};
-    if (ofGateUp)
-      totals.push_back(gradientOf(batch.gateUp, dGateUp, input, before[2]));
-    if (ofDown)
-      totals.push_back(dDown);
+    addGradients(batch.down, 1, dDownInput, dRows, weighted, {});
+    Projected dInput = projectBack(dGateUp, batch.gateUp);
+    totals[1] = exchange(CollectiveKind::FromExperts, dWeights, before[1]);
+    totals[0] = exchange(CollectiveKind::FromExperts, dInput.sum().to(element), before[0]);
+    addGradients(batch.gateUp, 0, dInput, dGateUp, input, gateAndUp.thin);
+    llvm::erase(totals, nullptr);
     return totals;
   }
 
 private:
+  /// The base's product, and with an adapter its first product and the change that follows from it.
+  struct Projected {
+    Tensor base, thin, change;
+
+    Tensor sum() const { return change ? base.widened() + change.widened() : base; }
+  };
+
   struct Factors {
     Tensor gate, up, weights; ///< `up` is null in an expert with one matrix before its activation
 
@@ -107,9 +164,29 @@ private:
     Tensor weigh(Tensor activation) const { return timesUp(activation) * weights; }
   };
 
+  Projected project(Tensor rows, const Stack &own) {
+    return withAdapter(rows, own.matrices, own.first, own.second, true);
+  }
+  Projected projectBack(Tensor dRows, const Stack &own) {
+    return withAdapter(dRows, own.matrices, own.second, own.first, false);
+  }
+  Projected withAdapter(Tensor rows, Value matrices, Value first, Value second, bool transposed) {
+    Projected result{product(rows, matrices, transposed)};
+    if (first) {
+      result.thin = product(rows, first, transposed);
+      result.change = product(result.thin, second, transposed);
+      result.change.getDefiningOp<GroupedMatmulOp>().setLowRank(true);
+    }
+    return result;
+  }
+
   /// Each pass does this for itself, once it has all the operands, so that it takes one kernel.
   Factors takeFactors() {
-    auto parts = gateAndUp.splitEvenly(1, shapeOf(batch.gateUp)[1]);
+    int64_t count = shapeOf(batch.gateUp.matrices)[1];
+    auto parts = gateAndUp.base.splitEvenly(1, count);
+    if (gateAndUp.change)
+      for (auto [part, change] : llvm::zip_equal(parts, gateAndUp.change.splitEvenly(1, count)))
+        part = Projected{part, {}, change}.sum();
     Tensor gate = parts[0].widened(), up = parts.size() > 1 ? parts[1].widened() : Tensor();
     return {gate, up, shares.flattened().alongRows(gate.shape().back())};
   }
@@ -144,7 +221,8 @@ private:
   const Plan &plan;
   Batch batch;
   Type element;
-  Tensor offsets, input, shares, gateAndUp;
+  Tensor offsets, input, shares;
+  Projected gateAndUp;
 };
 
 /// One use of the experts. Its gradient shares the sort and the first round with it.
@@ -177,8 +255,14 @@ public:
     auto order = DispatchOp::create(b, integers(plan.rows), integers(plan.rows), ids.getType(),
                                     integers(experts + 1 + drops), ids);
     places = b(order.getPlaces());
-    batch = {nullptr,         order.getOffsets(), op.getHidden(), order.getTokens(),
-             op.getWeights(), order.getPairs(),   op.getGateUp(), op.getDown()};
+    batch = {nullptr,         order.getOffsets(), op.getHidden(),   order.getTokens(),
+             op.getWeights(), order.getPairs(),   {op.getGateUp()}, {op.getDown()}};
+    Stack *adapted = op.getAdaptsGateUp() ? &batch.gateUp : &batch.down;
+    for (ValueRange rest = op.getAdapters(); !rest.empty(); rest = rest.drop_front(2)) {
+      adapted->first = rest[0];
+      adapted->second = blockDiagonal(b(rest[1]), op.getAdapterScale()->convertToFloat());
+      adapted = &batch.down;
+    }
     if (drops)
       batch.queue = b(batch.queue).split(0, {experts + 1, 1})[0];
     if (ranks > 1) {
@@ -200,14 +284,19 @@ public:
     Batch all = batch;
     all.dResult = op.getDResult();
     // A repeat would carry a frozen matrix's gradient even though nothing uses it.
-    bool ofGateUp = !op.getDGateUp().use_empty(), ofDown = !op.getDDown().use_empty();
-    Totals totals = inAllRounds(all, 2 + ofGateUp + ofDown,
+    auto wanted = llvm::map_to_vector(op.getResults().drop_front(2),
+                                      [](Value result) { return !result.use_empty(); });
+    Totals totals = inAllRounds(all, 2 + llvm::count(wanted, true),
                                 [&](Round &round, const Batch &own, ValueRange before) {
-                                  return round.gradients(own.dResult, before, ofGateUp, ofDown);
+                                  return round.gradients(own.dResult, before, wanted);
                                 });
-    if (!ofGateUp)
-      totals.insert(totals.begin() + 2, nullptr);
-    totals.resize(op.getNumResults());
+    for (auto [number, isWanted] : llvm::enumerate(wanted))
+      if (!isWanted)
+        totals.insert(totals.begin() + 2 + number, nullptr);
+    for (size_t second = 5; second < totals.size(); second += 2)
+      if (llvm::SaveAndRestore phase(b.phase, Phase::WeightGradient); totals[second])
+        totals[second] = diagonalBlocks(b(totals[second]), shapeOf(op.getResult(second)),
+                                        op.getAdapterScale()->convertToFloat());
     totals[0] = combined(b(totals[0])).reshape(shapeOf(op.getHidden()));
     totals[1] = rowsFor(b(totals[1]), places, ids).reshape(shapeOf(op.getWeights()));
     for (auto [result, total] : llvm::zip_equal(op.getResults(), totals))

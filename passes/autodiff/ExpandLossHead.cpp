@@ -34,6 +34,8 @@ class Projection {
 public:
   template <typename Op>
   Projection(GraphBuilder &b, Op op) : weight(b(op.getWeight())), bias(b(op.getBias())) {
+    if (!op.getAdapter().empty())
+      up = b(op.getAdapter()[1]);
     HeadAttr settings = op.getSettingsAttr();
     if (settings && settings.getSoftcap())
       cap = settings.getSoftcap().getValueAsDouble();
@@ -43,9 +45,13 @@ public:
                            .template apply<math::RsqrtOp>();
   }
 
-  /// In f32, from a product of `element`, by default the weight's.
-  Tensor forward(Tensor hidden, Type element = nullptr) {
-    Tensor logits = matmul(hidden, weight, {.transposeRhs = true, .element = element}).widened();
+  /// `rows` has the hidden states, and then any adapter's first product. The result is f32, from a
+  /// product of `element`, by default the weight's.
+  Tensor forward(ArrayRef<Tensor> rows, Type element = nullptr) {
+    ProductOptions options{.transposeRhs = true, .element = element};
+    if (up)
+      options.init = matmul(rows[1], up, options);
+    Tensor logits = matmul(rows[0], weight, options).widened();
     if (inverseLengths)
       logits = logits * inverseLengths.forEachRow(logits.shape());
     if (bias)
@@ -56,8 +62,8 @@ public:
     return capped * cap;
   }
 
-  /// Follows the same chunk's `forward`, and returns the gradient of its hidden states.
-  Tensor backward(Tensor hidden, Tensor g) {
+  /// Follows the same chunk's `forward`, and returns the gradients of its `rows`.
+  SmallVector<Tensor, 2> backward(ArrayRef<Tensor> rows, Tensor g) {
     if (cap != 0)
       g = g * (1 - capped * capped);
     if (bias) {
@@ -67,26 +73,32 @@ public:
     if (inverseLengths)
       g = g * inverseLengths.forEachRow(g.shape());
     g = g.to(weight.element());
-    Tensor dHidden = matmul(g, weight);
     Type f32 = weight.getBuilder().getF32Type();
-    dWeight = matmul(g, hidden, {.transposeLhs = true, .init = dWeight, .element = f32});
-    return dHidden;
+    SmallVector<Tensor, 2> dRows = {matmul(g, weight)};
+    dWeight = matmul(g, rows[0], {.transposeLhs = true, .init = dWeight, .element = f32});
+    if (up) {
+      dRows.push_back(matmul(g, up));
+      dUp = matmul(g, rows[1], {.transposeLhs = true, .init = dUp, .element = f32});
+    }
+    return dRows;
   }
 
-  /// Of the weight and of any bias, over all chunks.
-  SmallVector<Value> gradients() const {
-    SmallVector<Value> all = {dWeight};
+  /// As `graph.loss_head_grad` gives them, from those of all chunks' rows.
+  SmallVector<Value> gradients(ArrayRef<Tensor> dRows) const {
+    SmallVector<Value> all = {dRows[0], dWeight};
     if (inverseLengths) { // a row's length has no effect
       Tensor along = (dWeight * weight.widened()).rowSum() * inverseLengths * inverseLengths;
-      all[0] = dWeight - weight.widened() * along.alongRows(weight.shape()[1]);
+      all[1] = dWeight - weight.widened() * along.alongRows(weight.shape()[1]);
     }
     if (bias)
       all.push_back(dBias);
+    if (up)
+      all.append({dRows[1], dUp});
     return all;
   }
 
 private:
-  Tensor weight, bias, inverseLengths, capped, dWeight, dBias;
+  Tensor weight, bias, up, inverseLengths, capped, dWeight, dBias, dUp;
   double cap = 0;
 };
 
@@ -158,9 +170,20 @@ dist::Axes vocabularyAxesOf(Operation *head, const dist::Mesh &mesh) {
   return sharding ? mesh.shardingOf(sharding).dimensions[0] : dist::Axes();
 }
 
-/// Expands `head`, `grad` or both in one sweep, in the place of the first.
+/// The operands that have a row for each token.
+template <typename Op>
+SmallVector<Tensor, 2> rowsOfHead(GraphBuilder &b, Op op) {
+  SmallVector<Tensor, 2> rows = {b(op.getHidden())};
+  if (!op.getAdapter().empty())
+    rows.push_back(b(op.getAdapter()[0]));
+  return rows;
+}
+
+/// Expands `head`, `grad` or both in one sweep, in the place of the first. If that `scalesLater`,
+/// it takes 1 for the gradient of each log-probability, which it does not know yet.
 template <typename First>
-void expand(First first, LossHeadOp head, LossHeadGradOp grad, int64_t budget) {
+void expand(First first, LossHeadOp head, LossHeadGradOp grad, int64_t budget,
+            bool scalesLater = false) {
   GraphBuilder b(first);
   dist::Mesh mesh(first);
   dist::Axes axes = vocabularyAxesOf(first, mesh);
@@ -171,41 +194,52 @@ void expand(First first, LossHeadOp head, LossHeadGradOp grad, int64_t budget) {
   int64_t tokens = first.getTargets().getType().getNumElements();
   SmallVector<int64_t> sizes =
       chunkSizes(tokens, weight.shape()[0] * elementBytes(typeOf(weight)), budget);
-  auto hidden = b(first.getHidden()).reshape({tokens, weight.shape()[1]}).split(0, sizes);
+  SmallVector<Tensor, 2> rows = rowsOfHead(b, first);
+  auto parts = llvm::map_to_vector(
+      rows, [&](Tensor all) { return all.reshape({tokens, all.shape().back()}).split(0, sizes); });
   auto targets = b(first.getTargets()).reshape(tokens).split(0, sizes);
-  SmallVector<Tensor> seeds, logProbabilities, dHidden;
+  SmallVector<Tensor> seeds, logProbabilities;
+  SmallVector<SmallVector<Tensor>> dParts(rows.size());
   if (grad)
-    seeds = b(grad.getDResult()).reshape(tokens).split(0, sizes);
+    seeds =
+        (scalesLater ? b(head).filled(1) : b(grad.getDResult())).reshape(tokens).split(0, sizes);
 
   Projection projection(b, first);
   for (size_t chunk = 0; chunk < sizes.size(); ++chunk) {
     if (grad)
       b.phase = head ? Phase::InputGradient : Phase::Recompute;
-    Softmax softmax(projection.forward(hidden[chunk]), targets[chunk], first.getVocabulary(), mesh,
-                    axes);
+    auto own = llvm::map_to_vector(parts, [&](auto &each) { return each[chunk]; });
+    Softmax softmax(projection.forward(own), targets[chunk], first.getVocabulary(), mesh, axes);
     logProbabilities.push_back(softmax.logProbability);
     if (!grad)
       continue;
     b.phase = Phase::InputGradient;
-    dHidden.push_back(projection.backward(hidden[chunk], softmax.gradient(seeds[chunk])));
+    for (auto [all, gradient] :
+         llvm::zip_equal(dParts, projection.backward(own, softmax.gradient(seeds[chunk]))))
+      all.push_back(gradient);
   }
 
   if (head) {
     b.actFor(head);
     head.getResult().replaceAllUsesWith(concat(logProbabilities, 0).reshape(shapeOf(head)));
   }
-  if (grad) {
-    b.actFor(grad);
-    SmallVector<Value> gradients = {concat(dHidden, 0).reshape(shapeOf(grad.getHidden()))};
-    gradients.append(projection.gradients());
-    grad->replaceAllUsesWith(gradients);
+  if (!grad)
+    return;
+  b.actFor(grad);
+  if (scalesLater)
+    b.setInsertionPoint(grad);
+  for (auto [own, all] : llvm::zip_equal(rows, dParts)) {
+    own = concat(all, 0).reshape(own.shape());
+    if (scalesLater)
+      own = (own.widened() * b(grad.getDResult()).alongRows(own.shape().back())).to(own.element());
   }
+  grad->replaceAllUsesWith(projection.gradients(rows));
 }
 
 void expand(LogitsOp op) {
   GraphBuilder b(op);
   dist::Mesh mesh(op);
-  Tensor logits = Projection(b, op).forward(b(op.getHidden()), b.getF32Type());
+  Tensor logits = Projection(b, op).forward(rowsOfHead(b, op), b.getF32Type());
   int64_t last = logits.rank() - 1, vocabulary = shapeOf(op).back();
   logits = collective(dist::CollectiveKind::AllGather, logits,
                       mesh.channel("activations", vocabularyAxesOf(op, mesh)), last);
@@ -232,14 +266,16 @@ struct ExpandLossHead : impl::ExpandLossHeadBase<ExpandLossHead> {
     auto heads = llvm::to_vector(block.getOps<LossHeadOp>());
     for (LossHeadGradOp grad : llvm::to_vector(block.getOps<LossHeadGradOp>())) {
       auto *own = llvm::find_if(heads, [&](LossHeadOp head) {
-        return llvm::equal(head->getOperands().take_front(3), grad->getOperands().take_front(3)) &&
-               !dependsOn(grad.getDResult(), head);
+        return llvm::equal(head->getOperands().take_front(3), grad->getOperands().take_front(3));
       });
-      if (own == heads.end()) {
+      // DPO knows a token's weight only once it has all logits. A frozen head has no sum over the
+      // tokens to weigh, so the logits need not be made again.
+      bool waits = own != heads.end() && dependsOn(grad.getDResult(), *own);
+      if (own == heads.end() || (waits && !grad->getResults().drop_front().use_empty())) {
         expand(grad, nullptr, grad, chunkBytes);
         continue;
       }
-      expand(*own, *own, grad, chunkBytes);
+      expand(*own, *own, grad, chunkBytes, waits);
       heads.erase(own);
     }
     for (LossHeadOp head : heads)

@@ -165,6 +165,14 @@ bool goesInside(Operation *op) {
   return isFree(op) && !(split && split.getDimension() == 0 && liesInMemory(split.getInput()));
 }
 
+/// The one of these that holds all the others, if there is one. Null stands for all rows.
+ExtentAttr extentCovering(ArrayRef<ExtentAttr> extents) {
+  const auto *found = llvm::find_if(extents, [&](ExtentAttr outer) {
+    return llvm::all_of(extents, [&](ExtentAttr inner) { return covers(outer, inner); });
+  });
+  return found == extents.end() ? nullptr : *found;
+}
+
 /// Puts a fusion of `members`, which are in order, beside them, and leaves them unused.
 void outline(ArrayRef<Operation *> members) {
   auto body = std::make_unique<Block>();
@@ -188,6 +196,7 @@ void outline(ArrayRef<Operation *> members) {
     llvm::for_each(llvm::reverse(freeOps), cloneInside);
   };
 
+  SmallVector<ExtentAttr> extents;
   DenseSet<Operation *> memberSet(members.begin(), members.end());
   llvm::SetVector<Location> locations;
   for (Operation *op : members) {
@@ -195,17 +204,21 @@ void outline(ArrayRef<Operation *> members) {
     cloneInside(op);
     locations.insert(op->getLoc());
     for (Value result : op->getResults())
-      if (isUsedOutside(result, memberSet))
+      if (isUsedOutside(result, memberSet)) {
         outputs.push_back(result);
+        extents.push_back(extentOf(op));
+      }
   }
   Location location = builder.getFusedLoc(locations.getArrayRef());
   YieldOp::create(builder, location,
                   llvm::map_to_vector(outputs, [&](Value value) { return inside.lookup(value); }));
 
   builder.setInsertionPoint(members.back());
-  auto fusion = FusionOp::create(builder, location, ValueRange(outputs).getTypes(), inputs, false);
+  auto fusion =
+      FusionOp::create(builder, location, ValueRange(outputs).getTypes(), inputs, nullptr);
   fusion.getBody().push_back(body.release());
   fusion->setDiscardableAttrs(members.back()->getDiscardableAttrDictionary());
+  setExtent(fusion, extentCovering(extents));
   for (auto [old, result] : llvm::zip_equal(outputs, fusion.getResults()))
     old.replaceAllUsesWith(result);
 }

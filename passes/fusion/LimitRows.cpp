@@ -137,9 +137,20 @@ bool isReadyBefore(Value value, Operation *op) {
 /// other results of its fusion, and shares their limits.
 bool isOnlySaved(Value value) { return llvm::all_of(value.getUsers(), llvm::IsaPred<WriteOp>); }
 
+void limit(FusionOp fusion, Tensor count, int64_t runs) {
+  fusion.getInputsMutable().append(count);
+  fusion.getBody().addArgument(count.getType(), count.getLoc());
+  fusion.setLimit(runs);
+}
+
 void limitFusions(Block &block) {
   Limits limits(block);
   for (auto fusion : block.getOps<FusionOp>()) {
+    GraphBuilder b(fusion);
+    if (ExtentAttr extent = extentOf(fusion)) {
+      limit(fusion, b.sizeOf(extent), extent.getSize());
+      continue;
+    }
     Offsets usable =
         limits.of(llvm::filter_to_vector(ValueRange(fusion.getResults()), [&](Value result) {
           return !limits.of(result).empty() || !isOnlySaved(result);
@@ -148,11 +159,8 @@ void limitFusions(Block &block) {
     Block &body = fusion.getBody().front();
     if (usable.empty() || !body.getOps<StripSumOp>().empty())
       continue;
-    GraphBuilder b(fusion);
-    Tensor count = b(usable[0]).split(0, {shapeOf(usable[0])[0] - 1, 1}).back().reshape({});
-    fusion.getInputsMutable().append(count);
-    body.addArgument(count.getType(), count.getLoc());
-    fusion.setLimited(true);
+    limit(fusion, b(usable[0]).split(0, {shapeOf(usable[0])[0] - 1, 1}).back().reshape({}),
+          FusionAnalysis(body).getDomain().shape.front());
   }
   hoistDefinitions(block);
 }

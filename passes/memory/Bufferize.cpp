@@ -4,6 +4,10 @@
 #include "passes/memory/KernelTable.h"
 #include "passes/memory/Placement.h"
 
+#include "llvm/Support/FormatVariadic.h"
+
+#include <map>
+
 using namespace mlir;
 using namespace lfc::graph;
 
@@ -22,33 +26,56 @@ public:
   explicit Buffers(ModuleOp module) : builder(OpBuilder::atBlockBegin(module.getBody())) {
     for (auto state : llvm::to_vector(module.getOps<StateOp>())) {
       exec::BufferOp buffer = declare(state, state.getSymName(), state.getKind(), state.getType());
-      buffer.setOutputAttr(state.getOutputAttr());
+      buffer.setOutput(state.getOutput());
+      buffer.setPerAttr(state.getPerAttr());
       buffer.setCopies(state.getCopies());
     }
+    // Tasks may take an input in different shapes, and its buffer has room for each.
+    std::map<std::string, InputOp> byName;
+    module.walk([&](InputOp input) {
+      InputOp &largest = byName[nameOf(input)];
+      if (!largest || bytesOf(largest.getType()) < bytesOf(input.getType()))
+        largest = input;
+    });
+    for (auto &[name, input] : byName)
+      inputs[name] = declareInput(input);
   }
 
   exec::BufferOp of(Operation *declaration) {
-    // Where tasks take rows of different lengths, the first has the longest.
+    if (auto input = dyn_cast<InputOp>(declaration))
+      return inputs.at(nameOf(input));
     if (exec::BufferOp known = buffers.lookup(keyOf(declaration)))
       return known;
-    if (auto table = dyn_cast<TableOp>(declaration)) {
-      exec::BufferOp buffer =
-          declare(table, "table." + std::to_string(tables++), MemoryKind::Other, table.getType());
-      buffer.setValueAttr(table.getValue());
-      return buffer;
-    }
-    auto input = cast<InputOp>(declaration);
-    std::string name = "input." + stringifyInputKind(input.getKind()).str();
-    if (input.getSite())
-      name += ("." + *input.getStream() + "." + *input.getSite()).str();
-    exec::BufferOp buffer = declare(input, name, MemoryKind::Other, input.getType());
-    buffer.setInput(input.getKind());
+    auto table = cast<TableOp>(declaration);
+    exec::BufferOp buffer =
+        declare(table, "table." + std::to_string(tables++), MemoryKind::Other, table.getType());
+    buffer.setValueAttr(table.getValue());
+    return buffer;
+  }
+
+private:
+  exec::BufferOp declareInput(InputOp input) {
+    exec::BufferOp buffer = declare(input, nameOf(input), MemoryKind::Other, input.getType());
+    buffer.setInputAttr(input.getNameAttr());
+    buffer.setType(input.getType());
+    buffer.setBatched(input.getAxes() || input.getSite() || input.getExtent());
+    if (input.getName() == "extent")
+      buffer.setExtentAttr(input.getExtentAttr());
     buffer.setStreamAttr(input.getStreamAttr());
     buffer.setSiteAttr(input.getSiteAttr());
     return buffer;
   }
 
-private:
+  static std::string nameOf(InputOp input) {
+    std::string name = "input." + input.getName().str();
+    if (input.getSite())
+      return (name + "." + *input.getStream() + "." + *input.getSite()).str();
+    if (ExtentAttr own = input.getExtentAttr(); input.getName() == "extent")
+      return llvm::formatv("{0}.{1}.{2}.{3}.{4}", name, own.getName().getValue(), own.getUnit(),
+                           own.getFirst(), own.getSize());
+    return name;
+  }
+
   static Attribute keyOf(Operation *op) { return op->getPropertiesAsAttribute(); }
 
   exec::BufferOp declare(Operation *op, StringRef name, MemoryKind kind, ShapedType type) {
@@ -58,6 +85,7 @@ private:
 
   OpBuilder builder;
   DenseMap<Attribute, exec::BufferOp> buffers;
+  llvm::StringMap<exec::BufferOp> inputs;
   int tables = 0;
 };
 

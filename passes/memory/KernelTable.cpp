@@ -66,13 +66,13 @@ exec::KernelOp KernelTable::kernelFor(graph::FusionOp fusion, ValueRange inputs,
   ArrayAttr inputTypes = builder.getTypeArrayAttr(inputs.getTypes());
   ArrayAttr outputTypes = builder.getTypeArrayAttr(outputs.getTypes());
   exec::KernelOp &kernel = kernels[structureOf(
-      fusion.getBody().front(),
-      {inputTypes, outputTypes, builder.getDenseI64ArrayAttr(overwrites),
-       builder.getI64IntegerAttr(alignment), builder.getBoolAttr(fusion.getLimited())})];
+      fusion.getBody().front(), {inputTypes, outputTypes, builder.getDenseI64ArrayAttr(overwrites),
+                                 builder.getI64IntegerAttr(alignment),
+                                 builder.getI64IntegerAttr(fusion.getLimit().value_or(0))})];
   if (!kernel) {
     std::string name = "k" + std::to_string(kernels.size() - 1) + "_" + stemOf(fusion.getLoc());
     kernel = exec::KernelOp::create(builder, fusion.getLoc(), name, inputTypes, outputTypes,
-                                    overwrites, alignment, fusion.getLimited());
+                                    overwrites, alignment, fusion.getLimitAttr());
     kernel.getBody().takeBody(fusion.getBody());
   }
   return kernel;

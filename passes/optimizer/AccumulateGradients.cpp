@@ -45,7 +45,8 @@ Terms termsOf(func::FuncOp task, Storage &storage) {
   GraphBuilder b(task.getContext());
   for (Operation &op : task.front()) {
     if (auto report = dyn_cast<ReportOp>(op))
-      terms[storage.output(b, report.getOutput(), report.getValue().getType().getNumElements())]
+      terms[storage.output(b, report.getOutput(), report.getValue().getType().getNumElements(),
+                           report.getPerAttr())]
           .push_back(&op);
     if (auto accumulate = dyn_cast<AccumulateOp>(op))
       terms[storage.parameter(accumulate.getParameterAttr())].push_back(&op);
@@ -159,6 +160,8 @@ void specialize(exec::EntryOp entry, const SymbolTable &symbols, Storage &storag
       if (!name) {
         auto variant = cast<func::FuncOp>(builder.clone(*task));
         variant.setName((task.getName() + suffix).str());
+        if (suffix == ".last")
+          variant->setDiscardableAttr(dist::closesKey, builder.getUnitAttr());
         writeTotals(variant, moments.lookup(step), storage);
         name = FlatSymbolRefAttr::get(variant);
       }

@@ -35,11 +35,10 @@ Tensor gradientNorm(GraphBuilder &b, ArrayRef<GroupOp> groups, const Storage &st
 /// The scalars that every element's update shares.
 struct AdamStep : Step {
   AdamStep(GraphBuilder &b, Tensor norm, Tensor loss)
-      : Step(norm, loss), meanRate(1 - b.scalarInput(InputKind::Beta1)),
-        squareRate(1 - b.scalarInput(InputKind::Beta2)),
-        squareScale(norm.filled(1) / b.scalarInput(InputKind::BiasCorrection2)),
-        epsilon(b.scalarInput(InputKind::Epsilon)),
-        size(learningRate / b.scalarInput(InputKind::BiasCorrection1)) {}
+      : Step(norm, loss), meanRate(1 - b.scalarInput("beta1")),
+        squareRate(1 - b.scalarInput("beta2")),
+        squareScale(norm.filled(1) / b.scalarInput("bias_correction2")),
+        epsilon(b.scalarInput("epsilon")), size(learningRate / b.scalarInput("bias_correction1")) {}
 
   Tensor meanRate, squareRate, squareScale, epsilon, size;
 };
@@ -84,8 +83,8 @@ struct AddAdamw : impl::AddAdamwBase<AddAdamw> {
       func::FuncOp task = beginTaskIn(b, module, "train", rank, "update");
       SmallVector<GroupOp> groups = llvm::filter_to_vector(storage.groupsOn(rank), hasGradients);
       Tensor norm = gradientNorm(b, groups, storage);
-      b.write(storage.output(b, OutputKind::GradNorm), 0, norm);
-      AdamStep step(b, norm, b.read(storage.output(b, OutputKind::LossSum), 0, {}));
+      b.write(storage.output(b, "grad_norm"), 0, norm);
+      AdamStep step(b, norm, b.read(storage.output(b, "loss"), 0, {}));
       for (GroupOp group : llvm::make_filter_range(groups, takesAdamw))
         update(b, group, storage, step);
       eraseUnused(task.front());

@@ -39,8 +39,8 @@ struct AddBiasUpdate : impl::AddBiasUpdateBase<AddBiasUpdate> {
           continue;
         if (!isFinite) {
           beginTaskIn(b, getOperation(), "train", rank, "balance");
-          Tensor norm = b.read(storage.output(b, OutputKind::GradNorm), 0, {});
-          isFinite = isStepFinite(norm, b.read(storage.output(b, OutputKind::LossSum), 0, {}));
+          Tensor norm = b.read(storage.output(b, "grad_norm"), 0, {});
+          isFinite = isStepFinite(norm, b.read(storage.output(b, "loss"), 0, {}));
         }
         for (ParameterOp bias : storage.membersOf(group))
           update(b, bias, group.getBalancingRate()->convertToFloat(), isFinite, storage);

@@ -25,8 +25,8 @@ struct AddLocalUpdate : impl::AddLocalUpdateBase<AddLocalUpdate> {
       if (groups.empty())
         continue;
       beginTaskIn(b, getOperation(), "train", rank, "update_local");
-      Tensor norm = b.read(storage.output(b, OutputKind::GradNorm), 0, {});
-      Tensor isFinite = isStepFinite(norm, b.read(storage.output(b, OutputKind::LossSum), 0, {}));
+      Tensor norm = b.read(storage.output(b, "grad_norm"), 0, {});
+      Tensor isFinite = isStepFinite(norm, b.read(storage.output(b, "loss"), 0, {}));
       for (GroupOp group : groups) {
         StateOp masters = storage.state(group.getMastersAttr());
         Tensor old = b.read(masters, 0, group.getShardLength());

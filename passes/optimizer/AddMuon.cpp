@@ -161,8 +161,8 @@ public:
   Updater(GraphBuilder &b, Storage &storage, const AddMuonOptions &options)
       : b(b), storage(storage), mesh(storage.mesh), options(options),
         element(options.bf16 ? Type(b.getBF16Type()) : b.getF32Type()),
-        step(b.read(storage.output(b, OutputKind::GradNorm), 0, {}),
-             b.read(storage.output(b, OutputKind::LossSum), 0, {})) {}
+        step(b.read(storage.output(b, "grad_norm"), 0, {}),
+             b.read(storage.output(b, "loss"), 0, {})) {}
 
   /// Among ranks, a wave travels while its neighbours are orthogonalised.
   void update(ArrayRef<const Wave *> waves) {

@@ -31,8 +31,8 @@ struct FinishSums : impl::FinishSumsBase<FinishSums> {
     if (everyone.getMembers() == 1)
       return;
     SymbolTable symbols(module);
-    auto outputs = llvm::filter_to_vector(
-        module.getOps<StateOp>(), [](StateOp state) { return state.getOutput().has_value(); });
+    auto outputs = llvm::filter_to_vector(module.getOps<StateOp>(),
+                                          [](StateOp state) { return state.getOutput(); });
     auto entries = llvm::to_vector(module.getOps<exec::EntryOp>());
     auto isWrittenIn = [&](StringRef name, StateOp state) {
       return llvm::any_of(entries, [&](exec::EntryOp entry) {

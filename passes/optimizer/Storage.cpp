@@ -7,11 +7,11 @@ namespace lfc::passes {
 
 Step::Step(Tensor norm, Tensor loss) {
   GraphBuilder &b = norm.getBuilder();
-  Tensor ratio = b.scalarInput(InputKind::ClipGradNorm) / (norm + 1e-6), one = norm.filled(1);
+  Tensor ratio = b.scalarInput("clip_grad_norm") / (norm + 1e-6), one = norm.filled(1);
   isFinite = isStepFinite(norm, loss);
   clipScale = select(less(ratio, one), ratio, one);
-  learningRate = b.scalarInput(InputKind::LearningRate);
-  decay = learningRate * b.scalarInput(InputKind::WeightDecay);
+  learningRate = b.scalarInput("learning_rate");
+  decay = learningRate * b.scalarInput("weight_decay");
 }
 
 Storage::Storage(ModuleOp module) : mesh(module), module(module), symbols(module) {
@@ -31,13 +31,13 @@ SmallVector<GroupOp> Storage::groupsOn(int64_t pipelineRank) const {
   });
 }
 
-StateOp Storage::output(GraphBuilder &builder, OutputKind kind, int64_t length) {
-  StringRef name = stringifyOutputKind(kind);
+StateOp Storage::output(GraphBuilder &builder, StringRef name, int64_t length, StringAttr per) {
   if (auto known = symbols.lookup<StateOp>(name))
     return known;
   StateOp state =
       builder.declareState(module, name, length, builder.getF32Type(), MemoryKind::Other);
-  state.setOutput(kind);
+  state.setOutput(true);
+  state.setPerAttr(per);
   symbols.insert(state);
   return state;
 }

@@ -42,7 +42,8 @@ public:
   }
 
   /// The state behind an output, declared at its first use.
-  graph::StateOp output(graph::GraphBuilder &builder, graph::OutputKind kind, int64_t length = 1);
+  graph::StateOp output(graph::GraphBuilder &builder, llvm::StringRef name, int64_t length = 1,
+                        mlir::StringAttr per = nullptr);
   /// The state in which a rank sums a whole group's gradients over the micro-batches, likewise.
   graph::StateOp accumulatorOf(graph::GraphBuilder &builder, graph::GroupOp group);
 

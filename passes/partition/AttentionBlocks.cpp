@@ -45,10 +45,10 @@ SmallVector<Tensor> AttentionBlocks::compute(ArrayRef<Tensor> operands, const St
   bool masked = diagonal || window > 0 || spans;
   bool placed =
       random || settings.getAlibi() || (spans && !starts.empty()) || (!diagonal && window > 0);
-  auto own =
-      AttentionAttr::get(b.getContext(), settings.getScale(), settings.getCausal() && masked,
-                         window, settings.getDropout(), placed ? wholeHeads : 0,
-                         placed ? wholeLength : 0, settings.getSoftcap(), settings.getAlibi());
+  auto own = AttentionAttr::get(b.getContext(), settings.getScale(), settings.getCausal() && masked,
+                                window, settings.getDropout(), placed ? wholeHeads : 0,
+                                placed ? wholeLength : 0, settings.getSoftcap(),
+                                settings.getAlibi(), settings.getLongest());
   Value origin = placed ? originOf(query, starts) : Value();
 
   Type lse = RankedTensorType::get({shape[0], shape[2], shape[1]}, b.getF32Type());

@@ -204,8 +204,11 @@ ModelSizes::ModelSizes(ModuleOp model) {
     if (auto scan = dyn_cast<ScanOp>(op))
       scans.insert(
           {shapeOf(scan.getValue())[2], shapeOf(scan.getKey())[2], shapeOf(scan.getKey())[3]});
-    if (auto input = dyn_cast<InputOp>(op); input && input.getKind() == InputKind::Tokens) {
+    if (auto input = dyn_cast<InputOp>(op); input && input.getName() == "tokens") {
+      auto batch = op->getParentOp()->getAttrOfType<BatchAttr>(batchKey);
       length = shapeOf(input).back();
+      if (batch && batch.getSlots() > 0)
+        length = std::min(length, batch.getSequence());
       tokens = input.getType().getNumElements();
     }
     if (auto move = dyn_cast<MoveRowsOp>(op))

@@ -38,7 +38,7 @@ struct Known {
 /// A weight, or one with its adapter's product added.
 bool isWeight(Value value) {
   Operation *op = value.getDefiningOp();
-  return isa_and_present<WeightOp, ReshapeOp, BatchMatmulOp>(op) &&
+  return isa_and_present<WeightOp, ReshapeOp, BatchMatmulOp, arith::TruncFOp>(op) &&
          llvm::all_of(op->getOperands(), isWeight);
 }
 

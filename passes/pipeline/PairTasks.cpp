@@ -86,40 +86,10 @@ void weave(Strand first, Strand second, Operation *end) {
   }
 }
 
-/// Has no default, so that a new kind does not build until it is listed.
-bool differsByMicroBatch(InputKind kind) {
-  switch (kind) {
-  case InputKind::Tokens:
-  case InputKind::Targets:
-  case InputKind::NextTargets:
-  case InputKind::Positions:
-  case InputKind::Spans:
-  case InputKind::Lengths:
-  case InputKind::PairNumbers:
-  case InputKind::ReferenceMargins:
-  case InputKind::Patches:
-  case InputKind::PatchPlaces:
-  case InputKind::PatchSpans:
-  case InputKind::CellTokens:
-  case InputKind::TokenCells:
-  case InputKind::GridPositions:
-  case InputKind::CellRows:
-  case InputKind::Random:
-    return true;
-  case InputKind::Coordinates:
-  case InputKind::TargetCount:
-  case InputKind::RowCount:
-  case InputKind::LearningRate:
-  case InputKind::Beta1:
-  case InputKind::Beta2:
-  case InputKind::Epsilon:
-  case InputKind::WeightDecay:
-  case InputKind::ClipGradNorm:
-  case InputKind::BiasCorrection1:
-  case InputKind::BiasCorrection2:
-    return false;
-  }
-  llvm_unreachable("an input of an unknown kind");
+ExtentAttr forSecond(ExtentAttr own) {
+  return own ? ExtentAttr::get(own.getContext(), own.getName(), own.getSize(), own.getUnit(),
+                               own.getFirst(), true)
+             : nullptr;
 }
 
 class Pairer {
@@ -180,6 +150,7 @@ private:
     IRMapping mapping;
     for (Operation &op : second.front().without_terminator()) {
       Operation *copy = b.clone(op, mapping);
+      setExtent(copy, forSecond(extentOf(copy)));
       if (auto address = dyn_cast<exec::AddressOp>(copy))
         pointAtSecond(address);
       else if (exec::isCommand(copy))
@@ -192,13 +163,14 @@ private:
 
   void pointAtSecond(exec::AddressOp address) {
     auto buffer = symbols.lookup<exec::BufferOp>(address.getBufferAttr().getAttr());
-    if (!buffer.getInput() || !differsByMicroBatch(*buffer.getInput()))
+    if (!buffer.getBatched())
       return address.setSecond(buffer.getKind() == MemoryKind::Activations);
     exec::BufferOp &twin = secondInputs[buffer];
     if (!twin) {
       twin = buffer.clone();
       twin.setSymName((buffer.getSymName() + ".second").str());
       twin.setSecond(true);
+      twin.setExtentAttr(forSecond(buffer.getExtentAttr()));
       symbols.insert(twin, std::next(Block::iterator(buffer)));
     }
     address.setBuffer(twin.getSymName());

@@ -16,7 +16,8 @@ double costOf(Operation *op) {
   auto elements = [](Value value) { return static_cast<double>(typeOf(value).getNumElements()); };
   auto scores = [&](auto attention) {
     return (elements(attention.getQuery()) + elements(attention.getOutput())) / 2 *
-           shapeOf(attention.getKey())[1] * (attention.getSettings().getCausal() ? 0.5 : 1);
+           longestSequence(attention.getSettings(), shapeOf(attention.getKey())[1]) *
+           (attention.getSettings().getCausal() ? 0.5 : 1);
   };
   return TypeSwitch<Operation *, double>(op)
       .Case([&](MatmulOp product) {

@@ -77,47 +77,91 @@ bool hasAlignedVectors(const flatbuffers::Table &table, const flatbuffers::TypeT
   return true;
 }
 
-} // namespace
+constexpr auto current = static_cast<uint32_t>(schema::FormatVersion::Current);
 
-ArtifactFile ArtifactFile::load(const std::filesystem::path &path) {
+std::string readArtifact(const std::filesystem::path &path) {
   // A foreign file may be huge, so look at its start before reading the rest.
   InputFile file(path);
   std::string start(std::min<uint64_t>(file.size(), headerBytes), '\0');
   file.read(0, std::as_writable_bytes(std::span(start)));
   checkIdentity(start, file.size(), path.string());
-  return fromBytes(readFile(path), path.string());
+  return readFile(path);
+}
+
+/// The FlatBuffer of a file that is whole and not too new, aligned for its widest scalar.
+struct Unsealed {
+  Unsealed(std::string_view file, const std::string &name) : bytes(file.size() - checksumBytes) {
+    checkIdentity(file, file.size(), name);
+    uint64_t checksum = 0;
+    std::memcpy(&checksum, file.data() + bytes, checksumBytes);
+    if (checksum != hashText(file.substr(0, bytes)))
+      throw InputError(
+          "{} is truncated or damaged: its checksum does not match; copy or compile it "
+          "again",
+          name);
+    words.resize((bytes + sizeof(uint64_t) - 1) / sizeof(uint64_t));
+    std::memcpy(words.data(), file.data(), bytes);
+    version = readVersion(data(), bytes).value_or(0);
+    if (version > current)
+      throw InputError("{} has artifact format version {}, but this lfc reads versions up to {}; "
+                       "use a newer lfc, or compile the recipe with this one",
+                       name, version, current);
+  }
+
+  const uint8_t *data() const { return reinterpret_cast<const uint8_t *>(words.data()); }
+
+  flatbuffers::Verifier verifier() const {
+    // A table takes at least four bytes, so only a file that shares tables many times over has
+    // more.
+    flatbuffers::Verifier::Options limits;
+    limits.max_tables = std::max<size_t>(limits.max_tables, bytes);
+    return flatbuffers::Verifier(data(), bytes, limits);
+  }
+
+  size_t bytes;
+  std::vector<uint64_t> words;
+  uint32_t version = 0;
+};
+
+[[noreturn]] void refuseMalformed(const std::string &name) {
+  throw InputError("{} is not a well-formed artifact; compile it again", name);
+}
+
+} // namespace
+
+ArtifactSource ArtifactSource::load(const std::filesystem::path &path) {
+  using schema::Artifact;
+  Unsealed file(readArtifact(path), path.string());
+  flatbuffers::Verifier verifier = file.verifier();
+  const auto *root = flatbuffers::GetRoot<flatbuffers::Table>(file.data());
+  auto has = [&](auto field) { return root->VerifyOffsetRequired(verifier, field); };
+  const Artifact &old = *schema::GetArtifact(file.data());
+  if (file.version == 0 || !has(Artifact::VT_RECIPE) || !verifier.VerifyString(old.recipe()) ||
+      !has(Artifact::VT_PRECISION) || !verifier.VerifyString(old.precision()) ||
+      !has(Artifact::VT_TARGET) || !verifier.VerifyTable(old.target()) ||
+      !has(Artifact::VT_MODEL) || !verifier.VerifyTable(old.model()))
+    refuseMalformed(path.string());
+  return {file.version, old.recipe()->str(), old.model()->config()->str(),
+          old.target()->name()->str(), old.precision()->str()};
+}
+
+ArtifactFile ArtifactFile::load(const std::filesystem::path &path) {
+  return fromBytes(readArtifact(path), path.string());
 }
 
 ArtifactFile ArtifactFile::fromBytes(std::string_view bytes, const std::string &name) {
-  checkIdentity(bytes, bytes.size(), name);
-  std::string_view body = bytes.substr(0, bytes.size() - checksumBytes);
-  uint64_t checksum = 0;
-  std::memcpy(&checksum, bytes.data() + body.size(), checksumBytes);
-  if (checksum != hashText(body))
-    throw InputError("{} is truncated or damaged: its checksum does not match; copy or compile it "
-                     "again",
-                     name);
-
-  ArtifactFile file;
-  file.words.resize((body.size() + sizeof(uint64_t) - 1) / sizeof(uint64_t));
-  std::memcpy(file.words.data(), body.data(), body.size());
-  const auto *buffer = reinterpret_cast<const uint8_t *>(file.words.data());
-
-  constexpr auto current = static_cast<uint32_t>(schema::FormatVersion::Current);
-  std::optional<uint32_t> version = readVersion(buffer, body.size());
-  if (version > current)
-    throw InputError("{} has artifact format version {}, but this lfc reads versions up to {}; "
-                     "use a newer lfc, or compile the recipe with this one",
-                     name, *version, current);
-
-  // A table takes at least four bytes, so only a file that shares tables many times over has more.
-  flatbuffers::Verifier::Options limits;
-  limits.max_tables = std::max<size_t>(limits.max_tables, body.size());
-  flatbuffers::Verifier verifier(buffer, body.size(), limits);
-  if (version.value_or(0) == 0 || !schema::VerifyArtifactBuffer(verifier) ||
-      !hasAlignedVectors(*flatbuffers::GetRoot<flatbuffers::Table>(buffer),
+  Unsealed unsealed(bytes, name);
+  if (unsealed.version > 0 && unsealed.version < current)
+    throw InputError("{0} has artifact format version {1}, but this lfc runs version {2}; "
+                     "`lfc upgrade {0}` compiles it again",
+                     name, unsealed.version, current);
+  if (flatbuffers::Verifier verifier = unsealed.verifier();
+      unsealed.version == 0 || !schema::VerifyArtifactBuffer(verifier) ||
+      !hasAlignedVectors(*flatbuffers::GetRoot<flatbuffers::Table>(unsealed.data()),
                          *schema::ArtifactTypeTable()))
-    throw InputError("{} is not a well-formed artifact; compile it again", name);
+    refuseMalformed(name);
+  ArtifactFile file;
+  file.words = std::move(unsealed.words);
   verifyArtifact(*file, name);
   return file;
 }

@@ -13,7 +13,7 @@ namespace lfc::runtime {
 /// An artifact in memory, whose every index, offset and shape has been verified.
 class ArtifactFile {
 public:
-  /// Both throw InputError for a foreign, damaged, inconsistent or too new file.
+  /// Both throw InputError for a foreign, damaged, inconsistent, too old or too new file.
   static ArtifactFile load(const std::filesystem::path &path);
   /// `name` stands for the file in messages.
   static ArtifactFile fromBytes(std::string_view bytes, const std::string &name);
@@ -25,6 +25,15 @@ private:
   ArtifactFile() = default;
 
   std::vector<uint64_t> words; ///< the FlatBuffer, aligned for its widest scalar
+};
+
+/// What an artifact of any version up to this one was compiled from.
+struct ArtifactSource {
+  uint32_t version = 0;
+  std::string recipe, config, target, precision;
+
+  /// Throws InputError for a foreign, damaged or too new file.
+  static ArtifactSource load(const std::filesystem::path &path);
 };
 
 /// The bytes of an artifact file: a finished FlatBuffer and its checksum.

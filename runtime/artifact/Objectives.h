@@ -5,6 +5,7 @@
 #include "runtime/artifact/Artifact_generated.h"
 
 #include <array>
+#include <numeric>
 
 namespace lfc::schema {
 
@@ -20,11 +21,18 @@ inline const char *taskName(Objective objective) {
   return names.at(static_cast<size_t>(objective));
 }
 
-inline const Output *findOutput(const Artifact &artifact, OutputKind kind) {
+inline const Output *findOutput(const Artifact &artifact, std::string_view name) {
   for (const Output *output : *artifact.outputs())
-    if (output->kind() == kind)
+    if (output->name()->string_view() == name)
       return output;
   return nullptr;
+}
+
+/// Of a verified input or output.
+template <typename Tensor>
+uint64_t elementsOf(const Tensor &tensor) {
+  return std::accumulate(tensor.shape()->begin(), tensor.shape()->end(), uint64_t{1},
+                         std::multiplies());
 }
 
 } // namespace lfc::schema

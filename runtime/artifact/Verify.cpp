@@ -13,6 +13,7 @@ using namespace verify;
 
 constexpr uint64_t maxAxes = 64;
 constexpr uint64_t maxRanks = 1 << 24;
+constexpr size_t longestMetricName = 40;
 
 void verifyMesh(const Checker &check) {
   const Artifact &artifact = check.artifact;
@@ -46,6 +47,22 @@ void verifyBatch(const Checker &check) {
   check.require((artifact.chunk_length() > 0) == (artifact.objective() == Objective::Generate) &&
                     artifact.chunk_length() <= artifact.seq_length(),
                 "its task cannot have chunks of {} tokens", artifact.chunk_length());
+
+  // Any `micro_batch_size` rows must fit in one micro-batch.
+  const Batching &batching = *artifact.batching();
+  uint64_t sides = samplesPerRow(artifact.objective());
+  check.require(
+      batching.pairs_per_row() > 0 && batching.slots() <= maxCount &&
+          batching.slots() % sides == 0 &&
+          (batching.slots() == 0
+               ? sides == 1
+               : !artifact.vision() &&
+                     batching.slots() >= multiply(micro * sides, batching.pairs_per_row())),
+      "a micro-batch of {} rows cannot have {} slots", micro, batching.slots());
+  check.require(batching.granule() > 0 && batching.least_micro_batches() > 0,
+                "its batching has a zero");
+  for (const Extent *extent : *artifact.extents())
+    check.require(extent->size() > 0 && extent->unit() > 0, "an extent has a zero");
 }
 
 uint64_t cellsOf(const Vision &vision) {
@@ -102,80 +119,81 @@ void verifyInEveryArena(const Checker &check, std::string_view what, uint64_t of
     check.verifyInArena(*program, what, offset, bytes, alignment);
 }
 
-uint64_t bytesOf(const Artifact &artifact, InputKind kind) {
-  uint64_t samples = artifact.micro_batch_size() * samplesPerRow(artifact.objective());
-  uint64_t length = artifact.chunk_length() > 0 ? artifact.chunk_length() : artifact.seq_length();
-  if (kind == InputKind::Tokens || kind == InputKind::Targets || kind == InputKind::NextTargets ||
-      kind == InputKind::Positions || kind == InputKind::Spans)
-    return samples * length * (kind == InputKind::Spans ? 2 : 1) * sizeof(int32_t);
-  if (const Vision *vision = artifact.vision(); vision && kind >= InputKind::Patches) {
-    uint64_t patches = vision->patches(), side = vision->patch_size();
-    std::array words = {patches * 3 * side * side, patches * 4, patches * 2,
-                        cellsOf(*vision),          length,      length * 3,
-                        length * vision->width()};
-    return multiply(samples * sizeof(int32_t),
-                    words.at(static_cast<size_t>(kind) - static_cast<size_t>(InputKind::Patches)));
+/// Gives its bytes.
+template <typename Tensor>
+uint64_t verifyTensor(const Checker &check, std::string_view what, const Tensor &tensor) {
+  std::string_view name = tensor.name()->string_view();
+  check.require(tensor.type() == ElementType::F32 || tensor.type() == ElementType::I32,
+                "{} {} is neither f32 nor i32", what, name);
+  uint64_t bytes = sizeof(float);
+  for (int64_t size : *tensor.shape()) {
+    check.require(size > 0, "{} {} has a dimension of {}", what, name, size);
+    bytes = multiply(bytes, size);
   }
-  if (kind == InputKind::Lengths)
-    return samples * sizeof(int32_t);
-  if (kind == InputKind::PairNumbers || kind == InputKind::ReferenceMargins)
-    return artifact.micro_batch_size() * sizeof(int32_t);
-  if (kind == InputKind::Coordinates)
-    return artifact.mesh()->size() * sizeof(int32_t);
-  return kind == InputKind::Random ? sizeof(RandomState) : sizeof(float);
+  verifyInEveryArena(check, fmt::format("{} {}", what, name), tensor.offset(), bytes,
+                     sizeof(float));
+  return bytes;
 }
 
 void verifyInputs(const Checker &check) {
   const Range &block = *check.artifact.input_block();
-  verifyInEveryArena(check, "the input block", block.offset(), block.bytes());
+  verifyInEveryArena(check, "the input block", block.offset(), block.bytes(), sizeof(float));
   for (const Input *input : *check.artifact.inputs()) {
-    check.require(input->kind() <= InputKind::MAX, "an input is of an unknown kind");
-    std::string_view kind = EnumNameInputKind(input->kind());
-    const Range &range = *input->range();
-    check.require(range.offset() >= block.offset() &&
-                      add(range.offset(), range.bytes()) <= block.offset() + block.bytes(),
-                  "input {} lies outside the input block", kind);
-    check.require(range.bytes() >= bytesOf(check.artifact, input->kind()),
-                  "input {} has {} bytes, but needs {}", kind, range.bytes(),
-                  bytesOf(check.artifact, input->kind()));
-    if (input->kind() != InputKind::Random)
+    std::string_view name = input->name()->string_view();
+    uint64_t bytes = verifyTensor(check, "input", *input);
+    check.require(input->offset() >= block.offset() &&
+                      add(input->offset(), bytes) <= block.offset() + block.bytes(),
+                  "input {} lies outside the input block", name);
+    if (name == "extent")
+      check.require(
+          input->extent() >= 0 && std::cmp_less(input->extent(), check.artifact.extents()->size()),
+          "an input is of extent {} of {}", input->extent(), check.artifact.extents()->size());
+    if (name != "random")
       continue;
     check.require(input->stream() && input->site(), "a random input lacks its stream or its site");
+    check.require(bytes == sizeof(RandomState), "a random input has {} bytes", bytes);
     std::string_view stream = input->stream()->string_view();
     check.require(stream == "init" || stream == "attention_dropout" || stream == "hidden_dropout",
                   "the random stream {} is unknown", stream);
   }
 }
 
-uint64_t countOf(const Artifact &artifact, OutputKind kind) {
-  if (kind == OutputKind::LogProbabilities || kind == OutputKind::Shortfalls)
-    return artifact.micro_batch_size() * artifact.chunk_length();
-  if (kind == OutputKind::Logits)
-    return artifact.micro_batch_size() * artifact.model()->vocabulary();
-  if (kind == OutputKind::Cells && artifact.vision())
-    return artifact.micro_batch_size() * cellsOf(*artifact.vision()) * artifact.vision()->width();
-  return kind == OutputKind::Margins ? artifact.global_batch_size() : 1;
-}
-
 void verifyOutputs(const Checker &check) {
-  std::multiset<OutputKind> kinds;
-  for (const Output *output : *check.artifact.outputs()) {
-    check.require(output->kind() <= OutputKind::MAX, "an output is of an unknown kind");
-    verifyInEveryArena(check, "an output", output->offset(),
-                       multiply(output->count(), sizeof(float)), sizeof(float));
-    check.require(output->count() == countOf(check.artifact, output->kind()),
-                  "output {} has {} values", EnumNameOutputKind(output->kind()), output->count());
-    kinds.insert(output->kind());
+  const Artifact &artifact = check.artifact;
+  std::set<std::string_view> names;
+  for (const Output *output : *artifact.outputs()) {
+    std::string_view name = output->name()->string_view();
+    uint64_t bytes = verifyTensor(check, "output", *output);
+    check.require(names.insert(name).second, "it has several outputs named {}", name);
+    check.require(output->reduction() <= Reduction::MAX, "output {} has an unknown reduction",
+                  name);
+    // A metric's name is written into JSON as it is.
+    check.require(!output->divisor() ||
+                      (bytes == sizeof(float) && output->type() == ElementType::F32 &&
+                       name.size() <= longestMetricName &&
+                       name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") ==
+                           std::string_view::npos),
+                  "metric {} is not one f32 with a short name in lower case", name);
   }
-  std::vector needed = {OutputKind::LossSum, OutputKind::GradNorm};
-  if (check.artifact.objective() == Objective::Generate)
-    needed = {OutputKind::Logits, OutputKind::LogProbabilities, OutputKind::Shortfalls};
-  if (check.artifact.objective() == Objective::Generate && check.artifact.vision())
-    needed.push_back(OutputKind::Cells);
-  for (OutputKind kind : needed)
-    check.require(kinds.count(kind) == 1, "it needs one {} output", EnumNameOutputKind(kind));
-  for (OutputKind kind : kinds)
-    check.require(kinds.count(kind) == 1, "it has several {} outputs", EnumNameOutputKind(kind));
+  auto require = [&](std::string_view name, uint64_t count, bool isOptional = false) {
+    const Output *output = findOutput(artifact, name);
+    check.require(output || isOptional, "it needs an output named {}", name);
+    check.require(!output || elementsOf(*output) == count, "output {} needs {} values", name,
+                  count);
+  };
+  uint64_t rows = artifact.micro_batch_size();
+  if (artifact.objective() != Objective::Generate) {
+    require("loss", 1);
+    require("grad_norm", 1);
+    require("margins", multiply(artifact.global_batch_size(), artifact.batching()->pairs_per_row()),
+            /*isOptional=*/true);
+    return;
+  }
+  require("logits", multiply(rows, artifact.model()->vocabulary()));
+  require("log_probabilities", rows * artifact.chunk_length());
+  require("shortfalls", rows * artifact.chunk_length());
+  if (const Vision *vision = artifact.vision())
+    require("cells", multiply(rows * cellsOf(*vision), vision->width()));
 }
 
 void verifyKernel(const Checker &check, const Kernel &kernel) {

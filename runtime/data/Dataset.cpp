@@ -29,7 +29,9 @@ public:
         text(fmt::format("{} tokens ({:016x})", file->size(), file->fingerprint())) {}
 
   uint64_t rowCount() const override { return (file->size() - 1) / format.seqLength; }
-  uint64_t countedTokens(uint64_t /*number*/) const override { return format.seqLength; }
+  RowSize sizeOf(uint64_t /*number*/) const override {
+    return RowSize::ofSample(format.seqLength, format.seqLength);
+  }
   const std::string &fingerprint() const override { return text; }
 
   void read(uint64_t number, Row &row) const override {
@@ -178,13 +180,14 @@ void Dataset::readRow(uint64_t position, Row &row) const {
   }
 }
 
-uint64_t Dataset::countedTokens(uint64_t position, uint64_t rows) const {
-  uint64_t count = 0;
+RowSize Dataset::sizeOf(uint64_t position, uint64_t rows) const {
+  RowSize size{.items = 0};
   for (uint64_t end = position + rows; position < end; ++position) {
     Place place = locate(position);
-    count += place.set ? place.set->countedTokens(place.row) : format.seqLength;
+    size.add(place.set ? place.set->sizeOf(place.row)
+                       : RowSize::ofSample(format.seqLength, format.seqLength));
   }
-  return count;
+  return size;
 }
 
 std::string Dataset::fingerprint() const {

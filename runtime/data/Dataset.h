@@ -44,8 +44,8 @@ public:
   };
   Place locate(uint64_t position) const;
   void readRow(uint64_t position, Row &row) const;
-  /// The tokens that count in `rows` rows from `position` on.
-  uint64_t countedTokens(uint64_t position, uint64_t rows) const;
+  /// Of `rows` rows from `position` on.
+  RowSize sizeOf(uint64_t position, uint64_t rows = 1) const;
 
   /// Identifies the sources by content and weight. Checkpoints compare this text.
   std::string fingerprint() const;
@@ -58,6 +58,15 @@ private:
   bool shuffle;
   uint64_t seed;
   std::optional<uint64_t> rowsInEpoch;
+};
+
+/// `rows` rows of a data set from `position` on. The rest of a global batch counts for nothing.
+struct Batch {
+  const Dataset *data = nullptr;
+  uint64_t position = 0;
+  uint64_t rows = 0;
+
+  bool operator==(const Batch &) const = default;
 };
 
 struct Data {

@@ -122,8 +122,6 @@ void RowImages::clear() {
   std::ranges::fill(patchPlaces, 0);
   std::ranges::fill(cellTokens, -1);
   std::ranges::fill(tokenCells, -1);
-  for (size_t at = 0; at < patchSpans.size(); ++at)
-    patchSpans[at] = static_cast<int32_t>((at + 1) / 2);
   for (size_t at = 0; at < gridPositions.size(); ++at)
     gridPositions[at] = static_cast<int32_t>(at / 3);
 }

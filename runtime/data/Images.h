@@ -39,13 +39,15 @@ class RowImages {
 public:
   RowImages(const ImageFormat &format, uint64_t length);
 
-  /// Leaves only text, at its places in the row, and padding patches, each an image of its own.
+  /// Leaves only text, at its places in the row.
   void clear();
   /// Adds a checked sample that begins at the row's token `first`, and whose patches fit. `tokens`
   /// may stop between two of its images. All the row's later tokens go on from it, as text.
   void add(StoredImages images, std::span<const int32_t> tokens, uint64_t first);
 
-  // The inputs of these names.
+  uint64_t usedPatches() const { return usedCells * format.patchesPerCell(); }
+
+  // The inputs of these names. The spans of the patches that are not used mean nothing.
   std::vector<float> patches;
   std::vector<int32_t> patchPlaces, patchSpans, cellTokens, tokenCells, gridPositions;
 

@@ -15,39 +15,51 @@ using schema::Objective;
 using Piece = Samples::Piece;
 using Side = Samples::Side;
 
-/// A sample's last token is only a target.
-uint64_t inputsOf(const Piece &piece) { return std::max<uint32_t>(piece.length, 1) - 1; }
+/// A sample's last token is only a target, unless it is to be scored.
+uint64_t inputsOf(const Piece &piece, const RowFormat &format) {
+  return format.objective == Objective::Reward ? piece.length
+                                               : std::max<uint32_t>(piece.length, 1) - 1;
+}
 
 /// The tokens of a row that a sample takes up. Its patches count for the same share of the row as
 /// they take of the budget, if that is more, so a row that has room for this has room for both.
 uint64_t roomFor(const Piece &piece, const Side &side, const RowFormat &format) {
   if (!side.images)
-    return inputsOf(piece);
-  uint64_t patches = patchesFor(side.ids->tokensAt(piece.first, inputsOf(piece)), format.images);
-  return std::max(inputsOf(piece),
+    return inputsOf(piece, format);
+  uint64_t patches =
+      patchesFor(side.ids->tokensAt(piece.first, inputsOf(piece, format)), format.images);
+  return std::max(inputsOf(piece, format),
                   (patches * format.seqLength + format.images.patches - 1) / format.images.patches);
 }
 
-/// Each sample, the longest first, goes to the fullest row that has room. Rows are then numbered in
-/// the order of their earliest samples, so that length does not order them. Gives each sample's
-/// row.
-std::vector<uint64_t> pack(std::span<const Piece> pieces, const Side &side,
+/// Each sample, the longest first, goes to the fullest row that has room. A pair takes as much of
+/// either side as its longer sample does. Rows are then numbered in the order of their earliest
+/// samples, so that length does not order them. Gives each sample's or pair's row.
+std::vector<uint64_t> pack(std::span<const Piece> pieces, std::span<const Side> sides,
                            const RowFormat &format) {
-  std::vector<uint64_t> order(pieces.size()), rows(pieces.size());
+  auto longerOf = [&](uint64_t item) -> const Piece & {
+    return *std::ranges::max_element(pieces.subspan(item * sides.size(), sides.size()), {},
+                                     &Piece::length);
+  };
+  std::vector<uint64_t> order(pieces.size() / sides.size()), rows(order.size()), taken;
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {},
-                    [&](uint64_t each) { return std::pair(~pieces[each].length, each); });
+                    [&](uint64_t each) { return std::pair(~longerOf(each).length, each); });
   std::multimap<uint64_t, uint64_t> byRoom;
-  for (uint64_t sample : order) {
-    uint64_t needed = roomFor(pieces[sample], side, format), room = format.seqLength,
-             row = byRoom.size();
+  for (uint64_t item : order) {
+    uint64_t needed = roomFor(longerOf(item), sides.front(), format), room = format.seqLength,
+             row = taken.size();
     if (auto found = byRoom.lower_bound(needed); found != byRoom.end()) {
       std::tie(room, row) = *found;
       byRoom.erase(found);
+    } else {
+      taken.push_back(0);
     }
-    byRoom.emplace(room - needed, rows[sample] = row);
+    rows[item] = row;
+    if (++taken[row] < format.pairsPerRow || sides.size() == 1)
+      byRoom.emplace(room - needed, row);
   }
-  std::vector<std::optional<uint64_t>> numbers(byRoom.size());
+  std::vector<std::optional<uint64_t>> numbers(taken.size());
   for (uint64_t next = 0; uint64_t &row : rows) {
     std::optional<uint64_t> &number = numbers[row];
     if (!number)
@@ -61,18 +73,17 @@ class SampleRows final : public RowSource {
 public:
   SampleRows(const RowFormat &format, std::vector<Side> allSides, std::span<const Piece> samples)
       : format(format), sides(std::move(allSides)), pieces(samples.size()) {
-    std::vector<uint64_t> rows(samples.size());
-    for (size_t piece = 0; piece < rows.size(); ++piece)
-      rows[piece] = piece / sides.size();
+    std::vector<uint64_t> rows(samples.size() / sides.size());
+    std::iota(rows.begin(), rows.end(), 0);
     if (format.packed)
-      rows = pack(samples, sides.front(), format);
+      rows = pack(samples, sides, format);
     starts.resize(std::ranges::max(rows) + 2);
     for (uint64_t row : rows)
-      ++starts[row + 1];
+      starts[row + 1] += sides.size();
     std::partial_sum(starts.begin(), starts.end(), starts.begin());
     std::vector<uint64_t> next = starts;
-    for (size_t piece = 0; piece < rows.size(); ++piece)
-      pieces[next[rows[piece]]++] = samples[piece];
+    for (size_t piece = 0; piece < samples.size(); ++piece)
+      pieces[next[rows[piece / sides.size()]]++] = samples[piece];
 
     uint64_t hash = hashBytes(std::as_bytes(samples), 0);
     for (const Side &side : sides)
@@ -88,11 +99,16 @@ public:
   uint64_t rowCount() const override { return starts.size() - 1; }
   const std::string &fingerprint() const override { return text; }
 
-  uint64_t countedTokens(uint64_t number) const override {
-    uint64_t count = 0;
+  RowSize sizeOf(uint64_t number) const override {
+    RowSize size;
     for (uint64_t piece = starts[number]; piece < starts[number + 1]; ++piece)
-      count += pieces[piece].counted;
-    return count;
+      size.add(RowSize::ofSample(inputsOf(pieces[piece], format), pieces[piece].counted));
+    size.items = itemsBefore(number + 1) - itemsBefore(number);
+    return size;
+  }
+
+  uint64_t itemsBefore(uint64_t number) const override {
+    return sides.size() == 2 ? starts[number] / 2 : number;
   }
 
   void read(uint64_t number, Row &row) const override {
@@ -100,7 +116,7 @@ public:
       const Piece &piece = pieces[index];
       size_t side = index % sides.size();
       bool isScored = format.objective == Objective::Reward;
-      auto [tokens, targets] = row.append(side, isScored ? piece.length : inputsOf(piece));
+      auto [tokens, targets] = row.append(side, inputsOf(piece, format));
       if (tokens.empty())
         continue;
       sides[side].ids->read(piece.first, tokens);

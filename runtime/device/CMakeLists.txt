@@ -2,6 +2,7 @@ find_package(Threads REQUIRED)
 
 add_library(lfc_device STATIC
   Device.cpp
+  Extents.cpp
   Rounds.cpp
   Slots.cpp
   gpu/Binding.cpp

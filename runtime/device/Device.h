@@ -18,6 +18,8 @@ struct Timing {
   schema::Invocation invocation;
   uint32_t command = 0;
   double start = 0, seconds = 0;
+  /// Of the command's work, by its extent.
+  double share = 1;
 };
 
 /// One rank's program, loaded on its device: its zeroed arena, its code and its library plans.
@@ -41,6 +43,9 @@ public:
     for (size_t index = 0; index < offsets.size(); ++index)
       download(offsets[index], std::as_writable_bytes(values.subspan(index, 1)));
   }
+  /// Sets the size of each of the artifact's extents for the tasks that follow, and a bound on the
+  /// samples in their spans. At first each extent is whole, and there is no bound.
+  virtual void setExtents(std::span<const uint32_t> sizes, uint64_t segments) = 0;
   /// Does one step of an entry; the caller fills the input block. For a task that works on no
   /// ring, any micro-batch will do; else it must be one that the program's entries name with it.
   virtual void invoke(const schema::Invocation &invocation) = 0;
@@ -58,7 +63,7 @@ public:
   /// Times all that `work` invokes, from its own start on.
   virtual std::vector<Timing> measure(const std::function<void()> &work) = 0;
   /// Runs the tasks that `work` invokes a command at a time, and calls `look` after each. Its
-  /// command has the offsets of that micro-batch's slots.
+  /// command has the offsets of that micro-batch's slots, and the sizes of its extent.
   using Look = std::function<void(const schema::Invocation &, uint32_t, const schema::Command &)>;
   virtual void watch(const std::function<void()> &work, const Look & /*look*/) { work(); }
   /// The bytes a second that a large copy reads and writes; 0 if unknown.

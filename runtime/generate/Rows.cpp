@@ -7,22 +7,38 @@
 
 namespace lfc::runtime {
 
-using schema::InputKind;
-using schema::OutputKind;
-
 CachedRows::CachedRows(const schema::Artifact &artifact, Stepper &stepper)
     : artifact(artifact), stepper(stepper), cached(artifact.micro_batch_size()),
       logits(cached.size() * artifact.model()->vocabulary()),
       logProbabilities(cached.size() * artifact.chunk_length()),
-      shortfalls(logProbabilities.size()) {
-  if (!artifact.vision())
-    return;
-  images.assign(cached.size(), {rowFormatOf(artifact).images, artifact.seq_length()});
-  cells.resize(findOutput(artifact, OutputKind::Cells)->count());
+      shortfalls(logProbabilities.size()), patches(artifact, stepper.inputs), runs(cached.size()) {
+  Inputs &inputs = stepper.inputs;
+  size_t most = logProbabilities.size();
+  for (auto [input, name] : {std::pair(&tokens, "tokens"),
+                             {&positions, "positions"},
+                             {&targets, "targets"},
+                             {&cachePlaces, "cache_places"},
+                             {&tokenPlaces, "token_places"},
+                             {&chunkTokens, "chunk_tokens"},
+                             {&tokenCells, "token_cells"}})
+    *input = inputs.bind<int32_t>(name, most);
+  for (auto [input, name] : {std::pair(&chunkStarts, "chunk_starts"),
+                             {&chunkLengths, "chunk_lengths"},
+                             {&lastTokens, "last_tokens"}})
+    *input = inputs.bind<int32_t>(name, cached.size());
+  filled = inputs.bind<int32_t>("lengths", 1);
+  gridPositions = inputs.bind<int32_t>("grid_positions", 3 * most);
+  if (const schema::Vision *vision = artifact.vision()) {
+    cellRows = inputs.bind<float>("cell_rows", most * vision->width());
+    images.assign(cached.size(), {rowFormatOf(artifact).images, artifact.seq_length()});
+    cells.resize(elementsOf(*findOutput(artifact, "cells")));
+  }
+  inputs.checkAllBound();
 }
 
 void CachedRows::setImages(std::span<const Tokens> prompts, std::span<const std::string> stored) {
   bool hasAny = false;
+  Counts counts;
   for (size_t row = 0; row < images.size(); ++row) {
     bool has = row < stored.size() && !stored[row].empty(), had = images[row].cellTokens[0] >= 0;
     if (has || had) // the same tokens may stand for another image
@@ -30,31 +46,13 @@ void CachedRows::setImages(std::span<const Tokens> prompts, std::span<const std:
     images[row].clear();
     if (has)
       images[row].add(std::as_bytes(std::span(stored[row])), prompts[row], 0);
-    stepper.setPatches(row, images[row]);
+    patches.set(row, images[row], counts);
     hasAny |= has;
   }
   if (!hasAny)
     return;
-  stepper.run("encode");
-  stepper.download(OutputKind::Cells, cells);
-}
-
-void CachedRows::placeCells(const Tokens &positions, size_t width) {
-  size_t size = artifact.vision()->width();
-  Tokens sources(positions.size()), grid(3 * positions.size());
-  std::vector<float> rows(positions.size() * size);
-  for (size_t at = 0; at < positions.size(); ++at) {
-    const RowImages &own = images[at / width];
-    size_t position = positions[at];
-    std::copy_n(&own.gridPositions[3 * position], 3, &grid[3 * at]);
-    sources[at] = own.tokenCells[position];
-    if (sources[at] >= 0)
-      std::copy_n(&cells[(at / width * own.cellTokens.size() + sources[at]) * size], size,
-                  &rows[at * size]);
-  }
-  stepper.setInput(InputKind::TokenCells, sources);
-  stepper.setInput(InputKind::GridPositions, grid);
-  stepper.setInput(InputKind::CellRows, rows);
+  stepper.run("encode", counts);
+  stepper.download("cells", cells);
 }
 
 std::vector<CachedRows::Result> CachedRows::advance(std::span<const Feed> feeds) {
@@ -73,61 +71,87 @@ std::vector<CachedRows::Result> CachedRows::advance(std::span<const Feed> feeds)
   return results;
 }
 
+void CachedRows::placeToken(size_t row, const Feed &feed, size_t place) {
+  size_t position = cached[row].size(), left = feed.inputs.size() - position;
+  cached[row].push_back(feed.inputs[position]);
+  supply(tokens, place, feed.inputs[position]);
+  supply(positions, place, static_cast<int32_t>(position));
+  supply(cachePlaces, place, static_cast<int32_t>(row * artifact.seq_length() + position));
+  if (left <= feed.targets.size())
+    supply(targets, place, feed.targets[feed.targets.size() - left]);
+  if (images.empty())
+    return;
+  const RowImages &own = images[row];
+  supply(gridPositions, 3 * place, std::span(own.gridPositions).subspan(3 * position, 3));
+  int32_t cell = own.tokenCells[position];
+  supply(tokenCells, place, cell);
+  if (size_t size = artifact.vision()->width(); cell >= 0)
+    supply(cellRows, place * size,
+           std::span(cells).subspan((row * own.cellTokens.size() + cell) * size, size));
+}
+
 bool CachedRows::runChunk(std::span<const Feed> feeds, std::span<Result> results) {
-  std::vector<int32_t> lengths(cached.size());
+  size_t chunk = artifact.chunk_length(), longest = 0, end = 0;
   bool scores = false;
+  std::ranges::fill(runs, std::pair(0, 0));
   for (size_t row = 0; row < feeds.size(); ++row) {
     size_t left = feeds[row].inputs.empty() ? 0 : feeds[row].inputs.size() - cached[row].size();
-    lengths[row] = static_cast<int32_t>(std::min<size_t>(left, artifact.chunk_length()));
-    scores |= left > 0 && left - lengths[row] < feeds[row].targets.size();
+    longest = std::max(longest, runs[row].second = std::min(left, chunk));
+    scores |= left > 0 && left - runs[row].second < feeds[row].targets.size();
   }
-  int32_t longest = std::ranges::max(lengths);
   if (longest == 0)
     return false;
   bool decodes = longest == 1 && !scores;
-  size_t width = decodes ? 1 : artifact.chunk_length();
 
   // Padding takes position 0, which is always there, and is neither stored nor seen.
-  Tokens tokens(cached.size() * width), positions(tokens.size()), targets(tokens.size(), -1);
-  for (size_t row = 0; row < feeds.size(); ++row) {
-    auto [inputs, wanted] = feeds[row];
-    for (size_t at = row * width, end = at + lengths[row]; at < end; ++at) {
-      size_t position = cached[row].size(), left = inputs.size() - position;
-      cached[row].push_back(tokens[at] = inputs[position]);
-      positions[at] = static_cast<int32_t>(position);
-      if (left <= wanted.size())
-        targets[at] = wanted[wanted.size() - left];
+  for (std::span input : {tokens, positions, tokenPlaces, chunkTokens, gridPositions})
+    std::ranges::fill(input, 0);
+  for (std::span input : {targets, cachePlaces, tokenCells})
+    std::ranges::fill(input, -1);
+  for (size_t row = 0; row < runs.size(); ++row) {
+    auto &[first, count] = runs[row];
+    first = decodes ? row : end;
+    end += count;
+    supply(chunkStarts, row, static_cast<int32_t>(count > 0 ? cached[row].size() : 0));
+    supply(chunkLengths, row, static_cast<int32_t>(count));
+    supply(lastTokens, row, static_cast<int32_t>(count > 0 ? end - 1 : 0));
+    for (size_t at = 0; at < count; ++at) {
+      placeToken(row, feeds[row], first + at);
+      supply(tokenPlaces, first + at, static_cast<int32_t>(row * chunk + at));
+      supply(chunkTokens, row * chunk + at, static_cast<int32_t>(first + at));
     }
   }
-  stepper.setInput(InputKind::Tokens, tokens);
-  stepper.setInput(InputKind::Positions, positions);
-  stepper.setInput(InputKind::Targets, targets);
-  stepper.setInput(InputKind::Lengths, lengths);
-  if (!images.empty())
-    placeCells(positions, width);
-  stepper.run(decodes ? "decode" : scores ? "score" : "prefill");
+  supply(filled, 0, static_cast<int32_t>(end));
+  stepper.run(decodes  ? "decode"
+              : scores ? "score"
+                       : "prefill",
+              {.tokens = roundCount(end, runs.size() * chunk, *artifact.batching())});
+  readResults(results, scores);
+  return true;
+}
 
-  stepper.download(OutputKind::Logits, logits);
+void CachedRows::readResults(std::span<Result> results, bool scores) {
+  stepper.download("logits", logits);
   if (scores) {
-    stepper.download(OutputKind::LogProbabilities, logProbabilities);
-    stepper.download(OutputKind::Shortfalls, shortfalls);
+    stepper.download("log_probabilities", logProbabilities);
+    stepper.download("shortfalls", shortfalls);
   }
   size_t vocabulary = artifact.model()->vocabulary();
-  for (size_t row = 0; row < feeds.size(); ++row) {
-    if (lengths[row] == 0)
+  for (size_t row = 0; row < results.size(); ++row) {
+    auto [first, count] = runs[row];
+    if (count == 0)
       continue;
     auto own = std::span(logits).subspan(row * vocabulary, vocabulary);
     if (!allFinite(own))
       throw Shared<RunError>(
           "the model's logits are not finite; check its weights, or set precision=f32");
     results[row].logits.assign(own.begin(), own.end());
-    for (size_t at = row * width; at < (row + 1) * width; ++at)
+    for (size_t at = first; at < first + count && !targets.empty(); ++at)
       if (targets[at] >= 0) {
         results[row].logProbabilities.push_back(logProbabilities[at]);
         results[row].isGreedy &= shortfalls[at] == 0;
       }
   }
-  return true;
 }
 
 } // namespace lfc::runtime

@@ -34,8 +34,9 @@ public:
 private:
   /// Runs one chunk of each row that has inputs left. False if none has.
   bool runChunk(std::span<const Feed> feeds, std::span<Result> results);
-  /// Sets the inputs that say where a chunk's tokens stand among the images.
-  void placeCells(const Tokens &positions, size_t width);
+  /// Puts a row's next token at a place in the inputs, and in the cache.
+  void placeToken(size_t row, const Feed &feed, size_t place);
+  void readResults(std::span<Result> results, bool scores);
 
   const schema::Artifact &artifact;
   Stepper &stepper;
@@ -44,6 +45,14 @@ private:
   /// For each row, or none if the program takes no images.
   std::vector<RowImages> images;
   std::vector<float> cells;
+  PatchInputs patches;
+  /// For each token of a chunk, and for each row, as docs/formats.md lists them.
+  std::span<int32_t> tokens, positions, targets, cachePlaces, tokenPlaces, chunkTokens;
+  std::span<int32_t> tokenCells, gridPositions;
+  std::span<float> cellRows;
+  std::span<int32_t> filled, chunkStarts, chunkLengths, lastTokens;
+  /// Where each row's tokens begin among the inputs, and how many it has.
+  std::vector<std::pair<size_t, size_t>> runs;
 };
 
 } // namespace lfc::runtime

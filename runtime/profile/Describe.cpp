@@ -58,8 +58,8 @@ struct Event {
     kind = EnumNameOperation(command.operation_type());
     name = nameOf(artifact, own, command);
     location = artifact.locations()->Get(command.location())->str();
-    flops = command.flops();
-    bytes = static_cast<double>(command.bytes());
+    flops = timing.share * command.flops();
+    bytes = timing.share * static_cast<double>(command.bytes());
 
     const schema::Gemm *gemm = command.operation_as_Gemm();
     const schema::GroupedGemm *grouped = command.operation_as_GroupedGemm();

@@ -9,7 +9,6 @@ double divisorOf(const schema::Artifact &artifact, const Batch &batch);
 
 /// Trains on a batch, and moves the position past it. The record lacks the step's time and the
 /// devices' bytes. `next` is as for `Stepper::train`.
-StepRecord advance(const schema::Artifact &artifact, Start &start, const Batch &batch,
-                   std::optional<Batch> next = std::nullopt);
+StepRecord advance(Start &start, const Batch &batch, std::optional<Batch> next = std::nullopt);
 
 } // namespace lfc::runtime

@@ -2,6 +2,7 @@
 
 #include "runtime/support/Log.h"
 
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <string>
@@ -43,19 +44,20 @@ void appendEvent(EventFile &events, const StepRecord &record) {
   std::array<EventFile::Scalar, EventFile::mostScalars> scalars;
   size_t count = 0;
   auto add = [&](std::string_view tag, std::optional<double> value) {
-    if (value)
+    if (value && count < scalars.size())
       scalars.at(count++) = {tag, static_cast<float>(*value)};
   };
   add("loss", record.loss);
   add("grad_norm", record.gradNorm);
   add("lr", record.learningRate);
-  add("tokens_per_second", static_cast<double>(record.tokens) / record.seconds);
+  add("tokens_per_second", static_cast<double>(record.inputTokens) / record.seconds);
   add("total_tokens", record.totalTokens);
   add("seconds", record.seconds);
-  for (size_t index = 0; index < rowMetrics.size(); ++index)
-    add(rowMetrics[index].second, record.rowMeans[index]);
+  add("padding", record.padding);
   add("val_loss", record.validationLoss);
   add("val_accuracy", record.validationAccuracy);
+  for (const Metric &metric : record.metrics)
+    add(metric.name, metric.value);
   events.append(record.step, std::span(scalars).first(count));
 }
 
@@ -73,10 +75,11 @@ void MetricsFile::append(const StepRecord &record) {
   appendNumber(line, "grad_norm", record.gradNorm);
   line.append(R"(, "lr": {}, "tokens": {}, "total_tokens": {})", record.learningRate, record.tokens,
               record.totalTokens);
+  line.append(R"(, "input_tokens": {}, "padding": {:.4f})", record.inputTokens, record.padding);
   appendNumber(line, "seconds", static_cast<float>(record.seconds));
   line.append(R"(, "device_bytes": {})", record.deviceBytes);
-  for (size_t index = 0; index < rowMetrics.size(); ++index)
-    appendNumber(line, rowMetrics[index].second, record.rowMeans[index]);
+  for (const Metric &metric : record.metrics)
+    appendNumber(line, metric.name, metric.value);
   appendNumber(line, "val_loss", record.validationLoss);
   appendNumber(line, "val_accuracy", record.validationAccuracy);
   if (record.skipped)

@@ -1,30 +1,19 @@
 #pragma once
 
-#include "runtime/artifact/Artifact_generated.h"
 #include "runtime/train/EventFile.h"
 
-#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string_view>
 
 namespace lfc::runtime {
 
-/// The outputs that are sums over a step's rows, and the keys of their means.
-constexpr std::array<std::pair<schema::OutputKind, std::string_view>, 8> rowMetrics{{
-    {schema::OutputKind::BalanceSum, "balance_loss"},
-    {schema::OutputKind::ZSum, "z_loss"},
-    {schema::OutputKind::BusiestSum, "busiest_expert"},
-    {schema::OutputKind::DroppedSum, "dropped_share"},
-    {schema::OutputKind::OrthogonalitySum, "orthogonality_loss"},
-    {schema::OutputKind::MtpSum, "mtp_loss"},
-    {schema::OutputKind::MarginSum, "margin"},
-    {schema::OutputKind::AccuracySum, "accuracy"},
-}};
-
-/// A value for each of those that the artifact has.
-using RowMetrics = std::array<std::optional<float>, rowMetrics.size()>;
+struct Metric {
+  std::string_view name;
+  float value;
+};
 
 struct StepRecord {
   uint64_t step = 0;
@@ -35,7 +24,9 @@ struct StepRecord {
   uint64_t totalTokens = 0;
   double seconds = 0; ///< without validation and saving
   uint64_t deviceBytes = 0;
-  RowMetrics rowMeans;
+  uint64_t inputTokens = 0;      ///< the real tokens that it read
+  double padding = 0, flops = 0; ///< as `Workload` has them
+  std::span<const Metric> metrics;
   std::optional<float> validationLoss, validationAccuracy;
   bool skipped = false;
 };

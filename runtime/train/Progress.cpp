@@ -23,7 +23,12 @@ void appendDuration(Line &line, double seconds) {
 void Progress::show(const StepRecord &record) {
   // The first step touches memory for the first time, so the second starts the average afresh.
   uint64_t count = std::clamp<uint64_t>(stepsSeen++, 1, averagedSteps);
-  stepSeconds += (record.seconds - stepSeconds) / static_cast<double>(count);
+  auto average = [&](double &mean, double value) {
+    mean += (value - mean) / static_cast<double>(count);
+  };
+  average(stepSeconds, record.seconds);
+  average(stepTokens, static_cast<double>(record.inputTokens));
+  average(stepFlops, record.flops);
   secondsUnshown += record.seconds;
   bool stays = stepsSeen == 1 || record.step == steps || record.validationLoss || record.skipped;
   if (!stays && secondsUnshown < (log.isTerminal() ? 0.1 : 2.0))
@@ -34,9 +39,9 @@ void Progress::show(const StepRecord &record) {
   line.append("step {}/{}  loss {:.4f}", record.step, steps, record.loss);
   if (record.validationLoss)
     line.append("  val_loss {:.4f}", *record.validationLoss);
-  line.append("  {:.0f} tokens/s", static_cast<double>(record.tokens) / stepSeconds);
-  if (peakSeconds > 0)
-    line.append("  {:.0f}% utilisation", 100 * peakSeconds / stepSeconds);
+  line.append("  {:.0f} tokens/s", stepTokens / stepSeconds);
+  if (peakFlops > 0)
+    line.append("  {:.0f}% MFU", 100 * stepFlops / peakFlops / stepSeconds);
   line.append("  ");
   appendDuration(line, stepSeconds * static_cast<double>(steps - record.step));
   line.append(" left");

@@ -7,21 +7,21 @@
 
 namespace lfc::runtime {
 
-/// Shows loss, speed, utilisation and time left, as often as a person can read. Allocates nothing.
+/// Shows loss, speed, MFU and time left, as often as a person can read. Allocates nothing.
 class Progress {
 public:
-  /// `peakSeconds` is what a step would take at the devices' peak, or 0 if that is unknown.
-  Progress(Log &log, uint64_t steps, double peakSeconds)
-      : log(log), steps(steps), peakSeconds(peakSeconds) {}
+  /// `peakFlops` is that of all devices together, or 0 if it is unknown.
+  Progress(Log &log, uint64_t steps, double peakFlops)
+      : log(log), steps(steps), peakFlops(peakFlops) {}
 
   void show(const StepRecord &record);
 
 private:
   Log &log;
   uint64_t steps;
-  double peakSeconds;
+  double peakFlops;
   uint64_t stepsSeen = 0;
-  double stepSeconds = 0; ///< a moving average
+  double stepSeconds = 0, stepTokens = 0, stepFlops = 0; ///< moving averages
   double secondsUnshown = 0;
 };
 

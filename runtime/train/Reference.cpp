@@ -28,12 +28,14 @@ std::string checksumOf(std::span<const float> margins) {
 
 } // namespace
 
-std::optional<float> ReferenceMargins::at(const Dataset &data, uint64_t position) const {
+std::optional<float> ReferenceMargins::at(const Dataset &data, uint64_t position,
+                                          uint64_t pair) const {
   Dataset::Place place = data.locate(position);
   auto set = sets.find(place.set->fingerprint());
-  if (set == sets.end() || place.row >= set->second.size() || std::isnan(set->second[place.row]))
+  pair += place.set->itemsBefore(place.row);
+  if (set == sets.end() || pair >= set->second.size() || std::isnan(set->second[pair]))
     return std::nullopt;
-  return set->second[place.row];
+  return set->second[pair];
 }
 
 bool ReferenceMargins::covers(const Batch &rows) const {
@@ -43,9 +45,11 @@ bool ReferenceMargins::covers(const Batch &rows) const {
   return true;
 }
 
-void ReferenceMargins::compute(const Batch &rows, uint64_t batchSize, Stepper &stepper, Log &log) {
+void ReferenceMargins::compute(const Batch &rows, const schema::Artifact &artifact,
+                               Stepper &stepper, Log &log) {
   using Clock = std::chrono::steady_clock;
-  std::vector<float> margins(batchSize);
+  uint64_t batchSize = artifact.global_batch_size(), perRow = artifact.batching()->pairs_per_row();
+  std::vector<float> margins(batchSize * perRow);
   Clock::time_point lastNote = Clock::now();
   uint64_t scored = 0;
   for (uint64_t done = 0; done < rows.rows; done += batchSize) {
@@ -53,16 +57,20 @@ void ReferenceMargins::compute(const Batch &rows, uint64_t batchSize, Stepper &s
     if (covers(batch))
       continue;
     stepper.evaluate(batch);
-    stepper.download(schema::OutputKind::Margins, margins);
+    stepper.download("margins", margins);
     for (uint64_t row = 0; row < batch.rows; ++row) {
-      if (!std::isfinite(margins[row]))
-        throw Shared<InputError>("dpo.reference gives a pair a score that is not finite; use "
-                                 "undamaged weights, or set precision=f32");
       Dataset::Place place = rows.data->locate(batch.position + row);
       std::vector<float> &set = sets[place.set->fingerprint()];
-      set.resize(place.set->rowCount(), NAN);
-      if (std::isnan(set[place.row]))
-        set[place.row] = margins[row], ++scored;
+      set.resize(place.set->itemsBefore(place.set->rowCount()), NAN);
+      const float *margin = &margins[row * perRow];
+      for (uint64_t pair = place.set->itemsBefore(place.row);
+           pair < place.set->itemsBefore(place.row + 1); ++pair, ++margin) {
+        if (!std::isfinite(*margin))
+          throw Shared<InputError>("dpo.reference gives a pair a score that is not finite; use "
+                                   "undamaged weights, or set precision=f32");
+        if (std::isnan(set[pair]))
+          set[pair] = *margin, ++scored;
+      }
     }
     if (Clock::now() - lastNote > std::chrono::seconds(10)) {
       log.note("  {} pairs so far", scored);

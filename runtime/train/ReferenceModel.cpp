@@ -10,9 +10,7 @@ namespace fs = std::filesystem;
 
 namespace lfc::runtime {
 
-bool ReferenceModel::isUsed() const {
-  return findOutput(artifact, schema::OutputKind::Margins) != nullptr;
-}
+bool ReferenceModel::isUsed() const { return findOutput(artifact, "margins") != nullptr; }
 
 std::string ReferenceModel::loadFolder(Stepper *target) const {
   fs::path folder = starting.locateModel(*options.reference);
@@ -51,7 +49,7 @@ void ReferenceModel::score(const Start &start, Stepper *target) const {
              "and lora.dropout");
   target->refresh();
   for (const Batch &rows : rowsAhead(start))
-    target->reference.compute(rows, artifact.global_batch_size(), *target, log);
+    target->reference.compute(rows, artifact, *target, log);
 }
 
 void ReferenceModel::scoreWithFolder(Start &start, Stepper *target) const {

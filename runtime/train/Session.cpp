@@ -16,24 +16,30 @@ public:
   uint64_t fedCount() const { return tokens.size() / length; }
   const std::string &fingerprint() const override { return name; }
 
-  /// What follows the last target is padding.
   void read(uint64_t number, Row &row) const override {
-    std::span own = std::span(targets).subspan(number * length, length);
-    while (!own.empty() && own.back() < 0)
-      own = own.first(own.size() - 1);
+    std::span own = targetsOf(number);
     Row::Room room = row.append(0, own.size());
     std::copy_n(&tokens[number * length], own.size(), room.tokens.begin());
     std::ranges::copy(own, room.targets.begin());
   }
 
-  uint64_t countedTokens(uint64_t number) const override {
-    return std::ranges::count_if(std::span(targets).subspan(number * length, length),
-                                 [](int32_t target) { return target >= 0; });
+  RowSize sizeOf(uint64_t number) const override {
+    std::span own = targetsOf(number);
+    return RowSize::ofSample(own.size(),
+                             std::ranges::count_if(own, [](int32_t each) { return each >= 0; }));
   }
 
   std::vector<int32_t> tokens, targets;
 
 private:
+  /// What follows the last target is padding.
+  std::span<const int32_t> targetsOf(uint64_t number) const {
+    std::span own = std::span(targets).subspan(number * length, length);
+    while (!own.empty() && own.back() < 0)
+      own = own.first(own.size() - 1);
+    return own;
+  }
+
   uint64_t length, capacity;
   std::string name = "rows fed through the API";
 };
@@ -121,7 +127,7 @@ StepRecord Session::step() {
   start.stepper->device().bindThread();
   auto began = std::chrono::steady_clock::now();
   uint64_t first = position().row;
-  StepRecord record = advance(artifact, start, {&data.training, first, rows->fedCount()});
+  StepRecord record = advance(start, {&data.training, first, rows->fedCount()});
   start.state.position.row = first + rows->rowCount();
   record.seconds = secondsSince(began);
   record.deviceBytes = start.stepper->device().allocatedBytes();

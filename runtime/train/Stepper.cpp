@@ -2,9 +2,6 @@
 
 #include "runtime/support/Error.h"
 #include "runtime/support/Hash.h"
-#include "runtime/support/Json.h"
-
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <array>
@@ -15,9 +12,6 @@
 #include <utility>
 
 namespace lfc::runtime {
-
-using schema::InputKind;
-using schema::OutputKind;
 
 namespace {
 
@@ -31,6 +25,17 @@ std::vector<std::byte> makePoison() {
   return std::vector(text == "1" ? pieceBytes : 0, std::byte{0xFF});
 }
 
+[[noreturn]] void refuseUnknown(std::string_view what, std::string_view name) {
+  throw InputError(
+      "the artifact has {} named {}, which this lfc does not know; use a newer lfc, or "
+      "compile the recipe with this one",
+      what, name);
+}
+
+void setScalar(std::span<float> input, double value) {
+  supply(input, 0, static_cast<float>(value));
+}
+
 } // namespace
 
 uint64_t streamSeed(const RunOptions &options, std::string_view stream) {
@@ -42,82 +47,120 @@ uint64_t streamSeed(const RunOptions &options, std::string_view stream) {
   return own.value_or(options.seed);
 }
 
-RowFormat rowFormatOf(const schema::Artifact &artifact) {
-  RowFormat format{artifact.seq_length(), artifact.model()->vocabulary(), artifact.objective(),
-                   artifact.packed()};
-  if (format.objective == schema::Objective::Reward)
-    if (nlohmann::json padding =
-            parseJson(artifact.model()->config()->string_view(), "config.json")["pad_token_id"];
-        padding.is_number_integer())
-      format.paddingToken = padding;
-  if (const schema::Vision *vision = artifact.vision())
-    format.images = {vision->patches(), vision->patch_size(), vision->merge_size(),
-                     vision->image_token()};
-  return format;
-}
-
-bool StepResult::isFinite() const { return std::isfinite(lossSum) && std::isfinite(gradNorm); }
+bool StepResult::isFinite() const { return std::isfinite(loss) && std::isfinite(gradNorm); }
 
 Stepper::Stepper(const schema::Artifact &artifact, int rank, std::unique_ptr<Device> device,
                  const RunOptions &options)
-    : artifact(artifact), rank(rank), point(artifact, rank), ownedDevice(std::move(device)),
-      beta1(options.optimizer.beta1), beta2(options.optimizer.beta2),
-      block(artifact.input_block()->bytes()), row(rowFormatOf(artifact)), poison(makePoison()),
-      outputs(artifact.outputs()->size()) {
-  for (const schema::Output *output : *artifact.outputs())
-    outputOffsets.push_back(output->offset());
+    : inputs(artifact), artifact(artifact), rank(rank), point(artifact, rank),
+      ownedDevice(std::move(device)), beta1(options.optimizer.beta1),
+      beta2(options.optimizer.beta2), packing(artifact), poison(makePoison()) {
   for (const schema::Constant *constant : *artifact.constants())
     ownedDevice->upload(constant->offset(), std::as_bytes(std::span(constant->data()->data(),
                                                                     constant->data()->size())));
-  for (const schema::Input *input : *artifact.inputs()) {
-    uint64_t key = 0;
-    if (input->kind() == InputKind::Random)
-      key = hashText(input->site()->string_view(),
-                     streamSeed(options, input->stream()->string_view()));
-    slots.push_back({input->kind(), input->range()->offset() - artifact.input_block()->offset(),
-                     key, input->second()});
-    if (input->kind() == InputKind::Coordinates)
-      std::ranges::copy(std::as_bytes(std::span(point.coordinates())), &block[slots.back().offset]);
-  }
+  bindSitesAndExtents(options);
+  bindOutputs();
+  std::vector<int32_t> coordinates(point.coordinates().begin(), point.coordinates().end());
+  supply(inputs.bind<int32_t>("coordinates", coordinates.size()), 0, coordinates);
 
+  auto scalar = [&](std::string_view name) { return inputs.bind<float>(name, 1); };
   const OptimizerOptions &optimizer = options.optimizer;
   double clip = optimizer.clipGradNorm.value_or(0);
-  setScalar(InputKind::Beta1, beta1);
-  setScalar(InputKind::Beta2, beta2);
-  setScalar(InputKind::Epsilon, optimizer.eps);
-  setScalar(InputKind::WeightDecay, optimizer.weightDecay);
-  setScalar(InputKind::ClipGradNorm, clip > 0 ? clip : std::numeric_limits<double>::infinity());
+  setScalar(scalar("beta1"), beta1);
+  setScalar(scalar("beta2"), beta2);
+  setScalar(scalar("epsilon"), optimizer.eps);
+  setScalar(scalar("weight_decay"), optimizer.weightDecay);
+  setScalar(scalar("clip_grad_norm"), clip > 0 ? clip : std::numeric_limits<double>::infinity());
+  learningRate = scalar("learning_rate");
+  biasCorrection1 = scalar("bias_correction1");
+  biasCorrection2 = scalar("bias_correction2");
+  targetCount = scalar("target_count");
+  rowCount = scalar("row_count");
+  microBatchCount = scalar("micro_batch_count");
+  if (artifact.objective() == schema::Objective::Generate)
+    return;
+  for (bool second : {false, true})
+    feeders.emplace_back(artifact, inputs, second);
+  inputs.checkAllBound();
 }
 
-void Stepper::initialize() { run("initialize", {}, 0); }
+void Stepper::bindSitesAndExtents(const RunOptions &options) {
+  for (const schema::Extent *extent : *artifact.extents()) {
+    std::string_view name = extent->name()->string_view();
+    if (name != "tokens" && name != "targets" && name != "patches")
+      refuseUnknown("an extent", name);
+    extents.push_back({name == "tokens"    ? &Counts::tokens
+                       : name == "targets" ? &Counts::targets
+                                           : &Counts::patches});
+  }
+  extentSizes.resize(extents.size());
+  for (const schema::Input *input : *artifact.inputs())
+    if (input->name()->string_view() == "extent")
+      extents[input->extent()].copies.push_back(inputs.bind<int32_t>(*input, 1).data());
+    else if (input->name()->string_view() == "random")
+      sites.push_back({inputs.bind<int32_t>(*input, sizeof(schema::RandomState) / sizeof(int32_t)),
+                       hashText(input->site()->string_view(),
+                                streamSeed(options, input->stream()->string_view())),
+                       input->second()});
+}
 
-void Stepper::refresh() { run("refresh", {}, 0); }
+void Stepper::bindOutputs() {
+  for (const schema::Output *output : *artifact.outputs()) {
+    if (elementsOf(*output) != 1)
+      continue;
+    if (std::string_view divisor = flatbuffers::GetStringView(output->divisor());
+        !divisor.empty() && divisor != "target_count" && divisor != "row_count")
+      refuseUnknown("a divisor", divisor);
+    scalars.push_back(output);
+    scalarOffsets.push_back(output->offset());
+  }
+  scalarValues.resize(scalars.size());
+  metrics.reserve(scalars.size());
+}
 
-StepResult Stepper::train(const Batch &batch, uint64_t step, uint64_t update, double learningRate,
+StepResult Stepper::train(const Batch &batch, uint64_t step, uint64_t update, double rate,
                           std::optional<Batch> next) {
-  setScalar(InputKind::LearningRate, learningRate);
-  setScalar(InputKind::BiasCorrection1, 1 - std::pow(beta1, update));
-  setScalar(InputKind::BiasCorrection2, 1 - std::pow(beta2, update));
+  setScalar(learningRate, rate);
+  setScalar(biasCorrection1, 1 - std::pow(beta1, update));
+  setScalar(biasCorrection2, 1 - std::pow(beta2, update));
   run("train", batch, step);
+  StepResult result{.workload = packing.workload()};
   auto meanwhile = [&] {
     if (next && poison.empty())
       takeHeadStart({*next, step + 1});
   };
-  ownedDevice->readOutputs(outputOffsets, outputs, std::ref(meanwhile));
-  StepResult result{*output(OutputKind::LossSum), *output(OutputKind::GradNorm)};
-  for (size_t index = 0; index < rowMetrics.size(); ++index)
-    result.rowSums[index] = output(rowMetrics[index].first);
+  ownedDevice->readOutputs(scalarOffsets, scalarValues, std::ref(meanwhile));
+
+  metrics.clear();
+  for (size_t index = 0; index < scalars.size(); ++index) {
+    std::string_view name = scalars[index]->name()->string_view();
+    std::string_view divisor = flatbuffers::GetStringView(scalars[index]->divisor());
+    const RowSize &size = result.workload.size;
+    uint64_t count = divisor == "row_count" ? size.items : divisor.empty() ? 1 : size.targets;
+    float value = scalarValues[index] / static_cast<float>(std::max<uint64_t>(1, count));
+    if (name == "loss")
+      result.loss = value;
+    else if (name == "grad_norm")
+      result.gradNorm = value;
+    else if (!divisor.empty())
+      metrics.push_back({name, value});
+  }
+  result.metrics = metrics;
   return result;
 }
 
 std::pair<float, std::optional<float>> Stepper::evaluate(const Batch &batch) {
   run("evaluate", batch, 0);
-  ownedDevice->readOutputs(outputOffsets, outputs, [] {});
-  return {*output(OutputKind::LossSum), output(OutputKind::AccuracySum)};
+  ownedDevice->readOutputs(scalarOffsets, scalarValues, [] {});
+  return {*output("loss"), output("accuracy")};
 }
 
-void Stepper::download(OutputKind kind, std::span<float> values) {
-  ownedDevice->download(findOutput(artifact, kind)->offset(), std::as_writable_bytes(values));
+void Stepper::run(std::string_view entry, const Counts &own) {
+  counts[0] = own;
+  run(entry, {}, 0);
+}
+
+void Stepper::download(std::string_view output, std::span<float> values) {
+  ownedDevice->download(findOutput(artifact, output)->offset(), std::as_writable_bytes(values));
 }
 
 const schema::Entry &Stepper::entryNamed(std::string_view name) const {
@@ -133,24 +176,22 @@ const schema::Entry &Stepper::entryNamed(std::string_view name) const {
 // Without a pipeline, a step begins with a task that only overwrites gradients and outputs, and
 // that reads none of the optimizer's scalars. A pipeline's first task would wait for other ranks.
 void Stepper::takeHeadStart(HeadStart next) {
-  setCounts(next.batch);
+  plan(next.batch);
   fillMicroBatch(next.batch, next.step, 0, /*second=*/false);
   next.isInvoked = artifact.programs()->size() == 1;
-  if (next.isInvoked) {
-    ownedDevice->upload(artifact.input_block()->offset(), block);
-    ownedDevice->invoke(*entryNamed("train").invocations()->Get(0));
-  }
+  if (next.isInvoked)
+    invoke(*entryNamed("train").invocations()->Get(0));
   headStart = next;
 }
 
-void Stepper::setCounts(const Batch &batch) {
-  uint64_t targets = batch.data ? batch.data->countedTokens(batch.position, batch.rows) : 0;
-  setScalar(InputKind::TargetCount, std::max<uint64_t>(1, targets));
-  setScalar(InputKind::RowCount, std::max<uint64_t>(1, batch.rows));
+void Stepper::plan(const Batch &batch) {
+  packing.plan(batch);
+  setScalar(targetCount, std::max<uint64_t>(1, packing.workload().size.targets));
+  setScalar(rowCount, std::max<uint64_t>(1, packing.workload().size.items));
+  setScalar(microBatchCount, packing.count());
 }
 
 void Stepper::run(std::string_view name, const Batch &batch, uint32_t step) {
-  setCounts(batch);
   if (!poison.empty())
     poisonScratch();
   std::array<std::optional<uint32_t>, 2> filled;
@@ -158,6 +199,8 @@ void Stepper::run(std::string_view name, const Batch &batch, uint32_t step) {
   if (auto own = std::exchange(headStart, {}); own && own->batch == batch && own->step == step) {
     filled[0] = 0;
     first = own->isInvoked ? 1 : 0;
+  } else if (batch.data) {
+    plan(batch);
   }
   auto fill = [&](uint32_t microBatch, bool second) {
     if (std::exchange(filled[second], microBatch) != microBatch)
@@ -166,15 +209,32 @@ void Stepper::run(std::string_view name, const Batch &batch, uint32_t step) {
   const auto &invocations = *entryNamed(name).invocations();
   for (uint32_t index = first; index < invocations.size(); ++index) {
     const schema::Invocation *invocation = invocations[index];
+    if (batch.data && !packing.runs(invocation->micro_batch()))
+      continue;
     if (invocation->action() == schema::Action::Run) {
       const schema::Task &task = *point.program().tasks()->Get(invocation->index());
       fill(invocation->micro_batch(), /*second=*/false);
       if (task.second_parts())
         fill(invocation->micro_batch() + task.lead(), /*second=*/true);
-      ownedDevice->upload(artifact.input_block()->offset(), block);
     }
-    ownedDevice->invoke(*invocation);
+    invoke(*invocation);
   }
+}
+
+void Stepper::invoke(const schema::Invocation &invocation) {
+  if (invocation.action() == schema::Action::Run) {
+    for (uint32_t index = 0; index < extents.size(); ++index) {
+      const schema::Extent &own = *artifact.extents()->Get(index);
+      uint64_t runs = (counts[own.second()].*extents[index].count + own.unit() - 1) / own.unit();
+      extentSizes[index] =
+          std::min<uint64_t>(own.size(), runs - std::min<uint64_t>(runs, own.first()));
+      for (int32_t *copy : extents[index].copies)
+        *copy = static_cast<int32_t>(extentSizes[index]);
+    }
+    ownedDevice->setExtents(extentSizes, std::max(counts[0].segments, counts[1].segments));
+    ownedDevice->upload(artifact.input_block()->offset(), inputs.bytes());
+  }
+  ownedDevice->invoke(invocation);
 }
 
 void Stepper::poisonScratch() {
@@ -185,87 +245,24 @@ void Stepper::poisonScratch() {
 
 void Stepper::fillMicroBatch(const Batch &batch, uint32_t step, uint32_t microBatch, bool second) {
   const AxisList &replicas = *artifact.replica_axes();
-  uint64_t firstRow = artifact.micro_batch_size() * point.countOver(replicas) * microBatch;
   if (batch.data)
-    fillRows(batch, firstRow + artifact.micro_batch_size() * point.positionOver(replicas), second);
-  fillRandom(step, firstRow * samplesPerRow(artifact.objective()), second);
-}
-
-template <typename Value>
-void Stepper::place(InputKind kind, bool second, uint64_t index, std::span<const Value> values) {
-  for (const Slot &slot : slots)
-    if (slot.kind == kind && slot.second == second)
-      std::memcpy(&block[slot.offset + index * values.size_bytes()], values.data(),
-                  values.size_bytes());
-}
-
-void Stepper::setInput(InputKind kind, std::span<const int32_t> values) {
-  place(kind, false, 0, values);
-}
-
-void Stepper::setInput(InputKind kind, std::span<const float> values) {
-  place(kind, false, 0, values);
-}
-
-void Stepper::setPatches(uint64_t index, const RowImages &images, bool second) {
-  place<float>(InputKind::Patches, second, index, images.patches);
-  place<int32_t>(InputKind::PatchPlaces, second, index, images.patchPlaces);
-  place<int32_t>(InputKind::PatchSpans, second, index, images.patchSpans);
-}
-
-void Stepper::fillRows(const Batch &batch, uint64_t firstRow, bool second) {
-  for (uint64_t index = 0; index < artifact.micro_batch_size(); ++index) {
-    bool counts = firstRow + index < batch.rows;
-    uint64_t position = batch.position + firstRow + index;
-    if (counts)
-      batch.data->readRow(position, row);
-    else
-      row.clear();
-    auto put = [&](InputKind kind, std::span<const int32_t> values) {
-      place(kind, second, index, values);
-    };
-    put(InputKind::Tokens, row.tokens);
-    put(InputKind::Targets, row.targets);
-    put(InputKind::Positions, row.positions);
-    put(InputKind::Spans, row.spans);
-    put(InputKind::Lengths, row.lengths);
-    put(InputKind::CellTokens, row.images.cellTokens);
-    put(InputKind::TokenCells, row.images.tokenCells);
-    put(InputKind::GridPositions, row.images.gridPositions);
-    setPatches(index, row.images, second);
-    std::shift_left(row.targets.begin(), row.targets.end(), 1);
-    row.targets.back() = -1;
-    put(InputKind::NextTargets, row.targets);
-    if (!takesPairs(artifact.objective()))
-      continue;
-    put(InputKind::PairNumbers, std::array{counts ? static_cast<int32_t>(firstRow + index) : -1});
-    float margin = counts ? reference.at(*batch.data, position).value_or(0) : 0;
-    place<float>(InputKind::ReferenceMargins, second, index, std::array{margin});
-  }
-}
-
-void Stepper::fillRandom(uint32_t step, uint32_t firstRow, bool second) {
+    counts[second] = feeders[second].fill(
+        batch, packing.rowsOf(microBatch, point.positionOver(replicas)), reference);
+  uint32_t firstRow = artifact.micro_batch_size() * point.countOver(replicas) * microBatch;
   std::array<uint32_t, 3> counter = {step, firstRow, rank};
-  for (const Slot &slot : slots) {
-    if (slot.kind != InputKind::Random || slot.second != second)
+  for (const RandomSite &site : sites) {
+    if (site.second != second)
       continue;
-    uint64_t librarySeed = hashBytes(std::as_bytes(std::span(counter)), slot.randomKey);
-    schema::RandomState state(slot.randomKey, step, firstRow, librarySeed, 0);
-    std::memcpy(&block[slot.offset], &state, sizeof state);
+    uint64_t librarySeed = hashBytes(std::as_bytes(std::span(counter)), site.key);
+    schema::RandomState state(site.key, step, firstRow, librarySeed, 0);
+    std::memcpy(site.state.data(), &state, sizeof state);
   }
 }
 
-void Stepper::setScalar(InputKind kind, double value) {
-  auto scalar = static_cast<float>(value);
-  for (const Slot &slot : slots)
-    if (slot.kind == kind)
-      std::memcpy(&block[slot.offset], &scalar, sizeof scalar);
-}
-
-std::optional<float> Stepper::output(OutputKind kind) const {
-  for (uint32_t index = 0; index < outputs.size(); ++index)
-    if (artifact.outputs()->Get(index)->kind() == kind)
-      return outputs[index];
+std::optional<float> Stepper::output(std::string_view name) const {
+  for (size_t index = 0; index < scalars.size(); ++index)
+    if (scalars[index]->name()->string_view() == name)
+      return scalarValues[index];
   return std::nullopt;
 }
 

@@ -1,10 +1,9 @@
 #pragma once
 
-#include "runtime/data/Dataset.h"
 #include "runtime/device/Device.h"
 #include "runtime/ranks/Mesh.h"
+#include "runtime/train/Feeder.h"
 #include "runtime/train/Metrics.h"
-#include "runtime/train/Reference.h"
 #include "runtime/train/RunOptions.h"
 
 #include <cstddef>
@@ -19,12 +18,12 @@ namespace lfc::runtime {
 /// The seed of the stream that the recipe names so under `seeds`.
 uint64_t streamSeed(const RunOptions &options, std::string_view stream);
 
-RowFormat rowFormatOf(const schema::Artifact &artifact);
-
 struct StepResult {
-  float lossSum = 0;
+  float loss = 0;
   float gradNorm = 0;
-  RowMetrics rowSums;
+  /// The artifact's others, until the next step.
+  std::span<const Metric> metrics;
+  Workload workload;
 
   /// If not, the step left the weights and the optimizer's state as they were.
   bool isFinite() const;
@@ -41,62 +40,59 @@ public:
   Device &device() { return *ownedDevice; }
 
   /// Draws fresh master weights.
-  void initialize();
+  void initialize() { run("initialize"); }
   /// Must follow any change to the masters but a step.
-  void refresh();
+  void refresh() { run("refresh"); }
   /// `update` counts the optimizer's updates from 1, this one included.
   ///
   /// Given the `next` step's batch, a device that works beside the host begins on it before this
   /// returns, and so is not idle between steps. That changes no weight, so the step may still be
   /// left undone. All ranks pass the same.
-  StepResult train(const Batch &batch, uint64_t step, uint64_t update, double learningRate,
+  StepResult train(const Batch &batch, uint64_t step, uint64_t update, double rate,
                    std::optional<Batch> next = std::nullopt);
   /// Lets the next step do all its work itself, so that its time is a whole step's.
   void dropHeadStart() { headStart.reset(); }
   /// Gives the sum of the batch's losses, and for pairs that of their accuracies.
   std::pair<float, std::optional<float>> evaluate(const Batch &batch);
 
-  /// For an entry that takes no batch from a data set: sets an input, runs, and reads an output.
-  void setInput(schema::InputKind kind, std::span<const int32_t> values);
-  void setInput(schema::InputKind kind, std::span<const float> values);
-  /// Those of the micro-batch's `index`-th row.
-  void setPatches(uint64_t index, const RowImages &images, bool second = false);
-  void run(std::string_view entry) { run(entry, {}, 0); }
-  void download(schema::OutputKind kind, std::span<float> values);
+  /// An entry that takes no batch from a data set runs on what the caller has put in `inputs`.
+  void run(std::string_view entry, const Counts &own = {});
+  void download(std::string_view output, std::span<float> values);
 
+  Inputs inputs;
   ReferenceMargins reference;
 
 private:
-  /// An input, and its place in `block`.
-  struct Slot {
-    schema::InputKind kind;
-    uint64_t offset;
-    uint64_t randomKey;
+  struct RandomSite {
+    std::span<int32_t> state;
+    uint64_t key;
     bool second;
   };
 
-  /// The first micro-batch of a step is in `block`, and perhaps its task is on the device.
+  struct ExtentInputs {
+    uint64_t Counts::*count;
+    std::vector<int32_t *> copies;
+  };
+
+  /// The first micro-batch of a step is in `inputs`, and perhaps its task is on the device.
   struct HeadStart {
     Batch batch;
     uint64_t step;
     bool isInvoked = false;
   };
 
+  void bindSitesAndExtents(const RunOptions &options);
+  void bindOutputs();
   const schema::Entry &entryNamed(std::string_view name) const;
   void takeHeadStart(HeadStart next);
-  void setCounts(const Batch &batch);
+  void plan(const Batch &batch);
   void run(std::string_view entry, const Batch &batch, uint32_t step);
   void poisonScratch();
   void fillMicroBatch(const Batch &batch, uint32_t step, uint32_t microBatch, bool second);
-  void fillRows(const Batch &batch, uint64_t firstRow, bool second);
-  /// Puts the values for the micro-batch's `index`-th row in their place, if there is such an
-  /// input.
-  template <typename Value>
-  void place(schema::InputKind kind, bool second, uint64_t index, std::span<const Value> values);
-  void fillRandom(uint32_t step, uint32_t firstRow, bool second);
-  void setScalar(schema::InputKind kind, double value);
+  /// Uploads the inputs first, if it runs a task.
+  void invoke(const schema::Invocation &invocation);
   /// As last read; empty if the artifact has no such output.
-  std::optional<float> output(schema::OutputKind kind) const;
+  std::optional<float> output(std::string_view name) const;
 
   const schema::Artifact &artifact;
   uint32_t rank;
@@ -104,12 +100,21 @@ private:
   std::unique_ptr<Device> ownedDevice;
   double beta1;
   double beta2;
-  std::vector<Slot> slots;
-  std::vector<std::byte> block; ///< the host's copy of the input block
-  Row row;
+  std::span<float> learningRate, biasCorrection1, biasCorrection2, targetCount, rowCount,
+      microBatchCount;
+  std::vector<RandomSite> sites;
+  std::vector<ExtentInputs> extents;
+  std::vector<uint32_t> extentSizes;
+  Packing packing;
+  /// For a task's own micro-batch and its second. A program that generates has none.
+  std::vector<Feeder> feeders;
+  std::array<Counts, 2> counts;
   std::vector<std::byte> poison; ///< empty unless LFC_POISON is 1
-  std::vector<uint64_t> outputOffsets;
-  std::vector<float> outputs;
+  /// The outputs that are one number, and what was last read of them.
+  std::vector<const schema::Output *> scalars;
+  std::vector<uint64_t> scalarOffsets;
+  std::vector<float> scalarValues;
+  std::vector<Metric> metrics;
   std::optional<HeadStart> headStart;
 };
 

@@ -55,8 +55,7 @@ public:
   Loop(const RunContext &context, Start &start, RunFolder &folder)
       : RunContext(context), start(start), position(start.state.position), stepper(*start.stepper),
         folder(folder), firstStep(position.step), fleet(surveyDevices(job, stepper.device())),
-        progress(log, start.plan.steps,
-                 fleet.peakFlops > 0 ? artifact.step_flops() / fleet.peakFlops : 0),
+        progress(log, start.plan.steps, fleet.peakFlops),
         stop(environment.start, options.timeLimitSeconds, checkpointBytes(artifact, start.spare),
              log.file()),
         checkpointer(context, start, folder), votes(job.size()) {
@@ -111,9 +110,11 @@ private:
     if (job.size() > 1)
       devices =
           fmt::format("{} ranks ({}), each with {}", job.size(), describeLayout(artifact), devices);
-    log.note("training {} parameters in {} on {}, to step {}, at {} x {} tokens a step",
+    log.note("training {} parameters in {} on {}, to step {}, at {} x {}{} tokens a step",
              trainedWeights(artifact).elementCount(), artifact.precision()->string_view(), devices,
-             start.plan.steps, artifact.global_batch_size(), artifact.seq_length());
+             start.plan.steps, artifact.global_batch_size(),
+             artifact.objective() == schema::Objective::Pretrain ? "" : "up to ",
+             artifact.seq_length());
   }
 
   /// What one rank asks for, all do.
@@ -149,9 +150,8 @@ private:
     batch = batchAt(position.row);
     uint64_t step = position.step + 1;
     bool goesOn = step < start.plan.steps && !validatesAfter(step) && !savesAfter(step);
-    StepRecord record =
-        advance(artifact, start, batch,
-                goesOn ? std::optional(batchAt(position.row + batch.rows)) : std::nullopt);
+    StepRecord record = advance(
+        start, batch, goesOn ? std::optional(batchAt(position.row + batch.rows)) : std::nullopt);
     record.deviceBytes = fleet.fullestBytes;
     skippedInARow = record.skipped ? skippedInARow + 1 : 0;
     return record;

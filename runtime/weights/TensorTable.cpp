@@ -1,5 +1,6 @@
 #include "runtime/weights/TensorTable.h"
 
+#include "runtime/artifact/Objectives.h"
 #include <algorithm>
 #include <bit>
 #include <numeric>
@@ -52,9 +53,7 @@ void TensorTable::add(const SpareTensors &spare) {
 }
 
 bool trainsPrediction(const schema::Artifact &artifact) {
-  return std::any_of(
-      artifact.outputs()->begin(), artifact.outputs()->end(),
-      [](const schema::Output *output) { return output->kind() == schema::OutputKind::MtpSum; });
+  return findOutput(artifact, "mtp_loss") != nullptr;
 }
 
 bool isNewTensor(const schema::Artifact &artifact, const schema::Parameter &parameter) {

@@ -41,6 +41,7 @@ Program::Program(int64_t padding) : padding(padding) {
   artifact.target->name = "cpu:test";
   artifact.target->architecture = system.machine;
   artifact.model = std::make_unique<schema::ModelT>();
+  artifact.batching = std::make_unique<schema::BatchingT>();
   artifact.input_block = std::make_unique<schema::Range>();
   artifact.locations = {"model.layers.3.mlp"};
   artifact.mesh.push_back(std::make_unique<schema::MeshAxisT>(schema::MeshAxisT{{}, "pp", 1}));

@@ -24,7 +24,7 @@ protected:
     runFusion(GetParam(),
               fmt::format("!all = tensor<{0}>\n!rows = tensor<{1}xf32>\n"
                           "exec.kernel @k [memref<{0}>, memref<i32>] -> [memref<{0}>] "
-                          "overwrites [-1] alignment 4 attributes {{limited}} {{\n"
+                          "overwrites [-1] alignment 4 attributes {{limit = {1}}} {{\n"
                           "^bb0(%x: !all, %count: tensor<i32>):\n{2}\ngraph.yield %y : !all }}",
                           sizes, rows(columns), body),
               {x.data(), &count, y.data()});

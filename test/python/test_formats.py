@@ -6,6 +6,7 @@ import platform
 import re
 import shutil
 import struct
+import tarfile
 
 import numpy as np
 import pytest
@@ -17,14 +18,39 @@ FIXTURES = ROOT / "test/runtime/fixtures"
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it holds x86-64 code")
-def test_an_artifact_of_version_1_still_trains(project):
+def test_an_artifact_of_version_1_trains_once_upgraded(project):
     """test/runtime/fixtures/README.md says how it was made."""
     fixture = FIXTURES / "artifact-v1"
     (project / "x.lfc").write_bytes(lzma.decompress((fixture / "x86-64.lfc.xz").read_bytes()))
+    project.refuses(["lfc-run", "x.lfc", f"model={fixture}", "output=out"], "lfc upgrade x.lfc")
+    old = (project / "x.lfc").read_bytes()
+    project.run("lfc", "upgrade", "x.lfc")
+    assert "already" in project.run("lfc", "upgrade", "x.lfc").stderr
+    assert (project / "x.lfc.v1").read_bytes() == old
     project.run("lfc-run", "x.lfc", f"model={fixture}", "output=out")
     losses = json.loads((fixture / "losses.json").read_text())
     assert project.metrics("loss") == pytest.approx(losses, rel=1e-5)
     project.run("lfc", "inspect", "x.lfc", "--html", "x.html")
+
+
+@pytest.mark.parametrize("name", ["lora", "dpo", "experts", "muon"])
+def test_a_staged_run_of_version_1_goes_on_to_the_same_losses(project, name):
+    """Between them they have both kinds of dropout, routers' jitter and capacity, and packing."""
+    with tarfile.open(FIXTURES / f"runs-v1/{name}.tar.xz") as archive:
+        archive.extractall(project.folder, filter="data")
+    project.run("lfc", "upgrade", "staged", "target=cpu")
+    project.run("lfc-run", "staged")
+    losses = json.loads((project / "staged/losses.json").read_text())
+    assert project.metrics("loss", "staged/out") == pytest.approx(losses, rel=1e-5)
+
+
+def test_a_damaged_artifact_is_not_upgraded(project):
+    old = lzma.decompress((FIXTURES / "artifact-v1/x86-64.lfc.xz").read_bytes())
+    (project / "x.lfc").write_bytes(old[:-100])
+    project.refuses(["lfc", "upgrade", "x.lfc"], "damaged")
+    (project / "x.lfc").write_bytes(old)
+    (project / "x.lfc.v1").write_text("mine")
+    project.refuses(["lfc", "upgrade", "x.lfc"], "x.lfc.v1")
 
 
 def test_files_as_people_save_them(llama):

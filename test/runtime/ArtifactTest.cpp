@@ -165,7 +165,7 @@ TEST(Artifact, RefusesANewerVersionWhateverElseItHolds) {
   FinishArtifactBuffer(builder, builder.EndTable(start));
   EXPECT_THAT(loadError(runtime::sealArtifact(
                   {reinterpret_cast<const char *>(builder.GetBufferPointer()), builder.GetSize()})),
-              HasSubstr("format version 7, but this lfc reads versions up to 1"));
+              HasSubstr("format version 7, but this lfc reads versions up to 2"));
 }
 
 TEST(Artifact, SurvivesDamageUnderAValidChecksum) {
@@ -195,15 +195,15 @@ TEST(Artifact, NamesEachInconsistency) {
       {"multiple of 4", [](S &s) { s.artifact.buckets[0]->master = 2; }},
       {"exp_avg takes", [](S &s) { s.artifact.buckets[0]->state[0]->offset = -4; }},
       {"two tensors", [](S &s) { s.artifact.buckets[0]->state[1]->name = "exp_avg"; }},
-      {"outside the input block", [](S &s) { *s.artifact.inputs[0]->range = {0, 256}; }},
-      {"but needs 8000", [](S &s) { s.artifact.seq_length = 1000; }},
+      {"outside the input block", [](S &s) { s.artifact.inputs[0]->offset = 0; }},
+      {"dimension of 0", [](S &s) { s.artifact.inputs[0]->shape = {0}; }},
+      {"of extent -1 of 0", [](S &s) { s.artifact.inputs[0]->name = "extent"; }},
+      {"cannot have 1 slots", [](S &s) { s.artifact.batching->slots = 1; }},
+      {"metric Loss", [](S &s) { s.artifact.outputs[0]->name = "Loss"; }},
       {"stream noise", [](S &s) { s.artifact.inputs[2]->stream = "noise"; }},
       {"lacks its stream", [](S &s) { s.artifact.inputs[2]->stream = ""; }},
-      {"one GradNorm output", [](S &s) { s.artifact.outputs.pop_back(); }},
-      {"several ZSum outputs",
-       [](S &s) {
-         append(s.artifact.outputs).kind = append(s.artifact.outputs).kind = OutputKind::ZSum;
-       }},
+      {"an output named grad_norm", [](S &s) { s.artifact.outputs.pop_back(); }},
+      {"several outputs named loss", [](S &s) { s.artifact.outputs[1]->name = "loss"; }},
       {"a constant takes", [](S &s) { s.artifact.constants[0]->offset = -1; }},
       {"module 1 of 1", [](S &s) { s.artifact.kernels[0]->module_ = 1; }},
       {"grid of 0", [](S &s) { s.artifact.kernels[0]->grid = 0; }},

@@ -9,7 +9,6 @@ namespace {
 
 using namespace runtime;
 using namespace testing;
-using schema::InputKind;
 
 struct Crash {};
 
@@ -258,7 +257,7 @@ TEST_F(Resume, APhaseMayStartItsOptimizerAndDataAfresh) {
   options.from->checkpoint = earlier;
   run();
   EXPECT_EQ(rowStarts()[0], 0);
-  EXPECT_FLOAT_EQ(scalar(0, InputKind::BiasCorrection1), 0.1);
+  EXPECT_FLOAT_EQ(scalar(0, "bias_correction1"), 0.1);
   std::string weights = finalWeights();
 
   options.from.reset();

@@ -52,6 +52,10 @@ void addModel(ArtifactT &artifact, const ToyShape &shape) {
   append(bucket.state) = {{}, "exp_avg_sq", offsetof(Arena, square)};
 }
 
+void addOutput(ArtifactT &artifact, const char *name, uint64_t offset, const char *divisor) {
+  append(artifact.outputs) = {{}, name, ElementType::F32, {1}, offset, Reduction::Sum, divisor};
+}
+
 void addRouter(ArtifactT &artifact) {
   ParameterT &parameter = append(artifact.model->parameters);
   parameter.name = "router.bias";
@@ -61,28 +65,28 @@ void addRouter(ArtifactT &artifact) {
   bucket.pipeline_ranks = artifact.buckets[0]->pipeline_ranks;
   bucket.shard_elements = 1;
   bucket.master = offsetof(Arena, routerBias);
-  for (size_t index = 0;
-       OutputKind kind : {OutputKind::BalanceSum, OutputKind::ZSum, OutputKind::BusiestSum})
-    append(artifact.outputs) = {{}, kind, offsetof(Arena, routerSums) + 4 * index++};
+  for (size_t index = 0; const char *name : {"balance_loss", "z_loss", "busiest_expert"})
+    addOutput(artifact, name, offsetof(Arena, routerSums) + 4 * index++, "row_count");
 }
 
 void addInputs(ArtifactT &artifact) {
   artifact.input_block = std::make_unique<Range>(offsetof(Arena, inputs), sizeof(Inputs));
-  auto add = [&](InputKind kind, size_t offset, size_t bytes, const char *stream = "") {
+  auto add = [&](std::string_view name, size_t offset, size_t bytes, const char *stream = "") {
     InputT &input = append(artifact.inputs);
-    input.kind = kind;
-    input.range = std::make_unique<Range>(offsetof(Arena, inputs) + offset, bytes);
+    input.name = name;
+    input.type = bytes > 4 ? ElementType::I32 : ElementType::F32;
+    input.shape = {static_cast<int64_t>(bytes / 4)};
+    input.offset = offsetof(Arena, inputs) + offset;
     input.stream = stream;
     input.site = "site";
   };
-  add(InputKind::Tokens, offsetof(Inputs, tokens), sizeof(Inputs::tokens));
-  add(InputKind::Targets, offsetof(Inputs, targets), sizeof(Inputs::targets));
-  add(InputKind::Random, offsetof(Inputs, initRandom), sizeof(RandomState), "init");
-  add(InputKind::Random, offsetof(Inputs, stepRandom), sizeof(RandomState), "hidden_dropout");
-  add(InputKind::Coordinates, offsetof(Inputs, coordinates), sizeof(Inputs::coordinates));
-  for (InputKind kind : EnumValuesInputKind())
-    if (kind >= InputKind::TargetCount && kind <= InputKind::BiasCorrection2)
-      add(kind, offsetof(Inputs, scalars) + 4 * static_cast<size_t>(kind), 4);
+  add("tokens", offsetof(Inputs, tokens), sizeof(Inputs::tokens));
+  add("targets", offsetof(Inputs, targets), sizeof(Inputs::targets));
+  add("random", offsetof(Inputs, initRandom), sizeof(RandomState), "init");
+  add("random", offsetof(Inputs, stepRandom), sizeof(RandomState), "hidden_dropout");
+  add("coordinates", offsetof(Inputs, coordinates), sizeof(Inputs::coordinates));
+  for (size_t index = 0; std::string_view name : ToyJournal::scalarNames)
+    add(name, offsetof(Inputs, scalars) + 4 * index++, 4);
 }
 
 void addEntries(ProgramT &program, uint32_t microBatches) {
@@ -134,6 +138,7 @@ public:
   std::vector<runtime::Timing> measure(const std::function<void()> &) override { return {}; }
   double measureCopyRate() override { return 0; }
 
+  void setExtents(std::span<const uint32_t>, uint64_t) override {}
   void invoke(const Invocation &invocation) override {
     if (journal.record)
       journal.actions.push_back(invocation.action());
@@ -179,11 +184,11 @@ private:
     return reinterpret_cast<std::byte *>(&arena) + offset;
   }
 
-  float scalar(InputKind kind) const { return arena.inputs.scalars[static_cast<size_t>(kind)]; }
+  float scalar(std::string_view name) const { return arena.inputs.scalars[name]; }
 
   void score(bool training) {
     const Inputs &inputs = arena.inputs;
-    float count = scalar(InputKind::TargetCount);
+    float count = scalar("target_count");
     if (training && journal.record)
       journal.microBatches.push_back({{inputs.tokens.data(), inputs.tokens.data() + tokenCount},
                                       {inputs.targets.data(), inputs.targets.data() + tokenCount},
@@ -213,11 +218,10 @@ private:
       float gradient = arena.gradient[shardStart + index];
       float &mean = arena.mean[index];
       float &square = arena.square[index];
-      mean = std::lerp(gradient, mean, scalar(InputKind::Beta1));
-      square = std::lerp(gradient * gradient, square, scalar(InputKind::Beta2));
-      arena.master[index] -=
-          scalar(InputKind::LearningRate) * mean / scalar(InputKind::BiasCorrection1) /
-          (std::sqrt(square / scalar(InputKind::BiasCorrection2)) + scalar(InputKind::Epsilon));
+      mean = std::lerp(gradient, mean, scalar("beta1"));
+      square = std::lerp(gradient * gradient, square, scalar("beta2"));
+      arena.master[index] -= scalar("learning_rate") * mean / scalar("bias_correction1") /
+                             (std::sqrt(square / scalar("bias_correction2")) + scalar("epsilon"));
     }
     arena.gradient = {};
     arena.routerSums = {3, 6, 12};
@@ -256,8 +260,9 @@ ArtifactT toyArtifact(const ToyShape &shape) {
   program.arena_bytes = sizeof(Arena);
   program.scratch_offset = shape.readsScratch ? offsetof(Arena, one) : sizeof(Arena);
   append(program.memory) = {{}, "other", sizeof(Arena)};
-  append(artifact.outputs) = {{}, OutputKind::LossSum, offsetof(Arena, lossSum)};
-  append(artifact.outputs) = {{}, OutputKind::GradNorm, offsetof(Arena, gradNorm)};
+  artifact.batching = std::make_unique<BatchingT>();
+  addOutput(artifact, "loss", offsetof(Arena, lossSum), "target_count");
+  addOutput(artifact, "grad_norm", offsetof(Arena, gradNorm), "");
   append(artifact.constants) = {{}, offsetof(Arena, one), {0x00, 0x00, 0x80, 0x3F}};
   artifact.locations = {"toy"};
   addModel(artifact, shape);

@@ -47,8 +47,16 @@ struct ToyJournal {
     std::array<int32_t, 2> coordinates{};
   };
 
-  /// The scalar inputs, by InputKind.
-  using Scalars = std::array<float, static_cast<size_t>(schema::InputKind::MAX) + 1>;
+  static constexpr std::array<std::string_view, 9> scalarNames = {
+      "target_count",   "learning_rate",    "beta1",           "beta2", "epsilon", "weight_decay",
+      "clip_grad_norm", "bias_correction1", "bias_correction2"};
+  struct Scalars {
+    std::array<float, scalarNames.size()> values;
+
+    float operator[](std::string_view name) const {
+      return values.at(std::ranges::find(scalarNames, name) - scalarNames.begin());
+    }
+  };
 
   bool record = true;
   std::vector<MicroBatch> microBatches;

@@ -122,8 +122,8 @@ std::vector<int32_t> ToyRun::rowStarts(int rank) {
   return starts;
 }
 
-float ToyRun::scalar(size_t update, schema::InputKind kind) const {
-  return journal.updates.at(update).at(static_cast<size_t>(kind));
+float ToyRun::scalar(size_t update, std::string_view name) const {
+  return journal.updates.at(update)[name];
 }
 
 void ToyRun::terminateAt(uint32_t step) {

@@ -27,7 +27,7 @@ protected:
   std::string finalWeights() const { return get(options.output / "final/model.safetensors"); }
   /// The first token of each row that the last run trained on.
   std::vector<int32_t> rowStarts(int rank = 0);
-  float scalar(size_t update, schema::InputKind kind) const;
+  float scalar(size_t update, std::string_view name) const;
   /// Has SIGTERM arrive during that step.
   void terminateAt(uint32_t step);
   ToyJournal &journalOf(int rank) { return rank == 0 ? journal : otherJournals.at(rank - 1); }

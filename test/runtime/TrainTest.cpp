@@ -12,7 +12,6 @@ namespace {
 
 using namespace runtime;
 using namespace testing;
-using schema::InputKind;
 using Train = ToyRun;
 
 TEST_F(Train, AnEpochEndsWithAShortBatch) {
@@ -84,15 +83,15 @@ TEST_F(Train, HandsOverTheOptimizersScalars) {
   options.optimizer.clipGradNorm.reset();
   options.optimizer.warmupSteps = 4;
   run();
-  EXPECT_EQ(scalar(1, InputKind::LearningRate), 0.25);
+  EXPECT_EQ(scalar(1, "learning_rate"), 0.25);
   EXPECT_EQ(metric("lr")[1], 0.25);
-  EXPECT_EQ(scalar(1, InputKind::Beta1), 0.5);
-  EXPECT_EQ(scalar(1, InputKind::Beta2), 0.75);
-  EXPECT_EQ(scalar(1, InputKind::Epsilon), 0.125);
-  EXPECT_EQ(scalar(1, InputKind::WeightDecay), 0.25);
-  EXPECT_EQ(scalar(1, InputKind::ClipGradNorm), INFINITY);
-  EXPECT_EQ(scalar(1, InputKind::BiasCorrection1), 0.75);
-  EXPECT_EQ(scalar(1, InputKind::BiasCorrection2), 0.4375);
+  EXPECT_EQ(scalar(1, "beta1"), 0.5);
+  EXPECT_EQ(scalar(1, "beta2"), 0.75);
+  EXPECT_EQ(scalar(1, "epsilon"), 0.125);
+  EXPECT_EQ(scalar(1, "weight_decay"), 0.25);
+  EXPECT_EQ(scalar(1, "clip_grad_norm"), INFINITY);
+  EXPECT_EQ(scalar(1, "bias_correction1"), 0.75);
+  EXPECT_EQ(scalar(1, "bias_correction2"), 0.4375);
 }
 
 TEST_F(Train, RandomStatesFollowTheStreamStepAndRow) {
@@ -149,7 +148,7 @@ TEST_F(Train, ASkippedStepIsLoggedAndIsNoUpdate) {
   ASSERT_EQ(run(), Outcome::Done);
   EXPECT_THAT(metric("skipped"), ElementsAre(1));
   EXPECT_TRUE(std::isnan(metric("grad_norm")[1]));
-  EXPECT_FLOAT_EQ(scalar(2, InputKind::BiasCorrection1), 1 - 0.81);
+  EXPECT_FLOAT_EQ(scalar(2, "bias_correction1"), 1 - 0.81);
   EXPECT_THAT(log, ContainsRegex("step 2/6[^\n]*skipped"));
 }
 

@@ -41,6 +41,7 @@ protected:
   StepCosts() {
     artifact.target = std::make_unique<TargetT>();
     artifact.model = std::make_unique<ModelT>();
+    artifact.batching = std::make_unique<BatchingT>();
     artifact.input_block = std::make_unique<Range>();
     append(artifact.mesh) = {{}, "pp", 2};
     append(artifact.mesh) = {{}, "dp", 4};

@@ -54,9 +54,10 @@ struct lfc_trainer {
                {"tokens", record.tokens},      {"total_tokens", record.totalTokens},
                {"seconds", record.seconds},    {"device_bytes", record.deviceBytes},
                {"skipped", record.skipped}};
-    for (size_t index = 0; index < runtime::rowMetrics.size(); ++index)
-      if (record.rowMeans[index])
-        metrics.emplace_back(runtime::rowMetrics[index].second, *record.rowMeans[index]);
+    metrics.emplace_back("input_tokens", record.inputTokens);
+    metrics.emplace_back("padding", record.padding);
+    for (const runtime::Metric &metric : record.metrics)
+      metrics.emplace_back(metric.name, metric.value);
   }
 
   const runtime::TensorTable::Entry &tensor(std::string_view name) {

@@ -8,6 +8,7 @@
 #include "passes/Pipeline.h"
 #include "passes/optimizer/Rules.h"
 #include "runtime/support/Error.h"
+#include "tools/compiler/Batching.h"
 #include "tools/compiler/Footprint.h"
 #include "tools/compiler/RecomputeSearch.h"
 #include "tools/compiler/SizeChecks.h"
@@ -46,8 +47,8 @@ std::vector<std::vector<int64_t>> layersOfRanks(ModuleOp module) {
 class Compilation {
 public:
   /// A sketch is one of many that are made side by side, so it takes one thread and no checks.
-  explicit Compilation(const CompileOptions &options, bool isSketch = false)
-      : options(options), target(options.target), verifiesEachPass(!isSketch),
+  explicit Compilation(const CompileOptions &given, bool isSketch = false)
+      : options(given), target(given.target), verifiesEachPass(!isSketch),
         context(isSketch ? MLIRContext::Threading::DISABLED : MLIRContext::Threading::ENABLED) {
     checkBatch(options);
     if (!target.host && options.parallel.ranks() > 1 &&
@@ -96,6 +97,7 @@ public:
   }
 
   ModelSurvey survey() {
+    sizesToTry();
     buildModel();
     ModelSurvey found = surveyModel(*program);
     found.precision = precision();
@@ -105,8 +107,11 @@ public:
   /// Routers that are being balanced seldom send a rank twice its share, so to reserve only that
   /// costs less than to recompute.
   void search() {
-    if (fits())
-      return;
+    for (int64_t size : sizesToTry()) {
+      options.microBatchSize = size;
+      if (fits())
+        return;
+    }
     if (choosesReserve()) {
       expertReserve = 2;
       if (fits())
@@ -127,6 +132,8 @@ public:
   std::string emit(const std::string &stage) {
     if (choosesRecompute() || choosesReserve())
       plan();
+    else
+      options.microBatchSize = sizesToTry().front();
     verifiesEachPass = true;
     lower(stage);
     std::string text;
@@ -184,6 +191,7 @@ public:
                           static_cast<int32_t>(images->imageToken),
                           static_cast<uint64_t>(images->width)};
     }
+    artifact.batching = describeBatching(options, traits);
     describeObjective(artifact);
     if (fullest().offloadedBytes > 0)
       exec::noteFallback(*program, "offload saves nothing on a CPU, whose memory is the host's");
@@ -198,17 +206,24 @@ private:
   std::string precision() const { return !fp8.scaling.empty() ? "fp8" : bf16 ? "bf16" : "f32"; }
   bool generates() const { return options.objective.task == models::Task::Generate; }
 
-  /// Longer chunks run nearer the peak, and waste more on a short prompt.
-  int64_t chunkLength() const {
-    return generates() ? std::min<int64_t>(options.seqLength, target.host ? 64 : 256) : 0;
+  /// Builds the model once, for one row, where the layout depends on what it is like.
+  std::vector<int64_t> sizesToTry() {
+    int64_t given = options.microBatchSize;
+    if (!options.choosesMicroBatch && options.objective.task != models::Task::Sft)
+      return {given};
+    options.microBatchSize = 1;
+    traits.takesImages = options.objective.task == models::Task::Sft; // which suits any model
+    buildModel(/*isProbe=*/true);
+    return options.choosesMicroBatch || traits.takesImages ? microBatchSizes(options, traits)
+                                                           : std::vector{given};
   }
 
   void describeObjective(schema::ArtifactT &artifact) const {
     const models::Objective &objective = options.objective;
     artifact.objective = static_cast<schema::Objective>(objective.task);
     artifact.packed = objective.packed;
-    artifact.chunk_length = chunkLength();
-    artifact.recurrent = generates() && isRecurrent;
+    artifact.chunk_length = batchShapeOf(options, traits.takesImages).chunk;
+    artifact.recurrent = generates() && traits.hasScans;
     if (objective.task == models::Task::Dpo) {
       artifact.preference = describe(objective.preference);
       artifact.averages_tokens = objective.preference.averagesTokens();
@@ -244,7 +259,6 @@ private:
     if (!lora && !generates())
       return;
     program->walk([&](graph::MatmulOp product) { isInputMajor |= !product.getTransposeRhs(); });
-    program->walk([&](graph::ScanOp) { isRecurrent = true; });
     PassManager manager(&context);
     manager.addPass(
         passes::createFreezeModel({lora && lora->nf4, llvm::to_vector(facts.newTensors)}));
@@ -301,19 +315,22 @@ private:
     return found;
   }
 
-  void buildModel() {
+  void buildModel(bool isProbe = false) {
     program = ModuleOp::create(UnknownLoc::get(&context));
     llvm::Expected<models::ModelFacts> built = models::buildModel(
-        *program, options.config,
-        {options.microBatchSize * options.parallel.dp * options.objective.samplesPerRow(),
-         options.seqLength, microBatchesOf(options), chunkLength()},
+        *program, options.config, batchShapeOf(options, traits.takesImages),
         {options.changedKeys, options.addedKeys}, options.balancing, options.objective);
     if (!built)
       throw InputError("{}: {}", options.configPath, toString(built.takeError()));
     facts = *built;
+    if (isProbe) {
+      traits = {*program, facts};
+      return;
+    }
     checkAddressable(*program, options);
     checkLayout(*program, options);
     adapt();
+    traits = {*program, facts};
     if (llvm::Error error = generates() ? llvm::Error::success()
                                         : passes::applyRules(*program, options.optimization))
       throw InputError("{}", toString(std::move(error)));
@@ -353,10 +370,10 @@ private:
     run(manager);
   }
 
-  const CompileOptions &options;
+  CompileOptions options; ///< whose `microBatchSize` the search may change
   const codegen::Target &target;
   bool verifiesEachPass;
-  bool bf16 = false, isInputMajor = false, isRecurrent = false;
+  bool bf16 = false, isInputMajor = false;
   MuonSettings muon = options.optimization.muon;
   passes::ApplyFp8Options fp8;
   /// What the search for a plan may change.
@@ -369,6 +386,7 @@ private:
   MLIRContext context;
   OwningOpRef<ModuleOp> program;
   models::ModelFacts facts;
+  ModelTraits traits;
 };
 
 } // namespace
@@ -404,6 +422,7 @@ Sketch sketchArtifact(const CompileOptions &options) {
 ModelSurvey surveyModel(CompileOptions options) {
   options.parallel = {};
   options.microBatchSize = options.globalBatchSize = 1;
+  options.choosesMicroBatch = false;
   return Compilation(options, /*isSketch=*/true).survey();
 }
 

@@ -32,7 +32,8 @@ struct CompileOptions {
   bool deterministic = false;
   int64_t seqLength = 0;
   int64_t microBatchSize = 0;
-  int64_t globalBatchSize = 0; ///< a multiple of `microBatchSize` x `parallel.dp`
+  bool choosesMicroBatch = false; ///< and may then raise that
+  int64_t globalBatchSize = 0;    ///< a multiple of `microBatchSize` x `parallel.dp`
   Parallelism parallel;
   models::Balancing balancing;
   models::Objective objective;

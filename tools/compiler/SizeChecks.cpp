@@ -19,6 +19,13 @@ void checkBatch(const CompileOptions &options) {
     throw InputError("micro_batch_size x seq_length is {} x {}, but may be at most {} tokens; "
                      "lower either",
                      options.microBatchSize, options.seqLength, mostTokens);
+  // Dropout numbers a step's tokens in an i32.
+  if (int64_t most = INT32_MAX / options.seqLength / options.objective.samplesPerRow();
+      options.objective.task != models::Task::Pretrain && options.globalBatchSize > most)
+    throw InputError(
+        "global_batch_size is {}, but with this task and seq_length may be at most {}; "
+        "lower either",
+        options.globalBatchSize, most);
   if (int64_t count = microBatchesOf(options); count > mostMicroBatches)
     throw InputError("global_batch_size is {} micro-batches, but may be at most {}; lower it, or "
                      "raise micro_batch_size",

@@ -37,7 +37,8 @@ void addWork(Operation *op, ModelSurvey &survey) {
           survey.widened += elementsOf(product);
       })
       .Case([&](AttentionOp attention) {
-        auto keys = static_cast<double>(shapeOf(attention.getKey())[1]);
+        auto keys = static_cast<double>(
+            longestSequence(attention.getSettings(), shapeOf(attention.getKey())[1]));
         auto window = static_cast<double>(attention.getSettings().getWindow());
         survey.attentionFlops +=
             2 * (window > 0 ? std::min(window, keys / 2) : keys / 2) *

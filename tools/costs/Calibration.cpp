@@ -32,7 +32,9 @@ std::vector<Sample> samplesOf(const runtime::Profile &profile) {
   for (const runtime::Timing &timing : profile.timings)
     if (const schema::Command *command = commandOf(profile, timing))
       if (std::optional<Work> work = workOf(*command); work && work->flops + work->bytes > 0) {
-        double seconds = scale * timing.seconds;
+        if (timing.share == 0)
+          continue;
+        double seconds = scale * timing.seconds / timing.share; // as for a full micro-batch
         samples.push_back({*work, std::max(seconds - defaultCommandSeconds, seconds / 2)});
       }
   return samples;

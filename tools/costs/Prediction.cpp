@@ -1,6 +1,7 @@
 #include "tools/costs/Prediction.h"
 
 #include "runtime/artifact/HostMemory.h"
+#include "runtime/artifact/Objectives.h"
 #include "runtime/ranks/Mesh.h"
 #include "tools/costs/Messages.h"
 #include "tools/costs/Step.h"
@@ -132,8 +133,7 @@ std::vector<std::string> assumptionsOf(const schema::Artifact &artifact, const C
       for (const schema::Command *command : *task->commands())
         fallsBack |= workOf(*command).value_or(Work{}).arithmetic == Arithmetic::Generated;
   }
-  for (const schema::Output *output : *artifact.outputs())
-    hasExperts |= output->kind() == schema::OutputKind::BusiestSum;
+  hasExperts |= findOutput(artifact, "busiest_expert") != nullptr;
   bool isWide = artifact.precision()->string_view() == "f32";
   std::vector<std::string> sentences = {
       cluster.source,
@@ -158,8 +158,9 @@ std::vector<std::string> assumptionsOf(const schema::Artifact &artifact, const C
         fmt::format("Offloading moves {:.3g} GB/s each way.", cluster.toHost.rate / 1e9));
   if (hasExperts)
     sentences.emplace_back("Experts are evenly loaded.");
-  if (artifact.packed())
-    sentences.emplace_back("Attention is over whole rows, though packed ones take less.");
+  if (artifact.packed() || artifact.extents()->size() > 0)
+    sentences.emplace_back("Every sample fills a whole row, and all its tokens count. Shorter ones "
+                           "take less.");
   if (artifact.target()->name()->string_view().starts_with("emulated:"))
     sentences.emplace_back("Kernels are the CPU's own, though emulated ones are far slower.");
   sentences.emplace_back("Reading data, validating and saving take no time.");

@@ -138,6 +138,7 @@ CompileOptions chooseOptions(const recipe::Recipe &recipe, RunsOn runsOn) {
           .deterministic = recipe.deterministic,
           .seqLength = recipe.seqLength,
           .microBatchSize = recipe.microBatchSize,
+          .choosesMicroBatch = recipe.choosesMicroBatch,
           .globalBatchSize = recipe.globalBatchSize,
           .parallel = recipe.parallel,
           .balancing = recipe.balancing,
@@ -197,8 +198,9 @@ void compileTo(const fs::path &file, const CompileOptions &options, RunsOn runsO
 void addOptions(CacheKey &key, const CompileOptions &options, const std::string &modelOverrides) {
   // A new option stops this binding from compiling until the key has taken it into account.
   const auto &[config, configPath, changedKeys, addedKeys, target, precision, fp8Scaling, recompute,
-               offload, deterministic, seqLength, microBatchSize, globalBatchSize, parallel,
-               balancing, objective, lora, optimization, memoryLimit, recipe] = options;
+               offload, deterministic, seqLength, microBatchSize, choosesMicroBatch,
+               globalBatchSize, parallel, balancing, objective, lora, optimization, memoryLimit,
+               recipe] = options;
   addCompilerIdentity(key);
   // lfc-run lays the stored overrides over the model's folder, so they are part of the artifact.
   for (const std::string &field :
@@ -208,7 +210,8 @@ void addOptions(CacheKey &key, const CompileOptions &options, const std::string 
     key.add(changed);
   for (const std::string &added : addedKeys)
     key.add(added);
-  key.add(fmt::format("{} {} {} {} {}", deterministic, seqLength, microBatchSize, globalBatchSize,
+  key.add(fmt::format("{} {} {} {} {}", deterministic, seqLength,
+                      choosesMicroBatch ? 0 : microBatchSize, globalBatchSize,
                       memoryLimit.value_or(0)));
   key.add(fmt::format("{} {}", offload.optimizer, offload.activations));
   if (target.gpu)

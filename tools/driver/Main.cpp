@@ -10,6 +10,7 @@
 #include "tools/driver/Inference.h"
 #include "tools/driver/Process.h"
 #include "tools/driver/Targets.h"
+#include "tools/driver/Upgrade.h"
 #include "tools/recipe/Keys.h"
 
 #include <CLI/CLI.hpp>
@@ -58,6 +59,20 @@ void addPlanCommand(CLI::App &app, RecipeArguments &arguments) {
       ->type_name("N");
   command->add_flag("--json", options->json, "Print JSON instead of a table");
   command->callback([&arguments, options] { plan(arguments, options->count, options->json); });
+}
+
+void addUpgradeCommand(CLI::App &app) {
+  auto arguments = std::make_shared<RecipeArguments>();
+  CLI::App *command = app.add_subcommand(
+      "upgrade", "Compile an earlier release's artifact or staged folder again, for this one");
+  command->footer("Example:\n  lfc upgrade staged");
+  command->add_option("ARTIFACT", arguments->file, "X.lfc, or a staged folder")
+      ->required()
+      ->type_name("");
+  command
+      ->add_option("KEY=VALUE", arguments->settings, "Recipe keys, such as a path that has moved")
+      ->type_name("");
+  command->callback([arguments] { upgrade(arguments->file, arguments->settings); });
 }
 
 void addInspectCommand(CLI::App &app) {
@@ -280,6 +295,7 @@ int run(int argc, char **argv) {
 
   addPlanCommand(app, arguments);
   addInspectCommand(app);
+  addUpgradeCommand(app);
   addReportCommand(app);
   addKeysCommand(app);
   addModelsCommand(app);

@@ -46,6 +46,7 @@ Outcome compileLayout(const Layout &layout, const Problem &problem) try {
   CompileOptions options = problem.options;
   options.parallel = layout.parallel;
   options.microBatchSize = layout.microBatchSize;
+  options.choosesMicroBatch = false;
   options.recompute = layout.recompute;
   Sketch sketch = sketchArtifact(options);
   const schema::Artifact &artifact = *schema::GetArtifact(sketch.artifact.data());

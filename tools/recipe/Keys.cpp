@@ -147,10 +147,12 @@ std::vector<Key> makeKeys() {
     {"seq_length", Compile, "1024",
         "Tokens in a row.",
         READ(r.seqLength = v.integer(1, maxSize))},
-    {"micro_batch_size", Compile, "1",
-        "Rows that a replica takes at a time, up to 2²⁶ tokens. It changes speed and memory, but "
-        "not the result beyond rounding.",
-        READ(r.microBatchSize = v.integer(1, maxSize))},
+    {"micro_batch_size", Compile, "auto",
+        "Rows that a replica has room for at a time, up to 2²⁶ tokens. It changes speed and memory, "
+        "but not the result beyond rounding. `auto` is the "
+        "[smallest that runs at full speed](performance.md#micro-batches), and counts as 1 below.",
+        READ(r.choosesMicroBatch = v.is("auto");
+             r.microBatchSize = r.choosesMicroBatch ? 1 : v.integer(1, maxSize))},
     {"global_batch_size", Compile, "auto",
         "Rows in a step: a multiple of `micro_batch_size` × `parallel.dp`, up to 2¹⁸ times it. "
         "`auto` is the first that reaches 8.",

@@ -49,7 +49,8 @@ struct Recipe {
   Offloading offload;
   bool deterministic = false;
   int64_t seqLength = 0;
-  int64_t microBatchSize = 0;
+  int64_t microBatchSize = 0; ///< 1 where the compiler chooses
+  bool choosesMicroBatch = false;
   int64_t globalBatchSize = 0;
   Parallelism parallel;
   /// `parallel: auto`. An `auto` global batch is then 0, as it depends on the devices.

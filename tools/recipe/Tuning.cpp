@@ -31,11 +31,7 @@ void readTask(Value &value, Recipe &recipe) {
                                               {"reward", Task::Reward}});
 }
 
-void readPack(Value &value, Recipe &recipe) {
-  recipe.objective.packed = value.boolean();
-  if (recipe.objective.packed && recipe.objective.samplesPerRow() > 1)
-    value.object("under this task a row is one pair; leave the key out");
-}
+void readPack(Value &value, Recipe &recipe) { recipe.objective.packed = value.boolean(); }
 
 void readLora(Value &value, Recipe &recipe) {
   if (value.is("none"))

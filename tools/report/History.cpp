@@ -29,9 +29,13 @@ void addStep(const nlohmann::json &record, const std::string &place, History &hi
   for (const auto &[key, value] : record.items())
     if (value.is_number() && key != "step")
       add(key, value.get<double>());
-  if (record.contains("tokens") && record["tokens"].is_number() && record.contains("seconds") &&
-      record["seconds"].is_number())
-    add("tokens_per_second", record["tokens"].get<double>() / record["seconds"].get<double>());
+  // Runs of earlier releases counted only the targets.
+  const char *tokens = record.contains("input_tokens") ? "input_tokens" : "tokens";
+  if (record.contains(tokens) && record[tokens].is_number() && record.contains("seconds") &&
+      record["seconds"].is_number()) {
+    add("tokens_read", record[tokens].get<double>());
+    add("tokens_per_second", record[tokens].get<double>() / record["seconds"].get<double>());
+  }
 }
 
 } // namespace

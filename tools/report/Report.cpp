@@ -103,8 +103,8 @@ Html summarize(const std::vector<History> &runs) {
         {Html::of("{}{}{}", pages::swatch(rows.size()), run.name, dashes > 0 ? " (dashed)" : ""),
          pages::withCommas(run.lastStep), pages::withCommas(run.skipped.size()),
          isCurrent ? last("loss", loss) : "not finite", last("val_loss", loss),
-         pages::formatRate(sum("tokens")), pages::formatSeconds(sum("seconds")),
-         sum("seconds") > 0 ? pages::formatRate(sum("tokens") / sum("seconds")) : "",
+         pages::formatRate(sum("tokens_read")), pages::formatSeconds(sum("seconds")),
+         sum("seconds") > 0 ? pages::formatRate(sum("tokens_read") / sum("seconds")) : "",
          last("device_bytes",
               [](double bytes) { return pages::formatBytes(std::llround(bytes)); })});
   }
@@ -120,7 +120,8 @@ std::string describeAsPage(const std::vector<History> &runs) {
                                  {"grad_norm", "Gradient norm", true},
                                  {"lr", "Learning rate", true},
                                  {"tokens_per_second", "Throughput, tokens/s", true}};
-  std::set<std::string> known = {"tokens", "total_tokens", "seconds", "device_bytes"};
+  std::set<std::string> known = {"tokens",       "input_tokens", "tokens_read",
+                                 "total_tokens", "seconds",      "device_bytes"};
   for (const Metric &metric : metrics)
     known.insert(metric.key);
   for (const History &run : runs)

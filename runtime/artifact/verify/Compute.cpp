@@ -207,8 +207,12 @@ void verifyAttention(const ProgramChecker &check, const Attention &attention) {
     verifyOrigin(check, attention, q);
   if (const Range *spans = attention.spans()) {
     uint64_t length = attention.origin() ? attention.whole_length() : q[1];
-    check.require(spans->bytes() == multiply(multiply(q[0], length), 2 * sizeof(int32_t)),
+    check.require(spans->bytes() ==
+                      multiply(multiply(q[0], length), attention.span_words() * sizeof(int32_t)),
                   "its spans have {} bytes", spans->bytes());
+    check.require(attention.span_words() == 2 ||
+                      (attention.span_words() == 5 && attention.longest() > 0),
+                  "its spans have {} words", attention.span_words());
     check.verifyRange("the spans", spans->offset(), spans->bytes(), sizeof(int32_t));
   }
 }

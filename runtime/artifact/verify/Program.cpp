@@ -61,6 +61,25 @@ private:
     return {collective.channel(), hashBytes(std::as_bytes(std::span(fields)))};
   }
 
+  void verifyExtent(const Command &command) const {
+    check.require(command.extent() >= 0 &&
+                      std::cmp_less(command.extent(), artifact.extents()->size()),
+                  "it has extent {} of {}", command.extent(), artifact.extents()->size());
+    const Gemm *gemm = command.operation_as_Gemm();
+    const Attention *attention = command.operation_as_AttentionGrad()
+                                     ? command.operation_as_AttentionGrad()->forward()
+                                     : command.operation_as_Attention();
+    int64_t rows = 0;
+    if (gemm && !gemm->scales() &&
+        (gemm->a()->shape()->size() == 3 || !gemm->transpose_a() || !gemm->transpose_b()))
+      rows = gemm->a()->shape()->Get(0);
+    if (attention && !attention->cached() && attention->q()->shape()->Get(0) == 1)
+      rows = attention->q()->shape()->Get(1);
+    check.require(command.operation_as_Launch() ||
+                      (rows > 0 && rows % artifact.extents()->Get(command.extent())->size() == 0),
+                  "it has no rows that its extent could count");
+  }
+
   void verifyTask(const Task &task) {
     check.task = &task;
     std::vector<Exchange> &exchanges = taskExchanges.emplace_back();
@@ -100,6 +119,8 @@ private:
       } else {
         check.require(false, "its operation is unknown");
       }
+      if (command.extent() != -1)
+        verifyExtent(command);
     }
     if (!started.empty()) {
       check.command = *started.begin();

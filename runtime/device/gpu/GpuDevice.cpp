@@ -89,6 +89,7 @@ public:
     gpu.await(outputsRead.get());
     std::ranges::copy(pinned, values.begin());
   }
+  void setExtents(std::span<const uint32_t>, uint64_t) override {}
   void invoke(const schema::Invocation &invocation) override {
     if (measurement)
       measurement->watch.mark();
@@ -283,7 +284,7 @@ private:
   TaskVariants variants;
   Gpu gpu;
   const Driver &driver = gpu.driver;
-  Owned<void *> outputs = gpu.makePinned(std::size(schema::EnumValuesOutputKind()) * sizeof(float));
+  Owned<void *> outputs = gpu.makePinned((artifact.outputs()->size() + 1) * sizeof(float));
   Owned<Event> outputsRead = gpu.makeEvent();
   Tuner tuner;
   Copies copies;

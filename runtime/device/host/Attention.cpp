@@ -39,7 +39,7 @@ private:
     gatherColumns(q, queries, qColumns);
 
     SampleBounds bounds = {};
-    forEachBlock(visibleKeys(queries, {0, keyCount}), [&](KeyRange keys) {
+    forEachBlock(queries, visibleKeys(queries, {0, keyCount}), [&](KeyRange keys) {
       multiplyIntoBlock(keyRows(k, queries, keys, rows), k.size, keys, qColumns, queries, scores);
       routines.advanceSoftmax(describeScores(scores, queries, keys, keep, bounds), maxima.data(),
                               sums.data(), outColumns, v.size);

@@ -22,7 +22,9 @@ AttentionBlocks::AttentionBlocks(const schema::Attention &attention, const Conte
                                 : wholeLength),
       random(dropout != 0 ? context.arena + attention.random()->offset() : nullptr),
       origin(attention.origin() ? context.arena + attention.origin()->offset() : nullptr),
-      spans(attention.spans() ? context.arena + attention.spans()->offset() : nullptr) {}
+      spans(attention.spans() ? context.arena + attention.spans()->offset() : nullptr),
+      spanWords(attention.span_words()), longest(attention.longest()),
+      hasLongSpans(spans && spanWords > 2), share(context.share) {}
 
 AttentionBlocks::Origin AttentionBlocks::readOrigin(int64_t row) const {
   Origin place;
@@ -31,11 +33,30 @@ AttentionBlocks::Origin AttentionBlocks::readOrigin(int64_t row) const {
   return place;
 }
 
-KeyRange AttentionBlocks::sampleOf(int64_t row, int64_t query, const Origin &place) const {
+AttentionBlocks::Sample AttentionBlocks::sampleOf(int64_t row, int64_t query,
+                                                  const Origin &place) const {
   int64_t token = std::clamp<int64_t>(query + place.query, 0, wholeLength - 1);
-  std::array<int32_t, 2> span = {};
-  std::memcpy(span.data(), spans + (row * wholeLength + token) * sizeof span, sizeof span);
-  return {int64_t{span[0]} - place.key, int64_t{span[1]} - place.key};
+  std::array<int32_t, 5> words = {};
+  size_t bytes = spanWords * sizeof(int32_t);
+  std::memcpy(words.data(), spans + (row * wholeLength + token) * bytes, bytes);
+  auto own = [&](int32_t key) { return int64_t{key} - place.key; };
+  Sample sample{{own(words[0]), own(words[1])}, {own(words[3]), own(words[4])}, words[2]};
+  if (hasLongSpans && causal) {
+    int64_t first = query + place.lead() - window + 1;
+    sample.keys.begin =
+        std::max(sample.keys.begin, first < sample.gap.end ? first - sample.gap.count() : first);
+  }
+  return sample;
+}
+
+KeyRange AttentionBlocks::commonGap(const QueryBlock &queries) const {
+  if (!hasLongSpans)
+    return {};
+  Origin place = readOrigin(queries.row);
+  KeyRange first = sampleOf(queries.row, queries.first, place).gap;
+  KeyRange last = sampleOf(queries.row, queries.first + queries.count - 1, place).gap;
+  return first.begin == last.begin && first.end == last.end && first.count() > 0 ? first
+                                                                                 : KeyRange();
 }
 
 float AttentionBlocks::slopeOf(int64_t head) const {
@@ -46,7 +67,7 @@ float AttentionBlocks::slopeOf(int64_t head) const {
 
 QueryBlock AttentionBlocks::queryBlock(int64_t index) const {
   int64_t head = index / blocksPerHead(), first = index % blocksPerHead() * blockQueries;
-  return {head / heads, head % heads, first, std::min(blockQueries, sequence - first)};
+  return {head / heads, head % heads, first, std::min(blockQueries, length() - first)};
 }
 
 float *AttentionBlocks::lseOf(const QueryBlock &queries) const {
@@ -55,14 +76,19 @@ float *AttentionBlocks::lseOf(const QueryBlock &queries) const {
 
 KeyRange AttentionBlocks::visibleKeys(const QueryBlock &queries, KeyRange limits) const {
   Origin place = readOrigin(queries.row);
-  if (spans)
-    limits = {
-        std::max(limits.begin, sampleOf(queries.row, queries.first, place).begin),
-        std::min(limits.end, sampleOf(queries.row, queries.first + queries.count - 1, place).end)};
+  int64_t end = queries.first + queries.count;
+  if (spans) {
+    int64_t begin = sampleOf(queries.row, queries.first, place).keys.begin;
+    for (int64_t query = queries.first + 1; hasLongSpans && query < end; ++query)
+      begin = std::min(begin, sampleOf(queries.row, query, place).keys.begin);
+    limits = {std::max(limits.begin, begin),
+              std::min(limits.end, sampleOf(queries.row, end - 1, place).keys.end)};
+  }
   if (!causal)
     return limits;
-  int64_t first = queries.first + place.lead();
-  return {std::max(limits.begin, first - window + 1), std::min(limits.end, first + queries.count)};
+  if (!hasLongSpans)
+    limits.begin = std::max(limits.begin, queries.first + place.lead() - window + 1);
+  return {limits.begin, std::min(limits.end, end + place.lead())};
 }
 
 void AttentionBlocks::gatherColumns(const Heads &tensor, const QueryBlock &queries,
@@ -114,30 +140,44 @@ void AttentionBlocks::addToColumns(Matrix rows, int64_t size, KeyRange keys, con
                      .accumulate = true});
 }
 
+void AttentionBlocks::drawDropout(const QueryBlock &queries, KeyRange keys, const Origin &place,
+                                  float *keep) const {
+  schema::RandomState state;
+  std::memcpy(&state, random, sizeof state);
+  std::array<uint64_t, blockQueries> firstIndices = {};
+  for (int64_t query = 0; query < queries.count; ++query) {
+    int64_t token = queries.first + query + place.query, size = wholeLength, position = token;
+    uint64_t row = queries.row + place.row + state.first_row();
+    if (hasLongSpans) {
+      int64_t number = sampleOf(queries.row, queries.first + query, place).number;
+      std::tie(size, row, position) = std::tuple(longest, number / longest, number % longest);
+    }
+    uint64_t head = row * wholeHeads + queries.head + place.head;
+    firstIndices[query] =
+        (head * size + position) * size + keys.begin + place.key + position - token;
+  }
+  routines.drawDropout({state.key(), state.step(), dropout, firstIndices.data()}, keys.count(),
+                       queries.count, keep);
+}
+
 ScoreBlock AttentionBlocks::describeScores(float *scores, const QueryBlock &queries, KeyRange keys,
                                            float *keep, SampleBounds &bounds) const {
   Origin place = readOrigin(queries.row);
+  bool hasGaps = false;
   for (int64_t query = 0; spans && query < queries.count; ++query) {
     auto rowOf = [&](int64_t key) {
       return static_cast<int32_t>(std::clamp<int64_t>(key - keys.begin, 0, blockKeys));
     };
-    KeyRange sample = sampleOf(queries.row, queries.first + query, place);
-    bounds.first[query] = rowOf(sample.begin);
-    bounds.end[query] = rowOf(sample.end);
+    Sample sample = sampleOf(queries.row, queries.first + query, place);
+    bounds.first[query] = rowOf(sample.keys.begin);
+    bounds.end[query] = rowOf(sample.keys.end);
+    bounds.gapFirst[query] = rowOf(sample.gap.begin);
+    bounds.gapEnd[query] = rowOf(sample.gap.end);
+    bounds.gapLength[query] = static_cast<float>(sample.gap.count());
+    hasGaps |= sample.gap.count() > 0;
   }
-  if (random) {
-    schema::RandomState state;
-    std::memcpy(&state, random, sizeof state);
-    uint64_t row = queries.row + place.row + state.first_row();
-    uint64_t head = row * wholeHeads + queries.head + place.head;
-    uint64_t query = head * wholeLength + queries.first + place.query;
-    routines.drawDropout({.key = state.key(),
-                          .step = state.step(),
-                          .share = dropout,
-                          .firstIndex = query * wholeLength + keys.begin + place.key,
-                          .queryStride = static_cast<uint64_t>(wholeLength)},
-                         keys.count(), queries.count, keep);
-  }
+  if (random)
+    drawDropout(queries, keys, place, keep);
   int64_t lead = queries.first + place.lead() - keys.begin;
   auto withinBlock = [&](int64_t distance) {
     return static_cast<int32_t>(std::clamp(distance - lead, -blockKeys, blockQueries));
@@ -147,10 +187,13 @@ ScoreBlock AttentionBlocks::describeScores(float *scores, const QueryBlock &quer
           .queries = queries.count,
           .scale = scale,
           .firstVisible = withinBlock(causal ? 0 : -wholeLength),
-          .endVisible = withinBlock(window),
+          .endVisible = withinBlock(hasLongSpans ? wholeLength : window),
           .keep = random ? keep : nullptr,
           .firstKeys = spans ? bounds.first.data() : nullptr,
           .endKeys = bounds.end.data(),
+          .gapFirst = hasGaps ? bounds.gapFirst.data() : nullptr,
+          .gapEnd = bounds.gapEnd.data(),
+          .gapLength = bounds.gapLength.data(),
           .softcap = softcap,
           .slope = alibi ? slopeOf(queries.head + place.head) : 0,
           .lead = static_cast<float>(lead)};

@@ -43,6 +43,7 @@ struct KeyRange {
   int64_t begin, end;
 
   int64_t count() const { return end - begin; }
+  bool holds(int64_t key) const { return begin <= key && key < end; }
 };
 
 /// Hands out consecutive pieces of a thread's scratch memory.
@@ -60,7 +61,9 @@ class AttentionBlocks {
 public:
   AttentionBlocks(const schema::Attention &attention, const Context &context);
 
-  int64_t blocksPerHead() const { return divideUp(sequence, blockQueries); }
+  /// How many of the queries the command's extent leaves it.
+  int64_t length() const { return share.of(sequence); }
+  int64_t blocksPerHead() const { return divideUp(length(), blockQueries); }
   int64_t queryBlocks() const { return batch * heads * blocksPerHead(); }
   /// By row, then head, then position.
   QueryBlock queryBlock(int64_t index) const;
@@ -69,12 +72,15 @@ public:
   /// The keys within `limits` that any of the queries sees; perhaps none.
   KeyRange visibleKeys(const QueryBlock &queries, KeyRange limits) const;
 
-  /// Cuts a range at the multiples of `blockKeys`.
+  /// Cuts a range at the multiples of `blockKeys`, and leaves out a gap that all the queries have.
   template <typename Body>
-  static void forEachBlock(KeyRange keys, const Body &body) {
+  void forEachBlock(const QueryBlock &queries, KeyRange keys, const Body &body) const {
+    KeyRange gap = commonGap(queries);
     for (int64_t begin = keys.begin, end = 0; begin < keys.end; begin = end) {
       end = std::min(keys.end, roundUp(begin + 1, blockKeys));
-      body(KeyRange{begin, end});
+      KeyRange own{gap.holds(begin) ? gap.end : begin, gap.holds(end - 1) ? gap.begin : end};
+      if (own.count() > 0)
+        body(own);
     }
   }
 
@@ -91,7 +97,8 @@ public:
   void addToColumns(Matrix rows, int64_t size, KeyRange keys, const float *block,
                     const QueryBlock &queries, float *columns) const;
   struct SampleBounds {
-    std::array<int32_t, blockQueries> first, end;
+    std::array<int32_t, blockQueries> first, end, gapFirst, gapEnd;
+    std::array<float, blockQueries> gapLength;
   };
   /// Adds the mask to a block of scores, with `bounds` if rows are packed, and draws its dropout
   /// into `keep`.
@@ -116,8 +123,16 @@ private:
   };
   /// It is in the arena, and may differ each time that the command runs.
   Origin readOrigin(int64_t row) const;
-  /// A query's sample, as this block numbers its keys.
-  KeyRange sampleOf(int64_t row, int64_t query, const Origin &place) const;
+  /// A query's span, as this block numbers its keys.
+  struct Sample {
+    KeyRange keys, gap;
+    int64_t number;
+  };
+  /// With long spans, its keys are also those within the window, which passes over a gap.
+  Sample sampleOf(int64_t row, int64_t query, const Origin &place) const;
+  KeyRange commonGap(const QueryBlock &queries) const;
+  void drawDropout(const QueryBlock &queries, KeyRange keys, const Origin &place,
+                   float *keep) const;
   /// Of a head of the whole attention.
   float slopeOf(int64_t head) const;
 
@@ -128,6 +143,9 @@ private:
   /// The whole sequence where there is no window.
   int64_t window;
   const std::byte *random, *origin, *spans;
+  int64_t spanWords, longest;
+  bool hasLongSpans;
+  Share share;
 };
 
 } // namespace lfc::runtime::host

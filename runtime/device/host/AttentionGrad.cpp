@@ -34,14 +34,14 @@ public:
   }
 
   void run(Workers &workers) const override {
-    int64_t runs = divideUp(sequence, itemKeys), keyItems = batch * kvHeads * runs;
+    int64_t runs = divideUp(length(), itemKeys), keyItems = batch * kvHeads * runs;
     workers.forEach(keyItems + (together ? 0 : queryBlocks()), [&](int64_t item, float *scratch) {
       if (item >= keyItems) {
-        differentiate(queryBlock(item - keyItems), {0, sequence}, {.dq = true}, scratch);
+        differentiate(queryBlock(item - keyItems), {0, length()}, {.dq = true}, scratch);
         return;
       }
       int64_t begin = item % runs * itemKeys;
-      differentiateKeys(item / runs, {begin, std::min(sequence, begin + itemKeys)}, scratch);
+      differentiateKeys(item / runs, {begin, std::min(length(), begin + itemKeys)}, scratch);
     });
   }
 
@@ -121,7 +121,7 @@ private:
     std::fill_n(dqColumns, q.size * blockQueries, 0.F);
 
     SampleBounds bounds = {};
-    forEachBlock(visible, [&](KeyRange keys) {
+    forEachBlock(queries, visible, [&](KeyRange keys) {
       Matrix kRows = keyRows(k, queries, keys, kScratch);
       multiplyIntoBlock(kRows, k.size, keys, qColumns, queries, scores);
       multiplyIntoBlock(keyRows(v, queries, keys, vScratch), v.size, keys, dOutColumns, queries,

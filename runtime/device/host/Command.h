@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/device/Extents.h"
 #include "runtime/device/host/Workers.h"
 
 namespace lfc::runtime::host {
@@ -9,6 +10,7 @@ struct Context {
   std::byte *arena;
   const VectorRoutines &routines;
   int threads;
+  Share share;
 };
 
 /// One of an artifact's commands, with its addresses resolved and its work divided.

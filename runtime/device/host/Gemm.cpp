@@ -30,74 +30,69 @@ ProductTerms termsOf(const schema::Gemm &gemm, int64_t number, std::byte *arena)
           .addendScale = gemm.addend_scale()};
 }
 
+/// To pack b would cost a product of so few rows several times its arithmetic.
+void multiplyThin(const ProductTerms &terms, const VectorRoutines &routines, Workers &workers) {
+  Division columns{terms.n, 64, std::min<int64_t>(workers.size(), divideUp(terms.n, 64))};
+  workers.forEach(columns.parts, [&](int64_t part, float *) {
+    auto [first, count] = columns[part];
+    Matrix c = from(terms.c, 0, first);
+    for (int64_t row = 0; row < terms.m; ++row) {
+      float *sums = floatsOf(from(c, row, 0));
+      for (int64_t at = 0; at < count; ++at)
+        sums[at] = (terms.accumulate ? sums[at] : 0) +
+                   (terms.bias.data ? floatsOf(terms.bias)[first + at] : 0);
+    }
+    routines.multiplyThin({terms.m, count, terms.k, floatsOf(terms.a.stored),
+                           floatsOf(terms.b.at(0, first)), floatsOf(c), terms.a.stored.stride,
+                           terms.b.stored.stride, c.stride, terms.b.isTransposed});
+  });
+}
+
+/// Its work is divided as it starts, since its extent may have changed.
 class Gemm final : public Command {
 public:
-  Gemm(const schema::Gemm &gemm, const Context &context) {
-    int64_t batch = gemm.c()->shape()->size() == 3 ? gemm.c()->shape()->Get(0) : 1;
+  Gemm(const schema::Gemm &gemm, const Context &context)
+      : gemm(gemm), context(context), isBatch(gemm.c()->shape()->size() == 3) {}
+
+  int64_t scratchFloats() const override {
+    return Product(termsOf(gemm, 0, context.arena), context.routines).mostScratchFloats();
+  }
+
+  void run(Workers &workers) const override {
+    ProductTerms terms = termsOf(gemm, 0, context.arena);
+    int64_t batch = isBatch ? context.share.of(gemm.c()->shape()->Get(0)) : 1;
+    if (int64_t &rows = gemm.transpose_a() ? terms.k : terms.m; !isBatch)
+      rows = context.share.of(rows);
+    if (batch == 0 || terms.m == 0 || (terms.k == 0 && terms.accumulate))
+      return;
+    if (!isBatch && terms.m <= mostThinRows && !gemm.transpose_a() && !terms.a.stored.isBf16)
+      return multiplyThin(terms, context.routines, workers);
+
     // Whole products are the cheapest shares, where there are enough to keep the threads even.
     int sharers = batch >= 8 * int64_t{context.threads}
                       ? 1
                       : context.threads / static_cast<int>(std::gcd(batch, context.threads));
-    products.reserve(batch);
-    for (int64_t number = 0; number < batch; ++number)
-      products.emplace_back(termsOf(gemm, number, context.arena), context.routines)
-          .divideAmong(sharers);
-  }
-
-  int64_t scratchFloats() const override { return products.front().scratchFloats(); }
-
-  void run(Workers &workers) const override {
-    int64_t blocks = products.front().blocks();
-    workers.forEach(std::ssize(products) * blocks, [&](int64_t item, float *scratch) {
-      products[item / blocks].compute(item % blocks, scratch);
+    Product first(terms, context.routines);
+    first.divideAmong(sharers);
+    int64_t blocks = first.blocks();
+    workers.forEach(batch * blocks, [&](int64_t item, float *scratch) {
+      if (item < blocks)
+        return first.compute(item, scratch);
+      Product own(termsOf(gemm, item / blocks, context.arena), context.routines);
+      own.divideLike(first);
+      own.compute(item % blocks, scratch);
     });
   }
 
 private:
-  std::vector<Product> products;
-};
-
-/// To pack b would cost such a product several times its arithmetic.
-class ThinGemm final : public Command {
-public:
-  static bool suits(const schema::Gemm &gemm) {
-    return gemm.c()->shape()->size() == 2 && gemm.c()->shape()->Get(0) <= mostThinRows &&
-           !gemm.transpose_a() && gemm.a()->type() == schema::ElementType::F32;
-  }
-
-  ThinGemm(const schema::Gemm &gemm, const Context &context)
-      : routines(context.routines), terms(termsOf(gemm, 0, context.arena)),
-        columns{terms.n, 64, std::min<int64_t>(context.threads, divideUp(terms.n, 64))} {}
-
-  int64_t scratchFloats() const override { return 0; }
-
-  void run(Workers &workers) const override {
-    workers.forEach(columns.parts, [&](int64_t part, float *) {
-      auto [first, count] = columns[part];
-      Matrix c = from(terms.c, 0, first);
-      for (int64_t row = 0; row < terms.m; ++row) {
-        float *sums = floatsOf(from(c, row, 0));
-        for (int64_t at = 0; at < count; ++at)
-          sums[at] = (terms.accumulate ? sums[at] : 0) +
-                     (terms.bias.data ? floatsOf(terms.bias)[first + at] : 0);
-      }
-      routines.multiplyThin({terms.m, count, terms.k, floatsOf(terms.a.stored),
-                             floatsOf(terms.b.at(0, first)), floatsOf(c), terms.a.stored.stride,
-                             terms.b.stored.stride, c.stride, terms.b.isTransposed});
-    });
-  }
-
-private:
-  const VectorRoutines &routines;
-  ProductTerms terms;
-  Division columns;
+  const schema::Gemm &gemm;
+  Context context;
+  bool isBatch;
 };
 
 } // namespace
 
 std::unique_ptr<Command> prepareGemm(const schema::Gemm &gemm, const Context &context) {
-  if (ThinGemm::suits(gemm))
-    return std::make_unique<ThinGemm>(gemm, context);
   return std::make_unique<Gemm>(gemm, context);
 }
 

@@ -91,9 +91,9 @@ class HostDevice final : public Device {
 public:
   HostDevice(const schema::Artifact &artifact, int rank, const VectorRoutines &routines,
              int threads)
-      : program(MeshPoint(artifact, rank).program()), variants(program),
+      : program(MeshPoint(artifact, rank).program()), variants(program), extents(artifact),
         arena(program.arena_bytes()), offloaded(program.host_bytes()),
-        context{arena.data(), routines, threads}, peak(artifact.target()->peak_flops()) {
+        machine{arena.data(), routines, threads}, peak(artifact.target()->peak_flops()) {
     for (const schema::Module *module : *artifact.modules())
       modules.emplace_back(std::span(module->code()->data(), module->code()->size()));
     if (!usedChannels(program).empty())
@@ -127,6 +127,8 @@ public:
     Copy(at(offset), bytes.data(), std::ssize(bytes)).run(*workers);
   }
 
+  void setExtents(std::span<const uint32_t> sizes, uint64_t) override { extents.set(sizes); }
+
   void invoke(const schema::Invocation &invocation) override {
     if (invocation.action() == schema::Action::Run)
       return run(invocation);
@@ -146,13 +148,13 @@ public:
 
   double peakFlops() const override {
     if (peak == 0)
-      peak = measurePeakFlops(context.routines, *workers);
+      peak = measurePeakFlops(machine.routines, *workers);
     return peak;
   }
 
   std::string name() const override {
-    return fmt::format("{} CPU thread{} ({})", context.threads, context.threads == 1 ? "" : "s",
-                       context.routines.name);
+    return fmt::format("{} CPU thread{} ({})", machine.threads, machine.threads == 1 ? "" : "s",
+                       machine.routines.name);
   }
 
   std::vector<Timing> measure(const std::function<void()> &work) override {
@@ -206,8 +208,11 @@ private:
     task.rounds.play([&](uint32_t index) {
       timed(invocation, index, [&] { task.commands[index]->run(*workers); });
       pulse::advance();
+      const schema::Command &command = *task.rounds.task.commands()->Get(index);
+      if (timingBegan)
+        timings.back().share = extents.shareOf(command).fraction();
       if (watcher)
-        (*watcher)(invocation, index, *task.rounds.task.commands()->Get(index));
+        (*watcher)(invocation, index, *ShortCommand(command, extents.shareOf(command)));
       if (channels)
         channels->progress();
       return index + 1;
@@ -249,6 +254,8 @@ private:
 
   std::unique_ptr<Command> prepare(const schema::Artifact &artifact,
                                    const schema::Command &command) const {
+    Context context = machine;
+    context.share = extents.shareOf(command);
     if (const schema::Gemm *gemm = command.operation_as_Gemm())
       return gemm->scales() ? prepareScaledGemm(*gemm, context) : prepareGemm(*gemm, context);
     if (const schema::GroupedGemm *gemm = command.operation_as_GroupedGemm())
@@ -269,8 +276,9 @@ private:
 
   const schema::Program &program;
   TaskVariants variants;
+  Extents extents;
   Arena arena, offloaded;
-  Context context;
+  Context machine;
   mutable double peak;
   std::deque<Module> modules;
   /// Null for a program that does not communicate.

@@ -65,6 +65,10 @@ public:
   void divideAmong(int threads);
   /// For one that shares them with others: makes at least this many blocks, if c has the tiles.
   void divideInto(int64_t leastBlocks);
+  /// As another of the same sizes.
+  void divideLike(const Product &other) {
+    std::tie(rowBlocks, columnBlocks) = std::tie(other.rowBlocks, other.columnBlocks);
+  }
 
   int64_t blocks() const { return rowBlocks.parts * columnBlocks.parts; }
   int64_t scratchFloats() const;

@@ -59,7 +59,7 @@ func.func @f(%x: tensor<2x4xf32>) {
 
 func.func @f() {
   // expected-error @+1 {{needs a stream and a site if it is random}}
-  %0 = graph.input random : tensor<8xi32>
+  %0 = graph.input "random" : tensor<8xi32>
   return
 }
 
@@ -74,7 +74,7 @@ func.func @f(%s: tensor<4xi32>) {
 // -----
 
 func.func @f(%x: tensor<2x4xf32>) {
-  // expected-error @+1 {{neither a layer's number nor a phase}}
+  // expected-error @+1 {{no layer's number, phase, extent or batch}}
   %0 = graph.copy %x {graph.phase = "sideways"} : tensor<2x4xf32>
   return
 }
@@ -219,8 +219,8 @@ func.func @f(%x: tensor<2x4xf32>) {
 // -----
 
 func.func @f(%x: tensor<8x4xf32>, %count: tensor<i32>) {
-  // expected-error @+1 {{is limited, so it needs an i32 count as its last input, and no sums along}}
-  %0 = graph.fusion(%x, %count) {limited} : (tensor<8x4xf32>, tensor<i32>) -> tensor<2x4xf32> {
+  // expected-error @+1 {{has a limit, so it needs an i32 count as its last input, and a domain of that many equal runs}}
+  %0 = graph.fusion(%x, %count) {limit = 3} : (tensor<8x4xf32>, tensor<i32>) -> tensor<2x4xf32> {
   ^bb0(%a: tensor<8x4xf32>, %rows: tensor<i32>):
     %1 = graph.strip_sum %a : tensor<8x4xf32> -> tensor<2x4xf32>
     graph.yield %1 : tensor<2x4xf32>

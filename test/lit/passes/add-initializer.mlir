@@ -13,7 +13,7 @@ func.func @train() {
 // CHECK-LABEL: func.func @initialize
 // CHECK-NEXT:  %[[ONES:.*]] = arith.constant dense<1.000000e+00> : tensor<2x4xf32>
 // CHECK-NEXT:  graph.write @decayed.masters[0], %[[ONES]]
-// CHECK:       %[[STATE:.*]] = graph.input random "init" at "table"
+// CHECK:       %[[STATE:.*]] = graph.input "random" "init" at "table"
 // CHECK:       graph.random %[[STATE]] : tensor<8xi32> -> tensor<5x4xf32>
 // CHECK:       graph.random %[[STATE]] {draw = 1 : i64}
 // CHECK:       arith.constant dense<3> : tensor<5x4xi32>

@@ -7,12 +7,12 @@
 
 // NONE: math.tanh
 // NONE: math.exp
-// NONE: graph.matmul {{.*}} -> tensor<2x32xf32>
+// NONE: graph.grouped_matmul
 
 // SELECTIVE: math.tanh
 // SELECTIVE: graph.matmul {{.*}} -> tensor<2x8xf32>
 // SELECTIVE: math.exp
-// SELECTIVE: graph.matmul {{.*}} -> tensor<2x32xf32>
+// SELECTIVE: graph.grouped_matmul
 
 // FULL: graph.matmul {{.*}} -> tensor<2x8xf32>
 // FULL: math.exp
@@ -37,9 +37,9 @@ func.func @train(%x: tensor<2x4xf32>, %up: tensor<4x8xf32>, %down: tensor<8x4xf3
   return %next, %0, %1, %2 : tensor<2x4xf32>, tensor<2x4xf32>, tensor<2x8xf32>, tensor<2xf32>
 }
 
-// Even `none` repeats a product that is thin enough.
-func.func @adapter(%x: tensor<2x2xf32>, %b: tensor<2x32xf32>) -> tensor<2x32xf32> {
-  %change = graph.matmul %x, %b {graph.layer = 0} : (tensor<2x2xf32>, tensor<2x32xf32>) -> tensor<2x32xf32>
+// Even `none` repeats the second product of an expert's adapter.
+func.func @adapter(%x: tensor<2x2xf32>, %b: tensor<1x2x32xf32>, %offsets: tensor<2xi32>) -> tensor<2x32xf32> {
+  %change = graph.grouped_matmul %x, %b, %offsets {low_rank, graph.layer = 0} : (tensor<2x2xf32>, tensor<1x2x32xf32>, tensor<2xi32>) -> tensor<2x32xf32>
   %0 = arith.negf %change {graph.layer = 0, graph.phase = "input_gradient"} : tensor<2x32xf32>
   return %0 : tensor<2x32xf32>
 }

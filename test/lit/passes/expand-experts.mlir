@@ -32,7 +32,7 @@ func.func @train(%x: tensor<5x8xf32>, %ids: tensor<5x2xi32>, %weights: tensor<5x
   %down = graph.weight @down : tensor<4x8x6xf32>
   %y = graph.experts %x, %ids, %weights, %gate_up, %down : (tensor<5x8xf32>, tensor<5x2xi32>, tensor<5x2xf32>, tensor<4x2x6x8xf32>, tensor<4x8x6xf32>) -> tensor<5x8xf32>
   %loss = graph.reduce sum %y [0, 1] : tensor<5x8xf32> -> tensor<f32>
-  graph.report loss_sum, %loss : tensor<f32>
+  graph.report "loss", %loss : tensor<f32>
   graph.minimize %loss : tensor<f32>
   return
 }

@@ -1,4 +1,4 @@
-// RUN: lfc-opt %s --fuse --limit-rows | FileCheck %s --implicit-check-not=limited
+// RUN: lfc-opt %s --fuse --limit-rows | FileCheck %s --implicit-check-not="limit ="
 
 graph.state @s other : tensor<4096xf32>
 graph.state @i other : tensor<64xi32>
@@ -11,7 +11,7 @@ graph.state @i other : tensor<64xi32>
 // CHECK-LABEL: @after_a_product
 // CHECK:       %[[PARTS:.*]]:2 = graph.split %{{.*}} along 0 : tensor<3xi32> -> tensor<2xi32>, tensor<1xi32>
 // CHECK:       %[[COUNT:.*]] = graph.reshape %[[PARTS]]#1
-// CHECK:       graph.fusion(%{{.*}}, %[[COUNT]]) {limited}
+// CHECK:       graph.fusion(%{{.*}}, %[[COUNT]]) {limit = 16 : i64}
 func.func @after_a_product() {
   %x = graph.read @s[0] : !rows
   %w = graph.read @s[128] : !matrices
@@ -27,7 +27,7 @@ func.func @after_a_product() {
 // So does what only a product reads, but not the ids of a gather.
 // CHECK-LABEL: @before_a_product
 // CHECK:       graph.fusion({{.*}}) : (tensor<4x4xi32>) -> tensor<4x4xi32>
-// CHECK:       graph.fusion({{.*}}) {limited}
+// CHECK:       graph.fusion({{.*}}) {limit = 16 : i64}
 func.func @before_a_product() {
   %x = graph.read @s[0] : !rows
   %halves = graph.read @i[16] : tensor<4x4xi32>
@@ -43,7 +43,7 @@ func.func @before_a_product() {
 // One result is undefined past the first offsets and unread past the second, which the other needs.
 // The third is only saved.
 // CHECK-LABEL: @two_offsets
-// CHECK:       graph.fusion({{.*}}) {limited} {{.*}} -> (tensor<16x8xf32>, tensor<16x8xf32>, tensor<16x8xf32>)
+// CHECK:       graph.fusion({{.*}}) {limit = 16 : i64} {{.*}} -> (tensor<16x8xf32>, tensor<16x8xf32>, tensor<16x8xf32>)
 func.func @two_offsets() {
   %x = graph.read @s[0] : !rows
   %w = graph.read @s[128] : !matrices
@@ -85,7 +85,7 @@ func.func @whole() {
 
 // CHECK-LABEL: @in_a_repeat
 // CHECK:       dist.repeat
-// CHECK:       graph.fusion({{.*}}) {limited}
+// CHECK:       graph.fusion({{.*}}) {limit = 16 : i64}
 func.func @in_a_repeat() {
   %x = graph.read @s[0] : !rows
   %sums = graph.read @s[128] : !matrices

@@ -11,7 +11,7 @@ graph.parameter @table : tensor<8x4xf32> ["vocabulary", "hidden"] [#graph.segmen
 func.func @random(%state: tensor<8xi32>) {
   %x = graph.random %state {dist.shardings = [#dist.sharding<[[], ["cp", "tp"]]>]} : tensor<8xi32> -> tensor<2x16xf32>
   %sum = graph.reduce sum %x [0, 1] {dist.shardings = [#dist.sharding<[] unreduced ["cp", "tp"]>]} : tensor<2x16xf32> -> tensor<f32>
-  graph.report loss_sum, %sum : tensor<f32>
+  graph.report "loss", %sum : tensor<f32>
   return
 }
 

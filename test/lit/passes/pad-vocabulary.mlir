@@ -9,7 +9,7 @@ graph.parameter @positions : tensor<3x4xf32> ["positions", "hidden"] [#graph.seg
 // CHECK: graph.embedding {{.*}} (tensor<3x4xf32>, tensor<2xi32>)
 // CHECK: graph.loss_head {{.*}} {vocabulary = 11 : i64} : (tensor<2x4xf32>, tensor<16x4xf32>,
 func.func @train() {
-  %ids = graph.input tokens : tensor<2xi32>
+  %ids = graph.input "tokens" : tensor<2xi32>
   %table = graph.weight @tied : tensor<11x4xf32>
   %words = graph.embedding %table[%ids] : (tensor<11x4xf32>, tensor<2xi32>) -> tensor<2x4xf32>
   %other = graph.weight @positions : tensor<3x4xf32>

@@ -1,9 +1,9 @@
 // RUN: lfc-opt %s --plan-memory --verify-memory | FileCheck %s
 
 // CHECK: exec.buffer @masters weights 300 at 256
-// CHECK: exec.buffer @tokens other 64 input tokens at 0
+// CHECK: exec.buffer @tokens other 64 input "tokens" at 0
 exec.buffer @masters weights 300
-exec.buffer @tokens other 64 input tokens
+exec.buffer @tokens other 64 input "tokens"
 
 // The largest goes first. The other two are never alive together.
 // CHECK:      exec.alloc activations at 2816

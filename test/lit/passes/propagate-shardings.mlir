@@ -20,9 +20,9 @@ graph.parameter @bias : tensor<4xf32> ["hidden"] [#graph.segment<name = "bias", 
 // CHECK-NEXT: dist.reshard %[[Z]] {{.*}}sharding<{{\[\[}}"dp"], ["tp"], []]>
 // The loss stays a sum over all ranks.
 // CHECK:      %[[LOSS:.*]] = graph.reduce sum {{.*}}sharding<[] unreduced ["dp", "tp"]>
-// CHECK-NEXT: graph.report loss_sum, %[[LOSS]]
+// CHECK-NEXT: graph.report "loss", %[[LOSS]]
 func.func @train() {
-  %ids = graph.input tokens {axes = ["batch", "sequence"]} : tensor<2x6xi32>
+  %ids = graph.input "tokens" {axes = ["batch", "sequence"]} : tensor<2x6xi32>
   %table = graph.weight @table : tensor<9x4xf32>
   %rows = graph.embedding %table[%ids] : (tensor<9x4xf32>, tensor<2x6xi32>) -> tensor<2x6x4xf32>
   %x = graph.boundary %rows ["batch", "sequence", "hidden"] : tensor<2x6x4xf32>
@@ -33,7 +33,7 @@ func.func @train() {
   %z = graph.matmul %y, %down bias %bias {transpose_rhs} : (tensor<2x6x8xf32>, tensor<4x8xf32>, tensor<4xf32>) -> tensor<2x6x4xf32>
   %square = arith.mulf %z, %z : tensor<2x6x4xf32>
   %loss = graph.reduce sum %square [0, 1, 2] : tensor<2x6x4xf32> -> tensor<f32>
-  graph.report loss_sum, %loss : tensor<f32>
+  graph.report "loss", %loss : tensor<f32>
   graph.minimize %loss : tensor<f32>
   return
 }

@@ -71,7 +71,7 @@ dist.mesh ["pp", "tp"] [1, 2] {layout = {heads = ["tp"]}}
 func.func @a_loss_that_every_rank_reports() {
   %loss = arith.constant {dist.shardings = [#dist.sharding<[]>]} dense<1.0> : tensor<f32>
   // expected-error @+1 {{doubles a sum}}
-  graph.report loss_sum, %loss : tensor<f32>
+  graph.report "loss", %loss : tensor<f32>
   return
 }
 

@@ -25,9 +25,8 @@ static inline void drawDropout(const DropoutBlock &dropout, int64_t keys, int64_
                                float *keep) {
   Floats kept = splat(1 / (1 - dropout.share));
   for (int64_t query = 0; query < queries; query += lanes) {
-    DoubleWords indices =
-        (__builtin_convertvector(laneNumbers(), DoubleWords) + query) * dropout.queryStride +
-        dropout.firstIndex;
+    DoubleWords indices;
+    __builtin_memcpy(&indices, dropout.firstIndices + query, sizeof indices);
     // A counter serves four keys, and a query's first key may be any of the four.
     Words skipped = __builtin_convertvector(indices % 4, Words);
     Words words[blockKeys + 4];

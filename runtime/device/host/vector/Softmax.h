@@ -55,6 +55,15 @@ static inline Scores maskedScores(const ScoreBlock &block, int64_t key, int64_t 
     __builtin_memcpy(&end, block.endKeys + query, sizeof end);
     visible &= (first <= static_cast<int32_t>(key)) & (static_cast<int32_t>(key) < end);
   }
+  if (block.gapFirst) {
+    Ints first, end;
+    __builtin_memcpy(&first, block.gapFirst + query, sizeof first);
+    __builtin_memcpy(&end, block.gapEnd + query, sizeof end);
+    Ints isBefore = static_cast<int32_t>(key) < first;
+    visible &= isBefore | (end <= static_cast<int32_t>(key));
+    if (block.slope != 0) [[unlikely]]
+      scores += isBefore != 0 ? load(block.gapLength + query) * block.slope : Floats{};
+  }
   return {visible != 0 ? scores : splat(-__builtin_inff()), derivatives};
 }
 

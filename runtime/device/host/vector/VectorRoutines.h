@@ -68,6 +68,9 @@ struct ScoreBlock {
   const float *keep;
   /// Null, or for each column the rows from and before which its query may see.
   const int32_t *firstKeys, *endKeys;
+  /// Null, or likewise the rows that it does not see, and how much nearer that brings those before.
+  const int32_t *gapFirst, *gapEnd;
+  const float *gapLength;
   /// 0 for none.
   float softcap;
   /// ALiBi's. The query of column i lies `lead` + i - j after the key of row j.
@@ -78,8 +81,8 @@ struct DropoutBlock {
   uint64_t key;
   uint32_t step;
   float share;
-  /// The first score's index in the site's tensor, and the step from one query to the next.
-  uint64_t firstIndex, queryStride;
+  /// For each column, its first score's index in the site's tensor.
+  const uint64_t *firstIndices;
 };
 
 struct VectorRoutines {

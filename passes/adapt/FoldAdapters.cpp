@@ -1,0 +1,149 @@
+#include "dialects/graph/GraphBuilder.h"
+#include "passes/BlockUtils.h"
+#include "passes/Passes.h"
+
+using namespace mlir;
+using namespace lfc::graph;
+
+namespace lfc::passes {
+
+#define GEN_PASS_DEF_FOLDADAPTERS
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// Columns of `whole` from `first` on, which nothing else reads.
+struct Columns {
+  Value whole;
+  int64_t first = 0;
+};
+
+Columns columnsBehind(Value value) {
+  int64_t first = 0;
+  for (; value.hasOneUse(); value = value.getDefiningOp()->getOperand(0)) {
+    Operation *op = value.getDefiningOp();
+    if (auto split = dyn_cast_if_present<SplitOp>(op);
+        split && split.getDimension() + 1 == typeOf(value).getRank())
+      first += split.getStart(cast<OpResult>(value).getResultNumber());
+    else if (!isa_and_present<arith::ExtFOp, ReshapeOp>(op) ||
+             columnsOf(shapeOf(op->getOperand(0))) != columnsOf(shapeOf(value)))
+      return {value, first};
+  }
+  return {};
+}
+
+/// One adapter's product, and the sums that add its columns to those of a base.
+struct Change {
+  int64_t first = 0; ///< among the base's columns
+  int64_t added = 0; ///< how many of its own
+  /// Each sum, and which of its operands is the base's.
+  SmallVector<std::pair<arith::AddFOp, unsigned>> sums;
+};
+using Changes = llvm::MapVector<MatmulOp, Change>;
+
+/// Replaces each sum by one of its operands, which now holds both.
+void dropSums(const Change &change, bool baseHasBoth) {
+  for (auto [sum, base] : change.sums) {
+    Value both = sum->getOperand(baseHasBoth ? base : 1 - base);
+    auto widening = both.getDefiningOp<arith::ExtFOp>();
+    for (Operation *user : llvm::to_vector(sum->getUsers()))
+      if (widening && isa<arith::TruncFOp>(user))
+        user->getResult(0).replaceAllUsesWith(widening.getIn());
+    sum.getResult().replaceAllUsesWith(both);
+  }
+}
+
+/// The thin products are written first. The base's has arithmetic enough to hide reading them.
+void startBaseFrom(MatmulOp base, Changes &changes) {
+  auto ordered = changes.takeVector();
+  llvm::sort(ordered, [](auto &a, auto &b) { return a.second.first < b.second.first; });
+  GraphBuilder b(base);
+  Shape shape(shapeOf(base));
+  SmallVector<Tensor> parts;
+  int64_t reached = 0;
+  auto zerosUpTo = [&](int64_t column) {
+    shape.back() = column - reached;
+    if (column > reached)
+      parts.push_back(b.constant(typeOf(base).clone(shape), 0));
+  };
+  for (auto &[product, change] : ordered) {
+    zerosUpTo(change.first);
+    shape.back() = change.added;
+    parts.push_back(b(product).reshape(shape));
+    reached = change.first + change.added;
+    dropSums(change, /*baseHasBoth=*/true);
+  }
+  zerosUpTo(shapeOf(base).back());
+  base.getInitMutable().assign(concat(parts, std::ssize(shape) - 1));
+}
+
+/// Where a collective stands between the base's product and the sum, the thin one adds in place.
+bool addTo(Value base, MatmulOp product, const Change &change) {
+  if (product.getInit() || base.getType() != product.getType())
+    return false;
+  dropSums(change, /*baseHasBoth=*/false);
+  product.getInitMutable().assign(base);
+  return true;
+}
+
+struct FoldAdapters : impl::FoldAdaptersBase<FoldAdapters> {
+  void runOnOperation() override {
+    DenseSet<std::pair<Attribute, size_t>> thin; // parameters' dimensions
+    for (auto parameter : getOperation().getOps<ParameterOp>())
+      for (auto [dimension, axis] : llvm::enumerate(parameter.getAxes()))
+        if (cast<StringAttr>(axis) == "rank")
+          thin.insert({parameter.getSymNameAttr(), dimension});
+    if (thin.empty())
+      return markAllAnalysesPreserved();
+    auto sumsOverRank = [&](Value value) {
+      auto product = value.getDefiningOp<MatmulOp>();
+      auto weight = product ? product.getRhs().getDefiningOp<WeightOp>() : nullptr;
+      return weight && !product.getTransposeLhs() &&
+             thin.contains({weight.getParameterAttr().getAttr(), product.getTransposeRhs()});
+    };
+    // An input's gradient has a term for each adapter that reads it, and each round folds one.
+    for (auto task : getOperation().getOps<func::FuncOp>())
+      while (foldSums(task.front(), sumsOverRank)) {
+        eraseUnused(task.front());
+        hoistDefinitions(task.front());
+      }
+  }
+
+  static bool foldSums(Block &block, function_ref<bool(Value)> isChange) {
+    llvm::MapVector<Value, Changes> byBase;
+    for (auto sum : block.getOps<arith::AddFOp>()) {
+      std::array sides = {columnsBehind(sum.getLhs()), columnsBehind(sum.getRhs())};
+      if (!sides[0].whole || !sides[1].whole)
+        continue;
+      unsigned base = isChange(sides[1].whole) ? 0 : 1;
+      auto [product, first] = sides[1 - base];
+      if (!isChange(product) ||
+          typeOf(product).getElementType() != typeOf(sides[base].whole).getElementType())
+        continue;
+      Change &change = byBase[sides[base].whole][product.getDefiningOp<MatmulOp>()];
+      if (!change.sums.empty() && change.first != sides[base].first - first)
+        continue;
+      change.first = sides[base].first - first;
+      change.added += columnsOf(shapeOf(sum));
+      change.sums.emplace_back(sum, base);
+    }
+
+    bool changed = false;
+    for (auto &[base, changes] : byBase) {
+      changes.remove_if([](auto &each) { return each.second.added != shapeOf(each.first).back(); });
+      if (changes.empty())
+        continue;
+      auto product = base.getDefiningOp<MatmulOp>();
+      if (product && !product.getInit()) {
+        startBaseFrom(product, changes);
+        changed = true;
+      } else {
+        changed |= addTo(base, changes.front().first, changes.front().second);
+      }
+    }
+    return changed;
+  }
+};
+
+} // namespace
+} // namespace lfc::passes

@@ -1,0 +1,198 @@
+#include "runtime/train/Feeder.h"
+
+#include <algorithm>
+
+namespace lfc::runtime {
+namespace {
+
+constexpr uint64_t longSpanWords = 5, boundWords = 4;
+/// Padding is cut into samples, since a library has room for few and attention within one is not
+/// free. A GPU's counts are multiples of this.
+constexpr uint64_t paddingRun = 128;
+
+/// Gives the tokens of a row from `first` on such samples: none longer than `longest`, and none
+/// across `computed`. Returns how many samples the row then has.
+uint64_t padSpans(std::span<int32_t> spans, uint64_t words, uint64_t first, uint64_t computed,
+                  uint64_t longest) {
+  uint64_t length = spans.size() / words, samples = 0;
+  for (uint64_t begin = first, end = 0; begin < length; begin = end) {
+    end = std::min({begin < computed ? computed : length, begin + longest,
+                    (begin / paddingRun + 1) * paddingRun});
+    for (uint64_t at = begin; at < end; ++at) {
+      std::fill_n(&spans[at * words], words, 0);
+      spans[at * words] = static_cast<int32_t>(begin);
+      spans[at * words + 1] = static_cast<int32_t>(end);
+    }
+  }
+  for (uint64_t at = 0; at < length; at = spans[at * words + 1])
+    ++samples;
+  return samples;
+}
+
+} // namespace
+
+PatchInputs::PatchInputs(const schema::Artifact &artifact, Inputs &inputs, bool second)
+    : batching(*artifact.batching()), format(rowFormatOf(artifact).images) {
+  uint64_t count = artifact.micro_batch_size() * format.patches;
+  patches = inputs.bind<float>("patches", count * format.valuesPerPatch(), second);
+  places = inputs.bind<int32_t>("patch_places", 4 * count, second);
+  spans = inputs.bind<int32_t>("patch_spans", 2 * count, second);
+}
+
+void PatchInputs::set(uint64_t row, const RowImages &images, Counts &counts) {
+  if (spans.empty())
+    return;
+  supply(patches, row * images.patches.size(), images.patches);
+  supply(places, row * images.patchPlaces.size(), images.patchPlaces);
+  supply(spans, row * images.patchSpans.size(), images.patchSpans);
+  uint64_t perCell = format.patchesPerCell();
+  counts.patches =
+      perCell * roundCount(images.usedPatches() / perCell, format.patches / perCell, batching);
+  counts.segments += padSpans(spans.subspan(2 * row * format.patches, 2 * format.patches), 2,
+                              images.usedPatches(), counts.patches, format.patches);
+}
+
+Feeder::Feeder(const schema::Artifact &artifact, Inputs &inputs, bool second)
+    : batching(*artifact.batching()), sides(samplesPerRow(artifact.objective())),
+      seqLength(artifact.seq_length()),
+      rowCount(batching.slots() > 0 ? 1 : artifact.micro_batch_size()),
+      length(artifact.micro_batch_size() * sides * seqLength / rowCount),
+      row(rowFormatOf(artifact)), patches(artifact, inputs, second) {
+  auto bind = [&](std::string_view name, uint64_t each) {
+    return inputs.bind<int32_t>(name, rowCount * each, second);
+  };
+  for (auto [input, name] : {std::pair(&tokens, "tokens"),
+                             {&targets, "targets"},
+                             {&nextTargets, "next_targets"},
+                             {&positions, "positions"},
+                             {&numbers, "numbers"},
+                             {&countedTargets, "counted_targets"},
+                             {&targetTokens, "target_tokens"},
+                             {&tokenTargets, "token_targets"},
+                             {&tokenCells, "token_cells"}})
+    *input = bind(name, length);
+  if (targets.empty()) { // the other inputs of targets follow from these
+    ownTargets.resize(rowCount * length);
+    targets = ownTargets;
+  }
+  if (const schema::Input *own = inputs.find("spans", second);
+      own && elementsOf(*own) == rowCount * length * longSpanWords)
+    spanWords = longSpanWords;
+  spans = bind("spans", length * spanWords);
+  lengths = bind("lengths", 1);
+  bounds = bind("bounds", batching.slots() * boundWords);
+  pairNumbers = bind("pair_numbers", batching.slots() / 2);
+  referenceMargins = inputs.bind<float>("reference_margins", batching.slots() / 2, second);
+  cellTokens = bind("cell_tokens", row.images.cellTokens.size());
+  gridPositions = bind("grid_positions", 3 * length);
+}
+
+Counts Feeder::fill(const Batch &batch, std::span<const uint32_t> rows,
+                    const ReferenceMargins &reference) {
+  clear();
+  Counts counts;
+  for (uint32_t number : rows) {
+    rowNumber = number;
+    batch.data->readRow(batch.position + number, row);
+    if (sides == 2)
+      appendPairs(batch, reference);
+    else
+      appendRow();
+    if (batching.slots() == 0)
+      endRow(counts);
+  }
+  row.clear();
+  while (inputRow < rowCount)
+    endRow(counts);
+  counts.targets = roundCount(gatherTargets(), length, batching);
+  return counts;
+}
+
+void Feeder::clear() {
+  for (std::span input : {tokens, positions, numbers, bounds})
+    std::ranges::fill(input, 0);
+  for (std::span input : {targets, countedTargets, targetTokens, tokenTargets, pairNumbers})
+    std::ranges::fill(input, -1);
+  std::ranges::fill(referenceMargins, 0);
+  inputRow = cursor = slot = 0;
+}
+
+void Feeder::append(uint64_t first, uint64_t count, std::optional<Range> sample, Range gap) {
+  uint64_t place = inputRow * length + cursor;
+  supply(tokens, place, std::span(row.tokens).subspan(first, count));
+  supply(targets, place, std::span(row.targets).subspan(first, count));
+  supply(positions, place, std::span(row.positions).subspan(first, count));
+  for (uint64_t at = 0; at < count && !(spans.empty() && numbers.empty()); ++at) {
+    uint64_t number = rowNumber * sides * seqLength + first + at;
+    supply(numbers, place + at, static_cast<int32_t>(number));
+    Range own = sample.value_or(
+        Range{cursor + row.spans[2 * (first + at)], cursor + row.spans[2 * (first + at) + 1]});
+    std::array words = {own.begin, own.end, number, gap.begin, gap.end};
+    for (uint64_t word = 0; word < spanWords; ++word)
+      supply(spans, (place + at) * spanWords + word, static_cast<int32_t>(words[word]));
+  }
+  cursor += count;
+}
+
+void Feeder::takeSlot(Range sequence, Range gap) {
+  for (uint64_t at = boundWords * slot++;
+       uint64_t word : {sequence.begin, sequence.end, gap.begin, gap.end})
+    supply(bounds, at++, static_cast<int32_t>(word));
+}
+
+void Feeder::appendRow() {
+  takeSlot({cursor, cursor + row.lengths[0]}, {});
+  append(0, row.lengths[0], std::nullopt, {});
+}
+
+// A shared prompt lies before both replies, and the second does not see the first.
+void Feeder::appendPairs(const Batch &batch, const ReferenceMargins &reference) {
+  for (size_t pair = 0; 2 * pair < row.sequences.size(); ++pair) {
+    supply(pairNumbers, slot / 2,
+           static_cast<int32_t>(rowNumber * batching.pairs_per_row() + pair));
+    if (!referenceMargins.empty())
+      referenceMargins[slot / 2] =
+          reference.at(*batch.data, batch.position + rowNumber, pair).value_or(0);
+    Row::Sequence chosen = row.sequences[2 * pair], rejected = row.sequences[2 * pair + 1];
+    uint64_t shared = batching.shares_prompts() ? row.sharedTokens(pair) : 0;
+    Range first{cursor, cursor + chosen.count};
+    Range second{first.end, first.end + rejected.count - shared}, gap;
+    takeSlot(first, {});
+    if (shared > 0) {
+      gap = {first.begin + shared, first.end};
+      first = second = {first.begin, second.end};
+    }
+    takeSlot(second, gap);
+    append(chosen.first, chosen.count, first, {});
+    append(rejected.first + shared, rejected.count - shared, second, gap);
+  }
+}
+
+void Feeder::endRow(Counts &counts) {
+  supply(lengths, inputRow, static_cast<int32_t>(cursor));
+  counts.tokens = roundCount(cursor, length, batching);
+  if (!spans.empty())
+    counts.segments += padSpans(spans.subspan(inputRow * length * spanWords, length * spanWords),
+                                spanWords, cursor, counts.tokens, seqLength);
+  supply(nextTargets, inputRow * length, targets.subspan(inputRow * length + 1, length - 1));
+  supply(nextTargets, (inputRow + 1) * length - 1, -1);
+  supply(cellTokens, inputRow * row.images.cellTokens.size(), row.images.cellTokens);
+  supply(tokenCells, inputRow * length, row.images.tokenCells);
+  supply(gridPositions, inputRow * length * 3, row.images.gridPositions);
+  patches.set(inputRow, row.images, counts);
+  ++inputRow;
+  cursor = 0;
+}
+
+uint64_t Feeder::gatherTargets() {
+  int32_t count = 0;
+  for (int32_t token = 0; !countedTargets.empty() && std::cmp_less(token, length); ++token)
+    if (targets[token] >= 0) {
+      countedTargets[count] = targets[token];
+      supply(targetTokens, count, token);
+      supply(tokenTargets, token, count++);
+    }
+  return count;
+}
+
+} // namespace lfc::runtime

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "runtime/train/Inputs.h"
+#include "runtime/train/Packing.h"
+#include "runtime/train/Reference.h"
+
+namespace lfc::runtime {
+
+/// How much of a micro-batch is filled, as `roundCount` gives it.
+struct Counts {
+  uint64_t tokens = 0, targets = 0, patches = 0;
+  /// The most samples in any spans, runs of padding included.
+  uint64_t segments = 0;
+};
+
+/// The inputs of the patches of a micro-batch's images.
+class PatchInputs {
+public:
+  PatchInputs(const schema::Artifact &artifact, Inputs &inputs, bool second = false);
+
+  /// Sets the `row`-th row's, and adds to `counts`.
+  void set(uint64_t row, const RowImages &images, Counts &counts);
+
+private:
+  const schema::Batching &batching;
+  ImageFormat format;
+  std::span<float> patches;
+  std::span<int32_t> places, spans;
+};
+
+/// Lays a data set's rows out in the inputs of one of a task's micro-batches. Only construction
+/// allocates.
+class Feeder {
+public:
+  Feeder(const schema::Artifact &artifact, Inputs &inputs, bool second);
+
+  /// `rows` are places in the batch, which must fit.
+  Counts fill(const Batch &batch, std::span<const uint32_t> rows,
+              const ReferenceMargins &reference);
+
+private:
+  struct Range {
+    uint64_t begin = 0, end = 0;
+  };
+
+  void clear();
+  /// Copies the row's tokens from `first` on to the cursor. They keep their samples, unless they
+  /// are given `sample`, with a `gap` that they do not see.
+  void append(uint64_t first, uint64_t count, std::optional<Range> sample, Range gap);
+  void appendRow();
+  void appendPairs(const Batch &batch, const ReferenceMargins &reference);
+  void takeSlot(Range sequence, Range gap);
+  /// Pads the rest of a row of the inputs, and moves to the next.
+  void endRow(Counts &counts);
+  uint64_t gatherTargets();
+
+  const schema::Batching &batching;
+  const uint64_t sides, seqLength;
+  /// Of the inputs.
+  const uint64_t rowCount, length;
+  uint64_t spanWords = 2;
+  Row row;
+  PatchInputs patches;
+  std::span<int32_t> tokens, targets, nextTargets, positions, numbers, spans, lengths, bounds;
+  std::span<int32_t> countedTargets, targetTokens, tokenTargets, pairNumbers;
+  std::span<int32_t> cellTokens, tokenCells, gridPositions;
+  std::span<float> referenceMargins;
+  std::vector<int32_t> ownTargets;
+  /// Where the next token and sequence go, and the place in the batch of the row that has been
+  /// read.
+  uint64_t inputRow = 0, cursor = 0, slot = 0, rowNumber = 0;
+};
+
+} // namespace lfc::runtime

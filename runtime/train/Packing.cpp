@@ -1,0 +1,152 @@
+#include "runtime/train/Packing.h"
+
+#include "runtime/ranks/Mesh.h"
+#include "runtime/support/Json.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <bit>
+
+namespace lfc::runtime {
+
+RowFormat rowFormatOf(const schema::Artifact &artifact) {
+  RowFormat format{artifact.seq_length(), artifact.model()->vocabulary(), artifact.objective(),
+                   artifact.packed(), artifact.batching()->pairs_per_row()};
+  if (format.objective == schema::Objective::Reward)
+    if (nlohmann::json padding =
+            parseJson(artifact.model()->config()->string_view(), "config.json")["pad_token_id"];
+        padding.is_number_integer())
+      format.paddingToken = padding;
+  if (const schema::Vision *vision = artifact.vision())
+    format.images = {vision->patches(), vision->patch_size(), vision->merge_size(),
+                     vision->image_token()};
+  return format;
+}
+
+uint64_t roundCount(uint64_t count, uint64_t most, const schema::Batching &batching) {
+  uint64_t unit = batching.granule();
+  if (unit > 1)
+    unit = std::max(unit, std::bit_floor(count) / 8);
+  return std::min(most, (std::max<uint64_t>(count, 1) + unit - 1) / unit * unit);
+}
+
+Packing::Packing(const schema::Artifact &artifact)
+    : artifact(artifact), batching(*artifact.batching()),
+      replicas(MeshPoint(artifact, 0).countOver(*artifact.replica_axes())),
+      microBatches(artifact.global_batch_size() / artifact.micro_batch_size() / replicas),
+      sides(samplesPerRow(artifact.objective())),
+      room(artifact.micro_batch_size() * sides * artifact.seq_length()),
+      rowLoads(artifact.global_batch_size()), bins(microBatches * replicas),
+      order(rowLoads.size()) {
+  if (batching.shares_prompts())
+    scratch.emplace(rowFormatOf(artifact));
+}
+
+uint64_t Packing::turnOf(uint64_t microBatch) const {
+  if (batching.least_micro_batches() == 1 || used == microBatches)
+    return microBatch;
+  return microBatch + 1 == microBatches ? used - 1 : microBatch + 1 < used ? microBatch : used;
+}
+
+std::span<const uint32_t> Packing::rowsOf(uint64_t microBatch, uint64_t replica) const {
+  return std::ranges::equal_range(placed, turnOf(microBatch) * replicas + replica, {},
+                                  [&](uint32_t row) -> uint64_t { return rowLoads[row].bin; });
+}
+
+void Packing::plan(const Batch &batch) {
+  measure(batch);
+  std::span rows = std::span(order).first(batch.rows);
+  std::iota(rows.begin(), rows.end(), 0);
+  used = microBatches;
+  if (batching.slots() > 0)
+    spread(batch.rows);
+  else
+    for (uint32_t row : rows)
+      rowLoads[row].bin = row / artifact.micro_batch_size();
+  std::ranges::sort(rows, {}, [&](uint32_t row) { return std::pair(rowLoads[row].bin, row); });
+  placed = rows;
+  describe(batch.rows);
+}
+
+void Packing::measure(const Batch &batch) {
+  work = {};
+  laidTokens = 0;
+  for (uint64_t row = 0; row < batch.rows; ++row) {
+    RowSize size = batch.data->sizeOf(batch.position + row);
+    rowLoads[row] = {size.tokens, size.items};
+    if (scratch) {
+      batch.data->readRow(batch.position + row, *scratch);
+      for (size_t pair = 0; pair < size.items; ++pair) {
+        uint64_t shared = scratch->sharedTokens(pair);
+        rowLoads[row].tokens -= shared;
+        size.squares -= static_cast<double>(shared * shared);
+      }
+    }
+    work.size.add(size);
+    laidTokens += rowLoads[row].tokens;
+  }
+}
+
+void Packing::spread(uint64_t rows) {
+  std::ranges::sort(std::span(order).first(rows), {},
+                    [&](uint32_t row) { return std::pair(~rowLoads[row].tokens, row); });
+  uint64_t least =
+      batching.least_micro_batches() > 2 ? microBatches : batching.least_micro_batches();
+  uint64_t wanted = laidTokens / replicas / std::clamp<uint64_t>(batching.fill_tokens(), 1, room);
+  for (used = std::max(least, std::min(wanted, rows / replicas)); used < microBatches;
+       used += 1 + used / 32)
+    if (fitsIn(used * replicas, rows))
+      return;
+  used = microBatches;
+  if (!fitsIn(bins.size(), rows)) // but any micro_batch_size rows do
+    for (uint64_t place = 0; place < rows; ++place)
+      rowLoads[order[place]].bin = place % bins.size();
+}
+
+bool Packing::fitsIn(uint64_t binCount, uint64_t rows) {
+  auto isFuller = [](const Load &a, const Load &b) {
+    return std::tie(a.tokens, a.items, a.bin) > std::tie(b.tokens, b.items, b.bin);
+  };
+  std::span open = std::span(bins).first(binCount);
+  for (uint32_t bin = 0; bin < binCount; ++bin)
+    open[bin] = {.bin = bin}; // which makes a heap
+  for (uint32_t row : std::span(order).first(rows)) {
+    if (open.empty())
+      return false;
+    std::ranges::pop_heap(open, isFuller);
+    Load &bin = open.back();
+    bin.tokens += rowLoads[row].tokens;
+    bin.items += rowLoads[row].items;
+    rowLoads[row].bin = bin.bin;
+    if (bin.tokens > room || bin.items * sides > batching.slots())
+      return false;
+    if (bin.items * sides == batching.slots())
+      open = open.first(open.size() - 1);
+    else
+      std::ranges::push_heap(open, isFuller);
+  }
+  return true;
+}
+
+void Packing::describe(uint64_t rows) {
+  std::ranges::fill(bins, Load());
+  for (const Load &row : std::span(rowLoads).first(rows))
+    bins[row.bin].tokens += row.tokens;
+  double computed = 0;
+  for (const Load &bin : std::span(bins).first(used * replicas))
+    computed += static_cast<double>(room) -
+                batching.skipped_share() *
+                    static_cast<double>(room - roundCount(bin.tokens, room, batching));
+  work.padding = std::max(0.0, 1 - static_cast<double>(laidTokens) / computed);
+
+  auto length = static_cast<double>(artifact.seq_length());
+  double full = static_cast<double>(artifact.global_batch_size() * sides) * length;
+  double ofTokens = artifact.step_flops() - artifact.attention_flops() - artifact.target_flops();
+  work.flops = (ofTokens * static_cast<double>(laidTokens) +
+                artifact.target_flops() * static_cast<double>(work.size.targets) +
+                artifact.attention_flops() * work.size.squares / length) /
+               full;
+}
+
+} // namespace lfc::runtime

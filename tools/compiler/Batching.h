@@ -1,0 +1,31 @@
+// How a step's rows are laid out in micro-batches, which depends on the task, the model and the
+// target.
+
+#pragma once
+
+#include "models/Models.h"
+#include "runtime/artifact/Artifact_generated.h"
+#include "tools/compiler/Compiler.h"
+
+namespace lfc {
+
+/// What the layout needs to know of a model.
+struct ModelTraits {
+  ModelTraits() = default;
+  ModelTraits(mlir::ModuleOp model, const models::ModelFacts &facts);
+
+  int64_t width = 1;
+  bool takesImages = false, hasDropout = false, hasScans = false, hasWindow = false;
+};
+
+/// The sizes to try where the compiler chooses, the best first: the smallest that runs at full
+/// speed, and then smaller ones.
+std::vector<int64_t> microBatchSizes(const CompileOptions &options, const ModelTraits &model);
+
+models::BatchShape batchShapeOf(const CompileOptions &options, bool takesImages);
+
+/// But for what only the finished program can tell.
+std::unique_ptr<schema::BatchingT> describeBatching(const CompileOptions &options,
+                                                    const ModelTraits &model);
+
+} // namespace lfc
