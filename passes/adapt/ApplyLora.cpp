@@ -123,6 +123,7 @@ private:
       return adaptHead(head);
     auto product = dyn_cast<MatmulOp>(op);
     if (ParameterOp base = product ? frozenParameterOf(product.getRhs()) : nullptr) {
+      firstReaders.try_emplace(product.getLhs(), product);
       bool isRouter = cast<StringAttr>(base.getAxes()[0]) == "scores";
       if (isTarget(base.getSymName(), !isRouter))
         adaptProduct(product, base);
@@ -183,8 +184,10 @@ private:
     auto split = product->hasOneUse() ? dyn_cast<SplitOp>(*product->user_begin()) : nullptr;
     GraphBuilder b(product);
     Operation *whole = split ? split.getOperation() : product;
-    b.setInsertionPointAfter(whole);
+    // The adapters of one input come before all its base's matmuls, so that none stands between the
+    // elementwise ops that follow those, or between their gradients.
     Tensor x = b(product.getLhs());
+    b.setInsertionPoint(firstReaders.at(x));
     if (isTraining && dropout > 0) {
       Tensor state = b.randomState("hidden_dropout", moduleOf(base.getSymName()) + ".lora_dropout");
       Tensor uniform = MicroBatch(b, x.shape()[0], x.shape()[1]).random(state, x.shape());
@@ -202,6 +205,7 @@ private:
       learnLocally(second, thin, change, samplesPerRow);
     }
 
+    b.setInsertionPointAfter(whole);
     // Each part is added on its own, so that ranks can share both products part by part.
     SmallVector<Tensor, 3> changes = {change};
     if (split)
@@ -287,6 +291,7 @@ private:
   SymbolTable *symbols = nullptr;
   bool isTraining = false;
   int64_t layerCount = 0;
+  DenseMap<Value, Operation *> firstReaders;
   std::set<std::string> offered;
   llvm::StringMap<bool> matches; ///< whether each target has found a module
 };

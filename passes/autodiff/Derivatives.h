@@ -33,7 +33,7 @@ private:
   };
 
   llvm::DenseSet<mlir::Value> active;
-  llvm::DenseMap<mlir::Value, graph::Tensor> gradients;
+  llvm::DenseMap<mlir::Value, graph::Tensor> gradients, rounded;
   llvm::SmallVector<Deferred> deferred;
 };
 

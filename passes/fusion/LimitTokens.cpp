@@ -230,12 +230,18 @@ private:
   /// What the op could follow: the finest that its operands offer, in blocks that suit them all.
   ExtentAttr extentFor(Operation *op) {
     ExtentAttr found;
+    bool mixes = llvm::any_of(op->getOperands(), [&](Value each) { return mixed.contains(each); });
     for (OpOperand &use : op->getOpOperands())
       if (std::optional<int64_t> block = blockOf(use);
           block && known[use.get()].extent && known[use.get()].sharedRows == 0)
-        if (ExtentAttr own = inBlocks(known[use.get()].extent, use.get(), *block);
-            own && (!found || covers(found, own)))
-          found = own;
+        if (ExtentAttr own = inBlocks(known[use.get()].extent, use.get(), *block)) {
+          mixes |= found && !covers(found, own) && !covers(own, found);
+          found = !found || covers(found, own) ? own : found;
+        }
+    if (mixes && op->hasTrait<OpTrait::Elementwise>())
+      mixed.insert(op->getResult(0));
+    if (mixes)
+      return nullptr;
     // A sum of no terms has nothing to start from.
     auto product = dyn_cast<MatmulOp>(op);
     if (found && product && product.getTransposeLhs() && found.getFirst() > 0 && !product.getInit())
@@ -304,6 +310,8 @@ private:
   const SymbolTable &symbols;
   DenseMap<Attribute, Following> &states;
   DenseMap<Value, Following> known;
+  /// Sums of different parts of the rows, which matter even where the last part to join is empty.
+  DenseSet<Value> mixed;
   DenseMap<std::pair<Value, ExtentAttr>, Value> filled;
 };
 

@@ -28,7 +28,8 @@ func.func @train(%x: !x) {
   %qk = arith.mulf %q, %k : !h
   %qkv = arith.mulf %qk, %v : !h
   %y = graph.matmul %qkv, %wo {transpose_rhs} : (!h, tensor<3x6xf32>) -> tensor<1x5x3xf32>
-  %loss = graph.reduce sum %y [0, 1, 2] : tensor<1x5x3xf32> -> tensor<f32>
+  %squares = math.exp %y : tensor<1x5x3xf32>
+  %loss = graph.reduce sum %squares [0, 1, 2] : tensor<1x5x3xf32> -> tensor<f32>
   graph.minimize %loss : tensor<f32>
   return
 }

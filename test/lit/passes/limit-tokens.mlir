@@ -43,6 +43,19 @@ func.func @matmuls() {
   return
 }
 
+// A sum of several parts belongs to none of them.
+// CHECK-LABEL: @sum_of_parts
+// CHECK:       arith.addf %{{[0-9]+}}, %{{[0-9]+}} : tensor
+// CHECK:       arith.addf %{{[0-9]+}}, %{{[0-9]+}} : tensor
+func.func @sum_of_parts() {
+  %x = graph.read @passed[0] : !x
+  %p:4 = graph.split %x along 1 : !x -> tensor<1x4x8xf32>, tensor<1x4x8xf32>, tensor<1x4x8xf32>, tensor<1x4x8xf32>
+  %two = arith.addf %p#0, %p#1 : tensor<1x4x8xf32>
+  %three = arith.addf %two, %p#2 : tensor<1x4x8xf32>
+  graph.write @s[0], %three : tensor<1x4x8xf32>
+  return
+}
+
 // Chunks of rows each follow their part, and blocks of four tokens are filled up with zeros.
 // CHECK-LABEL: @parts_and_blocks
 // CHECK:       math.exp {{.*}}size = 12>

@@ -6,9 +6,9 @@
 !routes = memref<2x3xi32>
 #experts = #dist.channel<"experts" over ["ep"] of 2>
 
-// CHECK:      exec.buffer @tokens other 64 input "tokens"{{$}}
-// CHECK-NEXT: exec.buffer @tokens.second other 64 input "tokens" {second}
-exec.buffer @tokens other 64 input "tokens"
+// CHECK:      exec.buffer @tokens other 64 input "tokens" {batched}
+// CHECK-NEXT: exec.buffer @tokens.second other 64 input "tokens" {batched, second}
+exec.buffer @tokens other 64 input "tokens" {batched}
 exec.buffer @weights weights 64
 exec.buffer @saved activations 64 {copies = 3}
 exec.buffer @offsets activations 64 {copies = 3}
