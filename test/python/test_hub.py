@@ -2,8 +2,11 @@
 
 import hashlib
 import shutil
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +14,7 @@ from harness import BYTE_MODEL, ROOT
 
 
 class Repository(BaseHTTPRequestHandler):
-    """Serves the server's folder as org/tiny."""
+    """Serves the server's folder as org/tiny. A file's fault is a status, or "cut"."""
 
     def do_HEAD(self):
         name, _, rest = self.path[1:].partition("/resolve/")
@@ -19,6 +22,9 @@ class Repository(BaseHTTPRequestHandler):
         found = name == "org/tiny" and file.is_file()
         content = file.read_bytes() if found else b""
         self.server.requests.append((self.command, file.name))
+        if isinstance(status := self.server.faults.get(file.name), int):
+            self.send_error(status)
+            return b""
         self.send_response(200 if found else 404)
         if not found:
             self.send_header(
@@ -28,7 +34,7 @@ class Repository(BaseHTTPRequestHandler):
         self.send_header("ETag", hashlib.sha256(content).hexdigest())
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
-        return content
+        return content[:10] if self.server.faults.get(file.name) == "cut" else content
 
     def do_GET(self):
         self.wfile.write(self.do_HEAD())
@@ -40,7 +46,7 @@ class Repository(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(llama, tmp_path_factory):
     with ThreadingHTTPServer(("127.0.0.1", 0), Repository) as server:
-        server.folder, server.requests = llama / "model", []
+        server.folder, server.requests, server.faults = llama / "model", [], {}
         shutil.copy(BYTE_MODEL / "tokenizer.json", server.folder)
         (server.folder / "pytorch_model.bin").write_text("never wanted")
         llama.configure(model="org/tiny")
@@ -97,3 +103,47 @@ def test_what_the_hub_lacks_is_named(llama, hub):
     llama.refuses_to_train(["model=org/other"], "no model org/other")
     (llama / "model/model.safetensors").unlink()
     llama.refuses_to_train([], "model.safetensors", "init=random")
+
+
+def fetch(llama, status, **variables):
+    """Runs the commands that lfc would, without the pauses between their retries."""
+    script = (
+        "import sys, time; time.sleep = lambda _: None; from lfc.commands import main; "
+        "main(['fetch-config', 'org/tiny']); print(flush=True); "
+        "sys.exit(main(['fetch-all', 'org/tiny', 'c' * 40]))"
+    )
+    environment = llama.environment | {"PYTHONPATH": str(ROOT / "tools/python")} | variables
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=60
+    )
+    assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
+    folder, _, message = done.stdout.partition("\n")
+    return Path(folder), message
+
+
+@pytest.mark.parametrize(
+    ("file", "fault"),
+    [("tokenizer_config.json", 429), ("chat_template.jinja", 503), ("model.safetensors", "cut")],
+)
+def test_a_file_that_the_hub_fails_to_give_is_not_taken_for_absent(llama, hub, file, fault):
+    for name in ["tokenizer_config.json", "chat_template.jinja"]:
+        (hub.folder / name).write_text("{}")
+    hub.faults[file] = fault
+    assert f"{file} of org/tiny" in fetch(llama, 2)[1]
+    hub.faults.clear()
+    assert (fetch(llama, 0)[0] / file).read_bytes() == (hub.folder / file).read_bytes()
+
+
+def test_offline_the_cache_stands_for_the_repository(llama, hub):
+    hub.faults["vocab.json"] = 404  # as a mirror may answer, which the cache does not note
+    folder, _ = fetch(llama, 0)
+    fetch(llama, 0, HF_HUB_OFFLINE="1")
+    (folder / "tokenizer.json").unlink()
+    assert "unset HF_HUB_OFFLINE" in fetch(llama, 2, HF_HUB_OFFLINE="1")[1]
+
+
+def test_the_template_for_tools_is_fetched(llama, hub):
+    name = "additional_chat_templates/tool_use.jinja"
+    (hub.folder / name).parent.mkdir()
+    (hub.folder / name).write_text("{{ messages }}")
+    assert (fetch(llama, 0)[0] / name).read_text() == "{{ messages }}"

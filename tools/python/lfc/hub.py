@@ -6,9 +6,10 @@ resumes with the weights that it began with, and a second start needs no connect
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
 from pathlib import Path
 
-from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
 
 from lfc import InputError
 
@@ -21,6 +22,9 @@ TOKENIZER_FILES = (
     "vocab.json",
     "merges.txt",
     "chat_template.jinja",
+    # Of a model's named templates, lfc renders only these.
+    "additional_chat_templates/default.jinja",
+    "additional_chat_templates/tool_use.jinja",
     "generation_config.json",
     "preprocessor_config.json",
     "processor_config.json",
@@ -41,10 +45,19 @@ def download(name: str, file: str, commit: str | None = None) -> Path | None:
             return Path(cached) if isinstance(cached, str) else None
         return Path(hf_hub_download(name, file, revision=commit))
     except errors.LocalEntryNotFoundError as error:
+        # This stands for no connection, and also for any status that lasts, such as 429 or 503.
+        cause = error.__cause__ or error
+        if is_not_found(cause):
+            return None
+        advice = (
+            "unset HF_HUB_OFFLINE"
+            if constants.HF_HUB_OFFLINE
+            else "check the name and the connection and try again, set HF_HUB_OFFLINE=1 to use "
+            "only what the cache has"
+        )
         raise UnreachableError(
             f"{file} of {name} is not in the cache, and the hub does not give it "
-            f"({first_line(error.__cause__ or error)}); check the name, the connection and "
-            "HF_HUB_OFFLINE, or set model to a local folder"
+            f"({first_line(cause)}); {advice}, or set model to a local folder"
         ) from error
     except errors.EntryNotFoundError:
         return None
@@ -58,6 +71,19 @@ def download(name: str, file: str, commit: str | None = None) -> Path | None:
         ) from error
     except errors.HfHubHTTPError as error:
         raise InputError(f"the hub refuses {file} of {name}: {first_line(error)}") from error
+    except Exception as error:  # each of the hub's transports has errors of its own
+        raise InputError(
+            f"the download of {file} of {name} failed ({first_line(error)}); check the connection "
+            "and the free disk space and try again, or set model to a local folder"
+        ) from error
+
+
+def is_not_found(error: BaseException) -> bool:
+    """A mirror may answer 404 without the header by which the hub says what it lacks."""
+    return (
+        isinstance(error, errors.HfHubHTTPError)
+        and error.response.status_code == HTTPStatus.NOT_FOUND
+    )
 
 
 def first_line(error: BaseException) -> str:
@@ -80,8 +106,9 @@ def fetch_tokenizer(name: str, commit: str) -> None:
         try:
             download(name, file, commit)
         except UnreachableError:
-            # Another program may have filled the cache, with only the files that it asked for.
-            if file == "tokenizer.json":
+            # Offline, the cache stands for the repository: another program may have filled it,
+            # with only the files that it asked for.
+            if file == "tokenizer.json" or not constants.HF_HUB_OFFLINE:
                 raise
 
     with ThreadPoolExecutor(len(TOKENIZER_FILES)) as pool:
