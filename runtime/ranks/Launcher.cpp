@@ -23,9 +23,10 @@ std::vector<Convention> conventions() {
   return {
       {{Supervisor, "lfc-run", ""},
        rankVariable, rankCountVariable, rankVariable, rankCountVariable, {supervisorVariable}},
+      // Each node's agent counts restarts by itself, so that count cannot be part of the key.
       {{Torchrun, "torchrun", "--nnodes and --nproc-per-node"},
        "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE",
-       {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT"}},
+       {"TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"}},
       {{OpenMpi, "mpirun", "-n"},
        "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
        "OMPI_COMM_WORLD_LOCAL_SIZE", {}},
