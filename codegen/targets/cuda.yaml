@@ -6,6 +6,7 @@ sdk:
   name: NVIDIA's driver and the CUDA toolkit
   variables: [CUDA_HOME, CUDA_PATH]
   folders: [/usr/local/cuda]
+  python_package: nvidia
   visible_devices: CUDA_VISIBLE_DEVICES
 environment:
   # Streams beyond this many share a queue, where a receive that waits would hold up the others.
@@ -13,6 +14,8 @@ environment:
   # To register a captured call's buffers, members wait for each other, and those of different
   # pipeline ranks do not capture in step.
   NCCL_GRAPH_REGISTER: 0
+  # Kernels of different communicators start in the order of their calls, which all ranks share.
+  NCCL_LAUNCH_ORDER_IMPLICIT: 1
 code:
   route: nvvm
 driver:
@@ -89,6 +92,7 @@ collectives:
     send: ncclSend
     receive: ncclRecv
     last_error: ncclGetLastError
+    async_error: ncclCommGetAsyncError
   values: {sum: 0, u8: 1, i32: 2, f32: 7, bf16: 9}
 chips:
   sm_80:

@@ -12,6 +12,8 @@ sdk:
 environment:
   GPU_MAX_HW_QUEUES: 16 # streams beyond this many share a queue
   NCCL_GRAPH_REGISTER: 0
+  # Otherwise rocBLAS grows its workspace by hipFree and hipMalloc, under graphs that still use it.
+  ROCBLAS_STREAM_ORDER_ALLOC: 1
 code:
   route: rocdl
 driver:
@@ -92,6 +94,7 @@ collectives:
     send: ncclSend
     receive: ncclRecv
     last_error: ncclGetLastError
+    async_error: ncclCommGetAsyncError
   values: {sum: 0, u8: 1, i32: 2, f32: 7, bf16: 9}
 chips:
   gfx90a:

@@ -14,9 +14,16 @@ add_library(lfc_device STATIC
   gpu/Gpu.cpp
   gpu/GpuDevice.cpp
   gpu/GpuJob.cpp
+  gpu/Libraries.cpp
   gpu/Library.cpp
+  gpu/PythonPackages.cpp
   gpu/Stopwatch.cpp
+  gpu/Task.cpp
   gpu/Tuner.cpp
+  gpu/check/CheckLibraries.cpp
+  gpu/check/DropoutMask.cpp
+  gpu/check/Image.cpp
+  gpu/check/SmallCase.cpp
   host/Arena.cpp
   host/Attention.cpp
   host/AttentionBlocks.cpp

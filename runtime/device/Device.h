@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -50,6 +51,8 @@ public:
 
   /// The arena and whatever else lfc allocated on the device.
   virtual uint64_t allocatedBytes() const = 0;
+  /// What is left of the device's own memory, if it has any.
+  virtual std::optional<uint64_t> freeBytes() const { return std::nullopt; }
   /// The FLOP/s that utilisation is a share of; 0 if unknown.
   virtual double peakFlops() const = 0;
   /// For people: "NVIDIA H100", "2 CPU threads".

@@ -4,7 +4,7 @@ find_path(LFC_OPEN_MPI_HEADERS mpi.h REQUIRED
   HINTS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openmpi/include PATH_SUFFIXES openmpi)
 
 # What devices build on.
-add_library(lfc_ranks STATIC Job.cpp Launcher.cpp Mpi.cpp SupervisorLink.cpp)
+add_library(lfc_ranks STATIC Faults.cpp Job.cpp Launcher.cpp Mpi.cpp SupervisorLink.cpp)
 target_include_directories(lfc_ranks SYSTEM PUBLIC ${LFC_OPEN_MPI_HEADERS})
 target_link_libraries(lfc_ranks
   PUBLIC lfc_schema lfc_fmt PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

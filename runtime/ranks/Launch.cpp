@@ -1,6 +1,7 @@
 #include "runtime/ranks/Launch.h"
 
 #include "runtime/device/Hosting.h"
+#include "runtime/ranks/Faults.h"
 #include "runtime/ranks/FolderNote.h"
 #include "runtime/ranks/Mesh.h"
 #include "runtime/ranks/Mpi.h"
@@ -118,6 +119,7 @@ public:
     int status = 0;
     try {
       join();
+      Ticker linkWatch(std::chrono::milliseconds(250), [this] { checkLinks(); });
       checkSameArtifact(*job, request);
       checkRankCount(request, launcher);
       checkSameSettings(*job, request);
@@ -135,12 +137,19 @@ public:
     // A launcher kills the others when one ends with a status, and rank 0 may have more to say.
     if (job)
       gatherValues(*job, status);
+    releaseKept();
     job.reset();
     watchdog.reset();
     return reportIfSupervised(status) ? EXIT_SUCCESS : status;
   }
 
 private:
+  void checkLinks() const {
+    if (std::string fault = findLinkFault(); !fault.empty())
+      giveUp(report, fmt::format("rank {}: {}. The same command resumes from the last checkpoint",
+                                 launcher.rank, fault));
+  }
+
   /// No watchdog can run until the ranks have met, which they get a minute for at least.
   void limitMeeting() {
     if (!request.timeoutSeconds)

@@ -114,6 +114,9 @@ private:
     log.note("training {} parameters in {} on {}, to step {}, at {} x {} tokens a step",
              trainedWeights(artifact).elementCount(), artifact.precision()->string_view(), devices,
              start.plan.steps, artifact.global_batch_size(), artifact.seq_length());
+    if (std::optional<uint64_t> free = stepper.device().freeBytes())
+      log.note("{} MiB of GPU memory are free beside the arena, the libraries and the graphs",
+               *free >> 20);
   }
 
   /// What one rank asks for, all do.

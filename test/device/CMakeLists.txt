@@ -20,12 +20,11 @@ find_program(LFC_MPIRUN NAMES mpirun.openmpi mpirun REQUIRED)
 add_test(NAME host_ranks_test COMMAND ${LFC_MPIRUN} --allow-run-as-root --oversubscribe
   --mca btl self,vader --mca oob_tcp_if_include lo -n 6 $<TARGET_FILE:ranks_test>)
 
-function(lfc_abort_test name)
-  add_test(NAME ${name} COMMAND sh -c "\"$@\"; echo status $?" sh $<TARGET_FILE:ranks_test> --fail ${ARGN})
-  set_tests_properties(${name} PROPERTIES
-    PASS_REGULAR_EXPRESSION "^rank 4: a planted failure\nstatus 7\n$")
+function(lfc_abort_test name output)
+  add_test(NAME ${name} COMMAND sh -c "\"$@\"; echo status $?" sh $<TARGET_FILE:ranks_test> ${ARGN})
+  set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION "^rank 4: ${output}\n$")
 endfunction()
-lfc_abort_test(host_abort_test)
+lfc_abort_test(host_abort_test "a planted failure\nstatus 7" --fail)
 
 # Built on request, where both libraries are installed; see docs/devices.md.
 find_library(LFC_ONEDNN dnnl)
@@ -43,11 +42,18 @@ if(LFC_CUDA_ROOT)
   if(TARGET lfc_cutlass)
     target_sources(cuda_device_test PRIVATE CudaGroupedGemmTest.cpp)
   endif()
+  lfc_unit_test(library_check_test SOURCES LibraryCheckTest.cpp
+    LIBRARIES device_test_support mock_cuda mock_cublas)
+  if(TARGET lfc_cudnn)
+    target_link_libraries(library_check_test PRIVATE mock_cudart mock_cudnn)
+    set_source_files_properties(LibraryCheckTest.cpp PROPERTIES COMPILE_DEFINITIONS WITH_MOCK_CUDNN)
+  endif()
   if(TARGET mock_nccl)
     target_link_libraries(ranks_test PRIVATE mock_cuda mock_nccl)
     target_compile_definitions(ranks_test PRIVATE WITH_MOCK_GPUS)
     add_test(NAME cuda_ranks_test COMMAND ranks_test --gpus)
-    lfc_abort_test(cuda_abort_test --gpus)
+    lfc_abort_test(cuda_abort_test "a planted failure\nstatus 7" --fail --gpus)
+    lfc_abort_test(cuda_link_test "[^\n]* lost a link [^\n]*\nstatus 1" --break-link --gpus)
   endif()
   if(TARGET lfc_cudnn)
     lfc_unit_test(cuda_attention_test SOURCES CudaAttentionTest.cpp

@@ -1,8 +1,13 @@
 #include "runtime/device/gpu/Library.h"
+#include "runtime/ranks/Launcher.h"
 #include "runtime/support/Error.h"
+#include "runtime/support/Pulse.h"
+#include "runtime/support/Subprocess.h"
 #include "test/device/CudaTest.h"
 #include "test/device/Reference.h"
 #include "tools/targets/Probe.h"
+
+#include <fstream>
 
 namespace lfc::test {
 namespace {
@@ -70,6 +75,7 @@ TEST_F(CudaDevice, StepsReplayOneGraphWithoutWaitingOrAllocating) {
   program.artifact.kernels[0]->block = 2;
   auto device = open();
   int handlesMade = gpu.handlesMade;
+  gpu.waits = 0;
 
   float expected = 0; // the arena starts zeroed
   std::vector<float> values;
@@ -169,6 +175,84 @@ TEST_F(CudaDevice, AFailedLaunchEndsTheCapture) {
   program.addSine(1);
   program.artifact.kernels[0]->block = 2048;
   EXPECT_THAT([&] { open(); }, testing::ThrowsMessage<RunError>(HasSubstr("launch addSine")));
+}
+
+TEST_F(CudaDevice, ADownloadCountsAsWaiting) {
+  program.addSine(1);
+  auto device = open();
+  std::vector<int> waiters;
+  gpu.onBlocking = [&] { waiters.push_back(pulse::waiters); };
+  device->invoke({});
+  device->download(0, program.memory);
+  gpu.onBlocking = nullptr;
+  EXPECT_THAT(waiters, testing::ElementsAre(1));
+}
+
+TEST_F(CudaDevice, AFailureWithLittleMemoryLeftPointsToTheLimit) {
+  schema::GemmT &gemm = program.addGemm({2, 3, 4});
+  gpu.freeBytes = 40 << 20;
+  EXPECT_EQ(open()->freeBytes(), 40 << 20);
+  gemm.c->type = BF16;
+  EXPECT_THAT(refusal(program.pack()), AllOf(HasSubstr("no algorithm"), HasSubstr("40 MiB free"),
+                                             HasSubstr("memory_limit")));
+  gpu.freeBytes = 1 << 30;
+  EXPECT_THAT(refusal(program.pack()), testing::Not(HasSubstr("memory_limit")));
+}
+
+TEST_F(CudaDevice, SetsWhatTheVendorsLibrariesNeed) {
+  for (auto [target, variable] : {std::pair("cuda:sm_90", "NCCL_LAUNCH_ORDER_IMPLICIT"),
+                                  std::pair("rocm:gfx942", "ROCBLAS_STREAM_ORDER_ALLOC")}) {
+    unsetenv(variable);
+    program.aimAt(target);
+    refusal(program.pack());
+    EXPECT_STREQ(std::getenv(variable), "1") << variable;
+  }
+}
+
+TEST(Torchrun, NodesMeetWhateverTheirCountsOfRestarts) {
+  ScopedVariable rank("RANK", "1"), size("WORLD_SIZE", "2"), local("LOCAL_RANK", "0");
+  auto keyWith = [](const char *job, const char *restarts) {
+    ScopedVariable id("TORCHELASTIC_RUN_ID", job), count("TORCHELASTIC_RESTART_COUNT", restarts);
+    return runtime::detectLauncher().value().jobKey;
+  };
+  EXPECT_EQ(keyWith("a", "0"), keyWith("a", "1"));
+  EXPECT_NE(keyWith("a", "0"), keyWith("b", "0"));
+}
+
+TEST_F(CudaDevice, FindsLibrariesWherePipPutsThem) {
+  namespace fs = std::filesystem;
+  using runtime::gpu::Library;
+  TemporaryFolder folder;
+  std::optional<std::string> python = findProgram("python3");
+  ASSERT_TRUE(python);
+  ASSERT_EQ(runCommand({*python, "-m", "venv", "--without-pip", folder / "env"}).status, 0);
+  fs::path packages = fs::directory_iterator(folder / "env/lib")->path() / "site-packages/nvidia";
+  program.addSine(1);
+  const std::vector<uint8_t> &code = program.artifact.modules[0]->code;
+  for (const char *file : {"cu13/lib/liba.so.13", "nccl/lib/libb.so.2", "cudnn/lib/libc.so.9"}) {
+    fs::create_directories((packages / file).parent_path());
+    std::ofstream(packages / file) << std::string(code.begin(), code.end());
+  }
+  for (auto &setting : program.artifact.target->settings)
+    if (setting->key == "collectives.files")
+      setting->values = {"libb.so.2"};
+  runtime::gpu::Binding binding(*program.pack().target());
+  auto stampOf = [&](const char *name) { return Library(binding, name, "it").stamp(); };
+  EXPECT_THROW(stampOf("liba.so.13"), runtime::gpu::Absent);
+  {
+    ScopedVariable active("VIRTUAL_ENV", (folder / "env").c_str());
+    std::string stamp = stampOf("liba.so.13");
+    EXPECT_THAT(stamp, HasSubstr("nvidia/cu13/lib"));
+    EXPECT_THAT(Library(binding, "collectives").stamp(), HasSubstr("nvidia/nccl/lib"));
+    EXPECT_THAT([&] { stampOf("libd.so.1"); },
+                testing::ThrowsMessage<InputError>(HasSubstr("env/bin/python")));
+    std::ofstream(packages / "cu13/lib/liba.so.13", std::ios::app) << "updated";
+    EXPECT_NE(stampOf("liba.so.13"), stamp);
+  }
+  std::string path = std::getenv("PATH");
+  setenv("PATH", (folder / "env/bin").c_str(), 1);
+  EXPECT_NO_THROW(stampOf("libc.so.9"));
+  setenv("PATH", path.c_str(), 1);
 }
 
 TEST(CudaLibrary, SaysWhatItLookedFor) {

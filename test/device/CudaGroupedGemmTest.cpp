@@ -2,6 +2,7 @@
 
 #include "runtime/artifact/Workspace.h"
 #include "runtime/device/cuda/cutlass/Groups.h"
+#include "runtime/device/gpu/Libraries.h"
 #include "test/device/Bf16.h"
 #include "test/device/CudaTest.h"
 #include "test/device/Reference.h"
@@ -57,7 +58,7 @@ protected:
                               std::pair("groupedRowsTransposed", GroupedForm::RowsTransposed),
                               std::pair("groupedSumsOfRows", GroupedForm::SumsOfRows)})
       gpu.standIns[name] = [this, form](mock::LaunchSize size, const void *) {
-        EXPECT_EQ(size.blocks, gpu.multiprocessors);
+        EXPECT_EQ(size.blocks, blocksPerMultiprocessor * gpu.multiprocessors);
         EXPECT_EQ(size.threads, GetParam() == 90 ? 384 : 256);
         return [product = described, form] { multiply(product, form); };
       };
@@ -73,6 +74,7 @@ protected:
 
   schema::Range workspace = program.reserve(schema::groupedGemmWorkspaceBytes(groups, width, n));
   GroupedProduct described{};
+  int blocksPerMultiprocessor = 1;
 };
 
 TEST_P(CudaGroupedGemm, EachReplayFollowsItsOffsets) {
@@ -97,6 +99,37 @@ TEST_P(CudaGroupedGemm, EachReplayFollowsItsOffsets) {
     }
   }
   EXPECT_EQ(gpu.eagerLaunches, 0);
+}
+
+TEST_P(CudaGroupedGemm, HasMoreBlocksThanMultiprocessorsBesideCollectives) {
+  add(true, true); // its epilogue has the most descriptors
+  const schema::Artifact &artifact = program.pack();
+  Gpu own(Card::first(Binding(*artifact.target())), program.memory.size());
+  Tuner tuner(own);
+  Libraries libraries(own, tuner, {.besideCollectives = true});
+  blocksPerMultiprocessor = 3;
+  libraries.prepare (*artifact.programs()->Get(0)->tasks()->Get(0)->commands()->Get(0))();
+  own.finish();
+  EXPECT_EQ(gpu.eagerLaunches, 2);
+}
+
+TEST_P(CudaGroupedGemm, TheFirstLoadFindsAKernelThatSkipsEmptyGroups) {
+  checkLibraries();
+  for (int form = 0; form < 4; ++form)
+    add(form / 2, form % 2);
+  EXPECT_EQ(refusal(program.pack()), "accepted");
+
+  std::filesystem::remove_all(cache);
+  gpu.standIns["groupedSumsOfRows"] = [this](mock::LaunchSize, const void *) {
+    return [product = described] {
+      for (int32_t group = 0; group < product.groups; ++group)
+        if (product.offsets[group] == product.offsets[group + 1])
+          product.table.extents[group].m = 0;
+      multiply(product, GroupedForm::SumsOfRows);
+    };
+  };
+  EXPECT_THAT(refusal(program.pack()),
+              testing::AllOf(HasSubstr("CUTLASS differs"), HasSubstr("the weights' gradient")));
 }
 
 TEST_P(CudaGroupedGemm, RefusesWhatTheKernelsCannotTake) {

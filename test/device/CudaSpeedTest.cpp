@@ -1,6 +1,8 @@
 // What makes the CUDA device fast: tuning, FP8, copies beside kernels, and a host that runs ahead.
 
 #include "runtime/artifact/HostMemory.h"
+#include "runtime/device/gpu/Libraries.h"
+#include "runtime/device/gpu/Task.h"
 #include "runtime/device/host/HostDevice.h"
 #include "runtime/device/host/Machine.h"
 #include "test/device/CudaTest.h"
@@ -27,10 +29,9 @@ TEST_F(CudaSpeed, TakesTheFastestAlgorithmAndRemembersIt) {
   EXPECT_TRUE(arena == Memory(arena.size())) << "timing left its numbers behind";
 
   gpu.algorithmSeconds = {5, 3, 1, 4};
-  gpu.eagerLaunches = 0;
   open();
   EXPECT_EQ(gpu.lastAlgorithm, 1);
-  EXPECT_EQ(gpu.eagerLaunches, 0);
+  EXPECT_EQ(launchesAtLoad, 1) << "it is not timed, but runs once before it is captured";
 
   for (const auto &entry : std::filesystem::directory_iterator(cache + "/tuning"))
     std::ofstream(entry.path()) << "damaged";
@@ -39,6 +40,33 @@ TEST_F(CudaSpeed, TakesTheFastestAlgorithmAndRemembersIt) {
   program.artifact.deterministic = true;
   open();
   EXPECT_EQ(gpu.lastAlgorithm, 0);
+  EXPECT_EQ(launchesAtLoad, 1);
+}
+
+TEST_F(CudaSpeed, ATaskThatComesLateIsNotTimedAndRunsNothingTwice) {
+  using namespace runtime::gpu;
+  const schema::GemmT &gemm = program.addGemm({.m = 4, .n = 4, .k = 4, .accumulate = true});
+  gpu.algorithmSeconds = {2, 1};
+  const schema::Artifact &artifact = program.pack();
+  Gpu own(Card::first(Binding(*artifact.target())), program.memory.size());
+  Tuner tuner(own);
+  Libraries libraries(own, tuner, {});
+  tuner.settle(runtime::soleJob(), 1);
+  own.upload(0, program.memory);
+
+  Task task(own, {artifact, *artifact.programs()->Get(0)->tasks()->Get(0), 0},
+            [&](const schema::Command &call, auto &&...) { return libraries.prepare(call); });
+  Memory expected = program.memory, found = expected;
+  for (int runs = 0; runs < 4; ++runs) {
+    own.download(0, found);
+    expectMatch(found, expected, {gemm.c.get()}, 2e-6);
+    task.run();
+    referenceGemm(expected, gemm);
+  }
+  own.finish();
+  EXPECT_EQ(gpu.lastAlgorithm, 0);
+  EXPECT_EQ(gpu.eagerLaunches, 1);
+  EXPECT_EQ(gpu.graphLaunches, 3);
 }
 
 TEST_F(CudaSpeed, PassesOverAlgorithmsThatDropTheEndOfASum) {
@@ -139,6 +167,7 @@ TEST_F(CudaSpeed, OutputsDoNotWaitForTheNextStep) {
   auto [x, y] = program.addSine(1);
   gpu.algorithmSeconds = {1};
   auto device = open();
+  gpu.clock = 0;
   float value = 1;
   device->upload(x.offset, std::as_bytes(std::span(&value, 1)));
   device->invoke({});

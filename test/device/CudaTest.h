@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <utility>
 
 namespace lfc::test {
 
@@ -22,13 +23,21 @@ protected:
     EXPECT_EQ(mock::gpu.liveHandles, 0);
   }
 
+  /// Launches are counted from the end of the load.
   std::unique_ptr<runtime::Device> open() {
-    return runtime::openDevice(program.pack(), runtime::soleJob());
+    auto device = runtime::openDevice(program.pack(), runtime::soleJob());
+    launchesAtLoad = std::exchange(mock::gpu.eagerLaunches, 0);
+    return device;
   }
+
+  /// Turns the first load's check of the libraries on, as it is for users.
+  static void checkLibraries() { unsetenv("LFC_CHECK_LIBRARIES"); }
 
   Program program{8};
   std::string cache = testing::TempDir() + "lfc-cache-" + std::to_string(getpid());
   ScopedVariable cacheVariable{"LFC_CACHE", cache.c_str()};
+  ScopedVariable checkVariable{"LFC_CHECK_LIBRARIES", "0"};
+  int launchesAtLoad = 0;
 };
 
 } // namespace lfc::test

@@ -1,5 +1,5 @@
 // Runs every test on all six ranks of a job. With --gpus, they are on mock GPUs. With --fail, one
-// rank fails instead, and must end them all.
+// rank fails instead, and must end them all. With --break-link, its network does.
 
 #include "runtime/support/Error.h"
 #include "test/device/Ranks.h"
@@ -10,16 +10,25 @@ namespace {
 INSTANTIATE_TEST_SUITE_P(CommunicatingFirst, Ranks,
                          testing::ValuesIn(onGpus ? std::vector{false, true} : std::vector{false}));
 
-/// The failing rank leaves a receive under way that nobody answers.
-int failOnOneRank() {
+/// The failing rank leaves a receive and a send under way that nobody answers.
+int failOnOneRank([[maybe_unused]] bool breaksLink) {
   RankProgram program;
   program.addTransfer(Forward, program.zeros(1));
+  program.addTransfer(Backward, program.zeros(1));
   auto device = program.open();
-  if (job->rank() == 4) {
-    device->invoke({Action::Start, 0, 0});
-    throw RunError("a planted failure");
+  if (job->rank() != 4)
+    return runtime::gatherValues(*job, 0).front();
+  std::shared_ptr<std::byte> memory = device->allocateHostMemory(4);
+  device->invoke({Action::Start, 0, 0});
+#ifdef WITH_MOCK_GPUS
+  if (breaksLink) {
+    mock::linksAreBroken = true;
+    device->invoke({Action::Wait, 0, 0});
+    device->download(0, {memory.get(), 4});
   }
-  return runtime::gatherValues(*job, 0).front();
+#endif
+  device->invoke({Action::Start, 1, 0});
+  throw RunError("a planted failure");
 }
 
 int report(const std::exception_ptr &error) {
@@ -41,8 +50,9 @@ int runTests(const std::vector<std::string> &arguments) {
   auto read = [&] { return runtime::RunRequest{.artifact = &program.pack(), .output = "ranks"}; };
   auto run = [&](runtime::Job &given) {
     job = &given;
-    if (std::ranges::count(arguments, "--fail") > 0)
-      return failOnOneRank();
+    bool breaksLink = std::ranges::count(arguments, "--break-link") > 0;
+    if (breaksLink || std::ranges::count(arguments, "--fail") > 0)
+      return failOnOneRank(breaksLink);
     GTEST_FLAG_SET(brief, job->rank() != 0);
     testing::InitGoogleTest();
     return RUN_ALL_TESTS();

@@ -1,9 +1,11 @@
 #include "test/device/Ranks.h"
 
+#include "runtime/ranks/Faults.h"
 #include "runtime/ranks/FolderNote.h"
 #include "runtime/ranks/Members.h"
 #include "runtime/ranks/Rendezvous.h"
 #include "runtime/support/Error.h"
+#include "runtime/support/Pulse.h"
 
 namespace lfc::test {
 namespace {
@@ -95,9 +97,49 @@ TEST(Devices, CommunicatorsWithoutRoomPointToTheLimit) {
       message = error.what();
     }
     mock::gpu.communicatorsFit = true;
+    runtime::releaseKept();
     EXPECT_NE(message.find("make a communicator"), message.npos) << message;
     EXPECT_EQ(message.find("memory_limit") != message.npos, isCrowded) << message;
   }
+}
+
+TEST_P(Ranks, AnErrorLeavesWorkInFlightUntilItIsReported) {
+  if (!onGpus)
+    GTEST_SKIP() << "a host's work ends with its process";
+  RankProgram program;
+  append(program.artifact.channels) = {{}, "forward too", {}, {0, 1}};
+  append(program.artifact.channels) = {{}, "backward too", {}, {1, 0}};
+  for (uint32_t channel = Forward; channel < program.artifact.channels.size(); ++channel)
+    program.addTransfer(static_cast<ChannelIndex>(channel), program.zeros(1));
+  int before = mock::gpu.liveHandles;
+  try {
+    auto device = program.open();
+    // Two receives that nobody answers, each on its own communicator.
+    for (uint32_t transfer : {0, 2})
+      device->invoke({Action::Start, transfer + (job->rank() < replicas ? 1 : 0), 0});
+    throw RunError("a planted failure");
+  } catch (const RunError &) {
+    EXPECT_GT(mock::gpu.liveHandles, before);
+  }
+  runtime::releaseKept();
+}
+
+TEST_P(Ranks, WhateverBlocksOnAPeerCountsAsWaiting) {
+  if (!onGpus)
+    GTEST_SKIP() << "it watches the mock GPU";
+  RankProgram program;
+  addCollective(program, AllReduce, Everyone, F32, 1, 1);
+  program.wait(0);
+  program.addTransfer(Forward, program.zeros(1));
+  int waiting = 0, stuck = 0;
+  mock::gpu.onBlocking = [&] { ++(pulse::waiters > 0 ? waiting : stuck); };
+  auto device = program.open();
+  device->invoke({Action::Start, 0, 0});
+  device->invoke({Action::Wait, 0, 0});
+  program.run(*device);
+  mock::gpu.onBlocking = nullptr;
+  EXPECT_GT(waiting, 0);
+  EXPECT_EQ(stuck, 0);
 }
 #endif
 

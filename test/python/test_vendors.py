@@ -102,7 +102,7 @@ def test_the_machines_card_is_found_and_a_wrong_one_refused(llama):
 
 def test_the_suite_finds_a_librarys_fault_and_a_description_may_list_it(project):
     install(project, "maca")
-    project.environment["MOCK_SDK_DROPS_A_MATRIX"] = "1"
+    project.environment |= {"MOCK_SDK_DROPS_A_MATRIX": "1", "LFC_CHECK_LIBRARIES": "0"}
     names = "products-bf16,products-batched,attention"
     report, statuses = check(project, "maca:xcore1000", names, status=1)
     assert (report["how"], report["device"]["name"]) == ("hardware", "Mock GPU")
@@ -112,6 +112,16 @@ def test_the_suite_finds_a_librarys_fault_and_a_description_may_list_it(project)
     report, statuses = check(project, file, "products-batched")
     assert statuses == {"products-batched": "known failure"}
     assert "one is lost" in report["checks"][0]["detail"]
+
+
+def test_the_first_load_finds_a_librarys_fault(llama, tmp_path_factory):
+    install(llama, "maca")
+    llama.configure(target="maca:xcore1000", optimizer={"name": "muon", "lr": 0.01})
+    cache = tmp_path_factory.mktemp("unchecked")
+    llama.environment |= {"MOCK_SDK_DROPS_A_MATRIX": "1", "LFC_CACHE": str(cache)}
+    llama.refuses_to_train([], "the BLAS of maca:xcore1000 differs", "batched")
+    del llama.environment["MOCK_SDK_DROPS_A_MATRIX"]
+    assert "81920 MiB of GPU memory are free" in llama.train()
 
 
 def test_the_suite_says_what_it_cannot_check(project):

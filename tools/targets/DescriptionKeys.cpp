@@ -54,7 +54,7 @@ constexpr Members members[] = {
     {"collectives.symbols", "collectives.files",
      "error_name make_id join destroy abort begin_group end_group all_reduce all_gather "
      "reduce_scatter send receive"},
-    {"collectives.symbols", nullptr, "last_error"},
+    {"collectives.symbols", nullptr, "last_error async_error"},
     {"collectives.values", "collectives.files", "sum u8 i32 f32 bf16"},
 };
 
@@ -176,6 +176,7 @@ const std::map<std::string, Form, std::less<>> &forms() {
         {"sdk.name", {line}},
         {"sdk.variables", {word, true}},
         {"sdk.folders", {folder, true}},
+        {"sdk.python_package", {word}},
         {"sdk.visible_devices", {word}},
         {"environment.*", {line}},
         {"code.route", {oneOf("nvvm", "rocdl", "source")}},

@@ -21,6 +21,10 @@ namespace lfc::runtime::gpu {
 namespace {
 
 constexpr unsigned describingThreads = 256;
+/// A kernel deals its tiles to its blocks in advance, and a block fills a multiprocessor. With one
+/// block for each, a collective that holds even one doubles the time, as that block runs after the
+/// rest. With three, the GPU hands them to whichever are free, and the loss is a third.
+constexpr int blocksBesideCollectives = 3;
 /// By `GroupedForm`.
 constexpr std::array kernelNames = {"groupedRows", "groupedRowsTransposed", "groupedSumsOfRows",
                                     "groupedScaledRows"};
@@ -64,8 +68,9 @@ void checkViews(const schema::GroupedGemm &gemm, bool isSm90) {
 class CutlassKernels final : public Cutlass {
 public:
   /// For a chip after sm_90, the driver compiles sm_80's kernels from their PTX.
-  explicit CutlassKernels(const Gpu &gpu)
-      : gpu(gpu), multiprocessors(gpu.card.multiprocessors), isSm90(gpu.card.version == "9.0") {
+  CutlassKernels(const Gpu &gpu, bool besideCollectives)
+      : gpu(gpu), blocksPerMultiprocessor(besideCollectives ? blocksBesideCollectives : 1),
+        isSm90(gpu.card.version == "9.0") {
     Module loaded = nullptr;
     if (Status result = driver.loadModule(&loaded, isSm90 ? lfcSm90Kernels : lfcSm80Kernels))
       throw InputError("the driver cannot load CUTLASS's kernels: {}; update it to match the CUDA "
@@ -79,9 +84,16 @@ public:
     Gpu::Workspace workspace = gpu.workspace(gemm.workspace());
     Carver carver(workspace.data ? workspace.data : gpu.at(0));
     GroupedProduct product = productOf(gemm, carver);
-    KernelLaunch launch = isSm90 ? sm90Launch(driver, product, carver.rest(), multiprocessors)
-                                 : KernelLaunch{static_cast<unsigned>(multiprocessors), sm80Threads,
-                                                sm80SharedBytes, bytesOf(product)};
+    KernelLaunch launch;
+    // On sm_90 each block has TMA descriptors in the workspace.
+    for (int each = blocksPerMultiprocessor; each > 0; --each) {
+      int blocks = each * gpu.card.multiprocessors;
+      launch = isSm90 ? sm90Launch(driver, product, carver.rest(), blocks)
+                      : KernelLaunch{static_cast<unsigned>(blocks), sm80Threads, sm80SharedBytes,
+                                     bytesOf(product)};
+      if (carver.usedBytes() + launch.scratchBytes <= workspace.bytes)
+        break;
+    }
     if (uint64_t needed = carver.usedBytes() + launch.scratchBytes; needed > workspace.bytes)
       throw InputError("a grouped product needs {} bytes of workspace, and the artifact has {}; "
                        "compile it again",
@@ -142,15 +154,15 @@ private:
   const Driver &driver = gpu.driver;
   const Library &library = driver.library;
   LFC_IMPORT(cuFuncSetAttribute);
-  int multiprocessors;
+  int blocksPerMultiprocessor;
   bool isSm90;
   Owned<Module> module;
 };
 
 } // namespace
 
-std::unique_ptr<Cutlass> openCutlass(const Gpu &gpu) {
-  return std::make_unique<CutlassKernels>(gpu);
+std::unique_ptr<Cutlass> openCutlass(const Gpu &gpu, bool besideCollectives) {
+  return std::make_unique<CutlassKernels>(gpu, besideCollectives);
 }
 
 } // namespace lfc::runtime::gpu

@@ -14,6 +14,7 @@ public:
   virtual Enqueue prepare(const schema::GroupedGemm &gemm) = 0;
 };
 
-std::unique_ptr<Cutlass> openCutlass(const Gpu &gpu);
+/// With `besideCollectives`, other kernels may hold some of the multiprocessors.
+std::unique_ptr<Cutlass> openCutlass(const Gpu &gpu, bool besideCollectives);
 
 } // namespace lfc::runtime::gpu

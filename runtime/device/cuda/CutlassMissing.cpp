@@ -4,7 +4,7 @@
 
 namespace lfc::runtime::gpu {
 
-std::unique_ptr<Cutlass> openCutlass(const Gpu &) {
+std::unique_ptr<Cutlass> openCutlass(const Gpu &, bool) {
   throw InputError("the artifact's experts need CUTLASS, but this program was built without it; "
                    "install nvcc and run scripts/setup.sh again, or compile with precision=f32");
 }

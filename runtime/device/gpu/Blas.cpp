@@ -130,9 +130,13 @@ private:
     };
   }
 
-  /// As the product of a column of ones and the bias.
+  /// As the product of a column of ones and the bias. A longer column serves, so a shorter copy of
+  /// a command allocates nothing.
   Enqueue addBias(const schema::Gemm &gemm, const Matrix &c) {
-    Owned<void *> &column = ones[{c.type, c.rows}];
+    auto longer = ones.lower_bound({c.type, c.rows});
+    Owned<void *> &column = longer != ones.end() && longer->first.first == c.type
+                                ? longer->second
+                                : ones[{c.type, c.rows}];
     if (!column && gemm.c()->type() == ElementType::BF16)
       column = constantOf(std::vector<uint16_t>(c.rows, 0x3F80));
     else if (!column)

@@ -1,6 +1,7 @@
 #include "runtime/device/gpu/Channels.h"
 
 #include "runtime/device/Slots.h"
+#include "runtime/support/Pulse.h"
 
 namespace lfc::runtime::gpu {
 
@@ -78,21 +79,29 @@ Enqueue Channels::prepareWait(uint32_t position) {
 // The library connects to a peer at the first call that needs it, and blocks until the peer does
 // the same. In a capture or a pipeline's step, the peer may be blocked on another. Which
 // connections a call needs depends on its size, so each is tried as it is; zeros stay zeros.
-void Channels::connect() try {
-  for (auto &[index, channel] : channels) {
-    const Members &members = channel.members;
-    channel.communicator =
-        std::make_unique<Communicator>(*collectives, shareId(members), members.size(), members.own);
-    for (auto &[shape, enqueue] : channel.samples)
-      enqueue(gpu.stream());
-    gpu.finish();
-  }
-} catch (const RunError &error) {
-  size_t free = 0, total = 0;
-  if (gpu.driver.freeMemory(&free, &total) != 0 || free >= program.communicator_bytes())
-    throw;
-  throw RunError("{}. Only {} MiB are free beside the arena, so compile with a lower memory_limit",
-                 error.what(), free >> 20);
+void Channels::connect() {
+  auto connectAll = [&] {
+    for (auto &[index, channel] : channels) {
+      const Members &members = channel.members;
+      channel.communicator = std::make_unique<Communicator>(*collectives, shareId(members),
+                                                            members.size(), members.own);
+      for (auto &[shape, enqueue] : channel.samples)
+        enqueue(gpu.stream());
+      gpu.finish();
+    }
+  };
+  gpu.explainShortage(connectAll, program.communicator_bytes());
+}
+
+void Channels::abort() {
+  if (!collectives)
+    return;
+  pulse::Waiting waiting;
+  collectives->beginGroup();
+  for (auto &[index, channel] : channels)
+    if (channel.communicator)
+      channel.communicator->abort();
+  collectives->endGroup();
 }
 
 std::string Channels::shareId(const Members &members) const {

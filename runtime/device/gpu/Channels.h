@@ -19,9 +19,12 @@ public:
   Enqueue prepareStart(const schema::Collective &collective, uint32_t position, Rounds &rounds);
   Enqueue prepareWait(uint32_t position);
 
-  /// Makes the communicators and their connections, while the arena is still all zeros. It follows
-  /// every `prepareStart`, and all ranks call it together.
+  /// Makes the communicators and their connections, while the arena is still all zeros. All ranks
+  /// call it together. A collective that is prepared later connects when it first runs.
   void connect();
+  /// Gives up all work in flight. Its graphs must be gone, and nothing can be started afterwards.
+  void abort();
+  bool communicates() const { return !channels.empty(); }
 
   /// Transfers are not captured, as each spans tasks.
   void startTransfer(uint32_t index, uint32_t microBatch);

@@ -94,11 +94,32 @@ void Gpu::allocateArena() {
   }
   driver.check(result, "allocate the arena");
   arena = {base, driver.free};
-  clearArena();
+  fillArena(0);
 }
 
-void Gpu::clearArena() const {
-  driver.check(driver.fill(at(0), 0, arenaBytes, stream()), "clear the arena");
+void Gpu::fillArena(uint8_t value) const {
+  driver.check(driver.fill(at(0), value, arenaBytes, stream()), "fill the arena");
+}
+
+std::optional<uint64_t> Gpu::freeBytes() const {
+  size_t free = 0, total = 0;
+  return driver.freeMemory(&free, &total) == 0 ? std::optional<uint64_t>(free) : std::nullopt;
+}
+
+void Gpu::explainShortage(const std::function<void()> &work, uint64_t needed) const try {
+  work();
+} catch (const std::runtime_error &error) {
+  uint64_t free = freeBytes().value_or(needed);
+  if (free >= needed)
+    throw;
+  std::string message = fmt::format(
+      "{}. The likely cause is that the {} has only {} MiB free beside the arena of {:.2f} GiB, "
+      "and the libraries and graphs may need {} MiB; end other programs on it, or compile with a "
+      "lower memory_limit",
+      error.what(), card.name, free >> 20, arenaBytes / gibibyte, needed >> 20);
+  if (dynamic_cast<const InputError *>(&error))
+    throw InputError("{}", message);
+  throw RunError("{}", message);
 }
 
 void Gpu::allocateHost(uint64_t bytes) {
@@ -145,6 +166,7 @@ void Gpu::download(uint64_t offset, std::span<std::byte> bytes) const {
 }
 
 void Gpu::startDownload(uint64_t offset, std::span<std::byte> bytes) const {
+  pulse::Waiting waiting;
   driver.check(driver.download(bytes.data(), at(offset), bytes.size(), stream()),
                "copy from the GPU");
 }
@@ -182,7 +204,7 @@ Enqueue Gpu::capture(std::vector<Enqueue> commands) const {
   if (!driver.beginCapture)
     return enqueueAll;
 
-  // Relaxed, because a library may load its kernels on their first use.
+  // Relaxed, because a library may allocate for a call that it sees captured.
   driver.check(driver.beginCapture(stream(), driver.library.value("relaxed_capture")),
                "start to capture a task");
   Graph captured = nullptr;

@@ -42,9 +42,17 @@ public:
 
   /// Starts a copy of a range to another, each in the arena or in host memory.
   void copy(uint64_t source, uint64_t target, uint64_t bytes, Stream stream) const;
-  /// The same from the arena to any host memory, on the GPU's own stream.
+  /// The same from the arena to any host memory, on the GPU's own stream. Unless that memory is
+  /// pinned, it waits for the copy.
   void startDownload(uint64_t offset, std::span<std::byte> bytes) const;
-  void clearArena() const;
+  /// Sets each of the arena's bytes.
+  void fillArena(uint8_t value) const;
+
+  /// What the driver has left to give out, if it can say.
+  std::optional<uint64_t> freeBytes() const;
+  /// Runs `work`, in which the driver or a library takes memory beside the arena. They report a
+  /// shortage in obscure ways, so an error says so if less than `needed` is free.
+  void explainShortage(const std::function<void()> &work, uint64_t needed = 256 << 20) const;
 
   /// Waits for the stream.
   void finish() const;

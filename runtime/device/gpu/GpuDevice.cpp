@@ -1,13 +1,14 @@
 #include "runtime/device/gpu/GpuDevice.h"
 
 #include "runtime/device/Slots.h"
-#include "runtime/device/cuda/Cudnn.h"
-#include "runtime/device/cuda/Cutlass.h"
 #include "runtime/device/gpu/Channels.h"
 #include "runtime/device/gpu/Copies.h"
-#include "runtime/device/gpu/Products.h"
+#include "runtime/device/gpu/Libraries.h"
 #include "runtime/device/gpu/Stopwatch.h"
+#include "runtime/device/gpu/Task.h"
+#include "runtime/device/gpu/check/CheckLibraries.h"
 #include "runtime/device/host/Sharing.h"
+#include "runtime/ranks/Faults.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Pulse.h"
 
@@ -16,47 +17,59 @@
 #include <exception>
 #include <limits>
 #include <map>
+#include <new>
 #include <utility>
 
 namespace lfc::runtime::gpu {
 namespace {
 
-/// The end of the stretch of commands from `begin` on that can be one graph, which is `begin` if
-/// none can. A task that goes by routes needs the host between its stretches. Its other collectives
-/// and its copies stay outside them too, as a graph must wait for all that it starts.
-uint32_t graphEnd(const Rounds &rounds, uint32_t begin, uint32_t limit) {
-  using enum schema::Operation;
-  if (rounds.isStatic())
-    return limit;
-  for (; begin < limit; ++begin) {
-    schema::Operation operation = rounds.task.commands()->Get(begin)->operation_type();
-    if (operation == Collective || operation == Copy || operation == Wait || operation == Routes ||
-        operation == Repeat)
-      break;
-  }
-  return begin;
-}
-
 class GpuDevice final : public Device {
 public:
   /// Planning may allocate and synchronise, so all of it comes before any capture.
   GpuDevice(const schema::Artifact &artifact, Job &job, Card card)
-      : artifact(artifact), program(MeshPoint(artifact, job.rank()).program()), variants(program),
-        gpu(std::move(card), program.arena_bytes(), program.host_bytes()), tuner(gpu), copies(gpu),
+      : artifact(artifact), rank(job.rank()), program(MeshPoint(artifact, rank).program()),
+        variants(program), gpu(std::move(card), program.arena_bytes(), program.host_bytes()),
+        tuner(gpu), copies(gpu),
+        libraries(gpu, tuner, {artifact.deterministic(), !usedChannels(program).empty()}),
         channels(artifact, job, gpu) {
-    for (const schema::Module *module : *artifact.modules())
-      modules.push_back(load(*module));
-    for (const schema::Task *variant : variants.all()) {
-      Task &task = tasks.emplace_back(Rounds(artifact, *variant, job.rank()));
-      for (const schema::Command *command : *variant->commands())
-        task.commands.push_back(prepare(*command, task.commands.size(), task.rounds));
-    }
+    gpu.explainShortage([&] {
+      for (const schema::Module *module : *artifact.modules())
+        modules.push_back(load(*module));
+    });
+    for (const schema::Task *variant : variants.all())
+      addTask(*variant);
+    gpu.explainShortage([&] { checkLibraries(gpu.card, libraries, variants.all()); });
   }
 
   ~GpuDevice() override {
-    // After an error, the stream may be waiting for a rank that will never answer.
-    if (std::uncaught_exceptions() == 0 || rankCount(artifact) == 1)
-      driver.finishStream(gpu.stream());
+    pulse::Waiting waiting;
+    driver.finishStream(gpu.stream());
+  }
+
+  /// After an error, a stream may be waiting for a rank that will never answer, and almost all that
+  /// the driver takes back waits for every stream. So the device lasts until the error is printed.
+  void operator delete(GpuDevice *device, std::destroying_delete_t) {
+    auto destroy = [](GpuDevice *own) {
+      own->~GpuDevice();
+      ::operator delete(own);
+    };
+    if (!device->mayHangInRelease())
+      return destroy(device);
+    keepUntilReported(std::shared_ptr<GpuDevice>(device, [destroy](GpuDevice *own) {
+      own->tasks.clear();
+      own->channels.abort();
+      destroy(own);
+    }));
+  }
+  /// For a constructor that throws.
+  static void operator delete(void *memory) { ::operator delete(memory); }
+
+  /// Prepares a task, which must outlive the device. It may be called at any time, as it leaves the
+  /// arena alone: after `settle` the libraries' first choices stand, and the task captures itself
+  /// as it first runs.
+  Task &addTask(const schema::Task &task) {
+    return tasks.emplace_back(gpu, Rounds(artifact, task, rank),
+                              std::bind_front(&GpuDevice::prepare, this));
   }
 
   /// All ranks call it together. A timing could choose otherwise in the next run, so a
@@ -64,12 +77,18 @@ public:
   void settle(Job &job) {
     if (!artifact.deterministic())
       tuner.settle(job, static_cast<int>(artifact.programs()->size()));
+    together(job, [&] {
+      for (const Task &task : tasks)
+        task.warmUp();
+      gpu.fillArena(0);
+      gpu.finish();
+    });
+    isConnected = channels.communicates();
     channels.connect();
-  }
-
-  void capture() {
-    for (Task &task : tasks)
-      capture(task);
+    together(job, [&] {
+      for (Task &task : tasks)
+        task.capture();
+    });
   }
 
   void bindThread() noexcept override { gpu.bindThread(); }
@@ -122,8 +141,11 @@ public:
   }
 
   std::shared_ptr<std::byte> allocateHostMemory(uint64_t bytes) override {
-    auto memory = std::make_shared<Owned<void *>>(gpu.makePinned(bytes));
-    return {memory, static_cast<std::byte *>(memory->get())};
+    Owned<void *> memory = gpu.makePinned(bytes);
+    return {static_cast<std::byte *>(memory.get()), [this, memory](std::byte *) {
+              if (mayHangInRelease())
+                keptMemory.push_back(memory);
+            }};
   }
 
   double measureCopyRate() override try {
@@ -135,22 +157,11 @@ public:
   }
 
   uint64_t allocatedBytes() const override { return program.arena_bytes(); }
+  std::optional<uint64_t> freeBytes() const override { return gpu.freeBytes(); }
   double peakFlops() const override { return artifact.target()->peak_flops(); }
   std::string name() const override { return gpu.card.name; }
 
 private:
-  /// A graph, or a command that is in none.
-  struct Step {
-    Enqueue enqueue;
-    uint32_t end;
-  };
-  struct Task {
-    Rounds rounds;
-    std::vector<Enqueue> commands;
-    /// By the position of their first command.
-    std::map<uint32_t, Step> steps;
-  };
-
   struct Measurement {
     Stopwatch watch;
     std::vector<Timing> timings;
@@ -163,38 +174,17 @@ private:
     }
   };
 
-  void capture(Task &task) const {
-    const std::vector<Enqueue> &commands = task.commands;
-    uint32_t repeatEnd = 0;
-    for (uint32_t next = 0; next < commands.size(); next = task.steps.at(next).end) {
-      if (const auto *repeat = task.rounds.task.commands()->Get(next)->operation_as_Repeat())
-        repeatEnd = next + 1 + repeat->commands();
-      uint32_t end = graphEnd(task.rounds, next, next < repeatEnd ? repeatEnd : commands.size());
-      if (end == next) {
-        task.steps[next] = {commands[next], next + 1};
-        continue;
-      }
-      task.steps[next] = {gpu.capture({commands.begin() + next, commands.begin() + end}), end};
-    }
-  }
+  bool mayHangInRelease() const { return isConnected && std::uncaught_exceptions() > 0; }
 
-  /// To be timed or watched, commands are enqueued one by one, and not as graphs.
   void run(const schema::Invocation &invocation) {
     Task &task = tasks[variants.indexFor(invocation)];
-    task.rounds.play([&](uint32_t position) {
-      pulse::advance();
-      if (measurement || watcher) {
-        task.commands[position]();
-        if (measurement)
-          measurement->end(invocation, position);
-        else
-          (*watcher)(invocation, position, *task.rounds.task.commands()->Get(position));
-        return position + 1;
-      }
-      const Step &step = task.steps.at(position);
-      step.enqueue();
-      return step.end;
-    });
+    if (measurement)
+      task.runEach([&](uint32_t position) { measurement->end(invocation, position); });
+    else if (watcher)
+      task.runEach(
+          [&](uint32_t position) { (*watcher)(invocation, position, task.command(position)); });
+    else
+      task.run();
   }
 
   Owned<Module> load(const schema::Module &module) const {
@@ -208,9 +198,7 @@ private:
     return {loaded, driver.unloadModule};
   }
 
-  /// A library is opened only if a command needs it.
   Enqueue prepare(const schema::Command &command, uint32_t position, Rounds &rounds) {
-    pulse::advance();
     if (const schema::Routes *routes = command.operation_as_Routes())
       return prepareRoutes(*routes->offsets(), rounds.routing(position));
     if (const schema::Repeat *repeat = command.operation_as_Repeat())
@@ -228,22 +216,7 @@ private:
       return copies.prepareStart(*copy, position);
     if (const schema::Launch *launch = command.operation_as_Launch())
       return prepareLaunch(*launch);
-    if (const schema::Gemm *gemm = command.operation_as_Gemm()) {
-      if (!products)
-        products = gpu.card.binding().lists("products.library", "blas") ? openBlas(gpu)
-                                                                        : openCublasLt(gpu, tuner);
-      return products->prepare(*gemm);
-    }
-    if (const schema::GroupedGemm *gemm = command.operation_as_GroupedGemm()) {
-      if (!cutlass)
-        cutlass = openCutlass(gpu);
-      return cutlass->prepare(*gemm);
-    }
-    if (!cudnn)
-      cudnn = openCudnn(gpu, tuner, artifact.deterministic());
-    if (const schema::Attention *attention = command.operation_as_Attention())
-      return cudnn->prepare(*attention);
-    return cudnn->prepare(*command.operation_as_AttentionGrad());
+    return libraries.prepare(command);
   }
 
   Enqueue prepareRoutes(const schema::Range &range, Routing &routing) {
@@ -279,6 +252,7 @@ private:
   }
 
   const schema::Artifact &artifact;
+  int rank;
   const schema::Program &program;
   TaskVariants variants;
   Gpu gpu;
@@ -290,14 +264,15 @@ private:
   std::optional<Measurement> measurement;
   const Look *watcher = nullptr;
   std::vector<Owned<Module>> modules;
-  std::unique_ptr<Products> products;
-  std::unique_ptr<Cudnn> cudnn;
-  std::unique_ptr<Cutlass> cutlass;
+  Libraries libraries;
+  bool isConnected = false;
+  /// From `allocateHostMemory`, and let go of during an error.
+  std::vector<Owned<void *>> keptMemory;
   /// By size. Each `Routes` is done with one before the next begins.
   std::map<uint64_t, Owned<void *>> pinnedOffsets;
   /// Goes before the rest, since freeing that waits for kernels which only this can stop.
   Channels channels;
-  /// For each variant.
+  /// The variants come first, in their order.
   std::deque<Task> tasks;
 };
 
@@ -312,7 +287,6 @@ std::unique_ptr<Device> openGpuDevice(const schema::Artifact &artifact, Job &job
         std::make_unique<GpuDevice>(artifact, job, Card::ofThisRank(Binding(*artifact.target())));
   });
   device->settle(job);
-  together(job, [&] { device->capture(); });
   return device;
 }
 

@@ -3,6 +3,8 @@
 #include "runtime/device/gpu/Binding.h"
 #include "runtime/support/Error.h"
 
+#include <functional>
+
 namespace lfc::runtime::gpu {
 
 /// What a vendor's function returns: 0 for success.
@@ -19,7 +21,8 @@ struct Absent : InputError {
 /// InputErrors.
 class Library {
 public:
-  /// The first that opens of a description's `section`.files.
+  /// The first that opens of a description's `section`.files. But for the driver, both
+  /// constructors then look where pip puts the description's `sdk.python_package`.
   Library(Binding binding, std::string section);
   /// A library that lfc knows by its header: on the loader's path, or else in the SDK's lib64.
   /// `product` says what to install.
@@ -43,15 +46,27 @@ public:
   Symbol named(const std::string &name) const { return firstOf({&name, 1}, ""); }
   void *handle() const { return library; }
 
+  /// Tells this build of the library from any other.
+  std::string stamp() const;
+
+  /// The stamps of the libraries that this thread opens during `work`.
+  static std::string stampsOpenedBy(const std::function<void()> &work);
+
   const Binding binding;
 
 private:
   void open(const std::vector<std::string> &places, std::string_view what, std::string_view advice);
+  /// Adds to `tried` if it fails.
+  bool tryToOpen(const std::string &place, std::vector<std::string> &tried);
+  bool tryPythonPackages(const std::vector<std::string> &places, std::vector<std::string> &tried);
   Symbol firstOf(std::span<const std::string> names, std::string_view key) const;
 
   std::string section, file;
   void *library = nullptr;
 };
+
+/// The stamp of the program or library that holds this runtime.
+std::string stampOfRuntime();
 
 } // namespace lfc::runtime::gpu
 

@@ -98,8 +98,6 @@ std::string Tuner::propose() const {
       fillWithNumbers(gpu);
     lines += fmt::format("{} {} {:d}\n", name, known ? *known : fastestOf(candidates), !known);
   }
-  if (isFilled)
-    gpu.clearArena();
   return lines;
 }
 
@@ -107,7 +105,7 @@ void Tuner::settle(Job &job, int pipelineRanks) {
   std::string proposals;
   together(job, [&] {
     if (job.rank() % (job.size() / pipelineRanks) == 0)
-      proposals = propose();
+      gpu.explainShortage([&] { proposals = propose(); });
   });
   proposals = broadcast(job, collect(job, proposals));
   if (job.rank() == 0)
@@ -118,6 +116,22 @@ void Tuner::settle(Job &job, int pipelineRanks) {
       if (choices[name] >= candidates.count || !candidates.choose(choices[name]))
         candidates.choose(0);
   });
+}
+
+void Tuner::forEachChoice(const std::function<void(size_t)> &use) const {
+  size_t most = 1;
+  for (const auto &[name, candidates] : problems)
+    most = std::max(most, candidates.count);
+  for (size_t index = 0; index < most; ++index) {
+    bool isUsed = index == 0;
+    for (const auto &[name, candidates] : problems)
+      if (index < candidates.count && candidates.choose(index))
+        isUsed = true;
+      else
+        candidates.choose(0);
+    if (isUsed)
+      use(index);
+  }
 }
 
 } // namespace lfc::runtime::gpu

@@ -26,11 +26,16 @@ class Tuner {
 public:
   explicit Tuner(Gpu &gpu) : gpu(gpu) {}
 
-  /// `library` holds its name and version.
+  /// `library` holds its name and version. The problem's first candidate must be the chosen one.
+  /// After `settle` the arena is in use, so nothing is timed, and that choice stands.
   void add(std::string_view library, const PlanKey &problem, Candidates candidates);
 
-  /// All ranks call it together, before anything is in the arena. It leaves that zeroed.
+  /// All ranks call it together, before anything is in the arena. It leaves numbers there.
   void settle(Job &job, int pipelineRanks);
+
+  /// Calls `use(n)` with each problem on its n-th candidate, or on its first if it cannot use that,
+  /// for 0 and each n that some problem can use.
+  void forEachChoice(const std::function<void(size_t)> &use) const;
 
 private:
   /// A line for each problem: its name, the choice, and whether that was timed just now.

@@ -224,6 +224,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
   if (aIs.isFp8 && (!aFlipped || bFlipped || aIs.leading % 16 != 0 || bIs.leading % 16 != 0))
     return CUBLAS_STATUS_NOT_SUPPORTED;
 
+  // A library's first call may load code and allocate, which a capture need not survive.
+  uint64_t &hasRun = attributes[-1 - static_cast<int>(demands[Number])];
+  if (isCapturing(stream) && hasRun == 0)
+    return CUBLAS_STATUS_EXECUTION_FAILED;
+  hasRun = 1;
+
   // As the real one does, with stages of 8.
   if (auto parts = static_cast<int64_t>(demands[Parts]); parts > 1 && k / parts % 8 == 0)
     k -= k % parts;

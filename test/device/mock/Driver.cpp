@@ -31,7 +31,7 @@ Blocks deviceBlocks, pinnedBlocks;
 /// The stand-ins that were found, and how much dynamic shared memory each may have.
 std::map<CUfunction, unsigned> sharedLimits;
 CUcontext primary = nullptr, current = nullptr;
-int primaryUsers = 0;
+int primaryUsers = 0, fatBinaries = 0;
 
 bool contains(const Blocks &blocks, const void *pointer, size_t bytes) {
   const auto *first = static_cast<const char *>(pointer);
@@ -81,6 +81,7 @@ CUresult queueIf(bool valid, CUstream stream, std::function<void()> work) {
 namespace lfc::test::mock {
 
 Gpu gpu;
+std::atomic<bool> linksAreBroken;
 
 bool hasContext() { return current != nullptr; }
 
@@ -129,12 +130,16 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice) {
 
 CUresult cuCtxSetCurrent(CUcontext context) { return give(&current, context); }
 
-CUresult cuMemGetInfo(size_t *free, size_t *total) { return give(free, *total = gpu.totalBytes); }
+CUresult cuMemGetInfo(size_t *free, size_t *total) {
+  *total = gpu.totalBytes;
+  return give(free, gpu.freeBytes.value_or(gpu.totalBytes));
+}
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
   if (bytes > gpu.totalBytes)
     return CUDA_ERROR_OUT_OF_MEMORY;
-  return give(address, std::bit_cast<CUdeviceptr>(allocate(deviceBlocks, bytes)));
+  gpu.lastAllocation = allocate(deviceBlocks, bytes);
+  return give(address, std::bit_cast<CUdeviceptr>(gpu.lastAllocation));
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
@@ -160,9 +165,11 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr address, const void *source, size_t bytes
 
 CUresult cuMemcpyDtoHAsync(void *target, CUdeviceptr address, size_t bytes, CUstream stream) {
   auto *source = std::bit_cast<void *>(address);
-  return queueIf(isOnDevice(source, bytes) &&
-                     (!isCapturing(stream) || contains(pinnedBlocks, target, bytes)),
-                 stream, [=] { std::memcpy(target, source, bytes); });
+  bool isPinned = contains(pinnedBlocks, target, bytes);
+  CUresult result = queueIf(isOnDevice(source, bytes) && (isPinned || !isCapturing(stream)), stream,
+                            [=] { std::memcpy(target, source, bytes); });
+  // A copy to pageable memory returns only when it is done.
+  return result != CUDA_SUCCESS || isPinned ? result : cuStreamSynchronize(stream);
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
@@ -173,16 +180,18 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   if (const auto *header = static_cast<const uint64_t *>(image);
-      std::memcmp(image, "\x50\xed\x55\xba", 4) == 0)
+      std::memcmp(image, "\x50\xed\x55\xba", 4) == 0) {
+    ++fatBinaries;
     return give(module,
                 create(CUmod_st{.fatBinary = {static_cast<const char *>(image), 16 + header[1]}}));
+  }
   if (std::memcmp(image, "\177ELF", 4) != 0)
     return CUDA_ERROR_INVALID_IMAGE;
   return give(module, create(CUmod_st{dlopen(TEST_KERNELS, RTLD_NOW)}));
 }
 
 CUresult cuModuleUnload(CUmodule module) {
-  if (!module->library)
+  if (!module->library && --fatBinaries == 0)
     sharedLimits.clear();
   return takeBack(module);
 }

@@ -3,9 +3,11 @@
 
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,6 +28,13 @@ struct Gpu {
   int major = 9, minor = 0, multiprocessors = 132;
   std::map<std::string, StandIn> standIns;
   uint64_t totalBytes = uint64_t{80} << 30;
+  /// What the driver says is free, if not all.
+  std::optional<uint64_t> freeBytes;
+  /// If set, it is given each kernel to run, and can make it go wrong.
+  std::function<void(const std::function<void()> &)> tamper;
+  /// If set, it is called wherever the host may block.
+  std::function<void()> onBlocking;
+  void *lastAllocation = nullptr;
   /// What cuDNN's engines ask for, in the order that it offers them. The first is not
   /// deterministic.
   std::vector<int64_t> engineWorkspaces = {0, 0};
@@ -49,6 +58,13 @@ struct Gpu {
   int retainedCard = -1;
 };
 extern Gpu gpu;
+/// NCCL's communicators then have an asynchronous error.
+extern std::atomic<bool> linksAreBroken;
+
+inline void noteBlocking() {
+  if (gpu.onBlocking)
+    gpu.onBlocking();
+}
 
 /// Captures a kernel, or queues it.
 void launch(CUstream_st *stream, std::function<void()> kernel);

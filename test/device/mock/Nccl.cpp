@@ -1,5 +1,6 @@
 // libnccl, among processes. A message is a file, and a send lasts until it has been received. As
-// the real one would hang, this aborts where members' calls do not match.
+// the real one would hang, this aborts where members' calls do not match. It refuses a group with
+// two sends to one peer, or two receives from one, on which NCCL 2.28 can deadlock.
 
 #include "test/device/Bf16.h"
 #include "test/device/mock/MockGpu.h"
@@ -115,6 +116,7 @@ struct Exchange {
 
 int groupDepth = 0;
 Exchange group;
+bool groupAborts = false;
 
 size_t bytesOf(size_t count, ncclDataType_t type) {
   return count * (type == ncclUint8 ? 1 : type == ncclBfloat16 ? 2 : 4);
@@ -133,6 +135,7 @@ ncclResult_t add(std::vector<Message> &list, ncclComm *comm, cudaStream_t stream
       !mock::isOnDevice(message.data, message.bytes))
     return ncclInvalidArgument;
   if (!comm->connected.contains(connection) ||
+      (isSend && std::ranges::count(list, message.peer, &Message::peer) > 0) ||
       (group.comm && (group.comm != comm || group.stream != stream)))
     return ncclInvalidUsage;
   group.comm = comm, group.stream = stream, group.aborted = comm->aborted;
@@ -162,6 +165,11 @@ ncclResult_t exchangeWithAll(const char *call, const void *source, size_t source
 const char *ncclGetErrorString(ncclResult_t) { return "mock failure"; }
 const char *ncclGetLastError(ncclComm_t) { return ""; }
 
+ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t *error) {
+  *error = mock::linksAreBroken ? ncclRemoteError : ncclSuccess;
+  return ncclSuccess;
+}
+
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
   std::snprintf(id->internal, sizeof id->internal, "%s/lfc-mock-nccl-%d-%x", P_tmpdir, getpid(),
                 std::random_device()());
@@ -176,14 +184,18 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int size, ncclUniqueId id, int o
   for (int peer = 0; peer < size; ++peer)
     greeting.sends.push_back({peer, id.internal, 0, "one of " + std::to_string(size) + "."});
   greeting.receives = greeting.sends;
+  mock::noteBlocking();
   while (!greeting())
     usleep(500);
   return ncclSuccess;
 }
 
+/// It frees memory, and so waits for the kernels of all communicators that its group leaves alone.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  *comm->aborted = true;
-  return mock::destroy(comm), ncclSuccess;
+  ncclGroupStart();
+  *comm->aborted = groupAborts = true;
+  mock::destroy(comm);
+  return ncclGroupEnd();
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
@@ -197,8 +209,13 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 ncclResult_t ncclGroupStart() { return ++groupDepth, ncclSuccess; }
 
 ncclResult_t ncclGroupEnd() {
-  if (cudaStream_t stream = group.stream; --groupDepth == 0 && stream)
+  if (--groupDepth > 0)
+    return ncclSuccess;
+  mock::noteBlocking();
+  if (cudaStream_t stream = group.stream)
     mock::communicate(stream, std::exchange(group, {}));
+  if (std::exchange(groupAborts, false))
+    mock::finishAll();
   return ncclSuccess;
 }
 

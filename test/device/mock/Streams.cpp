@@ -50,6 +50,8 @@ bool finishOne(bool communicates) {
 CUresult finish(const Nodes &nodes) {
   using namespace std::chrono_literals;
   gpu.waits += !areDone(nodes);
+  if (!areDone(nodes))
+    noteBlocking();
   for (auto deadline = std::chrono::steady_clock::now() + 2min; !areDone(nodes);) {
     if (finishOne(gpu.communicatesFirst) || finishOne(!gpu.communicatesFirst))
       continue;
@@ -107,7 +109,7 @@ void queue(CUstream stream, std::function<void()> work) {
 
 void launch(CUstream stream, std::function<void()> kernel) {
   gpu.eagerLaunches += !stream->capture;
-  queue(stream, std::move(kernel));
+  queue(stream, [kernel = std::move(kernel)] { gpu.tamper ? gpu.tamper(kernel) : kernel(); });
 }
 
 void communicate(CUstream stream, std::function<bool()> attempt) {

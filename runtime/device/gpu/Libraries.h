@@ -1,0 +1,48 @@
+#pragma once
+
+#include "runtime/device/cuda/Cudnn.h"
+#include "runtime/device/cuda/Cutlass.h"
+#include "runtime/device/gpu/Products.h"
+
+namespace lfc::runtime::gpu {
+
+/// A matmul, a grouped matmul, or a pass of attention.
+bool isLibraryCall(const schema::Command &command);
+
+/// The vendor's libraries for arithmetic, each opened when a command first needs it. It must
+/// outlive the commands that it prepares, and their graphs.
+class Libraries {
+public:
+  struct Options {
+    bool deterministic = false;
+    /// Whether collectives may run beside the calls.
+    bool besideCollectives = false;
+  };
+
+  Libraries(const Gpu &gpu, Tuner &tuner, Options options)
+      : options(options), gpu(gpu), tuner(tuner) {}
+
+  /// Leaves the arena alone, so it may come between steps. The command must outlive the result.
+  /// Throws InputError if its library is missing or cannot do it.
+  Enqueue prepare(const schema::Command &call);
+
+  /// For a call that has been prepared: its library's name, for people, and what tells that
+  /// library's files from those of another version.
+  std::string nameFor(const schema::Command &call) const;
+  const std::string &stampFor(const schema::Command &call) const;
+
+  const Options options;
+
+private:
+  bool hasPlainBlas() const { return gpu.card.binding().lists("products.library", "blas"); }
+
+  const Gpu &gpu;
+  Tuner &tuner;
+  std::unique_ptr<Products> products;
+  std::unique_ptr<Cudnn> cudnn;
+  std::unique_ptr<Cutlass> cutlass;
+  /// By name.
+  std::map<std::string, std::string> stamps;
+};
+
+} // namespace lfc::runtime::gpu
