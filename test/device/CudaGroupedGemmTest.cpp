@@ -3,6 +3,7 @@
 #include "runtime/artifact/Workspace.h"
 #include "runtime/device/cuda/cutlass/Groups.h"
 #include "runtime/device/gpu/Libraries.h"
+#include "runtime/support/E4m3.h"
 #include "test/device/Bf16.h"
 #include "test/device/CudaTest.h"
 #include "test/device/Reference.h"
@@ -35,6 +36,25 @@ void multiply(const GroupedProduct &product, GroupedForm form) {
           sum += readElement(table.a[group], sums ? l * aStride + i : i * aStride + l, true) *
                  readElement(table.b[group], transposes ? j * bStride + l : l * bStride + j, true);
         writeElement(table.c[group], at, !sums, sum);
+      }
+  }
+}
+
+/// With `lag`, it takes the scales of b that belong to an earlier group.
+void multiplyScaled(const GroupedProduct &product, int lag) {
+  const GroupTable &table = product.table;
+  for (int32_t group = 0; group < product.groups; ++group) {
+    int64_t m = table.extents[group].m, n = table.extents[group].n, k = table.extents[group].k;
+    auto *a = static_cast<uint8_t *>(table.a[group]), *b = static_cast<uint8_t *>(table.b[group]);
+    auto *aScales = static_cast<float *>(table.aScales[group]);
+    auto *bScales = static_cast<float *>(table.bScales[std::max(group - lag, 0)]);
+    for (int64_t i = 0; i < m; ++i)
+      for (int64_t j = 0; j < n; ++j) {
+        float sum = 0;
+        for (int64_t l = 0; l < k; ++l)
+          sum += e4m3Values[a[i * k + l]] * aScales[(i * k + l) / scaledColumns] *
+                 e4m3Values[b[j * k + l]] * bScales[(j / scaledColumns * k + l) / scaledColumns];
+        writeElement(table.c[group], i * n + j, true, sum);
       }
   }
 }
@@ -130,6 +150,26 @@ TEST_P(CudaGroupedGemm, TheFirstLoadFindsAKernelThatSkipsEmptyGroups) {
   };
   EXPECT_THAT(refusal(program.pack()),
               testing::AllOf(HasSubstr("CUTLASS differs"), HasSubstr("the weights' gradient")));
+}
+
+TEST_P(CudaGroupedGemm, TheFirstLoadFindsAKernelThatMisreadsScales) {
+  if (GetParam() != 90)
+    GTEST_SKIP() << "only sm_90 has FP8 kernels";
+  checkLibraries();
+  schema::GroupedGemmT &gemm = program.addGroupedGemm(
+      {12, 256, 128, std::vector<int32_t>(groups + 1), true, false, false, BF16, BF16});
+  gemm.a->type = gemm.b->type = E4M3;
+  gemm.scales = std::make_unique<schema::ScalesT>();
+  gemm.scales->a = std::make_unique<schema::Range>(program.reserve(256));
+  gemm.scales->b = std::make_unique<schema::Range>(program.reserve(256));
+  gemm.scales->scaling = schema::Scaling::Squares;
+  gemm.workspace = std::make_unique<schema::Range>(workspace);
+  for (int lag : {1, 0}) {
+    gpu.standIns["groupedScaledRows"] = [this, lag](mock::LaunchSize, const void *) {
+      return [product = described, lag] { multiplyScaled(product, lag); };
+    };
+    EXPECT_THAT(refusal(program.pack()), HasSubstr(lag > 0 ? "from E4M3 to BF16" : "accepted"));
+  }
 }
 
 TEST_P(CudaGroupedGemm, RefusesWhatTheKernelsCannotTake) {
