@@ -40,6 +40,18 @@ Extents::Extents(const schema::Artifact &artifact) : artifact(artifact) {
     counts.push_back(extent->size());
 }
 
+void Extents::set(std::span<const uint32_t> now, uint64_t samples) {
+  std::ranges::copy(now, counts.begin());
+  for (segmentBound = samples > 0 ? 16 : 0; segmentBound < samples;)
+    segmentBound *= 4;
+}
+
+bool Extents::followOneCount(const schema::Command &first, const schema::Command &second) const {
+  const schema::Extent &one = *artifact.extents()->Get(first.extent());
+  const schema::Extent &other = *artifact.extents()->Get(second.extent());
+  return one.name()->string_view() == other.name()->string_view() && one.second() == other.second();
+}
+
 Share Extents::shareOf(const schema::Command &command) const {
   if (command.extent() < 0)
     return {};

@@ -24,12 +24,17 @@ class Extents {
 public:
   explicit Extents(const schema::Artifact &artifact);
 
-  void set(std::span<const uint32_t> now) { std::ranges::copy(now, counts.begin()); }
+  void set(std::span<const uint32_t> now, uint64_t samples = 0);
   Share shareOf(const schema::Command &command) const;
+  /// For two commands that have extents.
+  bool followOneCount(const schema::Command &first, const schema::Command &second) const;
+  /// A bound on the samples in any spans, of which there are few: 16, 64, 256 and so on. 0 for none.
+  uint64_t segments() const { return segmentBound; }
 
 private:
   const schema::Artifact &artifact;
   std::vector<uint32_t> counts;
+  uint64_t segmentBound = 0;
 };
 
 /// A copy of a command without an extent, on just the rows that `share` now leaves it, which may be

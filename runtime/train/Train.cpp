@@ -115,6 +115,9 @@ private:
              start.plan.steps, artifact.global_batch_size(),
              artifact.objective() == schema::Objective::Pretrain ? "" : "up to ",
              artifact.seq_length());
+    if (std::optional<uint64_t> free = stepper.device().freeBytes())
+      log.note("{} MiB of GPU memory are free beside the arena, the libraries and the graphs",
+               *free >> 20);
   }
 
   /// What one rank asks for, all do.

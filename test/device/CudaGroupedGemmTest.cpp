@@ -2,6 +2,8 @@
 
 #include "runtime/artifact/Workspace.h"
 #include "runtime/device/cuda/cutlass/Groups.h"
+#include "runtime/device/gpu/Libraries.h"
+#include "runtime/support/E4m3.h"
 #include "test/device/Bf16.h"
 #include "test/device/CudaTest.h"
 #include "test/device/Reference.h"
@@ -38,6 +40,25 @@ void multiply(const GroupedProduct &product, GroupedForm form) {
   }
 }
 
+/// With `lag`, it takes the scales of b that belong to an earlier group.
+void multiplyScaled(const GroupedProduct &product, int lag) {
+  const GroupTable &table = product.table;
+  for (int32_t group = 0; group < product.groups; ++group) {
+    int64_t m = table.extents[group].m, n = table.extents[group].n, k = table.extents[group].k;
+    auto *a = static_cast<uint8_t *>(table.a[group]), *b = static_cast<uint8_t *>(table.b[group]);
+    auto *aScales = static_cast<float *>(table.aScales[group]);
+    auto *bScales = static_cast<float *>(table.bScales[std::max(group - lag, 0)]);
+    for (int64_t i = 0; i < m; ++i)
+      for (int64_t j = 0; j < n; ++j) {
+        float sum = 0;
+        for (int64_t l = 0; l < k; ++l)
+          sum += e4m3Values[a[i * k + l]] * aScales[(i * k + l) / scaledColumns] *
+                 e4m3Values[b[j * k + l]] * bScales[(j / scaledColumns * k + l) / scaledColumns];
+        writeElement(table.c[group], i * n + j, true, sum);
+      }
+  }
+}
+
 class CudaGroupedGemm : public CudaTest, public testing::WithParamInterface<int> {
 protected:
   static constexpr int64_t rows = 40, width = 16, n = 24, groups = 4;
@@ -57,7 +78,7 @@ protected:
                               std::pair("groupedRowsTransposed", GroupedForm::RowsTransposed),
                               std::pair("groupedSumsOfRows", GroupedForm::SumsOfRows)})
       gpu.standIns[name] = [this, form](mock::LaunchSize size, const void *) {
-        EXPECT_EQ(size.blocks, gpu.multiprocessors);
+        EXPECT_EQ(size.blocks, blocksPerMultiprocessor * gpu.multiprocessors);
         EXPECT_EQ(size.threads, GetParam() == 90 ? 384 : 256);
         return [product = described, form] { multiply(product, form); };
       };
@@ -73,6 +94,7 @@ protected:
 
   schema::Range workspace = program.reserve(schema::groupedGemmWorkspaceBytes(groups, width, n));
   GroupedProduct described{};
+  int blocksPerMultiprocessor = 1;
 };
 
 TEST_P(CudaGroupedGemm, EachReplayFollowsItsOffsets) {
@@ -97,6 +119,57 @@ TEST_P(CudaGroupedGemm, EachReplayFollowsItsOffsets) {
     }
   }
   EXPECT_EQ(gpu.eagerLaunches, 0);
+}
+
+TEST_P(CudaGroupedGemm, HasMoreBlocksThanMultiprocessorsBesideCollectives) {
+  add(true, true); // its epilogue has the most descriptors
+  const schema::Artifact &artifact = program.pack();
+  Gpu own(Card::first(Binding(*artifact.target())), program.memory.size());
+  Tuner tuner(own);
+  Libraries libraries(own, tuner, {.besideCollectives = true});
+  blocksPerMultiprocessor = 3;
+  libraries.prepare (*artifact.programs()->Get(0)->tasks()->Get(0)->commands()->Get(0))();
+  own.finish();
+  EXPECT_EQ(gpu.eagerLaunches, 2);
+}
+
+TEST_P(CudaGroupedGemm, TheFirstLoadFindsAKernelThatSkipsEmptyGroups) {
+  checkLibraries();
+  for (int form = 0; form < 4; ++form)
+    add(form / 2, form % 2);
+  EXPECT_EQ(refusal(program.pack()), "accepted");
+
+  std::filesystem::remove_all(cache);
+  gpu.standIns["groupedSumsOfRows"] = [this](mock::LaunchSize, const void *) {
+    return [product = described] {
+      for (int32_t group = 0; group < product.groups; ++group)
+        if (product.offsets[group] == product.offsets[group + 1])
+          product.table.extents[group].m = 0;
+      multiply(product, GroupedForm::SumsOfRows);
+    };
+  };
+  EXPECT_THAT(refusal(program.pack()),
+              testing::AllOf(HasSubstr("CUTLASS differs"), HasSubstr("the weights' gradient")));
+}
+
+TEST_P(CudaGroupedGemm, TheFirstLoadFindsAKernelThatMisreadsScales) {
+  if (GetParam() != 90)
+    GTEST_SKIP() << "only sm_90 has FP8 kernels";
+  checkLibraries();
+  schema::GroupedGemmT &gemm = program.addGroupedGemm(
+      {12, 256, 128, std::vector<int32_t>(groups + 1), true, false, false, BF16, BF16});
+  gemm.a->type = gemm.b->type = E4M3;
+  gemm.scales = std::make_unique<schema::ScalesT>();
+  gemm.scales->a = std::make_unique<schema::Range>(program.reserve(256));
+  gemm.scales->b = std::make_unique<schema::Range>(program.reserve(256));
+  gemm.scales->scaling = schema::Scaling::Squares;
+  gemm.workspace = std::make_unique<schema::Range>(workspace);
+  for (int lag : {1, 0}) {
+    gpu.standIns["groupedScaledRows"] = [this, lag](mock::LaunchSize, const void *) {
+      return [product = described, lag] { multiplyScaled(product, lag); };
+    };
+    EXPECT_THAT(refusal(program.pack()), HasSubstr(lag > 0 ? "from E4M3 to BF16" : "accepted"));
+  }
 }
 
 TEST_P(CudaGroupedGemm, RefusesWhatTheKernelsCannotTake) {
