@@ -13,9 +13,8 @@ from typing import Any
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/capabilities.md"
 HARDWARE, EMULATED, COMPILED = "run on hardware", "emulated", "only compiled"
-UNSUPPORTED = "unsupported"
-FAILED = f"{UNSUPPORTED}: fails on hardware"
-STRENGTH = {COMPILED: 1, EMULATED: 2, HARDWARE: 3, FAILED: 3}
+STAND_IN, UNSUPPORTED, NOT_RUN = "stand-in", "unsupported", "not run"
+GENERATED = "generated, "
 
 # By check, then by target.
 Table = dict[str, dict[str, str]]
@@ -26,27 +25,33 @@ def read_table(lines: list[str]) -> Table:
     return {row[0]: dict(zip(rows[0][1:], row[1:], strict=True)) for row in rows[2:]}
 
 
-def cell_for(how: str, status: str) -> str:
-    if status == "passed":
-        return HARDWARE if how == "hardware" else EMULATED
-    if status in (COMPILED, UNSUPPORTED):
-        return status
-    return FAILED if how == "hardware" else f"{UNSUPPORTED}: fails"
+def cell_for(how: str, check: dict[str, Any]) -> str:
+    if check["status"] in (COMPILED, UNSUPPORTED):
+        return str(check["status"])
+    if check["status"] != "passed":
+        return f"{UNSUPPORTED}: fails" + (" on hardware" if how == "hardware" else "")
+    if check["fallback"]:
+        return GENERATED + (HARDWARE if how == "hardware" else EMULATED)
+    return HARDWARE if how == "hardware" else STAND_IN if check["calls_libraries"] else EMULATED
+
+
+def strength_of(cell: str) -> int:
+    return 3 if cell.endswith("on hardware") else {NOT_RUN: 0, COMPILED: 1}.get(cell, 2)
 
 
 def add_report(table: Table, report: dict[str, Any]) -> None:
     for check in report["checks"]:
         row = table.setdefault(check["name"], {})
-        cell = cell_for(report["how"], check["status"])
-        strength = STRENGTH.get(cell, 3 if report["how"] == "hardware" else 2)
-        if strength >= STRENGTH.get(row.get(report["target"], ""), 0):
+        cell = cell_for(report["how"], check)
+        strength = 3 if report["how"] == "hardware" and cell != COMPILED else strength_of(cell)
+        if strength >= strength_of(row.get(report["target"], NOT_RUN)):
             row[report["target"]] = cell
 
 
 def write_table(table: Table) -> list[str]:
     targets = list(dict.fromkeys(target for row in table.values() for target in row))
     rows = [["Check", *(f"`{target}`" for target in targets)], ["---"] * (len(targets) + 1)]
-    rows += [[f"`{name}`", *(row.get(t, "") for t in targets)] for name, row in table.items()]
+    rows += [[f"`{name}`", *(row.get(t, NOT_RUN) for t in targets)] for name, row in table.items()]
     return [f"| {' | '.join(row)} |" for row in rows]
 
 

@@ -43,11 +43,19 @@ target_link_libraries(lfc_costs PUBLIC lfc_recipe lfc_runtime)
 
 add_library(lfc_recompute_search STATIC compiler/RecomputeSearch.cpp)
 
-set_source_files_properties(run/Main.cpp driver/Main.cpp conformance/Suite.cpp PROPERTIES
+set_source_files_properties(run/Main.cpp driver/Main.cpp PROPERTIES
   COMPILE_DEFINITIONS LFC_VERSION="${PROJECT_VERSION}")
 
-add_executable(lfc-run run/Main.cpp)
-target_link_libraries(lfc-run PRIVATE lfc_costs lfc_launch lfc_recipe)
+# The half of the suite that needs no compiler.
+add_library(lfc_conformance STATIC
+  conformance/Manifest.cpp conformance/Results.cpp conformance/Suite.cpp conformance/Trial.cpp)
+target_link_libraries(lfc_conformance PUBLIC lfc_recipe lfc_runtime)
+target_compile_options(lfc_conformance PRIVATE -O0) # as for the driver's templates below
+target_compile_definitions(lfc_conformance PRIVATE LFC_VERSION="${PROJECT_VERSION}")
+lfc_compile_by_folder(lfc_conformance)
+
+add_executable(lfc-run run/Check.cpp run/Main.cpp)
+target_link_libraries(lfc-run PRIVATE lfc_conformance lfc_costs lfc_launch lfc_recipe)
 
 lfc_reuse_header(lfc_runtime_header lfc_costs lfc_recipe lfc_targets)
 lfc_compile_by_folder(lfc_costs lfc_recipe lfc_targets)
@@ -82,8 +90,8 @@ add_subdirectory(compiler)
 find_package(CLI11 REQUIRED)
 add_executable(lfc
   conformance/Checks.cpp
-  conformance/Difference.cpp
-  conformance/Suite.cpp
+  conformance/Inputs.cpp
+  conformance/Staging.cpp
   driver/Commands.cpp
   driver/Compilation.cpp
   driver/Data.cpp
@@ -100,12 +108,12 @@ add_executable(lfc
   driver/Stage.cpp
   driver/Targets.cpp
   driver/Trained.cpp)
-target_link_libraries(lfc PRIVATE lfc_compiler lfc_insight lfc_plan CLI11::CLI11)
+target_link_libraries(lfc PRIVATE lfc_compiler lfc_conformance lfc_insight lfc_plan CLI11::CLI11)
 add_dependencies(lfc lfc-run)
 set_source_files_properties(driver/Process.cpp PROPERTIES
   COMPILE_DEFINITIONS LFC_PYTHON_ROOT="${CMAKE_CURRENT_SOURCE_DIR}/python")
 # These are mostly templates that run once, and take several times as long to optimise.
 set_source_files_properties(driver/Export.cpp driver/Import.cpp driver/Inference.cpp
   driver/Main.cpp driver/Planning.cpp driver/Prepare.cpp driver/Serving.cpp
-  conformance/Checks.cpp conformance/Difference.cpp conformance/Suite.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  conformance/Checks.cpp conformance/Inputs.cpp conformance/Staging.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

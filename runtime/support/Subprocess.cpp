@@ -17,7 +17,8 @@
 
 namespace lfc {
 
-Ended runCommand(std::vector<std::string> command, std::optional<std::chrono::seconds> limit) {
+Ended runCommand(std::vector<std::string> command, std::optional<std::chrono::seconds> limit,
+                 const std::filesystem::path &input) {
   std::vector<char *> arguments;
   arguments.reserve(command.size() + 1);
   for (std::string &argument : command)
@@ -29,7 +30,7 @@ Ended runCommand(std::vector<std::string> command, std::optional<std::chrono::se
   std::string log = folder / "output";
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, input.c_str(), O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
   posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
   pid_t child = 0;

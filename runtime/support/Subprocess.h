@@ -13,9 +13,10 @@ struct Ended {
   std::string output; ///< standard output and error together
 };
 
-/// Runs a program, with no shell and no input. Throws InputError if it does not start. It is
-/// killed at the `limit`.
-Ended runCommand(std::vector<std::string> command, std::optional<std::chrono::seconds> limit = {});
+/// Runs a program, with no shell. Throws InputError if it does not start. It is killed at the
+/// `limit`.
+Ended runCommand(std::vector<std::string> command, std::optional<std::chrono::seconds> limit = {},
+                 const std::filesystem::path &input = "/dev/null");
 
 /// The program that a path names, or that PATH has under a plain name.
 std::optional<std::string> findProgram(const std::string &name);

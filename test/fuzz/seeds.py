@@ -82,6 +82,14 @@ def descriptions():
     yield "devices_per_host: 4\ntflops: {bf16: 500}\nmicroseconds: {command: 1}\n"
 
 
+def suites():
+    check = {"name": "a", "covers": "", "status": "", "detail": "", "fallback": "", "ranks": 2}
+    check |= {"calls_libraries": True, "procedure": "train"}
+    check |= {"expected": {"loss": {"values": [5.5, 0], "tolerance": 0.01}}}
+    suite = {"format_version": 1, "target": "a:b", "emulated": True, "only_compiled": False}
+    yield json.dumps(suite | {"description": {"chip": ["b"]}, "checks": [check]})
+
+
 def main():
     lfc, folder = Path(sys.argv[1]).resolve(), Path(sys.argv[2])
     folder.mkdir(parents=True, exist_ok=True)
@@ -92,6 +100,7 @@ def main():
         ("index", indices(), {"MMIDIDX"}),
         ("recipe", recipes(), words_in("tools/recipe/*.cpp")),
         ("safetensors", safetensors(), words_in("runtime/weights/Safetensors.*") | {"../"}),
+        ("suite", suites(), words_in("tools/conformance/Manifest.cpp") | {"null", "NaN", "1e99"}),
     ]:
         (folder / name).mkdir(exist_ok=True)
         for number, seed in enumerate(seeds):

@@ -199,7 +199,11 @@ def test_each_kind_of_hardware_gives_a_sound_description(project):
 
 def test_the_capability_table_claims_no_more_than_ran():
     def report(how, **statuses):
-        checks = [{"name": name, "status": status} for name, status in statuses.items()]
+        checks = [
+            {"name": name, "status": status}
+            | {"calls_libraries": name in "fg", "fallback": "why" if name == "g" else None}
+            for name, status in statuses.items()
+        ]
         return {"target": "x:y", "how": how, "checks": checks}
 
     emulated = report("emulated", a="passed", b="passed", c="passed", d="unsupported")
@@ -212,7 +216,8 @@ def test_the_capability_table_claims_no_more_than_ran():
         hardware,
         broken,
         emulated,
-        report("compiled", e="only compiled"),
+        report("emulated", f="passed", g="passed"),
+        report("compiled", e="only compiled", f="only compiled"),
     ]:
         page = capabilities.update(page, [new])
     assert page.splitlines()[:3] == ["Words.", "", "| Check | `x:y` |"]
@@ -222,6 +227,8 @@ def test_the_capability_table_claims_no_more_than_ran():
         "c": {"x:y": "emulated"},
         "d": {"x:y": "unsupported"},
         "e": {"x:y": "only compiled"},
+        "f": {"x:y": "stand-in"},
+        "g": {"x:y": "generated, emulated"},
     }
 
 

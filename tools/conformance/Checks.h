@@ -1,10 +1,21 @@
 #pragma once
 
+#include "tools/conformance/Inputs.h"
+#include "tools/conformance/Trial.h"
+
 #include <span>
 #include <string>
 #include <vector>
 
 namespace lfc::conformance {
+
+/// For the error in each result, as a share of its norm.
+struct Tolerance {
+  double most;
+  /// Unless this is 0, a result may be off by only that many times its distance from the same run
+  /// in f32, both on the CPU.
+  double timesRounding = 0;
+};
 
 /// A few steps of a tiny model, on the target and on the CPU. Each adds one kind of work to those
 /// before it, so the first that fails names the fault.
@@ -19,17 +30,19 @@ struct Check {
   const char *config;
   /// As on a command line.
   std::vector<std::string> settings;
-  /// For the error in each loss, and in each tensor's first moment as a share of its norm.
-  double tolerance;
-  /// Settings that share the work between two devices. The CPU keeps to one.
+  Tolerance tolerance;
+  /// Settings that share the work among devices. The CPU keeps to one.
   std::vector<std::string> layout;
+  Data data = Data::Random;
+  Procedure procedure = Procedure::Train;
 };
 
 std::span<const Check> allChecks();
 
 std::string configOf(const Check &check);
 
-/// What a check's settings are laid over. Its model is the folder that it lies in.
+/// What a check's settings are laid over. Its model is the folder that it lies in, and it lacks
+/// `data`.
 extern const char *const recipeText;
 
 } // namespace lfc::conformance

@@ -1,4 +1,8 @@
+// Runs a staged suite. It needs no compiler.
+
 #pragma once
+
+#include "runtime/device/gpu/Card.h"
 
 #include <filesystem>
 #include <string>
@@ -6,17 +10,26 @@
 
 namespace lfc::conformance {
 
-struct SuiteOptions {
-  std::string target;
+struct RunOptions {
   std::string report = "conformance.json";
   /// The checks' names; empty for all.
   std::vector<std::string> only;
-  bool compileOnly = false;
 };
 
-/// Runs the checks through `program`, which is lfc, prints a line for each, and writes the report.
-/// Returns whether nothing failed but what the description lists. Throws InputError if none can
-/// run.
-bool runSuite(const std::filesystem::path &program, const SuiteOptions &options);
+/// A description's keys that begin so go on with a check's name.
+inline constexpr std::string_view failuresSection = "known_failures.";
+
+/// Throws InputError unless `name`, which `place` gives, is among `names`.
+void requireCheck(std::string_view name, std::string_view place,
+                  const std::vector<std::string> &names);
+
+/// The first GPU, which must run the target's code. Throws InputError, which ends with `wayOut` if
+/// there is none.
+runtime::gpu::Card findCard(const runtime::gpu::Binding &binding, std::string_view wayOut);
+
+/// Prints a line for each check, and writes the report. Returns whether nothing failed but what the
+/// description lists. Throws InputError if none can run.
+bool runSuite(const std::filesystem::path &lfcRun, const std::filesystem::path &folder,
+              const RunOptions &options);
 
 } // namespace lfc::conformance

@@ -3,7 +3,7 @@
 #include "models/families/Families.h"
 #include "tools/Program.h"
 #include "tools/compiler/Compiler.h"
-#include "tools/conformance/Suite.h"
+#include "tools/conformance/Staging.h"
 #include "tools/driver/Commands.h"
 #include "tools/driver/Export.h"
 #include "tools/driver/Import.h"
@@ -121,29 +121,34 @@ void addModelsCommand(CLI::App &app) {
   });
 }
 
-void addTargetsCommand(CLI::App &app, conformance::SuiteOptions &options, int &status) {
+void addTargetsCommand(CLI::App &app, conformance::TargetOptions &options, int &status) {
   CLI::App *command = app.add_subcommand(
       "targets", "List targets and this machine's devices, show a target, or check one");
   command->footer("Examples:\n"
                   "  lfc targets\n"
                   "  lfc targets rocm:mi300x > my-card.yaml\n"
-                  "  lfc targets --check my-card.yaml -o report.json");
+                  "  lfc targets --check my-card.yaml -o report.json\n"
+                  "  lfc targets --check cuda:sm_90 --stage suite");
   CLI::Option *name =
       command->add_option("TARGET", options.target, "Print its description")->type_name("");
   CLI::Option *check =
       command->add_flag("--check")->description("Run the conformance suite on TARGET")->needs(name);
-  command->add_option("-o,--output", options.report, "The report; conformance.json by default")
+  command->add_option("-o,--output", options.run.report, "The report; conformance.json by default")
       ->type_name("FILE")
       ->needs(check);
-  command->add_option("--only", options.only, "Just these checks, with commas between")
+  command->add_option("--only", options.run.only, "Just these checks, with commas between")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->type_name("NAMES")
       ->needs(check);
   command->add_flag("--compile-only", options.compileOnly, "Needs no card")->needs(check);
+  command->add_option("--stage", options.stage, "Do not run, but fill a folder for lfc-run --check")
+      ->type_name("DIR")
+      ->needs(check)
+      ->excludes("--compile-only", "--output");
   command->callback([&, check] {
     if (*check)
-      status = conformance::runSuite(thisProgram(), options) ? exitDone : exitFailed;
+      status = conformance::checkTarget(thisProgram(), options) ? exitDone : exitFailed;
     else
       fmt::print("{}", options.target.empty() ? listTargets() : showTarget(options.target));
   });
@@ -285,7 +290,7 @@ int run(int argc, char **argv) {
   addModelsCommand(app);
 
   int status = exitDone;
-  conformance::SuiteOptions suite;
+  conformance::TargetOptions suite;
   addTargetsCommand(app, suite, status);
 
   if (argc < 2) {

@@ -11,6 +11,7 @@
 #include "tools/Program.h"
 #include "tools/costs/Calibration.h"
 #include "tools/recipe/Recipe.h"
+#include "tools/run/Check.h"
 
 #include <algorithm>
 
@@ -22,6 +23,8 @@ namespace fs = std::filesystem;
 constexpr const char *help = R"(Trains with a program that lfc has compiled.
 Usage: lfc-run X.lfc [KEY=VALUE...]    an artifact from `lfc compile`
        lfc-run DIR [KEY=VALUE...]      a folder from `lfc train --stage`
+       lfc-run --check DIR [-o REPORT] [--only NAMES]
+                                       the conformance suite, from `lfc targets --check --stage`
 
 The recipe in the artifact gives the defaults. KEY is a run-time key of docs/recipe.md, and VALUE
 is YAML. The same command again resumes the run. It starts an artifact's ranks on this machine,
@@ -158,6 +161,8 @@ int run(const std::vector<std::string> &arguments) {
     fmt::print(stderr, "{}", help);
     return exitBadInput;
   }
+  if (has("--check"))
+    return checkCommand(arguments);
   if (has("--finish")) {
     finish(arguments);
     return exitDone;
