@@ -1,0 +1,105 @@
+"""A rehearsal of the GPU kit, on a vendor's mock SDK and with tiny workloads."""
+
+import json
+import os
+import shutil
+import sys
+import tarfile
+
+import yaml
+
+import pack_kit
+from harness import PROGRAMS, ROOT
+from test_vendors import install
+
+CONFIG = {"model_type": "llama", "vocab_size": 64, "hidden_size": 32, "intermediate_size": 32}
+CONFIG |= {"num_hidden_layers": 1, "num_attention_heads": 1}
+RECIPE = {"model": ".", "init": "random", "precision": "f32", "seq_length": 64, "steps": 3}
+RECIPE |= {"global_batch_size": 2, "data": {"path": "random"}, "checkpoint": {"every": "never"}}
+TOOLS = {
+    "nvidia-smi": "case $1 in *free*) echo 900;; *=memory.total) echo 1000;; *) echo Mock;; esac",
+    # Its racecheck finds a hazard, or hangs if there is a file that says so.
+    "compute-sanitizer": """
+        tool=$2
+        while [ "${1#--}" != "$1" ]; do shift 2; done
+        [ "$tool" = memcheck ] && "$@" && echo "========= ERROR SUMMARY: 0 errors" && exit
+        [ -e hang ] && sleep 100
+        echo "========= RACECHECK SUMMARY: 1 hazard displayed"; exit 3""",
+}
+
+
+def pack(project, *arguments, status=0):
+    script = ROOT / "scripts/pack_kit.py"
+    options = ["--bin", PROGRAMS, "--workloads", "workloads", *arguments]
+    return project.run(sys.executable, script, "packed", *options, status=status).stderr
+
+
+def test_the_kit_runs_in_slices_and_reports(project):
+    install(project, "maca")
+    for folder in ["workloads", "tools"]:
+        (project / folder).mkdir()
+    (project / "workloads/config.json").write_text(json.dumps(CONFIG))
+    for name, keys in {
+        "gpu-tuning": {"task": "sft", "lora": {"rank": 2}},
+        "fill": {"micro_batch_size": 2, "recompute": "full"},
+    }.items():
+        (project / f"workloads/{name}.yaml").write_text(yaml.safe_dump(RECIPE | keys))
+    pack(project, "--target", "maca:c500", "--checks", "kernels,send-receive,attention")
+
+    (project / "packed").rename(project / "moved")
+    shutil.rmtree(project / "workloads")
+    shutil.rmtree(project / "maca/mxgpu_llvm")
+    for name, text in TOOLS.items():
+        (project / "tools" / name).write_text(f"#!/bin/sh\n{text}\n")
+        (project / "tools" / name).chmod(0o755)
+    project.environment["PATH"] = f"{project / 'tools'}{os.pathsep}{os.environ['PATH']}"
+    project.environment["OUT"] = str(project / "out")
+
+    def run(state, *arguments, status):
+        """Without site-packages. Returns what it printed, and the report's steps."""
+        command = [sys.executable, "-S", "moved/run", "--state", state, *arguments]
+        printed = project.run(*command, status=status).stdout
+        return printed, json.loads((project / "out/report.json").read_text())["steps"]
+
+    # No further step is likely to fit in what the first leaves of 18 seconds.
+    printed, steps = run("first", "--minutes=0.3", status=75)
+    assert list(steps) == ["check-kernels"] and "--from check-attention" in printed
+    printed, steps = run("first", "--minutes=0.3", status=75)
+    assert [step["status"] for step in steps.values()] == ["passed", "unsupported"]
+    conformance = json.loads((project / "out/conformance.json").read_text())
+    assert (conformance["how"], len(conformance["checks"])) == ("hardware", 2)
+
+    _, steps = run("fresh", "--from", printed.split()[-1], status=1)
+    assert [(name, step["status"]) for name, step in steps.items()] == [
+        ("memcheck-kernels", "passed"),
+        ("racecheck-kernels", "failed"),
+        ("fill", "passed"),
+        ("check-send-receive", "passed"),
+        ("rank-killed", "passed"),
+        ("rank-error", "passed"),
+        ("time-gpu-tuning", "passed"),
+        ("profile-gpu-tuning", "passed"),
+    ]
+    assert steps["fill"]["least_free_mib"] == 900
+    assert "1 hazard" in (project / "out/report.md").read_text()
+    with tarfile.open(project / "out/logs.tar.gz") as logs:
+        lines = logs.extractfile("logs/time-gpu-tuning.metrics.jsonl").readlines()
+    assert len({json.loads(line)["tokens"] for line in lines}) > 1  # the samples are uneven
+
+    (project / "hang").touch()
+    _, steps = run("fresh", "--again", "--only=race*", "--minutes=0.01", status=1)
+    assert (steps["racecheck-kernels"]["status"], len(steps)) == ("timed out", 8)
+    assert "rank-killed" in project.run(project / "moved/run", "--only=x", status=2).stderr
+
+
+def test_a_kit_that_is_too_large_is_not_left(project):
+    (project / "workloads").mkdir()
+    arguments = ["--target", "musa:mp_22", "--checks", "attention", "--most-mib", "1"]
+    assert "must stay under --most-mib 1" in pack(project, *arguments, status=1)
+    assert not (project / "packed").exists()
+
+
+def test_libraries_travel_unless_every_machine_has_them():
+    names = pack_kit.needed_libraries(PROGRAMS / "lfc")
+    assert any(name.startswith("libMLIR") for name in names)
+    assert not {"libc.so.6", "libstdc++.so.6"} & set(names)
