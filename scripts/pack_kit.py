@@ -121,30 +121,55 @@ class Packer:
             "predicted_seconds": None if is_tuning else facts["predicted"]["step_seconds"],
         }
 
-    def cards(self) -> list[str]:
-        """A target for each size of memory that GPUs with this one's chip have."""
+    def cards(self) -> dict[str, str]:
+        """By their usable memory, the targets of the GPUs that have this one's chip."""
         vendor = re.escape(self.target.partition(":")[0])
-        by_memory: dict[str, str] = {}
-        own = yaml.safe_load(output_of(self.lfc, "targets", self.target))
-        for name in [
-            self.target,
-            *re.findall(rf"^{vendor}:\S+", output_of(self.lfc, "targets"), re.M),
-        ]:
-            description = yaml.safe_load(output_of(self.lfc, "targets", name))
-            if description["chip"] == own["chip"]:
-                by_memory.setdefault(description["memory"], name)
-        return list(by_memory.values())
+        others = re.findall(rf"^{vendor}:\S+", output_of(self.lfc, "targets"), re.M)
+        descriptions = {
+            name: yaml.safe_load(output_of(self.lfc, "targets", name))
+            for name in [self.target, *others]
+        }
+        return {
+            description["memory"]: name
+            for name, description in descriptions.items()
+            if description["chip"] == descriptions[self.target]["chip"]
+        }
 
-    def add_fill(self, workload: Path, card: str, name: str) -> Record:
-        """A plan that has to recompute does so just enough to fit, and so ends near the limit."""
-        batch = yaml.safe_load(workload.read_text())["micro_batch_size"]
-        while True:
-            sizes = [f"micro_batch_size={batch}", f"global_batch_size={batch}"]
-            facts = self.stage(workload, name, card, *sizes)
-            if facts["recompute"] != "none":
-                return {"name": name, "card": card, "bytes": facts["peak_bytes"]}
-            shutil.rmtree(self.folder / "staged" / name)
-            batch *= 2
+    def add_fill(self, workload: Path, card: str, memory: str) -> Record:
+        """Finds the largest batch that fits by the secant method, as memory is nearly linear."""
+        recipe = yaml.safe_load(workload.read_text())
+        memory = recipe.get("memory_limit", memory)
+        if not (size := re.fullmatch(r"([\d.]+) ?([KMG])iB", str(memory))):
+            raise PackError(f"the memory to fill is {memory}, but must be in KiB, MiB or GiB")
+        limit = float(size[1]) * 1024 ** (1 + "KMG".index(size[2]))
+        tried: dict[int, Record] = {}
+        batch = recipe["micro_batch_size"]
+        while batch not in tried:
+            name = f"fill-{Path(card).name.rpartition(':')[2]}-{batch}"
+            settings = [f"micro_batch_size={batch}", f"global_batch_size={batch}"]
+            facts = self.stage(
+                workload, name, card, *settings, "recompute=none", "memory_limit=none"
+            )
+            tried[batch] = {"name": name, "card": card, "bytes": facts["peak_bytes"]}
+            if len(tried) == 1:
+                batch *= 2
+                continue
+            earlier = list(tried)[-2]
+            slope = (tried[batch]["bytes"] - tried[earlier]["bytes"]) / (batch - earlier)
+            if slope > 0:
+                batch = max(1, batch + int((limit - tried[batch]["bytes"]) // slope))
+        fitting = [each for each in tried.values() if each["bytes"] <= limit]
+        if not fitting:
+            raise PackError(f"no batch of {workload} fits {memory}; give it a smaller model")
+        fullest = max(fitting, key=lambda each: each["bytes"])
+        for each in tried.values():
+            if each is not fullest:
+                shutil.rmtree(self.folder / "staged" / each["name"])
+        return fullest
+
+    def add_fills(self, workload: Path) -> list[Record]:
+        cards = self.cards() if workload.exists() else {}
+        return [self.add_fill(workload, card, memory) for memory, card in cards.items()]
 
 
 def commit() -> str:
@@ -164,12 +189,7 @@ def pack(folder: Path, args: argparse.Namespace) -> None:
         "benchmarks": [
             packer.add_benchmark(file) for file in sorted(args.workloads.glob("gpu-*.yaml"))
         ],
-        "fills": [
-            packer.add_fill(args.workloads / "fill.yaml", card, f"fill-{number}")
-            for number, card in enumerate(
-                packer.cards() if (args.workloads / "fill.yaml").exists() else []
-            )
-        ],
+        "fills": packer.add_fills(args.workloads / "fill.yaml"),
     }
     (folder / "kit.json").write_text(json.dumps(contents, indent=1) + "\n")
     parts = ", ".join(

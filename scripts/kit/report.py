@@ -18,7 +18,11 @@ def page_of(report: Record) -> str:
     lines = [f"# lfc {report['commit']} on {report['target']}", "", f"{summary_of(results)}."]
     if report["left"]:
         lines += ["", f"Still to run: {', '.join(report['left'])}."]
-    lines += ["", *(f"- {key}: {value or 'none'}" for key, value in report["machine"].items())]
+    lines.append("")
+    for key, value in report["machine"].items():
+        lines.append(
+            f"- {key}: {('; '.join(value) if isinstance(value, list) else value) or 'none'}"
+        )
     lines += ["", "| Step | Status | Seconds | Detail |", "|---|---|---|---|"]
     for name, result in results.items():
         detail = " ".join(result["detail"].split()).replace("|", "\\|")

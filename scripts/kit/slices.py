@@ -24,6 +24,10 @@ TIMED_OUT = "timed out"
 UNFINISHED = 75
 
 
+def has_failed(result: Record) -> bool:
+    return result["status"] in (FAILED, TIMED_OUT)
+
+
 class Progress:
     """It is kept outside the kit, which may be read-only or copied afresh before each slice."""
 
@@ -80,6 +84,7 @@ def make_parser(kit: Record) -> argparse.ArgumentParser:
     add("--only", metavar="GLOBS", default="*", help="just these steps, with commas between")
     add("--skip", metavar="GLOBS", default="", help="all but these")
     add("--again", action="store_true", help="run them even if they have run")
+    add("--retry", action="store_true", help="run those again that failed or timed out")
     add("--list", action="store_true", help="print the steps, and run none")
     add("--peers", help="for compare.py, with commas between; by default those installed")
     add(
@@ -131,8 +136,9 @@ def main() -> int:
         progress.elsewhere = names[:first]
     elif args.again:
         progress.elsewhere = [name for name in progress.elsewhere if name not in chosen]
-    for name in chosen - set(progress.elsewhere) if args.again else []:
-        progress.results.pop(name, None)
+    for name in (chosen & set(progress.results)) - set(progress.elsewhere):
+        if args.again or (args.retry and has_failed(progress.results[name])):
+            del progress.results[name]
     progress.save()
     header = {
         "commit": kit["commit"],
@@ -161,8 +167,8 @@ def main() -> int:
     print(f"{summary_of(results)}; the report is {args.out / 'report.md'}")
     if left := progress.left_of(steps):
         print(
-            f"{len(left)} steps are left. Run {shlex.quote(sys.argv[0])} again, and on a fresh "
-            f"machine add: --from {left[0].name}"
+            f"{len(left)} steps are left. Run {shlex.quote(sys.argv[0])} again, without --again "
+            f"or --retry. On a fresh machine, add: --from {left[0].name}"
         )
         return UNFINISHED
-    return int(any(result["status"] in (FAILED, TIMED_OUT) for result in results.values()))
+    return int(any(map(has_failed, results.values())))

@@ -104,6 +104,7 @@ def fill(place: Place, fills: list[Record]) -> Record:
         detail += (
             f"; {least} of {total} MiB stayed free, so {total - least - planned} went to the rest"
         )
+    detail += "".join(f"; {line}" for line in program.lines if "GPU memory are free" in line)
     if status:
         detail += f"; {program.complaint()}"
     return outcome(FAILED if status else PASSED, detail, planned_mib=planned, least_free_mib=least)

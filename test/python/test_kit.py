@@ -41,7 +41,7 @@ def test_the_kit_runs_in_slices_and_reports(project):
     (project / "workloads/config.json").write_text(json.dumps(CONFIG))
     for name, keys in {
         "gpu-tuning": {"task": "sft", "lora": {"rank": 2}},
-        "fill": {"micro_batch_size": 2, "recompute": "full"},
+        "fill": {"micro_batch_size": 2, "memory_limit": "40MiB"},
     }.items():
         (project / f"workloads/{name}.yaml").write_text(yaml.safe_dump(RECIPE | keys))
     pack(project, "--target", "maca:c500", "--checks", "kernels,send-receive,attention")
@@ -80,14 +80,14 @@ def test_the_kit_runs_in_slices_and_reports(project):
         ("time-gpu-tuning", "passed"),
         ("profile-gpu-tuning", "passed"),
     ]
-    assert steps["fill"]["least_free_mib"] == 900
+    assert (steps["fill"]["planned_mib"], steps["fill"]["least_free_mib"]) == (39, 900)
     assert "1 hazard" in (project / "out/report.md").read_text()
     with tarfile.open(project / "out/logs.tar.gz") as logs:
         lines = logs.extractfile("logs/time-gpu-tuning.metrics.jsonl").readlines()
     assert len({json.loads(line)["tokens"] for line in lines}) > 1  # the samples are uneven
 
     (project / "hang").touch()
-    _, steps = run("fresh", "--again", "--only=race*", "--minutes=0.01", status=1)
+    _, steps = run("fresh", "--retry", "--minutes=0.01", status=1)
     assert (steps["racecheck-kernels"]["status"], len(steps)) == ("timed out", 8)
     assert "rank-killed" in project.run(project / "moved/run", "--only=x", status=2).stderr
 

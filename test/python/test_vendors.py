@@ -124,15 +124,21 @@ def test_the_suite_says_what_it_cannot_check(project):
     assert (report["how"], statuses) == ("compiled", {"send-receive": "only compiled"})
 
 
-def test_every_check_compiles_for_the_target_that_has_them_all(project):
+def test_each_kind_of_check_compiles_for_the_target_that_has_them_all(project):
+    """Packing the GPU kit compiles every one."""
     if not HAS_CUDA:
         pytest.skip("no CUDA toolkit")
-    project.run("lfc", "targets", "--check", "cuda:sm_90", "--compile-only")
-    checks = json.loads((project / "conformance.json").read_text())["checks"]
-    assert {check["status"] for check in checks} == {"only compiled"}
+    names = "kernels-dropout,kernels-cache,products-fp8-blocks,attention-latent,attention-gemma2,"
+    names += "experts-fp8,permute,muon-owners,lora,dpo,layouts"
+    _, statuses = check(project, "cuda:sm_90", names, "--compile-only")
+    assert statuses == dict.fromkeys(names.split(","), "only compiled")
+
+
+def test_the_capability_table_has_a_row_for_each_check(project):
+    refusal = project.run("lfc", "targets", "--check", "rocm:gfx942", "--only", "x", status=2)
     page = capabilities.PAGE.read_text().splitlines()
     table = capabilities.read_table([line for line in page if line.startswith("|")])
-    assert list(table) == [check["name"] for check in checks]
+    assert list(table) == refusal.stderr.partition("the checks are ")[2].strip().split(", ")
 
 
 def test_the_widest_warp_and_least_shared_memory_conform_under_emulation(project):

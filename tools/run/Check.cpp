@@ -15,7 +15,8 @@ int checkCommand(std::vector<std::string> arguments) {
   for (size_t index = 0; index < arguments.size(); ++index) {
     const std::string &word = arguments[index];
     auto value = [&] {
-      if (++index == arguments.size() || arguments[index].empty())
+      ++index;
+      if (index == arguments.size() || arguments[index].empty())
         throw InputError("{} needs a value: {}", word, usage);
       return arguments[index];
     };
