@@ -234,6 +234,7 @@ void SmallCase::addSpans(schema::AttentionT &attention, int64_t batch, int64_t l
     }
   }
   *attention.spans = addData(spans);
+  attention.span_words = 2;
   boundSamples(attention, 3 * batch, longest);
 }
 
