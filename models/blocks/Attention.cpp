@@ -68,20 +68,19 @@ Tensor AttentionLayers::project(const std::string &name, Tensor x) {
 }
 
 Tensor AttentionLayers::next(const std::string &name, Tensor x, int64_t window) {
-  Tensor q = project(name, x), k = keys;
-  auto normalize = [&](bool now) {
-    if (now && !form.queryNorm.empty()) {
-      q = shared.norm(b, name + form.queryNorm, q, "head_size");
-      k = shared.norm(b, name + form.keyNorm, k, "head_size");
-    }
+  auto prepare = [&](Tensor heads, const std::string &norm) {
+    bool normsFirst = !norm.empty() && !form.normsAfterRotation;
+    if (normsFirst && shared.rotate && shared.rotate->turnsHalves(heads.shape().back()))
+      return shared.rotate->turn(shared.norm.inParts(b, name + norm, heads, "head_size", 2));
+    if (normsFirst)
+      heads = shared.norm(b, name + norm, heads, "head_size");
+    b.setName(name);
+    if (shared.rotate)
+      heads = (*shared.rotate)(heads);
+    return norm.empty() || normsFirst ? heads : shared.norm(b, name + norm, heads, "head_size");
   };
-  normalize(!form.normsAfterRotation);
-  b.setName(name);
-  if (shared.rotate) {
-    q = (*shared.rotate)(q);
-    k = (*shared.rotate)(k);
-  }
-  normalize(form.normsAfterRotation);
+  Tensor q = prepare(project(name, x), form.queryNorm);
+  Tensor k = prepare(keys, form.queryNorm.empty() ? "" : form.keyNorm);
   Tensor y = attend(b, name, q, k, values,
                     {form.scale.value_or(1 / std::sqrt(shared.sizes.size)), window, shared.dropout,
                      form.softcap, form.alibi, shared.ofImages});

@@ -4,15 +4,6 @@ using namespace mlir;
 using namespace lfc::graph;
 
 namespace lfc::models {
-namespace {
-
-Tensor rowMean(Tensor x) { return x.rowSum() * (1.0 / x.shape().back()); }
-
-Tensor normalize(Tensor x, double epsilon) {
-  return x * (rowMean(x * x) + epsilon).apply<math::RsqrtOp>().alongRows(x.shape().back());
-}
-
-} // namespace
 
 Tensor linear(ModelBuilder &b, const std::string &name, Tensor x, StringRef inAxis, Axis out,
               const LinearSettings &settings) {
@@ -26,16 +17,36 @@ Tensor linear(ModelBuilder &b, const std::string &name, Tensor x, StringRef inAx
                 {.transposeRhs = !settings.inputMajor, .bias = bias, .exact = settings.exact});
 }
 
-Tensor Norm::operator()(ModelBuilder &b, const std::string &name, Tensor x, StringRef axis) const {
+SmallVector<Tensor, 3> Norm::inParts(ModelBuilder &b, const std::string &name, Tensor x,
+                                     StringRef axis, int64_t count) const {
   b.setName(name);
   Axis row{axis, x.shape().back()};
+  auto parts = x.splitEvenly(x.rank() - 1, count);
+  auto meanOf = [&](function_ref<Tensor(Tensor)> term) {
+    Tensor sum = term(parts.front());
+    for (Tensor part : llvm::drop_begin(parts))
+      sum = sum + term(part);
+    return sum.rowSum() * (1.0 / row.size);
+  };
+  if (kind == Kind::Layer) {
+    Tensor mean = meanOf([](Tensor part) { return part; }).alongRows(row.size / count);
+    for (Tensor &part : parts)
+      part = part - mean;
+  }
+  auto scales = b.weight(name + parameter, row, {.mean = kind == Kind::RmsAroundOne ? 0.0 : 1.0})
+                    .splitEvenly(0, count);
+  Tensor factor = (meanOf([](Tensor part) { return part * part; }) + epsilon)
+                      .apply<math::RsqrtOp>()
+                      .alongRows(row.size / count);
+  for (auto [part, scale] : llvm::zip_equal(parts, scales)) {
+    Tensor normalized = part * factor, each = scale.forEachRow(part.shape());
+    part = normalized * (kind == Kind::RmsAroundOne ? each + 1 : each);
+  }
   if (kind == Kind::Layer)
-    x = x - rowMean(x).alongRows(row.size);
-  Tensor scale = b.weight(name + parameter, row, {.mean = kind == Kind::RmsAroundOne ? 0.0 : 1.0});
-  Tensor normalized = normalize(x, epsilon), scales = scale.forEachRow(x.shape());
-  Tensor scaled = normalized * (kind == Kind::RmsAroundOne ? scales + 1 : scales);
-  return kind == Kind::Layer ? scaled + b.weight(name + ".bias", row, {}).forEachRow(x.shape())
-                             : scaled;
+    for (auto [part, bias] :
+         llvm::zip_equal(parts, b.weight(name + ".bias", row, {}).splitEvenly(0, count)))
+      part = part + bias.forEachRow(part.shape());
+  return parts;
 }
 
 Activation readActivation(Config &config, StringRef key, StringRef fallback) {

@@ -30,7 +30,12 @@ struct Norm {
 
   /// Over the last dimension, which `axis` names.
   Tensor operator()(ModelBuilder &b, const std::string &name, Tensor x,
-                    llvm::StringRef axis = "hidden") const;
+                    llvm::StringRef axis = "hidden") const {
+    return inParts(b, name, x, axis, 1).front();
+  }
+  /// The same, cut into equal parts. Whatever takes those can then share the norm's kernel.
+  llvm::SmallVector<Tensor, 3> inParts(ModelBuilder &b, const std::string &name, Tensor x,
+                                       llvm::StringRef axis, int64_t count) const;
 };
 
 inline Tensor rmsNorm(ModelBuilder &b, const std::string &name, Tensor x, llvm::StringRef axis,

@@ -42,13 +42,15 @@ Tensor Rotary::operator()(Tensor x) const {
     pairs.back() = half;
     pairs.push_back(2);
   }
-  int64_t last = std::ssize(pairs) - 1;
-  SmallVector<Tensor> halves = x.reshape(pairs).splitEvenly(last, 2);
+  return turn(x.reshape(pairs).splitEvenly(std::ssize(pairs) - 1, 2)).reshape(x.shape());
+}
+
+Tensor Rotary::turn(ArrayRef<Tensor> halves) const {
   Shape dimensions = cosines.rank() == 2 ? Shape{1, 3} : Shape{0, 1, 3};
   Tensor cos = cosines.broadcast(halves[0].shape(), dimensions);
   Tensor sin = sines.broadcast(halves[0].shape(), dimensions);
-  return concat({halves[0] * cos - halves[1] * sin, halves[1] * cos + halves[0] * sin}, last)
-      .reshape(x.shape());
+  return concat({halves[0] * cos - halves[1] * sin, halves[1] * cos + halves[0] * sin},
+                halves[0].rank() - 1);
 }
 
 } // namespace lfc::models

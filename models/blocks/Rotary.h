@@ -15,6 +15,12 @@ public:
 
   /// Rotates split heads, or as much of their front as there are waves for.
   Tensor operator()(Tensor x) const;
+  /// Whether it pairs each element of the first half of such a head with one of the second.
+  bool turnsHalves(int64_t headSize) const {
+    return !interleaved && 2 * cosines.shape().back() == headSize;
+  }
+  /// Rotates the pairs that two tensors make, and joins those along their last dimension.
+  Tensor turn(llvm::ArrayRef<Tensor> halves) const;
 
   double getScoreFactor() const { return scoreFactor; }
 

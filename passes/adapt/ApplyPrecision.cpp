@@ -53,6 +53,14 @@ private:
   DenseMap<Value, Value> cache;
 };
 
+/// Whether it adds two rounded matmuls, as an adapter does. One matmul will compute that sum.
+bool addsMatmuls(Operation *op) {
+  return isa<arith::AddFOp>(op) && llvm::all_of(op->getOperands(), [](Value operand) {
+           return operand.getDefiningOp<arith::ExtFOp>() &&
+                  isa_and_present<MatmulOp>(sourceOf(operand).getDefiningOp());
+         });
+}
+
 struct ApplyPrecision : impl::ApplyPrecisionBase<ApplyPrecision> {
   using Base::Base;
 
@@ -62,6 +70,12 @@ struct ApplyPrecision : impl::ApplyPrecisionBase<ApplyPrecision> {
     Block &block = getOperation().front();
     Rounder rounder;
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block))) {
+      if (addsMatmuls(op)) {
+        GraphBuilder b(op);
+        b.setInsertionPointAfter(op);
+        Tensor narrow = b(op->getResult(0)).to(b.getBF16Type());
+        op->getResult(0).replaceAllUsesExcept(narrow.widened(), narrow.getDefiningOp());
+      }
       bool viewsRounded = isView(op) && op->getOperand(0).getDefiningOp<arith::ExtFOp>();
       if (!viewsRounded && !isa<MatmulOp, AttentionOp, EmbeddingOp, MoveRowsOp, BoundaryOp,
                                 LogitsOp, LossHeadOp, ExpertsOp, ScanOp>(op))

@@ -36,15 +36,6 @@ void ReverseSweep::add(Value value, function_ref<Tensor()> term) {
                                                 ? Phase::WeightGradient
                                                 : Phase::InputGradient);
   Tensor gradient = term();
-  // What is rounded for one operand of a sum is rounded for the other too, in the same kernel.
-  if (auto widening = value.getDefiningOp<arith::ExtFOp>();
-      widening && value.hasOneUse() && isa<arith::AddFOp>(*value.user_begin()) &&
-      !sourceOf(value).getDefiningOp<WeightOp>()) {
-    Tensor &narrow = rounded[gradient];
-    if (!narrow)
-      narrow = gradient.to(typeOf(widening.getIn()).getElementType());
-    return add(widening.getIn(), [own = narrow] { return own; });
-  }
   if (auto weight = value.getDefiningOp<WeightOp>()) {
     AccumulateOp::create(builder, weight.getParameterAttr(), gradient.widened());
     return;

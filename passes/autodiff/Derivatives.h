@@ -33,7 +33,7 @@ private:
   };
 
   llvm::DenseSet<mlir::Value> active;
-  llvm::DenseMap<mlir::Value, graph::Tensor> gradients, rounded;
+  llvm::DenseMap<mlir::Value, graph::Tensor> gradients;
   llvm::SmallVector<Deferred> deferred;
 };
 

@@ -28,7 +28,8 @@ public:
   Share shareOf(const schema::Command &command) const;
   /// For two commands that have extents.
   bool followOneCount(const schema::Command &first, const schema::Command &second) const;
-  /// A bound on the samples in any spans, of which there are few: 16, 64, 256 and so on. 0 for none.
+  /// A bound on the samples in any spans, of which there are few: 16, 64, 256 and so on. 0 for
+  /// none.
   uint64_t segments() const { return segmentBound; }
 
 private:

@@ -28,8 +28,8 @@ public:
   /// Planning may allocate and synchronise, so all of it comes before any capture.
   GpuDevice(const schema::Artifact &artifact, Job &job, Card card)
       : artifact(artifact), rank(job.rank()), program(MeshPoint(artifact, rank).program()),
-        variants(program), extents(artifact), gpu(std::move(card), program.arena_bytes(), program.host_bytes()),
-        tuner(gpu), copies(gpu),
+        variants(program), extents(artifact),
+        gpu(std::move(card), program.arena_bytes(), program.host_bytes()), tuner(gpu), copies(gpu),
         libraries(gpu, tuner, {artifact.deterministic(), !usedChannels(program).empty()}),
         channels(artifact, job, gpu) {
     gpu.explainShortage([&] {
@@ -37,7 +37,8 @@ public:
         modules.push_back(load(*module));
     });
     for (const schema::Task *variant : variants.all())
-      tasks.emplace_back(gpu, Rounds(artifact, *variant, rank), extents, std::bind_front(&GpuDevice::prepare, this));
+      tasks.emplace_back(gpu, Rounds(artifact, *variant, rank), extents,
+                         std::bind_front(&GpuDevice::prepare, this));
     gpu.explainShortage([&] { checkLibraries(gpu.card, libraries, variants.all()); });
   }
 
@@ -100,7 +101,9 @@ public:
     gpu.await(outputsRead.get());
     std::ranges::copy(pinned, values.begin());
   }
-  void setExtents(std::span<const uint32_t> sizes, uint64_t segments) override { extents.set(sizes, segments); }
+  void setExtents(std::span<const uint32_t> sizes, uint64_t segments) override {
+    extents.set(sizes, segments);
+  }
   void invoke(const schema::Invocation &invocation) override {
     if (measurement)
       measurement->watch.mark();
@@ -172,10 +175,15 @@ private:
   void run(const schema::Invocation &invocation) {
     Task &task = tasks[variants.indexFor(invocation)];
     if (measurement)
-      task.runEach([&](uint32_t position) { measurement->end(invocation, position); measurement->timings.back().share = extents.shareOf(task.command(position)).fraction(); });
+      task.runEach([&](uint32_t position) {
+        measurement->end(invocation, position);
+        measurement->timings.back().share = extents.shareOf(task.command(position)).fraction();
+      });
     else if (watcher)
-      task.runEach(
-          [&](uint32_t position) { const schema::Command &command = task.command(position); (*watcher)(invocation, position, *ShortCommand(command, extents.shareOf(command))); });
+      task.runEach([&](uint32_t position) {
+        const schema::Command &command = task.command(position);
+        (*watcher)(invocation, position, *ShortCommand(command, extents.shareOf(command)));
+      });
     else
       task.run();
   }
