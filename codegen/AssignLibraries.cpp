@@ -1,7 +1,7 @@
 #include "codegen/AssignLibraries.h"
 
+#include "codegen/AttentionLibrary.h"
 #include "dialects/exec/Exec.h"
-#include "runtime/artifact/Workspace.h"
 
 #include "mlir/IR/Builders.h"
 
@@ -18,10 +18,10 @@ void giveWorkspace(Op op, uint64_t bytes) {
       exec::AllocOp::create(builder, op.getLoc(), type, graph::MemoryKind::Workspace, nullptr));
 }
 
+/// The same for an attention and its gradient.
 template <typename Op>
-uint64_t dropoutBytes(Op op) {
-  ArrayRef<int64_t> q = graph::shapeOf(op.getQuery());
-  return op.getSettings().getDropout() ? schema::attentionDropoutBytes(q[0], q[1], q[2]) : 0;
+std::tuple<Attribute, ArrayRef<int64_t>, ArrayRef<int64_t>> kindOf(Op op) {
+  return {op.getSettings(), graph::shapeOf(op.getQuery()), graph::shapeOf(op.getValue())};
 }
 
 bool isDense(TypedValue<MemRefType> view) {
@@ -40,41 +40,70 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
     return "Chooses a library or a generated kernel for each product and attention";
   }
 
-  /// Why the GPU's library cannot take an attention, forward and backward; empty if it can.
   template <typename Op>
-  std::string obstacleTo(Op op, const GpuDescription &gpu) {
-    MemRefType query = op.getQuery().getType();
+  schema::AttentionCall callOf(Op op) {
+    ArrayRef<int64_t> query = graph::shapeOf(op.getQuery()), value = graph::shapeOf(op.getValue());
+    auto count = [](int64_t size) { return static_cast<uint64_t>(size); };
+    return {.batch = count(query[0]),
+            .length = count(query[1]),
+            .heads = count(query[2]),
+            .kvHeads = count(value[2]),
+            .keySize = count(query[3]),
+            .valueSize = count(value[3]),
+            .causal = op.getSettings().getCausal(),
+            .hasSpans = static_cast<bool>(op.getSpans()),
+            .isCached = op.getOrigin() && op.getOrigin().getType().getRank() == 2,
+            .hasDropout = static_cast<bool>(op.getSettings().getDropout()),
+            .deterministic = deterministic};
+  }
+
+  /// Why the GPU's library cannot take an attention; empty if it can. It takes both passes of one
+  /// that `isTrained` or neither, as they share lse's layout and dropout's mask.
+  template <typename Op>
+  std::string obstacleTo(Op op, const GpuDescription &gpu, bool isTrained) {
+    graph::AttentionAttr settings = op.getSettings();
+    schema::AttentionCall call = callOf(op);
     if (!gpu.hasAttentionLibrary)
       return "the target has no attention library";
-    if (op.getSettings().getSoftcap() || op.getSettings().getAlibi())
-      return std::string("lfc gives the library no ") +
-             (op.getSettings().getAlibi() ? "ALiBi" : "soft cap");
-    if (op.getSpans() && !op.getSettings().getCausal())
-      return "lfc gives the library no packed images";
-    if (op.getSpans())
-      return "lfc gives the library no packed rows; data.pack=false lets it run";
-    if (op.getOrigin() && op.getOrigin().getType().getRank() == 2)
-      return "lfc gives the library no cache of keys";
-    if (!query.getElementType().isBF16())
+    if (!op.getQuery().getType().getElementType().isBF16())
       return "the library has no f32 attention; precision=bf16 is faster";
-    int64_t keySize = query.getDimSize(3), valueSize = op.getValue().getType().getDimSize(3);
-    bool isLatent = keySize == 192 && valueSize == 128 && gpu.hasLatentAttention;
-    for (int64_t size : {keySize, valueSize})
-      if (!isLatent && (size % 8 != 0 || size > 128))
-        return "the head size is " + std::to_string(size) + ", and on " + gpu.chip +
-               " the library takes multiples of 8 up to 128" +
-               (gpu.hasLatentAttention ? ", or keys of 192 with values of 128" : "");
-    if (query.getDimSize(1) == 1)
-      return "the library takes no rows of one token";
-    if (int64_t keys = op.getKey().getType().getDimSize(1);
-        gpu.leavesHalfTileUnmasked && !op.getSettings().getCausal() && keys % 128 == 64)
+
+    std::string pass = !isTrained ? "forward" : deterministic ? "deterministic" : "backward";
+    std::string inPass = "on " + gpu.chip + " the library's " + pass +
+                         (pass == "deterministic" ? " backward" : "") + " pass takes ";
+    auto takes = [&](StringRef what) { return llvm::is_contained(attentionList(gpu, pass), what); };
+    if (settings.getSoftcap() && !takes("softcap"))
+      return inPass + "no soft cap";
+    if (settings.getAlibi() && !takes("alibi"))
+      return inPass + "no ALiBi";
+    uint64_t largest = takes("wide_heads") ? 256 : 128;
+    bool isLatent = call.keySize == 192 && call.valueSize == 128 && gpu.hasLatentAttention;
+    for (uint64_t size : {call.keySize, call.valueSize})
+      if (!isLatent && (size % 8 != 0 || size > largest))
+        return "the head size is " + std::to_string(size) + ", and " + inPass +
+               "multiples of 8 up to " + std::to_string(largest) +
+               (gpu.hasLatentAttention && largest < 192 ? ", or keys of 192 with values of 128"
+                                                        : "");
+
+    int64_t keys = op.getKey().getType().getDimSize(1);
+    if (keys == 1)
+      return "the library takes no sequences of one token";
+    if (gpu.leavesHalfTileUnmasked && !call.causal && keys % 128 == 64)
       return "on " + gpu.chip + " the library may give NaN for a block of " + std::to_string(keys) +
              " keys with no causal mask; a multiple of 128 is safe";
-    if (op.getSettings().getWholeLength() > query.getDimSize(1))
-      return "the library cannot place a window or dropout in a block of a ring; "
-             "parallel.cp_mode=ulysses needs no such block";
-    if (deterministic && op.getSettings().getDropout())
+    if (settings.getWholeLength() > keys)
+      return "the library cannot place a window, dropout, ALiBi or packed samples in a block of a "
+             "ring; parallel.cp_mode=ulysses needs no such block";
+    if (deterministic && call.hasDropout)
       return "deterministic is set, and the library would draw its own dropout mask";
+    bool isMasked = packingOf(call, gpu) == schema::Packing::Masked;
+    if (isMasked && !takes("mask"))
+      return inPass + "no mask to keep packed samples apart";
+    if (isMasked && call.length > schema::longestMaskedSequence)
+      return "a packed sequence has " + std::to_string(call.length) + " tokens, and on " +
+             gpu.chip + " the library keeps its samples apart by a mask of up to " +
+             std::to_string(schema::longestMaskedSequence) +
+             (call.causal ? "; lower seq_length or micro_batch_size" : "; lower data.patch_budget");
     return "";
   }
 
@@ -127,22 +156,22 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
                                            "chip, well below the peak of " +
                                                found->gpu->chip);
     });
+    DenseSet<decltype(kindOf(exec::AttentionOp()))> trained;
+    getOperation().walk([&](exec::AttentionGradOp op) { trained.insert(kindOf(op)); });
     getOperation().walk([&](exec::AttentionOp op) {
-      if (std::string obstacle = obstacleTo(op, *found->gpu); !obstacle.empty())
-        generate(op, "attention runs", obstacle);
-      else
-        giveWorkspace(op, schema::attentionWorkspaceBytes + dropoutBytes(op));
+      if (std::string obstacle = obstacleTo(op, *found->gpu, trained.contains(kindOf(op)));
+          !obstacle.empty())
+        return generate(op, "attention runs", obstacle);
+      schema::AttentionCall call = callOf(op);
+      giveWorkspace(op, call.forwardBytes(packingOf(call, *found->gpu)));
     });
     getOperation().walk([&](exec::AttentionGradOp op) {
-      ArrayRef<int64_t> q = graph::shapeOf(op.getQuery());
-      if (std::string obstacle = obstacleTo(op, *found->gpu); !obstacle.empty()) {
+      if (std::string obstacle = obstacleTo(op, *found->gpu, true); !obstacle.empty()) {
         generate(op, "attention runs", obstacle);
-        giveWorkspace(op, op.getLse().getType().getNumElements() * sizeof(float));
-      } else {
-        giveWorkspace(op,
-                      schema::attentionGradWorkspaceBytes(q[0], q[1], q[2], q[3], deterministic) +
-                          dropoutBytes(op));
+        return giveWorkspace(op, op.getLse().getType().getNumElements() * sizeof(float));
       }
+      schema::AttentionCall call = callOf(op);
+      giveWorkspace(op, call.backwardBytes(packingOf(call, *found->gpu)));
     });
   }
 

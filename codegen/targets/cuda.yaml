@@ -71,7 +71,11 @@ driver:
     instantiate_flags: 8 # a channel's kernels keep their stream's priority
 products: {library: cublaslt}
 experts: {library: cutlass}
-attention: {library: cudnn}
+attention:
+  library: cudnn
+  forward: [alibi, mask, softcap, wide_heads]
+  backward: [alibi, mask]
+  deterministic: [alibi, mask]
 collectives:
   files: [libnccl.so.2, "{sdk}/lib64/libnccl.so.2"]
   host_variable: NCCL_HOSTID
@@ -126,7 +130,12 @@ chips:
     versions: [9.0]
     code: {features: +ptx81}
     products: {fp8: block}
-    attention: {latent: true, unmasked_half_tile: true}
+    attention:
+      backward: [alibi, mask, softcap, wide_heads]
+      deterministic: [alibi, mask, softcap, wide_heads]
+      ragged: [plain, dropout]
+      latent: true
+      unmasked_half_tile: true
     cards:
       h100:
         card: H100 SXM
@@ -148,7 +157,11 @@ chips:
     versions: [10.0, 10.3]
     products: {fp8: tensor}
     experts: {dated: true}
-    attention: {latent: true}
+    attention:
+      backward: [alibi, mask, softcap]
+      deterministic: none
+      ragged: [plain, deterministic]
+      latent: true
     cards:
       b200:
         card: B200

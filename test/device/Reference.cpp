@@ -2,6 +2,7 @@
 
 #include "test/device/Philox.h"
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -66,7 +67,20 @@ void referenceAttention(Memory &memory, const schema::AttentionGradT &gradient) 
   std::vector<double> out(dOut.size()), dq(q.size()), dk(k.size()), dv(v.size());
   std::vector<double> lse(elementCount(*forward.lse));
   int64_t length = forward.q->shape[1], heads = forward.q->shape[2], size = forward.q->shape[3];
-  int64_t kvHeads = forward.k->shape[2], window = std::min<uint64_t>(forward.window, length);
+  int64_t keys = forward.k->shape[1], kvHeads = forward.k->shape[2];
+  int64_t window = std::min<uint64_t>(forward.window, keys);
+  auto word = [&](const std::unique_ptr<schema::Range> &range, int64_t index) -> int64_t {
+    int32_t value = 0;
+    if (range)
+      std::memcpy(&value, &memory[range->offset() + index * sizeof value], sizeof value);
+    return value;
+  };
+  // Those of the greatest power of two of heads, and then every other one of twice as many.
+  std::vector<double> slopes;
+  double power = std::bit_floor<uint64_t>(forward.origin ? forward.whole_heads : heads);
+  for (double step : {1.0, 0.5})
+    for (int64_t head = 0; head < power; ++head)
+      slopes.push_back(forward.alibi ? std::exp2(-8 * (head + step) / power) : 0);
   schema::RandomState state;
   if (forward.random)
     std::memcpy(&state, &memory[forward.random->offset()], sizeof state);
@@ -75,17 +89,27 @@ void referenceAttention(Memory &memory, const schema::AttentionGradT &gradient) 
     int64_t row = line / length / heads, head = line / length % heads, i = line % length;
     int64_t query = ((row * length + i) * heads + head) * size;
     auto key = [&](int64_t j) {
-      return ((row * length + j) * kvHeads + head / (heads / kvHeads)) * size;
+      return ((row * keys + j) * kvHeads + head / (heads / kvHeads)) * size;
     };
     int64_t valueSize = forward.v->shape[3], output = query / size * valueSize;
-    int64_t begin = window ? std::max<int64_t>(0, i - window + 1) : 0;
-    int64_t end = forward.causal ? i + 1 : length;
-    std::vector<double> p(length), dp(length);
+    int64_t place = i + (forward.cached ? word(forward.origin, 4 * row + 2) : 0);
+    int64_t begin = window ? std::max<int64_t>(0, place - window + 1) : 0;
+    int64_t end = forward.causal ? std::min(place + 1, keys) : keys;
+    if (forward.spans) {
+      begin = std::max(begin, word(forward.spans, 2 * (row * length + i)));
+      end = std::min(end, word(forward.spans, 2 * (row * length + i) + 1));
+    }
+    std::vector<double> p(keys), dp(keys), capSlope(keys, 1);
     double sum = 0, delta = 0;
     for (int64_t j = begin; j < end; ++j) {
+      double score = 0;
       for (int64_t d = 0; d < size; ++d)
-        p[j] += q[query + d] * k[key(j) + d];
-      sum += p[j] = std::exp(p[j] * forward.scale);
+        score += q[query + d] * k[key(j) + d] * forward.scale;
+      if (forward.softcap != 0) {
+        capSlope[j] = 1 / std::pow(std::cosh(score / forward.softcap), 2);
+        score = forward.softcap * std::tanh(score / forward.softcap);
+      }
+      sum += p[j] = std::exp(score - slopes[head + word(forward.origin, 1)] * (place - j));
     }
     lse[line] = std::log(sum);
     for (int64_t j = begin; j < end; ++j) {
@@ -102,7 +126,7 @@ void referenceAttention(Memory &memory, const schema::AttentionGradT &gradient) 
     }
     for (int64_t j = begin; j < end; ++j)
       for (int64_t d = 0; d < size; ++d) {
-        double dScore = p[j] * (dp[j] - delta) * forward.scale;
+        double dScore = p[j] * (dp[j] - delta) * capSlope[j] * forward.scale;
         dq[query + d] += dScore * k[key(j) + d];
         dk[key(j) + d] += dScore * q[query + d];
       }

@@ -10,7 +10,7 @@ void referenceGemm(Memory &memory, const schema::GemmT &gemm);
 /// `offsets` stands for the command's own, and must be in order.
 void referenceGroupedGemm(Memory &memory, const schema::GroupedGemmT &gemm,
                           const std::vector<int32_t> &offsets);
-/// Both passes.
+/// Both passes. Of an origin, it heeds the first head and the places in a KV cache.
 void referenceAttention(Memory &memory, const schema::AttentionGradT &gradient);
 
 } // namespace lfc::test

@@ -1,3 +1,4 @@
+#include "codegen/AttentionLibrary.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Subprocess.h"
@@ -39,6 +40,22 @@ TEST_F(Description, ShipsEachChip) {
     EXPECT_EQ(gpu.usableBytes >> 30, gibibytes) << name;
   }
   EXPECT_FALSE(findGpu("cuda:sm_70"));
+}
+
+TEST_F(Description, SaysWherePackedSamplesAreCheap) {
+  // For 4,096 tokens, for 65,536, with `deterministic`, and in a ring.
+  for (auto [name, wanted] : {std::pair{"cuda:sm_80", std::array{true, false, false, false}},
+                              {"cuda:sm_120", {true, false, false, false}},
+                              {"cuda:sm_90", {true, true, false, false}},
+                              {"cuda:sm_100", {true, true, true, false}},
+                              {"nvcc:sm_90", {true, true, true, true}}}) {
+    codegen::GpuDescription gpu = *findGpu(name).value().gpu;
+    std::array found = {prefersPackedSamples(gpu, 4096, false, false),
+                        prefersPackedSamples(gpu, 65536, false, false),
+                        prefersPackedSamples(gpu, 4096, true, false),
+                        prefersPackedSamples(gpu, 4096, false, true)};
+    EXPECT_EQ(found, wanted) << name;
+  }
 }
 
 TEST_F(Description, EachLevelChangesWhatItNames) {

@@ -9,7 +9,8 @@ class Cudnn {
 public:
   virtual ~Cudnn() = default;
 
-  /// Both throw InputError if no engine fits.
+  /// Both throw InputError if no engine fits. They may be called after tuning, but not during a
+  /// capture. Where a command has `spans`, the layout of its lse is private to the two passes.
   virtual Enqueue prepare(const schema::Attention &attention) = 0;
   virtual Enqueue prepare(const schema::AttentionGrad &gradient) = 0;
 };

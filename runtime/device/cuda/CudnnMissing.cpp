@@ -6,8 +6,8 @@ namespace lfc::runtime::gpu {
 
 std::unique_ptr<Cudnn> openCudnn(const Gpu &, Tuner &, bool) {
   throw InputError("the artifact's attention needs cuDNN, but this program was built without its "
-                   "headers; install cuDNN 9 and run scripts/setup.sh again, or compile with "
-                   "precision=f32");
+                   "headers or without nvcc; install cuDNN 9 and the CUDA toolkit and run "
+                   "scripts/setup.sh again, or compile with precision=f32");
 }
 
 } // namespace lfc::runtime::gpu

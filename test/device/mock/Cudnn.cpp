@@ -1,8 +1,9 @@
 // libcudnn's backend interface, beneath NVIDIA's real frontend.
 
 #include "test/device/mock/CudnnGraph.h"
-#include "test/device/mock/MockGpu.h"
+#include "test/device/mock/MockCudnn.h"
 
+#include <algorithm>
 #include <deque>
 
 using namespace lfc::test::mock;
@@ -46,13 +47,34 @@ void configure(Descriptor &configuration, const Descriptor &graph, int64_t index
   put(configuration, CUDNN_ATTR_ENGINECFG_SHARED_MEMORY_USED, 0);
 }
 
+/// As much of a plan's JSON as names its kernel.
+void nameKernel(Descriptor &plan) {
+  const Descriptor &engine =
+      plan.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).child(CUDNN_ATTR_ENGINECFG_ENGINE);
+  auto ops = engine.child(CUDNN_ATTR_ENGINE_OPERATION_GRAPH)
+                 .list<Descriptor *>(CUDNN_ATTR_OPERATIONGRAPH_OPS);
+  // Only a backward graph transposes.
+  bool isBackward =
+      std::ranges::count(ops, CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR, &Descriptor::type) > 0;
+  auto index = engine.get<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX);
+  std::string json =
+      R"({"kernelName":"cudnn_generated_fort_native_sdpa_)" +
+      std::string(isBackward && cudnn.olderBackwardEngines.contains(index) ? "sm80_flash"
+                                                                           : "sm90_flash") +
+      R"("})";
+  plan.attributes[CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION].assign(json.begin(), json.end());
+}
+
 } // namespace
+
+MockCudnn lfc::test::mock::cudnn;
 
 size_t cudnnGetVersion() { return gpu.cudnnVersion > 0 ? gpu.cudnnVersion : CUDNN_VERSION; }
 const char *cudnnGetErrorString(cudnnStatus_t) { return "mock failure"; }
 void cudnnGetLastErrorString(char *message, size_t) { *message = 0; }
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
+  addCudnnKernels();
   *handle = create<cudnnContext>();
   return CUDNN_STATUS_SUCCESS;
 }
@@ -94,10 +116,12 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t handle,
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
   Descriptor &descriptor = descriptorOf(handle);
   gpu.plans += descriptor.type == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR;
-  if (descriptor.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+  if (descriptor.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
+    nameKernel(descriptor);
     put(descriptor, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
         descriptor.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)
             .get<int64_t>(CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE));
+  }
   return CUDNN_STATUS_SUCCESS;
 }
 
@@ -143,7 +167,10 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     else
       std::memcpy(&scalars[uids[index]], pointers[index], sizeof(uint32_t));
   queue(handle->stream, [seconds = gpu.engineSeconds[gpu.lastEngine]] { gpu.clock += seconds; });
+  auto *workspace = descriptorOf(variants).get<void *>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE);
+  int64_t workspaceBytes = gpu.engineWorkspaces[gpu.lastEngine];
   launch(handle->stream, [=, &graph = engine.child(CUDNN_ATTR_ENGINE_OPERATION_GRAPH)]() mutable {
+    std::fill_n(static_cast<char *>(workspace), workspaceBytes, -1);
     for (auto &[uid, scalar] : scalars)
       addresses[uid] = &scalar;
     interpret(graph, addresses);

@@ -2,7 +2,9 @@
 
 #include "test/device/Bf16.h"
 #include "test/device/Philox.h"
+#include "test/device/mock/MockGpu.h"
 
+#include <array>
 #include <stdexcept>
 #include <string>
 
@@ -25,10 +27,11 @@ Index listOf(const Descriptor &tensor, cudnnBackendAttributeName_t name) {
   return {values[0], values[1], values[2], values[3]};
 }
 
+/// What is neither read nor computed is NaN, and spoils whatever uses it.
 struct Tensor {
   explicit Tensor(const Descriptor &descriptor)
       : shape(listOf(descriptor, CUDNN_ATTR_TENSOR_DIMENSIONS)),
-        values(shape[0] * shape[1] * shape[2] * shape[3]) {}
+        values(shape[0] * shape[1] * shape[2] * shape[3], NAN) {}
 
   /// An index into a larger shape. Each element stands for a run of it, which is how cuDNN both
   /// broadcasts and groups heads.
@@ -60,6 +63,12 @@ double pointwise(cudnnPointwiseMode_t mode, double x, double b, double condition
     return std::exp(x);
   case CUDNN_POINTWISE_LOG:
     return std::log(x);
+  case CUDNN_POINTWISE_TANH_FWD:
+    return std::tanh(x);
+  case CUDNN_POINTWISE_LOGICAL_AND:
+    return x != 0 && b != 0;
+  case CUDNN_POINTWISE_CMP_LT:
+    return x < b;
   case CUDNN_POINTWISE_CMP_GT:
     return x > b;
   case CUDNN_POINTWISE_CMP_GE:
@@ -73,7 +82,28 @@ double pointwise(cudnnPointwiseMode_t mode, double x, double b, double condition
 
 class Interpreter {
 public:
-  explicit Interpreter(const std::map<int64_t, void *> &addresses) : addresses(addresses) {}
+  /// The first matmul, which gives the scores, has the count of each sequence's queries and keys.
+  Interpreter(const std::vector<Descriptor *> &ops, const std::map<int64_t, void *> &addresses)
+      : addresses(addresses) {
+    for (const Descriptor *op : ops)
+      if (op->type == CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR) {
+        const Descriptor &x = op->child(CUDNN_ATTR_OPERATION_REDUCTION_XDESC);
+        const Descriptor &y = op->child(CUDNN_ATTR_OPERATION_REDUCTION_YDESC);
+        groupSizes[uidOf(x)] =
+            listOf(x, CUDNN_ATTR_TENSOR_DIMENSIONS)[1] / listOf(y, CUDNN_ATTR_TENSOR_DIMENSIONS)[1];
+      }
+    for (const Descriptor *op : ops) {
+      bool isWhole = op->type == CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR;
+      if (!isWhole && op->type != CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR)
+        continue;
+      queryCounts =
+          arrayAt<int32_t>(*op, isWhole ? CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_QDESC
+                                        : CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC);
+      keyCounts = arrayAt<int32_t>(*op, isWhole ? CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC
+                                                : CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC);
+      break;
+    }
+  }
 
   void run(const Descriptor &op) {
     switch (op.type) {
@@ -85,6 +115,8 @@ public:
       return reduce(op);
     case CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR:
       return transpose(op);
+    case CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR:
+      return attend(op);
     case CUDNN_BACKEND_OPERATION_RNG_DESCRIPTOR:
       return draw(op);
     default:
@@ -97,13 +129,34 @@ private:
     return tensor.get<int64_t>(CUDNN_ATTR_TENSOR_UNIQUE_ID);
   }
 
-  /// Calls `body(index, position in memory, type)` for each element.
+  /// Null if the descriptor has no such tensor.
+  template <typename Element>
+  const Element *arrayAt(const Descriptor &owner, cudnnBackendAttributeName_t name) const {
+    return owner.attributes.contains(name)
+               ? static_cast<const Element *>(addresses.at(uidOf(owner.child(name))))
+               : nullptr;
+  }
+
+  /// Calls `body(index, address, is bf16)` for each element in memory. A ragged tensor has none
+  /// beyond a sequence's length.
   template <typename Body>
-  static void forEachStored(const Descriptor &tensor, const Body &body) {
+  void forEachStored(const Descriptor &tensor, const Body &body) const {
+    Index shape = listOf(tensor, CUDNN_ATTR_TENSOR_DIMENSIONS);
     Index strides = listOf(tensor, CUDNN_ATTR_TENSOR_STRIDES);
-    auto type = tensor.get<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE);
-    forEachIndex(listOf(tensor, CUDNN_ATTR_TENSOR_DIMENSIONS), [&](Index i) {
-      body(i, i[0] * strides[0] + i[1] * strides[1] + i[2] * strides[2] + i[3] * strides[3], type);
+    bool isBf16 = tensor.get<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE) == CUDNN_DATA_BFLOAT16;
+    const auto *starts = arrayAt<int64_t>(tensor, CUDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC);
+    int tokenAxis = strides[3] == 1 ? 2 : 3;
+    int64_t group = groupSizes.contains(uidOf(tensor)) ? groupSizes.at(uidOf(tensor)) : 1;
+    auto startOf = [&](int64_t slot) { return starts ? starts[slot] * group : slot * strides[0]; };
+    forEachIndex(shape, [&](Index i) {
+      if (starts && (queryCounts[i[0]] < 0 || queryCounts[i[0]] > shape[tokenAxis] ||
+                     startOf(i[0] + 1) < startOf(i[0]) + queryCounts[i[0]] * strides[tokenAxis]))
+        throw std::logic_error("a ragged sequence does not fit its slot");
+      if (starts && i[tokenAxis] >= queryCounts[i[0]])
+        return;
+      int64_t position = startOf(i[0]) + i[1] * strides[1] + i[2] * strides[2] + i[3] * strides[3];
+      body(i, static_cast<char *>(addresses.at(uidOf(tensor))) + position * (isBf16 ? 2 : 4),
+           isBf16);
     });
   }
 
@@ -111,44 +164,94 @@ private:
     const Descriptor &descriptor = op.child(name);
     auto [entry, isNew] = tensors.try_emplace(uidOf(descriptor), descriptor);
     Tensor &tensor = entry->second;
-    if (isNew)
-      forEachStored(descriptor, [&, data = addresses.at(entry->first)](
-                                    Index index, int64_t position, cudnnDataType_t type) {
+    auto type = descriptor.get<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE);
+    // These chips' backward kernels misread a ragged lse, though cuDNN 9.19 compiles them.
+    bool isMisread = (gpu.major == 8 || gpu.major == 12) && type == CUDNN_DATA_FLOAT &&
+                     descriptor.attributes.contains(CUDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC);
+    if (isNew && !isMisread)
+      forEachStored(descriptor, [&](Index index, void *element, bool isBf16) {
         tensor.at(index) = type == CUDNN_DATA_INT32
-                               ? static_cast<float>(static_cast<int32_t *>(data)[position])
-                               : readElement(data, position, type == CUDNN_DATA_BFLOAT16);
+                               ? static_cast<double>(*static_cast<int32_t *>(element))
+                               : readElement(element, 0, isBf16);
       });
     return tensor;
   }
 
-  /// `element(index, shape)` gives each of the result's values.
+  /// `element(index, shape)` gives each of the result's values. Rows beyond a sequence's count of
+  /// `rows` are left as they were in memory.
   template <typename Element>
-  void write(const Descriptor &op, cudnnBackendAttributeName_t name, const Element &element) {
+  void write(const Descriptor &op, cudnnBackendAttributeName_t name, const Element &element,
+             const int32_t *rows = nullptr) {
     const Descriptor &descriptor = op.child(name);
     Tensor &tensor = tensors.try_emplace(uidOf(descriptor), descriptor).first->second;
-    auto address = addresses.find(uidOf(descriptor));
-    forEachStored(descriptor, [&](Index index, int64_t position, cudnnDataType_t type) {
-      tensor.at(index) = element(index, tensor.shape);
-      if (address != addresses.end())
-        writeElement(address->second, position, type == CUDNN_DATA_BFLOAT16, tensor.at(index));
+    auto isWritten = [&](Index index) { return !rows || index[2] < rows[index[0]]; };
+    forEachIndex(tensor.shape, [&](Index index) {
+      if (isWritten(index))
+        tensor.at(index) = element(index, tensor.shape);
     });
+    if (addresses.contains(uidOf(descriptor)))
+      forEachStored(descriptor, [&](Index index, void *stored, bool isBf16) {
+        if (isWritten(index))
+          writeElement(stored, 0, isBf16, tensor.at(index));
+      });
   }
 
   void multiply(const Descriptor &op) {
     Tensor &a = read(op, CUDNN_ATTR_OPERATION_MATMUL_ADESC);
     Tensor &b = read(op, CUDNN_ATTR_OPERATION_MATMUL_BDESC);
-    write(op, CUDNN_ATTR_OPERATION_MATMUL_CDESC, [&](Index i, Index shape) {
+    const auto *columns = arrayAt<int32_t>(op, CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC);
+    const auto *depths = arrayAt<int32_t>(op, CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC);
+    auto element = [&](Index i, Index shape) -> double {
+      int64_t depth = depths ? depths[i[0]] : a.shape[3];
+      if (depth <= 0 || (columns && i[3] >= columns[i[0]])) // as for queries that have no keys
+        return NAN;
       double sum = 0;
-      for (int64_t k = 0; k < a.shape[3]; ++k)
+      for (int64_t k = 0; k < depth; ++k)
         sum += a.at({i[0], i[1], i[2], k}) *
                b.at({i[0], i[1], k, i[3]}, {shape[0], shape[1], a.shape[3], shape[3]});
       return sum;
-    });
+    };
+    write(op, CUDNN_ATTR_OPERATION_MATMUL_CDESC, element,
+          arrayAt<int32_t>(op, CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC));
+  }
+
+  /// A forward pass with no mask but the lengths, which the frontend gives as one operation.
+  void attend(const Descriptor &op) {
+    Tensor &q = read(op, CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC);
+    Tensor &k = read(op, CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC);
+    Tensor &v = read(op, CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC);
+    double scale = read(op, CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC).values.at(0);
+    // The sum over a query's keys of exp(score) x factor(kv head, key).
+    auto weigh = [&](Index i, const auto &factor) {
+      int64_t head = i[1] * k.shape[1] / q.shape[1];
+      double sum = 0;
+      for (int64_t key = 0; key < (keyCounts ? keyCounts[i[0]] : k.shape[2]); ++key) {
+        double score = 0;
+        for (int64_t at = 0; at < q.shape[3]; ++at)
+          score += q.at({i[0], i[1], i[2], at}) * k.at({i[0], head, key, at});
+        sum += std::exp(scale * score) * factor(head, key);
+      }
+      return sum;
+    };
+    auto total = [&](Index i) { return weigh(i, [](int64_t, int64_t) { return 1; }); };
+    auto output = [&](Index i, Index) {
+      return weigh(i, [&](int64_t head, int64_t key) { return v.at({i[0], head, key, i[3]}); }) /
+             total(i);
+    };
+    write(op, CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC, output, queryCounts);
+    write(
+        op, CUDNN_ATTR_OPERATION_SDPA_FWD_STATSDESC,
+        [&](Index i, Index) { return std::log(total(i)); }, queryCounts);
   }
 
   void map(const Descriptor &op) {
     const Descriptor &settings = op.child(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR);
     auto mode = settings.get<cudnnPointwiseMode_t>(CUDNN_ATTR_POINTWISE_MODE);
+    if (mode == CUDNN_POINTWISE_TANH_BWD)
+      return write(op, CUDNN_ATTR_OPERATION_POINTWISE_DXDESC, [&](Index index, Index) {
+        double y = std::tanh(read(op, CUDNN_ATTR_OPERATION_POINTWISE_XDESC).at(index));
+        return read(op, CUDNN_ATTR_OPERATION_POINTWISE_DYDESC).at(index) * (1 - y * y);
+      });
     write(op, CUDNN_ATTR_OPERATION_POINTWISE_YDESC, [&](Index index, Index shape) -> double {
       if (mode == CUDNN_POINTWISE_GEN_INDEX)
         return index[settings.get<int64_t>(CUDNN_ATTR_POINTWISE_AXIS)];
@@ -195,14 +298,18 @@ private:
   }
 
   const std::map<int64_t, void *> &addresses;
+  const int32_t *queryCounts = nullptr, *keyCounts = nullptr;
+  /// Under GQA, each query head's dk and dv go by the ragged offsets of their sums, times this.
+  std::map<int64_t, int64_t> groupSizes;
   std::map<int64_t, Tensor> tensors;
 };
 
 } // namespace
 
 void interpret(const Descriptor &graph, const std::map<int64_t, void *> &addresses) {
-  Interpreter interpreter(addresses);
-  for (const Descriptor *op : graph.list<Descriptor *>(CUDNN_ATTR_OPERATIONGRAPH_OPS))
+  auto ops = graph.list<Descriptor *>(CUDNN_ATTR_OPERATIONGRAPH_OPS);
+  Interpreter interpreter(ops, addresses);
+  for (const Descriptor *op : ops)
     interpreter.run(*op);
 }
 

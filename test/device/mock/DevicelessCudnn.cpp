@@ -1,20 +1,26 @@
 // The real cuDNN, made to plan for a described card instead of a present one. Its validation,
-// heuristics and workspace sizes are its own; only compiling a plan and running it are left out.
+// heuristics and workspace sizes are its own; it compiles plans too, where a test asks for that.
+// Only running them is left out.
 
-#include "test/device/mock/MockGpu.h"
+#include "test/device/mock/MockCudnn.h"
 
 #include <cudnn.h>
 #include <dlfcn.h>
 
 #include <map>
 #include <string>
+#include <utility>
 
-using lfc::test::mock::gpu;
+using namespace lfc::test::mock;
+
+MockCudnn lfc::test::mock::cudnn;
 
 namespace {
 
-/// A plan is never finalised. Its engine configuration answers for it.
+/// A plan that is not compiled is never finalised. Its engine configuration answers for it.
 std::map<cudnnBackendDescriptor_t, cudnnBackendDescriptor_t> plans;
+/// The plan that is being described.
+cudnnBackendDescriptor_t unfinished = nullptr;
 
 template <typename Function>
 Function *real(const char *name) {
@@ -49,9 +55,22 @@ cudnnStatus_t attachCard(cudnnBackendDescriptor_t descriptor, cudnnBackendAttrib
                                   static_cast<void *>(&card));
 }
 
+void noteKernel(cudnnBackendDescriptor_t plan) {
+  constexpr auto name = CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION;
+  int64_t size = 0;
+  cudnnBackendGetAttribute(plan, name, CUDNN_TYPE_CHAR, 0, &size, nullptr);
+  std::string json(size, ' '), key = R"("kernelName":")";
+  cudnnBackendGetAttribute(plan, name, CUDNN_TYPE_CHAR, size, &size, json.data());
+  if (size_t start = json.find(key); start != std::string::npos) {
+    start += key.size();
+    cudnn.compiled.push_back(json.substr(start, json.find('"', start) - start));
+  }
+}
+
 } // namespace
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
+  addCudnnKernels();
   *handle = reinterpret_cast<cudnnHandle_t>(&gpu);
   return CUDNN_STATUS_SUCCESS;
 }
@@ -71,7 +90,7 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor,
                                        const void *values) {
   if (type == CUDNN_TYPE_HANDLE)
     return CUDNN_STATUS_SUCCESS;
-  if (name == CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)
+  if (name == CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG && !cudnn.compiles)
     plans[descriptor] = *static_cast<void *const *>(values);
   cudnnStatus_t status = real<decltype(cudnnBackendSetAttribute)>("cudnnBackendSetAttribute")(
       descriptor, name, type, count, values);
@@ -79,13 +98,21 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor,
     return attachCard(descriptor, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP);
   if (status == CUDNN_STATUS_SUCCESS && name == CUDNN_ATTR_ENGINE_OPERATION_GRAPH)
     return attachCard(descriptor, CUDNN_ATTR_ENGINE_DEVICEPROP);
+  if (status == CUDNN_STATUS_SUCCESS && name == CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG) {
+    unfinished = descriptor;
+    return attachCard(descriptor, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP);
+  }
   return status;
 }
 
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
-  return plans.contains(descriptor)
-             ? CUDNN_STATUS_SUCCESS
-             : real<decltype(cudnnBackendFinalize)>("cudnnBackendFinalize")(descriptor);
+  bool isPlan = descriptor == unfinished && std::exchange(unfinished, nullptr);
+  if (plans.contains(descriptor))
+    return CUDNN_STATUS_SUCCESS;
+  cudnnStatus_t status = real<decltype(cudnnBackendFinalize)>("cudnnBackendFinalize")(descriptor);
+  if (isPlan && status == CUDNN_STATUS_SUCCESS)
+    noteKernel(descriptor);
+  return status;
 }
 
 cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t descriptor) {
@@ -97,7 +124,11 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
                                        cudnnBackendAttributeName_t name,
                                        cudnnBackendAttributeType_t type, int64_t room,
                                        int64_t *count, void *values) {
-  if (name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) {
+  if (name == CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION && plans.contains(descriptor)) {
+    *count = 0;
+    return CUDNN_STATUS_SUCCESS;
+  }
+  if (name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE && plans.contains(descriptor)) {
     descriptor = plans.at(descriptor);
     name = CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE;
   }

@@ -27,7 +27,6 @@
 // CUDA: exec.grouped_gemm {{.*}} workspace
 // CUDA: exec.grouped_gemm {{.*}} {generated}
 // CUDA: exec.attention {{.*}} workspace
-// OLD: exec.fallbacks = {{.*}}the head size is 192, and on sm_80 the library takes multiples of 8 up to 128"
 // NEW: exec.fallbacks = {{.*}}kernels for an older chip, well below the peak of sm_100
 
 // CUDA-LABEL: @unmasked

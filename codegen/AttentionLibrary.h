@@ -1,0 +1,38 @@
+// What a description says of its attention library. This header needs no MLIR.
+
+#pragma once
+
+#include "codegen/Target.h"
+#include "runtime/artifact/Workspace.h"
+
+namespace lfc::codegen {
+
+/// The list at `attention.NAME`, which is empty if that is absent.
+inline std::span<const std::string> attentionList(const GpuDescription &gpu,
+                                                  const std::string &name) {
+  auto found = gpu.settings.find("attention." + name);
+  return found == gpu.settings.end() ? std::span<const std::string>() : found->second;
+}
+
+inline schema::Packing packingOf(const schema::AttentionCall &call, const GpuDescription &gpu) {
+  return call.packing(attentionList(gpu, "ragged"));
+}
+
+/// Whether a micro-batch of so many `tokens` is best laid out as one packed sequence. If not, each
+/// sample should keep a sequence of its own, with no spans, which the library takes more cheaply:
+/// it takes no spans in a ring, and a mask, like the scores that a deterministic backward pass
+/// stores, grows with the square of the length.
+inline bool prefersPackedSamples(const GpuDescription &gpu, uint64_t tokens, bool deterministic,
+                                 bool hasRing) {
+  constexpr uint64_t longestCheapMask = 16384; // 512 MiB
+  if (!gpu.hasAttentionLibrary)
+    return true;
+  schema::AttentionCall typical{1, tokens, 1, 1, 128, 128};
+  typical.hasSpans = true;
+  typical.deterministic = deterministic;
+  bool hasCheapMask = !deterministic && tokens <= longestCheapMask &&
+                      std::ranges::count(attentionList(gpu, "backward"), "mask") > 0;
+  return !hasRing && (packingOf(typical, gpu) == schema::Packing::Ragged || hasCheapMask);
+}
+
+} // namespace lfc::codegen
