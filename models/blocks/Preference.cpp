@@ -13,15 +13,21 @@ Tensor logisticLoss(Tensor x) {
   return tail - keepWhere(isNegative, x);
 }
 
-/// A value for each pair is [rows, pairs], and one for each sequence [rows, 2 x pairs].
+/// A pair's sequences lie end to end, or in two rows. A value for each pair is [groups, count],
+/// where a group is one such row or two.
 class Pairs {
 public:
   explicit Pairs(ModelBuilder &b)
-      : b(b), batch(b.microBatch()), count(batch.slots() / 2),
-        numbers(batch.rowInput("pair_numbers", count, b.getI32Type())) {
-    Tensor side = b.iota({b.getBatch().rows, count, 2}, 2), targets = b.tokenInput("targets");
+      : b(b), batch(b.microBatch()), count(std::max<int64_t>(1, batch.slots() / 2)),
+        groups(b.getBatch().rows * batch.slots() / 2 / count),
+        numbers(input("pair_numbers", b.getI32Type())) {
+    Tensor side = b.iota({groups, count, 2}, 2), targets = b.tokenInput("targets");
     isChosen = equal(side, side.filled(0));
     isTarget = less(targets.filled(-1), targets);
+  }
+
+  Tensor input(StringRef name, Type element) const {
+    return b.input(name, {groups, count}, element, {"batch", "slots"});
   }
 
   /// These two take a value for each sequence.
@@ -55,7 +61,7 @@ public:
 
   ModelBuilder &b;
   const MicroBatch batch;
-  const int64_t count;
+  const int64_t count, groups;
   Tensor numbers, isChosen, isTarget;
 };
 
@@ -86,7 +92,7 @@ void addPreferenceLoss(ModelBuilder &b, Tensor logProbabilities) {
   if (settings.hasReference()) {
     if (!b.isTraining())
       b.report("margins", pairs.inGlobalBatch(lead));
-    lead = lead - pairs.batch.rowInput("reference_margins", pairs.count, b.getF32Type());
+    lead = lead - pairs.input("reference_margins", b.getF32Type());
   }
   Tensor losses = lossOf(lead, settings);
   if (settings.sftLoss != 0)

@@ -55,7 +55,7 @@ void verifyBatch(const Checker &check) {
       batching.pairs_per_row() > 0 && batching.slots() <= maxCount &&
           batching.slots() % sides == 0 &&
           (batching.slots() == 0
-               ? sides == 1
+               ? sides == 1 || !artifact.packed()
                : !artifact.vision() &&
                      batching.slots() >= multiply(micro * sides, batching.pairs_per_row())),
       "a micro-batch of {} rows cannot have {} slots", micro, batching.slots());

@@ -55,7 +55,7 @@ void PatchInputs::set(uint64_t row, const RowImages &images, Counts &counts) {
 Feeder::Feeder(const schema::Artifact &artifact, Inputs &inputs, bool second)
     : batching(*artifact.batching()), sides(samplesPerRow(artifact.objective())),
       seqLength(artifact.seq_length()),
-      rowCount(batching.slots() > 0 ? 1 : artifact.micro_batch_size()),
+      rowCount(batching.slots() > 0 ? 1 : artifact.micro_batch_size() * sides),
       length(artifact.micro_batch_size() * sides * seqLength / rowCount),
       row(rowFormatOf(artifact)), patches(artifact, inputs, second) {
   auto bind = [&](std::string_view name, uint64_t each) {
@@ -81,8 +81,9 @@ Feeder::Feeder(const schema::Artifact &artifact, Inputs &inputs, bool second)
   spans = bind("spans", length * spanWords);
   lengths = bind("lengths", 1);
   bounds = bind("bounds", batching.slots() * boundWords);
-  pairNumbers = bind("pair_numbers", batching.slots() / 2);
-  referenceMargins = inputs.bind<float>("reference_margins", batching.slots() / 2, second);
+  uint64_t pairs = std::max(batching.slots(), rowCount) / 2;
+  pairNumbers = inputs.bind<int32_t>("pair_numbers", pairs, second);
+  referenceMargins = inputs.bind<float>("reference_margins", pairs, second);
   cellTokens = bind("cell_tokens", row.images.cellTokens.size());
   gridPositions = bind("grid_positions", 3 * length);
 }
@@ -95,7 +96,7 @@ Counts Feeder::fill(const Batch &batch, std::span<const uint32_t> rows,
     rowNumber = number;
     batch.data->readRow(batch.position + number, row);
     if (sides == 2)
-      appendPairs(batch, reference);
+      appendPairs(batch, reference, counts);
     else
       appendRow();
     if (batching.slots() == 0)
@@ -146,7 +147,7 @@ void Feeder::appendRow() {
 }
 
 // A shared prompt lies before both replies, and the second does not see the first.
-void Feeder::appendPairs(const Batch &batch, const ReferenceMargins &reference) {
+void Feeder::appendPairs(const Batch &batch, const ReferenceMargins &reference, Counts &counts) {
   for (size_t pair = 0; 2 * pair < row.sequences.size(); ++pair) {
     supply(pairNumbers, slot / 2,
            static_cast<int32_t>(rowNumber * batching.pairs_per_row() + pair));
@@ -164,6 +165,8 @@ void Feeder::appendPairs(const Batch &batch, const ReferenceMargins &reference) 
     }
     takeSlot(second, gap);
     append(chosen.first, chosen.count, first, {});
+    if (batching.slots() == 0) // each has a row, and so needs no spans
+      endRow(counts);
     append(rejected.first + shared, rejected.count - shared, second, gap);
   }
 }

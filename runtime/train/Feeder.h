@@ -48,7 +48,7 @@ private:
   /// are given `sample`, with a `gap` that they do not see.
   void append(uint64_t first, uint64_t count, std::optional<Range> sample, Range gap);
   void appendRow();
-  void appendPairs(const Batch &batch, const ReferenceMargins &reference);
+  void appendPairs(const Batch &batch, const ReferenceMargins &reference, Counts &counts);
   void takeSlot(Range sequence, Range gap);
   /// Pads the rest of a row of the inputs, and moves to the next.
   void endRow(Counts &counts);

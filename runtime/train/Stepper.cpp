@@ -248,7 +248,8 @@ void Stepper::fillMicroBatch(const Batch &batch, uint32_t step, uint32_t microBa
   if (batch.data)
     counts[second] = feeders[second].fill(
         batch, packing.rowsOf(microBatch, point.positionOver(replicas)), reference);
-  uint32_t firstRow = artifact.micro_batch_size() * point.countOver(replicas) * microBatch;
+  uint32_t firstRow = artifact.micro_batch_size() * samplesPerRow(artifact.objective()) *
+                      point.countOver(replicas) * microBatch;
   std::array<uint32_t, 3> counter = {step, firstRow, rank};
   for (const RandomSite &site : sites) {
     if (site.second != second)

@@ -187,6 +187,42 @@ TEST_F(LibraryCheck, AWrongBackwardPassIsFound) {
               AllOf(HasSubstr("cuDNN differs"), HasSubstr("element 2 of the gradient of k")));
 }
 
+TEST_F(LibraryCheck, ASoundCudnnPassesWithEachOption) {
+  // With a head size of 16 packed sequences are ragged, and with 8 they are masked.
+  for (auto [size, dropout] : {std::pair(16, 0.F), std::pair(8, 0.F), std::pair(16, 0.1F)}) {
+    schema::AttentionT &packed = addAttention({"", 2, 21, 6, 2, size, true, 9, dropout, BF16});
+    packed.spans = std::make_unique<schema::Range>(program.reserve(sizeof(int32_t) * 2 * 2 * 21));
+    packed.longest = 16, packed.segments = 5;
+  }
+  addAttention({"", 1, 20, 2, 2, 16, true, 0, 0.1F, BF16}).softcap = 50;
+  for (int64_t queries : {1, 5}) {
+    program.addAttention({"", 2, 24, 4, 2, 16, true, 0, 0, BF16});
+    commands().pop_back();
+    schema::AttentionT &cached = *commands().back()->operation.AsAttention();
+    cached.cached = true, cached.whole_heads = 4, cached.whole_length = 24;
+    cached.q->shape[1] = cached.out->shape[1] = cached.lse->shape[2] = queries;
+    cached.lse->strides = {4 * queries, queries, 1};
+    cached.origin = std::make_unique<schema::Range>(program.reserve(32));
+    cached.workspace = std::make_unique<schema::Range>(program.reserve(1 << 20));
+  }
+  schema::AttentionT &share = addAttention({"", 1, 20, 3, 3, 16, true, 0, 0, BF16});
+  share.alibi = true, share.whole_heads = 6, share.whole_length = 20;
+  share.origin = std::make_unique<schema::Range>(program.reserve(16));
+  EXPECT_EQ(refusal(program.pack()), "accepted");
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(cache + "/checks"), {}),
+            std::ssize(commands()));
+
+  commands().erase(commands().begin(), commands().end() - 1);
+  uint64_t origin = lastCase().task.commands[0]->operation.AsAttention()->origin->offset();
+  auto takesTheFirstSlopes = [&](std::byte *arena, const auto &kernel) {
+    int32_t &head = reinterpret_cast<int32_t *>(arena + origin)[1], own = std::exchange(head, 0);
+    kernel();
+    head = own;
+  };
+  EXPECT_THAT(verdictWith(takesTheFirstSlopes),
+              AllOf(HasSubstr("with ALiBi"), HasSubstr("of the output")));
+}
+
 TEST_F(LibraryCheck, BothPassesMustDrawOneMask) {
   addAttention({"", 2, 20, 4, 2, 8, true, 0, 0.1F, BF16});
   EXPECT_EQ(refusal(program.pack()), "accepted");

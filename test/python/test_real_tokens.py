@@ -77,6 +77,7 @@ def test_padding_that_is_computed_is_reported(project):
         ("mistral", "dpo", 40, []),
         ("bloom", "dpo", 260, []),
         ("llama", "reward", 40, [layout(cp=2)]),
+        ("llama", "dpo", 40, [EMULATED, "deterministic=true"]),
     ],
 )
 def test_pairs_that_share_a_prompt_train_as_they_would_apart(

@@ -1,5 +1,6 @@
 #include "tools/compiler/Batching.h"
 
+#include "codegen/AttentionLibrary.h"
 #include "dialects/graph/Graph.h"
 
 using namespace mlir;
@@ -22,6 +23,19 @@ int64_t pairsInRow(const CompileOptions &options) {
   return options.objective.packed && options.objective.samplesPerRow() == 2
              ? std::min(options.seqLength, mostPairsInRow)
              : 1;
+}
+
+/// Whether so many rows of fine-tuning may lie end to end, with attention on tensor cores wherever
+/// they would have it on their own.
+bool liesEndToEnd(const CompileOptions &options, int64_t rows) {
+  const std::optional<codegen::GpuDescription> &gpu = options.target.gpu;
+  bool hasRing = options.parallel.cp > 1 && options.parallel.cpMode == "ring";
+  int64_t sequences = rows * options.objective.samplesPerRow();
+  // What a deterministic backward pass stores is no larger for a row that has one sequence's
+  // length.
+  return !gpu || pairsInRow(options) > 1 ||
+         codegen::prefersPackedSamples(*gpu, sequences * options.seqLength,
+                                       options.deterministic && sequences > 1, hasRing);
 }
 
 } // namespace
@@ -49,7 +63,9 @@ std::vector<int64_t> microBatchSizes(const CompileOptions &options, const ModelT
   std::vector<int64_t> sizes = {1};
   for (int64_t size = 2; size <= std::min(rows, wanted) && sizes.front() * rowTokens < wanted;
        ++size)
-    if (rows % size == 0 && size * rowTokens <= 4 * wanted)
+    if (rows % size == 0 && size * rowTokens <= 4 * wanted &&
+        (options.objective.task == Task::Pretrain ||
+         liesEndToEnd(options, size) == liesEndToEnd(options, 1)))
       sizes.insert(sizes.begin(), size);
   return sizes;
 }
@@ -69,6 +85,12 @@ models::BatchShape batchShapeOf(const CompileOptions &options, bool takesImages)
     shape.chunk = std::min<int64_t>(options.seqLength, target.host ? 64 : 256);
     return shape;
   }
+  shape.pairsInStep = options.globalBatchSize * pairsInRow(options);
+  if (!takesImages && !liesEndToEnd(options, rows)) {
+    shape.rows *= sides;
+    shape.counted = false;
+    return shape;
+  }
   // Ranks that share a row would have to exchange its tokens, and the first would get them all.
   shape.gathersTargets = shape.counted && options.parallel.cp == 1;
   if (takesImages)
@@ -77,7 +99,6 @@ models::BatchShape batchShapeOf(const CompileOptions &options, bool takesImages)
   shape.rows = options.parallel.dp;
   shape.length = rows * sides * options.seqLength;
   shape.slots = sides * std::max(rows * pairsInRow(options), std::min(ownRows, usualSlots));
-  shape.pairsInStep = options.globalBatchSize * pairsInRow(options);
   shape.hasLongSpans = sides == 2 && !target.gpu;
   return shape;
 }

@@ -195,8 +195,7 @@ private:
   Arithmetic headKind = model.precision == "f32" ? Arithmetic::F32 : Arithmetic::Bf16;
   Arithmetic denseKind = model.precision == "fp8" ? Arithmetic::Fp8Blocks : headKind;
   bool isGpu = !options.target.host;
-  Arithmetic attentionKind = isGpu && (!options.target.gpu->hasAttentionLibrary || element == 4 ||
-                                       options.objective.packed)
+  Arithmetic attentionKind = isGpu && (!options.target.gpu->hasAttentionLibrary || element == 4)
                                  ? Arithmetic::Generated
                                  : Arithmetic::Attention;
   Arithmetic groupedKind = isGpu && (!options.target.gpu->hasGroupedGemmLibrary || element == 4)

@@ -59,7 +59,7 @@ struct ListSamples {
   };
 
   const int32_t *spans;
-  int64_t batch, length, slots, longest;
+  int64_t spanWords, batch, length, slots, longest;
   int32_t *counts;      ///< [threads]: the samples that begin in each thread's run of tokens
   int32_t *firstTokens; ///< [slots + 1]
   int32_t *lengths;     ///< [slots]
@@ -80,7 +80,7 @@ struct ListSamples {
     int64_t token = tokens * share.thread / share.threads;
     int64_t end = tokens * (share.thread + 1) / share.threads;
     for (int64_t place = token % length; token < end; ++token) {
-      if (place == 0 || spans[2 * token] >= place) {
+      if (place == 0 || spans[spanWords * token] >= place) {
         if (share.phase == 1 && slot <= slots)
           firstTokens[slot] = static_cast<int32_t>(token);
         ++slot;
@@ -115,13 +115,13 @@ struct MaskSamples {
   static constexpr uint16_t hidden = 0xC780;
 
   const int32_t *spans;
-  int64_t queries, octetsPerQuery;
+  int64_t spanWords, queries, octetsPerQuery;
   Octet *bias;
 
   LFC_ON_DEVICE void run(Share share) const {
     for (int64_t index = share.thread; index < queries * octetsPerQuery; index += share.threads) {
       int64_t query = index / octetsPerQuery, key = 8 * (index - query * octetsPerQuery);
-      int64_t begin = spans[2 * query], end = spans[2 * query + 1];
+      int64_t begin = spans[spanWords * query], end = spans[spanWords * query + 1];
       Octet octet;
       for (int at = 0; at < 8; ++at)
         octet.elements[at] = key + at >= begin && key + at < end ? 0 : hidden;

@@ -196,7 +196,8 @@ private:
 
   void addMask() {
     int64_t stride = roundUp(length, 8), octets = batch * length * stride / 8;
-    MaskSamples kernel{wordsOf(forward.spans()), batch * length, stride / 8, take<Octet>(octets)};
+    MaskSamples kernel{wordsOf(forward.spans()), forward.span_words(), batch * length, stride / 8,
+                       take<Octet>(octets)};
     staged.before.push_back(prepareLaunch(kernel, octets));
     addresses[Port::Bias] = kernel.bias;
     problem.tensors[Port::Bias] = {{batch, 1, length, length},
@@ -249,6 +250,7 @@ private:
         writeDensely(port, room.tokens);
 
     ListSamples kernel{wordsOf(forward.spans()),
+                       forward.span_words(),
                        batch,
                        length,
                        slots,

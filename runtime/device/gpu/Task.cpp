@@ -96,7 +96,7 @@ const Enqueue &Task::enqueueOf(uint32_t position) {
 void Task::warmUp() const {
   gpu.explainShortage([&] {
     for (uint32_t position = 0; position < commands.size(); ++position)
-      if (isLibraryCall(command(position))) {
+      if (isLibraryCall(command(position)) && !isSized(command(position))) {
         commands[position]();
         pulse::advance();
       }

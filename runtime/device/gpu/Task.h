@@ -23,7 +23,7 @@ public:
   Task(const Task &) = delete;
   Task &operator=(const Task &) = delete;
 
-  /// Runs each library call once, which spoils the arena.
+  /// Runs each library call of a fixed size once, which spoils the arena.
   void warmUp() const;
   void capture();
 

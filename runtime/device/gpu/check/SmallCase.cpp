@@ -58,14 +58,6 @@ std::string typesOf(const schema::ViewT &operand, const schema::ViewT &result) {
                      schema::EnumNameElementType(result.type));
 }
 
-/// Leaves some of the slots for samples empty.
-void boundSamples(auto &attention, int64_t samples, int64_t longest) {
-  if constexpr (requires { attention.segments, attention.longest; }) {
-    attention.segments = attention.segments != 0 ? samples + 2 : 0;
-    attention.longest = attention.longest != 0 ? longest : 0;
-  }
-}
-
 } // namespace
 
 SmallCase::SmallCase(const schema::Command &call) {
@@ -235,7 +227,8 @@ void SmallCase::addSpans(schema::AttentionT &attention, int64_t batch, int64_t l
   }
   *attention.spans = addData(spans);
   attention.span_words = 2;
-  boundSamples(attention, 3 * batch, longest);
+  attention.longest = attention.longest != 0 ? longest : 0;
+  attention.segments = 3 * batch + 2; // two slots stay empty
 }
 
 /// A block is the last on the diagonal. In a cache, one sequence has come far and the other has
