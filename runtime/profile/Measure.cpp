@@ -16,11 +16,13 @@ Profile measure(const RunContext &context, Start &start) {
   const Dataset &data = context.data.training;
   Batch batch{&data, position.row,
               data.batchRows(position.row, context.artifact.global_batch_size())};
+  RowSize size;
   auto takeSteps = [&](int count) {
     for (int taken = 1; taken <= count; ++taken)
-      start.stepper->train(batch, ++position.step, ++position.updates,
-                           start.plan.learningRate.at(1),
-                           taken < count ? std::optional(batch) : std::nullopt);
+      size = start.stepper
+                 ->train(batch, ++position.step, ++position.updates, start.plan.learningRate.at(1),
+                         taken < count ? std::optional(batch) : std::nullopt)
+                 .workload.size;
   };
   Device &device = start.stepper->device();
   Profile profile{.artifact = context.artifact,
@@ -36,6 +38,15 @@ Profile measure(const RunContext &context, Start &start) {
       std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count() /
       measuredSteps;
   profile.timings = device.measure([&] { takeSteps(measuredSteps); });
+  // An attention's work is given for samples that fill their rows.
+  const schema::Program &program = *context.artifact.programs()->Get(profile.pipelineRank);
+  for (Timing &timing : profile.timings)
+    if (timing.invocation.action() == schema::Action::Run && size.tokens > 0)
+      if (const schema::Command &command =
+              *program.tasks()->Get(timing.invocation.index())->commands()->Get(timing.command);
+          command.operation_as_Attention() || command.operation_as_AttentionGrad())
+        timing.share *=
+            size.squares / static_cast<double>(size.tokens * context.artifact.seq_length());
   together(context.job, [&] {
     profile.peakFlops = device.peakFlops();
     profile.copyRate = device.measureCopyRate();

@@ -43,30 +43,25 @@ TEST_F(CudaSpeed, TakesTheFastestAlgorithmAndRemembersIt) {
   EXPECT_EQ(launchesAtLoad, 1);
 }
 
-TEST_F(CudaSpeed, ATaskThatComesLateIsNotTimedAndRunsNothingTwice) {
-  using namespace runtime::gpu;
-  const schema::GemmT &gemm = program.addGemm({.m = 4, .n = 4, .k = 4, .accumulate = true});
-  gpu.algorithmSeconds = {2, 1};
-  const schema::Artifact &artifact = program.pack();
-  Gpu own(Card::first(Binding(*artifact.target())), program.memory.size());
-  Tuner tuner(own);
-  Libraries libraries(own, tuner, {});
-  tuner.settle(runtime::soleJob(), 1);
-  own.upload(0, program.memory);
-
-  Task task(own, {artifact, *artifact.programs()->Get(0)->tasks()->Get(0), 0},
-            [&](const schema::Command &call, auto &&...) { return libraries.prepare(call); });
-  Memory expected = program.memory, found = expected;
-  for (int runs = 0; runs < 4; ++runs) {
-    own.download(0, found);
-    expectMatch(found, expected, {gemm.c.get()}, 2e-6);
-    task.run();
-    referenceGemm(expected, gemm);
+TEST_F(CudaSpeed, EachSizeOfAnExtentRunsOnceAndIsThenAGraph) {
+  for (bool sumsRows : {false, true}) {
+    Program own;
+    own.aimAt("cuda:sm_90");
+    schema::GemmT &gemm =
+        own.addGemm({.m = 8, .n = 4, .k = 8, .transposeA = sumsRows, .accumulate = true});
+    own.followExtent(4);
+    auto device = runtime::openDevice(own.pack(), runtime::soleJob());
+    gpu.eagerLaunches = gpu.graphLaunches = 0;
+    for (uint32_t size : {1, 3, 1, 0, 3}) {
+      device->setExtents(std::span(&size, 1), 0);
+      Memory found = own.run(*device), expected = own.memory;
+      gemm.a->shape[0] = (sumsRows ? gemm.b : gemm.c)->shape[0] = 2 * int64_t{size};
+      referenceGemm(expected, gemm);
+      expectMatch(found, expected, {gemm.c.get()}, 2e-6);
+    }
+    EXPECT_EQ(gpu.eagerLaunches, 2);
+    EXPECT_EQ(gpu.graphLaunches, 2);
   }
-  own.finish();
-  EXPECT_EQ(gpu.lastAlgorithm, 0);
-  EXPECT_EQ(gpu.eagerLaunches, 1);
-  EXPECT_EQ(gpu.graphLaunches, 3);
 }
 
 TEST_F(CudaSpeed, PassesOverAlgorithmsThatDropTheEndOfASum) {

@@ -50,6 +50,13 @@ Program::Program(int64_t padding) : padding(padding) {
   artifact.programs[0]->tasks[0]->name = "step";
 }
 
+void Program::followExtent(uint32_t size) {
+  artifact.programs[0]->tasks[0]->commands.back()->extent =
+      static_cast<int32_t>(artifact.extents.size());
+  artifact.extents.push_back(
+      std::make_unique<schema::ExtentT>(schema::ExtentT{{}, "tokens", size}));
+}
+
 void Program::aimAt(const std::string &target) {
   *artifact.target = {};
   artifact.target->name = target;

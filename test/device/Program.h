@@ -56,6 +56,9 @@ public:
   /// Returns x and y of `addSine` in Kernels.cpp.
   std::pair<schema::ViewT, schema::ViewT> addSine(int64_t items);
 
+  /// Gives the last command an extent of this size.
+  void followExtent(uint32_t size);
+
   /// Makes it an artifact for a shipped GPU target.
   void aimAt(const std::string &target);
 

@@ -42,6 +42,7 @@ struct MemoryDevice : runtime::Device {
 
   void upload(uint64_t offset, std::span<const std::byte> bytes) override;
   void download(uint64_t offset, std::span<std::byte> bytes) override;
+  void setExtents(std::span<const uint32_t>, uint64_t) override {}
   void invoke(const schema::Invocation &) override {}
   uint64_t allocatedBytes() const override { return 0; }
   double peakFlops() const override { return 0; }
