@@ -56,6 +56,10 @@ TEST_F(CudaSpeed, EachSizeOfAnExtentRunsOnceAndIsThenAGraph) {
       device->setExtents(std::span(&size, 1), 0);
       Memory found = own.run(*device), expected = own.memory;
       gemm.a->shape[0] = (sumsRows ? gemm.b : gemm.c)->shape[0] = 2 * int64_t{size};
+      if (size == 0) {
+        EXPECT_EQ(found, expected);
+        continue;
+      }
       referenceGemm(expected, gemm);
       expectMatch(found, expected, {gemm.c.get()}, 2e-6);
     }

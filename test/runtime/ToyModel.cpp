@@ -246,7 +246,7 @@ private:
 
 ArtifactT toyArtifact(const ToyShape &shape) {
   ArtifactT artifact;
-  artifact.format_version = 1;
+  artifact.format_version = static_cast<uint32_t>(FormatVersion::Current);
   artifact.target = std::make_unique<TargetT>();
   artifact.precision = "f32";
   artifact.seq_length = shape.seqLength;

@@ -45,7 +45,7 @@ TEST_F(Train, ReportsAFallingLoss) {
   EXPECT_THAT(metric("seconds"), AllOf(SizeIs(6), Each(Gt(0))));
   EXPECT_THAT(metric("device_bytes"),
               AllOf(SizeIs(6), Each(toyArtifact().programs[0]->arena_bytes)));
-  EXPECT_THAT(log, ContainsRegex("\nstep 1/6  loss 5.5452  [0-9]+ tokens/s  [0-9]+% utilisation  "
+  EXPECT_THAT(log, ContainsRegex("\nstep 1/6  loss 5.5452  [0-9]+ tokens/s  [0-9]+% MFU  "
                                  "[0-9ms]+ left\n"));
 }
 

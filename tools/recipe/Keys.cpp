@@ -203,7 +203,7 @@ std::vector<Key> makeKeys() {
         "A path, or a share of the data to hold out: `0.01` or `1%`.",
         readValidation},
     {"data.pack", Compile, "false",
-        "[Several samples to a row](fine-tuning.md#packing); in pretraining, documents do not see"
+        "[Several samples or pairs to a row](fine-tuning.md#packing); in pretraining, documents do not see"
         " each other.",
         readPack},
     {"data.patch_budget", Compile, "auto",

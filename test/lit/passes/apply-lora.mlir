@@ -8,10 +8,10 @@
 graph.parameter @attn.qk.weight : tensor<4x6xf32> ["hidden", "heads"] [#graph.segment<name = "attn.qk.weight", shape = [4, 6], mean = 0.0 : f32, deviation = 0.02 : f32>]
 
 // CHECK:      func.func @train(%[[X:.*]]:
-// CHECK:      %[[BASE:.*]]:2 = graph.split
 // CHECK:      graph.matmul %[[X]], {{.*}} -> tensor<1x5x2xf32>
 // CHECK-NEXT: dense<3.000000e+00>
-// CHECK:      %[[CHANGE:.*]]:2 = graph.split
+// CHECK:      %[[BASE:.*]]:2 = graph.split
+// CHECK-NEXT: %[[CHANGE:.*]]:2 = graph.split
 // CHECK-NEXT: %[[Q:.*]] = arith.addf %[[BASE]]#0, %[[CHANGE]]#0
 // CHECK-NEXT: %[[K:.*]] = arith.addf %[[BASE]]#1, %[[CHANGE]]#1
 // CHECK-NEXT: arith.mulf %[[Q]], %[[K]]
