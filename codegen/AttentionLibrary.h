@@ -18,21 +18,18 @@ inline schema::Packing packingOf(const schema::AttentionCall &call, const GpuDes
   return call.packing(attentionList(gpu, "ragged"));
 }
 
-/// Whether a micro-batch of so many `tokens` is best laid out as one packed sequence. If not, each
-/// sample should keep a sequence of its own, with no spans, which the library takes more cheaply:
-/// it takes no spans in a ring, and a mask, like the scores that a deterministic backward pass
-/// stores, grows with the square of the length.
-inline bool prefersPackedSamples(const GpuDescription &gpu, uint64_t tokens, bool deterministic,
+/// Whether a micro-batch is best laid out as one sequence, whose attention is `packed`. If not,
+/// each sample should keep a sequence of its own, with no spans, which the library takes more
+/// cheaply: it takes no spans in a ring, and a mask, like the scores that a deterministic backward
+/// pass stores, grows with the square of the length.
+inline bool prefersPackedSamples(const GpuDescription &gpu, const schema::AttentionCall &packed,
                                  bool hasRing) {
   constexpr uint64_t longestCheapMask = 16384; // 512 MiB
   if (!gpu.hasAttentionLibrary)
     return true;
-  schema::AttentionCall typical{1, tokens, 1, 1, 128, 128};
-  typical.hasSpans = true;
-  typical.deterministic = deterministic;
-  bool hasCheapMask = !deterministic && tokens <= longestCheapMask &&
+  bool hasCheapMask = !packed.deterministic && packed.length <= longestCheapMask &&
                       std::ranges::count(attentionList(gpu, "backward"), "mask") > 0;
-  return !hasRing && (packingOf(typical, gpu) == schema::Packing::Ragged || hasCheapMask);
+  return !hasRing && (packingOf(packed, gpu) == schema::Packing::Ragged || hasCheapMask);
 }
 
 } // namespace lfc::codegen

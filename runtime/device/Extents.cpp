@@ -29,7 +29,9 @@ void shorten(schema::AttentionT &attention, Share share, uint64_t segments) {
   int64_t length = attention.q->shape[1], heads = attention.q->shape[2];
   attention.lse->shape = {1, heads, length};
   attention.lse->strides = {heads * length, length, 1};
-  if (auto &spans = attention.spans; spans && !attention.origin)
+  if (attention.origin) // which places only rows and heads
+    attention.whole_length = length;
+  if (auto &spans = attention.spans)
     *spans = {spans->offset(), spans->bytes() / whole * length};
 }
 

@@ -96,7 +96,7 @@ def test_pairs_that_share_a_prompt_train_as_they_would_apart(
 
 
 def test_a_shared_prompt_is_computed_once(project):
-    """With context parallelism all of a row is computed, so the padding tells what was laid in it."""
+    """Under context parallelism all of a row is computed, so padding tells what was laid in it."""
     start_of(project)
     pairs = add_pairs(project, "dpo", count=1)
     project.configure(global_batch_size=1, steps=1)

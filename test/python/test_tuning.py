@@ -189,7 +189,6 @@ def test_a_language_model_becomes_a_reward_model(project):
     [
         (["task=dpo"], ["holds samples", "task is dpo"]),
         (["task=pretrain"], ["instruction or pair samples"]),
-        (["task=reward", "data.pack=true"], ["data.pack", "one pair"]),
         (["task=dpo", "data.path=random"], ["random", "pairs"]),
         (["dpo.beta=0.2"], ["dpo.beta", "task is not dpo"]),
         (["task=dpo", "dpo.margin=1"], ["dpo.margin", "simpo"]),

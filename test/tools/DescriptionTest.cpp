@@ -50,10 +50,17 @@ TEST_F(Description, SaysWherePackedSamplesAreCheap) {
                               {"cuda:sm_100", {true, true, true, false}},
                               {"nvcc:sm_90", {true, true, true, true}}}) {
     codegen::GpuDescription gpu = *findGpu(name).value().gpu;
-    std::array found = {prefersPackedSamples(gpu, 4096, false, false),
-                        prefersPackedSamples(gpu, 65536, false, false),
-                        prefersPackedSamples(gpu, 4096, true, false),
-                        prefersPackedSamples(gpu, 4096, false, true)};
+    auto prefers = [&](int64_t tokens, bool deterministic, bool hasRing) {
+      schema::AttentionCall call;
+      call.batch = 1;
+      call.length = tokens;
+      call.keySize = call.valueSize = 128;
+      call.hasSpans = true;
+      call.deterministic = deterministic;
+      return prefersPackedSamples(gpu, call, hasRing);
+    };
+    std::array found = {prefers(4096, false, false), prefers(65536, false, false),
+                        prefers(4096, true, false), prefers(4096, false, true)};
     EXPECT_EQ(found, wanted) << name;
   }
 }

@@ -27,15 +27,20 @@ int64_t pairsInRow(const CompileOptions &options) {
 
 /// Whether so many rows of fine-tuning may lie end to end, with attention on tensor cores wherever
 /// they would have it on their own.
-bool liesEndToEnd(const CompileOptions &options, int64_t rows) {
+bool liesEndToEnd(const CompileOptions &options, const ModelTraits &model, int64_t rows) {
   const std::optional<codegen::GpuDescription> &gpu = options.target.gpu;
   bool hasRing = options.parallel.cp > 1 && options.parallel.cpMode == "ring";
   int64_t sequences = rows * options.objective.samplesPerRow();
   // What a deterministic backward pass stores is no larger for a row that has one sequence's
   // length.
-  return !gpu || pairsInRow(options) > 1 ||
-         codegen::prefersPackedSamples(*gpu, sequences * options.seqLength,
-                                       options.deterministic && sequences > 1, hasRing);
+  schema::AttentionCall call{.batch = 1,
+                             .length = static_cast<uint64_t>(sequences * options.seqLength),
+                             .keySize = model.keySize,
+                             .valueSize = model.valueSize,
+                             .hasSpans = true,
+                             .hasDropout = model.dropsScores,
+                             .deterministic = options.deterministic && sequences > 1};
+  return !gpu || pairsInRow(options) > 1 || codegen::prefersPackedSamples(*gpu, call, hasRing);
 }
 
 } // namespace
@@ -47,8 +52,12 @@ ModelTraits::ModelTraits(ModuleOp model, const models::ModelFacts &facts)
       width = std::max(width, graph::shapeOf(boundary).back());
     if (auto input = dyn_cast<graph::InputOp>(op))
       hasDropout |= input.getStream().has_value();
-    if (auto attention = dyn_cast<graph::AttentionOp>(op))
+    if (auto attention = dyn_cast<graph::AttentionOp>(op)) {
       hasWindow |= attention.getSettings().getWindow() > 0;
+      dropsScores |= static_cast<bool>(attention.getRandom());
+      keySize = graph::shapeOf(attention.getKey()).back();
+      valueSize = graph::shapeOf(attention.getValue()).back();
+    }
     hasScans |= isa<graph::ScanOp>(op);
   });
 }
@@ -65,19 +74,25 @@ std::vector<int64_t> microBatchSizes(const CompileOptions &options, const ModelT
        ++size)
     if (rows % size == 0 && size * rowTokens <= 4 * wanted &&
         (options.objective.task == Task::Pretrain ||
-         liesEndToEnd(options, size) == liesEndToEnd(options, 1)))
+         liesEndToEnd(options, model, size) == liesEndToEnd(options, model, 1)))
       sizes.insert(sizes.begin(), size);
   return sizes;
 }
 
-models::BatchShape batchShapeOf(const CompileOptions &options, bool takesImages) {
+models::BatchShape paddedShapeOf(const CompileOptions &options) {
+  return {.rows = options.microBatchSize * options.parallel.dp * options.objective.samplesPerRow(),
+          .length = options.seqLength,
+          .sequence = options.seqLength,
+          .pairsInStep = options.globalBatchSize * pairsInRow(options)};
+}
+
+models::BatchShape batchShapeOf(const CompileOptions &options, const ModelTraits &model) {
   const codegen::Target &target = options.target;
   Task task = options.objective.task;
   int64_t rows = options.microBatchSize, sides = options.objective.samplesPerRow();
-  models::BatchShape shape{.rows = rows * options.parallel.dp,
-                           .length = options.seqLength,
-                           .sequence = options.seqLength};
-  if (task == Task::Pretrain)
+  models::BatchShape shape = paddedShapeOf(options);
+  if (task == Task::Pretrain ||
+      (task != Task::Generate && !model.takesImages && !liesEndToEnd(options, model, rows)))
     return shape;
   shape.counted = !target.gpu || target.gpu->hasGemmLibrary; // a generated matmul takes all rows
   if (task == Task::Generate) {
@@ -85,15 +100,9 @@ models::BatchShape batchShapeOf(const CompileOptions &options, bool takesImages)
     shape.chunk = std::min<int64_t>(options.seqLength, target.host ? 64 : 256);
     return shape;
   }
-  shape.pairsInStep = options.globalBatchSize * pairsInRow(options);
-  if (!takesImages && !liesEndToEnd(options, rows)) {
-    shape.rows *= sides;
-    shape.counted = false;
-    return shape;
-  }
   // Ranks that share a row would have to exchange its tokens, and the first would get them all.
   shape.gathersTargets = shape.counted && options.parallel.cp == 1;
-  if (takesImages)
+  if (model.takesImages)
     return shape;
   int64_t ownRows = options.globalBatchSize / options.parallel.dp;
   shape.rows = options.parallel.dp;
@@ -105,7 +114,7 @@ models::BatchShape batchShapeOf(const CompileOptions &options, bool takesImages)
 
 std::unique_ptr<schema::BatchingT> describeBatching(const CompileOptions &options,
                                                     const ModelTraits &model) {
-  models::BatchShape shape = batchShapeOf(options, model.takesImages);
+  models::BatchShape shape = batchShapeOf(options, model);
   const Parallelism &parallel = options.parallel;
   auto batching = std::make_unique<schema::BatchingT>();
   batching->slots = shape.slots;

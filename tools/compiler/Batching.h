@@ -16,13 +16,18 @@ struct ModelTraits {
 
   int64_t width = 1;
   bool takesImages = false, hasDropout = false, hasScans = false, hasWindow = false;
+  /// Of its attention.
+  uint64_t keySize = 128, valueSize = 128;
+  bool dropsScores = false;
 };
 
 /// The sizes to try where the compiler chooses, the best first: the smallest that runs at full
 /// speed, and then smaller ones.
 std::vector<int64_t> microBatchSizes(const CompileOptions &options, const ModelTraits &model);
 
-models::BatchShape batchShapeOf(const CompileOptions &options, bool takesImages);
+/// A padded row for each sequence, which suits any model.
+models::BatchShape paddedShapeOf(const CompileOptions &options);
+models::BatchShape batchShapeOf(const CompileOptions &options, const ModelTraits &model);
 
 /// But for what only the finished program can tell.
 std::unique_ptr<schema::BatchingT> describeBatching(const CompileOptions &options,

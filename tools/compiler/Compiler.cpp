@@ -209,10 +209,10 @@ private:
   /// Builds the model once, for one row, where the layout depends on what it is like.
   std::vector<int64_t> sizesToTry() {
     int64_t given = options.microBatchSize;
-    if (!options.choosesMicroBatch && options.objective.task != models::Task::Sft)
+    if (generates() ||
+        (!options.choosesMicroBatch && options.objective.task == models::Task::Pretrain))
       return {given};
     options.microBatchSize = 1;
-    traits.takesImages = options.objective.task == models::Task::Sft; // which suits any model
     buildModel(/*isProbe=*/true);
     return options.choosesMicroBatch || traits.takesImages ? microBatchSizes(options, traits)
                                                            : std::vector{given};
@@ -222,7 +222,7 @@ private:
     const models::Objective &objective = options.objective;
     artifact.objective = static_cast<schema::Objective>(objective.task);
     artifact.packed = objective.packed;
-    artifact.chunk_length = batchShapeOf(options, traits.takesImages).chunk;
+    artifact.chunk_length = batchShapeOf(options, traits).chunk;
     artifact.recurrent = generates() && traits.hasScans;
     if (objective.task == models::Task::Dpo) {
       artifact.preference = describe(objective.preference);
@@ -318,13 +318,15 @@ private:
   void buildModel(bool isProbe = false) {
     program = ModuleOp::create(UnknownLoc::get(&context));
     llvm::Expected<models::ModelFacts> built = models::buildModel(
-        *program, options.config, batchShapeOf(options, traits.takesImages),
+        *program, options.config, isProbe ? paddedShapeOf(options) : batchShapeOf(options, traits),
         {options.changedKeys, options.addedKeys}, options.balancing, options.objective);
     if (!built)
       throw InputError("{}: {}", options.configPath, toString(built.takeError()));
     facts = *built;
     if (isProbe) {
       traits = {*program, facts};
+      if (options.choosesMicroBatch) // while advice can go by the recipe's own numbers
+        checkLayout(*program, options);
       return;
     }
     checkAddressable(*program, options);

@@ -73,7 +73,8 @@ private:
     if (gemm && !gemm->scales() &&
         (gemm->a()->shape()->size() == 3 || !gemm->transpose_a() || !gemm->transpose_b()))
       rows = gemm->a()->shape()->Get(0);
-    if (attention && !attention->cached() && attention->q()->shape()->Get(0) == 1)
+    if (attention && !attention->cached() && attention->q()->shape()->Get(0) == 1 &&
+        std::cmp_less_equal(attention->whole_length(), attention->q()->shape()->Get(1)))
       rows = attention->q()->shape()->Get(1);
     check.require(command.operation_as_Launch() ||
                       (rows > 0 && rows % artifact.extents()->Get(command.extent())->size() == 0),
