@@ -39,6 +39,17 @@ sigset_t setOf(std::initializer_list<int> numbers) {
   return set;
 }
 
+/// loopback/Bind.cpp as a shared object, in a file that has no name.
+Descriptor openLoopbackLibrary() {
+  using namespace std::string_view_literals;
+  constexpr std::string_view bytes =
+#include "runtime/ranks/LoopbackLibrary.inc"
+      ""sv;
+  Descriptor file(checked(memfd_create("loopback", MFD_CLOEXEC), "make a buffer"));
+  checked(static_cast<int>(write(file.get(), bytes.data(), bytes.size())), "make a buffer");
+  return file;
+}
+
 void keepMpirunOnThisMachine() {
   // Inside an allocation, these would make it spread the ranks over the nodes.
   for (const char *name : {"SLURM_JOBID", "SLURM_JOB_ID", "SLURM_NODELIST", "PBS_JOBID"})
@@ -81,13 +92,19 @@ public:
 
   void startThroughMpirun(std::vector<std::string> command) {
     keepMpirunOnThisMachine();
+    // The ranks listen on nothing, and get the variable as it was.
+    const char *own = std::getenv("LD_PRELOAD");
+    std::string preload = fmt::format("LD_PRELOAD={}", own ? own : "");
     command.insert(command.begin(), {"", "--allow-run-as-root", "--oversubscribe", "--bind-to",
-                                     "none", "-n", std::to_string(count)});
+                                     "none", "-x", preload, "-n", std::to_string(count)});
+    loopbackLibrary = openLoopbackLibrary();
+    preload += fmt::format(":/proc/{}/fd/{}", std::filesystem::read_symlink("/proc/self").string(),
+                           loopbackLibrary.get());
     int error = 0;
     for (const char *name : {"mpirun.openmpi", "mpirun"}) {
       command.front() = name;
       // A scheduler sends these to every process, and mpirun would kill the ranks as they save.
-      error = spawn(command, setOf({SIGINT, SIGTERM}));
+      error = spawn(command, setOf({SIGINT, SIGTERM}), preload);
       if (error == 0)
         return;
     }
@@ -97,6 +114,8 @@ public:
   }
 
   void startDirectly(const std::vector<std::string> &command) {
+    for (const char *name : {"NCCL_SOCKET_IFNAME", "MCCL_SOCKET_IFNAME"})
+      setenv(name, "lo", /*overwrite=*/0);
     setenv(rankCountVariable, std::to_string(count).c_str(), /*overwrite=*/1);
     for (int rank = 0; rank < count; ++rank) {
       setenv(rankVariable, std::to_string(rank).c_str(), /*overwrite=*/1);
@@ -136,8 +155,17 @@ private:
     int silentTicks = 0;
   };
 
-  /// In a session of its own, so that the terminal's signals come only through this process.
-  int spawn(std::vector<std::string> command, sigset_t blocked) {
+  /// In a session of its own, so that the terminal's signals come only through this process. A
+  /// `variable` is NAME=VALUE, for the child alone.
+  int spawn(std::vector<std::string> command, sigset_t blocked, std::string variable = {}) {
+    std::string name = variable.substr(0, variable.find('=') + 1);
+    std::vector<char *> variables;
+    for (char **each = environ; *each; ++each)
+      if (name.empty() || !std::string_view(*each).starts_with(name))
+        variables.push_back(*each);
+    if (!name.empty())
+      variables.push_back(variable.data());
+    variables.push_back(nullptr);
     std::vector<char *> words(command.size() + 1);
     std::ranges::transform(command, words.begin(), [](std::string &word) { return word.data(); });
     posix_spawnattr_t attributes;
@@ -150,7 +178,8 @@ private:
       posix_spawn_file_actions_adddup2(&actions, startupOutput.get(), stream);
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     pid_t child = 0;
-    int error = posix_spawnp(&child, words[0], &actions, &attributes, words.data(), environ);
+    int error =
+        posix_spawnp(&child, words[0], &actions, &attributes, words.data(), variables.data());
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     if (error == 0)
@@ -305,7 +334,7 @@ private:
 
   int count;
   std::optional<double> timeoutSeconds;
-  Descriptor signals, listener, clock;
+  Descriptor signals, listener, clock, loopbackLibrary;
   /// What mpirun writes, and the ranks until they attach.
   Descriptor startupOutput;
   /// This process's children; 0 for one that has ended.

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -63,6 +64,24 @@ def test_local_ranks_speak_as_one_process(pair):
     assert "mpirun" not in done.stderr
     assert not list(pair.folder.rglob(".lfc-*"))
     assert_matches_one_rank(pair)
+
+
+def test_local_ranks_listen_on_no_outside_interface(pair):
+    loopback = {"0100007F", "00000000000000000000000001000000"}
+    with endless_run(pair) as (process, mpirun, ranks):
+        held = set()
+        for pid in [process.pid, mpirun, *ranks]:
+            for file in Path(f"/proc/{pid}/fd").iterdir():
+                with contextlib.suppress(FileNotFoundError):
+                    held.add(str(file.readlink()))
+        sockets = [
+            line.split()
+            for table in Path("/proc/net").glob("tcp*")
+            for line in table.read_text().splitlines()[1:]
+        ]
+    listening = {s[1].split(":")[0] for s in sockets if s[3] == "0A" and f"socket:[{s[9]}]" in held}
+    assert listening
+    assert listening <= loopback
 
 
 def test_a_refusal_by_local_ranks_is_said_once_and_touches_nothing(pair):
