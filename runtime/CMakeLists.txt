@@ -14,8 +14,8 @@ target_include_directories(lfc_fmt SYSTEM PUBLIC
   $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
 
 add_library(lfc_support STATIC
-  support/Cache.cpp support/File.cpp support/Hash.cpp support/Json.cpp support/Log.cpp
-  support/Subprocess.cpp)
+  support/Cache.cpp support/File.cpp support/Hash.cpp support/Interruption.cpp support/Json.cpp
+  support/Log.cpp support/Subprocess.cpp)
 target_link_libraries(lfc_support PUBLIC lfc_fmt nlohmann_json::nlohmann_json)
 
 add_subdirectory(ranks)
@@ -41,6 +41,7 @@ add_library(lfc_runtime STATIC
   data/SampleSurvey.cpp
   data/Samples.cpp
   data/TokenFile.cpp
+  data/WatchedFile.cpp
   generate/Rows.cpp
   generate/Sampler.cpp
   generate/Serve.cpp
@@ -56,11 +57,13 @@ add_library(lfc_runtime STATIC
   train/LoadModel.cpp
   train/Metrics.cpp
   train/Packing.cpp
+  train/Parentage.cpp
   train/Plan.cpp
   train/Progress.cpp
   train/Reference.cpp
   train/ReferenceModel.cpp
   train/Schedule.cpp
+  train/ScoringPass.cpp
   train/Session.cpp
   train/Settings.cpp
   train/Start.cpp

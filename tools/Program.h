@@ -4,6 +4,9 @@
 
 #include "runtime/support/Error.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -38,6 +41,14 @@ inline std::chrono::steady_clock::time_point recordedStart() {
   return start > Clock::time_point() && start < Clock::now() ? start : Clock::now();
 }
 
+/// A daemon may start a program with these closed. The next files that it opened would take their
+/// numbers, and get its messages. Results that go nowhere must still be an error.
+inline void occupyStandardStreams() {
+  for (int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
+    if (fcntl(stream, F_GETFD) < 0)
+      open("/dev/null", stream == STDERR_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 /// Returns the status that `body` returns, or prints what it throws and returns the status for
 /// that.
 template <typename Body>
@@ -46,6 +57,7 @@ int runProgram(const char *name, const Body &body) noexcept {
     std::fprintf(stderr, "%s: error: %s\n", name, message);
     return status;
   };
+  occupyStandardStreams();
   try {
     int status = body();
     bool lostOutput = std::fflush(stdout) != 0 || std::ferror(stdout) != 0;

@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <numeric>
 
 namespace fs = std::filesystem;
 using nlohmann::json;
@@ -20,7 +21,7 @@ using nlohmann::json;
 namespace lfc::runtime {
 namespace {
 
-constexpr const char *stateFile = "lfc_state.json";
+constexpr const char *stateFile = "lfc_state.json", *checksumKey = "checksum";
 
 constexpr std::array<std::pair<const char *, uint64_t Position::*>, 5> positionFields{{
     {"step", &Position::step},
@@ -66,7 +67,16 @@ Settings readSettings(json &state, const char *key) {
   return state[key].get<Settings>();
 }
 
+/// Of the values, so that the file's layout does not count.
+uint64_t stateChecksum(json state) {
+  state.erase(checksumKey);
+  return hashText(dumpJson(state));
+}
+
 RunState readRunState(json &state) {
+  // The first release wrote none.
+  if (state.contains(checksumKey) && readFingerprint(state, checksumKey) != stateChecksum(state))
+    throw InputError("{} has changed since it was saved", stateFile);
   RunState result;
   for (auto [key, field] : positionFields)
     result.position.*field = readCount(state, key);
@@ -89,13 +99,18 @@ std::string stateText(const RunState &runState, uint64_t weights, uint64_t optim
                 {"optimizer_fingerprint", fmt::format("{:016x}", optimizer)}};
   for (auto [key, field] : positionFields)
     state[key] = runState.position.*field;
+  state[checksumKey] = fmt::format("{:016x}", stateChecksum(state));
   return dumpJson(state, 2) + "\n";
+}
+
+InputError changedTensors(const fs::path &folder) {
+  return InputError("the tensors in {} have changed since they were saved", folder.string());
 }
 
 void loadTensors(const fs::path &folder, const TensorTable &table, uint64_t fingerprint,
                  Device *device, Job &job, SpareTensors *kept = nullptr) {
   if (TensorFiles(folder, table, job).read(device, kept) != fingerprint)
-    throw InputError("the tensors in {} have changed since they were saved", folder.string());
+    throw changedTensors(folder);
 }
 
 uint64_t hashStored(const fs::path &folder, const std::string &stem, int share, int shares) {
@@ -162,6 +177,36 @@ void Checkpoint::loadOptimizer(const schema::Artifact &artifact, Device *device)
   });
 }
 
+void Checkpoint::verifyWeights() const {
+  orDamaged(folder, [&] {
+    bool isAdapter = holdsOnFirstRank(job, [&] { return isAdapterFolder(folder); });
+    int shares = std::min(job.size(), mostAuditors);
+    uint64_t own = 0;
+    together(job, [&] {
+      if (job.rank() < shares)
+        own = hashStored(folder, isAdapter ? "adapter_model" : "model", job.rank(), shares);
+    });
+    std::vector<uint64_t> terms = gatherValues(job, own);
+    if (std::reduce(terms.begin(), terms.end()) != recorded.weights)
+      throw changedTensors(folder);
+  });
+}
+
+void verifyIfCheckpoint(const fs::path &folder, Job &job, std::optional<uint64_t> loaded) try {
+  if (!holdsOnFirstRank(job, [&] {
+        return Checkpoint::isAt(folder) ||
+               (isFile(folder / recipeFile) && hasSafetensors(folder / optimizerFolder, "state"));
+      }))
+    return;
+  // A model that names its tensors otherwise has loaded them to another fingerprint.
+  if (Checkpoint checkpoint(folder, job); loaded != checkpoint.weightsFingerprint())
+    checkpoint.verifyWeights();
+} catch (const DamagedCheckpoint &error) {
+  throw Shared<InputError>("{}. Restore it, or name an earlier checkpoint. If it was changed on "
+                           "purpose, remove its {} and {}, which makes it a plain model",
+                           error.what(), stateFile, recipeFile);
+}
+
 uint64_t checkpointBytes(const schema::Artifact &artifact, const SpareTensors &spare) {
   TensorTable weights = masterWeights(artifact);
   weights.add(spare);
@@ -178,7 +223,7 @@ void completeCheckpoint(const fs::path &folder, const schema::Artifact &artifact
     writeFile(
         folder / "config.json",
         configForType(isReward ? configForReward(runState.config) : runState.config, "float32"));
-  writeFile(folder / "recipe.yaml", recipe);
+  writeFile(folder / recipeFile, recipe);
   writeFile(folder / stateFile, stateText(runState, fingerprints.weights, fingerprints.optimizer));
   syncFolder(folder / optimizerFolder);
   syncFolder(folder);

@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 namespace lfc::runtime {
@@ -18,6 +19,10 @@ namespace lfc::runtime {
 constexpr uint64_t checkpointFormatVersion = 1;
 /// Some servers load every .safetensors file that lies beside config.json.
 constexpr const char *optimizerFolder = "optimizer";
+constexpr const char *recipeFile = "recipe.yaml";
+/// The ranks that read a checkpoint through to check it. More would only load the file system with
+/// their listings.
+constexpr int mostAuditors = 64;
 
 struct Fingerprints {
   uint64_t weights = 0, optimizer = 0;
@@ -54,6 +59,8 @@ public:
   void loadWeights(const schema::Artifact &artifact, Device *device,
                    SpareTensors *kept = nullptr) const;
   void loadOptimizer(const schema::Artifact &artifact, Device *device) const;
+  /// Checks the weights as they are stored, whatever the model. Throws DamagedCheckpoint.
+  void verifyWeights() const;
 
 private:
   std::filesystem::path folder;
@@ -61,6 +68,12 @@ private:
   RunState runState;
   Fingerprints recorded;
 };
+
+/// For those who take a folder as a model or an adapter: throws InputError if it is a checkpoint
+/// whose state or weights are not what was saved. The fingerprint of what was `loaded` from it may
+/// save reading it again.
+void verifyIfCheckpoint(const std::filesystem::path &folder, Job &job,
+                        std::optional<uint64_t> loaded = std::nullopt);
 
 /// Those of its tensors.
 uint64_t checkpointBytes(const schema::Artifact &artifact, const SpareTensors &spare = {});

@@ -3,12 +3,14 @@
 #include "runtime/checkpoint/Checkpoint.h"
 #include "runtime/support/Agreement.h"
 #include "runtime/support/Error.h"
+#include "runtime/weights/AdapterFolder.h"
 
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
+#include <fstream>
 
 namespace fs = std::filesystem;
 
@@ -18,9 +20,16 @@ namespace {
 constexpr std::string_view namePrefix = "checkpoint-";
 /// These hold the checkpoint that is being written, and those that are being deleted.
 constexpr const char *scratchName = ".checkpoint.partial", *trashName = ".checkpoint.removed";
-constexpr const char *keepMarker = "keep";
+constexpr const char *keepMarker = "keep", *scoresName = ".reference-scores";
 
 std::string checkpointName(uint64_t step) { return fmt::format("{}{}", namePrefix, step); }
+
+std::optional<uint64_t> stepInName(const std::string &name) {
+  uint64_t step = 0;
+  if (name.starts_with(namePrefix))
+    std::from_chars(name.data() + namePrefix.size(), name.data() + name.size(), step);
+  return name == checkpointName(step) ? std::optional(step) : std::nullopt;
+}
 
 std::vector<uint64_t> listSteps(const fs::path &folder) {
   std::error_code error;
@@ -28,14 +37,9 @@ std::vector<uint64_t> listSteps(const fs::path &folder) {
   if (error && error != std::errc::no_such_file_or_directory)
     throw InputError("cannot use {} as a run's folder: {}", folder.string(), error.message());
   std::vector<uint64_t> steps;
-  for (const fs::directory_entry &entry : entries) {
-    std::string name = entry.path().filename();
-    uint64_t step = 0;
-    if (name.starts_with(namePrefix))
-      std::from_chars(name.data() + namePrefix.size(), name.data() + name.size(), step);
-    if (name == checkpointName(step))
-      steps.push_back(step);
-  }
+  for (const fs::directory_entry &entry : entries)
+    if (std::optional<uint64_t> step = stepInName(entry.path().filename()))
+      steps.push_back(*step);
   std::ranges::sort(steps, std::greater());
   return steps;
 }
@@ -46,30 +50,79 @@ void namingTheFile(const std::function<void()> &work) try {
   throw RunError("cannot write {}: {}", error.path1().string(), error.code().message());
 }
 
+/// A marker that is there may hold someone's note.
+void markToStay(const fs::path &checkpoint) {
+  if (isFile(checkpoint / keepMarker))
+    return;
+  writeFile(checkpoint / keepMarker, "");
+  syncFolder(checkpoint);
+}
+
+bool isMilestone(uint64_t step, std::optional<uint64_t> keepEvery) {
+  return keepEvery && *keepEvery > 0 && step % *keepEvery == 0;
+}
+
+/// The first release marked no milestone, so only the recipe that it wrote tells of one.
+std::optional<uint64_t> recordedKeepEvery(const fs::path &checkpoint) {
+  constexpr std::string_view key = "  keep_every: ";
+  std::ifstream recipe(checkpoint / recipeFile);
+  uint64_t period = 0;
+  for (std::string line; std::getline(recipe, line);)
+    if (line.starts_with(key))
+      std::from_chars(line.data() + key.size(), line.data() + line.size(), period);
+  return period > 0 ? std::optional(period) : std::nullopt;
+}
+
+bool holdsForeignMetrics(const fs::path &file) {
+  std::ifstream stream;
+  if (isFile(file))
+    stream.open(file);
+  std::string line;
+  // A full disk or a power cut may have torn a run's only line.
+  if (!std::getline(stream, line) || (stream.eof() && isFile(file.parent_path() / ".lock")))
+    return false;
+  return !line.starts_with(R"({"step": )") || line.find(R"("grad_norm": )") == std::string::npos ||
+         line.find(R"("device_bytes": )") == std::string::npos;
+}
+
+void checkNothingIsForeign(const fs::path &metrics, const fs::path &final) {
+  if (holdsForeignMetrics(metrics))
+    throw InputError("output: {} is not lfc's, and the run would overwrite it; move it away, or "
+                     "name another output",
+                     metrics.string());
+  std::error_code error;
+  fs::file_status status = fs::symlink_status(final, error);
+  fs::path target = fs::read_symlink(final, error) / "";
+  if (fs::exists(status) && !stepInName(target.parent_path().filename()))
+    throw InputError("output: {} must be a link to a checkpoint, but {}; move it away, or name "
+                     "another output",
+                     final.string(),
+                     fs::is_symlink(status) ? "leads to " + target.string() : "is not a link");
+}
+
 } // namespace
 
 RunFolder::RunFolder(fs::path path, Job &job, Log &log)
     : folder(std::move(path)), job(job), log(log) {
   saved = listOnFirstRank(job, [&] {
-    lock.emplace(folder, log);
+    lock = std::make_unique<RunLock>(folder, log);
     std::vector<uint64_t> steps = listSteps(folder);
-    std::error_code error;
-    if (fs::file_status final = fs::symlink_status(folder / "final", error);
-        fs::exists(final) && !fs::is_symlink(final))
-      throw InputError(
-          "output: {} must be a link to a checkpoint, but is not a link; move it away, "
-          "or name another output",
-          (folder / "final").string());
+    checkNothingIsForeign(metricsPath(), folder / "final");
     return steps;
   });
 }
 
 void RunFolder::change(const std::function<void()> &work) {
-  onFirstRank(job, [&] { namingTheFile(work); });
+  onFirstRank(job, [&] {
+    checkHeld();
+    namingTheFile(work);
+  });
 }
 
 void RunFolder::claim(RunLock::WhenLost whenLost) {
   onFirstRank(job, [&] {
+    if (lock->isClaimed())
+      return;
     std::error_code error;
     fs::create_directories(folder, error);
     if (!error && access(folder.c_str(), W_OK) != 0)
@@ -92,6 +145,15 @@ void RunFolder::clearScratch() {
     for (const fs::directory_entry &entry : fs::directory_iterator(folder))
       if (entry.path().filename().string().starts_with(heartbeatsPrefix))
         fs::remove_all(entry.path(), ignored);
+  });
+}
+
+void RunFolder::keepMilestones(std::optional<uint64_t> keepEvery) {
+  change([&] {
+    for (uint64_t step : saved)
+      if (fs::path own = checkpointPath(step);
+          isMilestone(step, keepEvery) || isMilestone(step, recordedKeepEvery(own)))
+        keepCheckpoint(own);
   });
 }
 
@@ -132,17 +194,44 @@ fs::path RunFolder::beginDraft(uint64_t step) {
   return draftPath(step);
 }
 
-void RunFolder::publishDraft(uint64_t step) const {
+void RunFolder::publishDraft(uint64_t step, std::optional<uint64_t> keepEvery) const {
+  checkHeld();
   namingTheFile([&] {
+    if (isMilestone(step, keepEvery))
+      markToStay(draftPath(step));
     fs::rename(draftPath(step), checkpointPath(step));
     fs::remove(folder / scratchName);
     syncFolder(folder);
+    std::error_code ignored;
+    fs::remove_all(folder / scoresName, ignored);
   });
 }
 
 void RunFolder::discardDraft() const {
   std::error_code ignored;
-  fs::remove_all(folder / scratchName, ignored);
+  if (!lock->isLost())
+    fs::remove_all(folder / scratchName, ignored);
+}
+
+fs::path RunFolder::scoresPath(uint64_t identity) const {
+  return folder / scoresName / fmt::format("{:016x}", identity);
+}
+
+void RunFolder::saveScores(uint64_t identity, const std::function<void(const fs::path &)> &write) {
+  change([&] {
+    fs::path draft = folder / scratchName;
+    fs::remove_all(draft);
+    createFolder(draft);
+    write(draft);
+    for (const fs::directory_entry &entry : fs::recursive_directory_iterator(draft)) {
+      fs::path target = scoresPath(identity) / entry.path().lexically_relative(draft);
+      if (entry.is_directory())
+        fs::create_directories(target);
+      else
+        fs::rename(entry.path(), target);
+    }
+    fs::remove_all(draft);
+  });
 }
 
 std::vector<uint64_t> RunFolder::surplus(uint64_t keep, std::optional<uint64_t> keepEvery) const {
@@ -150,7 +239,7 @@ std::vector<uint64_t> RunFolder::surplus(uint64_t keep, std::optional<uint64_t> 
     std::vector<uint64_t> steps;
     for (size_t index = keep - 1; index < saved.size(); ++index) {
       uint64_t step = saved[index];
-      if (!(keepEvery && step % *keepEvery == 0) && !isFile(checkpointPath(step) / keepMarker))
+      if (!isMilestone(step, keepEvery) && !isFile(checkpointPath(step) / keepMarker))
         steps.push_back(step);
     }
     return steps;
@@ -158,6 +247,9 @@ std::vector<uint64_t> RunFolder::surplus(uint64_t keep, std::optional<uint64_t> 
 }
 
 std::string RunFolder::remove(uint64_t step) const {
+  checkHeld();
+  if (isFile(checkpointPath(step) / keepMarker)) // since it was found to be surplus
+    return "";
   std::error_code error;
   fs::path trash = folder / trashName;
   fs::create_directory(trash, error);
@@ -184,7 +276,7 @@ void RunFolder::setAside(uint64_t step) {
 
 void RunFolder::markFinal(uint64_t step) {
   change([&] {
-    writeFile(checkpointPath(step) / keepMarker, "");
+    markToStay(checkpointPath(step));
     fs::remove(folder / "final");
     fs::create_directory_symlink(checkpointName(step), folder / "final");
     syncFolder(folder);
@@ -204,11 +296,26 @@ std::optional<fs::path> findCheckpoint(const fs::path &path) {
   return path / checkpointName(steps.front());
 }
 
-fs::path findModelFolder(const fs::path &path) {
+fs::path findTrainedFolder(const fs::path &path) {
   std::error_code ignored;
-  if (!fs::is_directory(path, ignored) || isFile(path / "config.json"))
+  if (!fs::is_directory(path, ignored))
     return path;
-  return findCheckpoint(path).value_or(path);
+  if (Checkpoint::isAt(path))
+    return fs::is_symlink((path / "").parent_path(), ignored) ? fs::canonical(path) : path;
+  // Other trainers leave their model beside folders that are named as checkpoints are.
+  fs::path newest = findCheckpoint(path).value_or(path);
+  bool holdsModel = isFile(path / "config.json") || isAdapterFolder(path);
+  return holdsModel && !Checkpoint::isAt(newest) ? path : newest;
+}
+
+fs::path findModelFolder(const fs::path &path) {
+  fs::path found = findTrainedFolder(path);
+  return isAdapterFolder(found) && isFile(path / "config.json") ? path : found;
+}
+
+void keepCheckpoint(const fs::path &path) {
+  if (Checkpoint::isAt(path) && stepInName(fs::canonical(path).filename()))
+    markToStay(path);
 }
 
 } // namespace lfc::runtime

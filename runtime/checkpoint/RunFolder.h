@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -19,15 +20,19 @@ inline constexpr std::string_view heartbeatsPrefix = ".heartbeats-";
 /// change it together, and share their errors; rank 0 does the work.
 class RunFolder {
 public:
-  /// Writes nothing. Throws InputError if another run is using the folder.
+  /// Writes nothing. Throws InputError if another run is using the folder, or if a run would write
+  /// over something in it that is not lfc's.
   RunFolder(std::filesystem::path path, Job &job, Log &log);
 
-  /// Creates and locks the folder, which every change to it needs first. Throws InputError.
+  /// Creates and locks the folder, which every change to it needs first; again, it does nothing.
+  /// Throws InputError.
   void claim(RunLock::WhenLost whenLost);
-  /// For rank 0 alone. Throws RunError if another run has taken the folder since.
-  void checkHeld() { lock->checkHeld(); }
+  /// For rank 0 alone. Throws RunError if another run has taken the folder since, or it was moved.
+  void checkHeld() const { lock->checkHeld(); }
   /// Removes what a killed run left: a checkpoint half written or half deleted, and heartbeats.
   void clearScratch();
+  /// Marks the checkpoints to stay that `keepEvery` names, or that their own recipe's did.
+  void keepMilestones(std::optional<uint64_t> keepEvery);
 
   const std::filesystem::path &path() const { return folder; }
   std::filesystem::path metricsPath() const { return folder / "metrics.jsonl"; }
@@ -46,13 +51,20 @@ public:
   std::vector<uint64_t> surplus(uint64_t keep, std::optional<uint64_t> keepEvery) const;
 
   /// These three are for rank 0 alone, on any thread. They throw RunError.
-  void publishDraft(uint64_t step) const;
+  void publishDraft(uint64_t step, std::optional<uint64_t> keepEvery) const;
   void discardDraft() const;
   /// Returns why it could not, if so.
   std::string remove(uint64_t step) const;
   /// And these tell each rank of it.
   void notePublished(uint64_t step) { saved.insert(saved.begin(), step); }
   void noteRemoved(uint64_t step) { std::erase(saved, step); }
+
+  /// Until a checkpoint has them, the scores of DPO's reference pass lie here, as they would in it.
+  /// `identity` tells one run's from another's.
+  std::filesystem::path scoresPath(uint64_t identity) const;
+  /// Replaces them with what `write` puts in the folder that it is given.
+  void saveScores(uint64_t identity,
+                  const std::function<void(const std::filesystem::path &)> &write);
 
   /// Renames a damaged checkpoint, so that nothing overwrites or prunes it.
   void setAside(uint64_t step);
@@ -68,14 +80,22 @@ private:
   std::filesystem::path folder;
   Job &job;
   Log &log;
-  std::optional<RunLock> lock; ///< on rank 0
+  std::unique_ptr<RunLock> lock; ///< on rank 0
   std::vector<uint64_t> saved;
 };
 
 /// `path` itself if it is a checkpoint, or else the newest one of the run there, if any.
 std::optional<std::filesystem::path> findCheckpoint(const std::filesystem::path &path);
 
-/// What `model: PATH` stands for: the newest checkpoint of a run's folder, or else `path` itself.
+/// The newest checkpoint of a run's folder, the one that a link such as `final` now leads to, or
+/// else `path` itself.
+std::filesystem::path findTrainedFolder(const std::filesystem::path &path);
+
+/// What `model: PATH` stands for. It is the same, but for a model that shares its folder with the
+/// checkpoints of an adapter.
 std::filesystem::path findModelFolder(const std::filesystem::path &path);
+
+/// If `path` is a checkpoint that its run may prune, marks it to stay. Throws RunError.
+void keepCheckpoint(const std::filesystem::path &path);
 
 } // namespace lfc::runtime

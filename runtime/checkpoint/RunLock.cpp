@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -20,12 +21,17 @@ constexpr auto beatPause = 1s, lease = 15s;
 } // namespace
 
 RunLock::RunLock(const std::filesystem::path &folder, Log &log)
-    : path(folder / ".lock"), file(open(path.c_str(), O_RDWR | O_CLOEXEC)) {
+    : folderName(folder), path(folder / ".lock"), file(open(path.c_str(), O_RDWR | O_CLOEXEC)) {
   std::random_device random;
   fmt::format_to(own.run.data(), " {:08x}{:07x}", random(), random() >> 4);
   if (!std::ifstream("/proc/sys/kernel/random/boot_id")
            .read(own.kernel.data(), std::ssize(own.kernel)))
     std::ranges::copy(own.run, own.kernel.begin());
+  if (struct stat status{}; file && fstat(file.get(), &status) == 0 && status.st_size != 0 &&
+                            status.st_size != sizeof(Note))
+    throw InputError("output: {} is not lfc's, and the run would overwrite it; move it away, or "
+                     "name another output",
+                     path.string());
   if (file)
     awaitVacancy(log);
   // With no note beside it, a lock that this host left by dying could not be told from a live one.
@@ -100,6 +106,7 @@ void RunLock::claim(WhenLost whenLost) {
     throw InputError("output: cannot write to {}: {}; name another output",
                      path.parent_path().string(), reason);
   }
+  home = Descriptor(open(folderName.c_str(), O_PATH | O_CLOEXEC));
   ticker.emplace(beatPause, [this, whenLost] { renew(whenLost); });
 }
 
@@ -111,15 +118,32 @@ bool RunLock::write() {
          pwrite(file.get(), &own, sizeof own, 0) == sizeof own;
 }
 
+// Any other failure to look may be a network's, and pass.
+bool RunLock::isDisplaced() const {
+  struct stat claimed{}, present{};
+  if (stat(folderName.c_str(), &present) != 0)
+    return errno == ENOENT || errno == ENOTDIR;
+  return fstat(home.get(), &claimed) == 0 &&
+         (claimed.st_ino != present.st_ino || claimed.st_dev != present.st_dev);
+}
+
 bool RunLock::isLost() {
-  if (Note now = read(); now != Note() && now.run != own.run)
+  // A run that took the folder and has ended since leaves the file empty.
+  struct stat status{};
+  if (Note now = read();
+      isDisplaced() || (now == Note() ? stat(path.c_str(), &status) == 0 && status.st_size == 0
+                                      : now.run != own.run))
     wasLost = true;
   return wasLost;
 }
 
 std::string RunLock::describeLoss() const {
+  if (isDisplaced())
+    return fmt::format("{} was moved or deleted under the run, which ends unsaved. If it was "
+                       "moved, name its new place as output to resume",
+                       folderName.string());
   return fmt::format("another run has taken over {}, so this one ends unsaved",
-                     path.parent_path().string());
+                     folderName.string());
 }
 
 void RunLock::checkHeld() {

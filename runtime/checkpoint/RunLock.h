@@ -27,9 +27,12 @@ public:
   /// its own to end, calls `checkHeld` before each change instead.
   enum class WhenLost { EndProcess, FailChecks };
 
+  bool isClaimed() const { return ticker.has_value(); }
   /// The folder must exist. Throws InputError.
   void claim(WhenLost whenLost);
-  /// Throws RunError if another run has taken the folder.
+  /// Whether another run has taken the folder, or its path no longer leads to it. For any thread.
+  bool isLost();
+  /// Throws RunError if so.
   void checkHeld();
 
 private:
@@ -48,13 +51,15 @@ private:
   void awaitVacancy(Log &log);
   bool write();
   void unlock();
-  bool isLost();
+  bool isDisplaced() const;
   std::string describeLoss() const;
   void renew(WhenLost whenLost);
   [[noreturn]] void refuse() const;
 
-  std::filesystem::path path;
+  std::filesystem::path folderName, path;
   Descriptor file;
+  /// The folder that was claimed.
+  Descriptor home;
   bool isLocked = false;
   /// Whether the kernel's lock is a dead host's.
   bool isOrphaned = false;

@@ -33,6 +33,7 @@ public:
     return RowSize::ofSample(format.seqLength, format.seqLength);
   }
   const std::string &fingerprint() const override { return text; }
+  void checkUnchanged() const override { file->checkUnchanged(); }
 
   void read(uint64_t number, Row &row) const override {
     for (uint64_t first = number * format.seqLength, end = first + format.seqLength; first < end;) {
@@ -200,6 +201,18 @@ std::string Dataset::fingerprint() const {
     text += source.set ? source.set->fingerprint() : "random";
   }
   return text;
+}
+
+void Dataset::checkUnchanged() const {
+  for (const Source &source : sources)
+    if (source.set)
+      source.set->checkUnchanged();
+}
+
+void Data::checkUnchanged() const {
+  training.checkUnchanged();
+  if (validation)
+    validation->checkUnchanged();
 }
 
 Data openData(const DataOptions &options, RowFormat format, uint64_t seed, Job &job, Log &log) {

@@ -49,6 +49,7 @@ public:
 
   /// Identifies the sources by content and weight. Checkpoints compare this text.
   std::string fingerprint() const;
+  void checkUnchanged() const;
 
 private:
   std::vector<Source> sources;
@@ -72,6 +73,9 @@ struct Batch {
 struct Data {
   Dataset training;
   std::optional<Dataset> validation;
+
+  /// Throws RunError if a file has been rewritten or cut short since it was opened.
+  void checkUnchanged() const;
 };
 
 /// Opens and checks every file, on all ranks together. Throws InputError.

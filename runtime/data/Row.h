@@ -85,6 +85,8 @@ public:
   virtual uint64_t itemsBefore(uint64_t number) const { return number; }
   /// Identifies the content. Checkpoints compare this text.
   virtual const std::string &fingerprint() const = 0;
+  /// Throws RunError if its files no longer hold that content.
+  virtual void checkUnchanged() const {}
 };
 
 } // namespace lfc::runtime

@@ -99,6 +99,13 @@ public:
   uint64_t rowCount() const override { return starts.size() - 1; }
   const std::string &fingerprint() const override { return text; }
 
+  void checkUnchanged() const override {
+    for (const Side &side : sides)
+      for (const TokenFile *file : {side.ids.get(), side.labels.get(), side.images.get()})
+        if (file)
+          file->checkUnchanged();
+  }
+
   RowSize sizeOf(uint64_t number) const override {
     RowSize size;
     for (uint64_t piece = starts[number]; piece < starts[number + 1]; ++piece)

@@ -91,12 +91,10 @@ TokenFile::TokenFile(const Name &name, uint64_t vocabulary)
   if ((prefix.ends_with(".bin") || prefix.ends_with(".idx")) && !isFile(prefix + ".idx"))
     prefix.resize(prefix.rfind('.'));
   checkPresence(key, prefix, name.content == Content::Text);
-  InputFile bin(prefix + ".bin");
+  binBytes = mapping.emplace(prefix + ".bin").size();
+  indexMapping.emplace(prefix + ".idx");
   readHeader();
-  binBytes = bin.size();
   tokenCount = binBytes / type->bytes;
-  mapping.emplace(bin);
-  indexMapping.emplace(InputFile(prefix + ".idx"));
 }
 
 std::vector<std::shared_ptr<const TokenFile>>
@@ -109,7 +107,7 @@ TokenFile::open(std::span<const Name> names, uint64_t vocabulary, Job &job, Log 
 
   struct Finding {
     uint64_t tokenCount = 0;
-    uint64_t hash = 0;
+    uint64_t hash = 0, indexHash = 0;
   };
   size_t ranks = job.size(), rank = job.rank();
   for (size_t first = 0; first < files.size(); first += ranks) {
@@ -123,7 +121,7 @@ TokenFile::open(std::span<const Name> names, uint64_t vocabulary, Job &job, Log 
       if (rank >= round.size())
         return;
       round[rank]->checkIndex();
-      own = {round[rank]->tokenCount, round[rank]->scan()};
+      own = {round[rank]->tokenCount, round[rank]->scan(), round[rank]->hashIndex()};
     });
     std::vector<Finding> findings = gatherValues(job, own);
     together(job, [&] {
@@ -135,6 +133,7 @@ TokenFile::open(std::span<const Name> names, uint64_t vocabulary, Job &job, Log 
                            file.key, file.prefix, file.tokenCount, findings[index].tokenCount,
                            index);
         file.hash = findings[index].hash;
+        file.indexHash = findings[index].indexHash;
       }
     });
   }
@@ -222,6 +221,23 @@ uint64_t TokenFile::scan() const {
   return hasher.value();
 }
 
+uint64_t TokenFile::hashIndex() const {
+  InputFile index(prefix + ".idx");
+  Hasher hasher;
+  std::vector<std::byte> piece;
+  for (uint64_t done = 0; done < index.size(); done += piece.size()) {
+    piece.resize(std::min(pieceElements, index.size() - done));
+    index.read(done, piece);
+    hasher.add(piece);
+  }
+  return hasher.value();
+}
+
+void TokenFile::checkUnchanged() const {
+  mapping->checkUnchanged([this] { return scan() == hash; });
+  indexMapping->checkUnchanged([this] { return hashIndex() == indexHash; });
+}
+
 TokenFile::Run TokenFile::sequence(uint64_t number) const {
   const std::byte *lengths = indexMapping->data() + headerBytes, *starts = lengths + 4 * sequences;
   return {load<int64_t>(starts + 8 * number) / type->bytes,
@@ -250,13 +266,14 @@ std::vector<int32_t> TokenFile::tokensAt(uint64_t first, uint64_t count) const {
 }
 
 std::span<const std::byte> TokenFile::bytesOf(Run run) const {
+  if (run.first > tokenCount || run.count > tokenCount - run.first)
+    throw indexMapping->changed();
   return {mapping->data() + run.first * type->bytes, run.count * type->bytes};
 }
 
 void TokenFile::read(uint64_t first, std::span<int32_t> tokens) const {
   if (!type->convert(mapping->data() + first * type->bytes, tokens, vocabulary, takesNegative))
-    throw RunError("{}.bin changed during the run, and now has a token outside the vocabulary",
-                   prefix);
+    throw mapping->changed();
 }
 
 } // namespace lfc::runtime

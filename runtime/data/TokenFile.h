@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/data/WatchedFile.h"
 #include "runtime/ranks/Job.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
@@ -41,6 +42,8 @@ public:
   uint64_t size() const { return tokenCount; }
   /// XXH3-64 of the tokens as i32, whatever type they are stored in.
   uint64_t fingerprint() const { return hash; }
+  /// Throws RunError if either file is no longer what was opened.
+  void checkUnchanged() const;
   void read(uint64_t first, std::span<int32_t> tokens) const;
   std::vector<int32_t> tokensAt(uint64_t first, uint64_t count) const;
   /// As it is stored.
@@ -61,6 +64,7 @@ private:
   void readHeader();
   void checkIndex() const;
   uint64_t scan() const;
+  uint64_t hashIndex() const;
 
   std::string key;
   std::string prefix;
@@ -70,8 +74,8 @@ private:
   uint64_t sequences = 0, boundaries = 0;
   uint64_t binBytes = 0;
   uint64_t tokenCount = 0;
-  uint64_t hash = 0;
-  std::optional<MappedFile> mapping, indexMapping;
+  uint64_t hash = 0, indexHash = 0;
+  std::optional<WatchedFile> mapping, indexMapping;
 };
 
 } // namespace lfc::runtime

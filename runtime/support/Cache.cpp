@@ -2,6 +2,7 @@
 
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
+#include "runtime/support/Interruption.h"
 
 #include <algorithm>
 #include <cerrno>
@@ -68,11 +69,14 @@ std::string CacheKey::name() const { return fmt::format("{:016x}", hasher.value(
 // A random suffix, since jobs on different machines may share a folder and a process id.
 Draft::Draft(const fs::path &destination)
     : destination(destination),
-      draft(fmt::format("{}.partial-{:08x}", destination.string(), std::random_device()())) {}
+      draft(fmt::format("{}.partial-{:08x}", destination.string(), std::random_device()())) {
+  listLeftover(draft);
+}
 
 Draft::~Draft() {
   std::error_code ignored;
   fs::remove_all(draft, ignored);
+  unlistLeftover(draft);
 }
 
 void publishFile(const fs::path &file, std::string_view bytes) {
@@ -83,7 +87,7 @@ void publishFile(const fs::path &file, std::string_view bytes) {
   fs::create_directories(file.parent_path(), ignored);
   Draft draft(file);
   writeThrough(draft.path(), bytes, file);
-  draft.publish();
+  uninterrupted([&] { draft.publish(); });
 }
 
 } // namespace lfc

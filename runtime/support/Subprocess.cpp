@@ -2,6 +2,7 @@
 
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
+#include "runtime/support/Interruption.h"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -39,15 +40,19 @@ Ended runCommand(std::vector<std::string> command, std::optional<std::chrono::se
   if (error)
     throw InputError("{} does not start: {}", command.front(), std::strerror(error));
 
+  listLeftover(child);
   int status = 0;
   auto start = std::chrono::steady_clock::now();
   for (pid_t ended = 0; (ended = waitpid(child, &status, WNOHANG)) != child;) {
-    if (ended < 0 && errno != EINTR)
-      throw RunError("lost track of {}: {}", command.front(), std::strerror(errno));
+    if (int cause = errno; ended < 0 && cause != EINTR) {
+      unlistLeftover(child);
+      throw RunError("lost track of {}: {}", command.front(), std::strerror(cause));
+    }
     if (limit && std::chrono::steady_clock::now() - start > *limit)
       kill(child, SIGKILL);
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
+  unlistLeftover(child);
   return {WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status), readFile(log)};
 }
 
@@ -72,11 +77,13 @@ TemporaryFolder::TemporaryFolder() {
     throw InputError("cannot make the temporary folder {}: {}; set TMPDIR to a writable one", name,
                      std::strerror(errno));
   path = std::filesystem::absolute(name);
+  listLeftover(path);
 }
 
 TemporaryFolder::~TemporaryFolder() {
   std::error_code ignored;
   std::filesystem::remove_all(path, ignored);
+  unlistLeftover(path);
 }
 
 } // namespace lfc

@@ -2,6 +2,8 @@
 
 #include "runtime/support/Pulse.h"
 
+#include <cmath>
+
 namespace lfc::runtime {
 
 double divisorOf(const schema::Artifact &artifact, const Batch &batch) {
@@ -14,8 +16,10 @@ StepRecord advance(Start &start, const Batch &batch, std::optional<Batch> next) 
   Position &position = start.state.position;
   pulse::step = ++position.step;
   double learningRate = start.plan.learningRate.at(position.step);
-  StepResult result =
-      start.stepper->train(batch, position.step, position.updates + 1, learningRate, next);
+  // Without a target there is no loss, yet momentum and weight decay would move the weights.
+  StepResult result{.loss = NAN, .gradNorm = NAN};
+  if (batch.data->sizeOf(batch.position, batch.rows).targets > 0)
+    result = start.stepper->train(batch, position.step, position.updates + 1, learningRate, next);
   position.row += batch.rows;
   position.tokens += result.workload.size.targets;
   position.updates += result.isFinite() ? 1 : 0;

@@ -13,9 +13,6 @@ namespace fs = std::filesystem;
 namespace lfc::runtime {
 namespace {
 
-/// More would only load the file system with their listings.
-constexpr int mostAuditors = 64;
-
 Fingerprints sumOver(Job &job, Fingerprints own) {
   std::vector<Fingerprints> all = gatherValues(job, own);
   return std::reduce(all.begin(), all.end());
@@ -120,6 +117,7 @@ void Checkpointer::beginSave() {
   prepare();
   if (std::ranges::count(gatherValues<char>(job, copyFits), 0) > 0)
     return save();
+  together(job, [&] { data.checkUnchanged(); });
   start.stepper->dropHeadStart();
   state = start.state;
   std::span values(reinterpret_cast<float *>(copy.get()), ownElements);
@@ -141,6 +139,7 @@ void Checkpointer::save() {
   finish();
   if (isSaved())
     return;
+  together(job, [&] { data.checkUnchanged(); });
   start.stepper->dropHeadStart();
   state = start.state;
   Device &device = start.stepper->device();
@@ -160,10 +159,11 @@ void Checkpointer::publish(Fingerprints fingerprints) {
       [this, fingerprints, trusted] {
         if (job.rank() != 0)
           return;
+        folder.checkHeld();
         OutputFile(folder.metricsPath()).sync();
         start.stepper->reference.save(draft, artifact);
         completeCheckpoint(draft, artifact, state, fingerprints, options.recipe, start.companions);
-        folder.publishDraft(state.position.step);
+        folder.publishDraft(state.position.step, options.checkpoint.keepEvery);
         removeAll(trusted);
       },
       [this, trusted, doubted] {

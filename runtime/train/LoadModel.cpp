@@ -1,5 +1,6 @@
 #include "runtime/train/LoadModel.h"
 
+#include "runtime/checkpoint/Checkpoint.h"
 #include "runtime/support/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/weights/AdapterFolder.h"
@@ -78,7 +79,9 @@ std::string loadModel(const schema::Artifact &artifact, const std::optional<fs::
   TensorFiles files(*folder, std::move(table), job);
   if (stepper && lacksSome)
     stepper->initialize();
-  return hexadecimal(files.read(deviceOf(stepper), artifact.adapter() ? nullptr : kept));
+  uint64_t fingerprint = files.read(deviceOf(stepper), artifact.adapter() ? nullptr : kept);
+  verifyIfCheckpoint(*folder, job, fingerprint);
+  return hexadecimal(fingerprint);
 }
 
 bool adapterHolds(const fs::path &folder, const std::string &name, Job &job) {
@@ -94,7 +97,9 @@ std::string loadAdapter(const schema::Artifact &artifact, const char *key, const
   std::erase_if(table.entries, [&](const TensorTable::Entry &entry) {
     return isNewTensor(artifact, *entry.parameter) && !adapterHolds(folder, entry.name, job);
   });
-  return hexadecimal(TensorFiles(folder, std::move(table), job).read(deviceOf(stepper)));
+  uint64_t fingerprint = TensorFiles(folder, std::move(table), job).read(deviceOf(stepper));
+  verifyIfCheckpoint(folder, job, fingerprint);
+  return hexadecimal(fingerprint);
 }
 
 } // namespace lfc::runtime

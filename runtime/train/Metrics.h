@@ -29,6 +29,9 @@ struct StepRecord {
   std::span<const Metric> metrics;
   std::optional<float> validationLoss, validationAccuracy;
   bool skipped = false;
+
+  /// Whether it was skipped for this reason.
+  bool hasNoTarget() const { return skipped && tokens == 0; }
 };
 
 /// metrics.jsonl, and the same for TensorBoard in a folder beside it.

@@ -21,6 +21,14 @@ void appendDuration(Line &line, double seconds) {
 } // namespace
 
 void Progress::show(const StepRecord &record) {
+  Line line;
+  line.append("step {}/{}", record.step, steps);
+  if (record.hasNoTarget()) {
+    if (record.validationLoss)
+      line.append("  val_loss {:.4f}", *record.validationLoss);
+    line.append("  skipped: no target counts in it");
+    return log.line(line.text());
+  }
   // The first step touches memory for the first time, so the second starts the average afresh.
   uint64_t count = std::clamp<uint64_t>(stepsSeen++, 1, averagedSteps);
   auto average = [&](double &mean, double value) {
@@ -35,8 +43,7 @@ void Progress::show(const StepRecord &record) {
     return;
   secondsUnshown = 0;
 
-  Line line;
-  line.append("step {}/{}  loss {:.4f}", record.step, steps, record.loss);
+  line.append("  loss {:.4f}", record.loss);
   if (record.validationLoss)
     line.append("  val_loss {:.4f}", *record.validationLoss);
   line.append("  {:.0f} tokens/s", stepTokens / stepSeconds);

@@ -8,6 +8,7 @@
 
 #include <chrono>
 #include <cmath>
+#include <cstring>
 
 namespace fs = std::filesystem;
 
@@ -46,7 +47,8 @@ bool ReferenceMargins::covers(const Batch &rows) const {
 }
 
 void ReferenceMargins::compute(const Batch &rows, const schema::Artifact &artifact,
-                               Stepper &stepper, Log &log) {
+                               Stepper &stepper, Log &log,
+                               const std::function<void()> &afterBatch) {
   using Clock = std::chrono::steady_clock;
   uint64_t batchSize = artifact.global_batch_size(), perRow = artifact.batching()->pairs_per_row();
   std::vector<float> margins(batchSize * perRow);
@@ -76,6 +78,7 @@ void ReferenceMargins::compute(const Batch &rows, const schema::Artifact &artifa
       log.note("  {} pairs so far", scored);
       lastNote = Clock::now();
     }
+    afterBatch();
   }
 }
 
@@ -106,8 +109,10 @@ void ReferenceMargins::load(const fs::path &checkpoint, const schema::Artifact &
   for (size_t part = 0; part < count; part += 2) {
     std::vector<float> &margins = sets[broadcast(job, parts[part])];
     std::string bytes = broadcast(job, parts[part + 1]);
-    margins.resize(bytes.size() / sizeof(float));
-    bytes.copy(reinterpret_cast<char *>(margins.data()), bytes.size());
+    margins.resize(bytes.size() / sizeof(float), NAN);
+    for (size_t pair = 0; pair < margins.size(); ++pair)
+      if (std::isnan(margins[pair]))
+        std::memcpy(&margins[pair], &bytes[pair * sizeof(float)], sizeof(float));
   }
 }
 

@@ -6,6 +6,7 @@
 #include "runtime/data/Dataset.h"
 
 #include <filesystem>
+#include <functional>
 #include <map>
 
 namespace lfc::runtime {
@@ -18,10 +19,11 @@ public:
   std::optional<float> at(const Dataset &data, uint64_t position, uint64_t pair = 0) const;
   bool covers(const Batch &rows) const;
   /// Computes what is missing of these rows, with the weights that are on the devices.
-  void compute(const Batch &rows, const schema::Artifact &artifact, Stepper &stepper, Log &log);
+  void compute(const Batch &rows, const schema::Artifact &artifact, Stepper &stepper, Log &log,
+               const std::function<void()> &afterBatch);
 
-  /// As a checkpoint holds them. What is missing or damaged there is simply not loaded. All ranks
-  /// load together, and one saves.
+  /// As a checkpoint holds them. What is missing or damaged there is simply not loaded, and what is
+  /// here stays. All ranks load together, and one saves.
   void load(const std::filesystem::path &checkpoint, const schema::Artifact &artifact, Job &job);
   void save(const std::filesystem::path &checkpoint, const schema::Artifact &artifact) const;
 

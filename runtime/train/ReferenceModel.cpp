@@ -3,6 +3,7 @@
 #include "runtime/support/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/train/LoadModel.h"
+#include "runtime/train/ScoringPass.h"
 #include "runtime/train/Settings.h"
 #include "runtime/weights/AdapterFolder.h"
 
@@ -12,12 +13,14 @@ namespace lfc::runtime {
 
 bool ReferenceModel::isUsed() const { return findOutput(artifact, "margins") != nullptr; }
 
-std::string ReferenceModel::loadFolder(Stepper *target) const {
+Settings ReferenceModel::loadFolder(Stepper *target) const {
   fs::path folder = starting.locateModel(*options.reference);
   if (artifact.adapter() && holdsOnFirstRank(job, [&] { return isAdapterFolder(folder); })) {
+    Settings found;
     if (target)
-      starting.loadOwnModel(target);
-    return loadAdapter(artifact, referenceKey, folder, target, job);
+      found[baseKey] = starting.loadOwnModel(target);
+    found[referenceKey] = loadAdapter(artifact, referenceKey, folder, target, job);
+    return found;
   }
   if (!hasModelWeights(folder, job))
     throw Shared<InputError>(
@@ -27,7 +30,7 @@ std::string ReferenceModel::loadFolder(Stepper *target) const {
   onFirstRank(job, [&] {
     checkModelConfig(folder, options.modelOverrides, artifact.model()->config()->string_view());
   });
-  return loadModel(artifact, folder, target, job);
+  return {{referenceKey, loadModel(artifact, folder, target, job)}};
 }
 
 std::array<Batch, 2> ReferenceModel::rowsAhead(const Start &start) const {
@@ -40,7 +43,6 @@ std::array<Batch, 2> ReferenceModel::rowsAhead(const Start &start) const {
 void ReferenceModel::score(const Start &start, Stepper *target) const {
   if (!target || !isUsed())
     return;
-  log.note("scoring the pairs under the reference model, once");
   if (std::any_of(artifact.inputs()->begin(), artifact.inputs()->end(), [](const auto *input) {
         return input->stream() && input->stream()->string_view().ends_with("dropout");
       }))
@@ -48,12 +50,11 @@ void ReferenceModel::score(const Start &start, Stepper *target) const {
              "puts noise in every margin; to be rid of it, set the rates to 0 in model_overrides "
              "and lora.dropout");
   target->refresh();
-  for (const Batch &rows : rowsAhead(start))
-    target->reference.compute(rows, artifact, *target, log);
+  runScoringPass(*this, start.state, rowsAhead(start), *target, output);
 }
 
 void ReferenceModel::scoreWithFolder(Start &start, Stepper *target) const {
-  start.state.fixed[referenceKey] = loadFolder(target);
+  start.state.fixed.merge(loadFolder(target));
   starting.warnOfOtherBase(referenceKey, starting.locateModel(*options.reference));
   score(start, target);
 }
@@ -69,8 +70,7 @@ void ReferenceModel::resume(const Start &start, const Checkpoint &checkpoint,
   if (std::ranges::all_of(rowsAhead(start),
                           [&](const Batch &rows) { return target.reference.covers(rows); }))
     return;
-  Settings found =
-      options.reference ? Settings{{referenceKey, loadFolder(&target)}} : starting.load(&target);
+  Settings found = options.reference ? loadFolder(&target) : starting.load(&target);
   if (auto differences = compareSettings(checkpoint.state().fixed, found); !differences.empty())
     throw Shared<InputError>(
         "some pairs are yet to be scored, but the reference model has changed:{}\n"
@@ -82,7 +82,7 @@ void ReferenceModel::resume(const Start &start, const Checkpoint &checkpoint,
 Settings ReferenceModel::origin() const {
   if (!isUsed() || (options.reference && !starting.isThere(*options.reference)))
     return {};
-  return {{referenceKey, options.reference ? loadFolder(nullptr) : "start"}};
+  return options.reference ? loadFolder(nullptr) : Settings{{referenceKey, "start"}};
 }
 
 } // namespace lfc::runtime

@@ -11,7 +11,9 @@ namespace lfc::runtime {
 /// score the run's pairs. All ranks call these together. With no `target`, they only check.
 class ReferenceModel : RunContext {
 public:
-  explicit ReferenceModel(const RunContext &context) : RunContext(context), starting(context) {}
+  /// With an `output`, scoring can be stopped and resumed, and may throw ScoringStopped.
+  ReferenceModel(const RunContext &context, RunFolder *output)
+      : RunContext(context), starting(context), output(output) {}
 
   bool isUsed() const;
   /// Loads the folder that `dpo.reference` names, so it comes before the starting model is loaded.
@@ -25,13 +27,14 @@ public:
   Settings origin() const;
 
 private:
-  /// Returns the setting that says which it is.
-  std::string loadFolder(Stepper *target) const;
+  /// Returns the settings that say which it is.
+  Settings loadFolder(Stepper *target) const;
   /// The rows that are still to be trained on, and those of validation.
   std::array<Batch, 2> rowsAhead(const Start &start) const;
   void score(const Start &start, Stepper *target) const;
 
   StartingModel starting;
+  RunFolder *output;
 };
 
 } // namespace lfc::runtime

@@ -2,6 +2,7 @@
 
 #include "runtime/support/Units.h"
 #include "runtime/train/Advance.h"
+#include "runtime/train/Parentage.h"
 #include "runtime/weights/Placement.h"
 
 namespace lfc::runtime {
@@ -80,8 +81,7 @@ Session::Session(const schema::Artifact &artifact, RunOptions given)
       context{artifact, options, environment, soleJob(), data, log},
       folder(options.output.empty() ? nullptr
                                     : std::make_unique<RunFolder>(options.output, soleJob(), log)),
-      start(folder ? startRun(context, *folder) : startAfresh(context)),
-      entries(masterWeights(artifact).entries) {
+      start(begin()), entries(masterWeights(artifact).entries) {
   if (!start.stepper)
     throw InputError("the run in {} has taken its {} steps; raise steps, or name another output",
                      options.output.string(), start.plan.steps);
@@ -92,9 +92,18 @@ Session::Session(const schema::Artifact &artifact, RunOptions given)
   folder->clearScratch();
   for (uint64_t damaged : start.damaged)
     folder->setAside(damaged);
+  folder->keepMilestones(options.checkpoint.keepEvery);
   folder->clearFinal();
+  keepBase(context);
   metrics.emplace(folder->metricsPath(), position().step);
   checkpointer.emplace(context, start, *folder);
+}
+
+Start Session::begin() {
+  if (!folder)
+    return startAfresh(context);
+  options = withOwnParent(options, *folder, soleJob(), log);
+  return startRun(context, *folder);
 }
 
 Session::~Session() { start.stepper->device().bindThread(); }

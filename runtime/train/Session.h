@@ -29,6 +29,8 @@ public:
 private:
   class FedRows;
 
+  Start begin();
+
   const schema::Artifact &artifact;
   RunOptions options;
   Environment environment;

@@ -19,9 +19,9 @@ class Starter : RunContext {
 public:
   enum class Purpose { Train, Check };
 
-  Starter(const RunContext &context, Purpose purpose)
-      : RunContext(context), model(*artifact.model()), starting(context), reference(context),
-        purpose(purpose) {}
+  Starter(const RunContext &context, Purpose purpose, RunFolder *output = nullptr)
+      : RunContext(context), model(*artifact.model()), starting(context),
+        reference(context, output), purpose(purpose) {}
 
   Start startAfresh() { return options.from ? startPhase() : startFromModel(); }
 
@@ -258,8 +258,8 @@ Start startAfresh(const RunContext &context) {
   return Starter(context, Starter::Purpose::Train).startAfresh();
 }
 
-Start startRun(const RunContext &context, const RunFolder &folder) {
-  Starter starter(context, Starter::Purpose::Train);
+Start startRun(const RunContext &context, RunFolder &folder) {
+  Starter starter(context, Starter::Purpose::Train, &folder);
   return folder.steps().empty() ? starter.startAfresh() : starter.resume(folder);
 }
 

@@ -8,13 +8,16 @@
 #include "runtime/train/Checkpointer.h"
 #include "runtime/train/Diagnose.h"
 #include "runtime/train/Metrics.h"
+#include "runtime/train/Parentage.h"
 #include "runtime/train/Progress.h"
+#include "runtime/train/ScoringPass.h"
 #include "runtime/train/Settings.h"
 #include "runtime/train/Start.h"
 #include "runtime/train/StopRequest.h"
 #include "runtime/weights/TensorTable.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace fs = std::filesystem;
 
@@ -24,6 +27,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr uint64_t maxSkippedInARow = 5;
+constexpr std::chrono::minutes longestDataPause(1);
 
 /// The devices of all ranks.
 struct Fleet {
@@ -83,6 +87,7 @@ private:
         validate(record);
       // From here on is the next step's time, so that the steps' times add up to the run's.
       stepStart = Clock::now();
+      failure.attempt([&] { watchData(last); });
       if (metrics)
         failure.attempt([&] { metrics->append(record); });
       progress.show(record);
@@ -118,6 +123,16 @@ private:
     if (std::optional<uint64_t> free = stepper.device().freeBytes())
       log.note("{} MiB of GPU memory are free beside the arena, the libraries and the graphs",
                *free >> 20);
+  }
+
+  /// A blend may have thousands of files, so looking at them gets a hundredth of the time at most.
+  /// Each save looks too.
+  void watchData(bool last) {
+    Clock::time_point now = Clock::now();
+    if (now < nextDataCheck && !last)
+      return;
+    data.checkUnchanged();
+    nextDataCheck = now + std::min<Clock::duration>(100 * (Clock::now() - now), longestDataPause);
   }
 
   /// What one rank asks for, all do.
@@ -156,7 +171,8 @@ private:
     StepRecord record = advance(
         start, batch, goesOn ? std::optional(batchAt(position.row + batch.rows)) : std::nullopt);
     record.deviceBytes = fleet.fullestBytes;
-    skippedInARow = record.skipped ? skippedInARow + 1 : 0;
+    if (!record.hasNoTarget())
+      skippedInARow = record.skipped ? skippedInARow + 1 : 0;
     return record;
   }
 
@@ -170,12 +186,19 @@ private:
       losses += loss;
       right += accuracy.value_or(0);
     }
-    record.validationLoss = losses / divisorOf(artifact, all);
+    bool hasTargets = all.data->sizeOf(all.position, all.rows).targets > 0;
+    record.validationLoss = hasTargets ? losses / divisorOf(artifact, all) : NAN;
     if (takesPairs(artifact.objective()))
       record.validationAccuracy = right / divisorOf(artifact, all);
   }
 
   void checkSkips(bool last) {
+    if (last && position.tokens == 0) {
+      checkpointer.finish();
+      throw Shared<RunError>("none of the run's {} steps had a target, so no weight changed; raise "
+                             "seq_length if the replies were cut off, or take more steps",
+                             position.step);
+    }
     if (skippedInARow < maxSkippedInARow && !(last && skippedInARow == position.step))
       return;
     checkpointer.finish();
@@ -254,7 +277,7 @@ private:
   Checkpointer checkpointer;
   HeldFailure failure;
   std::vector<Vote> votes;
-  Clock::time_point lastSave;
+  Clock::time_point lastSave, nextDataCheck;
   Batch batch; ///< of the last step
   uint64_t skippedInARow = 0;
 };
@@ -265,6 +288,7 @@ Outcome proceed(const RunContext &context, Start &start, RunFolder &folder) {
   folder.clearScratch();
   for (uint64_t damaged : start.damaged)
     folder.setAside(damaged);
+  folder.keepMilestones(context.options.checkpoint.keepEvery);
   if (!start.stepper) {
     // The run was killed just before it made the link, or `steps` was lowered to a saved step.
     onFirstRank(context.job, [&] { MetricsFile(folder.metricsPath(), step).sync(); });
@@ -275,6 +299,7 @@ Outcome proceed(const RunContext &context, Start &start, RunFolder &folder) {
   if (step == 0 && isFile(folder.metricsPath()))
     context.log.note("{} has no checkpoint, so the run starts over", folder.path().string());
   folder.clearFinal();
+  keepBase(context);
   return Loop(context, start, folder).run();
 }
 
@@ -287,12 +312,13 @@ void checkRun(const ArtifactFile &artifact, const RunOptions &options, std::FILE
   checkStart({*artifact, options, {.log = stream}, soleJob(), data, log});
 }
 
-Outcome train(const ArtifactFile &artifact, const RunOptions &options,
-              const Environment &environment) {
+Outcome train(const ArtifactFile &artifact, const RunOptions &given,
+              const Environment &environment) try {
   Job &job = *environment.job;
-  checkJob(*artifact, options, job);
+  checkJob(*artifact, given, job);
   Log log(job.rank() == 0 ? environment.log : nullptr);
-  RunFolder folder(options.output, job, log);
+  RunFolder folder(given.output, job, log);
+  const RunOptions options = withOwnParent(given, folder, job, log);
   Data data = openInputs(*artifact, options, job, log);
   RunContext context{*artifact, options, environment, job, data, log};
   Start start = startRun(context, folder);
@@ -318,6 +344,8 @@ Outcome train(const ArtifactFile &artifact, const RunOptions &options,
     abandon(start, job);
     throw;
   }
+} catch (const ScoringStopped &) {
+  return Outcome::Unfinished;
 }
 
 } // namespace lfc::runtime

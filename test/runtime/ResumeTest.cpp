@@ -108,6 +108,53 @@ TEST_F(Resume, AnEarlierEndIsNeverPruned) {
   EXPECT_THAT(outputs(), ElementsAre("checkpoint-6", "checkpoint-9", "final"));
 }
 
+TEST_F(Resume, MilestonesOutliveOtherSettings) {
+  options.checkpoint = {.everySteps = 1, .keep = 1, .keepEvery = 2};
+  run();
+  options.checkpoint.keepEvery.reset();
+  options.steps = 9;
+  run();
+  EXPECT_THAT(outputs(),
+              ElementsAre("checkpoint-2", "checkpoint-4", "checkpoint-6", "checkpoint-9", "final"));
+}
+
+TEST_F(Resume, KeepsTheMilestonesThatTheFirstReleaseLeftUnmarked) {
+  options.recipe = "checkpoint:\n  keep: 9\n  keep_every: 4\n";
+  options.checkpoint = {.everySteps = 2, .keep = 9};
+  run();
+  ASSERT_FALSE(fs::exists(options.output / "checkpoint-4/keep"));
+  options.checkpoint.keep = 1;
+  options.steps = 7;
+  run();
+  EXPECT_THAT(outputs(), ElementsAre("checkpoint-4", "checkpoint-6", "checkpoint-7", "final"));
+}
+
+TEST_F(Resume, NoticesAChangedState) {
+  options.checkpoint.everySteps = 3;
+  run();
+  fs::path file = options.output / "checkpoint-6/lfc_state.json";
+  std::string state = get(file);
+  state.at(state.find(R"("row": 20)") + 7) = '3';
+  put(file, state);
+  run();
+  EXPECT_THAT(log, HasSubstr("lfc_state.json has changed"));
+  expectSameAsUnbroken();
+}
+
+TEST_F(Resume, ADamagedCheckpointIsNoModel) {
+  run();
+  options.model = options.output / "final";
+  options.output = temp / "next";
+  std::string weights = get(options.model / "model.safetensors");
+  weights.at(weights.size() - 4) ^= 1;
+  put(options.model / "model.safetensors", weights);
+  EXPECT_THAT(refusal(), HasSubstr("have changed since they were saved"));
+  fs::remove(options.model / "lfc_state.json");
+  EXPECT_THAT(refusal(), HasSubstr("lfc_state.json"));
+  fs::remove(options.model / "recipe.yaml");
+  EXPECT_EQ(run(), Outcome::Done);
+}
+
 TEST_F(Resume, RefusesAnotherRun) {
   options.steps = 2;
   run();

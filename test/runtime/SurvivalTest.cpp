@@ -1,6 +1,7 @@
 // Slow disks, full disks, failing reads and network file systems' locks.
 
 #include "runtime/checkpoint/RunLock.h"
+#include "runtime/data/WatchedFile.h"
 #include "test/runtime/ToyRun.h"
 
 #include <fcntl.h>
@@ -131,6 +132,56 @@ TEST_F(Survival, ARunThatIsStillLoadingLeavesNoLock) {
   ASSERT_EQ(flock(other.get(), LOCK_EX | LOCK_NB), 0);
   EXPECT_THAT(errorOf([&] { loading.claim(runtime::RunLock::WhenLost::FailChecks); }),
               testing::HasSubstr("another run is using"));
+}
+
+TEST_F(Survival, NothingOfAnothersIsOverwritten) {
+  for (const char *name : {"metrics.jsonl", ".lock"}) {
+    put(options.output / name, "{\"step\": 1, \"accuracy\": 0.9}\n");
+    EXPECT_THAT(refusal(), testing::HasSubstr(std::string(name) + " is not lfc's"));
+    fs::remove(options.output / name);
+  }
+  fs::create_directory_symlink(options.model, options.output / "final");
+  EXPECT_THAT(refusal(), testing::HasSubstr("must be a link to a checkpoint"));
+  options.output = options.model;
+  EXPECT_THAT(refusal(), testing::HasSubstr("holds a model"));
+}
+
+TEST_F(Survival, ARunLeavesTheFolderThatTookItsOwnsPlaceAlone) {
+  options.checkpoint = {.everySteps = 1, .keep = 1, .inBackground = false};
+  journal.afterUpdate = [&](uint32_t step) {
+    if (step != 2)
+      return;
+    fs::rename(options.output, temp / "moved");
+    put(options.output / "checkpoint-1/mine", "");
+  };
+  auto goOn = [&] {
+    std::fputs(errorOf<RunError>([&] { run(); }).c_str(), stderr);
+    std::_Exit(1);
+  };
+  EXPECT_EXIT(goOn(), testing::ExitedWithCode(1), "was moved or deleted");
+  EXPECT_THAT(outputs(), testing::ElementsAre("checkpoint-1"));
+  EXPECT_TRUE(fs::exists(options.output / "checkpoint-1/mine"));
+}
+
+TEST_F(Survival, TokensThatChangeEndTheRunBeforeItSaves) {
+  options.checkpoint = {.everySteps = 2, .inBackground = false};
+  auto overwrite = [&](int32_t token) {
+    Descriptor file(open((temp / "data.bin").c_str(), O_WRONLY));
+    ASSERT_EQ(write(file.get(), &token, sizeof token), sizeof token);
+    fs::last_write_time(temp / "data.bin", fs::file_time_type(std::chrono::seconds(token)));
+  };
+  journal.afterUpdate = [&](uint32_t step) { overwrite(step < 4 ? 0 : 1); }; // it is 0 already
+  EXPECT_THAT(errorOf<RunError>([&] { run(); }), testing::HasSubstr("data.bin changed during"));
+  EXPECT_THAT(outputs(), testing::ElementsAre("checkpoint-2"));
+}
+
+TEST_F(Survival, TokensThatAreCutOffEndTheRunWithAMessage) {
+  auto readOn = [&] {
+    runtime::WatchedFile file(temp / "data.bin");
+    fs::resize_file(temp / "data.bin", 0);
+    std::_Exit(static_cast<int>(*file.data()));
+  };
+  EXPECT_EXIT(readOn(), testing::ExitedWithCode(1), "data.bin changed during");
 }
 
 TEST_F(Survival, ARunThatHasLostItsFolderEnds) {

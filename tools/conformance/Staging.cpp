@@ -9,7 +9,7 @@
 #include "tools/compiler/FindTarget.h"
 #include "tools/conformance/Checks.h"
 #include "tools/conformance/Manifest.h"
-#include "tools/driver/Stage.h"
+#include "tools/driver/NewFolder.h"
 #include "tools/recipe/Node.h"
 #include "tools/targets/Descriptions.h"
 #include "tools/targets/Probe.h"
@@ -221,9 +221,7 @@ bool checkTarget(const fs::path &lfc, const TargetOptions &options) {
   codegen::Target target = findGpuTarget(options.target);
   Stager stager(lfc, options, target);
   if (options.stage) {
-    driver::checkStageFolder(*options.stage);
-    fs::path destination = fs::weakly_canonical(fs::absolute(*options.stage));
-    Draft draft(destination.has_filename() ? destination : destination.parent_path());
+    driver::NewFolder draft(*options.stage, "--stage");
     bool isReady = stager.fill(draft.path());
     draft.publish();
     fmt::print(stderr, "staged; to check, run: lfc-run --check {}\n", *options.stage);

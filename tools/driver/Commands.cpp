@@ -76,6 +76,25 @@ void checkOutputFile(const fs::path &output, const fs::path &recipeFile) {
     throw InputError("-o {}: that is the recipe; choose another name", output.string());
 }
 
+void checkOutputIsNoInput(const fs::path &output, const recipe::Recipe &recipe,
+                          const fs::path &model) {
+  std::vector<fs::path> inputs;
+  for (const fs::path &file : fs::directory_iterator(model))
+    if (file.extension() == ".json" || file.extension() == ".jinja" ||
+        file.extension() == ".safetensors")
+      inputs.push_back(file);
+  std::vector<runtime::WeightedPath> data = recipe.run.data.paths;
+  if (recipe.run.data.validationPath)
+    data.push_back({*recipe.run.data.validationPath});
+  for (const runtime::WeightedPath &set : data)
+    inputs.insert(inputs.end(), {set.path, set.path + ".bin", set.path + ".idx"});
+  std::error_code ignored;
+  for (const fs::path &input : inputs)
+    if (fs::equivalent(output, input, ignored))
+      throw InputError("-o {}: that is a file of the recipe's model or data; choose another name",
+                       output.string());
+}
+
 /// A run that goes on from another's weights keeps the template that those were tuned with. Where
 /// they are gone, its own checkpoints have it.
 void inheritTemplate(recipe::Settings &settings, const Model &model) {
@@ -151,6 +170,8 @@ void compile(const RecipeArguments &arguments, const std::optional<std::string> 
     checkOutputFile(*output, arguments.file);
   CompileOptions options = chooseOptions(recipe, RunsOn::AnyMachine);
   Model model(recipe);
+  if (output)
+    checkOutputIsNoInput(*output, recipe, model.folder());
   noteIdleCluster(recipe);
   if (recipe.choosesLayout) {
     chooseLayout(settings, model.folder(), RunsOn::AnyMachine);

@@ -1,6 +1,7 @@
 // lfc: parses the command line, and hands over to a command.
 
 #include "models/families/Families.h"
+#include "runtime/support/Interruption.h"
 #include "tools/Program.h"
 #include "tools/compiler/Compiler.h"
 #include "tools/conformance/Staging.h"
@@ -335,5 +336,8 @@ int run(int argc, char **argv) {
 } // namespace lfc::driver
 
 int main(int argc, char **argv) {
-  return lfc::runProgram("lfc", [&] { return lfc::driver::run(argc, argv); });
+  return lfc::runProgram("lfc", [&] {
+    lfc::cleanUpOnSignals();
+    return lfc::driver::run(argc, argv);
+  });
 }

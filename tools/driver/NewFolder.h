@@ -7,19 +7,24 @@
 
 namespace lfc::driver {
 
-/// Where `-o DIR` leads. Throws InputError unless that is new or empty.
-std::filesystem::path checkNewFolder(const std::string &output);
+/// Where the `option`'s DIR leads. Throws InputError unless that is new or empty.
+std::filesystem::path checkNewFolder(const std::string &output, const char *option = "-o");
 
-/// The folder of `-o DIR`, which appears whole, by rename, or not at all.
+/// A command's output folder, whose contents appear by rename once all are written. A folder that
+/// exists is filled and not replaced, as it may be a mount point or someone's working directory.
 class NewFolder {
 public:
-  explicit NewFolder(const std::string &output);
+  explicit NewFolder(const std::string &output, const char *option = "-o");
 
   const std::filesystem::path &path() const { return draft.path(); }
   /// Puts everything in it on disk first, whichever process wrote it.
   void publish() const;
 
 private:
+  void moveEntries() const;
+
+  std::filesystem::path destination;
+  bool isInPlace;
   Draft draft;
 };
 

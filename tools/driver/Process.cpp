@@ -1,6 +1,7 @@
 #include "tools/driver/Process.h"
 
 #include "runtime/support/Error.h"
+#include "runtime/support/Interruption.h"
 #include "tools/Program.h"
 
 #include <fmt/ranges.h>
@@ -98,10 +99,12 @@ std::string runPython(const std::vector<std::string> &arguments, std::string_vie
   if (error)
     throw noPython(error);
 
+  listLeftover(child);
   int status = 0;
-  while (waitpid(child, &status, 0) < 0)
-    if (errno != EINTR)
-      throw RunError("lost track of {}: {}", command.front(), std::strerror(errno));
+  error = TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0 ? errno : 0;
+  unlistLeftover(child);
+  if (error)
+    throw RunError("lost track of {}: {}", command.front(), std::strerror(error));
   if (WIFSIGNALED(status))
     throw RunError("{} was ended by a signal: {}", command.front(), strsignal(WTERMSIG(status)));
   std::string output = contentOf(out);

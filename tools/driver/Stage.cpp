@@ -8,6 +8,7 @@
 #include "runtime/weights/AdapterFolder.h"
 #include "runtime/weights/ModelFolder.h"
 #include "tools/Program.h"
+#include "tools/driver/NewFolder.h"
 #include "tools/driver/Prepare.h"
 
 namespace lfc::driver {
@@ -31,24 +32,13 @@ void copyModel(const fs::path &from, const fs::path &to, bool withWeights) {
 
 } // namespace
 
-void checkStageFolder(const fs::path &folder) {
-  if (folder.empty())
-    throw InputError("--stage needs the name of a folder");
-  std::error_code ignored;
-  if (fs::exists(folder, ignored) && !(fs::is_directory(folder) && fs::is_empty(folder)))
-    throw InputError("--stage {}: it exists and is no empty folder; remove it, or choose another",
-                     folder.string());
-}
+void checkStageFolder(const fs::path &folder) { checkNewFolder(folder, "--stage"); }
 
 void stage(const fs::path &folder, const fs::path &artifact, recipe::Settings settings) {
   const recipe::Recipe recipe = settings.read();
   const runtime::RunOptions &run = recipe.run;
-  fs::path destination = fs::weakly_canonical(fs::absolute(folder));
-  Draft draft(destination.has_filename() ? destination : destination.parent_path());
-  std::error_code error;
-  fs::create_directories(draft.path() / "tokens", error);
-  if (error)
-    throw InputError("--stage {}: cannot create it: {}", folder.string(), error.message());
+  NewFolder draft(folder, "--stage");
+  createFolder(draft.path() / "tokens");
 
   fs::copy_file(artifact, draft.path() / stagedArtifactName);
   copyModel(run.model, draft.path() / "model",
@@ -60,6 +50,10 @@ void stage(const fs::path &folder, const fs::path &artifact, recipe::Settings se
     if (!checkpoint)
       throw InputError("from: {} is neither a checkpoint nor a run that has one",
                        run.from->checkpoint.string());
+    if (fs::path within = draft.path().lexically_relative(fs::canonical(*checkpoint));
+        *within.begin() != "..")
+      throw InputError("--stage {}: it lies in {}, which it must hold a copy of; choose another",
+                       folder.string(), checkpoint->string());
     fs::copy(*checkpoint, draft.path() / "from", fs::copy_options::recursive);
     settings.set("from.checkpoint", recipe::literalPath("from"));
   }

@@ -1,5 +1,6 @@
 #include "tools/driver/Trained.h"
 
+#include "runtime/checkpoint/Checkpoint.h"
 #include "runtime/checkpoint/RunFolder.h"
 #include "runtime/support/Error.h"
 #include "tools/driver/Model.h"
@@ -13,6 +14,8 @@ fs::path fetchModel(const std::string &name, bool needsWeights) {
   settings.addArguments({"model=" + recipe::toYaml(recipe::literalPath(name))});
   Model model(settings.read());
   model.fetch(needsWeights);
+  if (needsWeights)
+    runtime::verifyIfCheckpoint(model.folder(), runtime::soleJob());
   return model.folder();
 }
 
@@ -20,13 +23,14 @@ fs::path fetchModel(const std::string &name, bool needsWeights) {
 
 TrainedModel::TrainedModel(const std::string &name, const std::optional<std::string> &base,
                            bool needsWeights) {
-  fs::path own = fs::absolute(runtime::findModelFolder(name));
+  fs::path own = fs::absolute(runtime::findTrainedFolder(name));
   if (!runtime::isAdapterFolder(own)) {
     if (base)
       throw InputError("--base is for an adapter, but {} is a whole model; leave it out", name);
     folder = fetchModel(name, needsWeights);
     return;
   }
+  runtime::verifyIfCheckpoint(own, runtime::soleJob());
   adapterFolder = own;
   adapter = runtime::readAdapterConfig(own);
   if (adapter.baseSample == "random")

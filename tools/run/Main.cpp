@@ -7,6 +7,7 @@
 #include "runtime/ranks/Launch.h"
 #include "runtime/support/Cache.h"
 #include "runtime/support/File.h"
+#include "runtime/support/Interruption.h"
 #include "runtime/train/Train.h"
 #include "tools/Program.h"
 #include "tools/costs/Calibration.h"
@@ -161,6 +162,8 @@ int run(const std::vector<std::string> &arguments) {
     fmt::print(stderr, "{}", help);
     return exitBadInput;
   }
+  if (has("--check") || has("--finish"))
+    cleanUpOnSignals();
   if (has("--check"))
     return checkCommand(arguments);
   if (has("--finish")) {

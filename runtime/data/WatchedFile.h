@@ -1,0 +1,45 @@
+#pragma once
+
+#include "runtime/support/Error.h"
+#include "runtime/support/File.h"
+
+#include <array>
+#include <csignal>
+#include <functional>
+
+namespace lfc::runtime {
+
+/// A mapped file that another program may write to while a run reads it. To read a part that was
+/// cut off ends the process, with a message and status 1.
+class WatchedFile {
+public:
+  explicit WatchedFile(const std::string &path) : WatchedFile(path, InputFile(path)) {}
+  WatchedFile(const WatchedFile &) = delete;
+  WatchedFile &operator=(const WatchedFile &) = delete;
+  ~WatchedFile();
+
+  const std::byte *data() const { return mapping.data(); }
+  uint64_t size() const { return bytes; }
+
+  /// Throws RunError if what is mapped has changed. `isSame` reads the file through, and is asked
+  /// only if it was touched; otherwise this allocates nothing.
+  void checkUnchanged(const std::function<bool()> &isSame) const;
+  RunError changed() const { return RunError("{}", message); }
+
+private:
+  struct Stamp {
+    std::array<uint64_t, 2> identity{};
+    std::array<int64_t, 5> version{};
+  };
+
+  WatchedFile(std::string path, const InputFile &file);
+  Stamp look() const;
+  static void onBusError(int number, siginfo_t *fault, void *context);
+
+  std::string path, message;
+  uint64_t bytes;
+  MappedFile mapping;
+  mutable Stamp stamp;
+};
+
+} // namespace lfc::runtime
