@@ -94,7 +94,7 @@ def test_a_trainer_that_lost_its_folder_raises_and_the_program_goes_on(llama):
     with first, Trainer(llama / "x.lfc", options) as second:
         time.sleep(1.5)  # the first one's lock looks each second
         for call in [first.save, lambda: first.step(rows, rows)]:
-            with pytest.raises(RuntimeError, match="another run has taken over"):
+            with pytest.raises(RuntimeError, match="was moved or deleted"):
                 call()
         second.step(rows, rows)
         assert second.save().name == "checkpoint-1"
