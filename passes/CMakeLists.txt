@@ -15,6 +15,7 @@ lfc_mlir_library(lfc_passes
   adapt/FreezeModel.cpp
   adapt/MergeProjections.cpp
   adapt/PadVocabulary.cpp
+  adapt/TrainTokens.cpp
   autodiff/ChooseRecompute.cpp
   autodiff/Derivatives.cpp
   autodiff/Differentiate.cpp

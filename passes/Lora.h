@@ -19,6 +19,8 @@ struct Lora {
   /// `localLrRatio` times that.
   int64_t localLayers = 0;
   double localLr = 1.25e-6, localLrRatio = 1;
+  /// `tokens.train`: the ids whose rows of the embedding and the head train too.
+  std::vector<int64_t> tokens;
 };
 
 } // namespace lfc

@@ -70,15 +70,20 @@ add_library(lfc_runtime STATIC
   train/Train.cpp
   weights/AdapterFolder.cpp
   weights/BlockScales.cpp
+  weights/Companions.cpp
   weights/ExportTensors.cpp
   weights/FilePlan.cpp
+  weights/MergeAdapter.cpp
+  weights/MergedReader.cpp
   weights/ModelFolder.cpp
   weights/Narrowing.cpp
   weights/Placement.cpp
   weights/Safetensors.cpp
   weights/SaveTensors.cpp
   weights/TensorFiles.cpp
-  weights/TensorTable.cpp)
+  weights/TensorTable.cpp
+  weights/UnlearntTokens.cpp
+  weights/WeightNames.cpp)
 target_link_libraries(lfc_runtime PUBLIC lfc_schema lfc_device lfc_support)
 
 lfc_precompiled_header(lfc_runtime_header)

@@ -107,7 +107,9 @@ add_executable(lfc
   driver/Serving.cpp
   driver/Stage.cpp
   driver/Targets.cpp
+  driver/TokenizerFolder.cpp
   driver/Trained.cpp
+  driver/TrainedTokens.cpp
   driver/Upgrade.cpp)
 target_link_libraries(lfc PRIVATE lfc_compiler lfc_conformance lfc_insight lfc_plan CLI11::CLI11)
 add_dependencies(lfc lfc-run)

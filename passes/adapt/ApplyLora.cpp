@@ -1,6 +1,7 @@
 #include "dialects/graph/MicroBatch.h"
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"
+#include "passes/adapt/PeftNames.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -81,13 +82,7 @@ private:
     return parameter && keepingOf(parameter) != Keeping::Masters ? parameter : nullptr;
   }
 
-  /// PEFT goes by the names of the loaded model.
-  std::string loadedName(StringRef weight) const {
-    for (StringRef pair : renamed)
-      if (auto [saved, loaded] = pair.split('='); weight.starts_with(saved))
-        return (loaded + weight.drop_front(saved.size())).str();
-    return weight.str();
-  }
+  std::string loadedName(StringRef weight) const { return passes::loadedName(weight, renamed); }
 
   bool isTarget(StringRef weight, bool byDefault) {
     std::string name = loadedName(weight);

@@ -17,6 +17,26 @@ bool keepsRows(OpOperand &use) {
   return isa<ReshapeOp>(use.getOwner()) || (product && &use != &product.getRhsMutable());
 }
 
+/// Gives this many rows to a matrix that is computed from its indices.
+void lengthen(Value matrix, int64_t rows) {
+  Operation *op = matrix.getDefiningOp();
+  for (Value operand : op->getOperands())
+    if (shapeOf(operand) == shapeOf(matrix))
+      lengthen(operand, rows);
+  auto type = typeOf(matrix).clone({rows, shapeOf(matrix)[1]});
+  matrix.setType(type);
+  if (auto literal = dyn_cast<arith::ConstantOp>(op))
+    literal.setValueAttr(cast<DenseElementsAttr>(literal.getValue()).resizeSplat(type));
+}
+
+/// Trained tokens reach the logits through a one-hot matrix, which is no weight.
+template <typename Op>
+void padTokenPlaces(Op head) {
+  if (ValueRange factors = head.getAdapter();
+      !factors.empty() && !factors[1].getDefiningOp<WeightOp>())
+    lengthen(factors[1], shapeOf(head.getWeight())[0]);
+}
+
 struct PadVocabulary : impl::PadVocabularyBase<PadVocabulary> {
   using Base::Base;
 
@@ -51,6 +71,8 @@ struct PadVocabulary : impl::PadVocabularyBase<PadVocabulary> {
         value.setType(typeOf(value).clone(own));
       }
     }
+    getOperation().walk([](LossHeadOp head) { padTokenPlaces(head); });
+    getOperation().walk([](LogitsOp head) { padTokenPlaces(head); });
   }
 };
 

@@ -5,6 +5,7 @@
 #include "runtime/support/Hash.h"
 #include "runtime/support/Json.h"
 #include "runtime/weights/AdapterFolder.h"
+#include "runtime/weights/Companions.h"
 #include "runtime/weights/Placement.h"
 #include "runtime/weights/TensorFiles.h"
 
@@ -171,8 +172,7 @@ uint64_t checkpointBytes(const schema::Artifact &artifact, const SpareTensors &s
 void completeCheckpoint(const fs::path &folder, const schema::Artifact &artifact,
                         const RunState &runState, Fingerprints fingerprints,
                         const std::string &recipe, const CompanionFiles &companions) {
-  for (const auto &[name, contents] : companions)
-    writeFile(folder / name, contents);
+  writeCompanionFiles(folder, companions);
   bool isReward = artifact.objective() == schema::Objective::Reward;
   if (!artifact.adapter())
     writeFile(

@@ -212,10 +212,12 @@ uint64_t TokenFile::scan() const {
       while (type->convert(&stored[at * type->bytes], std::span(tokens).first(1), vocabulary,
                            takesNegative))
         ++at;
-      throw InputError("{}: token {} of {}.bin has id {}, but the model's vocabulary has ids 0 to "
-                       "{}; prepare the data with this model's tokenizer",
-                       key, first + at, prefix, type->load(&stored[at * type->bytes]),
-                       vocabulary - 1);
+      throw InputError(
+          "{}: token {} of {}.bin has id {}, but the model's vocabulary has ids 0 to "
+          "{}. If this model's tokenizer made it, that has more tokens than vocab_size, "
+          "so grow the model with transformers' resize_token_embeddings; otherwise "
+          "prepare the data with this model's tokenizer",
+          key, first + at, prefix, type->load(&stored[at * type->bytes]), vocabulary - 1);
     }
     hasher.add(std::as_bytes(std::span(tokens)));
   }

@@ -5,6 +5,8 @@
 #include "runtime/weights/AdapterFolder.h"
 #include "runtime/weights/TensorFiles.h"
 
+#include <fmt/ranges.h>
+
 #include <cmath>
 
 namespace fs = std::filesystem;
@@ -40,6 +42,20 @@ void drawModel(const schema::Artifact &artifact, Stepper *stepper) {
     stepper->run("initialize_base");
 }
 
+bool holdsTokenRows(const TensorTable::Entry &entry) {
+  return entry.name.ends_with(tokenRowsSuffix);
+}
+
+/// Trained tokens start from the base's rows.
+void startTokenRows(const schema::Artifact &artifact, const TensorFiles &base, Device &device) {
+  for (const TensorTable::Entry &entry : masterWeights(artifact).entries)
+    if (holdsTokenRows(entry)) {
+      std::string name = entry.parameter->name()->str();
+      base.loadRows(entry, name.substr(0, name.size() - tokenRowsSuffix.size()) + ".weight",
+                    trainedTokens(*artifact.adapter()), device);
+    }
+}
+
 } // namespace
 
 void checkAdapter(const schema::Adapter &compiled, const char *key, const fs::path &folder) {
@@ -47,6 +63,13 @@ void checkAdapter(const schema::Adapter &compiled, const char *key, const fs::pa
     throw InputError("{}: {} is no PEFT folder, which has {} and adapter_model.safetensors", key,
                      folder.string(), adapterConfigFile);
   AdapterConfig found = readAdapterConfig(folder);
+  if (!found.keyBeyondRecipes.empty())
+    throw InputError("{}: {} has {}, which `lora` cannot express; merge it with `lfc export`, and "
+                     "name the result as model",
+                     key, folder.string(), found.keyBeyondRecipes);
+  if (auto ids = found.trainedTokens(); !ids.empty() && ids != trainedTokens(compiled))
+    throw InputError("{0}: {1} trains the tokens {2}, but this run {3}; set tokens.train='{2}'",
+                     key, folder.string(), ids, trainedTokens(compiled));
   if (std::cmp_not_equal(found.rank, compiled.rank()) ||
       std::abs(found.alpha / compiled.alpha() - 1) > 1e-6)
     throw InputError("{0}: {1} has rank {2} and alpha {3}, but lora has {4} and {5}; set "
@@ -78,7 +101,10 @@ std::string loadModel(const schema::Artifact &artifact, const std::optional<fs::
   TensorFiles files(*folder, std::move(table), job);
   if (stepper && lacksSome)
     stepper->initialize();
-  return hexadecimal(files.read(deviceOf(stepper), artifact.adapter() ? nullptr : kept));
+  uint64_t fingerprint = files.read(deviceOf(stepper), artifact.adapter() ? nullptr : kept);
+  if (stepper && artifact.adapter())
+    together(job, [&] { startTokenRows(artifact, files, stepper->device()); });
+  return hexadecimal(fingerprint);
 }
 
 bool adapterHolds(const fs::path &folder, const std::string &name, Job &job) {
@@ -89,10 +115,12 @@ bool adapterHolds(const fs::path &folder, const std::string &name, Job &job) {
 std::string loadAdapter(const schema::Artifact &artifact, const char *key, const fs::path &folder,
                         Stepper *stepper, Job &job) {
   onFirstRank(job, [&] { checkAdapter(*artifact.adapter(), key, folder); });
-  // An adapter from another task has no head for this one, which then stays fresh.
+  // An adapter from another task has no head for this one, which then stays fresh. Likewise,
+  // tokens that it did not train keep the base's rows.
   TensorTable table = masterWeights(artifact);
   std::erase_if(table.entries, [&](const TensorTable::Entry &entry) {
-    return isNewTensor(artifact, *entry.parameter) && !adapterHolds(folder, entry.name, job);
+    return (isNewTensor(artifact, *entry.parameter) || holdsTokenRows(entry)) &&
+           !adapterHolds(folder, entry.name, job);
   });
   return hexadecimal(TensorFiles(folder, std::move(table), job).read(deviceOf(stepper)));
 }

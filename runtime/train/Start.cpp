@@ -8,6 +8,7 @@
 #include "runtime/train/Settings.h"
 #include "runtime/train/StartingModel.h"
 #include "runtime/weights/AdapterFolder.h"
+#include "runtime/weights/Companions.h"
 
 namespace fs = std::filesystem;
 
@@ -159,7 +160,7 @@ private:
           if (!folder.empty())
             start.companions.merge(readCompanionFiles(folder));
         if (options.data.chatTemplate)
-          start.companions["chat_template.jinja"] = readFile(*options.data.chatTemplate);
+          replaceTemplates(start.companions, readFile(*options.data.chatTemplate));
         if (artifact.adapter())
           start.companions.merge(adapterFilesFor(
               artifact, {options.model, options.modelOverrides, options.init == Init::Random}));

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <regex>
 #include <set>
 
 namespace fs = std::filesystem;
@@ -20,15 +21,47 @@ namespace lfc::runtime {
 namespace {
 
 /// Each of these changes what the tensors mean.
-constexpr std::array variantKeys = {"use_dora",
-                                    "rank_pattern",
-                                    "alpha_pattern",
-                                    "lora_bias",
-                                    "layer_replication",
-                                    "use_qalora",
-                                    "target_parameters",
-                                    "alora_invocation_tokens",
-                                    "trainable_token_indices"};
+constexpr std::array variantKeys = {"use_dora", "lora_bias", "layer_replication", "use_qalora",
+                                    "alora_invocation_tokens"};
+
+bool isEndingOf(const std::string &ending, const std::string &name) {
+  return ("." + name).ends_with("." + ending);
+}
+
+/// Before 0.19, PEFT took a fused expert's matrix for [in, out]. Before 0.18 it names no version.
+bool transposesExperts(const json &version) {
+  return !version.is_string() || version.get<std::string>().starts_with("0.18.");
+}
+
+void readReach(json &config, const std::string &file, AdapterConfig &adapter) {
+  auto read = [&]<typename Value>(const char *key, Value &value) {
+    try {
+      if (!config[key].is_null())
+        config[key].get_to(value);
+    } catch (const json::exception &) {
+      throw InputError("{}: {} is {}, which PEFT does not write; restore the file", file, key,
+                       dumpJson(config[key]));
+    }
+  };
+  read("alpha_pattern", adapter.alphaPatterns);
+  read("modules_to_save", adapter.wholeModules);
+  read("target_parameters", adapter.targetParameters);
+  read("ensure_weight_tying", adapter.keepsTie);
+  if (const char *key = "trainable_token_indices"; config[key].is_array())
+    read(key, adapter.tokens[""]);
+  else
+    read(key, adapter.tokens);
+  for (const auto &[module, ids] : adapter.tokens) {
+    if (std::ranges::any_of(ids, [](int64_t id) { return id < 0; }))
+      throw InputError("{}: trainable_token_indices has a negative id; restore the file", file);
+    if (ids != adapter.trainedTokens())
+      adapter.keyBeyondRecipes = "trainable_token_indices";
+  }
+  for (const char *key : {"rank_pattern", "alpha_pattern", "target_parameters"})
+    if (!config[key].empty())
+      adapter.keyBeyondRecipes = key;
+  adapter.transposesExperts = transposesExperts(config["peft_version"]);
+}
 
 /// PEFT's other ways to begin, such as PiSSA, take the adapter's share out of the base.
 bool leavesBaseAlone(const json &start) {
@@ -97,11 +130,60 @@ AdapterConfig readAdapterConfig(const fs::path &folder) {
   AdapterConfig adapter{base.is_string() ? base.get<std::string>() : "", config["r"],
                         config["lora_alpha"], config["fan_in_fan_out"] == true,
                         config["task_type"] == "SEQ_CLS"};
-  if (config["use_rslora"] == true)
+  readReach(config, file, adapter);
+  adapter.rsLora = config["use_rslora"] == true;
+  if (adapter.rsLora)
     adapter.alpha *= std::sqrt(adapter.rank);
   if (isFile(folder / adapterBaseFile))
     readBaseFile(folder / adapterBaseFile, adapter);
   return adapter;
+}
+
+double AdapterConfig::scaleOf(const std::string &key, int64_t ownRank) const {
+  double own = rsLora ? alpha / std::sqrt(rank) : alpha;
+  for (const auto &[pattern, value] : alphaPatterns)
+    try {
+      if (std::regex_match(key, std::regex("(.*\\.)?(" + pattern + ")"))) {
+        own = value;
+        break;
+      }
+    } catch (const std::regex_error &error) {
+      throw InputError("{}: lfc cannot read {} in alpha_pattern ({}); merge this adapter with PEFT",
+                       adapterConfigFile, pattern, error.what());
+    }
+  return own / (rsLora ? std::sqrt(ownRank) : static_cast<double>(ownRank));
+}
+
+bool AdapterConfig::savesWhole(const std::string &module) const {
+  return std::ranges::any_of(wholeModules,
+                             [&](const auto &each) { return module.ends_with(each); });
+}
+
+bool AdapterConfig::targetsParameter(const std::string &name) const {
+  return std::ranges::any_of(targetParameters,
+                             [&](const auto &each) { return isEndingOf(each, name); });
+}
+
+std::vector<int64_t> AdapterConfig::tokensOf(const std::string &module) const {
+  for (const auto &[ending, ids] : tokens)
+    if (module.ends_with(ending))
+      return ids;
+  return {};
+}
+
+std::vector<int64_t> AdapterConfig::trainedTokens() const {
+  return tokens.empty() ? std::vector<int64_t>() : tokens.begin()->second;
+}
+
+std::vector<int64_t> trainedTokens(const schema::Adapter &adapter) {
+  constexpr std::string_view key = ", tokens: ";
+  std::string_view text = adapter.description()->string_view();
+  size_t at = text.rfind(key);
+  if (at == std::string_view::npos)
+    return {};
+  text.remove_prefix(at + key.size());
+  return parseJson(text.substr(0, text.find(']') + 1), "the artifact's tokens.train")
+      .get<std::vector<int64_t>>();
 }
 
 bool AdapterConfig::mayBelongTo(const fs::path &folder) const {
@@ -114,7 +196,14 @@ CompanionFiles adapterFilesFor(const schema::Artifact &artifact, const AdaptedMo
   std::set<std::string> targets, whole;
   for (const flatbuffers::String *target : *adapter.targets())
     targets.insert(target->str());
+  json tokens;
   for (const TensorTable::Entry &entry : masterWeights(artifact).entries) {
+    if (std::string_view name = entry.name; name.ends_with(tokenRowsSuffix)) {
+      name.remove_prefix(adapterPrefix.size());
+      name.remove_suffix(tokenRowsSuffix.size());
+      tokens[std::string(name)] = trainedTokens(adapter);
+      continue;
+    }
     size_t end = entry.name.rfind(".lora_");
     std::string module =
         entry.name.substr(0, end == std::string::npos ? entry.name.rfind('.') : end);
@@ -138,6 +227,8 @@ CompanionFiles adapterFilesFor(const schema::Artifact &artifact, const AdaptedMo
                  {"fan_in_fan_out", adapter.input_major()},
                  {"bias", "none"},
                  {"inference_mode", true}};
+  if (!tokens.is_null())
+    config["trainable_token_indices"] = tokens;
   bool nf4 =
       std::any_of(artifact.buckets()->begin(), artifact.buckets()->end(),
                   [](const schema::Bucket *each) { return each->format() == schema::Format::NF4; });

@@ -1,28 +1,20 @@
 #pragma once
 
-#include <filesystem>
-#include <optional>
-#include <string>
+#include "runtime/weights/MergeAdapter.h"
 
 namespace lfc::runtime {
 
-/// A PEFT folder whose tensors go into the weights: scale x B x A for each pair, and any others as
-/// they are.
-struct Merge {
-  std::filesystem::path adapter;
-  double scale = 1;
-  bool inputMajor = false;
-  /// Whether the adapter's `score` takes the place of the base's `lm_head`.
-  bool gainsScores = false;
-};
+/// The set of tensors `stem` in a folder. Throws InputError if it is quantized in a way that lfc
+/// does not decode.
+MergedTensors listForExport(const std::filesystem::path &folder, const std::string &stem);
 
-/// Whether the adapter changes `lm_head` or the embedding, which can then no longer be tied.
-bool untiesLanguageHead(const Merge &merge);
+/// The type that loses nothing: bf16 or f16 where all weights are stored so and stay as they are,
+/// and else f32.
+std::string exactType(const MergedTensors &tensors);
 
-/// Copies the set of tensors `stem`, with its names and shapes, and with its weights as `type`:
-/// bf16, f16 or f32. Throws InputError, also for a value that the type cannot hold.
-void exportTensors(const std::filesystem::path &from, const std::string &stem,
-                   const std::filesystem::path &to, const std::string &type,
-                   const std::optional<Merge> &merge = std::nullopt);
+/// Writes them with the weights as `type`: bf16, f16 or f32. Throws InputError, also for a value
+/// that the type cannot hold.
+void exportTensors(const MergedTensors &tensors, const std::string &stem,
+                   const std::filesystem::path &to, const std::string &type);
 
 } // namespace lfc::runtime

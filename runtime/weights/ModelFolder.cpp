@@ -122,6 +122,9 @@ CompanionFiles readCompanionFiles(const fs::path &folder) {
     if (std::ranges::any_of(companionPatterns, matches) || (hasCode && matches("*.py")))
       files[name] = readFile(entry.path());
   }
+  for (const fs::path &file : fs::directory_iterator(folder / "additional_chat_templates", error))
+    if (file.extension() == ".jinja")
+      files[file.lexically_relative(folder)] = readFile(file);
   return files;
 }
 

@@ -48,4 +48,16 @@ uint32_t encodeNf4(std::span<const float, 8> values, float scale) {
   return word;
 }
 
+void roundToNf4(std::span<float> values) {
+  float scale = 0;
+  for (size_t first = 0; first + 8 <= values.size(); first += 8) {
+    std::span<float> rest = values.subspan(first);
+    if (first % schema::nf4BlockElements == 0)
+      scale = largestMagnitude(rest.first(std::min<size_t>(schema::nf4BlockElements, rest.size())));
+    uint32_t word = encodeNf4(rest.first<8>(), scale);
+    for (size_t at = 0; at < 8; ++at)
+      rest[at] = schema::nf4Values[word >> (4 * at) & 15] * scale;
+  }
+}
+
 } // namespace lfc::runtime

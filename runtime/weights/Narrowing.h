@@ -15,5 +15,7 @@ uint16_t roundToF16(float value);
 float largestMagnitude(std::span<const float> block);
 /// Eight values of a block with this scale, as the nearest codes.
 uint32_t encodeNf4(std::span<const float, 8> values, float scale);
+/// Leaves what a run decodes from these values, the first of which begins a block.
+void roundToNf4(std::span<float> values);
 
 } // namespace lfc::runtime

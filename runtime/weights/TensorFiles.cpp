@@ -4,8 +4,8 @@
 #include "runtime/support/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Hash.h"
-#include "runtime/weights/BlockScales.h"
 #include "runtime/weights/Narrowing.h"
+#include "runtime/weights/WeightNames.h"
 
 #include <fmt/ranges.h>
 
@@ -25,13 +25,6 @@ std::string firstFew(const std::vector<std::string> &names) {
   size_t shown = std::min<size_t>(names.size(), 3);
   std::string text = fmt::format("{}", fmt::join(std::span(names).first(shown), ", "));
   return shown == names.size() ? text : fmt::format("{} and {} more", text, names.size() - shown);
-}
-
-void checkType(const std::string &name, const StoredTensor &tensor) {
-  if (!tensor.isFloat())
-    throw InputError("{} in {} is {}, but must be F32, F16, BF16, or F8_E4M3 with block scales; "
-                     "use weights that are not quantized",
-                     name, tensor.file.string(), tensor.type);
 }
 
 bool isIgnored(const std::string &name, const TensorTable &table) {
@@ -57,7 +50,7 @@ StoredTensors takeCopies(StoredTensors &stored, const TensorTable::Entry &entry,
     if (tensor.shape != entry.shape)
       throw InputError("{} in {} has shape {}, but the model needs {}; {}", name,
                        tensor.file.string(), tensor.shape, entry.shape, table.advice);
-    checkType(name, tensor);
+    checkWeightType(name, tensor);
   }
   return copies;
 }
@@ -93,7 +86,7 @@ StoredTensors findSpare(const fs::path &folder, const StoredTensors &rest,
   for (const auto &[name, tensor] : rest) {
     std::string full = isSpare(name) ? name : table.optionalPrefix + name;
     if (isSpare(full) && elementCount(tensor.shape) > 0 && spare.emplace(full, tensor).second)
-      checkType(name, tensor);
+      checkWeightType(name, tensor);
     else if (!isIgnored(name, table))
       unexpected.push_back(name);
   }
@@ -108,11 +101,8 @@ StoredTensors findSpare(const fs::path &folder, const StoredTensors &rest,
 TensorFiles::TensorFiles(const fs::path &folder, TensorTable tensors, Job &job,
                          uint64_t pieceElements)
     : table(std::move(tensors)), job(job), pieceElements(pieceElements) {
-  std::string listing = askFirstRank(job, [&] {
-    StoredTensors stored = listSafetensors(folder, table.stem);
-    attachBlockScales(stored, folder);
-    return packListing(stored);
-  });
+  std::string listing =
+      askFirstRank(job, [&] { return packListing(listWeights(folder, table.stem)); });
   together(job, [&] {
     StoredTensors stored = unpackListing(listing, folder);
     copies = takeEntries(folder, stored, table);
@@ -130,7 +120,8 @@ uint64_t TensorFiles::read(Device *device, SpareTensors *kept) const {
     for (size_t index = 0; index < copies.size(); ++index) {
       // NF4 needs whole blocks, which a rank's stretches of a piece are not.
       bool checks = checkers[index] == job.rank();
-      bool loadsAsItChecks = checks && bucketOf(index).format() != schema::Format::NF4;
+      bool loadsAsItChecks =
+          checks && bucketOf(table.entries[index]).format() != schema::Format::NF4;
       if (checks)
         fingerprint += check(index, loadsAsItChecks ? device : nullptr);
       if (device && !loadsAsItChecks)
@@ -142,13 +133,13 @@ uint64_t TensorFiles::read(Device *device, SpareTensors *kept) const {
   return std::reduce(parts.begin(), parts.end());
 }
 
-const schema::Bucket &TensorFiles::bucketOf(size_t index) const {
-  return *table.artifact->buckets()->Get(table.entries[index].parameter->bucket());
+const schema::Bucket &TensorFiles::bucketOf(const TensorTable::Entry &entry) const {
+  return *table.artifact->buckets()->Get(entry.parameter->bucket());
 }
 
 template <typename Fetch>
-void TensorFiles::upload(size_t index, const Placement &placement, Extent local, Device &device,
-                         const Fetch &fetch) const {
+void TensorFiles::upload(const TensorTable::Entry &entry, const Placement &placement, Extent local,
+                         Device &device, const Fetch &fetch) const {
   std::vector<float> values;
   std::vector<uint16_t> narrow;
   forEachPiece(local, pieceElements, [&](Extent piece) {
@@ -156,8 +147,8 @@ void TensorFiles::upload(size_t index, const Placement &placement, Extent local,
     placement.forEachStretch(piece, [&](Stretch stretch) {
       fetch(stretch.named, std::span(values).subspan(stretch.local - piece.begin, stretch.count));
     });
-    uint64_t shard = table.entries[index].shardOffset, byte = placement.byteInShard(piece.begin);
-    if (bucketOf(index).format() == schema::Format::F32)
+    uint64_t shard = entry.shardOffset, byte = placement.byteInShard(piece.begin);
+    if (bucketOf(entry).format() == schema::Format::F32)
       return device.upload(shard + byte, std::as_bytes(std::span(values)));
     narrow.resize(values.size());
     std::ranges::transform(values, narrow.begin(), roundToBf16);
@@ -191,7 +182,7 @@ uint64_t TensorFiles::check(size_t index, Device *device) const {
   for (const auto &copy : copies[index]) {
     uint64_t hash = scan(entry.name, copy, [&](Extent piece, const std::vector<float> &values) {
       if (device && !firstHash)
-        upload(index, placement, placement.stored(piece), *device,
+        upload(entry, placement, placement.stored(piece), *device,
                [&](uint64_t named, std::span<float> target) {
                  std::copy_n(&values[named - piece.begin], target.size(), target.begin());
                });
@@ -238,16 +229,35 @@ void TensorFiles::load(size_t index, Device &device) const {
   Placement placement(*table.artifact, *table.entries[index].parameter, job.rank());
   if (placement.stored().empty())
     return;
-  if (bucketOf(index).format() == schema::Format::NF4)
+  if (bucketOf(table.entries[index]).format() == schema::Format::NF4)
     return loadNf4(index, placement, device);
   TensorReader reader(copies[index].begin()->second);
-  upload(index, placement, placement.stored(), device,
+  upload(table.entries[index], placement, placement.stored(), device,
          [&](uint64_t named, std::span<float> target) { reader.read(named, target); });
+}
+
+void TensorFiles::loadRows(const TensorTable::Entry &target, const std::string &source,
+                           std::span<const int64_t> rows, Device &device) const {
+  std::vector<std::string> names = spellingsOf(source);
+  auto entry = std::ranges::find_first_of(table.entries, names, {}, &TensorTable::Entry::name);
+  if (entry == table.entries.end())
+    throw RunError("the artifact trains rows of {}, which its model lacks", source);
+  TensorReader reader(copies[entry - table.entries.begin()].begin()->second);
+  uint64_t width = entry->shape.back();
+  std::vector<float> values(rows.size() * width);
+  if (values.size() != elementCount(target.shape))
+    throw RunError("the artifact's {} does not fit its {} tokens", target.name, rows.size());
+  for (size_t index = 0; index < rows.size(); ++index)
+    reader.read(rows[index] * width, std::span(values).subspan(index * width, width));
+  Placement placement(*table.artifact, *target.parameter, job.rank());
+  upload(target, placement, placement.stored(), device, [&](uint64_t named, std::span<float> to) {
+    std::copy_n(&values[named], to.size(), to.begin());
+  });
 }
 
 void TensorFiles::loadNf4(size_t index, const Placement &placement, Device &device) const {
   constexpr uint64_t block = schema::nf4BlockElements, perWord = 8;
-  const schema::Bucket &bucket = bucketOf(index);
+  const schema::Bucket &bucket = bucketOf(table.entries[index]);
   const uint64_t run = bucket.scale_run(), all = elementCount(table.entries[index].shape);
   TensorReader reader(copies[index].begin()->second);
   std::vector<float> values, scales;

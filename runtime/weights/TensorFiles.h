@@ -23,12 +23,17 @@ public:
   /// the spare tensors that are not ignored.
   uint64_t read(Device *device, SpareTensors *kept = nullptr) const;
 
+  /// Fills a parameter of another table with these rows of the matrix `source`. This involves no
+  /// other rank.
+  void loadRows(const TensorTable::Entry &target, const std::string &source,
+                std::span<const int64_t> rows, Device &device) const;
+
 private:
   /// Returns the tensor's hash. It passes by anyway, so this also loads it.
   uint64_t check(size_t index, Device *device) const;
   void load(size_t index, Device &device) const;
   void loadNf4(size_t index, const Placement &placement, Device &device) const;
-  const schema::Bucket &bucketOf(size_t index) const;
+  const schema::Bucket &bucketOf(const TensorTable::Entry &entry) const;
   /// Returns the sum of the hashes of this rank's share of them.
   uint64_t readSpare(SpareTensors *kept) const;
   /// Returns the hash of a tensor that the table names `name`, and gives `take` each of its pieces.
@@ -37,8 +42,8 @@ private:
                 const Take &take) const;
   /// Uploads these stored elements, which `fetch(named, values)` provides.
   template <typename Fetch>
-  void upload(size_t index, const Placement &placement, Extent local, Device &device,
-              const Fetch &fetch) const;
+  void upload(const TensorTable::Entry &entry, const Placement &placement, Extent local,
+              Device &device, const Fetch &fetch) const;
 
   TensorTable table;
   Job &job;

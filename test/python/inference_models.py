@@ -23,7 +23,6 @@ TEMPLATE = (
     "{% if add_generation_prompt %}assistant:{% endif %}"
 )
 COMMON = {"server": [], "template": None, "template_arguments": {}, "chat": False}
-COMMON |= {"adapter_template": None}
 GENERATE = COMMON | {"prompts": [], "prompt_file": None, "system": None, "max_tokens": 12}
 GENERATE |= {"temperature": 0.0, "top_k": 0, "top_p": 1.0, "seed": 0, "stop": [], "json": False}
 EVAL = COMMON | {"perplexity": [], "tasks": [], "data": None, "task_folder": None, "shots": None}

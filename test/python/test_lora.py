@@ -290,14 +290,6 @@ def test_export_takes_the_whole_tensors_that_peft_saves(project, keys):
     torch.testing.assert_close(merged(IDS).logits, model(IDS).logits, atol=1e-4, rtol=0)
 
 
-def test_an_adapter_on_an_embedding_is_left_to_peft(project):
-    config = peft.LoraConfig(r=2, target_modules=["q_proj", "embed_tokens"])
-    base = project.add_model("llama", tie_word_embeddings=False)
-    peft.get_peft_model(base, config).save_pretrained(project / "adapter")
-    command = ["lfc", "export", "adapter", "--base", "model", "-o", "merged"]
-    project.refuses(command, "adapts an embedding", "with PEFT")
-
-
 def test_an_adapter_for_a_changed_base_is_refused(project):
     adapted(project)
     file = project / "adapter/adapter_config.json"

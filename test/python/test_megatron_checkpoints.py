@@ -93,7 +93,7 @@ def test_the_commands_take_a_run_to_megatron_and_back(llama):
     messages = llama.run("lfc", "import", "megatron", "-o", "back").stderr
     assert "rows that pad the vocabulary are left out" in messages
     trained = tensors_of(llama / "out/final")
-    assert_same_bits(llama / "back", {name: each.bfloat16() for name, each in trained.items()})
+    assert_same_bits(llama / "back", trained)
     assert (llama / "back/tokenizer.json").exists()
     reference.load(llama / "back")
 

@@ -16,6 +16,7 @@
 
 #include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
+#include "passes/adapt/TrainTokens.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <fmt/ranges.h>
@@ -102,6 +103,22 @@ public:
     ModelSurvey found = surveyModel(*program);
     found.precision = precision();
     return found;
+  }
+
+  std::vector<std::string> quantizedTensors() {
+    sizesToTry();
+    buildModel();
+    std::vector<std::string> names;
+    for (auto parameter : program->getOps<graph::ParameterOp>())
+      if (graph::keepingOf(parameter) == graph::Keeping::Nf4)
+        for (auto segment : parameter.getSegments().getAsRange<graph::SegmentAttr>()) {
+          if (ArrayAttr matrices = segment.getMatrices())
+            for (StringRef name : matrices.getAsValueRange<StringAttr>())
+              names.push_back(name.str());
+          else
+            names.push_back(segment.getName().str());
+        }
+    return names;
   }
 
   /// Routers that are being balanced seldom send a rank twice its share, so to reserve only that
@@ -242,7 +259,11 @@ private:
 
   void run(PassManager &manager) {
     manager.enableVerifier(verifiesEachPass);
-    if (succeeded(manager.run(*program)))
+    check(manager.run(*program));
+  }
+
+  void check(LogicalResult result) const {
+    if (succeeded(result))
       return;
     if (!refusal.empty())
       throw InputError("{}", refusal);
@@ -268,6 +289,8 @@ private:
            lora->localLayers, lora->localLr, lora->localLrRatio, options.objective.samplesPerRow(),
            llvm::to_vector(facts.renamed)}));
     run(manager);
+    if (lora && !lora->tokens.empty())
+      check(passes::trainTokens(*program, lora->tokens, facts.renamed));
     if (options.objective.task != models::Task::Generate)
       noteAdaptersBeyondPeft();
   }
@@ -392,15 +415,18 @@ private:
 } // namespace
 
 std::string describe(const Lora &lora) {
-  const auto &[rank, alpha, targets, dropout, nf4, localLayers, localLr, localLrRatio] = lora;
+  const auto &[rank, alpha, targets, dropout, nf4, localLayers, localLr, localLrRatio, tokens] =
+      lora;
   std::set<std::string> sorted(targets.begin(), targets.end());
-  return fmt::format("{{rank: {}, alpha: {}, targets: {}, dropout: {}, base: {}{}}}", rank, alpha,
+  return fmt::format("{{rank: {}, alpha: {}, targets: {}, dropout: {}, base: {}{}{}}}", rank, alpha,
                      targets.empty() ? "all-linear" : fmt::format("[{}]", fmt::join(sorted, ", ")),
                      dropout, nf4 ? "nf4" : "none",
                      localLayers == 0
                          ? ""
                          : fmt::format(", local_layers: {}, local_lr: {}, local_lr_ratio: {}",
-                                       localLayers, localLr, localLrRatio));
+                                       localLayers, localLr, localLrRatio),
+                     // The runtime reads the ids from here.
+                     tokens.empty() ? "" : fmt::format(", tokens: {}", tokens));
 }
 
 std::string describe(const models::Preference &preference) {
@@ -424,6 +450,10 @@ ModelSurvey surveyModel(CompileOptions options) {
   options.microBatchSize = options.globalBatchSize = 1;
   options.choosesMicroBatch = false;
   return Compilation(options, /*isSketch=*/true).survey();
+}
+
+std::vector<std::string> quantizedTensors(const CompileOptions &options) {
+  return Compilation(options, /*isSketch=*/true).quantizedTensors();
 }
 
 std::string emitStage(const CompileOptions &options, const std::string &stage) {

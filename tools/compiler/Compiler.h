@@ -68,6 +68,9 @@ Sketch sketchArtifact(const CompileOptions &options);
 /// Whatever the layout and the batch sizes are.
 ModelSurvey surveyModel(CompileOptions options);
 
+/// The names of the tensors that `lora.base` keeps in NF4.
+std::vector<std::string> quantizedTensors(const CompileOptions &options);
+
 /// The IR after `stage`, which lfc-opt reads; or for the last two, `source` and `ptx`, a GPU's
 /// kernels.
 std::string emitStage(const CompileOptions &options, const std::string &stage);

@@ -12,6 +12,7 @@
 #include "tools/driver/Prepare.h"
 #include "tools/driver/Process.h"
 #include "tools/driver/Stage.h"
+#include "tools/driver/TrainedTokens.h"
 #include "tools/inspect/Inspect.h"
 #include "tools/recipe/Keys.h"
 #include "tools/report/Report.h"
@@ -118,8 +119,12 @@ void train(const RecipeArguments &arguments, const std::optional<std::string> &s
     options = chooseOptions(recipe = settings.read(), runsOn);
   }
   addConfig(options, recipe, model.folder());
-  options.recipe = settings.toYaml(recipe::Phase::Compile);
-  fs::path artifact = compileThroughCache(options, recipe.run.modelOverrides, runsOn);
+  auto compileRecipe = [&] {
+    options.lora = settings.read().lora;
+    options.recipe = settings.toYaml(recipe::Phase::Compile);
+    return compileThroughCache(options, recipe.run.modelOverrides, runsOn);
+  };
+  fs::path artifact = compileRecipe();
 
   model.fetch(recipe.run.init == runtime::Init::Pretrained && (!recipe.run.from || recipe.lora));
   settings.set("model", recipe::literalPath(model.folder().string()));
@@ -127,6 +132,8 @@ void train(const RecipeArguments &arguments, const std::optional<std::string> &s
   recipe = settings.read();
   replaceDataPaths(settings, sets,
                    [&](const DataSet &set) { return prepareSet(set, recipe, model.folder()); });
+  if (chooseTrainedTokens(settings, model))
+    artifact = compileRecipe();
 
   if (stageFolder) {
     runtime::checkRun(runtime::ArtifactFile::load(artifact), settings.read().run);
@@ -156,6 +163,8 @@ void compile(const RecipeArguments &arguments, const std::optional<std::string> 
     chooseLayout(settings, model.folder(), RunsOn::AnyMachine);
     options = chooseOptions(recipe = settings.read(), RunsOn::AnyMachine);
   }
+  if (chooseTrainedTokens(settings, model))
+    options.lora = (recipe = settings.read()).lora;
   addConfig(options, recipe, model.folder());
   options.recipe = recipe.run.recipe;
 

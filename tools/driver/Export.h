@@ -1,5 +1,7 @@
 #pragma once
 
+#include "runtime/weights/ModelFolder.h"
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -21,12 +23,20 @@ struct MegatronLayout {
 
 struct ExportOptions {
   std::string run, output;
-  std::string type = "bf16"; ///< or f16, f32
+  std::string type = "auto"; ///< or bf16, f16, f32
   bool adapterAlone = false;
   std::optional<std::string> base;
   std::string format = "huggingface"; ///< or megatron
   MegatronLayout layout;
 };
+
+struct TrainedModel;
+
+/// The tokenizer, stop tokens and templates that a model is served with.
+runtime::CompanionFiles companionsOf(const TrainedModel &model);
+
+/// The folder in the cache that has an adapter merged into its base, with nothing rounded.
+std::filesystem::path mergeIntoCache(const TrainedModel &model);
 
 /// Writes a folder to serve or a Megatron checkpoint, a tensor at a time.
 void exportModel(const ExportOptions &options);

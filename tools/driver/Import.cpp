@@ -3,6 +3,7 @@
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Json.h"
+#include "runtime/weights/Companions.h"
 #include "runtime/weights/ModelFolder.h"
 #include "tools/driver/Export.h"
 #include "tools/driver/NewFolder.h"
@@ -41,8 +42,7 @@ void importCheckpoint(const fs::path &checkpoint, std::optional<std::string> mod
   }
   json request = {{"checkpoint", checkpoint}, {"output", output}};
   if (std::optional<fs::path> folder = model ? addConfig(request, *model) : std::nullopt)
-    for (const auto &[name, contents] : runtime::readCompanionFiles(*folder))
-      writeFile(output / name, contents);
+    runtime::writeCompanionFiles(output, runtime::readCompanionFiles(*folder));
   runPython({"import-checkpoint"}, requestText(request));
 }
 

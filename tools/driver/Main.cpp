@@ -215,8 +215,8 @@ void addExportCommand(CLI::App &app, ExportOptions &options) {
   command->add_option("-o,--output", options.output, "A new or empty folder")
       ->required()
       ->type_name("DIR");
-  command->add_option("--dtype", options.type, "Of the weights")
-      ->check(CLI::IsMember({"bf16", "f16", "f32"}))
+  command->add_option("--dtype", options.type, "Of the weights; auto rounds nothing")
+      ->check(CLI::IsMember({"auto", "bf16", "f16", "f32"}))
       ->capture_default_str();
   command->add_flag("--adapter", options.adapterAlone, "Do not merge, but write the adapter alone");
   command->add_option("--base", options.base, "An adapter's base, if not the one that it names")

@@ -4,7 +4,9 @@
 #include "runtime/support/Json.h"
 #include "runtime/weights/TensorTable.h"
 #include "tools/driver/Compilation.h"
+#include "tools/driver/Export.h"
 #include "tools/driver/Process.h"
+#include "tools/driver/TokenizerFolder.h"
 #include "tools/driver/Trained.h"
 
 #include <fmt/ranges.h>
@@ -55,6 +57,24 @@ json describeAdapter(const TrainedModel &model, const fs::path &folder) {
           {"base", model.adapter.nf4 ? "nf4" : "none"}};
 }
 
+/// Whether `lora` and `tokens.train` can express it. Any other adapter is served merged.
+bool isAttachable(const runtime::AdapterConfig &adapter, const fs::path &folder) {
+  bool isOwn = !adapter.baseSample.empty();
+  return adapter.keyBeyondRecipes.empty() &&
+         std::ranges::all_of(runtime::listSafetensors(folder, "adapter_model"),
+                             [&](const auto &each) {
+                               const std::string &name = each.first;
+                               return isOwn || name.ends_with(".lora_A.weight") ||
+                                      name.ends_with(".lora_B.weight") ||
+                                      name.ends_with("lm_head.base_layer.weight");
+                             });
+}
+
+bool needsMerging(const TrainedModel &model) {
+  return model.adapterFolder && !model.isClassifier() &&
+         !isAttachable(model.adapter, *model.adapterFolder);
+}
+
 std::string pathSetting(std::string_view key, const fs::path &path) {
   return fmt::format("{}={}", key, recipe::toYaml(recipe::literalPath(path.string())));
 }
@@ -68,7 +88,8 @@ recipe::Settings settingsFor(const TrainedModel &model, const ServingOptions &op
                          fmt::format("global_batch_size={}", options.batch),
                          "data.template_arguments=" + options.templateArguments});
   if (model.adapterFolder)
-    settings.addArguments({"lora=" + dumpJson(describeAdapter(model, *model.adapterFolder))});
+    settings.addArguments({"lora=" + dumpJson(describeAdapter(model, *model.adapterFolder)),
+                           fmt::format("tokens.train={}", model.adapter.trainedTokens())});
   settings.addArguments(options.settings);
   std::string config = readModelConfig(model.folder, settings.read().run.modelOverrides);
   // With the tower there, an adapter that has a part for it loads whether or not it is used.
@@ -95,6 +116,10 @@ CompileOptions compileOptionsFor(const recipe::Settings &settings, const Trained
 void compileServer(const ServingOptions &options, const std::string &output) {
   checkSettings(options.settings);
   TrainedModel model(options.model, options.base, /*needsWeights=*/false);
+  if (needsMerging(model))
+    throw InputError("lfc-run cannot put {} on its base as it loads; merge the two with `lfc "
+                     "export`, and compile for the result",
+                     options.model);
   compileTo(output, compileOptionsFor(settingsFor(model, options), model, RunsOn::AnyMachine),
             RunsOn::AnyMachine);
 }
@@ -102,14 +127,17 @@ void compileServer(const ServingOptions &options, const std::string &output) {
 json prepareServer(ServingOptions options, json request) {
   checkSettings(options.settings);
   TrainedModel model(options.model, options.base);
+  if (needsMerging(model))
+    model = TrainedModel(mergeIntoCache(model), std::nullopt);
+  const fs::path tokenizer = tokenizerFolder(model.folder, companionsOf(model));
   const recipe::Recipe recipe = settingsFor(model, options).read();
-  if (!isFile(model.folder / "tokenizer.json"))
+  if (!isFile(tokenizer / "tokenizer.json"))
     throw InputError(
         "{} has no tokenizer.json; put one there (a tokenizer's save_pretrained writes it)",
-        model.folder.string());
+        model.adapterFolder.value_or(model.folder).string());
   const json config =
       parseJson(readModelConfig(model.folder, recipe.run.modelOverrides), "config.json");
-  request.update({{"model", model.folder}, {"config", config}});
+  request.update({{"model", tokenizer}, {"config", config}});
   if (!takesImages(config) && !request.value("images", json::array()).empty())
     throw InputError("--image is given, but {} takes no images, as it has no vision_config; leave "
                      "the flag out",
@@ -122,18 +150,13 @@ json prepareServer(ServingOptions options, json request) {
       recipe.run.modelOverrides, RunsOn::ThisMachine);
   json server = {thisProgram().parent_path() / "lfc-run", artifact, "--serve",
                  pathSetting("model", model.folder)};
-  json ownTemplate;
-  if (const auto &folder = model.adapterFolder) {
-    server.push_back(pathSetting("lora.init", *folder));
-    if (isFile(*folder / "chat_template.jinja"))
-      ownTemplate = *folder / "chat_template.jinja";
-  }
+  if (model.adapterFolder)
+    server.push_back(pathSetting("lora.init", *model.adapterFolder));
   return {{"server", server},
-          {"model", model.folder},
+          {"model", tokenizer},
           {"config", config},
           {"patches", options.patches ? json(*options.patches) : json()},
           {"template", options.chatTemplate ? json(*options.chatTemplate) : json()},
-          {"adapter_template", ownTemplate},
           {"template_arguments",
            parseJson(recipe.preparation.templateArguments, "--template-arguments")}};
 }

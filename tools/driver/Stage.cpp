@@ -6,6 +6,7 @@
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
 #include "runtime/weights/AdapterFolder.h"
+#include "runtime/weights/Companions.h"
 #include "runtime/weights/ModelFolder.h"
 #include "tools/Program.h"
 #include "tools/driver/Prepare.h"
@@ -20,8 +21,7 @@ void copyModel(const fs::path &from, const fs::path &to, bool withWeights) {
   for (const char *name : {"config.json", runtime::adapterConfigFile, runtime::adapterBaseFile})
     if (isFile(from / name))
       fs::copy_file(from / name, to / name);
-  for (const auto &[name, contents] : runtime::readCompanionFiles(from))
-    writeFile(to / name, contents);
+  runtime::writeCompanionFiles(to, runtime::readCompanionFiles(from));
   if (!withWeights)
     return;
   for (const fs::path &file : fs::directory_iterator(from))

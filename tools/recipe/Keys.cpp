@@ -326,6 +326,13 @@ std::vector<Key> makeKeys() {
     {"lora.init", Run, "none",
         "An adapter to start from.",
         readLoraInit},
+    {"tokens.add", Compile, "[]",
+        "Reserved for new special tokens. Any other value is refused.",
+        readAddedTokens},
+    {"tokens.train", Compile, "auto",
+        "Or `none`, or a list of tokens or ids, whose [rows train](fine-tuning.md#trained-tokens) "
+        "even under `lora`. `auto` takes the stop tokens that the base never learnt.",
+        readTrainedTokens},
     {"dpo.beta", Compile, "0.1",
         "β of the [preference loss](fine-tuning.md#dpo-and-simpo). SimPO's authors use 2 or more.",
         READ_DPO(beta, v.number(positive))},

@@ -60,6 +60,9 @@ struct Recipe {
   models::Balancing balancing;
   models::Objective objective;
   std::optional<Lora> lora;
+  /// `tokens.train`, where it is not yet the ids of `lora`: `auto`, or a list with a token's text.
+  bool choosesTokens = false;
+  std::vector<std::string> namedTokens;
   Preparation preparation;
   Optimization optimization;
   MemoryLimit memoryLimit;

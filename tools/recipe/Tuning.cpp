@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace lfc::recipe {
 namespace {
 
@@ -74,6 +76,40 @@ void readLoraInit(Value &value, Recipe &recipe) {
         "lora is none; set lora.rank, lora.alpha and lora.targets as that adapter has them");
   if (recipe.run.from)
     value.object("from.checkpoint gives the adapter too; keep one of the two");
+}
+
+void readAddedTokens(Value &value, Recipe & /*recipe*/) {
+  if (!value.means("[]"))
+    value.object("lfc cannot add tokens yet; add them with transformers, call "
+                 "resize_token_embeddings, and name them in tokens.train");
+}
+
+void readTrainedTokens(Value &value, Recipe &recipe) {
+  constexpr size_t most = 256; // each is a comparison in the embedding's kernel
+  recipe.choosesTokens = value.is("auto");
+  if (recipe.choosesTokens || value.is("none") || value.means("[]"))
+    return;
+  std::vector<std::string> names;
+  std::vector<int64_t> ids;
+  for (Value &item : value.items("auto, none, or a list of tokens or their ids")) {
+    const std::string &name = item.text("a token or its id");
+    if (std::ranges::count(names, name) > 0)
+      continue;
+    names.push_back(name);
+    if (name.find_first_not_of("0123456789") == std::string::npos)
+      ids.push_back(item.integer(0));
+  }
+  if (!recipe.lora) // all rows train
+    return;
+  if (names.size() > most)
+    value.object(fmt::format(
+        "at most {} tokens train beside an adapter; name fewer, or set lora=none", most));
+  if (recipe.run.init == runtime::Init::Random)
+    value.object("init is random, and their rows start from a base's; set tokens.train=none");
+  if (ids.size() == names.size())
+    recipe.lora->tokens = ids;
+  else
+    recipe.namedTokens = names;
 }
 
 void checkDpoKey(const Value &value, const Recipe &recipe, bool isDefault) {

@@ -10,6 +10,8 @@ void readTask(Value &value, Recipe &recipe);
 void readPack(Value &value, Recipe &recipe);
 void readLora(Value &value, Recipe &recipe);
 void readLoraInit(Value &value, Recipe &recipe);
+void readAddedTokens(Value &value, Recipe &recipe);
+void readTrainedTokens(Value &value, Recipe &recipe);
 void readDpoMargin(Value &value, Recipe &recipe);
 void readLabelSmoothing(Value &value, Recipe &recipe);
 void readDpoReference(Value &value, Recipe &recipe);

@@ -54,6 +54,11 @@ def run(arguments: list[str]) -> str:
             from lfc.stopping import stop_ids
 
             return json.dumps(stop_ids(Path(read_request()["model"])))
+        case ["token-ids"]:
+            from lfc.trained_tokens import token_ids
+
+            given = read_request()
+            return json.dumps(token_ids(Path(given["model"]), given["tokens"]))
         case ["import-checkpoint" | "import-script" | "check-export" | "export-checkpoint" as job]:
             from lfc.conversion.jobs import run_job
 

@@ -178,7 +178,7 @@ def count_patches(request: Request) -> int:
 
 
 def load_template(request: Request) -> ChatTemplate:
-    name = request["template"] or request["adapter_template"]
+    name = request["template"]
     file = Path(name) if name else None
     try:
         return ChatTemplate.load(Path(request["model"]), file, request["template_arguments"])

@@ -1,0 +1,57 @@
+#include "runtime/artifact/Nf4.h"
+#include "runtime/weights/MergeAdapter.h"
+#include "runtime/weights/Narrowing.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace lfc::runtime {
+namespace {
+
+/// One of a change's two factors, at a term of their sum and an input or output.
+float factorAt(const LowRankChange &change, bool ofA, uint64_t term, uint64_t index) {
+  uint64_t inputs = change.a->size() / (change.experts * change.rank);
+  return ofA ? (*change.a)[(change.expert * change.rank + term) * inputs + index]
+             : (*change.b)[(index * change.rank + term) * change.experts + change.expert];
+}
+
+} // namespace
+
+MergedReader::MergedReader(const MergedTensor &tensor) : tensor(tensor), reader(tensor.stored) {
+  if (tensor.change || !tensor.newRows.empty())
+    columns = tensor.stored.shape[1];
+  if (const auto &change = tensor.change)
+    for (uint64_t term = 0; term < change->rank; ++term)
+      for (uint64_t column = 0; column < columns; ++column)
+        right.push_back(factorAt(*change, !change->isTransposed, term, column));
+}
+
+uint64_t MergedReader::granule() const { return std::lcm(columns, schema::nf4BlockElements); }
+
+void MergedReader::read(uint64_t first, std::span<float> values) {
+  reader.read(first, values);
+  if (tensor.roundsToNf4)
+    roundToNf4(values);
+  if (!tensor.change && tensor.newRows.empty())
+    return;
+  for (uint64_t at = 0; at < values.size(); at += columns) {
+    uint64_t row = (first + at) / columns;
+    if (auto found = tensor.newRows.find(row); found != tensor.newRows.end())
+      std::ranges::copy(found->second, &values[at]);
+    if (tensor.change)
+      addChange(*tensor.change, row, values.subspan(at, columns));
+  }
+}
+
+void MergedReader::addChange(const LowRankChange &change, uint64_t row, std::span<float> values) {
+  sums.assign(columns, 0);
+  for (uint64_t term = 0; term < change.rank; ++term) {
+    float factor = factorAt(change, change.isTransposed, term, change.firstRow + row) *
+                   static_cast<float>(change.scale);
+    for (uint64_t column = 0; column < columns; ++column)
+      sums[column] += factor * right[term * columns + column];
+  }
+  std::ranges::transform(sums, values, values.begin(), std::plus());
+}
+
+} // namespace lfc::runtime
