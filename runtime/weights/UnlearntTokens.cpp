@@ -10,8 +10,9 @@
 namespace lfc::runtime {
 namespace {
 
-/// A row is another's twin within this share of its typical distance from the others.
-constexpr double twinDistance = 0.25;
+/// A row is another's twin within this share of its typical distance from the others. The token
+/// that ends SmolLM2-135M's replies has 0.016 in the base, and 0.15 once the model has learnt it.
+constexpr double twinDistance = 0.05;
 
 struct Candidate {
   int64_t id;
