@@ -1,7 +1,6 @@
 """`lfc import --args`."""
 
 import json
-import subprocess
 
 import pytest
 import yaml
@@ -10,7 +9,6 @@ import converted
 from harness import CONFIGS
 from lfc import InputError
 from lfc.conversion.recipes import import_script
-from lfc.conversion.shell_scripts import find_launch
 
 MEGATRON = r"""#!/bin/bash
 touch ran
@@ -33,7 +31,7 @@ torchrun --nproc_per_node $GPUS --nnodes=$NODES pretrain_gpt.py ${MODEL[@]} \
   --lr 1e-3 --min-lr 1e-5 --lr-decay-style cosine --lr-warmup-fraction 0.1 --adam-beta2 0.95 \
   --data-path 3 $DATA/web 1 $DATA/code --split 98,2,0 --eval-interval 50 --eval-iters 4 \
   --use-distributed-optimizer --use-flash-attn --rampup-batch-size 2 2 100 \
-  --hub-token abc --seed $(date +%s) 2>&1 | tee log
+  --hub-token abc --tensorboard-dir logs/$(date +%s) 2>&1 | tee log
 """
 MINDSPEED = r"""
 export ASCEND_LAUNCH_BLOCKING=0
@@ -95,7 +93,6 @@ def test_a_megatron_script_becomes_a_recipe_that_compiles(project):
     assert [line.split(":")[0] for line in not_carried.splitlines()[1:]] == [
         "  --rampup-batch-size 2 2 100",
         "  --hub-token",
-        "  --seed $(date +%s)",
     ]
     assert "--use-flash-attn" in rest
     project.run("lfc", "compile", "new/recipe.yaml", "-o", "x.lfc")
@@ -123,11 +120,18 @@ def test_a_script_takes_flags_of_its_own_after_two_dashes(project):
     assert read_result(project / "new")[0]["optimizer"]["lr"] == 0.25
 
 
-def test_a_loop_that_may_never_end_changes_nothing(tmp_path):
-    (tmp_path / "train.sh").write_text("N=1; while true; do N=$((N + 1)); done; a --num-layers $N")
-    launch = find_launch(tmp_path / "train.sh", [])
-    assert launch.words[-1] == "1"
-    assert "loop is passed over" in launch.notes[0]
+def test_run_gets_what_reading_refuses(project):
+    (project / "job").mkdir()
+    (project / "train.sh").write_text(
+        "cd job\nL=$(echo 6)\nWORLD_SIZE=2\n"
+        f"python pretrain_gpt.py {' '.join(SMALL.split())} --num-layers $L --data-path web"
+    )
+    command = ["lfc", "import", "--args", "train.sh", "-o", "new"]
+    project.refuses(command, "train.sh:2", "$(echo 6)", "--run")
+    project.run(*command, "--run")
+    recipe, config = read_result(project / "new")
+    assert (config["n_layer"], recipe["parallel"]["dp"]) == (6, 2)
+    assert recipe["data"]["path"] == str(project / "job/web")
 
 
 def test_a_script_for_an_encoder_is_refused(tmp_path):
@@ -173,53 +177,13 @@ def test_stages_keep_their_layers(tmp_path, flags, layers):
 
 
 @pytest.mark.parametrize(
-    "script",
-    [
-        'A="x  y"; B=\'$A\'; run $A "$A" $B a"$A"b\\ c "" $NOTHING',
-        'A=(1 "2 3"); A+=(4); run "${A[@]}" ${A[@]} "${A[*]}" ${#A[@]} ${A[1]} $A',
-        "N=7; M=$[N-1]; run $((N / 2)) $(( (N + $M) % 4 * -2 )) $((2 ** N >> 1)) $(expr $N \\* 3)",
-        'E=; : ${D:=d}; run ${E:-a} ${E-b} ${E:+c} ${D:+-x $D} $D ${2:-z} "$@" $#',
-        "P=/a/b.c.d; run ${P##*/} ${P%.*} ${P%%.*} ${P#/} ${#P}",
-        'S=b; case $S in a) X=1;; b|c) X=2;; *) X=3;; esac; [ "$S" = a ] && X=4 || Y=5; run $X $Y',
-        'if [ -n "$U" -o 1 -gt 2 ]; then X=1; elif [[ ab == a* && ! -z x ]]; then X=2; fi; run $X',
-        'add() { L+=" $1"; }; for i in 1 2; do add $i; done; shift; run $L $1',
-        "cat <<E >/dev/null\nrun 'no\nE\nexport C='run a'; declare -a D=(b); eval $C $D &\nwait",
-        'while [[ $# -gt 0 ]]; do case $1 in one) X=$2; shift 2;; *) shift;; esac; done; run "$X"',
-        'until [ -z "$1" ]; do [ "$1" = one ] || break; X=1; shift; done; run $X $#',
-        "for i in 1 2 3; do [ $i = 1 ] && continue; X+=$i; break; done; run $X",
-        "f() { break; }; for i in 1 2; do f own; X+=$i; done; run $X $1",
-        "declare -A H=([s]=2 [l]=4); K=s; run ${H[l]} ${H[$K]}",
-        "((1 > 2)) || X=1; { Y=2; }; function f { local Z=3; run $X $Y $Z; }; f 2>&1",
-    ],
-)
-def test_words_are_expanded_as_bash_expands_them(tmp_path, script):
-    script = script.replace("run ", "run --num-layers ")
-    (tmp_path / "train.sh").write_text(script)
-    printer = "run() { printf '%s\\n' run \"$@\"; }\n"
-    bash = subprocess.run(
-        ["bash", "-c", printer + script, "train.sh", "one", "t wo"], capture_output=True, text=True
-    )
-    assert find_launch(tmp_path / "train.sh", ["one", "t wo"]).words == bash.stdout.splitlines()
-
-
-def test_what_only_a_run_could_tell_is_reported(tmp_path):
-    (tmp_path / "sizes.sh").write_text("N=2")
-    (tmp_path / "train.sh").write_text(
-        'source "$(dirname "$0")/sizes.sh"; . absent.sh\n'
-        "if [ -f x ]; then N=3; fi\n"
-        'srun sh -c "python pretrain_gpt.py --num-layers $N $MORE"'
-    )
-    launch = find_launch(tmp_path / "train.sh", [])
-    assert launch.words[-2:] == ["--num-layers", "2"]
-    for note, cause in zip(launch.notes, ("absent.sh", "train.sh:2", "$MORE"), strict=True):
-        assert cause in note
-
-
-@pytest.mark.parametrize(
     ("script", "cause"),
     [
         ("python train.py --epochs 3", "no command in"),
-        ('A=1\nB="open\n', r"train\.sh:2: .* a closing"),
+        ('A=1\nB="open\n', r"train\.sh:2: lfc cannot parse"),
+        (f"{SMALL} --seed $(date +%s)", r"train\.sh:4: .*date.*--run"),
+        ("N=$(nproc)\ntorchrun --nproc-per-node $N a.py --num-layers 2", r"train\.sh:1: .*nproc"),
+        ("a.py --num-layers 2\na.py --num-layers 3", r"train\.sh:1 and .*train\.sh:2"),
         ("f() { f; }; f", "without end"),
         ("run.py --num-layers $N --hidden-size 8", r"(?s)--num-layers is empty.*\$N"),
         (f"{SMALL} --position-embedding-type alibi", "alibi.*--model"),

@@ -21,6 +21,7 @@ struct ImportOptions {
   std::optional<std::string> checkpoint, model;
   std::vector<std::string> script; ///< and its own arguments
   std::string output;
+  bool runs = false;
 };
 
 /// Adds the config of `model` to the request, and returns its folder, unless it is a lone file.
@@ -47,7 +48,7 @@ void importCheckpoint(const fs::path &checkpoint, std::optional<std::string> mod
 }
 
 void importScript(const ImportOptions &options, const fs::path &output) {
-  json request = {{"script", options.script}, {"output", output}};
+  json request = {{"script", options.script}, {"run", options.runs}, {"output", output}};
   if (options.model)
     request["is_model_folder"] = addConfig(request, *options.model).has_value();
   runPython({"import-script"}, requestText(request));
@@ -68,6 +69,8 @@ void runImport(const ImportOptions &options) {
   if (options.checkpoint && !options.script.empty())
     throw InputError("--args is given, and so is a checkpoint, {}; import each on its own",
                      *options.checkpoint);
+  if (options.runs && options.script.empty())
+    throw InputError("--run is for a launch script; name one with --args, or leave --run out");
   NewFolder folder(options.output);
   if (options.checkpoint)
     importCheckpoint(*options.checkpoint, options.model, folder.path());
@@ -95,8 +98,10 @@ void addImportCommand(CLI::App &app, const std::vector<std::string> &afterDashes
       ->type_name("");
   command
       ->add_option("--args", options->script,
-                   "Write a recipe from this script, which is not run, and its own arguments")
+                   "Write a recipe from this script and its own arguments")
       ->type_name("SCRIPT");
+  command->add_flag("--run", options->runs,
+                    "Run the script in Bash, with stand-ins for its launchers");
   command
       ->add_option("--model", options->model,
                    "A folder or hub name with the config and tokenizer, or a config.json")

@@ -6,7 +6,7 @@ from typing import Any
 
 from lfc.conversion.argument_reading import Arguments
 from lfc.conversion.argument_writing import NEGATIONS
-from lfc.conversion.shell_words import GAP, shown
+from lfc.conversion.shell_values import gap_in, shown
 
 Keys = dict[str, Any]  # of a recipe
 
@@ -50,15 +50,16 @@ def split_flags(words: list[str]) -> dict[str, list[str]]:
 class Flags(Arguments):
     """A flag that was read counts as carried over, unless it is then declined."""
 
-    def __init__(self, words: list[str], source: str) -> None:
+    def __init__(self, words: list[str], source: str, folder: str) -> None:
         super().__init__({}, source)
         self.words = split_flags(words)
+        self.folder = folder  # that relative paths start from
         self.notes: list[str] = []
         self._declined: dict[str, str] = {}
         if words and not words[0].startswith("--"):
             self.notes.append(f"`{shown(words[0])}` belongs to no flag, and is passed over")
         for key, values in self.words.items():
-            if any(GAP in value for value in values):
+            if gap_in(*values):
                 self.decline(key, "only running the script would give its value")
             elif key in NEGATIONS:
                 self.values[NEGATIONS[key]] = False

@@ -18,7 +18,8 @@ def run_job(job: str, request: dict[str, Any]) -> None:
     if job == "import-checkpoint":
         import_checkpoint(Path(request["checkpoint"]), config, output)
     elif job == "import-script":
-        import_script(request["script"], config, request.get("is_model_folder", False), output)
+        is_model_folder = request.get("is_model_folder", False)
+        import_script(request["script"], config, is_model_folder, output, runs=request["run"])
     elif job == "check-export" and config:
         check_export(config, Layout(**request["layout"]))
     else:

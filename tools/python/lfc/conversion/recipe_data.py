@@ -4,6 +4,7 @@ import os
 import re
 
 from lfc.conversion.flags import Flags, Keys
+from lfc.conversion.shell_values import require_known
 
 
 def recipe_path(path: str) -> str:
@@ -11,16 +12,23 @@ def recipe_path(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path)).replace("${", "$${")
 
 
+def _located(flags: Flags, path: str) -> str:
+    """The script may have changed its folder."""
+    path = os.path.join(flags.folder, os.path.expanduser(path))
+    require_known(path, "the path of the data")
+    return path
+
+
 def _blend(flags: Flags, key: str) -> str | list[Keys] | None:
     if not (text := flags.path(key)):
         return None
     words = [part for word in flags.words[key] for part in word.split(",") if part]
     if len(words) <= 1:
-        return recipe_path(text)
+        return recipe_path(_located(flags, text))
     if len(words) % 2 == 0 and all(re.fullmatch(r"\d*\.?\d+", word) for word in words[::2]):
         paths, weights = words[1::2], [float(word) for word in words[::2]]
-    elif all(os.path.isfile(f"{word}.bin") for word in words):
-        paths, weights = words, [os.path.getsize(f"{word}.bin") for word in words]
+    elif all(os.path.isfile(_located(flags, f"{word}.bin")) for word in words):
+        paths, weights = words, [os.path.getsize(_located(flags, f"{word}.bin")) for word in words]
     else:
         paths, weights = words, [1] * len(words)
         flags.notes.append(
@@ -28,7 +36,7 @@ def _blend(flags: Flags, key: str) -> str | list[Keys] | None:
             "their weights are equal"
         )
     return [
-        {"path": recipe_path(path), "weight": weight}
+        {"path": recipe_path(_located(flags, path)), "weight": weight}
         for path, weight in zip(paths, weights, strict=True)
     ]
 

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import textwrap
+from itertools import pairwise
 from pathlib import Path
 
 from lfc import InputError
@@ -14,13 +15,21 @@ from lfc.conversion.argument_reading import read_arguments, warn_of_differences
 from lfc.conversion.config_reading import read_config, read_family
 from lfc.conversion.config_writing import write_config
 from lfc.conversion.flags import Flags, Keys, split_flags
+from lfc.conversion.launches import Launch
 from lfc.conversion.recipe_data import data_keys, recipe_path
 from lfc.conversion.recipe_layout import memory_keys, parallel_keys
 from lfc.conversion.settings import Settings
-from lfc.conversion.shell_scripts import Launch, find_launch
+from lfc.conversion.shell_running import run_launch
+from lfc.conversion.shell_scripts import find_launch
+from lfc.conversion.shell_values import require_known
 
 # A launcher's flag for the ranks, and the one for the hosts that it is multiplied by.
 _LAUNCHERS = {"nproc_per_node": "nnodes", "num_gpus": "num_nodes", "worker_num": ""}
+# Each takes one value, which no recipe depends on.
+_IDLE_VALUES = re.compile(
+    r"--(master.(addr|port)|node.rank|rdzv.(id|endpoint)|log.dir|tensorboard-dir|data-cache-path"
+    r"|wandb-(project|exp-name|save-dir))"
+)
 _OTHER_MODELS = re.compile(r"pretrain_(bert|t5|ict|retro|vlm|vision_\w+)\.py$")
 _USUAL_VOCABULARIES = {"GPT2BPETokenizer": 50257}
 _TOKENIZER_FLAGS = (
@@ -39,9 +48,16 @@ def _count_ranks(launcher: list[str], launch: Launch) -> int | None:
     for each, hosts in _LAUNCHERS.items():
         if each in given:
             factors = [given[each], given.get(hosts, "1")]
+    require_known("".join(factors), "the count of ranks")
     if not all(re.fullmatch(r"\d{1,6}", factor) for factor in factors):
         return None
     return math.prod(map(int, factors))
+
+
+def _require_known_words(words: list[str]) -> None:
+    for before, word in pairwise(["", *words]):
+        if not _IDLE_VALUES.fullmatch(word.partition("=")[0] if word.startswith("--") else before):
+            require_known(word, "the training command")
 
 
 def _vocabulary(flags: Flags) -> int:
@@ -188,17 +204,23 @@ def _account(flags: Flags) -> list[str]:
 
 
 def import_script(
-    command: list[str], given: Settings | None, is_model_folder: bool, output: Path
+    command: list[str],
+    given: Settings | None,
+    is_model_folder: bool,
+    output: Path,
+    *,
+    runs: bool = False,
 ) -> None:
     """`command` is the script, and its own arguments."""
-    launch = find_launch(Path(command[0]), command[1:])
+    launch = (run_launch if runs else find_launch)(Path(command[0]), command[1:])
+    _require_known_words(launch.words)
     program = next((at for at, word in enumerate(launch.words) if word.endswith(".py")), 0)
     if _OTHER_MODELS.search(launch.words[program]):
         raise InputError(
             f"{command[0]} runs {launch.words[program]}, but lfc imports only causal language "
             "models; name a script for pretrain_gpt.py"
         )
-    flags = Flags(launch.words[program + 1 :], command[0])
+    flags = Flags(launch.words[program + 1 :], command[0], launch.folder)
     flags.notes += launch.notes
     ranks = _count_ranks(launch.words[:program], launch)
     try:

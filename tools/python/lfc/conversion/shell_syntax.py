@@ -1,351 +1,174 @@
-"""Parses the part of Bash that launch scripts are written in."""
+"""A script's syntax, as tree-sitter parses it, and a refusal wherever Bash would parse otherwise.
+
+tree-sitter is made for editors. It cuts some words in two, joins some lines, and nests `&&`, `|`
+and redirections in its own way. So words are taken from the source, and operators in their order.
+"""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
 
 from lfc import InputError
 
+_BASH = Language(tree_sitter_bash.language())
+_NESTED = ("expansion", "command_substitution", "arithmetic_expansion", "process_substitution")
+_OF_HEREDOCS = ("heredoc_start", "heredoc_body", "heredoc_end", "file_descriptor")
+_ON_ONE_LINE = ("command", "variable_assignments", "declaration_command", "unset_command")
+_LINE_END = re.compile(rb"([ \t]|\\\n)*([ \t]#.*)?\n")
 
-@dataclass
-class Text:
-    text: str
-    is_quoted: bool
-
-
-@dataclass
-class Expansion:
-    """`$NAME`, `${…}`, `$((…))` or `$(…)`. `source` is how it was written."""
-
-    kind: str  # parameter, arithmetic or command
-    inside: str
-    source: str
-    is_quoted: bool
+WAY_OUT = "add --run, which runs the script in Bash with stand-ins for its launchers"
 
 
-Word = list[Text | Expansion]
+def refusal(place: str, cause: str) -> InputError:
+    return InputError(f"{place}: {cause}; {WAY_OUT}")
 
 
 @dataclass
-class Assignment:
-    name: str
-    appends: bool
-    words: list[Word]
-    is_array: bool
+class Word:
+    """`nested` has each `${…}`, `$(…)` and the like, by its offset in `text`."""
 
-
-@dataclass
-class Simple:
-    assignments: list[Assignment]
-    words: list[Word]
+    text: bytes
+    nested: dict[int, Node]
     place: str
 
 
 @dataclass
-class Chain:
-    """Commands, each after its `;`, `&&` or `||`."""
+class Stage:
+    """A command of a pipeline. `more` are its words that follow a redirection."""
 
-    links: list[tuple[str, "Command"]] = field(default_factory=list)
-
-
-@dataclass
-class If:
-    condition: Chain
-    then: Chain
-    otherwise: Chain
-    place: str
+    node: Node
+    more: list[Node]
 
 
-@dataclass
-class For:
-    name: str
-    words: list[Word]
-    body: Chain
+def parts(node: Node) -> list[Node]:
+    return [child for child in node.named_children if child.type != "comment"]
 
 
-@dataclass
-class Loop:
-    """A `while`, an `until`, or a `for` that counts. Only the first two have a condition."""
-
-    condition: "Command | None"
-    body: Chain
-    place: str
+def _descendants(node: Node) -> Iterator[Node]:
+    yield node
+    for child in node.children:
+        yield from _descendants(child)
 
 
-@dataclass
-class Case:
-    word: Word
-    branches: list[tuple[list[Word], Chain]]
+def _parse(source: bytes) -> Node:
+    """The parser gets a copy that has the same offsets, and nothing that is known to mislead it."""
+    # To the structure, `$name` is so many letters.
+    letters = re.sub(rb"(?<![\\$])\$[\w#@*?]", b"__", source)
+    while True:
+        root, ended = Parser(_BASH).parse(letters).root_node, bytearray(letters)
+        for node in _descendants(root):
+            for child in node.children[:-1] if node.type in _ON_ONE_LINE else []:
+                end = _LINE_END.match(letters, child.end_byte)
+                line = letters[letters.rfind(b"\n", 0, child.end_byte) + 1 : child.end_byte]
+                if end and child.type != "comment" and b"<<" not in line:
+                    ended[end.start() : end.end()] = b";".ljust(len(end[0]))
+        if ended == letters:
+            return root
+        letters = bytes(ended)
 
 
-@dataclass
-class Function:
-    name: str
-    body: "Command"
+class Script:
+    def __init__(self, text: str, name: str, *, has_lines: bool = True) -> None:
+        self._name, self._has_lines = name, has_lines
+        self._source = text.encode(errors="surrogateescape") + b"\n"
+        self.root = _parse(self._source)
+        for node in _descendants(self.root) if self.root.has_error else []:
+            if node.is_error or node.is_missing:
+                raise refusal(self.place(node), "lfc cannot parse this")
 
+    def place(self, node: Node) -> str:
+        line = self._source.count(b"\n", 0, node.start_byte) + 1
+        return f"{self._name}:{line}" if self._has_lines else self._name
 
-@dataclass
-class Not:
-    command: "Command"
+    def text(self, node: Node) -> str:
+        return self._source[node.start_byte : node.end_byte].decode(errors="surrogateescape")
 
+    def refuse(self, node: Node) -> InputError:
+        line = self.text(node).strip().partition("\n")[0]
+        return refusal(self.place(node), f"lfc does not follow `{line[:60]}`")
 
-Command = Simple | Chain | If | For | Loop | Case | Function | Not
+    def word(self, nodes: list[Node]) -> Word:
+        start = nodes[0].start_byte
+        nested = {
+            each.end_byte - len((each.text or b"").lstrip(b" \t\n\\")) - start: each
+            for node in nodes
+            for each in _descendants(node)
+            if each.type in _NESTED
+        }
+        return Word(self._source[start : nodes[-1].end_byte], nested, self.place(nodes[0]))
 
-NAME = r"[A-Za-z_]\w*"
-_ENDS_WORD = " \t\n;&|<>()"
-_CLOSERS = ("then", "elif", "else", "fi", "do", "done", "esac", "}")
-_DECLARATIONS = ("export", "declare", "local", "readonly", "typeset")
+    def _between(self, first: Node, second: Node) -> bytes:
+        return self._source[first.end_byte : second.start_byte].replace(b"\\\n", b"")
 
-
-class Parser:
-    def __init__(self, text: str, file: str) -> None:
-        self._text, self._file, self._at = text, file, 0
-        self._open_documents: list[str] = []  # the last lines of here-documents
-
-    def _place(self) -> str:
-        line = 1 + self._text.count("\n", 0, self._at)
-        return f"{self._file}:{line}"
-
-    def _fail(self, needed: str) -> InputError:
-        found = self._text[self._at :].partition("\n")[0][:30]
-        return InputError(
-            f"{self._place()}: found {repr(found) if found else 'nothing'} where {needed} must "
-            "come; mend the script, or put just its flags in a file"
-        )
-
-    def _take(self, pattern: str) -> str | None:
-        if not (match := re.compile(pattern).match(self._text, self._at)):
-            return None
-        self._at = match.end()
-        return match[0]
-
-    def _sees(self, pattern: str) -> bool:
-        return bool(re.compile(pattern).match(self._text, self._at))
-
-    def _skip_blanks(self) -> None:
-        self._take(r"(?:[ \t]|\\\n)*(?:#.*)?")
-
-    def _skip_lines(self) -> None:
-        self._skip_blanks()
-        while self._take(r"\n"):
-            while self._open_documents:
-                last = re.escape(self._open_documents.pop(0))
-                self._take(rf"(?:.*\n)*?\t*{last}(?:\n|\Z)|(?s:.*)")
-            self._skip_blanks()
-
-    def _keyword(self, *words: str) -> str | None:
-        return self._take(rf"(?:{'|'.join(map(re.escape, words))})(?=[\s;&|<>()]|\Z)")
-
-    def _expect(self, word: str) -> None:
-        self._skip_lines()
-        if not (self._take(r"\)") if word == ")" else self._keyword(word)):
-            raise self._fail(f"`{word}`")
-
-    def _enclosed(self, opening: str, closing: str) -> str:
-        """What follows, up to the `closing` that matches an `opening` just taken."""
-        start, depth = self._at, 1
-        while depth > 0:
-            token = self._take(r"""(?s)\\.|"(?:\\.|[^"\\])*"|'[^'\n]*'|.""")
-            if token is None:
-                self._at = start
-                raise self._fail(f"a closing `{closing}`")
-            depth += (token == opening) - (token == closing)
-        return self._text[start : self._at - 1]
-
-    def _expansion(self, is_quoted: bool) -> Expansion | None:
-        start = self._at
-        if self._take(r"\$\((?=\()"):
-            kind, inside = "arithmetic", self._enclosed("(", ")")
-        elif self._take(r"\$\["):
-            kind, inside = "arithmetic", self._enclosed("[", "]")
-        elif self._take(r"[$<>]\(" if not is_quoted else r"\$\("):
-            kind, inside = "command", self._enclosed("(", ")")
-        elif self._take(r"\$\{"):
-            kind, inside = "parameter", self._enclosed("{", "}")
-        elif taken := self._take(r"`(?:\\.|[^`\\])*`"):
-            kind, inside = "command", taken[1:-1]
-        elif taken := self._take(rf"\$(?:{NAME}|[\d@*#?$!])"):
-            kind, inside = "parameter", taken[1:]
-        else:
-            return None
-        return Expansion(kind, inside, self._text[start : self._at], is_quoted)
-
-    def _double_quoted(self) -> Word:
-        start, word = self._at, Word()
-        while not self._take('"'):
-            if expansion := self._expansion(True):
-                word.append(expansion)
-            elif escape := self._take(r'\\[$`"\\\n]'):
-                word.append(Text(escape[1].strip("\n"), True))
-            elif text := self._take(r'(?s).[^$`"\\]*'):
-                word.append(Text(text, True))
+    def runs(self, nodes: Iterable[Node], *, span_lines: bool = False) -> list[list[Node]]:
+        """The nodes of each word."""
+        runs: list[list[Node]] = []
+        for node in nodes:
+            between = self._between(runs[-1][-1], node) if runs else b" "
+            if not re.fullmatch(rb"(\s|#.*\n)*" if span_lines else rb"[ \t]*", between):
+                raise self.refuse(node)
+            if between:
+                runs.append([node])
             else:
-                self._at = start
-                raise self._fail('a closing `"`')
-        return word or [Text("", True)]
+                runs[-1].append(node)
+        return runs
 
-    def word(self, ends: str = _ENDS_WORD) -> Word:
-        word = Word()
-        while True:
-            if expansion := self._expansion(False):
-                word.append(expansion)
-            elif self._at == len(self._text) or self._text[self._at] in ends:
-                return word
-            elif self._take('"'):
-                word += self._double_quoted()
-            elif text := self._take(r"\$?'[^']*'"):
-                word.append(Text(text.removeprefix("$")[1:-1], True))
-            elif escape := self._take(r"(?s)\\.?"):
-                word += [] if escape == "\\\n" else [Text(escape[1:], True)]
-            elif text := self._take(r"[^'][\w./-]*"):
-                word.append(Text(text, False))
-            else:
-                raise self._fail("a closing `'`")
+    def words(self, nodes: Iterable[Node], *, span_lines: bool = False) -> list[Word]:
+        return [self.word(run) for run in self.runs(nodes, span_lines=span_lines)]
 
-    def _words(self, skips_lines: bool) -> list[Word]:
-        words: list[Word] = []
-        while True:
-            self._skip_lines() if skips_lines else self._skip_blanks()
-            if not (word := self.word()):
-                return words
-            words.append(word)
+    def statements(self, nodes: list[Node]) -> Iterator[tuple[Node, bool]]:
+        """Each statement among `nodes`, and whether it runs in the background."""
+        for node in nodes:
+            if node.is_named and node.type != "comment":
+                # What the parser skips at a command's end may be a word to Bash, as in `\ `.
+                rest = re.compile(rb"(?:[ \t]|\\\n)*(.?)").match(self._source, node.end_byte)
+                ends_line = self._source[node.end_byte - 1] in b"\n;"
+                if rest and rest[1] not in b";&#)}`" and not ends_line:
+                    raise self.refuse(node)
+                yield node, node.next_sibling is not None and node.next_sibling.type == "&"
 
-    def _redirection(self) -> bool:
-        self._skip_blanks()
-        if not (operator := self._take(r"\d*(?:<<<|<<-?|&>>?|[<>]&|>>|>\||[<>](?!\())")):
-            return False
-        self._skip_blanks()
-        target = "".join(part.text for part in self.word() if isinstance(part, Text))
-        if operator in ("<<", "<<-"):
-            self._open_documents.append(target)
-        return True
+    def _redirection(self, node: Node) -> list[Node]:
+        if re.search(r"\$\{[^}]*=|\$\(\(|\$\[", self.text(node)):  # it may set a variable
+            raise self.refuse(node)
+        if node.type == "file_redirect":
+            runs = self.runs(node.children_by_field_name("destination"))
+            return [each for run in runs[1:] for each in run]
+        if node.type == "heredoc_redirect":
+            for each in parts(node):
+                if each.type not in _OF_HEREDOCS and (
+                    each.type != "file_redirect" or self._redirection(each)
+                ):
+                    raise self.refuse(node)
+        elif node.type != "herestring_redirect":
+            raise self.refuse(node)
+        return []
 
-    def _assignment(self) -> Assignment | None:
-        if not (start := self._take(rf"{NAME}\+?=")):
-            return None
-        name, appends = start.rstrip("+="), start.endswith("+=")
-        if not self._take(r"\("):
-            return Assignment(name, appends, [self.word()], False)
-        words = self._words(skips_lines=True)
-        self._expect(")")
-        return Assignment(name, appends, words, True)
+    def in_order(self, node: Node) -> list[Stage | str]:
+        """A statement's commands, and the operators `&&`, `||`, `|` and `!` around them."""
+        if node.type in ("list", "pipeline", "negated_command"):
+            return [
+                item
+                for child in node.children
+                if child.type != "comment"
+                for item in (self.in_order(child) if child.is_named else [child.type])
+            ]
+        if node.type != "redirected_statement":
+            return [Stage(node, [])]
+        body = node.child_by_field_name("body")
+        more = [word for each in parts(node) if each != body for word in self._redirection(each)]
+        items = self.in_order(body) if body else []
+        if not items or isinstance(items[-1], str):
+            return [Stage(node, more)]
+        items[-1].more += more
+        return items
 
-    def _simple(self) -> Simple:
-        command = Simple([], [], self._place())
-        declares = self._keyword(*_DECLARATIONS)
-        while True:
-            if self._redirection():
-                continue
-            if not command.words and (assignment := self._assignment()):
-                command.assignments.append(assignment)
-            elif not (word := self.word()):
-                return command
-            elif not declares:
-                command.words.append(word)
-
-    def _test(self) -> Simple:
-        command = Simple([], [[Text("[[", False)]], self._place())
-        while True:
-            self._skip_lines()
-            if self._keyword("]]"):
-                return command
-            operator = self._take(r"&&|\|\||[<>()|]")
-            if not (word := [Text(operator, False)] if operator else self.word()):
-                raise self._fail("`]]`")
-            command.words.append(list(word))
-
-    def _if(self) -> If:
-        place, condition = self._place(), self._chain()
-        self._expect("then")
-        command = If(condition, self._chain(), Chain(), place)
-        if self._keyword("elif"):
-            command.otherwise.links.append((";", self._if()))
-            return command
-        if self._keyword("else"):
-            command.otherwise = self._chain()
-        self._expect("fi")
-        return command
-
-    def _loop(self, keyword: str) -> For | Loop:
-        place = self._place()
-        self._skip_blanks()
-        name = self._take(NAME) if keyword == "for" else None
-        words: list[Word] = [[Expansion("parameter", "@", "$@", True)]]
-        self._skip_blanks()
-        if name and self._keyword("in"):
-            words = self._words(skips_lines=False)
-        test = self._chain()
-        conditions: dict[str, Command] = {"while": test, "until": Not(test)}
-        self._expect("do")
-        body = self._chain()
-        self._expect("done")
-        return For(name, words, body) if name else Loop(conditions.get(keyword), body, place)
-
-    def _case(self) -> Case:
-        self._skip_blanks()
-        command = Case(self.word(), [])
-        self._expect("in")
-        self._skip_lines()
-        while not self._keyword("esac"):
-            self._take(r"\(")
-            patterns = self._words(skips_lines=False)
-            while self._take(r"\|"):
-                patterns += self._words(skips_lines=False)
-            self._expect(")")
-            command.branches.append((patterns, self._chain()))
-            self._take(r";;&?|;&")
-            self._skip_lines()
-        return command
-
-    def _compound(self) -> Command | None:
-        if header := self._take(r"function[ \t]+[\w-]+(?:[ \t]*\(\))?|[\w-]+[ \t]*\([ \t]*\)"):
-            self._skip_lines()
-            return Function(header.removeprefix("function ").strip("() \t"), self._command())
-        if self._take(r"\((?=\()"):
-            place, inside = self._place(), self._enclosed("(", ")")
-            expression = Expansion("arithmetic", inside, f"({inside})", True)
-            return Simple([], [[Text("((", False)], [expression]], place)
-        if opening := self._take(r"\(") or self._keyword("{"):
-            body = self._chain()
-            self._expect(")" if opening == "(" else "}")
-            return body
-        match self._keyword("if", "for", "while", "until", "case", "[[", "!"):
-            case "if":
-                return self._if()
-            case "for" | "while" | "until" as keyword:
-                return self._loop(keyword)
-            case "case":
-                return self._case()
-            case "[[":
-                return self._test()
-            case "!":
-                return Not(self._command())
-        return None
-
-    def _command(self) -> Command:
-        self._skip_blanks()
-        start = self._at
-        command = self._compound() or self._simple()
-        if self._at == start:
-            raise self._fail("a command")
-        while self._redirection():
-            pass
-        return command
-
-    def _chain(self) -> Chain:
-        """A pipeline's commands, and those in the background, count as coming in turn."""
-        chain, operator = Chain(), ";"
-        while True:
-            self._skip_lines()
-            if self._sees(rf"\Z|\)|;;|(?:{'|'.join(_CLOSERS)})(?=[\s;&|<>()]|\Z)"):
-                return chain
-            if operator == ";" and self._take(";"):
-                continue
-            chain.links.append((operator, self._command()))
-            taken = self._take(r"&&|\|\||\|&?|&|;(?![;&])")
-            operator = taken if taken in ("&&", "||") else ";"
-
-    def script(self) -> Chain:
-        chain = self._chain()
-        if self._at < len(self._text):
-            raise self._fail("a command")
-        return chain
+    def terms(self, test: Node) -> list[Node]:
+        """The words and operators of a `[ … ]` or `[[ … ]]`."""
+        return [
+            term
+            for child in test.children
+            for term in (self.terms(child) if child.type.endswith("_expression") else [child])
+        ]
