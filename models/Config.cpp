@@ -147,7 +147,7 @@ void Config::refuseUnless(StringRef key, const json::Value &neutral) {
 void Config::refuseUnread() const {
   for (const auto &[key, value] : values)
     if (!wasRead(key) && value.kind() != json::Value::Null)
-      refuse(key, "it to be absent: it does not implement this setting");
+      refuse(key, "it to be absent: model_overrides sets it, and it would have no effect");
 }
 
 } // namespace lfc::models

@@ -36,7 +36,13 @@ public:
   bool isEmpty() const { return values.empty(); }
   bool has(llvm::StringRef key) { return find(key) != nullptr; }
   bool isNull(llvm::StringRef key) { return values.get(key) && !has(key); }
+  /// For the keys in which transformers takes 0 for absent.
+  bool hasNonZero(llvm::StringRef key) { return has(key) && find(key)->getAsNumber() != 0.0; }
   bool wasRead(llvm::StringRef key) const { return read.contains(key); }
+
+  /// Notes that the user set `key`, so that no part of its value may be without effect.
+  void markOverridden(llvm::StringRef key) { overridden.insert(key); }
+  bool isOverridden(llvm::StringRef key) const { return overridden.contains(key); }
 
   /// Notes that `key` has no effect, because of `winner`.
   void hide(llvm::StringRef key, const llvm::Twine &winner) { hiders[key] = winner.str(); }
@@ -85,7 +91,7 @@ private:
 
   llvm::json::Object values;
   std::string prefix;
-  llvm::StringSet<> read;
+  llvm::StringSet<> read, overridden;
   llvm::StringMap<std::string> hiders;
 };
 

@@ -110,6 +110,8 @@ llvm::Expected<ModelFacts> buildModel(ModuleOp module, StringRef configJson, Bat
   module.getContext()->loadDialect<graph::GraphDialect>();
   try {
     Config config(std::move(*parsed->getAsObject()));
+    for (const std::string &key : overrides.changed)
+      config.markOverridden(key);
     if (objective.task != Task::Pretrain && !balancing.biasUpdateRate)
       balancing.biasUpdateRate = 0;
     ModelFacts facts = build(module, config, batch, balancing, objective);

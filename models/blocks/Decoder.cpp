@@ -32,7 +32,7 @@ std::optional<Rotary> readRotary(ModelBuilder &b, Config &config, const Decoder 
     return std::nullopt;
   int64_t maxPositions =
       config.integer(family.keys.maxPositions, family.maxPositions, 1, INT32_MAX);
-  Waves waves = readWaves(config, family.rotary, headSize, maxPositions, b.getLongestRow());
+  Waves waves = readWaves(config, family.rotary, headSize, maxPositions);
   b.setName(family.names.base + "rotary_emb");
   return Rotary(b, waves, family.rotary.interleaved,
                 family.placeImages ? gridPositions(b) : llvm::SmallVector<Tensor, 3>());

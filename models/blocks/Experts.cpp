@@ -21,9 +21,7 @@ Tensor mixtureOfExperts(ModelBuilder &b, const std::string &layerName, Tensor x,
   if (experts.jitter > 0 && b.isTraining()) {
     b.setName(name);
     Tensor state = b.randomState("hidden_dropout", name + ".jitter");
-    for (int64_t draw = 0; draw < experts.jitterDraws; ++draw)
-      x = x * (b.microBatch().random(state, x.shape(), draw) * (2 * experts.jitter) +
-               (1 - experts.jitter));
+    x = x * (b.microBatch().random(state, x.shape()) * (2 * experts.jitter) + (1 - experts.jitter));
   }
   Routing routing = route(b, name, x, experts.router, deviation, layers);
 

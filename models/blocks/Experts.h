@@ -12,9 +12,8 @@ struct Experts {
 
   Router router;
   int64_t width = 0;
-  /// In training, the input is scaled by a random number this far from 1 at most, so many times.
+  /// In training, the input is scaled by a random number this far from 1 at most.
   double jitter = 0;
-  int64_t jitterDraws = 1;
   std::function<bool(int64_t layer)> isInLayer = [](int64_t) { return true; };
 
   /// All tokens also go through one MLP of this width, perhaps behind a scalar gate.

@@ -16,9 +16,11 @@ SmallVector<Tensor, 3> fieldsOf(Tensor input) {
   return fields;
 }
 
-/// The two nearest of `side` places, each with its weight.
+/// The two nearest of `side` places, each with its weight. The centres of the patches and of the
+/// places are aligned, as PaddleOCR-VL was trained; transformers aligns the corners.
 std::array<std::pair<Tensor, Tensor>, 2> neighboursOf(Tensor index, Tensor count, int64_t side) {
-  Tensor place = index.widened() * static_cast<double>(side - 1) / atLeast(count.widened() + -1, 1);
+  Tensor centre = (index.widened() + 0.5) * static_cast<double>(side) / atLeast(count.widened(), 1);
+  Tensor place = atLeast(centre + -0.5, 0);
   Tensor low = place.to(index.element()), beyond = place - low.widened();
   Tensor high = select(less(low, low.filled(side - 1)), low + 1, low);
   return {{{low, 1 - beyond}, {high, beyond}}};

@@ -20,12 +20,43 @@ Tensor positionsOfWaves(ModelBuilder &b, const Waves &waves, ArrayRef<Tensor> po
   return chosen;
 }
 
+/// Each token's frequencies and amplitude, [batch, sequence, waves], by its own sequence's length.
+std::pair<Tensor, Tensor> followLengths(ModelBuilder &b, const Waves &waves,
+                                        const LongSequences &longer) {
+  const int64_t count = std::ssize(waves.frequencies);
+  const auto threshold = static_cast<double>(longer.threshold);
+  if (b.getObjective().task == Task::Generate) // tells the host when a KV cache goes stale
+    b.report("length_threshold", b.table<float>({1}, {static_cast<float>(threshold)}));
+  Tensor excess = b.tokenInput("sequence_lengths").widened().alongRows(count) + -threshold;
+  auto forEachToken = [&](ArrayRef<float> values) {
+    return b.table<float>(count, values).forEachRow(excess.shape());
+  };
+  Tensor slowed = forEachToken(longer.frequencies);
+  if (longer.growth > 0) {
+    Tensor stretch = atLeast(excess, 0) * (longer.growth / threshold) + 1;
+    Tensor powers = b.iota(excess.shape(), 2).widened() * (-1.0 / static_cast<double>(count - 1));
+    slowed = slowed * (stretch.apply<math::LogOp>() * powers).apply<math::ExpOp>();
+  }
+  Tensor isLong = less(excess.filled(0), excess);
+  return {select(isLong, slowed, forEachToken(waves.frequencies)),
+          select(isLong, excess.filled(longer.amplitude), excess.filled(waves.amplitude))};
+}
+
 } // namespace
 
 Rotary::Rotary(ModelBuilder &b, const Waves &waves, bool interleaved, ArrayRef<Tensor> positions)
     : interleaved(interleaved), scoreFactor(waves.scoreFactor) {
-  Tensor table = b.table<float>(waves.frequencies.size(), waves.frequencies);
   Tensor places = positionsOfWaves(b, waves, positions).widened();
+  if (waves.whenLong && b.getLongestRow() > waves.whenLong->threshold) {
+    auto [frequencies, amplitudes] = followLengths(b, waves, *waves.whenLong);
+    if (places.rank() == 2)
+      places = places.broadcast(frequencies.shape(), {1, 2});
+    Tensor angles = places * frequencies;
+    cosines = angles.apply<math::CosOp>() * amplitudes;
+    sines = angles.apply<math::SinOp>() * amplitudes;
+    return;
+  }
+  Tensor table = b.table<float>(waves.frequencies.size(), waves.frequencies);
   Tensor angles = places * table.forEachRow(places.shape());
   cosines = angles.apply<math::CosOp>() * waves.amplitude;
   sines = angles.apply<math::SinOp>() * waves.amplitude;

@@ -53,6 +53,20 @@ SmallVector<Tensor, 3> convolve(ModelBuilder &b, const std::string &name, ArrayR
   return results;
 }
 
+/// An RMS norm over each group's heads, as in mamba_ssm, which trained the published weights.
+/// transformers' PyTorch code takes one over all heads.
+Tensor normByGroup(ModelBuilder &b, const std::string &name, Tensor x, const StateSpace &mixer) {
+  if (mixer.groups == 1)
+    return rmsNorm(b, name, x, "heads", mixer.epsilon);
+  b.setName(name);
+  const int64_t inner = x.shape()[2], width = inner / mixer.groups;
+  Tensor groups = x.reshape({x.shape()[0], x.shape()[1], mixer.groups, width});
+  Tensor mean = (groups * groups).rowSum() * (1.0 / static_cast<double>(width));
+  Tensor normalized = groups * (mean + mixer.epsilon).apply<math::RsqrtOp>().alongRows(width);
+  Tensor scale = b.weight(name + ".weight", Axis{"heads", inner}, {.mean = 1});
+  return normalized.reshape(x.shape()) * scale.forEachRow(x.shape());
+}
+
 } // namespace
 
 Tensor stateSpaceMixer(ModelBuilder &b, const std::string &name, Tensor x,
@@ -89,7 +103,7 @@ Tensor stateSpaceMixer(ModelBuilder &b, const std::string &name, Tensor x,
   y = y + input * skip.forEachRow(y.shape());
 
   Tensor gate = activate(Activation::Silu, parts[0]);
-  y = rmsNorm(b, name + ".norm", y * gate, heads.name, mixer.epsilon);
+  y = normByGroup(b, name + ".norm", y * gate, mixer);
   b.setName(name + ".out_proj");
   Tensor weight = b.weight(name + ".out_proj.weight", {hidden, {heads.name, inner}},
                            uniformFor(inner, mixer.outputScale));

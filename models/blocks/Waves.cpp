@@ -52,7 +52,7 @@ void applyYarn(Config &config, Config &rope, int64_t maxPositions, double base, 
   }
 
   auto gain = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
-  bool ofRope = rope.has("mscale"), ofAll = rope.has("mscale_all_dim");
+  bool ofRope = rope.hasNonZero("mscale"), ofAll = rope.hasNonZero("mscale_all_dim");
   double all = ofAll ? gain(rope.positive("mscale_all_dim")) : 1;
   waves.amplitude = rope.positive("attention_factor",
                                   ofRope && ofAll ? gain(rope.positive("mscale")) / all : gain(1));
@@ -78,41 +78,48 @@ Config readRopeObject(Config &config) {
   return older;
 }
 
-/// LongRoPE has a divisor for each wave: one set for rows within the trained length, and one for
-/// longer rows.
+/// LongRoPE has a divisor for each wave: one set for sequences within the trained length, and one
+/// for longer ones.
 void applyLongRope(Config &config, Config &rope, RopeDialect dialect, int64_t maxPositions,
-                   int64_t longestRow, Waves &waves) {
+                   Waves &waves) {
   StringRef key = "original_max_position_embeddings";
   int64_t trained = readTrainedLength(config, rope, maxPositions);
   if (dialect == RopeDialect::Phi3) // whose top level always has one
     trained = config.size(key, 4096);
   else if (dialect == RopeDialect::Phimoe)
     trained = rope.size(key, trained);
-  bool isLong = longestRow > trained;
-  int64_t count = std::ssize(waves.frequencies);
-  auto shorter = rope.positives("short_factor", count),
-       longer = rope.positives("long_factor", count);
-  for (auto [frequency, divisor] :
-       zip_equal(waves.frequencies, isLong && dialect != RopeDialect::Phimoe ? longer : shorter))
-    frequency /= divisor;
+  auto dividedBy = [&](StringRef divisors) {
+    SmallVector<float> result = waves.frequencies;
+    for (auto [frequency, divisor] :
+         zip_equal(result, rope.positives(divisors, std::ssize(result))))
+      frequency /= divisor;
+    return result;
+  };
+  SmallVector<float> shorter = dividedBy("short_factor");
 
   double factor = rope.positive("factor", 1.0 * maxPositions / trained);
   waves.amplitude = rope.positive(
       "attention_factor", factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(trained)));
+  LongSequences longer{trained, dividedBy("long_factor"), waves.amplitude};
   if (dialect == RopeDialect::Phimoe) {
-    double ofShort = rope.positive("short_mscale"), ofLong = rope.positive("long_mscale");
-    waves.amplitude = isLong ? ofLong : ofShort;
+    waves.amplitude = rope.positive("short_mscale");
+    longer.amplitude = rope.positive("long_mscale");
   }
+  waves.frequencies = shorter;
+  waves.whenLong = longer;
 }
 
-/// How many times slower `dynamic` makes the longest wave.
-double readStretch(Config &rope, RopeDialect dialect, int64_t maxPositions, int64_t longestRow) {
-  if (dialect == RopeDialect::Hunyuan && rope.has("alpha")) {
-    for (const char *idle : {"factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim"})
-      rope.positive(idle, 1);
-    return rope.positive("alpha");
+void applyDynamic(Config &rope, RopeDialect dialect, int64_t maxPositions, float base,
+                  Waves &waves) {
+  int64_t count = std::ssize(waves.frequencies);
+  if (dialect != RopeDialect::Hunyuan || !rope.has("alpha")) {
+    waves.whenLong = {maxPositions, waves.frequencies, 1, rope.positive("factor")};
+    return;
   }
-  return 1 + rope.positive("factor") * std::max(0.0, 1.0 * longestRow / maxPositions - 1);
+  for (const char *idle : {"factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim"})
+    rope.positive(idle, 1);
+  base *= std::pow(rope.positive("alpha"), count / (count - 1.0));
+  waves.frequencies = fallingFrequencies(base, count);
 }
 
 int64_t readRotatedSize(Config &config, Config &rope, const RotarySettings &settings,
@@ -140,7 +147,7 @@ std::string readKind(Config &rope, RopeDialect dialect) {
     kinds = {"default", "longrope", "su", "yarn"};
   else if (dialect == RopeDialect::Phimoe)
     kinds = {"default", "longrope"};
-  std::string kind = rope.choice("rope_type", rope.choice("type", "default", kinds), kinds);
+  std::string kind = rope.choice(rope.either("rope_type", "type"), "default", kinds);
   return dialect == RopeDialect::Phi3 && kind != "default" ? "longrope" : kind;
 }
 
@@ -165,7 +172,7 @@ SmallVector<float> fallingFrequencies(float base, int64_t count) {
 }
 
 Waves readWaves(Config &config, const RotarySettings &settings, int64_t headSize,
-                int64_t maxPositions, int64_t longestRow) {
+                int64_t maxPositions) {
   Config silent({});
   Config &top = settings.dialect == RopeDialect::Fixed ? silent : config;
   Config rope = readRopeObject(top);
@@ -176,22 +183,25 @@ Waves readWaves(Config &config, const RotarySettings &settings, int64_t headSize
       static_cast<float>(rope.positive("rope_theta", top.positive("rope_theta", settings.theta)));
 
   std::string kind = readKind(rope, settings.dialect);
-  if (kind == "dynamic" && count > 1)
-    base *= std::pow(readStretch(rope, settings.dialect, maxPositions, longestRow),
-                     count / (count - 1.0));
   Waves waves{fallingFrequencies(base, count)};
   if (kind == "llama3")
     stretchLongWaves(top, rope, maxPositions, waves.frequencies);
   else if (kind == "yarn")
     applyYarn(top, rope, maxPositions, base, waves);
   else if (kind == "longrope")
-    applyLongRope(top, rope, settings.dialect, maxPositions, longestRow, waves);
+    applyLongRope(top, rope, settings.dialect, maxPositions, waves);
+  else if (kind == "dynamic" && count > 1)
+    applyDynamic(rope, settings.dialect, maxPositions, base, waves);
   else if (kind == "linear")
     for (float &frequency : waves.frequencies)
       frequency /= rope.positive("factor");
+  for (float &frequency : waves.frequencies)
+    frequency /= settings.slowdown;
   if (!settings.sections.empty())
     waves.sections = readSections(rope, settings.sections, count);
-  rope.refuseUnread();
+  // Published configs carry other programs' keys, such as attn_factor, which transformers ignores.
+  if (top.isOverridden("rope_scaling") || top.isOverridden("rope_parameters"))
+    rope.refuseUnread();
   return waves;
 }
 

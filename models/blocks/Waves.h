@@ -12,7 +12,7 @@ struct RotarySettings {
     Common,
     Fixed,   ///< The config has no say.
     Phi3,    ///< `su` and `yarn` are older names of `longrope`.
-    Phimoe,  ///< The amplitude is the config's, and the frequencies are those for short rows.
+    Phimoe,  ///< The config gives both amplitudes.
     Hunyuan, ///< `dynamic` with an `alpha` is one fixed stretch.
   };
 
@@ -24,6 +24,18 @@ struct RotarySettings {
   Dialect dialect = Dialect::Common;
   /// `mrope_section`: how many frequencies follow each of a token's several positions.
   std::vector<int64_t> sections;
+  /// Positions are divided by this.
+  double slowdown = 1;
+};
+
+/// What `longrope` and `dynamic` change for a sequence of more than `threshold` tokens.
+struct LongSequences {
+  int64_t threshold = 0;
+  llvm::SmallVector<float> frequencies;
+  double amplitude = 1;
+  /// The last frequency is divided by 1 + growth x (length / threshold - 1), the first is kept, and
+  /// the logarithms of the divisors in between are evenly spaced.
+  double growth = 0;
 };
 
 struct Waves {
@@ -32,13 +44,13 @@ struct Waves {
   /// What latent attention multiplies its scale by, under YaRN.
   double scoreFactor = 1;
   std::vector<int64_t> sections;
+  std::optional<LongSequences> whenLong;
 };
 
 /// base^(-i / count) for each i below `count`.
 llvm::SmallVector<float> fallingFrequencies(float base, int64_t count);
 
-/// `longestRow` decides for the kinds that follow a row's length: `dynamic` and `longrope`.
 Waves readWaves(Config &config, const RotarySettings &settings, int64_t headSize,
-                int64_t maxPositions, int64_t longestRow);
+                int64_t maxPositions);
 
 } // namespace lfc::models

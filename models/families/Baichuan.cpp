@@ -2,13 +2,35 @@
 #include "models/families/Families.h"
 
 namespace lfc::models {
+namespace {
 
-// The makers give each size and generation its own code under one model_type, so the config's other
-// keys tell them apart.
+/// The makers give each size and generation its own code under one model_type, and no key names it.
+/// `known` is the trait of the published model that the config matches. Failing one, `key` says.
+bool readTrait(Config &config, llvm::StringRef key, std::optional<bool> known, llvm::StringRef size,
+               llvm::StringRef meaning) {
+  if (known)
+    config.refuseUnless(key, *known);
+  else if (!config.has(key))
+    throw ConfigError("{0} is that of no published Baichuan, so nothing says {1}; set "
+                      "model_overrides.{2} to true or false",
+                      size, meaning, key);
+  return config.flag(key, known.value_or(false));
+}
+
+} // namespace
+
 ModelFacts buildBaichuan(ModelBuilder &b, Config &config) {
-  bool isSecond = config.has("z_loss_weight") || config.size("vocab_size", 125696) >= 125696;
-  int64_t hidden = config.width("hidden_size", 4096);
-  bool isLarge = hidden == 5120 || (hidden != 4096 && !config.has("max_position_embeddings"));
+  const int64_t hidden = config.width("hidden_size", 4096);
+  const int64_t vocabulary = config.size("vocab_size", 125696);
+  const bool isLarge = hidden == 5120;
+  const bool isSecond = config.has("z_loss_weight") || vocabulary == 125696;
+  const bool alibi = readTrait(
+      config, "alibi", isLarge || hidden == 4096 ? std::optional(isLarge) : std::nullopt,
+      llvm::formatv("hidden_size {0}", hidden).str(), "whether it has ALiBi, as 13B has, or RoPE");
+  const bool normsHead = readTrait(
+      config, "norm_head", isSecond || vocabulary == 64000 ? std::optional(isSecond) : std::nullopt,
+      llvm::formatv("vocab_size {0}", vocabulary).str(),
+      "whether its head is normalised, as Baichuan 2's is");
   config.refuseUnless("z_loss_weight", 0);
   return buildDecoder(
       b, config,
@@ -19,8 +41,8 @@ ModelFacts buildBaichuan(ModelBuilder &b, Config &config) {
        .maxPositions = 4096,
        .paddingToken = 0,
        .rotary = {.dialect = RotarySettings::Dialect::Fixed},
-       .attention = {.form = SelfAttention::Form::Joined, .joined = ".W_pack", .alibi = isLarge},
-       .head = {.unitRows = isSecond},
+       .attention = {.form = SelfAttention::Form::Joined, .joined = ".W_pack", .alibi = alibi},
+       .head = {.unitRows = normsHead},
        .keys = {.kvHeads = "", .headSize = ""}});
 }
 

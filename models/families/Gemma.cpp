@@ -20,6 +20,7 @@ Decoder readGemma(Config &config, Decoder family) {
 } // namespace
 
 ModelFacts buildGemma(ModelBuilder &b, Config &config) {
+  readActivation(config, "hidden_activation", "gelu"); // `correctConfig` copied it to hidden_act
   return buildDecoder(
       b, config,
       readGemma(config,

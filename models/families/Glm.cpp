@@ -18,6 +18,26 @@ Decoder readGlm(Config &config) {
           .mlp = {.form = Mlp::Form::Joined, .up = ".gate_up_proj"}};
 }
 
+/// ChatGLM2-6B-32K divides positions by `rope_ratio`. ChatGLM3, whose config is otherwise the same,
+/// multiplies the base by it, 50 or 500, and so does GLM-4, which has a vocabulary of its own.
+RotarySettings readChatGlmRotary(Config &config) {
+  constexpr llvm::StringLiteral key = "rope_ratio_scales";
+  const double ratio = config.positive("rope_ratio", 1);
+  if (ratio == 1 || ratio == 50 || ratio == 500 || config.size("padded_vocab_size", 1) == 151552)
+    config.refuseUnless(key, "base");
+  else if (!config.has(key))
+    throw ConfigError("rope_ratio is {0}, which ChatGLM2 and ChatGLM3 read differently; set "
+                      "model_overrides.{1} to positions for ChatGLM2-6B-32K, or to base for "
+                      "ChatGLM3 and GLM-4",
+                      asWritten(ratio), llvm::StringRef(key));
+  const bool ofBase = config.choice(key, "base", {"base", "positions"}) == "base";
+  return {.theta = ofBase ? 1e4 * ratio : 1e4,
+          .interleaved = true,
+          .share = 0.5,
+          .dialect = RotarySettings::Dialect::Fixed,
+          .slowdown = ofBase ? 1 : ratio};
+}
+
 } // namespace
 
 ModelFacts buildGlm(ModelBuilder &b, Config &config) {
@@ -50,8 +70,7 @@ ModelFacts buildChatGlm(ModelBuilder &b, Config &config) {
        .kvHeads = groups ? std::optional(1) : std::nullopt,
        .headSize = 128,
        .norm = {config.flag("rmsnorm", true) ? Norm::Kind::Rms : Norm::Kind::Layer, 1e-5},
-       .rotary = {1e4 * config.positive("rope_ratio", 1), true, 0.5,
-                  RotarySettings::Dialect::Fixed},
+       .rotary = readChatGlmRotary(config),
        .attention = {.qkvBias = config.flag("add_qkv_bias", false) || bias,
                      .outputBias = bias,
                      .form = groups ? SelfAttention::Form::Joined : SelfAttention::Form::Grouped,

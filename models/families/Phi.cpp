@@ -28,7 +28,6 @@ ModelFacts buildPhimoe(ModelBuilder &b, Config &config) {
   experts.router.mixerReach = config.share("router_jitter_noise", 0.01);
   experts.router.balanceLoss = config.share("router_aux_loss_coef", 0.001);
   experts.jitter = config.share("input_jitter_noise", 0);
-  experts.jitterDraws = 2; // in transformers, the block and its router each do it
   experts.module = ".block_sparse_moe";
   experts.matrices = {"w1", "w3", "w2"};
   bool bias = config.flag("attention_bias", false);

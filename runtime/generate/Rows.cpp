@@ -16,6 +16,7 @@ CachedRows::CachedRows(const schema::Artifact &artifact, Stepper &stepper)
   size_t most = logProbabilities.size();
   for (auto [input, name] : {std::pair(&tokens, "tokens"),
                              {&positions, "positions"},
+                             {&sequenceLengths, "sequence_lengths"},
                              {&targets, "targets"},
                              {&cachePlaces, "cache_places"},
                              {&tokenPlaces, "token_places"},
@@ -55,6 +56,17 @@ void CachedRows::setImages(std::span<const Tokens> prompts, std::span<const std:
   stepper.download("cells", cells);
 }
 
+// A sequence that is long already keeps its cache from one new token to the next, as in
+// transformers, though dynamic RoPE's frequencies drift meanwhile.
+bool CachedRows::keepsFrequencies(size_t row, const Feed &feed) const {
+  auto isLong = [&](size_t length) { return static_cast<float>(length) > lengthThreshold; };
+  size_t length = cached[row].size();
+  if (!isLong(length))
+    return !isLong(feed.inputs.size());
+  return feed.targets.empty() &&
+         std::ranges::equal(cached[row], feed.inputs.first(feed.inputs.size() - 1));
+}
+
 std::vector<CachedRows::Result> CachedRows::advance(std::span<const Feed> feeds) {
   for (size_t row = 0; row < feeds.size(); ++row) {
     auto [inputs, targets] = feeds[row];
@@ -62,7 +74,8 @@ std::vector<CachedRows::Result> CachedRows::advance(std::span<const Feed> feeds)
       continue;
     auto reusable = inputs.first(inputs.size() - std::max<size_t>(1, targets.size()));
     auto stale = std::ranges::mismatch(cached[row], reusable).in1;
-    bool startsAgain = artifact.recurrent() && stale != cached[row].end();
+    bool startsAgain =
+        (artifact.recurrent() && stale != cached[row].end()) || !keepsFrequencies(row, feeds[row]);
     cached[row].erase(startsAgain ? cached[row].begin() : stale, cached[row].end());
   }
   std::vector<Result> results(feeds.size());
@@ -76,6 +89,7 @@ void CachedRows::placeToken(size_t row, const Feed &feed, size_t place) {
   cached[row].push_back(feed.inputs[position]);
   supply(tokens, place, feed.inputs[position]);
   supply(positions, place, static_cast<int32_t>(position));
+  supply(sequenceLengths, place, static_cast<int32_t>(feed.inputs.size()));
   supply(cachePlaces, place, static_cast<int32_t>(row * artifact.seq_length() + position));
   if (left <= feed.targets.size())
     supply(targets, place, feed.targets[feed.targets.size() - left]);
@@ -104,7 +118,8 @@ bool CachedRows::runChunk(std::span<const Feed> feeds, std::span<Result> results
   bool decodes = longest == 1 && !scores;
 
   // Padding takes position 0, which is always there, and is neither stored nor seen.
-  for (std::span input : {tokens, positions, tokenPlaces, chunkTokens, gridPositions})
+  for (std::span input :
+       {tokens, positions, sequenceLengths, tokenPlaces, chunkTokens, gridPositions})
     std::ranges::fill(input, 0);
   for (std::span input : {targets, cachePlaces, tokenCells})
     std::ranges::fill(input, -1);
@@ -132,6 +147,8 @@ bool CachedRows::runChunk(std::span<const Feed> feeds, std::span<Result> results
 
 void CachedRows::readResults(std::span<Result> results, bool scores) {
   stepper.download("logits", logits);
+  if (!sequenceLengths.empty())
+    stepper.download("length_threshold", std::span(&lengthThreshold, 1));
   if (scores) {
     stepper.download("log_probabilities", logProbabilities);
     stepper.download("shortfalls", shortfalls);

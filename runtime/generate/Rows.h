@@ -2,6 +2,8 @@
 
 #include "runtime/train/Stepper.h"
 
+#include <limits>
+
 namespace lfc::runtime {
 
 /// The rows of a program that generates, and what its cache holds of each. All ranks make the same
@@ -32,6 +34,8 @@ public:
   std::vector<Result> advance(std::span<const Feed> feeds);
 
 private:
+  /// Whether the keys in a row's cache were rotated as this feed's will be.
+  bool keepsFrequencies(size_t row, const Feed &feed) const;
   /// Runs one chunk of each row that has inputs left. False if none has.
   bool runChunk(std::span<const Feed> feeds, std::span<Result> results);
   /// Puts a row's next token at a place in the inputs, and in the cache.
@@ -41,6 +45,8 @@ private:
   const schema::Artifact &artifact;
   Stepper &stepper;
   std::vector<Tokens> cached;
+  /// RoPE's frequencies follow the length of a sequence that is longer than this.
+  float lengthThreshold = std::numeric_limits<float>::infinity();
   std::vector<float> logits, logProbabilities, shortfalls;
   /// For each row, or none if the program takes no images.
   std::vector<RowImages> images;
@@ -48,7 +54,7 @@ private:
   PatchInputs patches;
   /// For each token of a chunk, and for each row, as docs/formats.md lists them.
   std::span<int32_t> tokens, positions, targets, cachePlaces, tokenPlaces, chunkTokens;
-  std::span<int32_t> tokenCells, gridPositions;
+  std::span<int32_t> tokenCells, gridPositions, sequenceLengths;
   std::span<float> cellRows;
   std::span<int32_t> filled, chunkStarts, chunkLengths, lastTokens;
   /// Where each row's tokens begin among the inputs, and how many it has.

@@ -2,6 +2,7 @@
 
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
+#include "runtime/support/PublishedConfig.h"
 
 #include <nlohmann/json.hpp>
 
@@ -167,6 +168,8 @@ std::string readModelConfig(const std::filesystem::path &folder, std::string_vie
       changes.erase(part);
     }
   config.update(changes);
+  keepChosenActivation(config, changes);
+  correctConfig(config);
   return dumpJson(config);
 }
 

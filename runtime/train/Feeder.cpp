@@ -65,6 +65,7 @@ Feeder::Feeder(const schema::Artifact &artifact, Inputs &inputs, bool second)
                              {&targets, "targets"},
                              {&nextTargets, "next_targets"},
                              {&positions, "positions"},
+                             {&sequenceLengths, "sequence_lengths"},
                              {&numbers, "numbers"},
                              {&countedTargets, "counted_targets"},
                              {&targetTokens, "target_tokens"},
@@ -110,7 +111,7 @@ Counts Feeder::fill(const Batch &batch, std::span<const uint32_t> rows,
 }
 
 void Feeder::clear() {
-  for (std::span input : {tokens, positions, numbers, bounds})
+  for (std::span input : {tokens, positions, sequenceLengths, numbers, bounds})
     std::ranges::fill(input, 0);
   for (std::span input : {targets, countedTargets, targetTokens, tokenTargets, pairNumbers})
     std::ranges::fill(input, -1);
@@ -123,6 +124,8 @@ void Feeder::append(uint64_t first, uint64_t count, std::optional<Range> sample,
   supply(tokens, place, std::span(row.tokens).subspan(first, count));
   supply(targets, place, std::span(row.targets).subspan(first, count));
   supply(positions, place, std::span(row.positions).subspan(first, count));
+  for (uint64_t at = 0; at < count && !sequenceLengths.empty(); ++at)
+    sequenceLengths[place + at] = row.spans[2 * (first + at) + 1] - row.spans[2 * (first + at)];
   for (uint64_t at = 0; at < count && !(spans.empty() && numbers.empty()); ++at) {
     uint64_t number = rowNumber * sides * seqLength + first + at;
     supply(numbers, place + at, static_cast<int32_t>(number));

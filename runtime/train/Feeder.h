@@ -61,7 +61,8 @@ private:
   uint64_t spanWords = 2;
   Row row;
   PatchInputs patches;
-  std::span<int32_t> tokens, targets, nextTargets, positions, numbers, spans, lengths, bounds;
+  std::span<int32_t> tokens, targets, nextTargets, positions, sequenceLengths, numbers, spans,
+      lengths, bounds;
   std::span<int32_t> countedTargets, targetTokens, tokenTargets, pairNumbers;
   std::span<int32_t> cellTokens, tokenCells, gridPositions;
   std::span<float> referenceMargins;

@@ -3,6 +3,7 @@
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Json.h"
+#include "runtime/support/PublishedConfig.h"
 
 #include <fnmatch.h>
 #include <nlohmann/json.hpp>
@@ -42,14 +43,18 @@ std::string describe(const json &config, const std::string &key) {
 } // namespace
 
 std::vector<Difference> compareConfigs(std::string_view beforeText, std::string_view afterText) {
-  const json before = parseJson(beforeText, "config.json");
-  const json after = parseJson(afterText, "config.json");
+  json before = parseJson(beforeText, "config.json"), after = parseJson(afterText, "config.json");
+  correctConfig(before);
+  correctConfig(after);
   std::set<std::string> keys;
   for (const json *config : {&before, &after})
     for (const auto &item : config->items())
       keys.insert(item.key());
   for (const char *key : recordKeys)
     keys.erase(key);
+  for (const char *key : familyVariantKeys)
+    if (!before.contains(key))
+      keys.erase(key);
 
   std::vector<Difference> differences;
   for (const std::string &key : keys) {
@@ -76,6 +81,7 @@ void checkModelConfig(const fs::path &folder, std::string_view overrides,
 
 std::string configForType(std::string_view text, const char *type) {
   json config = parseJson(text, "config.json");
+  correctConfig(config);
   config.erase("quantization_config");
   config["dtype"] = type;
   if (config.contains("torch_dtype")) // its name before transformers 5

@@ -10,6 +10,7 @@ import torch
 import transformers
 import yaml
 
+import makers
 from token_files import write_tokens
 
 transformers.logging.set_verbosity_error()
@@ -150,7 +151,7 @@ class Project:
                 elif tensor.requires_grad:
                     tensor += 0.08 * torch.randn_like(tensor)
         model.save_pretrained(self / name)
-        return model
+        return makers.corrected(model)
 
     def add_tokens(self, name="tokens", count=4000, seed=0):
         tokens = np.random.default_rng(seed).integers(0, VOCABULARY, count)

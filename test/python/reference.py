@@ -3,6 +3,8 @@
 import torch
 import transformers
 
+import makers
+
 # Relative, for the loss, the gradient's norm and each tensor's change.
 TOLERANCES = {"f32": (1e-4, 1e-3, 3e-3), "bf16": (1e-2, 5e-2, 0.2), "fp8": (3e-2, 0.15, 0.5)}
 # Of a weight's own size: what storing it as f32 loses over a few steps.
@@ -16,7 +18,7 @@ def load(folder, spare=()):
     )
     assert all(name.startswith(spare) for name in report.pop("unexpected_keys")), folder
     assert not any(report.values()), report
-    return model.eval()
+    return makers.corrected(model).eval()
 
 
 def rows_of(tokens, length):

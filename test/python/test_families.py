@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from safetensors.torch import load_file, save_file
 import published
 import reference
 import tuning
-from harness import BYTE_MODEL, layout
+from harness import BYTE_MODEL, PROGRAMS, layout
 from token_files import write_tokens
 
 
@@ -167,6 +168,130 @@ def test_packed_samples_with_adapters(project, case):
     adapted = tuning.add_adapter(project, model)
     project.train(layout(tp=2))
     tuning.assert_same_training(project, adapted, samples)
+
+
+def forget_lengths(model):
+    """transformers' dynamic RoPE keeps the frequencies of the longest sequence that it has seen."""
+
+    def reset(rotary, _):
+        rotary.inv_freq = rotary.original_inv_freq
+        rotary.max_seq_len_cached = rotary.original_max_seq_len
+
+    model.model.rotary_emb.register_forward_pre_hook(reset)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("case", "task", "pack", "recipe"),
+    [
+        ("phi3", "sft", True, {"parallel": {"tp": 2, "cp": 2}}),
+        ("dynamic-rope", "sft", False, EMULATED),
+        ("dynamic-rope", "dpo", False, {}),
+    ],
+    ids=str,
+)
+def test_a_sample_has_the_frequencies_of_its_own_length(project, case, task, pack, recipe):
+    model, _ = add_case(project, case)
+    samples = tuning.add_data(project, task, count=8, longest=30)
+    project.configure(
+        data=project.recipe["data"] | {"pack": pack}, seq_length=64, steps=2, **recipe
+    )
+    project.train()
+    tuning.assert_same_training(project, forget_lengths(model), samples)
+
+
+@pytest.mark.parametrize(("case", "tp"), [("phi3", 2), ("dynamic-rope", 1)])
+def test_a_request_has_the_frequencies_of_its_own_length(project, case, tp):
+    model = forget_lengths(add_case(project, case)[0])
+    flags = ["--batch", 2, "--length", 100, "--compile-to", "x.lfc"]
+    project.run("lfc", "generate", "model", f"parallel.tp={tp}", *flags)
+    ids = project.add_tokens().tolist()
+    # Each row's cache holds the start of its next request, at another length.
+    scored = [[ids[:first], ids[:second]] for first, second in ((10, 80), (40, 12), (60, 17))]
+    requests = [{"score": rows, "from": [len(row) - 4 for row in rows]} for rows in scored]
+    texts = [ids[100:114], ids[200:205]]  # the first grows past LongRoPE's 16 tokens
+    requests += [{"start": texts}, *[{"next": [True, True]}] * 5]
+    done = subprocess.run(
+        [PROGRAMS / "lfc-run", project / "x.lfc", "--serve", f"model={project / 'model'}"],
+        input="\n".join(map(json.dumps, requests)),
+        env=project.environment,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    _, *replies = map(json.loads, done.stdout.splitlines())
+
+    def scores_of(tokens):
+        return model(torch.tensor([tokens]), use_cache=False).logits[0].log_softmax(1)
+
+    for rows, reply in zip(scored, replies, strict=False):
+        for row, found in zip(rows, reply["log_probabilities"], strict=True):
+            expected = scores_of(row[:-1])[range(-4, 0), row[-4:]]
+            assert found == pytest.approx(expected.tolist(), abs=1e-4)
+    for reply in replies[len(scored) :]:
+        for text, token in zip(texts, reply["tokens"], strict=True):
+            assert token == scores_of(text)[-1].argmax()
+            text.append(token)
+
+
+def edit_config(file, **changes):
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+def test_gemma_takes_the_tanh_gelu_and_says_so(project):
+    model, tokens = project.add_model("gemma").eval(), project.add_tokens()
+    edit_config(project / "model/config.json", hidden_act="gelu")
+    project.train()
+    reference.assert_same_training(project, model, tokens)
+    saved = json.loads((project / "out/final/config.json").read_text())
+    assert saved["hidden_act"] == "gelu_pytorch_tanh"
+
+    def graph(*settings):
+        return project.run("lfc", "compile", "recipe.yaml", "--emit=model", *settings).stdout
+
+    published_graph = graph()
+    assert published_graph == graph("model_overrides.hidden_act=gelu_pytorch_tanh")
+    assert published_graph != graph("model_overrides.hidden_act=gelu")
+
+
+@pytest.mark.parametrize(
+    ("case", "key"),
+    [
+        ("baichuan-13b", "alibi"),
+        ("baichuan-7b", "norm_head"),
+        ("chatglm2-32k", "rope_ratio_scales"),
+    ],
+)
+def test_an_ambiguous_variant_is_asked_for(project, case, key):
+    add_case(project, case)
+    project.add_tokens()
+    edit_config(project / "model/config.json", **{key: None})
+    project.refuses_to_train([], f"model_overrides.{key}")
+
+
+@pytest.mark.parametrize(
+    ("case", "stored"), [("gemma", {"hidden_act": "gelu"}), ("baichuan-13b", {})]
+)
+def test_a_run_that_stored_the_published_config_resumes(project, case, stored):
+    add_case(project, case)
+    project.add_tokens()
+    project.train("steps=1")
+    file = project / "out/final/lfc_state.json"
+    state = json.loads(file.read_text())
+    config = state["config"] | stored
+    config.pop("alibi", None)
+    state.pop("checksum", None)  # which the first release did not write
+    file.write_text(json.dumps(state | {"config": config}))
+    done = project.run("lfc", "train", "recipe.yaml", "steps=2")
+    assert "resuming from" in done.stdout + done.stderr
+
+
+def test_rope_keys_that_transformers_ignores_are_ignored(project):
+    rope = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+    rope |= {"attn_factor": 0.88, "finetuned": True, "mscale": 1, "mscale_all_dim": 0}
+    model, tokens = project.add_model("llama", rope_parameters=rope), project.add_tokens()
+    project.train()
+    reference.assert_same_training(project, model.eval(), tokens)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from transformers.models.paddleocr_vl.image_processing_pil_paddleocr_vl import (
     smart_resize,
 )
 
+import makers
 import reference
 import tuning
 from harness import BYTE_MODEL, HAS_CUDA, ROOT, layout
@@ -50,7 +51,7 @@ def load(folder):
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     assert not any(report.values()), report
-    return model.eval()
+    return makers.corrected(model).eval()
 
 
 def write_rows(project, rows):

@@ -38,6 +38,7 @@ CASES = {
     "odd-sizes": (ODD, {"seq_length": 31}),
     "shorter-than-the-convolution": (OPTIONS, {"seq_length": 2}),
     "tp-shares-a-group": (OPTIONS | {"n_groups": 1}, {"parallel": {"tp": 2, "sequence": False}}),
+    "tp-shares-each-group": ({"num_hidden_layers": 1}, {"parallel": {"tp": 4}}),
     "tp-ulysses": ({}, {"parallel": {"tp": 2, "cp": 2, "cp_mode": "ulysses"}}),
     "zero3-pipeline-bf16": (
         {},

@@ -100,7 +100,7 @@ def test_sparse_mixer_trains_as_transformers_does_with_the_same_draws(project, m
     project.train()
 
     # In the order in which transformers draws: the site, its draw, and what follows its tokens.
-    sites = [(".jitter", 0, [64]), (".jitter", 1, [64])]
+    sites = [(".jitter", 0, [64])]
     sites += [
         (f".gate.{pick}", *draw) for pick in ("first", "second") for draw in ((0, [8]), (1, []))
     ]

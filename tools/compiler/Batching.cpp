@@ -45,8 +45,10 @@ ModelTraits::ModelTraits(ModuleOp model, const models::ModelFacts &facts)
   model.walk([&](Operation *op) {
     if (auto boundary = dyn_cast<graph::BoundaryOp>(op))
       width = std::max(width, graph::shapeOf(boundary).back());
-    if (auto input = dyn_cast<graph::InputOp>(op))
+    if (auto input = dyn_cast<graph::InputOp>(op)) {
       hasDropout |= input.getStream().has_value();
+      followsLengths |= input.getName() == "sequence_lengths";
+    }
     if (auto attention = dyn_cast<graph::AttentionOp>(op))
       hasWindow |= attention.getSettings().getWindow() > 0;
     hasScans |= isa<graph::ScanOp>(op);
@@ -112,7 +114,7 @@ std::unique_ptr<schema::BatchingT> describeBatching(const CompileOptions &option
   batching->pairs_per_row = pairsInRow(options);
   // A scan's state cannot fork, and a ring skips the blocks that a window cannot reach in the row.
   batching->shares_prompts = shape.hasLongSpans && !model.hasDropout && !model.hasScans &&
-                             options.balancing.capacityFactor == 0 &&
+                             !model.followsLengths && options.balancing.capacityFactor == 0 &&
                              !(model.hasWindow && parallel.cp > 1 && parallel.cpMode == "ring");
   // A GPU captures a graph for each length, and its generated attention works in tiles.
   batching->granule = options.target.gpu ? 128 : 1;

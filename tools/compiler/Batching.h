@@ -16,6 +16,8 @@ struct ModelTraits {
 
   int64_t width = 1;
   bool takesImages = false, hasDropout = false, hasScans = false, hasWindow = false;
+  /// Whether a token's values depend on the length of its sequence, as under LongRoPE.
+  bool followsLengths = false;
 };
 
 /// The sizes to try where the compiler chooses, the best first: the smallest that runs at full

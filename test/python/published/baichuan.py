@@ -24,23 +24,21 @@ DEFAULTS_13B = DEFAULTS_7B | {
 _ROTARY = blocks.TINY | {"max_position_embeddings": 256, "model_max_length": 256}
 _ALIBI = blocks.TINY | {"hidden_size": 48, "num_attention_heads": 6, "model_max_length": 256}
 CONFIGS = {
-    "baichuan-7b": _ROTARY,
-    "baichuan-13b": _ALIBI,
-    "baichuan2-7b": _ROTARY | {"z_loss_weight": 0, "pad_token_id": 7},
-    "baichuan2-13b": _ALIBI | {"z_loss_weight": 0},
+    "baichuan-7b": _ROTARY | {"alibi": False, "norm_head": False},
+    "baichuan-13b": _ALIBI | {"alibi": True, "norm_head": False},
+    "baichuan2-7b": _ROTARY | {"alibi": False, "z_loss_weight": 0, "pad_token_id": 7},
+    "baichuan2-13b": _ALIBI | {"alibi": True, "norm_head": True},
 }
 
 
 def has_alibi(config):
-    """13B has. At other widths, go by the key that 13B's configuration class lacks."""
-    if config.get("hidden_size") in (4096, 5120):
-        return config["hidden_size"] == 5120
-    return "max_position_embeddings" not in config
+    """13B has. At other widths, lfc's own key says."""
+    return config.get("alibi", config.get("hidden_size") == 5120)
 
 
 def has_norm_head(config):
     """Baichuan 2 has. It brought the larger vocabulary, and a key that not all its files hold."""
-    return config.get("vocab_size", 0) >= 125696 or "z_loss_weight" in config
+    return config.get("norm_head", config.get("vocab_size") == 125696 or "z_loss_weight" in config)
 
 
 def slopes(count):

@@ -24,6 +24,7 @@ DEFAULTS = {
     "post_layer_norm": True,
     "apply_residual_connection_post_layernorm": False,
     "rope_ratio": 1,
+    "rope_ratio_scales": "base",
 }
 _TINY = {
     "padded_vocab_size": 257,
@@ -42,6 +43,7 @@ _GROUPED = _TINY | {"multi_query_attention": True, "add_qkv_bias": True}
 CONFIGS = {
     "chatglm3": _GROUPED,
     "chatglm4": _GROUPED | {"rope_ratio": 500, "kv_channels": 32},
+    "chatglm2-32k": _GROUPED | {"rope_ratio": 16, "rope_ratio_scales": "positions"},
     "chatglm-multi-head": _TINY | {"add_bias_linear": True},
     "chatglm-layer-norms": _GROUPED
     | {"rmsnorm": False, "apply_residual_connection_post_layernorm": True},
@@ -90,7 +92,10 @@ class Model(nn.Module):
     def rope(self, x):
         """Turns neighbouring features, in the first half of each head."""
         turning, still = x.chunk(2, -1)
-        rates = blocks.frequencies(turning.shape[-1], 10000 * self.c.rope_ratio)
+        if self.c.rope_ratio_scales == "base":
+            rates = blocks.frequencies(turning.shape[-1], 10000 * self.c.rope_ratio)
+        else:
+            rates = blocks.frequencies(turning.shape[-1], 10000) / self.c.rope_ratio
         pairs = blocks.turn(turning[..., 0::2], turning[..., 1::2], rates)
         return torch.cat([torch.stack(pairs, -1).flatten(-2), still], -1)
 
