@@ -19,6 +19,8 @@ struct ModelTraits {
   /// Of its attention.
   uint64_t keySize = 128, valueSize = 128;
   bool dropsScores = false;
+  /// Whether a token's values depend on the length of its sequence, as under LongRoPE.
+  bool followsLengths = false;
 };
 
 /// The sizes to try where the compiler chooses, the best first: the smallest that runs at full

@@ -120,8 +120,8 @@ std::string describeAsPage(const std::vector<History> &runs) {
                                  {"grad_norm", "Gradient norm", true},
                                  {"lr", "Learning rate", true},
                                  {"tokens_per_second", "Throughput, tokens/s", true}};
-  std::set<std::string> known = {"tokens",       "input_tokens", "tokens_read",
-                                 "total_tokens", "seconds",      "device_bytes"};
+  std::set<std::string> known = {"tokens",  "input_tokens", "tokens_read", "total_tokens",
+                                 "seconds", "device_bytes", "padding"};
   for (const Metric &metric : metrics)
     known.insert(metric.key);
   for (const History &run : runs)
