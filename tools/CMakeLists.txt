@@ -95,6 +95,7 @@ add_executable(lfc
   driver/Commands.cpp
   driver/Compilation.cpp
   driver/Data.cpp
+  driver/EarlierTokens.cpp
   driver/Export.cpp
   driver/Import.cpp
   driver/Inference.cpp
@@ -105,8 +106,10 @@ add_executable(lfc
   driver/Prepare.cpp
   driver/Process.cpp
   driver/Serving.cpp
+  driver/Splits.cpp
   driver/Stage.cpp
   driver/Targets.cpp
+  driver/TokenCache.cpp
   driver/Trained.cpp
   driver/Upgrade.cpp)
 target_link_libraries(lfc PRIVATE lfc_compiler lfc_conformance lfc_insight lfc_plan CLI11::CLI11)
@@ -116,5 +119,6 @@ set_source_files_properties(driver/Process.cpp PROPERTIES
 # These are mostly templates that run once, and take several times as long to optimise.
 set_source_files_properties(driver/Export.cpp driver/Import.cpp driver/Inference.cpp
   driver/Main.cpp driver/Planning.cpp driver/Prepare.cpp driver/Serving.cpp
+  driver/EarlierTokens.cpp driver/Splits.cpp
   conformance/Checks.cpp conformance/Inputs.cpp conformance/Staging.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import shutil
 
 import numpy as np
@@ -249,8 +250,12 @@ def test_every_way_to_name_an_image_gives_the_same_files(ocr):
 def test_an_image_that_changes_is_prepared_again(ocr):
     before = prepared(ocr)
     assert "tokenizing" not in ocr.lfc("prepare").stderr
-    Image.open(ocr / "data/square.png").rotate(90).save(ocr / "data/square.png")
-    assert prepared(ocr) != before
+    file = ocr / "data/square.png"
+    image = Image.open(file).convert("RGB")
+    for angle in (90, 180):  # the second has the first's size and date
+        image.rotate(angle).save(file, "BMP")
+        os.utime(file, (0, 0))
+        assert before != (before := prepared(ocr))
 
 
 def test_a_cut_never_splits_an_image(ocr):
@@ -297,7 +302,8 @@ def test_deep_and_transparent_images_keep_their_ink(tmp_path):
     Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
     Image.fromarray(np.dstack([0 * grey, 255 - grey]), "LA").save(tmp_path / "ink.png")
     for name in ("deep.png", "ink.png"):
-        assert np.array_equal(processor.read_pixels(tmp_path / name), np.dstack([grey] * 3))
+        pixels = processor.read_pixels((tmp_path / name).read_bytes())
+        assert np.array_equal(pixels, np.dstack([grey] * 3))
 
 
 def test_an_override_keeps_the_towers_other_settings(ocr):

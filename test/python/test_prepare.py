@@ -3,13 +3,13 @@
 import json
 import random
 import shutil
-from pathlib import Path
 
 import pytest
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 from harness import BYTE_MODEL, ROOT
 from lfc import InputError, text, tokenization
+from lfc.long_texts import encode_with_offsets
 from prepared import prepare_files
 from token_files import read_documents
 
@@ -67,19 +67,31 @@ def tokenize(folder, *contents, model=BYTE_MODEL):
 @pytest.mark.parametrize("style", ["gpt2", "llama2", "llama3", "mistral"])
 def test_pieces_give_the_ids_of_the_whole_file(tmp_path, monkeypatch, style):
     monkeypatch.setattr(tokenization, "PIECE_CHARACTERS", 20)
-    monkeypatch.setattr(text, "BLOCK_BYTES", 333)
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 333)
     corpus = awkward_text()
     tokenizer = train_tokenizer(style, corpus)
     expected = tokenizer.encode(corpus).ids
     assert len(list(tokenization.split(tokenizer, [corpus], 0))) > 100
+    whole = tokenizer.encode(corpus, add_special_tokens=False)
+    ids, offsets = encode_with_offsets(tokenizer, corpus)
+    assert (ids.tolist(), list(map(tuple, offsets.tolist()))) == (whole.ids, whole.offsets)
     tokenizer.enable_truncation(16)  # as some published files have it
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     assert tokenize(tmp_path, corpus.encode(), model=tmp_path) == [expected]
 
 
+def test_a_text_with_no_words_is_cut_too(monkeypatch):
+    monkeypatch.setattr(tokenization, "PIECE_CHARACTERS", 500)
+    monkeypatch.setattr(tokenization, "LONGEST_WORD", 2000)
+    corpus = "".join(random.Random(0).choices("ACGT", k=20_000))
+    tokenizer = train_tokenizer("gpt2", corpus)
+    assert max(len(piece.text) for piece in tokenization.split(tokenizer, [corpus], 0)) < 4000
+    assert encode_with_offsets(tokenizer, corpus)[0].tolist() == tokenizer.encode(corpus).ids
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
 def test_marks_and_line_ends_leave_no_trace(tmp_path, monkeypatch, encoding):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 1)
     content = "\ufeffoné\r\ntwo🙂\rthree\r\n".encode(encoding)
     assert tokenize(tmp_path, content) == [list("oné\ntwo🙂\nthree\n".encode())]
 
@@ -88,7 +100,8 @@ def test_marks_and_line_ends_leave_no_trace(tmp_path, monkeypatch, encoding):
     ("content", "message"),
     [
         ("one\ncafé au lait".encode("cp1252"), r"0\.txt:2: the byte 0xe9"),
-        ("one".encode("utf-16-le"), "zero byte"),
+        (b"\x7fELF\x02\x00", "zero byte"),
+        ("one".encode("utf-16")[:-1], "not valid text"),
         (b"", "empty"),
     ],
 )
@@ -114,7 +127,7 @@ def test_a_folder_gives_its_files_in_order_with_a_token_between(project):
     assert read_documents(project / "made/books") == [[ord("Z"), 256], [ord("B"), 256], [ord("C")]]
 
 
-@pytest.mark.parametrize("name", ["a.gz", "rows.jsonl.ZST"])
+@pytest.mark.parametrize("name", ["a.tar.gz", "rows.ZIP"])
 def test_archives_are_refused(project, name):
     (project / "books").mkdir()
     (project / "books" / name).write_text('{"text": "a"}')
@@ -135,15 +148,6 @@ def test_a_slash_tells_a_folder_from_token_files_of_its_name(project):
     assert read_documents(bare.stdout.strip()) == [list(b"old")]
     assert f"write {project / 'books'}/" in bare.stderr
     project.refuses_to_train([f"model={BYTE_MODEL}", "data.path=books.bin/"], "no folder")
-
-
-@pytest.mark.parametrize("extension", [".bin", ".idx"])
-def test_truncated_tokens_in_the_cache_are_made_again(project, extension):
-    (project / "a.txt").write_text("cut short")
-    arguments = ["prepare", f"model={BYTE_MODEL}", "data.path=a.txt"]
-    file = Path(project.lfc(*arguments).stdout.strip() + extension)
-    file.write_bytes(file.read_bytes()[:-2])
-    assert read_documents(project.lfc(*arguments).stdout.strip()) == [list(b"cut short")]
 
 
 def test_tokens_are_cached_by_content(project):

@@ -1,15 +1,24 @@
-"""JSON, CSV and Parquet files as people save them, whole and broken."""
+"""JSON, CSV, Parquet and Arrow files as people save them, whole and broken."""
 
+import bz2
 import csv
+import gzip
 import io
 import json
+import lzma
+import random
 
+import numpy as np
 import pyarrow
+import pyarrow.ipc
 import pyarrow.parquet
 import pytest
 
-from lfc import InputError, parquet_rows, text
-from prepared import jsonl
+from lfc import InputError, arrow_rows, text
+from lfc.cells import parse_cell
+from lfc.rows import RowError
+from prepared import chat, jsonl
+from token_files import read_documents
 
 ROWS = [
     {"prompt": 'Say "é", twice; then stop', "response": "é\n\né 🙂"},
@@ -31,6 +40,17 @@ def parquet(rows, **options):
     return file.getvalue()
 
 
+def arrow(rows, new=pyarrow.ipc.new_stream):
+    file, content = io.BytesIO(), pyarrow.Table.from_pylist(rows)
+    with new(file, content.schema) as writer:
+        writer.write_table(content, max_chunksize=2)
+    return file.getvalue()
+
+
+def zstd(content):
+    return pyarrow.compress(content.encode(), "zstd", asbytes=True)
+
+
 SAVED = {
     "lines.jsonl": jsonl(ROWS),
     "lines.json": jsonl(ROWS).rstrip(),
@@ -50,13 +70,32 @@ SAVED = {
     "empty_columns.csv": table([row | {"input": "", "": ""} for row in ROWS]),
     "unicode.tsv": table(delimiter="\t").encode("utf-16"),
     "groups.parquet": parquet([row | {"input": None} for row in ROWS], row_group_size=2),
+    "utf32.json": json.dumps(ROWS).encode("utf-32"),
+    "title.csv": "Export of the text; March\n\n" + table(),
+    "name_as_title.csv": "Conversations\n" + table(),
+    "padded_title.csv": "Export;\nMade on;Monday\n;\n" + table(delimiter=";"),
+    "comma_in_name.csv": table([row | {"a, b": ""} for row in ROWS], delimiter=";"),
+    "joined.csv": "".join("\ufeff" + table([row]) for row in ROWS),
+    "stream.arrow": arrow(ROWS),
+    "file.feather": arrow(ROWS, pyarrow.ipc.new_file),
+    "members.jsonl.gz": b"".join(gzip.compress(jsonl([row]).encode()) for row in ROWS),
+    "frames.jsonl.zst": b"".join(zstd(jsonl([row])) for row in ROWS),
+    "table.csv.bz2": bz2.compress(table().encode("utf-16")),
+    "array.json.xz": lzma.compress(json.dumps(ROWS).encode()),
+    "columns.parquet.gz": gzip.compress(parquet(ROWS)),
+    "unpacked.jsonl.gz": jsonl(ROWS),
+    "rows.jsonl.00001-of-00002": jsonl(ROWS),
+    "part-00000": gzip.compress(jsonl(ROWS).encode()),
+    "part-00001": parquet(ROWS),
+    "part-00002": table(),
+    "unicode.txt": table(delimiter="\t").encode("utf-16"),
 }
 
 
 @pytest.fixture(params=[1, 1 << 16], ids=["bytewise", "whole"])
 def any_block_size(request, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", request.param)
-    monkeypatch.setattr(parquet_rows, "ROWS_AT_ONCE", request.param)
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", request.param)
+    monkeypatch.setattr(arrow_rows, "ROWS_AT_ONCE", request.param)
 
 
 @pytest.mark.usefixtures("any_block_size")
@@ -86,6 +125,59 @@ def test_a_cell_may_hold_messages_as_json_and_be_long(workshop):
     messages = [{"from": "human", "value": "q"}, {"from": "gpt", "value": "a" * 200_000}]
     workshop.prepare(table([{"messages": json.dumps(messages)}]), "a.csv", max_tokens=10**6)
     assert workshop.samples() == [f"<user>q<end>\n<assistant>«{'a' * 200_000}<end>»\n"]
+
+
+@pytest.mark.parametrize("printed", [list, np.array])
+def test_a_cell_may_hold_a_list_as_pandas_prints_it(workshop, printed):
+    turns = ['it\'s "é"\n', "array(1) {} nan"]
+    pairs = np.empty(2, object)
+    pairs[:] = [np.array(turns, object)] * 2
+    history = str(pairs if printed is np.array else [turns] * 2)
+    for saved, meant in [
+        ({"messages": str(printed(chat(*turns)))}, {"messages": chat(*turns)}),
+        (ROWS[2] | {"history": history}, ROWS[2] | {"history": [turns] * 2}),
+    ]:
+        expected = workshop.prepare([meant]).samples()
+        assert workshop.prepare(table([saved]), "a.csv").samples() == expected
+
+
+def test_printed_lists_are_parsed_and_never_run():
+    assert parse_cell("['a.png' 'b.png']") == ["a.png", "b.png"]
+    assert parse_cell("[ 1 -2 nan]") == [1, -2, None]
+    assert parse_cell("[print('run')]") is None
+    with pytest.raises(RowError, match="middle"):
+        parse_cell("['a' ... 'z']")
+    generator = random.Random(0)
+    words = [*"[]{}(),:'\"\\\n-1\0", "array", "'a'", "None", "dtype=", " ", "é"]
+    for _ in range(5000):
+        cell = f"[{''.join(generator.choices(words, k=generator.randrange(8)))}]"
+        assert isinstance(parse_cell(cell), list | None)
+
+
+TEXTS = jsonl([{"text": "a"}, {"text": "b"}])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "documents"),
+    [
+        ("c4.00000-of-01024", TEXTS, ["a", "b"]),
+        ("lines.txt", TEXTS, ["a", "b"]),
+        ("part-0", "id,text\n1,a\n2,b\n", ["a", "b"]),
+        ("kinds.csv", "Kinds\ntext,kind\na,text\nb,prompt\n", ["a", "b"]),
+        ("about_json.txt", TEXTS[:14] + "is a row.", None),
+        ("notebook.ipynb", '{"cells": []}', None),
+        ("poem.txt", "text, and more\nverse, and more\n", None),
+    ],
+)
+def test_records_are_told_from_prose(workshop, name, content, documents):
+    workshop.prepare(content, name, task="pretrain")
+    found = [workshop.decode(ids).removesuffix("<end>") for ids in read_documents(workshop.prefix)]
+    assert found == (documents or [content])
+
+
+def test_a_record_that_holds_a_fields_name_is_no_header(workshop):
+    with pytest.raises(InputError, match="the fields 'body', 'kind'"):
+        workshop.prepare("body,kind\na,text\nb,code\n", "a.csv", task="pretrain")
 
 
 def between(line):
@@ -132,12 +224,15 @@ UNREADABLE = {
     "one_line.json": (json.dumps([BAD, *ROWS]).replace('"BAD"', "BAD"), ":1, row 1: not valid"),
     "open.csv": ('prompt,response\nq,a\nq,"a\nq,a\nq,a\n', ":3: not valid CSV.*line 5"),
     "twice.csv": ("prompt,prompt\nq,a\n", ":1: two columns are named 'prompt'"),
-    "title.csv": ("Export\n" + table(), ".*first line must name the columns"),
+    "title.csv": ("Export\nq,a\n1,2\n", ".*a header below a title must have names"),
+    "cut.jsonl.gz": (gzip.compress(jsonl(ROWS).encode())[:-9], " cannot be decompressed"),
+    "cut.jsonl.zst": (zstd(jsonl(ROWS))[:-3], " cannot be decompressed"),
+    "cut.arrow": (arrow(ROWS)[:-30], " cannot be read as an Arrow stream after row 2"),
     "latin.jsonl": (jsonl([ROWS[2], BAD | {"input": "é"}]).encode("cp1252"), ":2: the byte 0xe9"),
     "cut.parquet": (parquet(ROWS)[:-9], " cannot be read as Parquet"),
     "empty.jsonl": ("\n", ": the data is empty"),
     "empty.csv": ("", ": the data is empty"),
-    "notes.txt": ("Hello", " is plain text by its name"),
+    "notes.txt": ("Hello", " is plain text, but"),
     "sheet.xlsx": ("PK", ": lfc reads no .xlsx files"),
 }
 

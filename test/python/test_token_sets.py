@@ -17,10 +17,19 @@ def test_merging_keeps_documents_in_a_type_that_holds_them(tmp_path, monkeypatch
     monkeypatch.setattr(megatron, "CHUNK", 1)
     write_tokens(tmp_path / "a", [200, 2, 3], codes[0])
     write_tokens(tmp_path / "b", [4, 5, 6, 7, 8, 9], codes[1])
-    merge([tmp_path / "a", tmp_path / "b"], tmp_path / "a", "pretrain")
-    assert read_documents(tmp_path / "a") == [[200], [2, 3], [4, 5], [6, 7, 8, 9]]
-    assert (tmp_path / "a.idx").read_bytes()[17] == merged
-    assert len(list(tmp_path.iterdir())) == 4
+    merge([tmp_path / "a", tmp_path / "b"], tmp_path / "c", "pretrain")
+    assert read_documents(tmp_path / "c") == [[200], [2, 3], [4, 5], [6, 7, 8, 9]]
+    assert (tmp_path / "c.idx").read_bytes()[17] == merged
+    assert len(list(tmp_path.iterdir())) == 6
+
+
+def test_a_merge_is_not_its_own_input(tmp_path):
+    write_tokens(tmp_path / "a", [1, 2, 3])
+    merge([tmp_path / "a"], tmp_path / "all", "pretrain")
+    (tmp_path / "link").symlink_to(tmp_path)
+    with pytest.raises(InputError, match="its own input"):
+        merge([tmp_path / "a", tmp_path / "all"], tmp_path / "link/all", "pretrain")
+    assert read_documents(tmp_path / "all") == [[1], [2, 3]]
 
 
 def write_samples(prefix, **keys):

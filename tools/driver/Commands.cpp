@@ -7,6 +7,7 @@
 #include "tools/Program.h"
 #include "tools/driver/Compilation.h"
 #include "tools/driver/Data.h"
+#include "tools/driver/EarlierTokens.h"
 #include "tools/driver/Model.h"
 #include "tools/driver/Planning.h"
 #include "tools/driver/Prepare.h"
@@ -125,8 +126,10 @@ void train(const RecipeArguments &arguments, const std::optional<std::string> &s
   settings.set("model", recipe::literalPath(model.folder().string()));
   inheritTemplate(settings, model);
   recipe = settings.read();
-  replaceDataPaths(settings, sets,
-                   [&](const DataSet &set) { return prepareSet(set, recipe, model.folder()); });
+  std::optional<fs::path> continued = continuedCheckpoint(recipe.run, stageFolder.has_value());
+  replaceDataPaths(settings, sets, [&](const DataSet &set) {
+    return prepareSet(set, recipe, model.folder(), continued);
+  });
 
   if (stageFolder) {
     runtime::checkRun(runtime::ArtifactFile::load(artifact), settings.read().run);

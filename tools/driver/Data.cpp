@@ -1,9 +1,10 @@
 #include "tools/driver/Data.h"
 
 #include "runtime/data/Samples.h"
+#include "runtime/support/Cache.h"
 #include "runtime/support/Error.h"
-#include "tools/recipe/Scalars.h"
 
+#include <fnmatch.h>
 #include <glob.h>
 
 #include <algorithm>
@@ -28,19 +29,6 @@ bool hasSamples(const std::string &prefix) {
       std::array{schema::Objective::Sft, schema::Objective::Dpo}, [&](auto objective) {
         return fs::exists(runtime::tokenFilesOf(prefix, objective).front() + ".idx");
       });
-}
-
-void checkIsReadable(const std::string &key, const fs::path &file) {
-  auto isOneOf = [&](std::initializer_list<std::string_view> extensions) {
-    return std::ranges::any_of(extensions, [&](std::string_view extension) {
-      return recipe::equalsIgnoringCase(file.extension().string(), extension);
-    });
-  };
-  if (isOneOf({".gz", ".bz2", ".xz", ".zst", ".zip", ".tar", ".tgz"}))
-    throw InputError("{}: {} is an archive; unpack it first", key, file.string());
-  if (isOneOf({".bin", ".idx"}))
-    throw InputError("{}: these files are read as text, but {} is a token file; use its prefix, {}",
-                     key, file.string(), prefixOf(file));
 }
 
 std::vector<fs::path> filesBelow(const std::string &key, const fs::path &folder) {
@@ -103,8 +91,9 @@ DataSet findDataSet(const std::string &key, const std::string &path) try {
     for (const fs::path &file : std::exchange(set.files, {}))
       if (std::ranges::count(set.shards, prefixOf(file)) == 0)
         set.shards.push_back(prefixOf(file));
-  for (const fs::path &file : set.files)
-    checkIsReadable(key, file);
+  if (!fs::is_directory(path)) // not all of a folder's files are read
+    for (const fs::path &file : set.files)
+      checkIsReadable(key, file);
   return set;
 } catch (const fs::filesystem_error &error) {
   throw InputError("{}: cannot read {}: {}", key, path, error.code().message());
@@ -124,6 +113,28 @@ std::vector<DataSet> findDataSets(const runtime::DataOptions &data) {
   if (data.validationPath)
     sets.push_back(findDataSet("data.validation", *data.validationPath));
   return sets;
+}
+
+void checkIsReadable(const std::string &key, const fs::path &file) {
+  if (fnmatch("*.@(zip|7z|rar|tgz|tar?(.gz|.bz2|.xz|.zst))", file.c_str(),
+              FNM_CASEFOLD | FNM_EXTMATCH) == 0)
+    throw InputError("{}: {} is an archive; unpack it first", key, file.string());
+  if (isTokenFile(file))
+    throw InputError("{}: these files are read as text, but {} is a token file; use its prefix, {}",
+                     key, file.string(), prefixOf(file));
+}
+
+DataSet withoutOutputs(DataSet set, const fs::path &output) {
+  auto isWithin = [](const fs::path &path, const fs::path &folder) {
+    fs::path way = fs::absolute(path).lexically_normal().lexically_relative(folder);
+    return !way.empty() && *way.begin() != "..";
+  };
+  for (const fs::path &own : {output, cacheFolder("tokens").parent_path()})
+    if (fs::path folder = fs::absolute(own).lexically_normal(); !isWithin(set.path, folder))
+      std::erase_if(set.files, [&](const fs::path &file) { return isWithin(file, folder); });
+  if (set.files.empty())
+    throw InputError("{}: {} has only files that lfc wrote; name the data", set.key, set.path);
+  return set;
 }
 
 void replaceDataPaths(recipe::Settings &settings, const std::vector<DataSet> &sets,

@@ -4,13 +4,14 @@
 #include "runtime/support/Cache.h"
 #include "runtime/support/Json.h"
 #include "runtime/weights/ModelFolder.h"
+#include "tools/driver/EarlierTokens.h"
 #include "tools/driver/Process.h"
+#include "tools/driver/Splits.h"
+#include "tools/driver/TokenCache.h"
 
 #include <nlohmann/json.hpp>
-#include <sys/stat.h>
 
 #include <algorithm>
-#include <fstream>
 
 namespace lfc::driver {
 namespace fs = std::filesystem;
@@ -18,7 +19,7 @@ using nlohmann::json;
 namespace {
 
 /// Raise this whenever the same files and settings are to give other token files.
-constexpr const char *tokenFormat = "tokens 2";
+constexpr const char *tokenFormat = "tokens 3";
 
 /// No refusal, since Megatron keeps its indices in a folder that is named like the prefix.
 void noteHiddenText(const DataSet &set) {
@@ -38,30 +39,8 @@ void checkTokenizer(const std::string &subject, const fs::path &modelFolder) {
                      subject, modelFolder.string());
 }
 
-bool isWhole(const std::string &prefix, const recipe::Recipe &recipe) {
-  return std::ranges::all_of(runtime::tokenFilesOf(prefix, objectiveOf(recipe)),
-                             runtime::TokenFile::isWhole);
-}
-
-/// Whether the images that went into token files are as they then were. To read them all would take
-/// as long as to prepare them again, so this goes by their sizes and dates.
-bool hasSameImages(const std::string &prefix) {
-  std::ifstream list(prefix + ".images.txt");
-  int64_t bytes = 0, nanoseconds = 0;
-  for (std::string path;
-       list >> bytes >> nanoseconds && list.ignore() && std::getline(list, path, '\0');) {
-    struct stat now{};
-    if (stat(path.c_str(), &now) != 0)
-      now.st_size = -1;
-    if (now.st_size != bytes ||
-        now.st_mtim.tv_sec * 1'000'000'000 + now.st_mtim.tv_nsec != nanoseconds)
-      return false;
-  }
-  return true;
-}
-
 /// All of a request that shapes the tokens, but for the content of files.
-json settingsOf(const recipe::Recipe &recipe) {
+json settingsOf(const recipe::Recipe &recipe, const fs::path &modelFolder) {
   constexpr std::array tooLong = {"error", "drop", "cut"};
   schema::Objective objective = objectiveOf(recipe);
   json settings = {{"task", taskName(objective)},
@@ -76,22 +55,22 @@ json settingsOf(const recipe::Recipe &recipe) {
     settings["seq_length"] = recipe.seqLength;
     settings["max_tokens"] = runtime::longestSample(recipe.seqLength, objective);
   }
-  return settings;
-}
-
-std::string tokenize(const DataSet &set, const recipe::Recipe &recipe,
-                     const fs::path &modelFolder) {
-  checkTokenizer(fmt::format("{}: {} is text", set.key, set.path), modelFolder);
-  json request = settingsOf(recipe);
   const json effective =
       parseJson(readModelConfig(modelFolder, recipe.run.modelOverrides), "config.json");
   if (takesImages(effective))
-    request.update({{"config", effective},
-                    {"patch_budget",
-                     recipe.objective.patchBudget ? json(*recipe.objective.patchBudget) : json()}});
+    settings.update(
+        {{"config", effective},
+         {"patch_budget",
+          recipe.objective.patchBudget ? json(*recipe.objective.patchBudget) : json()}});
+  return settings;
+}
+
+TokenSources sourcesOf(const std::vector<fs::path> &files, const json &settings,
+                       const recipe::Recipe &recipe, const fs::path &modelFolder) {
+  TokenSources sources{.files = files};
   CacheKey key;
   key.add(tokenFormat);
-  key.add(dumpJson(request));
+  key.add(dumpJson(settings));
   // The config has a say in which tokens are special.
   runtime::CompanionFiles companions = runtime::readCompanionFiles(modelFolder);
   json config = readJsonObject(modelFolder / "config.json");
@@ -99,49 +78,76 @@ std::string tokenize(const DataSet &set, const recipe::Recipe &recipe,
   std::error_code ignored;
   for (const fs::path &file :
        fs::directory_iterator(modelFolder / "additional_chat_templates", ignored))
-    companions["additional " + file.filename().string()] = readFile(file);
-  if (const auto &file = recipe.run.data.chatTemplate) {
-    if (!isFile(*file))
-      throw InputError("data.template is {}, which is no file", file->string());
-    companions["data.template"] = readFile(*file);
-  }
+    companions[file.lexically_relative(modelFolder)] = readFile(file);
   for (const auto &[name, contents] : companions) {
     key.add(name);
     key.add(contents);
+    sources.files.push_back(modelFolder / name);
   }
-  for (const fs::path &file : set.files) {
-    key.add(file.extension().string());
+  if (const auto &file = recipe.run.data.chatTemplate) {
+    key.add("data.template");
+    key.addFile(*file);
+    sources.files.push_back(*file);
+  }
+  for (const fs::path &file : files) {
+    std::string name = file.filename();
+    key.add(name.substr(std::min(name.find('.'), name.size()))); // it may tell the format
     key.addFile(file);
-    if (takesImages(effective)) // their paths are relative to it
+    if (settings.contains("config")) // images' paths are relative to it
       key.add(fs::absolute(file).parent_path().string());
   }
+  sources.name = key.name();
+  return sources;
+}
 
-  std::string prefix = cacheFolder("tokens") / key.name(), report = prefix + ".report.txt";
-  if (!isFile(report) || !isWhole(prefix, recipe) || !hasSameImages(prefix)) {
-    fmt::print(stderr, "tokenizing {}\n", set.path);
-    request.update({{"key", set.key},
-                    {"files", set.files},
-                    {"model", modelFolder},
-                    {"prefix", prefix},
-                    {"template",
-                     recipe.run.data.chatTemplate ? json(*recipe.run.data.chatTemplate) : json()}});
-    runPython({"prepare"}, requestText(request));
+std::string tokenize(const DataSet &set, const recipe::Recipe &recipe, const fs::path &modelFolder,
+                     const std::optional<fs::path> &continued) {
+  checkTokenizer(fmt::format("{}: {} is text", set.key, set.path), modelFolder);
+  const auto &chatTemplate = recipe.run.data.chatTemplate;
+  if (chatTemplate && !isFile(*chatTemplate))
+    throw InputError("data.template is {}, which is no file", chatTemplate->string());
+  const json settings = settingsOf(recipe, modelFolder);
+  if (auto earlier = continued ? findEarlierTokens(*continued, set, settings, recipe, modelFolder)
+                               : std::nullopt) {
+    fmt::print(stderr, "the run goes on with the tokens that an earlier lfc made of {}\n",
+               set.path);
+    return *earlier;
   }
-  fmt::print(stderr, "{}", readFile(report));
+
+  std::vector<fs::path> files = chooseSplit(withoutOutputs(set, recipe.run.output));
+  for (const fs::path &file : files)
+    checkIsReadable(set.key, file);
+  std::string prefix = cachedTokens(
+      objectiveOf(recipe), [&] { return sourcesOf(files, settings, recipe, modelFolder); },
+      [&](const std::string &draft) {
+        fmt::print(stderr, "tokenizing {}\n", set.path);
+        json request = settings;
+        request.update({{"key", set.key},
+                        {"files", files},
+                        {"model", modelFolder},
+                        {"prefix", draft},
+                        {"template", chatTemplate ? json(*chatTemplate) : json()}});
+        runPython({"prepare"}, requestText(request));
+      });
+  fmt::print(stderr, "{}", readFile(prefix + ".report.txt"));
   return prefix;
 }
 
 std::string mergeIntoCache(const DataSet &set, const recipe::Recipe &recipe) {
-  CacheKey key;
-  key.add(tokenFormat);
-  for (const std::string &shard : set.shards)
-    for (const std::string &pair : runtime::tokenFilesOf(shard, objectiveOf(recipe)))
-      for (const char *extension : {".idx", ".bin"})
-        key.addFile(pair + extension);
-  std::string prefix = cacheFolder("tokens") / key.name();
-  if (!isWhole(prefix, recipe))
-    mergeSets(set.shards, prefix, recipe);
-  return prefix;
+  auto identify = [&] {
+    TokenSources sources;
+    CacheKey key;
+    key.add(tokenFormat);
+    key.add(taskName(objectiveOf(recipe)));
+    for (const std::string &shard : set.shards)
+      for (const std::string &pair : runtime::tokenFilesOf(shard, objectiveOf(recipe)))
+        for (const char *extension : {".idx", ".bin"})
+          key.addFile(sources.files.emplace_back(pair + extension));
+    sources.name = key.name();
+    return sources;
+  };
+  return cachedTokens(objectiveOf(recipe), identify,
+                      [&](const std::string &draft) { mergeSets(set.shards, draft, recipe); });
 }
 
 } // namespace
@@ -151,7 +157,7 @@ schema::Objective objectiveOf(const recipe::Recipe &recipe) {
 }
 
 std::string prepareSet(const DataSet &set, const recipe::Recipe &recipe,
-                       const fs::path &modelFolder) {
+                       const fs::path &modelFolder, const std::optional<fs::path> &continued) {
   if (set.files.empty() && set.shards.empty()) {
     noteHiddenText(set);
     const recipe::Preparation &own = recipe.preparation;
@@ -162,8 +168,8 @@ std::string prepareSet(const DataSet &set, const recipe::Recipe &recipe,
                  set.path);
     return set.path;
   }
-  std::string prefix =
-      set.files.empty() ? mergeIntoCache(set, recipe) : tokenize(set, recipe, modelFolder);
+  std::string prefix = set.files.empty() ? mergeIntoCache(set, recipe)
+                                         : tokenize(set, recipe, modelFolder, continued);
   // The runtime's messages know the set only by its prefix.
   fmt::print(stderr, "the tokens of {} are {}\n", set.path, prefix);
   return prefix;

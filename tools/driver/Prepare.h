@@ -10,8 +10,10 @@ namespace lfc::driver {
 schema::Objective objectiveOf(const recipe::Recipe &recipe);
 
 /// The set's prefix, or `random`. What needs preparing goes into the cache, unless it is there.
+/// `continued` is the checkpoint whose data the run goes on with.
 std::string prepareSet(const DataSet &set, const recipe::Recipe &recipe,
-                       const std::filesystem::path &modelFolder);
+                       const std::filesystem::path &modelFolder,
+                       const std::optional<std::filesystem::path> &continued = {});
 
 /// Joins sets of token files into one at `output`.
 void mergeSets(const std::vector<std::string> &prefixes, const std::string &output,

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lfc import InputError
+from lfc.interruption import interrupt_on_signals
 
 
 def read_request() -> dict[str, Any]:
@@ -65,6 +66,7 @@ def run(arguments: list[str]) -> str:
 
 def main(arguments: list[str]) -> int:
     try:
+        interrupt_on_signals()
         status, output = 0, run(arguments)
     except InputError as error:
         status, output = 2, str(error)
@@ -77,7 +79,8 @@ def main(arguments: list[str]) -> int:
     except OSError as error:
         status, output = 1, str(error)
     except KeyboardInterrupt:
-        status, output = 1, "interrupted"
+        os.write(sys.stdout.fileno(), b"interrupted")
+        os._exit(1)  # with no wait for the threads of a pool or a download
     try:
         sys.stdout.buffer.write(os.fsencode(output))
     except UnicodeEncodeError:  # text from the data, which the locale cannot write

@@ -1,18 +1,22 @@
-"""Streams the rows of a table whose first line names its columns."""
+"""Streams the rows of a table that has a header, perhaps below a title."""
 
 import csv
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from lfc import InputError
-from lfc.rows import BrokenRow, Row
+from lfc.fields import FieldNames
+from lfc.rows import BrokenRow, Cell, Row
 
-DELIMITERS = ",;\t|"
+DELIMITERS = "\t;|,"  # a comma is the likeliest to be part of a column's name, so it comes last
 DECLARED_DELIMITER = re.compile(r"sep=(.)\n")  # as Excel reads and writes it
-QUOTED = re.compile(r'"[^"]*"')
+TITLE_LINES = 20
+SAMPLE_CHARACTERS = 4096
 MAX_CELL_CHARACTERS = 1 << 27
+
+csv.field_size_limit(MAX_CELL_CHARACTERS)
 
 
 def split_lines(blocks: Iterator[str]) -> Iterator[str]:
@@ -27,21 +31,52 @@ def split_lines(blocks: Iterator[str]) -> Iterator[str]:
         yield last
 
 
-def read_cells(path: Path, blocks: Iterator[str]) -> Iterator[tuple[str, list[str]] | BrokenRow]:
+def find_dialect(path: Path, sample: str, delimiters: str = DELIMITERS) -> tuple[str, bool]:
+    """The delimiter, and whether a space follows each."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(delimiters)
+    try:
+        dialect = sniffer.sniff(sample[:SAMPLE_CHARACTERS], delimiters)
+    except csv.Error:  # one column
+        return "\t" if ".tsv" in path.name.lower() else delimiters[-1], False
+    return dialect.delimiter, dialect.skipinitialspace
+
+
+def find_header(path: Path, top: list[str], names: FieldNames) -> tuple[int, tuple[str, bool]]:
+    """Its index among the lines, and its dialect. It is the first line that names one of lfc's
+    fields, if what is above is a title; and else the first line that is not blank."""
+    delimiters, widest = DELIMITERS, 0
+    header, is_named = None, False
+    for index, line in enumerate(top):
+        if header is None and (declared := DECLARED_DELIMITER.fullmatch(line)):
+            delimiters = declared[1]
+            continue
+        dialect = find_dialect(path, line, delimiters)
+        reader = csv.reader([line], delimiter=dialect[0], skipinitialspace=dialect[1])
+        if not (cells := [cell for cell in next(reader) if cell.strip()]):
+            continue
+        known = sum(bool(names.of_row(cell)) for cell in cells)
+        # A record may have the word "text" in a cell, but is no wider than the header above it.
+        fits = known > 1 or (known and (widest < len(cells) or not top[index - 1].strip(",;\t\n")))
+        if fits and len(cells) > 1:
+            return index, dialect
+        if is_named:  # a lone "Conversations" was no title, as no wider header came next
+            break
+        if fits or header is None:
+            header, is_named = (index, dialect), bool(fits)
+        widest = max(widest, len(cells))
+    return header or (len(top), (",", False))
+
+
+def read_cells(
+    path: Path, blocks: Iterator[str], names: FieldNames
+) -> Iterator[tuple[str, list[str]] | BrokenRow]:
     """Each row's place and cells, the header first. Blank rows are left out."""
     lines = split_lines(blocks)
-    skipped, first = next(((n, line) for n, line in enumerate(lines) if line.strip()), (0, ""))
-    if declared := DECLARED_DELIMITER.fullmatch(first):
-        delimiter, first = declared[1], ""
-    else:
-        choices = "\t" + DELIMITERS if path.suffix.lower() == ".tsv" else DELIMITERS
-        delimiter = max(choices, key=QUOTED.sub("", first).count)
-
-    csv.field_size_limit(MAX_CELL_CHARACTERS)
-    # A table with a space after each delimiter has one in its header too.
-    spaced = delimiter + " " in first
+    top = list(islice(lines, TITLE_LINES + 1))
+    skipped, (delimiter, spaced) = find_header(path, top, names)
     reader = csv.reader(
-        chain([first], lines), delimiter=delimiter, strict=True, skipinitialspace=spaced
+        chain(top[skipped:], lines), delimiter=delimiter, strict=True, skipinitialspace=spaced
     )
     while True:
         line = skipped + reader.line_num + 1
@@ -62,30 +97,34 @@ def read_cells(path: Path, blocks: Iterator[str]) -> Iterator[tuple[str, list[st
             yield f"{path}:{line}", cells
 
 
-def read_csv_rows(path: Path, blocks: Iterator[str]) -> Iterator[Row | BrokenRow]:
-    table = read_cells(path, blocks)
+def read_csv_rows(
+    path: Path, blocks: Iterator[str], names: FieldNames
+) -> Iterator[Row | BrokenRow]:
+    table = read_cells(path, blocks, names)
     header = next(table, None)
     if header is None:
         return
     if isinstance(header, BrokenRow):
         raise InputError(f"{header.place}: the header is {header.reason}")
-    names = [name.strip() for name in header[1]]
-    if repeated := [name for name in names if name and names.count(name) > 1]:
+    columns = [name.strip() for name in header[1]]
+    if repeated := [name for name in columns if name and columns.count(name) > 1]:
         raise InputError(f"{header[0]}: two columns are named {repeated[0]!r}; rename one")
-    while not names[-1]:
-        names.pop()
+    while not columns[-1]:
+        columns.pop()
 
     for row in table:
         if isinstance(row, BrokenRow):
             yield row
             continue
         place, cells = row
-        if len(cells) < len(names) or any(cell.strip() for cell in cells[len(names) :]):
+        if len(cells) < len(columns) or any(cell.strip() for cell in cells[len(columns) :]):
             yield BrokenRow(
                 place,
-                f"the row has {len(cells)} cells, but the header at {header[0]} has {len(names)}. "
-                "The first line must name the columns, and a cell that holds the delimiter or a "
-                "line break must be quoted",
+                f"the row has {len(cells)} cells, but the header at {header[0]} has "
+                f"{len(columns)}. A cell that holds the delimiter or a line break must be quoted, "
+                "a header below a title must have names that lfc knows or data.fields gives, and "
+                "a first line such as `sep=,` sets the delimiter",
             )
-        else:
-            yield Row(place, dict(zip(names, cells, strict=False)))
+        elif len(columns) == 1 or [cells[0].lstrip("\ufeff"), *cells[1:]] != header[1]:
+            # Tables that were joined with `cat` repeat their header.
+            yield Row(place, dict(zip(columns, map(Cell, cells), strict=False)))

@@ -59,6 +59,10 @@ class FieldNames:
         self.messages = self._by_name_in_file(MESSAGE_FIELDS, replaces=False)
         self.roles = self._by_name_in_file(ROLES, replaces=False)
 
+    def of_row(self, key: str) -> str | None:
+        """lfc's name for a row's field."""
+        return self.rows.get(folded(key))
+
     def _by_name_in_file(
         self, usual: Mapping[str, Sequence[str]], replaces: bool
     ) -> dict[str, str]:

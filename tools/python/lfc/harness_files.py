@@ -1,7 +1,6 @@
 """Reads the rows of a benchmark's file, each with its place for messages."""
 
 import csv
-import gzip
 import io
 import re
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ import pyarrow
 import pyarrow.parquet
 
 from lfc import InputError
+from lfc.csv_rows import find_dialect
 from lfc.json_rows import read_json_rows
 from lfc.rows import BrokenRow
 from lfc.text import read_blocks
@@ -42,14 +42,7 @@ def csv_records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def csv_rows(file: Path, text: str, columns: list[str] | None) -> list[tuple[str, Row]]:
-    """The whole file decides on the delimiter, since MMLU's first line is no header but prose."""
-    csv.field_size_limit(2**31 - 1)
-
-    def fit(delimiter: str) -> tuple[bool, int]:
-        widths = [len(cells) for _, cells in csv_records(text, delimiter)] or [0]
-        return len(set(widths)) == 1 and widths[0] > 1, widths[0]
-
-    records = list(csv_records(text, max(",;\t", key=fit)))
+    records = list(csv_records(text, find_dialect(file, text, "\t;,")[0]))
     if records and (columns is None or set(columns) <= set(records[0][1])):
         columns = [name.strip() for name in records.pop(0)[1]]
     rows: list[tuple[str, Row]] = []
@@ -76,11 +69,8 @@ def read_rows(file: Path, columns: list[str] | None = None) -> Iterator[tuple[st
             for number, row in enumerate(pyarrow.parquet.read_table(file).to_pylist(), 1):
                 yield f"{file}, row {number}", row
             return
-        if file.suffix == ".gz":
-            text = gzip.decompress(file.read_bytes()).decode("utf-8-sig")
-        else:
-            text = "".join(read_blocks(file))
-    except (OSError, EOFError, UnicodeDecodeError, pyarrow.ArrowException) as error:
+        text = "".join(read_blocks(file))
+    except (OSError, pyarrow.ArrowException) as error:
         raise InputError(f"{file} cannot be read ({error}); copy it again") from error
     if file.suffix == ".csv":
         yield from csv_rows(file, text, columns)

@@ -6,9 +6,10 @@ All that reads conversations can thus take every message for text.
 import re
 from typing import Any
 
+from lfc.cells import parse_cell
 from lfc.fields import folded, is_blank
 from lfc.report import counted
-from lfc.rows import RowError
+from lfc.rows import Cell, RowError
 
 # These two are noncharacters, which Unicode keeps for a program's own use.
 TAG = re.compile("\ufdd0([0-9]+)\ufdd1")
@@ -26,6 +27,8 @@ class RowImages:
         self._listed: list[object] = []
         for key, value in row.items():
             if folded(key) in LISTS and not is_blank(value):
+                if isinstance(value, Cell) and (parsed := parse_cell(value)) is not None:
+                    value = parsed
                 self._listed += value if isinstance(value, list) else [value]
         self.fields = {k: self._tagged(v) for k, v in row.items() if folded(k) not in LISTS}
 

@@ -8,6 +8,7 @@ import io
 import math
 import struct
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -157,7 +158,7 @@ class ImageProcessor:
             rows, columns = (math.ceil(side * growth / cell) for side in (height, width))
         return rows * cell, columns * cell
 
-    def read_pixels(self, source: Source) -> NDArray[np.uint8]:
+    def read_pixels(self, content: bytes) -> NDArray[np.uint8]:
         """[height, width, 3], turned upright as transformers' load_image does. That would make
         a 16-bit scan all white, and ink on a transparent ground all black."""
         from PIL import Image as pillow
@@ -165,7 +166,7 @@ class ImageProcessor:
 
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            with pillow.open(source if isinstance(source, Path) else io.BytesIO(source)) as file:
+            with pillow.open(io.BytesIO(content)) as file:
                 upright = ImageOps.exif_transpose(file)
             if upright.mode.startswith("I;16"):
                 upright = pillow.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
@@ -178,10 +179,15 @@ class ImageProcessor:
         height, width = self.size_for(upright.height, upright.width)
         return np.asarray(upright.resize((width, height), self.resample))
 
-    def load(self, source: Source) -> Image:
+    def load(
+        self, source: Source, on_read: Callable[[Path, bytes | None], None] = lambda *_: None
+    ) -> Image:
+        """`on_read` is given a file with the bytes that were read from it, if it gave any."""
         name = f"the image {source}" if isinstance(source, Path) else "an image within the row"
+        content = None
         try:
-            pixels = self.read_pixels(source)
+            content = source.read_bytes() if isinstance(source, Path) else source
+            pixels = self.read_pixels(content)
         except FileNotFoundError as error:
             raise RowError(f"{name} is missing; check its path") from error
         except ImportError:
@@ -191,6 +197,9 @@ class ImageProcessor:
                 "it is in no format that Pillow reads" if "cannot identify" in str(error) else error
             )
             raise RowError(f"{name} cannot be used: {reason}") from error
+        finally:
+            if isinstance(source, Path):
+                on_read(source, content)
         rows, columns = (side // self.patch for side in pixels.shape[:2])
         side = (self.merge, self.patch)
         cells = pixels.reshape(rows // self.merge, *side, columns // self.merge, *side, 3)

@@ -9,7 +9,7 @@ import shutil
 import struct
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -48,6 +48,24 @@ def token_type(ids: Iterable[int]) -> str:
 
 def draft_of(file: Path) -> Path:
     return Path(f"{file}.partial-{secrets.token_hex(4)}")
+
+
+@contextmanager
+def folder_for(prefix: Path) -> Iterator[None]:
+    """Makes the folder if need be, and then removes it again if it has stayed empty."""
+    is_new = not prefix.parent.exists()
+    try:
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"cannot write {prefix}.bin: {error.strerror}; choose another prefix"
+        ) from error
+    try:
+        yield
+    finally:
+        if is_new:
+            with suppress(OSError):
+                prefix.parent.rmdir()
 
 
 def read_chunks(file: IO[bytes], dtype: DTypeLike, count: int) -> Iterator[Integers]:

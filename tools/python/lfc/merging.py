@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lfc import InputError
-from lfc.megatron import IMAGES, TokenReader, TokenWriter, prefixes_by_key, publish
+from lfc.megatron import IMAGES, TokenReader, TokenWriter, folder_for, prefixes_by_key, publish
 from lfc.token_sets import open_set
 
 
@@ -24,16 +24,27 @@ def append_no_images(writer: TokenWriter, samples: TokenReader) -> None:
         writer.add_documents([np.zeros(0, np.uint8)] * len(lengths))
 
 
+def check_is_no_input(output: Path, task: str, sets: list[dict[str, TokenReader]]) -> None:
+    """To leave that input out instead would lose it, if it is a shard and no earlier result."""
+    files = [Path(f"{prefix}.bin") for prefix in prefixes_by_key(output, task).values()]
+    for reader in (reader for readers in sets for reader in readers.values()):
+        if any(file.exists() and file.samefile(f"{reader.prefix}.bin") for file in files):
+            raise InputError(
+                f"-o {output}: data.path takes in {reader.prefix}.bin, so the output would be its "
+                "own input; choose another prefix, or delete that set if it is an earlier result"
+            )
+
+
 def merge(prefixes: list[Path], output: Path, task: str) -> None:
     """Each file takes the narrowest type that holds all its sources'. An absent mask is ones."""
     sets = [open_set(prefix, task) for prefix in prefixes]
-    with ExitStack() as stack:
+    check_is_no_input(output, task, sets)
+    with folder_for(output), ExitStack() as stack:
         writers = []
         for key, prefix in prefixes_by_key(output, task).items():
             sources = [readers.get(key) or readers["input_ids"] for readers in sets]
             dtype = np.dtype("u1") if key == IMAGES else np.result_type(*(s.dtype for s in sources))
             try:
-                prefix.parent.mkdir(parents=True, exist_ok=True)
                 writers.append(stack.enter_context(TokenWriter(prefix, dtype)))
             except OSError as error:
                 raise InputError(

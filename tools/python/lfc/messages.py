@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from lfc.cells import parse_cell
 from lfc.fields import FieldNames, folded, is_blank
 from lfc.rows import RowError, excerpt
 from lfc.templates import Message, Tools
@@ -35,6 +36,8 @@ def as_list(value: object, what: str) -> list[Any]:
         try:
             value = json.loads(value)
         except (ValueError, RecursionError) as error:
+            if (printed := parse_cell(value)) is not None:
+                return as_list(printed, what)
             raise RowError(
                 f"{what} must be a list, or JSON for one, but is {excerpt(value)} ({error})"
             ) from error

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from lfc import InputError
-from lfc.megatron import draft_of
+from lfc.megatron import draft_of, folder_for
 from lfc.pretraining_data import write_documents
 from lfc.progress import Progress
 from lfc.request import Request
@@ -18,7 +18,8 @@ def prepare(request: Request) -> None:
     progress = Progress(sum(file.stat().st_size for file in request.files))
     write = write_documents if request.task == "pretrain" else write_samples
     try:
-        lines = write(request, progress)
+        with folder_for(request.prefix):
+            lines = write(request, progress)
     except InputError as error:
         raise InputError(f"{request.key}: {error}") from error
     finally:

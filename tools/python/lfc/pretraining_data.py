@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from lfc import InputError
 from lfc.conversations import read_text
 from lfc.fields import Fields
+from lfc.formats import Format, find_format
 from lfc.megatron import TokenWriter, publish, token_type
 from lfc.progress import Progress
-from lfc.records import holds_records, read_rows
+from lfc.records import read_rows
 from lfc.report import Event, Report, counted
 from lfc.request import Request
 from lfc.rows import BrokenRow, RowError, check_unicode
@@ -18,10 +19,11 @@ from lfc.tokenization import encode_documents, load_tokenizer
 def read_documents(request: Request, report: Report, progress: Progress) -> Iterator[Iterable[str]]:
     """Each document's text, in blocks."""
     for file in request.files:
-        if not holds_records(file):
+        form = find_format(file, request.fields, takes_text=True)
+        if form is Format.TEXT:
             yield read_blocks(file, progress.add_bytes)
             continue
-        for row in read_rows(file, progress.add_bytes):
+        for row in read_rows(file, form, request.fields, progress.add_bytes):
             if isinstance(row, BrokenRow):
                 request.skip_or_refuse(row, report)
                 continue

@@ -11,6 +11,12 @@ class RowError(InputError):
     """A fault of one row, which leaves the others usable. The message does not name the row."""
 
 
+class Cell(str):
+    """Text from a table, which has no other way than text to hold a list."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True)
 class Row:
     place: str  # the file and line, for messages

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from lfc.conversations import Conversation, turn
 from lfc.images import Image, ImageProcessor
+from lfc.long_texts import encode_with_offsets
 from lfc.megatron import NOT_COUNTED
 from lfc.messages import with_parsed_arguments
 from lfc.replies import Layout, ReplyFinder
@@ -105,10 +106,8 @@ class SampleEncoder:
         check_unicode(layout.text)
         spans = self._note_losses(conversation, layout, place, report)
 
-        encoding = self.tokenizer.encode(layout.text, add_special_tokens=False)
-        ids = np.array(encoding.ids, np.int32)
+        ids, offsets = encode_with_offsets(self.tokenizer, layout.text)
         labels = np.full_like(ids, NOT_COUNTED)
-        offsets = encoding.offsets
         for start, end in spans:
             # Each token that holds any of these characters.
             first = bisect_right(offsets, start, key=itemgetter(1))

@@ -1,55 +1,68 @@
-"""Reads text files as people save them."""
+"""Reads files as people save them: compressed or not, with any line end and byte order mark."""
 
-import codecs
 import io
+import json
+import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
+
+from xopen import xopen
 
 from lfc import InputError
 
-BLOCK_BYTES = 1 << 16
-
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-MARKED_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
+BLOCK_CHARACTERS = 1 << 16
+NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # the surrogates stand for bytes that did not decode
+CONVERT = (
+    "if this is text in another encoding, convert it, as with `iconv -f WINDOWS-1252 -t UTF-8`"
 )
 
+OnRead = Callable[[float], None]
 
-def read_blocks(path: Path, on_read: Callable[[int], None] = lambda _: None) -> Iterator[str]:
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[tuple[io.BufferedReader, Callable[[], int]]]:
+    """The content, decompressed, and a function for how many of the file's bytes are read."""
+    # With no name to go by, xopen goes by the content: a browser may unpack a file and keep `.gz`.
+    with (
+        path.open("rb", buffering=0) as file,
+        open(file.fileno(), "rb", closefd=False) as nameless,
+        xopen(nameless, "rb", threads=0) as stream,
+    ):
+        try:
+            yield cast(io.BufferedReader, stream), file.tell
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # each codec has errors of its own
+            if stream is nameless:
+                raise
+            raise InputError(
+                f"{path} cannot be decompressed: {error}; download or write it again"
+            ) from error
+
+
+def read_blocks(path: Path, on_read: OnRead = lambda _: None) -> Iterator[str]:
     """The file's text a block at a time, with no byte order mark and "\\n" for each line end.
 
     `on_read` is given each block's size in the file.
     """
-    with path.open("rb") as file:
-        start = file.peek(4)
-        encoding = next(
-            (name for mark, name in MARKED_ENCODINGS if start.startswith(mark)), "utf-8"
-        )
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
-        line = 1
-        while True:
-            data = file.read(BLOCK_BYTES)
-            on_read(len(data))
-            try:
-                block = decoder.decode(data, final=not data)
-            except UnicodeDecodeError as error:
-                line += error.object.count(b"\n", 0, error.start)
-                raise InputError(
-                    f"{path}:{line}: the byte {error.object[error.start]:#04x} is not valid "
-                    f"{error.encoding.upper()}; if this is text in another encoding, convert it, "
-                    "as with `iconv -f WINDOWS-1252 -t UTF-8`"
-                ) from error
-            if (zero := block.find("\0")) >= 0:
-                line += block.count("\n", 0, zero)
-                raise InputError(
-                    f"{path}:{line}: a zero byte, so this is binary data or UTF-16 with no byte "
-                    "order mark; save it as UTF-8 text"
-                )
-            line += block.count("\n")
-            yield block
-            if not data:
-                return
+    with open_bytes(path) as (stream, position):
+        # Unlike any one codec, this takes the marks of UTF-8, UTF-16 and UTF-32.
+        text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), "surrogateescape")
+        line, done = 1, 0
+        try:
+            while block := text.read(BLOCK_CHARACTERS):
+                if bad := NOT_TEXT.search(block):
+                    line += block.count("\n", 0, bad.start())
+                    byte = ord(bad[0]) & 0xFF
+                    fault = f"the byte {byte:#04x} is not valid UTF-8; {CONVERT}"
+                    if not byte:
+                        fault = "a zero byte, so this is binary data; save it as UTF-8 text"
+                    raise InputError(f"{path}:{line}: {fault}")
+                line += block.count("\n")
+                on_read(position() - done)
+                done = position()
+                yield block
+        except UnicodeError as error:
+            raise InputError(f"{path} is not valid text: {error}; save it as UTF-8") from error

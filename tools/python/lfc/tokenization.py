@@ -24,6 +24,8 @@ PIECE_CHARACTERS = 1 << 15
 CONTEXT_CHARACTERS = 256
 # After a letter or digit, a space or one of the stops of scripts that write no spaces.
 WORD_END = re.compile(r"(?<=[^\W_])[\s.,\u3001\u3002\uff0c]")
+LONGEST_WORD = 1 << 18
+ANYWHERE = re.compile(".", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -38,17 +40,23 @@ def encode(tokenizer: Tokenizer, text: str) -> list[int]:
     return ids
 
 
+def cuts_in(text: str) -> re.Pattern[str]:
+    """A text that has grown so long with no cut is base64 or the like, which has no words."""
+    return WORD_END if len(text) < LONGEST_WORD else ANYWHERE
+
+
 def split(tokenizer: Tokenizer, blocks: Iterable[str], document: int) -> Iterator[Piece]:
     text, context_tokens, position = "", 0, PIECE_CHARACTERS
-    for block in blocks:
+    step = PIECE_CHARACTERS
+    for block in (whole[n : n + step] for whole in blocks for n in range(0, len(whole), step)):
         text += block
         limit = len(text) - CONTEXT_CHARACTERS
-        while match := WORD_END.search(text, position, max(limit, 0)):
+        while match := cuts_in(text).search(text, position, max(limit, 0)):
             cut = match.start()
             start = max(cut - CONTEXT_CHARACTERS, 0)
             context = encode(tokenizer, text[start:cut])
             if encode(tokenizer, text[start : cut + CONTEXT_CHARACTERS])[: len(context)] != context:
-                position = cut + CONTEXT_CHARACTERS
+                position = cut + CONTEXT_CHARACTERS + 1  # odd, to get out of step with a pattern
                 continue
             yield Piece(document, text[:cut], context_tokens)
             text, context_tokens = text[start:], len(context)

@@ -8,20 +8,23 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
 from lfc import InputError
 from lfc.conversations import read_chat, read_pair
 from lfc.fields import Fields
+from lfc.formats import Format, find_format
 from lfc.image_parts import RowImages
 from lfc.images import ImageProcessor, check_budget, find_source
 from lfc.megatron import IMAGES, Integers, TokenWriter, prefixes_by_key, publish
 from lfc.progress import Progress
-from lfc.records import holds_records, read_rows
+from lfc.records import read_rows
 from lfc.report import Event, Report, counted
 from lfc.request import Request
 from lfc.rows import BrokenRow, Row, RowError
 from lfc.samples import Sample, SampleEncoder
 from lfc.templates import ChatTemplate, TemplateRefusal
+from lfc.text import read_blocks
 from lfc.workers import BATCH_CHARACTERS, batched, map_in_order
 
 ROWS_WITH_IMAGES = 8  # to a batch, as each may take megabytes
@@ -34,14 +37,10 @@ class Batch:
     image_files: list[bytes] = field(default_factory=list)  # each as `stamp` has it
 
 
-def stamp(file: Path) -> bytes:
+def stamp(file: Path, content: bytes | None) -> bytes:
     """By this the `lfc` program tells that an image has changed since, or has turned up."""
-    try:
-        status = file.stat()
-        size, date = status.st_size, status.st_mtime_ns
-    except OSError:
-        size, date = -1, 0
-    return b"%d %d %s\0" % (size, date, os.fsencode(file.absolute()))
+    digest = "none" if content is None else xxhash.xxh3_64_hexdigest(content)
+    return b"%s %s\0" % (digest.encode(), os.fsencode(file.absolute()))
 
 
 def characters(value: object) -> int:
@@ -96,8 +95,10 @@ def encode_row(row: Row, request: Request, encoder: SampleEncoder, batch: Batch)
             )
         sides[0] = replace(sides[0], messages=messages)
         sources = [find_source(value, row.folder) for value in values]
-        batch.image_files += [stamp(source) for source in sources if isinstance(source, Path)]
-        images = [encoder.images.load(source) for source in sources]
+        images = [
+            encoder.images.load(source, lambda *read: batch.image_files.append(stamp(*read)))
+            for source in sources
+        ]
         check_budget(images, request.patch_budget, "data.patch_budget")
     findings = [Report() for _ in sides]  # kept apart until the row has proved sound
     samples = [encoder.encode(s, row.place, f) for s, f in zip(sides, findings, strict=True)]
@@ -143,9 +144,21 @@ def encode_rows(request: Request, encoder: SampleEncoder, rows: list[Row | Broke
     return batch
 
 
-def all_rows(request: Request, progress: Progress) -> Iterator[Row | BrokenRow]:
-    for file in request.files:
-        for row in read_rows(file, progress.add_bytes):
+def format_of_records(file: Path, request: Request) -> Format:
+    form = find_format(file, request.fields, takes_text=False)
+    if form is Format.TEXT and any(map(str.strip, read_blocks(file))):
+        raise InputError(
+            f"{file} is plain text, but task {request.task} needs records in JSON, CSV, Parquet or "
+            "Arrow; set task=pretrain, or leave it out with a glob such as 'folder/*.jsonl'"
+        )
+    return Format.JSON if form is Format.TEXT else form
+
+
+def all_rows(
+    request: Request, forms: list[Format], progress: Progress
+) -> Iterator[Row | BrokenRow]:
+    for file, form in zip(request.files, forms, strict=True):
+        for row in read_rows(file, form, request.fields, progress.add_bytes):
             yield replace(row, folder=file.parent) if isinstance(row, Row) else row
 
 
@@ -162,13 +175,7 @@ def too_long_error(request: Request, report: Report, noun: str) -> InputError:
 
 def write_samples(request: Request, progress: Progress) -> list[str]:
     """Returns the report's lines."""
-    for file in request.files:
-        if not holds_records(file):
-            raise InputError(
-                f"{file} is plain text by its name, but task {request.task} needs records in "
-                ".json, .jsonl, .csv, .tsv or .parquet files; set task=pretrain, rename it, or "
-                "leave it out with a glob such as 'folder/*.jsonl'"
-            )
+    forms = [format_of_records(file, request) for file in request.files]
     template = ChatTemplate.load(request.model, request.template, request.template_arguments)
     processor = ImageProcessor(request.model, request.config) if request.config else None
     encoder = SampleEncoder(request.model, template, processor)
@@ -185,7 +192,7 @@ def write_samples(request: Request, progress: Progress) -> list[str]:
             for key, prefix in prefixes_by_key(request.prefix, request.task).items()
         ]
         image_files: dict[bytes, None] = {}
-        batches = batched(all_rows(request, progress), work)
+        batches = batched(all_rows(request, forms, progress), work)
         for batch in map_in_order(partial(encode_rows, request, encoder), batches):
             report.add(batch.report)
             image_files |= dict.fromkeys(batch.image_files)

@@ -42,7 +42,9 @@ def _start_worker(work: Callable[[Any], Any]) -> None:
     global _work
     _work = work
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
@@ -76,4 +78,5 @@ def map_in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Itera
     except BrokenProcessPool as error:
         raise OSError("a process that was tokenizing died, perhaps for want of memory") from error
     finally:
-        pool.shutdown(cancel_futures=True)
+        # The pool would wait for ever for the rest of a killed worker's result.
+        pool.shutdown(wait=bool(multiprocessing.active_children()), cancel_futures=True)
