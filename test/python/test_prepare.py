@@ -3,11 +3,12 @@
 import json
 import random
 import shutil
+import sys
 
 import pytest
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
-from harness import BYTE_MODEL, ROOT
+from harness import BYTE_MODEL, PROGRAMS, ROOT
 from lfc import InputError, text, tokenization
 from lfc.long_texts import encode_with_offsets
 from prepared import prepare_files
@@ -167,3 +168,17 @@ def test_tokens_are_cached_by_content(project):
     description["normalizer"] = {"type": "Lowercase"}
     (project / "model/tokenizer.json").write_text(json.dumps(description))
     project.refuses(["lfc", "prepare", "recipe.yaml", "data.path=a.txt"], "LFC_PYTHON")
+
+
+def test_a_huge_sample_is_not_tokenized_at_once(project, workshop):
+    """At once it takes 600 MiB. The peak is read by a small process, as a child inherits it."""
+    workshop.write("huge.jsonl", [{"prompt": "q", "response": "many words " * 300_000}])
+    script = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10)"
+    )
+    shutil.copy(BYTE_MODEL / "config.json", workshop.model)
+    command = ["prepare", "recipe.yaml", "task=sft", "data.path=huge.jsonl", "data.too_long=cut"]
+    done = project.run(sys.executable, "-c", script, PROGRAMS / "lfc", *command)
+    assert "the longest had 3,300,007 tokens" in done.stderr  # the template writes 6, and "q"
+    assert int(done.stdout.split()[-1]) < 300

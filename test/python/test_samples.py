@@ -97,7 +97,7 @@ def test_work_is_done_by_other_processes_and_a_death_is_an_error(monkeypatch):
 def test_memory_does_not_grow_with_an_array(workshop, monkeypatch, task, field):
     monkeypatch.setattr(workers, "core_count", lambda: 2)
     monkeypatch.setattr(workers, "BATCH_ITEMS", 20)
-    monkeypatch.setattr(text, "BLOCK_BYTES", 4096)
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 4096)
     monkeypatch.setattr(megatron, "CHUNK", 4096)
 
     def peak(count):
