@@ -72,7 +72,7 @@ def test_each_form_of_pair_counts_only_its_last_reply(workshop, task):
     good, bad = share(("gpt", "yes"), ("gpt", "no"))
     rows = [
         {"conversations": SHAREGPT[:3], "chosen": good, "rejected": bad},
-        {"prompt": chat("q", "a", "r\ni"), "chosen": [good], "rejected": json.dumps(bad)},
+        {"prompt": chat("q", "a", "r\ni"), "chosen": [good], "rejected": bad},
         {"prompt": "r", "input": "i", "history": [["q", "a"]], "chosen": "yes", "rejected": "no"},
         {"prompt": "q", "chosen": [*SHAREGPT[:3], good], "rejected": [*SHAREGPT[:3], bad]},
     ]
@@ -138,7 +138,8 @@ BAD_CALL = {"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{x"}
         (CHAT, {"task": "dpo"}, "no chosen and rejected replies, but task is dpo; set task=sft"),
         ({"text": "t"}, {}, "plain text, but task is sft; set task=pretrain"),
         ({"body": "t"}, {"task": "pretrain"}, "fields 'body', .* data.fields.text"),
-        ({"question": "q", "answer": "a"}, {}, "'question', 'answer', .* data.fields.prompt"),
+        ({"problem": "q", "answer": "a"}, {}, "'problem', 'answer', .* data.fields.prompt"),
+        ({"question": "q", "answer": "a"}, {}, "'question', 'answer', .* data.fields.response"),
         (PAIR | {"rejected": None}, {"task": "dpo"}, "data.fields.rejected"),
         (PAIR | {"prompt": None}, {"task": "dpo"}, "data.fields.prompt"),
         (

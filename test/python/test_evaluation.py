@@ -224,6 +224,16 @@ def test_perplexity_is_that_of_the_harness(session, capsys):
     assert f"perplexity {found['perplexity']:.4f}" in capsys.readouterr().out
 
 
+def test_a_text_is_scored_after_one_begin_token_and_a_chat_as_it_was_trained(tmp_path, monkeypatch):
+    session = Session(tmp_path, monkeypatch, "metaspace")
+    (file := session.folder / "text.txt").write_text("The Work")
+    ids = session.tokenizer.encode("The Work").ids
+    assert session.run(perplexity=[str(file)])["perplexity"][str(file)]["tokens"] == len(ids) - 1
+    assert session.server.requests[0]["score"] == [ids]
+    template = ChatTemplate.load(session.folder / "model", None, {})
+    assert session.adapter(24, template).tok_encode("The Work") == ids[1:]
+
+
 def hub_mmlu(rows):
     return [{"question": r[0], "choices": r[1:5], "answer": "ABCD".index(r[5])} for r in rows]
 

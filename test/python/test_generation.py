@@ -148,6 +148,19 @@ def test_a_conversation_keeps_its_turns_and_stops_at_the_end_of_one(session):
     assert session.prompts()[1] == expected["input_ids"]
 
 
+def test_a_calls_arguments_are_rendered_alike_as_an_object_and_as_a_string(session):
+    source = (
+        "{% for m in messages %}{{ m.tool_calls[0].function | tojson if m.tool_calls }}{% endfor %}"
+    )
+    (session.folder / "chat_template.jinja").write_text(source)
+    calls = [{"name": "f", "arguments": arguments} for arguments in ({"x": 1}, '{"x":1}')]
+    result = {"role": "tool", "content": "r"}
+    rows = [{"messages": [{"role": "assistant", "tool_calls": [call]}, result]} for call in calls]
+    (session.folder / "p.json").write_text(json.dumps(rows))
+    session.run(prompt_file=str(session.folder / "p.json"), max_tokens=1)
+    assert session.prompts() == [session.encode(json.dumps(calls[0]))] * 2
+
+
 def test_a_long_conversation_forgets_its_oldest_turns_and_says_so(session):
     session.recite("the<end>")
     printed = session.run(chat=True, length=64, stdin=b"first\nsecond\nthird\nfourth\n")
@@ -165,6 +178,12 @@ def test_a_long_conversation_forgets_its_oldest_turns_and_says_so(session):
             "p.jsonl",
             b'[{"prompt": "one"},\n{"messages": [{"role": "User", "content": "two"}]}]',
             "<s>user: two<end>\nassistant:",
+        ),
+        (
+            "p.jsonl",
+            b'{"prompt": "one"}\n{"system": "s", "conversations": [{"from": "human", "value": '
+            b'[{"type": "text", "text": "two"}]}]}',
+            "<s>system: s<end>\nuser: two<end>\nassistant:",
         ),
     ],
 )
@@ -203,7 +222,7 @@ def test_bad_settings_are_refused_before_any_text(session, keys, message):
         ('{"prompt": ', "not valid JSON"),
         ('{"text": "a"}', "needs a `prompt`"),
         ('{"prompt": "a", "messages": []}', "both"),
-        ('{"messages": [{"role": "user"}]}', "`content`"),
+        ('{"messages": [{"role": "user"}]}', "has no content"),
         ('{"messages": [{"role": "assistant", "content": "a"}]}', "the assistant's"),
     ],
 )

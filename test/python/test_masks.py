@@ -72,19 +72,9 @@ CASES = {
         chat("q#1", "a#2", "r", "b#3"),
         "<user>q<end><assistant>«a<end>»<user>r<end><assistant>«b<end>»",
     ),
-    "earlier thinking dropped": (
-        turns(f"m.content if loop.last else {ANSWER}"),
-        chat("q", "<think>t</think>a", "r", "<think>u</think>b"),
-        "<user>q<end><assistant>«a<end>»<user>r<end><assistant>«<think>u</think>b<end>»",
-    ),
-    "thinking in a key of its own": (
-        THINKING,
-        [m | {"reasoning_content": "t"} for m in chat("q", "a", "r", "b")],
-        "<user>q<end><assistant>«a<end>»<user>r<end><assistant>«<think>t</think>b<end>»",
-    ),
     "a generation prompt that is no prefix": (
         turns(ANSWER, ASK.replace(">", "><think>")),
-        chat("q", "<think>t</think><table>", "r", "<tt>"),
+        chat("q", "<table>", "r", "<tt>"),
         "<user>q<end><assistant>«<table><end>»<user>r<end><assistant>«<tt><end>»",
     ),
     "a generation prompt that runs into the reply": (
@@ -148,7 +138,7 @@ CASES = {
         each("### {{ m.role }}:\n{{ m.content }} END\n\n", end=""),
         chat("q", "a", "r", "b"),
         "### user:\nq END\n\n### assistant:\n«a END»\n\n### user:\nr END\n\n"
-        "### assistant:\n«b END»\n\n",
+        "### assistant:\n«b END<end>»",
     ),
     "the last turn closes in its own way": (
         LAST_CLOSES_ITS_OWN_WAY,
@@ -212,7 +202,88 @@ def test_the_next_turns_first_token_counts_if_it_stops_the_model(workshop):
     stops = {"eos_token_id": [workshop.tokenizer.token_to_id("<user>")]}
     workshop.write("model/generation_config.json", json.dumps(stops))
     prepare(workshop, each("<{{ m.role }}>{{ m.content }}"), chat("q", "a", "r", "b"))
-    assert workshop.samples() == ["<user>q<assistant>«a<user>»r<assistant>«b»"]
+    assert workshop.samples() == ["<user>q<assistant>«a<user>»r<assistant>«b<user>»"]
+
+
+def test_the_last_reply_ends_in_a_stop_token_that_the_template_does_not_write(workshop):
+    source = each(
+        "<{{ m.role }}>{{ m.content }}{{ m.tool_calls[0].function.name if m.tool_calls }}"
+    )
+    assert prepare(workshop, source, chat("q", "a")).samples() == ["<user>q<assistant>«a<end>»"]
+    assert workshop.prepare([{"messages": chat("q", "a", "r")}]).samples() == [
+        "<user>q<assistant>«a<end>»"
+    ]
+    stops = [workshop.tokenizer.token_to_id(token) for token in ("<user>", "<tool>")]
+    workshop.write("model/generation_config.json", json.dumps({"eos_token_id": stops}))
+    assert prepare(workshop, source, [*chat("q"), calling()]).samples() == [
+        "<user>q<assistant>«f<tool>»"
+    ]
+    pair = [{"prompt": "q", "chosen": "a", "rejected": "b"}]
+    assert workshop.prepare(pair, task="dpo").samples("chosen_") == ["<user>q<assistant>«a<user>»"]
+    assert workshop.prepare(pair, task="reward").samples("chosen_") == ["<user>q<assistant>«a»"]
+
+
+def test_a_chat_with_its_own_begin_and_end_tokens_has_each_once(workshop):
+    source = each("{{ m.content }}{{ eos_token if m.role != 'user' }}", "", "{{ bos_token }}")
+    assert prepare(workshop, source, chat("<s>q", "a<end>\n")).samples() == ["<s>q«a<end>»"]
+
+
+def thinks(key):
+    messages = chat("q", "a", "r", "b", "s", "c")
+    for message, thinking in (messages[1], "t"), (messages[5], "u"):
+        message |= (
+            {key: thinking}
+            if key
+            else {"content": f"<think>{thinking}</think>" + message["content"]}
+        )
+    return messages
+
+
+KEYED = turns("('<think>%s</think>' % m.reasoning_content if loop.last else '') + m.content")
+
+
+@pytest.mark.parametrize(
+    ("source", "key"),
+    [
+        (KEYED, "reasoning_content"),
+        (KEYED, "thinking"),
+        (turns(f"m.content if loop.last else {ANSWER}"), None),
+        (turns(ANSWER, ASK.replace(">", "><think>")), None),
+    ],
+)
+def test_a_reply_counts_only_where_it_has_its_thinking(workshop, source, key):
+    assert prepare(workshop, source, thinks(key)).samples() == [
+        "<user>q<end><assistant>«<think>t</think>a<end>»",
+        "<user>q<end><assistant>a<end><user>r<end><assistant>«b<end>»"
+        "<user>s<end><assistant>«<think>u</think>c<end>»",
+    ]
+    assert "keeps only the latest thinking: 1 conversation" in workshop.report()
+
+
+def test_thinking_goes_into_the_text_for_a_template_that_has_it_there(workshop):
+    assert prepare(workshop, turns(ANSWER), thinks("reasoning")[:2]).samples() == [
+        "<user>q<end><assistant>«<think>\nt\n</think>\n\na<end>»"
+    ]
+
+
+def test_a_reply_whose_thinking_has_no_place_does_not_count(workshop):
+    assert prepare(workshop, turns("m.content"), thinks("reasoning")).samples() == [
+        "<user>q<end><assistant>a<end><user>r<end><assistant>«b<end>»<user>s<end><assistant>c<end>"
+    ]
+    with pytest.raises(InputError, match=r"(?s)no counted token.*no place for thinking"):
+        prepare(workshop, turns("m.content"), thinks("reasoning")[:2])
+
+
+@pytest.mark.parametrize("written", ["'' + arguments", "arguments", "arguments | tojson"])
+@pytest.mark.parametrize("arguments", [{"x": "é"}, '{"x": "é"}'])
+def test_arguments_are_written_as_json_once(workshop, written, arguments):
+    source = each(
+        "<{{ m.role }}>{{ m.content }}{% for c in m.tool_calls %}{{ c.function.name }}"
+        "{% set arguments = c.function.arguments %}{{ " + written + " }}{% endfor %}<end>"
+    )
+    assert prepare(workshop, source, [*chat("q"), calling(arguments=arguments)]).samples() == [
+        '<user>q<end><assistant>«f{"x": "é"}<end>»'
+    ]
 
 
 def test_offsets_that_a_tokenizer_trims_or_stretches_do_not_move_the_mask(workshop):
@@ -233,10 +304,12 @@ def test_offsets_that_a_tokenizer_trims_or_stretches_do_not_move_the_mask(worksh
         ("trimmed", "the template trimmed white space from 1 reply, as at rows.jsonl:1"),
         ("trimmed", "only the stop token counts in 1 empty reply, as at rows.jsonl:1"),
         ("rewritten", "the template removed or rewrote text of 2 replies"),
-        ("thinking in a key of its own", "rewrote text of 1 reply, as at rows.jsonl:1: 't'"),
         ("a system message that moves", "left out 1 system, user or tool message, as at"),
         ("calls and results that the template does not know", "removed 1 tool call, as at"),
-        ("no special tokens", "ends a reply with ' END', and the model stops only at <end>"),
+        (
+            "a header at the end, and a stop token that the model does not list",
+            "ends a reply with '<pause>', and the model's files stop it only at <end>",
+        ),
     ],
 )
 def test_what_a_template_takes_away_is_reported(workshop, case, line):
@@ -244,8 +317,8 @@ def test_what_a_template_takes_away_is_reported(workshop, case, line):
 
 
 def test_the_report_quotes_the_text_that_was_removed(workshop):
-    prepare(workshop, turns(ANSWER), chat("q", "<think>Let me see.</think>It is four."))
-    assert workshop.report().endswith("rows.jsonl:1: '<think>Let me see.</think>'\n")
+    prepare(workshop, turns("m.content.split('#')[-1]"), chat("q", "Let me see.#It is four."))
+    assert workshop.report().endswith("rows.jsonl:1: 'Let me see.#'\n")
 
 
 def test_tools_that_a_template_ignores_are_reported(workshop):

@@ -120,7 +120,7 @@ def test_progress_goes_to_standard_error(workshop, monkeypatch, capsys):
     assert capsys.readouterr().err.startswith("100% read, 32 tokens")
 
 
-def test_the_commands_run_without_transformers_or_torch(workshop):
+def test_the_commands_run_without_torch(workshop):
     def run(command, given, status=0):
         done = subprocess.run(
             [sys.executable, "-X", "importtime", PACKAGE, command],
@@ -131,7 +131,7 @@ def test_the_commands_run_without_transformers_or_torch(workshop):
         assert done.returncode == status, done.stdout + done.stderr
         imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
         assert "numpy" in imported
-        assert not imported & {"torch", "transformers"}
+        assert "torch._C" not in imported
         return done.stdout
 
     given = request([workshop.write("a.jsonl", ROWS)], workshop.model, workshop.prefix)

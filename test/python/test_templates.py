@@ -4,7 +4,6 @@ import json
 
 import pytest
 import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 from lfc import InputError
 from lfc.templates import ChatTemplate
@@ -41,20 +40,6 @@ def test_ids_are_those_of_transformers(workshop):
         workshop.prepare([{"messages": messages, "tools": tools}], template_arguments=arguments)
         expected = served_ids(workshop.model, messages, tools=tools, **arguments)
         assert workshop.sequences("input_ids") == [expected]
-
-
-@pytest.mark.parametrize("kind", ["GPT2Tokenizer", "PreTrainedTokenizerFast"])
-def test_the_tokenizer_class_has_the_effect_that_it_has_in_transformers(workshop, kind):
-    vocabulary = ["<|endoftext|>", "q", "1", "Ċ", "ĊĊ"]
-    tokenizer = Tokenizer(models.BPE({t: n for n, t in enumerate(vocabulary)}, [("Ċ", "Ċ")]))
-    steps = [pre_tokenizers.Digits(True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
-    tokenizer.save(str(workshop.model / "tokenizer.json"))
-    source = "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
-    workshop.settings = {"tokenizer_class": kind}
-    workshop.configure(chat_template=source)
-    workshop.prepare([{"messages": chat("q", "q\n\n1")}])
-    assert workshop.sequences("input_ids") == [served_ids(workshop.model, chat("q", "q\n\n1"))]
 
 
 def test_a_file_comes_before_the_models_own_templates(workshop):

@@ -1,26 +1,51 @@
-"""Recognises a row by its fields: a text, a conversation, or a pair of conversations."""
+"""Recognises a row by its fields: a text, a conversation, or a question to answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from lfc.fields import Fields
-from lfc.messages import as_list, as_text, is_text_parts, read_messages, read_tools
+from lfc.fields import Fields, folded
+from lfc.loss_flags import Pieces
+from lfc.messages import (
+    COUNTS,
+    as_list,
+    as_text,
+    counts,
+    is_text_parts,
+    read_messages,
+    read_tools,
+    turn,
+)
+from lfc.row_shapes import (
+    REPLY_HEADER,
+    holds_sources,
+    is_marked_bad,
+    is_transcript,
+    read_segments,
+    read_sources,
+    read_transcript,
+)
 from lfc.rows import RowError, excerpt
 from lfc.templates import Message, Tools
 
 
 @dataclass(frozen=True)
 class Conversation:
+    """A row with `plain` can do without a template, and one with no `messages` takes none."""
+
     messages: list[Message]
     tools: Tools
     replies: list[int]  # the messages that are trained on
+    plain: Pieces | None = None
 
-
-def turn(role: str, content: str) -> Message:
-    return {"role": role, "content": content}
+    def is_marked_off(self) -> bool:
+        return not self.replies and not any(counted for _, counted in self.plain or ())
 
 
 def holds_pair(fields: Fields) -> bool:
-    return fields.filled("chosen") or fields.filled("rejected")
+    return fields.filled("chosen") or fields.filled("rejected") or holds_ranked(fields)
+
+
+def holds_ranked(fields: Fields) -> bool:
+    return fields.other("src") is not None and fields.other("sort") is not None
 
 
 def holds_prompt(fields: Fields) -> bool:
@@ -28,14 +53,15 @@ def holds_prompt(fields: Fields) -> bool:
 
 
 def holds_chat(fields: Fields) -> bool:
-    return fields.filled("messages") or (holds_prompt(fields) and fields.has("response"))
+    has_exchange = holds_prompt(fields) and fields.has("response")
+    return fields.filled("messages") or has_exchange or holds_sources(fields)
 
 
 def wrong_task(fields: Fields, task: str) -> RowError | None:
     """The error for a row that lacks what `task` needs, if it would serve another task."""
     if task in ("pretrain", "sft") and holds_pair(fields):
         found, way = "a preference pair", "task=dpo or task=reward"
-        if task == "sft":
+        if task == "sft" and fields.filled("chosen"):
             way += ", or train on the better replies with data.fields.response=chosen"
     elif task != "sft" and holds_chat(fields) and not holds_pair(fields):
         found, way = "chat data, with no chosen and rejected replies", "task=sft"
@@ -48,18 +74,43 @@ def wrong_task(fields: Fields, task: str) -> RowError | None:
     return RowError(f"the row is {found}, but task is {task}; set {way}")
 
 
+def holds_messages(fields: Fields, name: str) -> bool:
+    """A string is text, whatever it looks like."""
+    value = fields.peek(name)
+    return isinstance(value, list | dict) and not is_text_parts(value)
+
+
 def read_turns(fields: Fields, name: str, role: str) -> list[Message]:
     """A field that holds either messages or the text of one message of this role."""
-    value, key = fields.take(name), fields.key(name)
-    if isinstance(value, list | dict) and not is_text_parts(value):
-        return read_messages(value, fields.names, key)
-    text = as_text(value, repr(key))
-    if text.startswith(("[{", "{")):  # a table's cell can hold messages only as JSON
-        try:
-            return read_messages(text, fields.names, key)
-        except RowError:
-            pass
+    if holds_messages(fields, name):
+        return read_messages(fields.take(name), fields.names, fields.key(name))
+    text = as_text(fields.take(name), repr(fields.key(name)))
+    if fields.filled("rejected") and is_transcript(text):
+        if name != "prompt" and not holds_prompt(fields):
+            return read_transcript(text)
+        if name == "prompt" and text.rstrip().endswith(REPLY_HEADER):
+            return read_transcript(text)[:-1]
+    if role == "assistant" and fields.filled("rejected") and is_transcript(fields.peek("prompt")):
+        text = text.removeprefix(" ")  # that of "Assistant: "
     return [turn(role, text)]
+
+
+def is_bare(fields: Fields) -> bool:
+    """Whether the row has nothing beside its prompt that only a template could place."""
+    extras = ("system", "history", "tools", "messages")
+    return not any(map(fields.filled, extras))
+
+
+def with_plain(fields: Fields, conversation: Conversation, reply: str) -> Conversation:
+    """Adds the text for a base model: a prompt and its completion, joined as they are. An
+    instruction is no start of its answer, so Alpaca's rows need a template."""
+    asked = [name for name in ("prompt", "input") if fields.filled(name)]
+    if len(asked) != 1 or not is_bare(fields) or folded(fields.key(asked[0])) == "instruction":
+        return conversation
+    if any(holds_messages(fields, name) for name in (asked[0], reply)):
+        return conversation
+    prompt, completion = (as_text(fields.take(name), name) for name in (asked[0], reply))
+    return replace(conversation, plain=[(prompt, False), (completion, True)])
 
 
 def read_history(fields: Fields) -> list[Message]:
@@ -86,23 +137,30 @@ def read_prompt(fields: Fields) -> list[Message]:
     return messages + more
 
 
+def with_system(fields: Fields, messages: list[Message]) -> list[Message]:
+    if not fields.filled("system"):
+        return messages
+    system = turn("system", as_text(fields.take("system"), repr(fields.key("system"))))
+    if not messages or messages[0]["role"] != "system":
+        return [system, *messages]
+    if messages[0]["content"] != system["content"]:
+        raise RowError("the row has a system field and another system message; remove one")
+    return messages
+
+
 def make_conversation(fields: Fields, messages: list[Message], first_reply: int) -> Conversation:
-    """The assistant's messages count from `first_reply` on. Adds the row's system and tools."""
-    replies = [
-        index
-        for index, message in enumerate(messages)
-        if index >= first_reply and message["role"] == "assistant" and message.get("weight", 1)
-    ]
-    if not replies:
+    """Messages may count from `first_reply` on. Adds the row's system and tools."""
+    if all(message["role"] != "assistant" for message in messages[first_reply:]):
         roles = excerpt([message["role"] for message in messages[first_reply:]])
         raise RowError(f"the row has no reply of the assistant to train on; its roles are {roles}")
-    if fields.filled("system"):
-        system = turn("system", as_text(fields.take("system"), repr(fields.key("system"))))
-        if messages[0]["role"] != "system":
-            messages, replies = [system, *messages], [index + 1 for index in replies]
-        elif messages[0]["content"] != system["content"]:
-            raise RowError("the row has a system field and another system message; remove one")
-    return Conversation(messages, read_tools(fields.take("tools")), replies)
+    whole = with_system(fields, messages)
+    first_reply += len(whole) - len(messages)
+    replies = [index for index in range(first_reply, len(whole)) if counts(whole[index])]
+    return Conversation(whole, read_tools(fields.take("tools")), replies)
+
+
+def read_listed(fields: Fields) -> list[Message]:
+    return read_messages(fields.take("messages"), fields.names, fields.key("messages"))
 
 
 def read_text(fields: Fields) -> str:
@@ -113,49 +171,57 @@ def read_text(fields: Fields) -> str:
     return as_text(fields.take("text"), repr(fields.key("text")))
 
 
+def read_question(fields: Fields) -> tuple[str | list[Message], Tools]:
+    """What a model is to answer: a text if the row has no more than that, and else messages."""
+    if fields.filled("messages"):
+        messages = read_listed(fields)
+    elif is_bare(fields) and not fields.filled("input") and isinstance(fields.peek("prompt"), str):
+        return fields.take("prompt"), None
+    else:
+        messages = read_history(fields) + read_prompt(fields)
+    return messages and with_system(fields, messages), read_tools(fields.take("tools"))
+
+
+def follow(context: list[Message], response: list[Message]) -> list[Message]:
+    """A response that has the user's turns too may be the whole conversation, as `chosen` is."""
+    said = [(m["role"], m["content"]) for m in response]
+    if not context or not response or response[0]["role"] not in ("system", "user"):
+        return context + response
+    if said[: len(context)] == [(m["role"], m["content"]) for m in context]:
+        return context + response[len(context) :]
+    if context[-1]["role"] == "assistant":
+        return context + response
+    has_system = response[0]["role"] == "system"
+    return [m for m in context[:1] if m["role"] == "system" and not has_system] + response
+
+
 def read_chat(fields: Fields) -> Conversation:
+    if is_marked_bad(fields):
+        return Conversation([], None, [])
     has_messages = fields.filled("messages")
     has_response = fields.filled("response") or (fields.has("response") and not has_messages)
     response_is_named = "response" in fields.names.mapping
     if has_response and holds_prompt(fields) and (response_is_named or not has_messages):
         history, prompt = read_history(fields), read_prompt(fields)
         # Alpaca's history is trained on. Replies within a prompt that is a list are not.
-        context = [m | {"weight": 0} if m["role"] == "assistant" else m for m in prompt]
-        messages = history + context + read_turns(fields, "response", "assistant")
-    elif has_messages:
-        messages = read_messages(fields.take("messages"), fields.names, fields.key("messages"))
+        context = [message | {COUNTS: False} for message in prompt]
+        messages = history + follow(context, read_turns(fields, "response", "assistant"))
+        return with_plain(fields, make_conversation(fields, messages, 0), "response")
+    if has_messages:
+        messages = read_listed(fields)
         if has_response and messages and messages[-1]["role"] != "assistant":
-            messages += read_turns(fields, "response", "assistant")
-    else:
-        missing = "response" if holds_prompt(fields) else "prompt"
-        if "messages" in fields.names.mapping:
-            missing = "messages"
-        error = None if fields.names.mapping else wrong_task(fields, "sft")
-        raise error or fields.lacks(missing, "sft needs messages, or a prompt and a response")
-    return make_conversation(fields, messages, 0)
-
-
-def read_pair(fields: Fields, task: str) -> list[Conversation]:
-    """The chosen conversation and the rejected one. Only what follows their prompt counts."""
-    need = f"{task} needs a prompt or messages, and a chosen and a rejected reply"
-    for name in ("chosen", "rejected"):
-        if not fields.has(name):
-            error = None if fields.names.mapping or holds_pair(fields) else wrong_task(fields, task)
-            raise error or fields.lacks(name, need)
-    chosen, rejected = (read_turns(fields, name, "assistant") for name in ("chosen", "rejected"))
-
-    shared = 0
-    while shared < min(len(chosen), len(rejected)) - 1 and chosen[shared] == rejected[shared]:
-        shared += 1
-    if any(message["role"] == "user" for message in chosen[:shared]):
-        prompt, chosen, rejected = chosen[:shared], chosen[shared:], rejected[shared:]
-    elif fields.filled("messages") and "prompt" not in fields.names.mapping:
-        prompt = read_messages(fields.take("messages"), fields.names, fields.key("messages"))
-    elif holds_prompt(fields):
-        prompt = read_history(fields) + read_prompt(fields)
-    else:
-        raise fields.lacks("prompt", need)
-
-    if chosen[:1] and rejected[:1] and "user" in (chosen[0]["role"], rejected[0]["role"]):
-        raise RowError("chosen and rejected must answer the same prompt, but their prompts differ")
-    return [make_conversation(fields, prompt + side, len(prompt)) for side in (chosen, rejected)]
+            messages = follow(messages, read_turns(fields, "response", "assistant"))
+        return make_conversation(fields, messages, 0)
+    if holds_sources(fields) and not holds_ranked(fields):
+        return make_conversation(fields, read_sources(fields, 0), 0)
+    if fields.other("segments"):
+        return Conversation([], None, [], read_segments(fields))
+    if has_response and not holds_ranked(fields):
+        messages = read_turns(fields, "response", "assistant")
+        if any(message["role"] == "user" for message in messages):
+            return make_conversation(fields, messages, 0)
+    missing = "response" if holds_prompt(fields) else "prompt"
+    if "messages" in fields.names.mapping:
+        missing = "messages"
+    error = None if fields.names.mapping else wrong_task(fields, "sft")
+    raise error or fields.lacks(missing, "sft needs messages, or a prompt and a response")

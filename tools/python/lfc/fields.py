@@ -19,13 +19,30 @@ ROW_FIELDS = {
     "chosen": ("chosen",),
     "rejected": ("rejected",),
 }
+# Other trainers' names, which serve only in a row that has none of those above.
+SECOND_NAMES = {
+    "query": "prompt",
+    "question": "prompt",
+    "system_prompt": "system",
+    "chosen_response": "chosen",
+    "chosen_messages": "chosen",
+    "rejected_response": "rejected",
+    "rejected_messages": "rejected",
+}
 MESSAGE_FIELDS = {"role": ("role", "from"), "content": ("content", "value")}
 ROLES = {
-    "system_role": ("system",),
+    "system_role": ("system", "developer"),
     "user_role": ("user", "human"),
     "assistant_role": ("assistant", "gpt", "model", "bot"),
-    "call_role": ("function_call",),
-    "tool_role": ("tool", "observation", "function", "ipython"),
+    "call_role": ("function_call", "tool_call"),
+    "tool_role": (
+        "tool",
+        "observation",
+        "function",
+        "ipython",
+        "tool_response",
+        "function_response",
+    ),
 }
 NAMES = [*ROW_FIELDS, *MESSAGE_FIELDS, *ROLES]
 
@@ -86,6 +103,19 @@ class Fields:
         for key, value in row.items():
             if value is not None and (name := names.rows.get(folded(key))):
                 self._keys.setdefault(name, []).append(key)
+        self._others = {folded(key): key for key in row if folded(key) not in names.rows}
+        self._taken_others: set[str] = set()
+        for second, name in SECOND_NAMES.items():
+            if not (is_blank(self.other(second)) or self.filled(name) or name in names.mapping):
+                self._keys[name] = [self._others[second]]
+
+    def other(self, key: str) -> Any:
+        """The value under a name that is none of lfc's fields, or None."""
+        return self._row[self._others[key]] if key in self._others else None
+
+    def take_other(self, key: str) -> Any:
+        self._taken_others.add(self._others.get(key, key))
+        return self.other(key)
 
     def has(self, name: str) -> bool:
         """True of an empty value too, though not of null."""
@@ -105,13 +135,17 @@ class Fields:
             )
         return filled[0]
 
+    def peek(self, name: str) -> Any:
+        return self._row[self.key(name)] if self.has(name) else None
+
     def take(self, name: str) -> Any:
         self._taken.add(name)
-        return self._row[self.key(name)] if self.has(name) else None
+        return self.peek(name)
 
     def unused(self) -> list[str]:
         """The file's names for the values that went nowhere."""
         used = {key for name in self._taken for key in self._keys.get(name, ())}
+        used |= self._taken_others
         return [key for key, value in self._row.items() if key not in used and not is_blank(value)]
 
     def mapped_and_taken(self) -> set[str]:

@@ -49,7 +49,7 @@ class Model(TemplateLM):
 
     def tok_encode(self, string: str, add_special_tokens: bool | None = None) -> list[int]:
         if add_special_tokens is None:
-            return self.vocabulary.encode_unless_begun(string, self.prefix_token_id)
+            add_special_tokens = self.template is None
         return self.vocabulary.encode(string, wrap=add_special_tokens)
 
     def render(self, messages: list[dict[str, str]], add_generation_prompt: bool) -> str:
@@ -112,7 +112,9 @@ class Model(TemplateLM):
     def loglikelihood_rolling(self, requests: list[Any]) -> list[float]:
         texts = [
             list(
-                rolling_spans(self.prefix_token_id, self.tok_encode(r.args[0]), self.server.length)
+                rolling_spans(
+                    self.prefix_token_id, self.tok_encode(r.args[0], True), self.server.length
+                )
             )
             for r in requests
         ]
@@ -161,7 +163,7 @@ class Model(TemplateLM):
             if (key := json.dumps(settings, sort_keys=True)) not in plans:
                 plans[key] = self.plan(request.task_name, settings)
             limits, sampling = plans[key]
-            ids = self.vocabulary.encode_unless_begun(context, self.vocabulary.bos)
+            ids = self.tok_encode(context)
             ids = self.keep_last(
                 ids or [self.prefix_token_id], self.server.length - limits.max_tokens
             )

@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import random
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -26,6 +25,7 @@ from lfc.harness_tasks import Catalog, Factory, count_shots
 from lfc.inference import Request, note
 from lfc.prompts import load_template
 from lfc.server import Server
+from lfc.tokenizer_files import open_tokenizer
 from lfc.vocabulary import Vocabulary
 
 # RULER reports its usual length as -1 when it runs at another.
@@ -40,7 +40,7 @@ def bare_tokenizer(model: Path) -> Iterator[Path]:
     """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        shutil.copyfile(model / "tokenizer.json", folder / "tokenizer.json")
+        open_tokenizer(model).backend.save(str(folder / "tokenizer.json"))
         settings = {"tokenizer_class": "PreTrainedTokenizerFast"}
         (folder / "tokenizer_config.json").write_text(json.dumps(settings))
         yield folder

@@ -20,7 +20,7 @@ from tokenizers import Tokenizer
 from lfc import InputError
 from lfc.report import counted
 from lfc.rows import RowError, excerpt
-from lfc.special_tokens import read_settings
+from lfc.tokenizer_files import read_settings
 
 LONGEST_PATH = 1024
 HEADER = struct.Struct("<4I6f")

@@ -20,7 +20,9 @@ def exponential(value: float) -> float | None:
 def measure(
     server: Server, vocabulary: Vocabulary, name: str, text: str
 ) -> dict[str, float | None]:
-    tokens = vocabulary.encode_unless_begun(text, vocabulary.prefix)
+    tokens = vocabulary.encode(text)
+    if tokens[:1] == [vocabulary.prefix]:  # the first window starts with it anyway
+        del tokens[0]
     if not tokens:
         raise InputError(f"the model's tokenizer makes no token of {name}; give another text")
     spans = list(rolling_spans(vocabulary.prefix, tokens, server.length))

@@ -1,6 +1,7 @@
 """Reads the prompts of `lfc generate`, and turns them into tokens."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -11,27 +12,29 @@ from typing import Any
 import numpy as np
 
 from lfc import InputError
-from lfc.conversations import turn
-from lfc.fields import folded, is_blank
+from lfc.conversations import read_question
+from lfc.fields import FieldNames, Fields, folded, is_blank
 from lfc.image_parts import LISTS, RowImages
 from lfc.images import Image, ImageProcessor, Source, check_budget, find_source
 from lfc.inference import Request, note
 from lfc.json_rows import read_json_rows
-from lfc.messages import as_text, is_text_parts
+from lfc.messages import turn
 from lfc.rows import BrokenRow, RowError
 from lfc.stopping import end_of_turn
-from lfc.templates import ChatTemplate
+from lfc.templates import ChatTemplate, Tools
 from lfc.text import read_blocks
 from lfc.vocabulary import Vocabulary
 
 Messages = list[dict[str, Any]]
+
+FIELDS_ADVICE = re.compile(r"; [^;]*data\.fields\..*")
 
 
 @dataclass(frozen=True)
 class Prompt:
     place: str  # for messages
     content: str | Messages
-    tools: list[Any] | None = None
+    tools: Tools = None
     images: list[Source] = field(default_factory=list)  # those that `content` has tags for
 
 
@@ -59,32 +62,21 @@ def decode_input(data: bytes) -> str:
         ) from error
 
 
-def is_message(message: object) -> bool:
-    return (
-        isinstance(message, dict)
-        and isinstance(message.get("role"), str)
-        and (isinstance(message.get("content"), str) or bool(message.get("tool_calls")))
-    )
-
-
 def parse_row(place: str, row: dict[str, Any]) -> Prompt:
-    fields = {key: value for key, value in row.items() if value is not None}
-    match fields:
-        case {"prompt": _, "messages": _}:
-            raise InputError(f"{place}: the row has both `prompt` and `messages`; keep one")
-        case {"prompt": str(text)}:
-            return Prompt(place, text)
-        case {"messages": [_, *_] as messages} | {"prompt": [_, *_] as messages} if all(
-            map(is_message, messages)
-        ):
-            tools = fields.get("tools")
-            if not isinstance(tools, list | None):
-                raise InputError(f"{place}: `tools` is {tools!r:.80}; make it a JSON array")
-            return Prompt(place, [m | {"role": m["role"].lower()} for m in messages], tools)
-    raise InputError(
-        f"{place}: found {json.dumps(row, ensure_ascii=False):.80}, but a row needs a `prompt` "
-        "that is text, or `messages` that each have a `role` and a text as `content`"
-    )
+    """Rows are read as training reads them, under the usual names of their fields."""
+    fields = Fields(row, FieldNames({}))
+    if row.get("prompt") is not None and fields.has("messages"):
+        raise InputError(f"{place}: the row has both `prompt` and `messages`; keep one")
+    try:
+        content, tools = read_question(fields)
+    except RowError as error:  # its way out may be a recipe's key, and here there is no recipe
+        raise InputError(f"{place}: {FIELDS_ADVICE.sub('', str(error))}") from error
+    if content == []:
+        raise InputError(
+            f"{place}: found {json.dumps(row, ensure_ascii=False):.80}, but a row needs a `prompt` "
+            "that is text, or `messages` that each have a `role` and a text as `content`"
+        )
+    return Prompt(place, content, tools)
 
 
 def with_images(place: str, row: dict[str, Any], folder: Path, first: list[str]) -> Prompt:
@@ -93,10 +85,6 @@ def with_images(place: str, row: dict[str, Any], folder: Path, first: list[str])
         tagged = RowImages(row)
         if first and not tagged.has_any():
             tagged, folder = RowImages(row | {"images": first}), Path()
-        given = tagged.fields.get("messages")
-        for message in given if isinstance(given, list) else []:
-            if isinstance(message, dict) and is_text_parts(message.get("content")):
-                message["content"] = as_text(message["content"], "a message")
         prompt = parse_row(place, tagged.fields)
         content = prompt.content
         messages, values = tagged.place(
@@ -260,8 +248,4 @@ class Encoder:
             raise InputError(
                 f"{prompt.place}: {error.object[error.start]!a} is not a character; use UTF-8"
             ) from error
-        if template:
-            ids = self.vocabulary.encode(text, wrap=False)
-        else:
-            ids = self.vocabulary.encode_unless_begun(text, self.vocabulary.bos)
-        return ids or [self.vocabulary.prefix]
+        return self.vocabulary.encode(text, wrap=not template) or [self.vocabulary.prefix]

@@ -24,7 +24,9 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from lfc.conversations import Conversation, turn
+from lfc.conversations import Conversation
+from lfc.message_forms import with_thinking_marked
+from lfc.messages import turn
 from lfc.rows import RowError
 from lfc.templates import ChatTemplate, Message, TemplateRefusal
 
@@ -111,9 +113,34 @@ class ReplyFinder:
                 self._end(conversation, text, anchors, anchors[index]),
             )
             for index in conversation.replies
-            if index in anchors
+            if index in anchors and conversation.messages[index]["role"] == "assistant"
         }
         return Layout(text, spans, anchors)
+
+    def lost_thinking(self, conversation: Conversation) -> list[int]:
+        """The replies that had thinking, and are written without it."""
+        messages = conversation.messages
+        marked = {
+            index: message
+            for index in conversation.replies
+            if messages[index]["role"] == "assistant"
+            and (message := with_thinking_marked(messages[index], mark(index)))
+        }
+        if not marked:
+            return []
+        changed = [marked.get(index, message) for index, message in enumerate(messages)]
+        text = self.template.render(changed, conversation.tools)
+        return [index for index in marked if mark(index) not in text]
+
+    def next_header(self, role: str) -> str | None:
+        """The stop token with which a turn of this role begins, where nothing closes a reply."""
+        messages = [turn("user", "Hello"), turn("assistant", mark(1)), turn(role, "Hello")]
+        try:
+            following = self.template.render(messages).partition(mark(1))[2]
+        except TemplateRefusal:
+            return None
+        stop = self.stops.match(following.lstrip())
+        return stop[0] if stop else None
 
     def _all_anchors(self, conversation: Conversation, text: str) -> dict[int, Anchor]:
         """In one rendering. None are found if the marks change what the template does."""

@@ -19,6 +19,13 @@ class Event(Enum):
     CUT_TO_SAME = "dropped since cutting made chosen and rejected the same: {count}", "pair"
     SAME = "dropped since chosen and rejected are the same: {count}", "pair"
     NOTHING_COUNTS = "dropped since the template left no reply: {count}", "{sample}"
+    MARKED_OFF = "dropped since the row marks no reply as one to train on: {count}", "{sample}"
+    SPLIT = "split, since the template keeps only the latest thinking: {count}", "conversation"
+    THINKING_REMOVED = (
+        "not counted, since the template has no place for thinking (data.template gives another): "
+        "{count}",
+        "reply",
+    )
     EMPTY_TEXT = "dropped for having no text: {count}", "row"
     EMPTY_REPLY = "only the stop token counts in {count}", "empty reply"
     REPLY_CHANGED = "the template removed or rewrote text of {count}", "reply"

@@ -11,7 +11,6 @@ from lfc import InputError
 from lfc.megatron import IMAGES, NOT_COUNTED, Integers
 from lfc.replies import shared_length
 from lfc.report import counted
-from lfc.special_tokens import add_configured_tokens
 from lfc.token_sets import open_set
 from lfc.tokenization import load_tokenizer
 
@@ -53,7 +52,6 @@ def show(model: Path, prefix: Path, task: str, count: int) -> str:
     if count < 1:
         raise InputError(f"--show is {count}, but must be 1 or more")
     tokenizer = load_tokenizer(model)
-    add_configured_tokens(tokenizer, model)
     readers = open_set(prefix, task)
     total = next(iter(readers.values())).sequences
     sections = []

@@ -1,85 +1,23 @@
-"""Finds a model's special tokens in the JSON files of its folder, as transformers does."""
+"""The tokens that begin and end a model's texts."""
 
-import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from tokenizers import AddedToken, Tokenizer
-from tokenizers.pre_tokenizers import ByteLevel, Digits, Sequence
+from tokenizers import Tokenizer
 
 from lfc import InputError
-
-# What transformers' tokenizer classes assume where the files say nothing.
-FAMILY_TOKENS = {
-    "gpt2": dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>"),
-    "llama": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
-    "qwen2": dict.fromkeys(("eos_token", "unk_token", "pad_token"), "<|endoftext|>"),
-}
-ADDED_TOKEN_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
-
-
-def read_settings(file: Path) -> dict[str, Any]:
-    """Empty if there is no such file."""
-    try:
-        settings = json.loads(file.read_bytes()) if file.exists() else {}
-    except ValueError as error:
-        raise InputError(f"{file} is not a JSON object: {error}") from error
-    if not isinstance(settings, dict):
-        raise InputError(f"{file} is not a JSON object, but a {type(settings).__name__}")
-    return settings
+from lfc.tokenizer_files import open_tokenizer, read_settings
 
 
 def named_tokens(model: Path) -> dict[str, str]:
-    """The text of `bos_token`, `eos_token` and their like."""
-    settings = read_settings(model / "tokenizer_config.json")
-    if "added_tokens_decoder" not in settings:
-        settings |= read_settings(model / "special_tokens_map.json")
-    if isinstance(extra := settings.get("extra_special_tokens"), dict):
-        settings |= extra
-    family = settings.get("tokenizer_class") or read_settings(model / "config.json").get(
-        "model_type"
-    )
-    defaults = FAMILY_TOKENS.get(str(family).lower().partition("tokenizer")[0], {})
-    tokens = {}
-    for name, token in (defaults | settings).items():
-        text = token.get("content") if isinstance(token, dict) else token
-        if name.endswith("_token") and isinstance(text, str):
-            tokens[name] = text
-    return tokens
-
-
-def add_configured_tokens(tokenizer: Tokenizer, model: Path) -> None:
-    """Keeps whole the special tokens that tokenizer_config.json has and tokenizer.json lacks."""
-    file = model / "tokenizer_config.json"
-    known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
-    listed = read_settings(file).get("added_tokens_decoder") or {}
-    try:
-        for number in sorted(listed, key=int):
-            text = listed[number]["content"]
-            if text not in known:
-                options = {k: v for k, v in listed[number].items() if k in ADDED_TOKEN_OPTIONS}
-                tokenizer.add_tokens([AddedToken(text, **options)])
-                known.add(text)
-    except (ValueError, LookupError, TypeError) as error:
-        raise InputError(
-            f"{file}: added_tokens_decoder must map ids to objects with a content ({error!r}); "
-            "save the tokenizer again"
-        ) from error
-    for text in named_tokens(model).values():
-        if text not in known and tokenizer.token_to_id(text) is not None:
-            tokenizer.add_special_tokens([text])
-
-
-def apply_tokenizer_config(tokenizer: Tokenizer, model: Path) -> None:
-    """Makes a tokenizer.json give the ids that transformers gives, which will serve the model."""
-    add_configured_tokens(tokenizer, model)
-    # Its GPT2Tokenizer builds a pre-tokenizer anew, without the Digits step in SmolLM2's file.
-    kind = str(read_settings(model / "tokenizer_config.json").get("tokenizer_class"))
-    steps: Any = tokenizer.pre_tokenizer
-    if kind.startswith("GPT2Tokenizer") and isinstance(tokenizer.pre_tokenizer, Sequence):
-        match list(steps):
-            case [Digits(), ByteLevel() as words]:
-                tokenizer.pre_tokenizer = words
+    """The text of `bos_token`, `eos_token` and their like. What the tokenizer does not name comes
+    from the ids in config.json only if nothing but a tokenizer.json describes it."""
+    opened = open_tokenizer(model)
+    if opened.named:
+        return dict(opened.named)
+    config, added = read_settings(model / "config.json"), opened.backend.get_added_tokens_decoder()
+    ids = {name: config.get(f"{name}_id") for name in ("bos_token", "eos_token")}
+    return {name: added[n].content for name, n in ids.items() if isinstance(n, int) and n in added}
 
 
 def stop_tokens(tokenizer: Tokenizer, model: Path) -> list[str]:
@@ -92,3 +30,45 @@ def stop_tokens(tokenizer: Tokenizer, model: Path) -> list[str]:
                 found.append(tokenizer.id_to_token(number))
     added = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
     return [text for text in dict.fromkeys(found) if text and text in added]
+
+
+def end_of_text(tokenizer: Tokenizer, model: Path) -> int:
+    token = named_tokens(model).get("eos_token")
+    found: object = tokenizer.token_to_id(token) if token else None
+    for name in ("config.json", "generation_config.json"):
+        if found is None:
+            found = read_settings(model / name).get("eos_token_id")
+    if isinstance(found, list) and found:
+        found = found[0]
+    if not isinstance(found, int) or found < 0 or tokenizer.id_to_token(found) is None:
+        raise InputError(
+            f"{model} names no end-of-text token to put after a document or a reply; set eos_token "
+            "in its tokenizer_config.json"
+        )
+    return found
+
+
+def wrapping(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
+    """The special tokens that the tokenizer puts before and after a text."""
+    probe = tokenizer.encode("a 1")
+    inside = [i for i, sequence in enumerate(probe.sequence_ids) if sequence is not None]
+    if not inside:
+        return probe.ids, []
+    return probe.ids[: inside[0]], probe.ids[inside[-1] + 1 :]
+
+
+def lacking_start(before: list[int], ids: Sequence[int]) -> list[int]:
+    """Those of `before` that the text has not written itself."""
+    written = next(n for n in range(len(before), -1, -1) if before[len(before) - n :] == [*ids[:n]])
+    return before[: len(before) - written]
+
+
+def lacking_end(tokenizer: Tokenizer, ids: Sequence[int], after: list[int]) -> list[int]:
+    """Those of `after` that the text has not written itself, perhaps with a line break behind."""
+    for written in range(len(after), 0, -1):
+        for end in range(len(ids), max(len(ids) - 4, written - 1), -1):
+            if [*ids[end - written : end]] == after[:written]:
+                rest = tokenizer.decode([*ids[end:]], skip_special_tokens=False)
+                if not rest.strip():
+                    return after[written:]
+    return after

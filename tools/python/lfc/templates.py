@@ -6,7 +6,9 @@ can read no file, reach none of Python's internals and change none of the messag
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -18,8 +20,10 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from lfc import InputError
 from lfc.image_parts import TAG, as_parts
-from lfc.special_tokens import named_tokens, read_settings
+from lfc.message_forms import HIDDEN_TAG, MessageForms
+from lfc.special_tokens import named_tokens
 from lfc.text import read_blocks
+from lfc.tokenizer_files import read_settings
 
 Message = dict[str, Any]
 Tools = Sequence[Mapping[str, Any]] | None
@@ -96,6 +100,13 @@ def find_sources(model: Path) -> tuple[Path, dict[str, str]]:
         ) from error
 
 
+def no_template(model: Path) -> InputError:
+    return InputError(
+        f"the model in {model} has no chat template; set data.template to a Jinja file, "
+        "put one in the folder as chat_template.jinja, or use the model's instruct version"
+    )
+
+
 class ChatTemplate:
     """`source` is the template's text, `origin` its file, and `names` the variables it reads."""
 
@@ -110,16 +121,24 @@ class ChatTemplate:
         sandbox = make_sandbox()
         self._default = self._compile(sandbox, source)
         self._for_tools = self._compile(sandbox, for_tools) if for_tools else self._default
+        self._forms = MessageForms(self._trial, source)
+        self._forms_with_tools = self._forms
+        if for_tools:
+            self._forms_with_tools = MessageForms(partial(self._trial, tools=[]), for_tools)
+
+    @classmethod
+    def find(cls, model: Path, file: Path | None, arguments: Mapping[str, Any]) -> Self | None:
+        """As `load`, but None for a base model of which no template is asked."""
+        if file or arguments or find_sources(model)[1]:
+            return cls.load(model, file, arguments)
+        return None
 
     @classmethod
     def load(cls, model: Path, file: Path | None, arguments: Mapping[str, Any]) -> Self:
         """The template in `file`, or else the model's own. `arguments` become its variables."""
         origin, sources = (file, {"default": read_source(file)}) if file else find_sources(model)
         if "default" not in sources:
-            raise InputError(
-                f"the model in {model} has no chat template; set data.template to a Jinja file, "
-                "put one in the folder as chat_template.jinja, or use the model's instruct version"
-            )
+            raise no_template(model)
         tokens = named_tokens(model)
         template = cls(sources["default"], origin, {**tokens, **arguments}, sources.get("tool_use"))
         if "messages" not in template.names:
@@ -148,6 +167,31 @@ class ChatTemplate:
 
     def render(
         self, messages: Sequence[Message], tools: Tools = None, add_generation_prompt: bool = False
+    ) -> str:
+        """Every chat goes through here: those of training, `lfc generate` and `lfc eval`."""
+        refusals = []
+        for given in (self._forms if tools is None else self._forms_with_tools).candidates(
+            messages
+        ):
+            try:
+                text = self._render(given, tools, add_generation_prompt)
+            except TemplateRefusal as refusal:
+                refusals.append(refusal)
+            else:
+                begin = str(self._variables.get("bos_token", ""))
+                if text.startswith(begin * 2):  # the first message has its own
+                    text = text.removeprefix(begin)
+                return text.replace(HIDDEN_TAG, "</think>")
+        raise refusals[0]
+
+    def _trial(self, messages: Sequence[Message], tools: Tools = None) -> str:
+        for start in [], [{"role": "system", "content": "Help."}]:
+            with suppress(TemplateRefusal):
+                return self._render([*start, *messages], tools, False)
+        return ""
+
+    def _render(
+        self, messages: Sequence[Message], tools: Tools, add_generation_prompt: bool
     ) -> str:
         template = self._default if tools is None else self._for_tools
         given = {

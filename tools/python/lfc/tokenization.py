@@ -6,6 +6,7 @@ Each piece is then encoded behind the text that precedes it, whose own tokens ar
 no tokenizer takes the piece for the start of a text and adds a space to it.
 """
 
+import copy
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,13 +16,14 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-from lfc import InputError
 from lfc.megatron import Integers
-from lfc.special_tokens import read_settings
+from lfc.special_tokens import end_of_text, lacking_end, lacking_start, wrapping
+from lfc.tokenizer_files import open_tokenizer
 from lfc.workers import batched, map_in_order
 
 PIECE_CHARACTERS = 1 << 15
 CONTEXT_CHARACTERS = 256
+EDGE_TOKENS = 8  # enough of a document to see whether it has its own begin and end tokens
 # After a letter or digit, a space or one of the stops of scripts that write no spaces.
 WORD_END = re.compile(r"(?<=[^\W_])[\s.,\u3001\u3002\uff0c]")
 
@@ -59,44 +61,11 @@ def split(tokenizer: Tokenizer, blocks: Iterable[str], document: int) -> Iterato
 
 
 def load_tokenizer(model: Path) -> Tokenizer:
-    file = model / "tokenizer.json"
-    try:
-        tokenizer = Tokenizer.from_str(file.read_text("utf-8-sig"))
-    except Exception as error:  # the library raises nothing more specific
-        raise InputError(f"{file} is not a tokenizer that can be loaded: {error}") from error
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
+    """The one tokenizer of plain text, chats and evaluation. The caller may change its copy."""
+    shared = open_tokenizer(model).backend
+    tokenizer = copy.deepcopy(shared)
+    tokenizer.encode_special_tokens = shared.encode_special_tokens
     return tokenizer
-
-
-def wrapping(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
-    """The special tokens that the tokenizer puts before and after a text."""
-    probe = tokenizer.encode("a 1")
-    inside = [i for i, sequence in enumerate(probe.sequence_ids) if sequence is not None]
-    if not inside:
-        return probe.ids, []
-    return probe.ids[: inside[0]], probe.ids[inside[-1] + 1 :]
-
-
-def read_setting(file: Path, key: str) -> object:
-    return read_settings(file).get(key)
-
-
-def end_of_text(tokenizer: Tokenizer, model: Path) -> int:
-    token = read_setting(model / "tokenizer_config.json", "eos_token")
-    if isinstance(token, dict):
-        token = token.get("content")
-    found: object = tokenizer.token_to_id(token) if isinstance(token, str) else None
-    if found is None:
-        found = read_setting(model / "config.json", "eos_token_id")
-    if isinstance(found, list) and found:
-        found = found[0]
-    if not isinstance(found, int) or found < 0 or tokenizer.id_to_token(found) is None:
-        raise InputError(
-            f"{model} names no end-of-text token to put between documents; set eos_token in its "
-            "tokenizer_config.json, or join the documents into one file"
-        )
-    return found
 
 
 def encode_pieces(tokenizer: Tokenizer, pieces: list[Piece]) -> list[tuple[int, Integers]]:
@@ -110,24 +79,30 @@ def encode_pieces(tokenizer: Tokenizer, pieces: list[Piece]) -> list[tuple[int, 
 def encode_documents(
     tokenizer: Tokenizer, model: Path, documents: Iterable[Iterable[str]]
 ) -> Iterator[tuple[Integers, bool]]:
-    """Runs of ids, each with whether it ends a document. An end-of-text token goes between two."""
+    """Runs of ids, each with whether it ends a document. An end-of-text token goes between two.
+    No begin or end token is added beside one that is there already."""
     before, after = wrapping(tokenizer)
 
     @cache
-    def between() -> Integers:
+    def between() -> list[int]:
         separator = [end_of_text(tokenizer, model)]
-        return np.array(after if after[-1:] == separator else after + separator, np.int32)
+        return after if after[-1:] == separator else after + separator
 
     pieces = (p for n, blocks in enumerate(documents) for p in split(tokenizer, blocks, n))
     batches = batched(pieces, lambda piece: len(piece.text))
     current = None
+    tail: list[int] = []
     for batch in map_in_order(partial(encode_pieces, tokenizer), batches):
         for document, ids in batch:
             if document != current:
+                head = ids[:EDGE_TOKENS].tolist()
+                start = lacking_start(before, head)
                 if current is not None:
-                    yield between(), True
-                current = document
-                yield np.array(before, np.int32), False
+                    end = lacking_start(lacking_end(tokenizer, tail, between()), start + head)
+                    yield np.array(end, np.int32), True
+                current, tail = document, []
+                yield np.array(start, np.int32), False
+            tail = (tail + ids[-EDGE_TOKENS:].tolist())[-EDGE_TOKENS:]
             yield ids, False
     if current is not None:
-        yield np.array(after, np.int32), True
+        yield np.array(lacking_end(tokenizer, tail, after), np.int32), True

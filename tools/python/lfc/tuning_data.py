@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from lfc import InputError
-from lfc.conversations import read_chat, read_pair
+from lfc.conversations import read_chat
 from lfc.fields import Fields
-from lfc.image_parts import RowImages
+from lfc.image_parts import TAG, RowImages
 from lfc.images import ImageProcessor, check_budget, find_source
 from lfc.megatron import IMAGES, Integers, TokenWriter, prefixes_by_key, publish
+from lfc.pairs import read_pair
 from lfc.progress import Progress
 from lfc.records import holds_records, read_rows
 from lfc.report import Event, Report, counted
@@ -82,11 +83,17 @@ def fit(sides: list[Sample], request: Request, place: str, report: Report) -> li
     return [side.cut(limit) for side in sides] if event in (None, Event.CUT) else []
 
 
-def encode_row(row: Row, request: Request, encoder: SampleEncoder, batch: Batch) -> list[Sample]:
+def encode_row(
+    row: Row, request: Request, encoder: SampleEncoder, batch: Batch
+) -> list[list[Sample]]:
+    """The row's samples or its pair, each as its sides."""
     report = batch.report
     tagged = RowImages(row.fields) if encoder.images else None
     fields = Fields(tagged.fields if tagged else row.fields, request.fields)
     sides = [read_chat(fields)] if request.task == "sft" else read_pair(fields, request.task)
+    if any(side.is_marked_off() for side in sides):
+        report.note(Event.MARKED_OFF, row.place)
+        return []
     images = []
     if tagged and encoder.images:
         messages, values = tagged.place(sides[0].messages)
@@ -100,16 +107,23 @@ def encode_row(row: Row, request: Request, encoder: SampleEncoder, batch: Batch)
         images = [encoder.images.load(source) for source in sources]
         check_budget(images, request.patch_budget, "data.patch_budget")
     findings = [Report() for _ in sides]  # kept apart until the row has proved sound
-    samples = [encoder.encode(s, row.place, f) for s, f in zip(sides, findings, strict=True)]
-    if encoder.images:
-        samples[0] = samples[0].with_images(encoder.images, images)
+    if request.task == "sft":
+        entries = []
+        for part in encoder.split(sides[0], row.place, findings[0]):
+            sample = encoder.encode(part, row.place, findings[0])
+            if encoder.images:
+                shown = sum(len(TAG.findall(message["content"])) for message in part.messages)
+                sample = sample.with_images(encoder.images, images[:shown])
+            entries.append([sample])
+    else:
+        entries = [[encoder.encode(s, row.place, f) for s, f in zip(sides, findings, strict=True)]]
     for event in (Event.MESSAGE_REMOVED, Event.TOOLS_REMOVED):
         for later in findings[1:]:
             later.events.pop(event, None)  # a pair has one prompt
     for found in findings:
         report.add(found)
     report.note_fields(fields)
-    return fit(samples, request, row.place, report)
+    return [fit(samples, request, row.place, report) for samples in entries]
 
 
 def encode_rows(request: Request, encoder: SampleEncoder, rows: list[Row | BrokenRow]) -> Batch:
@@ -121,14 +135,14 @@ def encode_rows(request: Request, encoder: SampleEncoder, rows: list[Row | Broke
             request.skip_or_refuse(row, report)
             continue
         try:
-            sides = encode_row(row, request, encoder, batch)
+            entries = encode_row(row, request, encoder, batch)
         except (RowError, TemplateRefusal) as error:
             reason = str(error)
             if isinstance(error, TemplateRefusal):
                 reason = f"{reason.rstrip('.!')}; change the row or data.template"
             request.skip_or_refuse(BrokenRow(row.place, reason), report)
             continue
-        if sides:
+        for sides in filter(None, entries):
             report.samples += 1
             report.tokens += sum(len(side.ids) for side in sides)
             report.counted_tokens += sum(side.counted() for side in sides)
@@ -169,9 +183,9 @@ def write_samples(request: Request, progress: Progress) -> list[str]:
                 ".json, .jsonl, .csv, .tsv or .parquet files; set task=pretrain, rename it, or "
                 "leave it out with a glob such as 'folder/*.jsonl'"
             )
-    template = ChatTemplate.load(request.model, request.template, request.template_arguments)
+    template = ChatTemplate.find(request.model, request.template, request.template_arguments)
     processor = ImageProcessor(request.model, request.config) if request.config else None
-    encoder = SampleEncoder(request.model, template, processor)
+    encoder = SampleEncoder(request.model, template, processor, request.task != "reward")
     work = (lambda _: BATCH_CHARACTERS // ROWS_WITH_IMAGES) if processor else characters
     noun = "sample" if request.task == "sft" else "pair"
     report = Report()

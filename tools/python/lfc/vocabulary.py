@@ -3,15 +3,16 @@
 from pathlib import Path
 
 from lfc import InputError
-from lfc.special_tokens import apply_tokenizer_config, named_tokens, read_settings
+from lfc.special_tokens import lacking_end, lacking_start, named_tokens, wrapping
 from lfc.tokenization import load_tokenizer
+from lfc.tokenizer_files import read_settings
 
 
 class Vocabulary:
     def __init__(self, model: Path) -> None:
         self.model = model
         self.tokenizer = load_tokenizer(model)
-        apply_tokenizer_config(self.tokenizer, model)
+        self._before, self._after = wrapping(self.tokenizer)
         added = self.tokenizer.get_added_tokens_decoder()
         self.special: dict[str, int] = {t.content: n for n, t in added.items() if t.special}
         named = {key: self.tokenizer.token_to_id(text) for key, text in named_tokens(model).items()}
@@ -49,19 +50,15 @@ class Vocabulary:
         return token
 
     def encode(self, text: str, wrap: bool = True) -> list[int]:
-        """With `wrap`, the tokenizer adds its special tokens."""
-        ids: list[int] = self.tokenizer.encode(text, add_special_tokens=wrap).ids
-        return ids
-
-    def encode_unless_begun(self, text: str, begin: int | None) -> list[int]:
-        """Adds the special tokens unless the text opens with `begin`, as a chat template's does."""
-        begun = begin is not None and text.startswith(self.spell(begin) or "\0")
-        return self.encode(text, wrap=not begun)
+        """With `wrap`, the text gets those of the tokenizer's begin and end tokens that it lacks.
+        A chat needs none, since its template writes them."""
+        ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids
+        if not wrap:
+            return ids
+        return (
+            lacking_start(self._before, ids) + ids + lacking_end(self.tokenizer, ids, self._after)
+        )
 
     def decode(self, ids: list[int]) -> str:
         text: str = self.tokenizer.decode(ids, skip_special_tokens=True)
-        return text
-
-    def spell(self, token: int) -> str:
-        text: str = self.tokenizer.decode([token], skip_special_tokens=False)
         return text
