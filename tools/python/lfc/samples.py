@@ -200,8 +200,8 @@ class SampleEncoder:
                 sample = self._encode_text(layout.text[:end], spans)
                 role = "tool" if "tool_calls" in conversation.messages[last] else "user"
                 header = self.next_headers[role]
-                stop = self.tokenizer.token_to_id(header) if header else self.end_of_text
-                return sample.between([], [stop])
+                stop = self.tokenizer.token_to_id(header) if header else None
+                return sample.between([], [self.end_of_text if stop is None else stop])
         return self._encode_text(layout.text, spans)
 
     def _encode_plain(self, pieces: Pieces) -> Sample:
