@@ -71,14 +71,12 @@ TokenSources sourcesOf(const std::vector<fs::path> &files, const json &settings,
   CacheKey key;
   key.add(tokenFormat);
   key.add(dumpJson(settings));
-  // The config has a say in which tokens are special.
+  // The config has a say in the tokenizer's class, and in which tokens are special.
   runtime::CompanionFiles companions = runtime::readCompanionFiles(modelFolder);
   json config = readJsonObject(modelFolder / "config.json");
-  companions["config.json"] = dumpJson({config["eos_token_id"], config["model_type"]});
-  std::error_code ignored;
-  for (const fs::path &file :
-       fs::directory_iterator(modelFolder / "additional_chat_templates", ignored))
-    companions[file.lexically_relative(modelFolder)] = readFile(file);
+  companions["config.json"] =
+      dumpJson({config["bos_token_id"], config["eos_token_id"], config["model_type"],
+                config["model_name"], config["tokenizer_class"]});
   for (const auto &[name, contents] : companions) {
     key.add(name);
     key.add(contents);
