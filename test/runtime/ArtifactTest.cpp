@@ -271,8 +271,6 @@ TEST(Artifact, NamesEachInconsistencyAmongRanks) {
       {"names the pipeline's axis", [](S &s) { s.artifact.replica_axes = {0}; }},
       {"channel names axis 3 of 3", [](S &s) { s.artifact.channels[1]->axes = {3}; }},
       {"pipeline rank 1 twice", [](S &s) { s.artifact.channels[0]->pipeline_ranks = {1, 1}; }},
-      {"Coordinates has 16 bytes",
-       [](S &s) { append(s.artifact.mesh).size = 1, append(s.artifact.mesh).size = 1; }},
       {"scratch memory takes", [](S &s) { s.program.scratch_offset += 1; }},
 
       {"no pipeline rank stores", [](S &s) { s.bucket.pipeline_ranks.clear(); }},

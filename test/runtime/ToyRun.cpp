@@ -66,7 +66,10 @@ runtime::Outcome ToyRun::run() {
   auto open = [&](const schema::Artifact &artifact, runtime::Job &job) {
     return openToyDevice(artifact, job, journalOf(job.rank()));
   };
-  auto artifact = runtime::ArtifactFile::fromBytes(packArtifact(toyArtifact(shape)), "toy");
+  schema::ArtifactT toy = toyArtifact(shape);
+  if (adjustArtifact)
+    adjustArtifact(toy);
+  auto artifact = runtime::ArtifactFile::fromBytes(packArtifact(toy), "toy");
   if (ranks == 1)
     return runtime::train(artifact, options, {.openDevice = open, .log = file.get()});
 

@@ -37,6 +37,7 @@ protected:
   runtime::RunOptions options;
   /// Changes a rank's own copy of the options.
   std::function<void(int rank, runtime::RunOptions &)> adjustRank;
+  std::function<void(schema::ArtifactT &)> adjustArtifact;
   ToyJournal journal;
   std::array<ToyJournal, 3> otherJournals;
   std::string log;

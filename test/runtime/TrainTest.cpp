@@ -300,6 +300,13 @@ TEST_F(Train, TwoRunsCannotShareAFolder) {
   EXPECT_THAT(metric("step"), ElementsAre(1, 2, 3, 4, 5, 6));
 }
 
+TEST_F(Train, RefusesAnInputThatItCannotSupply) {
+  adjustArtifact = [](schema::ArtifactT &toy) { toy.inputs.back()->name = "unheard_of"; };
+  EXPECT_THAT(refusal(), HasSubstr("an input named unheard_of"));
+  adjustArtifact = [](schema::ArtifactT &toy) { toy.inputs[4]->type = schema::ElementType::F32; };
+  EXPECT_THAT(refusal(), HasSubstr("input coordinates has 4 elements of F32"));
+}
+
 TEST_F(Train, BadInputTouchesNothing) {
   using O = RunOptions;
   const std::vector<std::pair<std::string, void (*)(O &)>> cases = {

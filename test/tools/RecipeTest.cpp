@@ -293,8 +293,9 @@ TEST_F(RecipeTest, LoraIsAMapThatLayersAddTo) {
   Settings again("again");
   again.addText(settings.toYaml(), "resolved");
   for (const Recipe &read : {settings.read(), again.read()}) {
-    EXPECT_THAT(read.lora, testing::Optional(testing::FieldsAre(
-                               4, 16, testing::ElementsAre("q", "v"), 0, false, 0, 1.25e-6, 1)));
+    EXPECT_THAT(read.lora,
+                testing::Optional(testing::FieldsAre(4, 16, testing::ElementsAre("q", "v"), 0,
+                                                     false, 0, 1.25e-6, 1, testing::IsEmpty())));
     EXPECT_EQ(read.run.loraInit, "/a");
     EXPECT_THAT(read.preparation.fields, testing::ContainsRegex("\"prompt\": ?\"q\""));
   }
