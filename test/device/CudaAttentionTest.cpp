@@ -233,7 +233,7 @@ protected:
     referenceAttention(reference, gradient);
     std::copy_n(expected.begin(), workspaceBytes, found.begin());
     // Queries beyond the cache are padding, with zeros for their output and any lse.
-    for (int64_t at = 0, width = 4 * 8; at < elementCount(out); ++at) {
+    for (int64_t at = 0, width = int64_t{4} * 8; at < elementCount(out); ++at) {
       bool isReal = firsts[at / width / queries] + at / width % queries < capacity;
       set(expected, out, at, isReal ? get(reference, out, at) : 0);
     }

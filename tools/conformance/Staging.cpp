@@ -84,7 +84,6 @@ public:
   bool fill(const fs::path &folder) const {
     Manifest manifest{target.name.substr(target.host ? emulated.size() : 0), target.isEmulated(),
                       options.compileOnly, target.gpu->settings};
-    createFolder(folder);
     bool isReady = true;
     for (const Check &check : allChecks()) {
       if (!options.run.only.empty() && std::ranges::count(options.run.only, check.name) == 0)
@@ -233,6 +232,7 @@ bool checkTarget(const fs::path &lfc, const TargetOptions &options) {
              "add --compile-only or --stage DIR, or check emulated:" + options.target);
   publishFile(options.run.report, "");
   TemporaryFolder scratch;
+  createFolder(scratch / "suite");
   stager.fill(scratch / "suite");
   return runSuite(lfc.parent_path() / "lfc-run", scratch / "suite", options.run);
 }
