@@ -426,8 +426,8 @@ def test_a_way_of_generating_that_lfc_lacks_is_refused(session):
 
 
 def test_only_tasks_need_the_extra(tmp_path):
-    for name in "lm_eval", "torch", "datasets":
-        (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
+    hide = "import sys; sys.modules.update(lm_eval=None, torch=None, datasets=None)"
+    (tmp_path / "sitecustomize.py").write_text(hide)
     (tmp_path / "a.txt").write_text("a")
     server = """print('{"batch": 1, "length": 8}', flush=True); input(); """
     server += """print('{"log_probabilities": [[-2]], "greedy": [false]}')"""
