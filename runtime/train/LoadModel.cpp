@@ -124,6 +124,8 @@ std::string loadAdapter(const schema::Artifact &artifact, const char *key, const
     return (isNewTensor(artifact, *entry.parameter) || holdsTokenRows(entry)) &&
            !adapterHolds(folder, entry.name, job);
   });
+  if (artifact.objective() == schema::Objective::Reward) // which has no head over tokens
+    table.ignoredSuffixes.emplace_back(tokenRowsSuffix);
   uint64_t fingerprint = TensorFiles(folder, std::move(table), job).read(deviceOf(stepper));
   verifyIfCheckpoint(folder, job, fingerprint);
   return hexadecimal(fingerprint);

@@ -44,6 +44,11 @@ std::string describe(const json &config, const std::string &key) {
 
 std::vector<Difference> compareConfigs(std::string_view beforeText, std::string_view afterText) {
   json before = parseJson(beforeText, "config.json"), after = parseJson(afterText, "config.json");
+  // An uncorrected config was trained as it reads, which the later one may have chosen to keep.
+  if (const char *chosen = "hidden_activation"; before.is_object() && after.contains(chosen) &&
+                                                before.value(chosen, json()).is_null() &&
+                                                before.value("hidden_act", json()) == after[chosen])
+    before[chosen] = after[chosen];
   correctConfig(before);
   correctConfig(after);
   std::set<std::string> keys;

@@ -270,9 +270,14 @@ def test_an_ambiguous_variant_is_asked_for(project, case, key):
 
 
 @pytest.mark.parametrize(
-    ("case", "stored"), [("gemma", {"hidden_act": "gelu"}), ("baichuan-13b", {})]
+    ("case", "stored", "settings"),
+    [
+        ("gemma", {"hidden_act": "gelu"}, []),
+        ("gemma", {"hidden_act": "gelu"}, ["model_overrides.hidden_act=gelu"]),
+        ("baichuan-13b", {}, []),
+    ],
 )
-def test_a_run_that_stored_the_published_config_resumes(project, case, stored):
+def test_a_run_that_stored_the_published_config_resumes(project, case, stored, settings):
     add_case(project, case)
     project.add_tokens()
     project.train("steps=1")
@@ -282,7 +287,7 @@ def test_a_run_that_stored_the_published_config_resumes(project, case, stored):
     config.pop("alibi", None)
     state.pop("checksum", None)  # which the first release did not write
     file.write_text(json.dumps(state | {"config": config}))
-    done = project.run("lfc", "train", "recipe.yaml", "steps=2")
+    done = project.run("lfc", "train", "recipe.yaml", "steps=2", *settings)
     assert "resuming from" in done.stdout + done.stderr
 
 

@@ -1,5 +1,7 @@
 """Rows as other trainers write them mean what they mean there, and their flags are heeded."""
 
+import csv
+import io
 import json
 import random
 from contextlib import suppress
@@ -69,6 +71,23 @@ def test_a_table_holds_lists_only_where_its_questions_are_lists():
     ]
     assert [(m["content"], counts(m)) for m in found[0][1::2]] == [("a", False), ("b", True)]
     assert found[1][1]["content"] == "[1]"
+
+
+@pytest.mark.parametrize("write", [json.dumps, repr])
+def test_a_tables_cells_may_list_messages(workshop, write):
+    def table(*rows):
+        text = io.StringIO()
+        csv.writer(text).writerows(rows)
+        return text.getvalue()
+
+    asked, yes = chat("q", "a", "r"), chat("r", "yes")[1:]
+    rows = table(["prompt", "completion"], [write(asked), write(yes)], ["q", write(yes)])
+    listed, plain = workshop.prepare(rows, "rows.csv").samples()
+    assert listed.endswith("<user>r<end>\n<assistant>«yes<end>»\n")
+    assert write(yes) in plain
+    rows = table(["prompt", "chosen", "rejected"], [write(asked), write(yes), "no"])
+    pairs = workshop.prepare(rows, "rows.csv", task="dpo").pairs()
+    assert pairs == [(START + "«yes<end>»\n", START + "«no<end>»\n")]
 
 
 def test_each_shape_gives_the_same_pair(workshop):

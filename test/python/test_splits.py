@@ -65,6 +65,16 @@ def test_validation_takes_a_held_out_split_and_a_glob_all_its_matches(project):
     assert taken(project, "data.path=set", "data.validation=set/") == "dev.jsonl"
 
 
+def test_validation_is_not_the_train_split_and_chance_words_choose_none(project):
+    command = ["lfc", "prepare", "recipe.yaml", f"model={BYTE_MODEL}", "data.path=set"]
+    fill(project, "a.jsonl model_training_tips.jsonl")
+    project.refuses([*command, "data.validation=set/"], "no validation or test split")
+    fill(project, "unit_test_gen.jsonl")
+    project.refuses(command, "by chance")
+    fill(project, "sums_train.jsonl")
+    assert "sums_train.jsonl" in taken(project, "data.path=set")
+
+
 def test_a_runs_output_is_not_its_data(project):
     fill(project, "a.txt run/metrics.jsonl")
     assert taken(project, "data.path=set", "output=set/run") == "a.txt"

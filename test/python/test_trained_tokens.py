@@ -48,6 +48,18 @@ def test_rows_train_as_in_peft(project, tied, settings):
     torch.testing.assert_close(merged(text).logits, result(text).logits, atol=1e-4, rtol=0)
 
 
+def test_other_tasks_start_from_an_adapter_with_trained_tokens(project):
+    project.add_model("llama", tie_word_embeddings=False)
+    tuning.add_data(project, "sft", count=7)
+    project.configure(lora={"rank": 2}, steps=1)
+    project.train("tokens.train=[5]", "output=sft")
+    tuning.add_data(project, "dpo", count=4)
+    project.train("steps=1", "dpo.reference=sft", "output=dpo")
+    assert trained_ids(project, "dpo") == [5]
+    project.train("steps=1", "task=reward", "lora.init=sft")
+    assert len(project.metrics("loss")) == 1
+
+
 def trained_ids(project, output="out"):
     config = json.loads((project / output / "final/adapter_config.json").read_text())
     return config.get("trainable_token_indices", {}).get("lm_head")

@@ -112,7 +112,12 @@ std::string tokenize(const DataSet &set, const recipe::Recipe &recipe, const fs:
     return *earlier;
   }
 
-  std::vector<fs::path> files = chooseSplit(withoutOutputs(set, recipe.run.output));
+  bool mustBeHeldOut = set.key == "data.validation" &&
+                       std::ranges::any_of(recipe.run.data.paths, [&](const auto &trained) {
+                         std::error_code ignored;
+                         return fs::equivalent(trained.path, set.path, ignored);
+                       });
+  std::vector<fs::path> files = chooseSplit(withoutOutputs(set, recipe.run.output), mustBeHeldOut);
   for (const fs::path &file : files)
     checkIsReadable(set.key, file);
   std::string prefix = cachedTokens(

@@ -176,6 +176,13 @@ bool textHasSplits(const Files &files) {
   return roles.contains(Role::Train) && (hasPlainTrain || !roles.contains(Role::None));
 }
 
+/// The word begins or ends a name, unlike that of `model_training_tips.jsonl`.
+bool isPlainlyForTraining(const fs::path &file) {
+  return std::ranges::any_of(file, [](const fs::path &part) {
+    return matches(part, {"train*", "*train?(ing)?(.*|?([-_])[0-9]*)"});
+  });
+}
+
 Files pick(const DataSet &set, Splits splits) {
   std::vector<Role> wanted = {Role::Train, Role::None};
   if (set.key == "data.validation")
@@ -225,6 +232,12 @@ Files chooseInFolder(const DataSet &set, Files files) {
       std::ranges::any_of(records,
                           [](const fs::path &file) { return roleOf(file) == Role::Train; }))
     texts.clear();
+  if (splits.size() > 2 && splits.contains("") && splits.contains("train") &&
+      std::ranges::none_of(splits["train"], isPlainlyForTraining))
+    throw InputError("{}: in {}, {} may be the train split, or have such a word by chance, as {} "
+                     "has none; name the files with a glob, such as '{}'",
+                     set.key, set.path, splits["train"].front().string(),
+                     splits[""].front().string(), (fs::path(set.path) / "*").string());
   // With nothing held out, `train.jsonl` beside `more.jsonl` is one set.
   if (splits.size() != 2 || !splits.contains("train") || !splits.contains(""))
     records = pick(set, splits);
@@ -246,7 +259,7 @@ void noteMixedSplits(const DataSet &set) {
 
 } // namespace
 
-std::vector<fs::path> chooseSplit(const DataSet &set) {
+std::vector<fs::path> chooseSplit(const DataSet &set, bool mustBeHeldOut) {
   if (!fs::is_directory(set.path)) {
     noteMixedSplits(set);
     return set.files;
@@ -254,8 +267,14 @@ std::vector<fs::path> chooseSplit(const DataSet &set) {
   Files all, leftOut, chosen;
   for (const fs::path &file : set.files)
     all.push_back(file.lexically_relative(set.path));
-  std::set<fs::path> taken;
-  std::ranges::move(chooseInFolder(set, all), std::inserter(taken, taken.end()));
+  Files split = chooseInFolder(set, all);
+  DataSet trained = set;
+  trained.key = "data.path";
+  if (mustBeHeldOut && split == chooseInFolder(trained, all))
+    throw InputError("{}: {} is trained on, and has no validation or test split; give a share to "
+                     "hold out, such as 0.05, or name other files",
+                     set.key, set.path);
+  std::set<fs::path> taken(split.begin(), split.end());
   for (const fs::path &file : all)
     if (taken.contains(file))
       chosen.push_back(set.path / file);

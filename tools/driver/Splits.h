@@ -8,7 +8,8 @@ namespace lfc::driver {
 
 /// The train split of a folder, or for `data.validation` its validation split or else its test
 /// split. Says what it leaves out. A file and a glob's matches are taken as they are. Throws
-/// InputError where the folder has no such split, or several.
-std::vector<std::filesystem::path> chooseSplit(const DataSet &set);
+/// InputError where the folder has no such split, or several, and where `mustBeHeldOut` if it
+/// would give the train split.
+std::vector<std::filesystem::path> chooseSplit(const DataSet &set, bool mustBeHeldOut);
 
 } // namespace lfc::driver

@@ -80,8 +80,9 @@ Ids chooseIds(const recipe::Recipe &recipe, const Model &model) {
     return *ids;
   if (run.from)
     return tokensAt(run.from->checkpoint).value_or(Ids());
-  if (Ids ids = run.loraInit ? tokensAt(*run.loraInit).value_or(Ids()) : Ids(); !ids.empty())
-    return ids;
+  for (const std::optional<fs::path> &adapter : {run.loraInit, run.reference})
+    if (Ids ids = adapter ? tokensAt(*adapter).value_or(Ids()) : Ids(); !ids.empty())
+      return ids;
   return findUnlearntStops(recipe, model.folder());
 }
 

@@ -3,10 +3,27 @@
 #include "runtime/artifact/ArtifactFile.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
+#include "runtime/support/Json.h"
+#include "runtime/support/PublishedConfig.h"
 #include "tools/Program.h"
 #include "tools/driver/Compilation.h"
 
 namespace lfc::driver {
+namespace {
+
+/// The stored config has its overrides already, but for those that now say what it means.
+std::string configOf(const runtime::ArtifactSource &old, const recipe::Recipe &recipe) {
+  nlohmann::json config = parseJson(old.config, "config.json");
+  const nlohmann::json changes = parseJson(recipe.run.modelOverrides, "model_overrides");
+  for (const char *key : familyVariantKeys)
+    if (changes.contains(key))
+      config[key] = changes[key];
+  keepChosenActivation(config, changes);
+  correctConfig(config);
+  return dumpJson(config);
+}
+
+} // namespace
 
 void upgrade(std::filesystem::path artifact, const std::vector<std::string> &overrides) {
   if (std::error_code ignored; std::filesystem::is_directory(artifact, ignored))
@@ -36,7 +53,7 @@ void upgrade(std::filesystem::path artifact, const std::vector<std::string> &ove
   settings.addArguments(overrides);
 
   CompileOptions options = chooseOptions(settings.read(), RunsOn::AnyMachine);
-  options.config = old.config;
+  options.config = configOf(old, settings.read());
   options.configPath = artifact.string() + "'s config.json";
   options.recipe = settings.toYaml(stored);
   publishFile(kept, bytes);

@@ -84,10 +84,12 @@ def main(arguments: list[str]) -> int:
     except OSError as error:
         status, output = 1, str(error)
     except KeyboardInterrupt:
-        os.write(sys.stdout.fileno(), b"interrupted")
-        os._exit(1)  # with no wait for the threads of a pool or a download
+        status, output = 1, "interrupted"
     try:
         sys.stdout.buffer.write(os.fsencode(output))
     except UnicodeEncodeError:  # text from the data, which the locale cannot write
         sys.stdout.buffer.write(output.encode(errors="backslashreplace"))
+    if status:
+        sys.stdout.flush()
+        os._exit(status)  # with no wait for the threads of a pool or a download
     return status

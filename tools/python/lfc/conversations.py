@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from lfc.fields import Fields, folded
+from lfc.cells import parse_cell
+from lfc.fields import FieldNames, Fields, folded
 from lfc.loss_flags import Pieces
 from lfc.messages import (
     COUNTS,
@@ -23,7 +24,7 @@ from lfc.row_shapes import (
     read_sources,
     read_transcript,
 )
-from lfc.rows import RowError, excerpt
+from lfc.rows import Cell, RowError, excerpt
 from lfc.templates import Message, Tools
 
 
@@ -74,9 +75,23 @@ def wrong_task(fields: Fields, task: str) -> RowError | None:
     return RowError(f"the row is {found}, but task is {task}; set {way}")
 
 
+def lists_messages(cell: Cell, names: FieldNames) -> bool:
+    parsed = parse_cell(cell)
+    items = parsed if isinstance(parsed, list) else [parsed]
+    return bool(items) and all(
+        isinstance(item, dict) and any(names.messages.get(folded(str(k))) == "role" for k in item)
+        for item in items
+    )
+
+
 def holds_messages(fields: Fields, name: str) -> bool:
-    """A string is text, whatever it looks like."""
+    """A string is text, whatever it looks like. A table has only strings, so there it goes by
+    whether the cell lists messages, and a reply's does only where its prompt's does."""
     value = fields.peek(name)
+    if isinstance(value, Cell):
+        if name == "response" and not any(holds_messages(fields, n) for n in ("prompt", "input")):
+            return False
+        return lists_messages(value, fields.names)
     return isinstance(value, list | dict) and not is_text_parts(value)
 
 

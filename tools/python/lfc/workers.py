@@ -75,8 +75,9 @@ def map_in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Itera
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+        pool.shutdown()
     except BrokenProcessPool as error:
         raise OSError("a process that was tokenizing died, perhaps for want of memory") from error
     finally:
-        # The pool would wait for ever for the rest of a killed worker's result.
-        pool.shutdown(wait=bool(multiprocessing.active_children()), cancel_futures=True)
+        # Once a worker is killed, the pool's threads may wait for ever on its pipes.
+        pool.shutdown(wait=False, cancel_futures=True)
