@@ -6,12 +6,6 @@
 
 namespace lfc::runtime {
 
-double divisorOf(const schema::Artifact &artifact, const Batch &batch) {
-  RowSize size = batch.data->sizeOf(batch.position, batch.rows);
-  return static_cast<double>(
-      std::max<uint64_t>(1, takesPairs(artifact.objective()) ? size.items : size.targets));
-}
-
 StepRecord advance(Start &start, const Batch &batch, std::optional<Batch> next) {
   Position &position = start.state.position;
   pulse::step = ++position.step;

@@ -186,10 +186,13 @@ private:
       losses += loss;
       right += accuracy.value_or(0);
     }
-    bool hasTargets = all.data->sizeOf(all.position, all.rows).targets > 0;
-    record.validationLoss = hasTargets ? losses / divisorOf(artifact, all) : NAN;
-    if (takesPairs(artifact.objective()))
-      record.validationAccuracy = right / divisorOf(artifact, all);
+    RowSize size = all.data->sizeOf(all.position, all.rows);
+    bool hasPairs = takesPairs(artifact.objective());
+    // A loss is a mean over pairs, or else over the tokens that count.
+    auto divisor = static_cast<double>(std::max<uint64_t>(1, hasPairs ? size.items : size.targets));
+    record.validationLoss = size.targets > 0 ? losses / divisor : NAN;
+    if (hasPairs)
+      record.validationAccuracy = right / divisor;
   }
 
   void checkSkips(bool last) {

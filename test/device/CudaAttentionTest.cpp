@@ -56,9 +56,14 @@ protected:
     std::memcpy(&program.memory[range.offset()], words.data(), range.bytes());
   }
 
-  void addOrigin(const Words &words, uint64_t wholeHeads, uint64_t wholeLength) {
+  schema::Range place(const Words &words) {
     schema::Range range = program.reserve(words.size() * sizeof(int32_t));
     store(range, words);
+    return range;
+  }
+
+  void addOrigin(const Words &words, uint64_t wholeHeads, uint64_t wholeLength) {
+    schema::Range range = place(words);
     change([&](AttentionT &pass) {
       pass.origin = std::make_unique<schema::Range>(range);
       pass.whole_heads = wholeHeads;
@@ -276,9 +281,7 @@ protected:
   }
 
   void pack(const Words &lengths, int64_t sequence, uint64_t longest, uint64_t segments) {
-    Words spans = spansOf(lengths, sequence);
-    schema::Range range = program.reserve(spans.size() * sizeof(int32_t));
-    store(range, spans);
+    schema::Range range = place(spansOf(lengths, sequence));
     change([&](AttentionT &pass) {
       pass.spans = std::make_unique<schema::Range>(range);
       pass.longest = longest;

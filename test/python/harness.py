@@ -158,9 +158,10 @@ class Project:
         write_tokens(self / name, tokens)
         return tokens
 
-    def run(self, program, *arguments, status=0):
+    def run(self, program, *arguments, status=0, stdin=None):
         done = subprocess.run(
             [PROGRAMS / program, *map(str, arguments)],
+            input=stdin,
             cwd=self.folder,
             env=self.environment,
             capture_output=True,
@@ -176,6 +177,12 @@ class Project:
     def train(self, *arguments, status=0):
         """Returns the messages."""
         return self.lfc("train", *arguments, status=status).stderr
+
+    def serve(self, artifact, requests):
+        """Returns the replies, without the server's greeting."""
+        lines = "\n".join(map(json.dumps, requests))
+        done = self.run("lfc-run", artifact, "--serve", f"model={self / 'model'}", stdin=lines)
+        return list(map(json.loads, done.stdout.splitlines()[1:]))
 
     def inspect(self, *arguments):
         """Compiles x.lfc, and returns what `lfc inspect --json` says of it."""

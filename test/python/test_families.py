@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 
 import pytest
 import torch
@@ -11,7 +10,7 @@ from safetensors.torch import load_file, save_file
 import published
 import reference
 import tuning
-from harness import BYTE_MODEL, PROGRAMS, layout
+from harness import BYTE_MODEL, layout
 from token_files import write_tokens
 
 
@@ -211,15 +210,7 @@ def test_a_request_has_the_frequencies_of_its_own_length(project, case, tp):
     requests = [{"score": rows, "from": [len(row) - 4 for row in rows]} for rows in scored]
     texts = [ids[100:114], ids[200:205]]  # the first grows past LongRoPE's 16 tokens
     requests += [{"start": texts}, *[{"next": [True, True]}] * 5]
-    done = subprocess.run(
-        [PROGRAMS / "lfc-run", project / "x.lfc", "--serve", f"model={project / 'model'}"],
-        input="\n".join(map(json.dumps, requests)),
-        env=project.environment,
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    _, *replies = map(json.loads, done.stdout.splitlines())
+    replies = project.serve("x.lfc", requests)
 
     def scores_of(tokens):
         return model(torch.tensor([tokens]), use_cache=False).logits[0].log_softmax(1)

@@ -1,7 +1,6 @@
 """Mamba-2, against transformers: training, layouts, fine-tuning, fresh weights and generating."""
 
 import json
-import subprocess
 
 import pytest
 import torch
@@ -11,7 +10,7 @@ import muon
 import one_rank
 import reference
 import tuning
-from harness import HAS_CUDA, PROGRAMS, RECIPE, layout
+from harness import HAS_CUDA, RECIPE, layout
 
 EMULATED = {"target": "emulated:cuda:sm_90"}
 ODD = {
@@ -119,15 +118,7 @@ def test_generating_carries_a_state_and_starts_again_where_a_row_differs(project
     texts = [ids[:66], ids[400:402]]
     wanted = [[True, True], [True, False], [False, True], [True, True], [True, True]]
     requests = [*scored, {"start": texts}, *({"next": flags} for flags in wanted[1:])]
-    done = subprocess.run(
-        [PROGRAMS / "lfc-run", project / "x.lfc", "--serve", f"model={project / 'model'}"],
-        input="\n".join(map(json.dumps, requests)),
-        env=project.environment,
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    _, *replies = map(json.loads, done.stdout.splitlines())
+    replies = project.serve("x.lfc", requests)
 
     def scores_of(tokens):
         return model(torch.tensor([tokens]), use_cache=False).logits[0].log_softmax(1)
