@@ -16,6 +16,14 @@ function(lfc_reuse_header name)
   endforeach()
 endfunction()
 
+# lfc_sources(VARIABLE FOLDER...) lists the C++ files of these folders, but not of those within them.
+function(lfc_sources variable)
+  list(TRANSFORM ARGN APPEND /*.cpp)
+  file(GLOB found RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${ARGN})
+  list(TRANSFORM found REPLACE "^[.]/" "")
+  set(${variable} ${found} PARENT_SCOPE)
+endfunction()
+
 # Each translation unit pays seconds for its headers, and clang-tidy pays them again. So a target's
 # files are compiled a folder at a time, and the private names of one folder must differ.
 function(lfc_compile_by_folder)

@@ -20,7 +20,7 @@ endif()
 
 include(CMakePackageConfigHelpers)
 install(TARGETS lfc_api EXPORT lfc DESTINATION ${LFC_INSTALL_WITHIN}lib)
-install(FILES tools/api/lfc.h DESTINATION ${LFC_INSTALL_WITHIN}include)
+install(FILES runtime/api/lfc.h DESTINATION ${LFC_INSTALL_WITHIN}include)
 install(EXPORT lfc NAMESPACE lfc:: FILE lfcConfig.cmake DESTINATION ${LFC_INSTALL_WITHIN}lib/cmake/lfc)
 write_basic_package_version_file(lfcConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/lfcConfigVersion.cmake DESTINATION ${LFC_INSTALL_WITHIN}lib/cmake/lfc)

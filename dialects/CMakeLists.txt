@@ -23,25 +23,5 @@ foreach(ops graph/StateOps graph/PrimitiveOps graph/CompositeOps graph/ExpertOps
 endforeach()
 add_public_tablegen_target(lfc_dialects_generated)
 
-lfc_mlir_library(lfc_dialects
-  dist/Assignment.cpp
-  dist/DistOps.cpp
-  dist/Mesh.cpp
-  dist/Rules.cpp
-  exec/ExecOps.cpp
-  exec/Memory.cpp
-  exec/Programs.cpp
-  graph/Activations.cpp
-  graph/CompositeOps.cpp
-  graph/ExpertOps.cpp
-  graph/Fp8.cpp
-  graph/Fusion.cpp
-  graph/GraphBuilder.cpp
-  graph/GraphDialect.cpp
-  graph/MicroBatch.cpp
-  graph/MuonOps.cpp
-  graph/PrimitiveOps.cpp
-  graph/RecurrentOps.cpp
-  graph/Slicing.cpp
-  graph/StateOps.cpp)
+lfc_mlir_library(lfc_dialects dist exec graph)
 add_dependencies(lfc_dialects lfc_dialects_generated)

@@ -37,15 +37,15 @@ void ModelBuilder::minimizeOverRows(Tensor sum, double coefficient) {
     MinimizeOp::create(*this, sum * coefficient / scalarInput("row_count"));
 }
 
-SegmentAttr ModelBuilder::segmentFor(const Twine &name, ArrayRef<int64_t> shape, const Fresh &fresh,
-                                     ArrayAttr matrices) {
+SegmentAttr ModelBuilder::segmentFor(const Twine &name, ArrayRef<int64_t> shape,
+                                     const Initializer &initializer, ArrayAttr matrices) {
   DrawAttr draw;
-  if (fresh.law)
-    draw = DrawAttr::get(getContext(), *fresh.law,
-                         getDenseF32ArrayAttr(llvm::to_vector_of<float>(fresh.bounds)));
+  if (initializer.distribution)
+    draw = DrawAttr::get(getContext(), *initializer.distribution,
+                         getDenseF32ArrayAttr(llvm::to_vector_of<float>(initializer.bounds)));
   return SegmentAttr::get(getContext(), getStringAttr(name), getDenseI64ArrayAttr(shape), 0,
-                          getF32FloatAttr(fresh.mean), getF32FloatAttr(fresh.deviation),
-                          fresh.zeroRow.value_or(-1), nullptr, nullptr, matrices, draw);
+                          getF32FloatAttr(initializer.mean), getF32FloatAttr(initializer.deviation),
+                          initializer.zeroRow.value_or(-1), nullptr, nullptr, matrices, draw);
 }
 
 Tensor ModelBuilder::use(ArrayRef<Axis> axes, SegmentAttr segment, FloatAttr rate) {
@@ -61,13 +61,14 @@ Tensor ModelBuilder::use(ArrayRef<Axis> axes, SegmentAttr segment, FloatAttr rat
   return {*this, WeightOp::create(*this, type, symbol)};
 }
 
-Tensor ModelBuilder::weight(const Twine &name, ArrayRef<Axis> axes, const Fresh &fresh) {
-  return use(axes, segmentFor(name, sizesOf(axes), fresh));
+Tensor ModelBuilder::weight(const Twine &name, ArrayRef<Axis> axes,
+                            const Initializer &initializer) {
+  return use(axes, segmentFor(name, sizesOf(axes), initializer));
 }
 
-Tensor ModelBuilder::stackedWeight(const Twine &name, ArrayRef<Axis> axes, const Fresh &fresh,
-                                   ArrayRef<std::string> matrices) {
-  return use(axes, segmentFor(name, sizesOf(axes), fresh,
+Tensor ModelBuilder::stackedWeight(const Twine &name, ArrayRef<Axis> axes,
+                                   const Initializer &initializer, ArrayRef<std::string> matrices) {
+  return use(axes, segmentFor(name, sizesOf(axes), initializer,
                               getStrArrayAttr(llvm::to_vector_of<StringRef>(matrices))));
 }
 

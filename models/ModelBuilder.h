@@ -14,12 +14,13 @@ struct Axis {
   int64_t size = 0;
 };
 
-/// Fresh weights are normal, or follow a `law` as `DrawAttr` says, but for a padding token's row.
-struct Fresh {
+/// Fresh weights are normal, or follow a `distribution` as `DrawAttr` says, but for a padding
+/// token's row.
+struct Initializer {
   double mean = 0;
   double deviation = 0;
   std::optional<int64_t> zeroRow;
-  std::optional<graph::Law> law;
+  std::optional<graph::Distribution> distribution;
   llvm::SmallVector<double, 3> bounds;
 };
 
@@ -56,12 +57,12 @@ public:
   void minimizeOverRows(Tensor sum, double coefficient);
 
   /// The parameter with this name in a checkpoint, declared at its first use.
-  Tensor weight(const llvm::Twine &name, llvm::ArrayRef<Axis> axes, const Fresh &fresh);
+  Tensor weight(const llvm::Twine &name, llvm::ArrayRef<Axis> axes, const Initializer &initializer);
   /// Another use of `original`, which checkpoints may also hold under `alias`.
   Tensor tiedWeight(Tensor original, llvm::StringRef alias);
   /// One parameter for many of a checkpoint's `matrices`, which its last two axes describe.
-  Tensor stackedWeight(const llvm::Twine &name, llvm::ArrayRef<Axis> axes, const Fresh &fresh,
-                       llvm::ArrayRef<std::string> matrices);
+  Tensor stackedWeight(const llvm::Twine &name, llvm::ArrayRef<Axis> axes,
+                       const Initializer &initializer, llvm::ArrayRef<std::string> matrices);
   /// A router's bias for each expert, which a checkpoint holds in `shape`. It takes no gradient.
   Tensor correctionBias(const llvm::Twine &name, llvm::ArrayRef<int64_t> shape, double rate);
   /// Lets a recipe choose `function` for a declared matrix, as `slice: title`.
@@ -72,7 +73,7 @@ private:
   /// Declares the parameter at its first use, with `segment` as its only one.
   Tensor use(llvm::ArrayRef<Axis> axes, graph::SegmentAttr segment, mlir::FloatAttr rate = nullptr);
   graph::SegmentAttr segmentFor(const llvm::Twine &name, llvm::ArrayRef<int64_t> shape,
-                                const Fresh &fresh, mlir::ArrayAttr matrices = nullptr);
+                                const Initializer &initializer, mlir::ArrayAttr matrices = nullptr);
 
   mlir::SymbolTable symbols;
   mlir::func::FuncOp task;

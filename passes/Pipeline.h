@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/Economy.h"
+#include "passes/MemoryOptions.h"
 #include "passes/Optimization.h"
 #include "passes/Parallelism.h"
 #include "passes/Passes.h"

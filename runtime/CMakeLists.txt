@@ -22,73 +22,21 @@ add_subdirectory(ranks)
 add_subdirectory(device)
 
 # Everything above the Device interface.
-add_library(lfc_runtime STATIC
-  artifact/ArtifactFile.cpp
-  artifact/Finish.cpp
-  artifact/Verify.cpp
-  artifact/verify/Checker.cpp
-  artifact/verify/Collective.cpp
-  artifact/verify/Compute.cpp
-  artifact/verify/Model.cpp
-  artifact/verify/Program.cpp
-  checkpoint/Checkpoint.cpp
-  checkpoint/RunFolder.cpp
-  checkpoint/RunLock.cpp
-  data/Dataset.cpp
-  data/Images.cpp
-  data/Row.cpp
-  data/SampleRows.cpp
-  data/SampleSurvey.cpp
-  data/Samples.cpp
-  data/TokenFile.cpp
-  data/WatchedFile.cpp
-  generate/Rows.cpp
-  generate/Sampler.cpp
-  generate/Serve.cpp
-  profile/Describe.cpp
-  profile/Measure.cpp
-  train/Advance.cpp
-  train/CheckOptions.cpp
-  train/Checkpointer.cpp
-  train/Diagnose.cpp
-  train/EventFile.cpp
-  train/Feeder.cpp
-  train/Inputs.cpp
-  train/LoadModel.cpp
-  train/Metrics.cpp
-  train/Packing.cpp
-  train/Parentage.cpp
-  train/Plan.cpp
-  train/Progress.cpp
-  train/Reference.cpp
-  train/ReferenceModel.cpp
-  train/Schedule.cpp
-  train/ScoringPass.cpp
-  train/Session.cpp
-  train/Settings.cpp
-  train/Start.cpp
-  train/StartingModel.cpp
-  train/Stepper.cpp
-  train/StopRequest.cpp
-  train/Train.cpp
-  weights/AdapterFolder.cpp
-  weights/BlockScales.cpp
-  weights/Companions.cpp
-  weights/ExportTensors.cpp
-  weights/FilePlan.cpp
-  weights/MergeAdapter.cpp
-  weights/MergedReader.cpp
-  weights/ModelFolder.cpp
-  weights/Narrowing.cpp
-  weights/Placement.cpp
-  weights/Safetensors.cpp
-  weights/SaveTensors.cpp
-  weights/TensorFiles.cpp
-  weights/TensorTable.cpp
-  weights/UnlearntTokens.cpp
-  weights/WeightNames.cpp)
+lfc_sources(sources artifact artifact/verify checkpoint data generate profile train weights)
+add_library(lfc_runtime STATIC ${sources})
 target_link_libraries(lfc_runtime PUBLIC lfc_schema lfc_device lfc_support)
 
+# Programs link it statically, so that lfc-run needs few libraries on the machine that trains.
+# Debian's archive cannot go into a shared library.
+find_library(LFC_YAML_CPP NAMES libyaml-cpp.a yaml-cpp REQUIRED)
+find_library(LFC_YAML_CPP_SHARED yaml-cpp REQUIRED)
+set(yaml $<IF:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,SHARED_LIBRARY>,${LFC_YAML_CPP_SHARED},${LFC_YAML_CPP}>)
+lfc_sources(sources recipe)
+add_library(lfc_recipe STATIC ${sources})
+target_link_libraries(lfc_recipe PUBLIC lfc_fmt PRIVATE ${yaml})
+
+add_subdirectory(api)
+
 lfc_precompiled_header(lfc_runtime_header)
-lfc_reuse_header(lfc_runtime_header lfc_device lfc_launch lfc_ranks lfc_runtime)
-lfc_compile_by_folder(lfc_runtime)
+lfc_reuse_header(lfc_runtime_header lfc_device lfc_launch lfc_ranks lfc_recipe lfc_runtime)
+lfc_compile_by_folder(lfc_recipe lfc_runtime)

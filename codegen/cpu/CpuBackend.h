@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/Target.h"
+#include "codegen/targets/Target.h"
 
 #include "mlir/IR/BuiltinOps.h"
 

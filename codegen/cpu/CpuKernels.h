@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "codegen/Target.h"
+#include "codegen/targets/Target.h"
 #include "dialects/exec/Exec.h"
 
 namespace lfc::codegen {

@@ -7,25 +7,7 @@ foreach(header Prelude Shim)
   file(CONFIGURE OUTPUT ${header}.inc CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
 endforeach()
 
-lfc_mlir_library(lfc_codegen_gpu
-  Attention.cpp
-  AttentionGrad.cpp
-  AttentionTiles.cpp
-  CppPrinter.cpp
-  Dispatch.cpp
-  Emulation.cpp
-  Gemm.cpp
-  GpuBackends.cpp
-  GpuKernel.cpp
-  GroupedGemm.cpp
-  KernelBuilder.cpp
-  Nvvm.cpp
-  PrefixSum.cpp
-  Rocdl.cpp
-  ScalarExpression.cpp
-  Scatter.cpp
-  ScatterAdd.cpp
-  TileProduct.cpp)
+lfc_mlir_library(lfc_codegen_gpu .)
 target_link_libraries(lfc_codegen_gpu PUBLIC lfc_codegen_support)
 set_source_files_properties(Emulation.cpp PROPERTIES
   COMPILE_DEFINITIONS LFC_HOST_COMPILER="${CMAKE_CXX_COMPILER}")

@@ -4,8 +4,8 @@
 
 #pragma once
 
-#include "codegen/Target.h"
 #include "codegen/gpu/GpuKernel.h"
+#include "codegen/targets/Target.h"
 
 namespace lfc::codegen {
 

@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "codegen/Target.h"
+#include "codegen/targets/Target.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 

@@ -26,7 +26,7 @@ def Graph_MatmulOp : Graph_CompositeOp<"matmul", [
   }];
   let arguments = (ins Graph_Factors:$lhs, Graph_Factors:$rhs, Optional<Graph_Reals>:$bias,
                        Optional<Graph_Reals>:$init, UnitAttr:$transpose_lhs,
-                       UnitAttr:$transpose_rhs, UnitAttr:$exact, Variadic<Graph_Singles>:$scales,
+                       UnitAttr:$transpose_rhs, UnitAttr:$exact, Variadic<Graph_F32Tensor>:$scales,
                        DefaultValuedAttr<Graph_Scaling, "Scaling::Tensor">:$scaling);
   let results = (outs Graph_Reals:$result);
   let assemblyFormat = [{
@@ -53,7 +53,7 @@ def Graph_AttentionOp : Graph_CompositeOp<"attention", [
   let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
                        Optional<Graph_Integers>:$random, Optional<Graph_Integers>:$origin,
                        Optional<Graph_Integers>:$spans, Graph_AttentionAttr:$settings);
-  let results = (outs Graph_Reals:$output, Graph_Singles:$lse);
+  let results = (outs Graph_Reals:$output, Graph_F32Tensor:$lse);
   let assemblyFormat = [{
     $query `,` $key `,` $value (`random` $random^)? (`origin` $origin^)? (`spans` $spans^)?
     $settings attr-dict `:` functional-type(operands, results)
@@ -66,7 +66,7 @@ def Graph_AttentionGradOp : Graph_CompositeOp<"attention_grad", [
     AllTypesMatch<["value", "d_value"]>, AllTypesMatch<["output", "d_output"]>]> {
   let summary = "The gradients of an attention's query, key and value";
   let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
-                       Graph_Reals:$output, Graph_Singles:$lse, Graph_Reals:$d_output,
+                       Graph_Reals:$output, Graph_F32Tensor:$lse, Graph_Reals:$d_output,
                        Optional<Graph_Integers>:$random, Optional<Graph_Integers>:$origin,
                        Optional<Graph_Integers>:$spans, Graph_AttentionAttr:$settings);
   let results = (outs Graph_Reals:$d_query, Graph_Reals:$d_key, Graph_Reals:$d_value);
@@ -92,9 +92,9 @@ def Graph_ScatterAddOp : Graph_CompositeOp<"scatter_add", [
     DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten", "needsDenseMemory"]>]> {
   let summary = "Adds each row to the table's row for its id, unless that is `skipped_id`";
   let description = [{ An embedding's gradient. The result takes `init`'s place in memory. }];
-  let arguments = (ins Graph_Singles:$init, Graph_Integers:$ids, Graph_Reals:$rows,
+  let arguments = (ins Graph_F32Tensor:$init, Graph_Integers:$ids, Graph_Reals:$rows,
                        OptionalAttr<Graph_Count>:$skipped_id);
-  let results = (outs Graph_Singles:$result);
+  let results = (outs Graph_F32Tensor:$result);
   let assemblyFormat = [{
     $init `[` $ids `]` `,` $rows attr-dict `:` functional-type(operands, results)
   }];
@@ -130,8 +130,8 @@ def Graph_MoveRowsOp : Graph_CompositeOp<"move_rows", [
 def Graph_PrefixSumOp : Graph_CompositeOp<"prefix_sum", [AllTypesMatch<["input", "result"]>]> {
   let summary = "For each element, the sum of those before it along one dimension";
   let description = [{ It has no derivative. }];
-  let arguments = (ins Graph_Singles:$input, Graph_Count:$dimension);
-  let results = (outs Graph_Singles:$result);
+  let arguments = (ins Graph_F32Tensor:$input, Graph_Count:$dimension);
+  let results = (outs Graph_F32Tensor:$result);
   let assemblyFormat = "$input `along` $dimension attr-dict `:` type($result)";
 }
 
@@ -140,7 +140,7 @@ def Graph_LogitsOp : Graph_CompositeOp<"logits", [AttrSizedOperandSegments]> {
   let description = [{ It has no derivative: training goes through `graph.loss_head`. }];
   let arguments = (ins Graph_Reals:$hidden, Graph_Reals:$weight, Optional<Graph_Reals>:$bias,
                        Variadic<Graph_Reals>:$adapter, OptionalAttr<Graph_HeadAttr>:$settings);
-  let results = (outs Graph_Singles:$result);
+  let results = (outs Graph_F32Tensor:$result);
   let assemblyFormat = [{
     $hidden `,` $weight (`bias` $bias^)? (`adapter` $adapter^)? attr-dict
     `:` functional-type(operands, results)
@@ -156,7 +156,7 @@ def Graph_LossHeadOp : Graph_CompositeOp<"loss_head", [AttrSizedOperandSegments]
   let arguments = (ins Graph_Reals:$hidden, Graph_Reals:$weight, Graph_Integers:$targets,
                        Optional<Graph_Reals>:$bias, Variadic<Graph_Reals>:$adapter,
                        Graph_Count:$vocabulary, OptionalAttr<Graph_HeadAttr>:$settings);
-  let results = (outs Graph_Singles:$result);
+  let results = (outs Graph_F32Tensor:$result);
   let assemblyFormat = [{
     $hidden `,` $weight `,` $targets (`bias` $bias^)? (`adapter` $adapter^)? attr-dict
     `:` functional-type(operands, results)
@@ -167,10 +167,10 @@ def Graph_LossHeadGradOp : Graph_CompositeOp<"loss_head_grad", [
     AttrSizedOperandSegments, AllTypesMatch<["hidden", "d_hidden"]>, AllShapesMatch<["weight", "d_weight"]>]> {
   let summary = "The gradients of a loss head's hidden states and weight, then of its bias and adapter";
   let arguments = (ins Graph_Reals:$hidden, Graph_Reals:$weight, Graph_Integers:$targets,
-                       Graph_Singles:$d_result, Optional<Graph_Reals>:$bias,
+                       Graph_F32Tensor:$d_result, Optional<Graph_Reals>:$bias,
                        Variadic<Graph_Reals>:$adapter, Graph_Count:$vocabulary,
                        OptionalAttr<Graph_HeadAttr>:$settings);
-  let results = (outs Graph_Reals:$d_hidden, Graph_Singles:$d_weight,
+  let results = (outs Graph_Reals:$d_hidden, Graph_F32Tensor:$d_weight,
                       Variadic<Graph_Reals>:$d_others);
   let assemblyFormat = [{
     $hidden `,` $weight `,` $targets `,` $d_result (`bias` $bias^)? (`adapter` $adapter^)?

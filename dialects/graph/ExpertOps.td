@@ -9,7 +9,7 @@ class Graph_ExpertOp<string mnemonic, list<Trait> traits = []>
   let hasVerifier = 1;
 }
 
-defvar ExpertOperands = (ins Graph_Reals:$hidden, Graph_Integers:$ids, Graph_Singles:$weights,
+defvar ExpertOperands = (ins Graph_Reals:$hidden, Graph_Integers:$ids, Graph_F32Tensor:$weights,
                              Graph_Reals:$gate_up, Graph_Reals:$down,
                              Variadic<Graph_Reals>:$adapters, UnitAttr:$adapts_gate_up,
                              OptionalAttr<F32Attr>:$adapter_scale,
@@ -37,8 +37,8 @@ def Graph_ExpertsGradOp : Graph_ExpertOp<"experts_grad", [
     AllShapesMatch<["gate_up", "d_gate_up"]>, AllShapesMatch<["down", "d_down"]>]> {
   let summary = "The gradients of the experts' input, routing weights, matrices and adapters";
   let arguments = !con(ExpertOperands, (ins Graph_Reals:$d_result));
-  let results = (outs Graph_Reals:$d_hidden, Graph_Singles:$d_weights, Graph_Singles:$d_gate_up,
-                      Graph_Singles:$d_down, Variadic<Graph_Singles>:$d_adapters);
+  let results = (outs Graph_Reals:$d_hidden, Graph_F32Tensor:$d_weights, Graph_F32Tensor:$d_gate_up,
+                      Graph_F32Tensor:$d_down, Variadic<Graph_F32Tensor>:$d_adapters);
 }
 
 def Graph_DispatchOp : Graph_ExpertOp<"dispatch", [
@@ -67,8 +67,8 @@ def Graph_GroupedMatmulOp : Graph_ExpertOp<"grouped_matmul", [
     A `low_rank` product is an adapter's second, which is cheaper to repeat than to keep.
   }];
   let arguments = (ins Graph_Factors:$lhs, Graph_Factors:$rhs, Graph_Integers:$offsets,
-                       Optional<Graph_Singles>:$init, UnitAttr:$transpose_rhs, UnitAttr:$sums_rows,
-                       OptionalAttr<Graph_Count>:$mean_rows, Variadic<Graph_Singles>:$scales,
+                       Optional<Graph_F32Tensor>:$init, UnitAttr:$transpose_rhs, UnitAttr:$sums_rows,
+                       OptionalAttr<Graph_Count>:$mean_rows, Variadic<Graph_F32Tensor>:$scales,
                        UnitAttr:$low_rank);
   let results = (outs Graph_Reals:$result);
   let assemblyFormat = [{

@@ -101,8 +101,8 @@ Optimizer optimizerOf(Op op) {
 }
 
 template <typename Op>
-Keeping keepingOf(Op op) {
-  return op.getTrainingAttr() ? op.getTrainingAttr().getKeeping() : Keeping::Masters;
+StorageKind storageKindOf(Op op) {
+  return op.getTrainingAttr() ? op.getTrainingAttr().getStorageKind() : StorageKind::Masters;
 }
 
 /// The operand whose memory a result takes over, or null.

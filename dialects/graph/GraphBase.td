@@ -30,7 +30,7 @@ class Graph_Op<string mnemonic, list<Trait> traits = []> : Op<Graph_Dialect, mne
 def Graph_Tensor : StaticShapeTensorOf<[F32, BF16, F8E4M3FN, I32, I1]>;
 def Graph_Factors : StaticShapeTensorOf<[F32, BF16, F8E4M3FN]>;
 def Graph_Reals : StaticShapeTensorOf<[F32, BF16]>;
-def Graph_Singles : StaticShapeTensorOf<[F32]>;
+def Graph_F32Tensor : StaticShapeTensorOf<[F32]>;
 def Graph_Integers : StaticShapeTensorOf<[I32]>;
 // A signless count whose accessor returns int64_t, as shapes do.
 def Graph_Count : ConfinedAttr<I64Attr, [IntNonNegative]> {
@@ -87,12 +87,12 @@ def Graph_Optimizer : Graph_Enum<"Optimizer", "what updates a parameter", [
   I32EnumAttrCase<"Frozen", 2, "frozen">,
   I32EnumAttrCase<"Local", 3, "local">]>;
 
-def Graph_Keeping : Graph_Enum<"Keeping", "how a parameter is stored", [
+def Graph_StorageKind : Graph_Enum<"StorageKind", "how a parameter is stored", [
   I32EnumAttrCase<"Masters", 0, "masters">,
   I32EnumAttrCase<"Base", 1, "base">,
   I32EnumAttrCase<"Nf4", 2, "nf4">]>;
 
-def Graph_Law : Graph_Enum<"Law", "what fresh weights are, where they are not normal", [
+def Graph_Distribution : Graph_Enum<"Distribution", "what fresh weights are, where they are not normal", [
   I32EnumAttrCase<"Uniform", 0, "uniform">,
   I32EnumAttrCase<"LogCounts", 1, "log_counts">,
   I32EnumAttrCase<"Steps", 2, "steps">]>;
@@ -124,13 +124,13 @@ def Graph_ShareAttr : Graph_Attr<"Share", "share"> {
 def Graph_DrawAttr : Graph_Attr<"Draw", "draw"> {
   let summary = "Fresh weights that are not normal";
   let description = [{
-    | `law` | `bounds` | Each weight |
+    | `distribution` | `bounds` | Each weight |
     |---|---|---|
     | `uniform` | low, high | is uniform between them |
     | `log_counts` | | is log(i + 1) in row i |
     | `steps` | low, high, floor | has a softplus that is log-uniform, and then raised to the floor |
   }];
-  let parameters = (ins EnumParameter<Graph_Law>:$law, "::mlir::DenseF32ArrayAttr":$bounds);
+  let parameters = (ins EnumParameter<Graph_Distribution>:$distribution, "::mlir::DenseF32ArrayAttr":$bounds);
   let genVerifyDecl = 1;
 }
 
@@ -166,8 +166,8 @@ def Graph_SegmentAttr : Graph_Attr<"Segment", "segment"> {
   }];
 }
 
-def Graph_KeepingParameter : EnumParameter<Graph_Keeping> {
-  let defaultValue = "::lfc::graph::Keeping::Masters";
+def Graph_StorageKindParameter : EnumParameter<Graph_StorageKind> {
+  let defaultValue = "::lfc::graph::StorageKind::Masters";
 }
 
 def Graph_TrainingAttr : Graph_Attr<"Training", "training"> {
@@ -184,7 +184,7 @@ def Graph_TrainingAttr : Graph_Attr<"Training", "training"> {
                         OptionalParameter<"::mlir::FloatAttr">:$lr_scale,
                         OptionalParameter<"::mlir::FloatAttr">:$weight_decay,
                         OptionalParameter<"::mlir::StringAttr">:$color,
-                        Graph_KeepingParameter:$keeping);
+                        Graph_StorageKindParameter:$storage_kind);
 }
 
 def Graph_BatchAttr : Graph_Attr<"Batch", "batch"> {

@@ -163,12 +163,14 @@ SmallVector<SegmentAttr, 1> SegmentAttr::getNamedTensors() const {
   return tensors;
 }
 
-LogicalResult DrawAttr::verify(function_ref<InFlightDiagnostic()> emitError, Law law,
-                               DenseF32ArrayAttr bounds) {
-  int64_t needed = law == Law::Uniform ? 2 : law == Law::Steps ? 3 : 0;
+LogicalResult DrawAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                               Distribution distribution, DenseF32ArrayAttr bounds) {
+  int64_t needed = distribution == Distribution::Uniform ? 2
+                   : distribution == Distribution::Steps ? 3
+                                                         : 0;
   if (bounds.size() != needed)
-    return emitError() << stringifyLaw(law) << " needs " << needed << " bounds, but has "
-                       << bounds.size();
+    return emitError() << stringifyDistribution(distribution) << " needs " << needed
+                       << " bounds, but has " << bounds.size();
   return success();
 }
 

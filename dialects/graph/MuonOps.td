@@ -34,8 +34,8 @@ def Graph_OrthogonalizeOp : Graph_Op<"orthogonalize", [Pure, AllTypesMatch<["inp
     Its singular values are brought near 1, and it is then scaled by its shape, which is [out, in],
     or with `input_major` [in, out].
   }];
-  let arguments = (ins Graph_Singles:$input, UnitAttr:$input_major);
-  let results = (outs Graph_Singles:$result);
+  let arguments = (ins Graph_F32Tensor:$input, UnitAttr:$input_major);
+  let results = (outs Graph_F32Tensor:$result);
   let assemblyFormat = "$input attr-dict `:` type($result)";
   let hasVerifier = 1;
 }

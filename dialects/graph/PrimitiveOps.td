@@ -13,7 +13,7 @@ class Graph_UnaryOp<string mnemonic, list<Trait> traits = []>
 def Graph_LogisticOp : Graph_UnaryOp<"logistic", [Elementwise]> {
   let summary = "1 / (1 + exp(-x))";
   let description = [{ One op, because the derivative of its parts overflows. }];
-  let arguments = (ins Graph_Singles:$input);
+  let arguments = (ins Graph_F32Tensor:$input);
 }
 
 def Graph_CopyOp : Graph_UnaryOp<"copy", [Elementwise]> {
@@ -23,7 +23,7 @@ def Graph_CopyOp : Graph_UnaryOp<"copy", [Elementwise]> {
 
 def Graph_DetachOp : Graph_UnaryOp<"detach", [Elementwise]> {
   let summary = "The same value, through which no gradient flows";
-  let arguments = (ins Graph_Singles:$input);
+  let arguments = (ins Graph_F32Tensor:$input);
 }
 
 def Graph_BoundaryOp : Graph_UnaryOp<"boundary"> {
@@ -52,7 +52,7 @@ def Graph_RandomOp : Graph_Op<"random", [Pure]> {
     global batch is cut. Different values of `draw` give independent numbers.
   }];
   let arguments = (ins Graph_Integers:$state, DefaultValuedAttr<Graph_Count, "0">:$draw);
-  let results = (outs Graph_Singles:$result);
+  let results = (outs Graph_F32Tensor:$result);
   let assemblyFormat = "$state attr-dict `:` type($state) `->` type($result)";
   let hasVerifier = 1;
 }
@@ -66,7 +66,7 @@ def Graph_RandomAtOp : Graph_Op<"random_at", [Pure, AllShapesMatch<["tokens", "p
   }];
   let arguments = (ins Graph_Integers:$state, Graph_Integers:$tokens, Graph_Integers:$places,
                        Graph_Count:$stride, DefaultValuedAttr<Graph_Count, "0">:$draw);
-  let results = (outs Graph_Singles:$result);
+  let results = (outs Graph_F32Tensor:$result);
   let assemblyFormat = [{
     $state `[` $tokens `x` $stride `+` $places `]` attr-dict `:` functional-type(operands, results)
   }];
@@ -134,9 +134,9 @@ def Graph_SliceOp : Graph_Op<"slice", [Pure, AllElementTypesMatch<["input", "res
 
 def Graph_ReduceOp : Graph_ShapeOp<"reduce"> {
   let summary = "Removes dimensions, which increase, by summing or maximising over them";
-  let arguments = (ins Graph_ReduceKind:$kind, Graph_Singles:$input,
+  let arguments = (ins Graph_ReduceKind:$kind, Graph_F32Tensor:$input,
                        DenseI64ArrayAttr:$dimensions);
-  let results = (outs Graph_Singles:$result);
+  let results = (outs Graph_F32Tensor:$result);
   let assemblyFormat = "$kind $input $dimensions attr-dict `:` type($input) `->` type($result)";
   let extraClassDeclaration = [{
     /// Whether it removes the last dimension and no other.
@@ -151,8 +151,8 @@ def Graph_StripSumOp : Graph_ShapeOp<"strip_sum"> {
     but the last has ceil(rows / strips) rows. A worker that owns a strip needs no atomics, and can
     reduce along the rows in the same read.
   }];
-  let arguments = (ins Graph_Singles:$input);
-  let results = (outs Graph_Singles:$result);
+  let arguments = (ins Graph_F32Tensor:$input);
+  let results = (outs Graph_F32Tensor:$result);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
 }
 
@@ -168,7 +168,7 @@ def Graph_QuantizeOp : Graph_Op<"quantize", [Pure]> {
   }];
   let arguments = (ins Graph_Reals:$input, Graph_Scaling:$scaling, UnitAttr:$transposed,
                        UnitAttr:$grouped);
-  let results = (outs StaticShapeTensorOf<[F8E4M3FN]>:$values, Optional<Graph_Singles>:$scales);
+  let results = (outs StaticShapeTensorOf<[F8E4M3FN]>:$values, Optional<Graph_F32Tensor>:$scales);
   let builders = [OpBuilder<(ins "::mlir::Value":$input, "::lfc::graph::Scaling":$scaling,
                                  "bool":$transposed, "bool":$grouped)>];
   let assemblyFormat = "$input `by` $scaling attr-dict `:` functional-type(operands, results)";

@@ -16,9 +16,9 @@ def Graph_ConvolutionOp : Graph_RecurrentOp<"convolution", [AllTypesMatch<["inpu
     the token itself. What lies before a row's start counts as zero. In packed rows so does what lies
     before a sample's: `positions` is [batch, sequence], and has each token's place in its sample.
   }];
-  let arguments = (ins Graph_Singles:$input, Graph_Singles:$weight,
+  let arguments = (ins Graph_F32Tensor:$input, Graph_F32Tensor:$weight,
                        Optional<Graph_Integers>:$positions);
-  let results = (outs Graph_Singles:$result);
+  let results = (outs Graph_F32Tensor:$result);
   let assemblyFormat = [{
     $input `,` $weight (`positions` $positions^)? attr-dict `:` functional-type(operands, results)
   }];
@@ -27,9 +27,9 @@ def Graph_ConvolutionOp : Graph_RecurrentOp<"convolution", [AllTypesMatch<["inpu
 def Graph_ConvolutionGradOp : Graph_RecurrentOp<"convolution_grad", [
     AllTypesMatch<["input", "d_result", "d_input"]>, AllTypesMatch<["weight", "d_weight"]>]> {
   let summary = "The gradients of a convolution's input and weight";
-  let arguments = (ins Graph_Singles:$input, Graph_Singles:$weight, Graph_Singles:$d_result,
+  let arguments = (ins Graph_F32Tensor:$input, Graph_F32Tensor:$weight, Graph_F32Tensor:$d_result,
                        Optional<Graph_Integers>:$positions);
-  let results = (outs Graph_Singles:$d_input, Graph_Singles:$d_weight);
+  let results = (outs Graph_F32Tensor:$d_input, Graph_F32Tensor:$d_weight);
   let assemblyFormat = [{
     $input `,` $weight `,` $d_result (`positions` $positions^)? attr-dict
     `:` functional-type(operands, results)
@@ -57,9 +57,9 @@ def Graph_ScanOp : Graph_RecurrentOp<"scan", [
     ```
   }];
   let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
-                       Graph_Singles:$log_decay, Optional<Graph_Integers>:$positions,
-                       Optional<Graph_Singles>:$state, Graph_Count:$chunk);
-  let results = (outs Graph_Reals:$output, Optional<Graph_Singles>:$next_state);
+                       Graph_F32Tensor:$log_decay, Optional<Graph_Integers>:$positions,
+                       Optional<Graph_F32Tensor>:$state, Graph_Count:$chunk);
+  let results = (outs Graph_Reals:$output, Optional<Graph_F32Tensor>:$next_state);
   let assemblyFormat = [{
     $query `,` $key `,` $value `,` $log_decay (`positions` $positions^)? (`from` $state^)? attr-dict
     `:` functional-type(operands, results)
@@ -72,10 +72,10 @@ def Graph_ScanGradOp : Graph_RecurrentOp<"scan_grad", [
   let summary = "The gradients of a scan's query, key, value and decay";
   let description = [{ It makes the states again, so the forward pass keeps none. }];
   let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
-                       Graph_Singles:$log_decay, Graph_Reals:$d_output,
+                       Graph_F32Tensor:$log_decay, Graph_Reals:$d_output,
                        Optional<Graph_Integers>:$positions, Graph_Count:$chunk);
   let results = (outs Graph_Reals:$d_query, Graph_Reals:$d_key, Graph_Reals:$d_value,
-                      Graph_Singles:$d_log_decay);
+                      Graph_F32Tensor:$d_log_decay);
   let assemblyFormat = [{
     $query `,` $key `,` $value `,` $log_decay `,` $d_output (`positions` $positions^)? attr-dict
     `:` functional-type(operands, results)

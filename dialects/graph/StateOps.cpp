@@ -77,7 +77,7 @@ LogicalResult GroupOp::verifySymbolUses(SymbolTableCollection &symbols) {
                          << " shards at stage " << getZero();
   if (static_cast<bool>(getGradientsAttr()) == (optimizerOf(*this) == Optimizer::Frozen))
     return emitOpError() << "needs gradients unless it is frozen, and only then";
-  if (static_cast<bool>(getScalesAttr()) != (keepingOf(*this) == Keeping::Nf4))
+  if (static_cast<bool>(getScalesAttr()) != (storageKindOf(*this) == StorageKind::Nf4))
     return emitOpError() << "needs scales if it is kept as NF4, and only then";
   SmallVector<FlatSymbolRefAttr> names;
   (*this)->getAttrDictionary().walk([&](FlatSymbolRefAttr name) { names.push_back(name); });

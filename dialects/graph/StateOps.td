@@ -17,7 +17,7 @@ def Graph_ParameterOp : Graph_Op<"parameter", [Symbol, UsesSymbols]> {
     With a `balancing_rate` it is a router's correction bias. What is accumulated for it is then no
     gradient but each expert's count of tokens, and a step moves it by that rate towards even counts.
   }];
-  let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<Graph_Singles>:$type,
+  let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<Graph_F32Tensor>:$type,
                        StrArrayAttr:$axes,
                        TypedArrayAttrBase<Graph_SegmentAttr, "segments">:$segments,
                        OptionalAttr<FlatSymbolRefAttr>:$group,
@@ -82,14 +82,14 @@ def Graph_WeightOp : Graph_Op<"weight", [Pure, UsesSymbols]> {
 
 def Graph_AccumulateOp : Graph_Op<"accumulate", [UsesSymbols]> {
   let summary = "Adds to a parameter's gradient for this step";
-  let arguments = (ins FlatSymbolRefAttr:$parameter, Graph_Singles:$value);
+  let arguments = (ins FlatSymbolRefAttr:$parameter, Graph_F32Tensor:$value);
   let assemblyFormat = "$parameter `,` $value attr-dict `:` type($value)";
 }
 
 def Graph_ReportOp : Graph_Op<"report"> {
   let summary = "Adds to an output for this step";
   let description = [{ A metric's sum is divided by the input that `per` names. }];
-  let arguments = (ins StrAttr:$output, Graph_Singles:$value, OptionalAttr<StrAttr>:$per);
+  let arguments = (ins StrAttr:$output, Graph_F32Tensor:$value, OptionalAttr<StrAttr>:$per);
   let assemblyFormat = "$output (`per` $per^)? `,` $value attr-dict `:` type($value)";
 }
 

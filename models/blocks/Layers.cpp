@@ -98,10 +98,10 @@ Tensor boundary(ModelBuilder &b, Tensor x, bool exact) {
 }
 
 Embedding embed(ModelBuilder &b, const std::string &name, Tensor ids, Axis entries, int64_t hidden,
-                const Fresh &fresh) {
+                const Initializer &initializer) {
   b.setName(name);
-  Tensor table = b.weight(name + ".weight", {entries, {"hidden", hidden}}, fresh);
-  return {table, rowsAt(table, ids, fresh.zeroRow)};
+  Tensor table = b.weight(name + ".weight", {entries, {"hidden", hidden}}, initializer);
+  return {table, rowsAt(table, ids, initializer.zeroRow)};
 }
 
 } // namespace lfc::models

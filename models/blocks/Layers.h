@@ -72,6 +72,6 @@ struct Embedding {
 };
 
 Embedding embed(ModelBuilder &b, const std::string &name, Tensor ids, Axis entries, int64_t hidden,
-                const Fresh &fresh);
+                const Initializer &initializer);
 
 } // namespace lfc::models

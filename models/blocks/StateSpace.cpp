@@ -28,9 +28,9 @@ Tensor limited(Tensor steps, std::pair<double, double> limits) {
 }
 
 /// As PyTorch starts a layer with so many inputs.
-Fresh uniformFor(int64_t inputs, double scale = 1) {
+Initializer uniformFor(int64_t inputs, double scale = 1) {
   double bound = scale / std::sqrt(inputs);
-  return {.law = Law::Uniform, .bounds = {-bound, bound}};
+  return {.distribution = Distribution::Uniform, .bounds = {-bound, bound}};
 }
 
 /// The `parts` are one tensor in a checkpoint. Each is convolved on its own, so that ranks can
@@ -84,10 +84,11 @@ Tensor stateSpaceMixer(ModelBuilder &b, const std::string &name, Tensor x,
 
   b.setName(name);
   auto forEachToken = [&](Tensor ofHeads) { return ofHeads.forEachRow(parts[4].shape()); };
-  Tensor bias = b.weight(name + ".dt_bias", heads,
-                         {.law = Law::Steps, .bounds = llvm::to_vector<3>(mixer.freshSteps)});
+  Tensor bias = b.weight(
+      name + ".dt_bias", heads,
+      {.distribution = Distribution::Steps, .bounds = llvm::to_vector<3>(mixer.freshSteps)});
   Tensor steps = limited(softplus(parts[4] + forEachToken(bias)), mixer.stepLimits);
-  Tensor rates = b.weight(name + ".A_log", heads, {.law = Law::LogCounts});
+  Tensor rates = b.weight(name + ".A_log", heads, {.distribution = Distribution::LogCounts});
   Tensor logDecay = steps * -forEachToken(rates).apply<math::ExpOp>();
 
   // All but the scan sees a token's heads as one row, and so joins the kernels before and after it.

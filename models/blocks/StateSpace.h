@@ -20,7 +20,8 @@ struct StateSpace {
   /// The least and the most that a step may be.
   std::pair<double, double> stepLimits;
 
-  /// Of fresh weights: in_proj's, the bounds of the `steps` law, and a factor on out_proj's.
+  /// Of fresh weights: in_proj's, the bounds of the `steps` distribution, and a factor on
+  /// out_proj's.
   double deviation = 0;
   std::array<double, 3> freshSteps = {};
   double outputScale = 1;

@@ -79,7 +79,7 @@ private:
   ParameterOp frozenParameterOf(Value value) const {
     auto weight = value.getDefiningOp<WeightOp>();
     auto parameter = weight ? symbols->lookup<ParameterOp>(weight.getParameter()) : nullptr;
-    return parameter && keepingOf(parameter) != Keeping::Masters ? parameter : nullptr;
+    return parameter && storageKindOf(parameter) != StorageKind::Masters ? parameter : nullptr;
   }
 
   std::string loadedName(StringRef weight) const { return passes::loadedName(weight, renamed); }
@@ -167,12 +167,12 @@ private:
   TrainingAttr trainingOf(GraphBuilder &b, Side side) {
     if (!isTraining)
       return TrainingAttr::get(&getContext(), Optimizer::Frozen, nullptr, nullptr, nullptr,
-                               Keeping::Masters);
+                               StorageKind::Masters);
     if (!isLocal(b))
       return nullptr;
     return TrainingAttr::get(&getContext(), Optimizer::Local,
                              b.getF32FloatAttr(localLr * (side == Side::A ? 1.0 : localLrRatio)),
-                             nullptr, nullptr, Keeping::Masters);
+                             nullptr, nullptr, StorageKind::Masters);
   }
 
   void adaptProduct(MatmulOp product, ParameterOp base) {

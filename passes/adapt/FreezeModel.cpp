@@ -38,9 +38,10 @@ struct FreezeModel : impl::FreezeModelBase<FreezeModel> {
     for (auto parameter : getOperation().getOps<ParameterOp>()) {
       if (llvm::is_contained(spared, parameter.getSymName()))
         continue;
-      Keeping keeping = quantized.contains(parameter.getSymName()) ? Keeping::Nf4 : Keeping::Base;
+      StorageKind kind =
+          quantized.contains(parameter.getSymName()) ? StorageKind::Nf4 : StorageKind::Base;
       parameter.setTrainingAttr(
-          TrainingAttr::get(&getContext(), Optimizer::Frozen, nullptr, nullptr, nullptr, keeping));
+          TrainingAttr::get(&getContext(), Optimizer::Frozen, nullptr, nullptr, nullptr, kind));
       stopBalancing(parameter);
     }
   }

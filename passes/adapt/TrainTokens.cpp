@@ -52,7 +52,7 @@ private:
       TrainingAttr training = isTraining
                                   ? nullptr
                                   : TrainingAttr::get(b.getContext(), Optimizer::Frozen, nullptr,
-                                                      nullptr, nullptr, Keeping::Masters);
+                                                      nullptr, nullptr, StorageKind::Masters);
       OpBuilder plain(table);
       symbols.insert(
           ParameterOp::create(plain, table.getLoc(), name.getValue(), type,

@@ -70,7 +70,7 @@ Tensor inverseSoftplus(Tensor x) {
   return x + rest.apply<math::LogOp>();
 }
 
-Tensor drawnByLaw(const LocalPart &part, Tensor row) {
+Tensor drawnByDistribution(const LocalPart &part, Tensor row) {
   GraphBuilder &b = row.getBuilder();
   DrawAttr draw = part.segment.getDraw();
   ArrayRef<float> bounds = draw.getBounds();
@@ -78,9 +78,9 @@ Tensor drawnByLaw(const LocalPart &part, Tensor row) {
     Tensor state = b.randomState("init", part.segment.getName().getValue());
     return part.of(b.random(state, part.paddedShape())) * (high - low) + low;
   };
-  if (draw.getLaw() == Law::Uniform)
+  if (draw.getDistribution() == Distribution::Uniform)
     return between(bounds[0], bounds[1]);
-  if (draw.getLaw() == Law::LogCounts)
+  if (draw.getDistribution() == Distribution::LogCounts)
     return (row.widened() + 1).apply<math::LogOp>();
   Tensor steps = between(std::log(bounds[0]), std::log(bounds[1])).apply<math::ExpOp>();
   return inverseSoftplus(atLeast(steps, bounds[2]));
@@ -94,7 +94,7 @@ Tensor freshValues(GraphBuilder &b, const LocalPart &part) {
   if (double deviation = segment.getDeviation().getValueAsDouble(); deviation != 0)
     values = values + standardNormal(b, part) * deviation;
   if (segment.getDraw())
-    values = drawnByLaw(part, row);
+    values = drawnByDistribution(part, row);
   if (int64_t rows = segment.getShape()[0]; rows < part.paddedShape()[0])
     values = select(less(row, row.filled(rows)), values, values.filled(0));
   if (segment.getZeroRow() < 0)
@@ -140,21 +140,21 @@ struct AddInitializer : impl::AddInitializerBase<AddInitializer> {
     if (failed(storage.checkGrouped()))
       return signalPassFailure();
     GraphBuilder b(&getContext());
-    auto isKept = [&](Keeping keeping) {
+    auto isKept = [&](StorageKind kind) {
       return llvm::any_of(module.getOps<GroupOp>(),
-                          [&](GroupOp group) { return keepingOf(group) == keeping; });
+                          [&](GroupOp group) { return storageKindOf(group) == kind; });
     };
     for (int64_t rank = 0; rank < storage.mesh.pipelineRanks(); ++rank) {
-      auto draw = [&](StringRef entry, Keeping keeping) {
+      auto draw = [&](StringRef entry, StorageKind kind) {
         func::FuncOp task = beginTaskIn(b, module, entry, rank, entry);
         for (GroupOp group : storage.groupsOn(rank))
-          if (draws && keepingOf(group) == keeping)
+          if (draws && storageKindOf(group) == kind)
             drawGroup(b, group, storage);
         eraseUnused(task.front());
       };
-      draw("initialize", Keeping::Masters);
-      if (draws && isKept(Keeping::Base) && !isKept(Keeping::Nf4))
-        draw("initialize_base", Keeping::Base);
+      draw("initialize", StorageKind::Masters);
+      if (draws && isKept(StorageKind::Base) && !isKept(StorageKind::Nf4))
+        draw("initialize_base", StorageKind::Base);
 
       b.setName("refresh");
       func::FuncOp task = beginTaskIn(b, module, "refresh", rank, "refresh");

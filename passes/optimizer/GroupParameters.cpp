@@ -162,10 +162,10 @@ struct GroupParameters : impl::GroupParametersBase<GroupParameters> {
     Axes summed = mesh.axesOf(parameter.getSummedAttr());
     Axes cutting = mesh.shardingFor(parameter.getAxes()).cutting();
     bool isMatrix = parameter.getType().getRank() >= 2;
-    Keeping keeping = keepingOf(parameter);
+    StorageKind storageKind = storageKindOf(parameter);
     // What is frozen has no sum. It is sharded all the same, where that saves memory.
     if (optimizerOf(parameter) == Optimizer::Frozen && isMatrix &&
-        (zero == 3 || (zero > 0 && !own.inF32 && keeping == Keeping::Masters)))
+        (zero == 3 || (zero > 0 && !own.inF32 && storageKind == StorageKind::Masters)))
       summed = without(mesh.stageAxes(), cutting);
     CutAttr experts = cast<SegmentAttr>(parameter.getSegments()[0]).getExpertCut();
     return {isMatrix,
@@ -180,8 +180,8 @@ struct GroupParameters : impl::GroupParametersBase<GroupParameters> {
                 : std::nullopt,
             parameter.getTrainingAttr(),
             offloads && own.inF32,
-            keeping == Keeping::Base && own.inBf16 && !own.inF32,
-            keeping == Keeping::Nf4 ? scaleRunOf(parameter) : 0};
+            storageKind == StorageKind::Base && own.inBf16 && !own.inF32,
+            storageKind == StorageKind::Nf4 ? scaleRunOf(parameter) : 0};
   }
 
   void declareGroup(const std::string &name, const Bucket &bucket, const Mesh &mesh) {

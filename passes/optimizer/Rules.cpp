@@ -93,7 +93,7 @@ private:
     for (ParameterOp parameter : parameters)
       for (SegmentAttr tensor : segmentOf(parameter).getNamedTensors()) {
         StringAttr name = tensor.getName();
-        if (matches(rule, name) && (keepingOf(parameter) != Keeping::Masters ||
+        if (matches(rule, name) && (storageKindOf(parameter) != StorageKind::Masters ||
                                     optimizerOf(parameter) == Optimizer::Local))
           refuse(rule,
                  "has no effect: under `lora` no optimizer trains {0}; match the adapters, as in "
@@ -143,7 +143,7 @@ private:
     return TrainingAttr::get(
         b.getContext(), optimizer, own.lrScale != 1 ? b.getF32FloatAttr(own.lrScale) : nullptr,
         own.weightDecay ? b.getF32FloatAttr(*own.weightDecay) : nullptr,
-        own.color.empty() ? nullptr : b.getStringAttr(own.color), Keeping::Masters);
+        own.color.empty() ? nullptr : b.getStringAttr(own.color), StorageKind::Masters);
   }
 
   void applyTo(ParameterOp parameter) {

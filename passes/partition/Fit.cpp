@@ -1,6 +1,6 @@
 #include "passes/partition/Fit.h"
 
-#include "passes/pipeline/Schedule.h"
+#include "passes/schedule/Schedule.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"

@@ -1,44 +1,7 @@
 find_package(Threads REQUIRED)
 
-add_library(lfc_device STATIC
-  Device.cpp
-  Extents.cpp
-  Rounds.cpp
-  Slots.cpp
-  gpu/Binding.cpp
-  gpu/Blas.cpp
-  gpu/Card.cpp
-  gpu/Channels.cpp
-  gpu/Collectives.cpp
-  gpu/Copies.cpp
-  gpu/Driver.cpp
-  gpu/Gpu.cpp
-  gpu/GpuDevice.cpp
-  gpu/GpuJob.cpp
-  gpu/Libraries.cpp
-  gpu/Library.cpp
-  gpu/PythonPackages.cpp
-  gpu/Stopwatch.cpp
-  gpu/Task.cpp
-  gpu/Tuner.cpp
-  gpu/check/CheckLibraries.cpp
-  gpu/check/DropoutMask.cpp
-  gpu/check/Image.cpp
-  gpu/check/SmallCase.cpp
-  host/Arena.cpp
-  host/Attention.cpp
-  host/AttentionBlocks.cpp
-  host/AttentionGrad.cpp
-  host/Channels.cpp
-  host/Gemm.cpp
-  host/GroupedGemm.cpp
-  host/HostDevice.cpp
-  host/Machine.cpp
-  host/Module.cpp
-  host/Product.cpp
-  host/ScaledGemm.cpp
-  host/Sharing.cpp
-  host/ThreadPool.cpp)
+lfc_sources(sources . gpu gpu/check host)
+add_library(lfc_device STATIC ${sources})
 target_link_libraries(lfc_device
   PUBLIC lfc_ranks lfc_support PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 

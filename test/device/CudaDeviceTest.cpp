@@ -5,7 +5,7 @@
 #include "runtime/support/Subprocess.h"
 #include "test/device/CudaTest.h"
 #include "test/device/Reference.h"
-#include "tools/targets/Probe.h"
+#include "tools/lib/compiler/targets/Probe.h"
 
 #include <fstream>
 

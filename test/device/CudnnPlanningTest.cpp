@@ -1,12 +1,12 @@
 // Asks the real cuDNN whether it has an engine for our graphs within the bounds of Workspace.h, and
 // has it compile some. Whatever a chip's description lists must be among them.
 
-#include "codegen/AttentionLibrary.h"
+#include "codegen/targets/AttentionLibrary.h"
 #include "runtime/device/cuda/Cudnn.h"
 #include "runtime/support/Error.h"
 #include "test/device/CudaTest.h"
 #include "test/device/mock/MockCudnn.h"
-#include "tools/targets/Descriptions.h"
+#include "tools/lib/compiler/targets/Descriptions.h"
 
 #include <fmt/core.h>
 

@@ -2,7 +2,7 @@
 
 #include "runtime/support/Error.h"
 #include "test/device/Bf16.h"
-#include "tools/targets/Descriptions.h"
+#include "tools/lib/compiler/targets/Descriptions.h"
 
 #include <gtest/gtest.h>
 #include <sys/utsname.h>

@@ -5,7 +5,7 @@
 #include "runtime/weights/FilePlan.h"
 #include "runtime/weights/Placement.h"
 #include "test/fuzz/Fuzz.h"
-#include "tools/inspect/Inspect.h"
+#include "tools/lib/report/inspect/Inspect.h"
 
 void lfc::fuzz::parse(std::string_view input) {
   using namespace runtime;

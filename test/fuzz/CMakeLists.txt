@@ -12,7 +12,7 @@ function(lfc_fuzzer source)
 endfunction()
 
 add_custom_target(fuzzers)
-lfc_fuzzer(Artifact lfc_insight)
+lfc_fuzzer(Artifact lfc_report)
 lfc_fuzzer(Config lfc_models)
 lfc_fuzzer(Description lfc_costs lfc_targets)
 lfc_fuzzer(Index lfc_runtime)

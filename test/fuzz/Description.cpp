@@ -1,9 +1,9 @@
 // The input is a target's description, or a cluster's.
 
 #include "test/fuzz/Fuzz.h"
-#include "tools/costs/Cluster.h"
-#include "tools/targets/Descriptions.h"
-#include "tools/targets/Probe.h"
+#include "tools/lib/compiler/targets/Descriptions.h"
+#include "tools/lib/compiler/targets/Probe.h"
+#include "tools/lib/planner/costs/Cluster.h"
 
 void lfc::fuzz::parse(std::string_view input) {
   std::filesystem::path file = put("card.yaml", input);

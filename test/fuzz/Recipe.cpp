@@ -1,6 +1,6 @@
 // The input is a recipe, and perhaps an argument.
 
-#include "tools/recipe/Recipe.h"
+#include "runtime/recipe/Recipe.h"
 #include "runtime/train/Train.h"
 #include "test/fuzz/Fuzz.h"
 

@@ -96,11 +96,19 @@ def main():
     for name, seeds, words in [
         ("artifact", artifacts(lfc, folder), {"train"}),
         ("config", configs(), words_in("models/**/*.cpp") | {"null", "Infinity", "1e400"}),
-        ("description", descriptions(), words_in("tools/targets/*.cpp", "tools/costs/*.*")),
+        (
+            "description",
+            descriptions(),
+            words_in("tools/lib/compiler/targets/*.cpp", "tools/lib/planner/costs/*.*"),
+        ),
         ("index", indices(), {"MMIDIDX"}),
-        ("recipe", recipes(), words_in("tools/recipe/*.cpp")),
+        ("recipe", recipes(), words_in("runtime/recipe/*.cpp")),
         ("safetensors", safetensors(), words_in("runtime/weights/Safetensors.*") | {"../"}),
-        ("suite", suites(), words_in("tools/conformance/Manifest.cpp") | {"null", "NaN", "1e99"}),
+        (
+            "suite",
+            suites(),
+            words_in("tools/lib/conformance/Manifest.cpp") | {"null", "NaN", "1e99"},
+        ),
     ]:
         (folder / name).mkdir(exist_ok=True)
         for number, seed in enumerate(seeds):

@@ -1,4 +1,6 @@
-lfc_mlir_library(lfc_gpu_test_support Harness.cpp)
+add_library(lfc_gpu_test_support STATIC Harness.cpp)
+lfc_compile_by_folder(lfc_gpu_test_support)
+lfc_use_mlir(lfc_gpu_test_support)
 target_link_libraries(lfc_gpu_test_support PRIVATE lfc_codegen lfc_find_target ${CMAKE_DL_LIBS})
 
 # Harness.h hides MLIR from the tests, which keeps them quick to compile.

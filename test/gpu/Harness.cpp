@@ -1,9 +1,9 @@
 #include "test/gpu/Harness.h"
 
-#include "codegen/KernelLibrary.h"
+#include "codegen/artifact/KernelLibrary.h"
 #include "codegen/gpu/GeneratedKernels.h"
 #include "codegen/gpu/GpuBackends.h"
-#include "tools/compiler/FindTarget.h"
+#include "tools/lib/compiler/FindTarget.h"
 
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/FileSystem.h"

@@ -1,8 +1,8 @@
-#include "codegen/AttentionLibrary.h"
+#include "codegen/targets/AttentionLibrary.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Subprocess.h"
-#include "tools/targets/Descriptions.h"
+#include "tools/lib/compiler/targets/Descriptions.h"
 
 #include <gmock/gmock.h>
 

@@ -1,7 +1,7 @@
-#include "tools/recipe/Recipe.h"
+#include "runtime/recipe/Recipe.h"
 
+#include "runtime/recipe/Scalars.h"
 #include "runtime/support/Error.h"
-#include "tools/recipe/Scalars.h"
 
 #include <gmock/gmock.h>
 

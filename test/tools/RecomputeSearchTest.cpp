@@ -1,4 +1,4 @@
-#include "tools/compiler/RecomputeSearch.h"
+#include "tools/lib/compiler/RecomputeSearch.h"
 
 #include <gtest/gtest.h>
 

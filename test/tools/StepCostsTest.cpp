@@ -1,8 +1,8 @@
 #include "runtime/support/Error.h"
-#include "tools/costs/Calibration.h"
-#include "tools/costs/Messages.h"
-#include "tools/costs/Prediction.h"
-#include "tools/costs/Traffic.h"
+#include "tools/lib/planner/costs/Calibration.h"
+#include "tools/lib/planner/costs/Messages.h"
+#include "tools/lib/planner/costs/Prediction.h"
+#include "tools/lib/planner/costs/Traffic.h"
 
 #include <gmock/gmock.h>
 

@@ -62,4 +62,4 @@ func.func @f(%x: !all, %a: tensor<1x6x2xf32>, %state: tensor<1x2x5x5xf32>) {
 // -----
 
 // expected-error @+1 {{steps needs 3 bounds, but has 2}}
-module attributes {test.draw = #graph.draw<law = steps, bounds = [0.1, 0.2]>} {}
+module attributes {test.draw = #graph.draw<distribution = steps, bounds = [0.1, 0.2]>} {}

@@ -1,9 +1,9 @@
 // RUN: lfc-opt %s --freeze-model='nf4 spared=head' | FileCheck %s
 
 // Only the layers' matrices are quantized, and a correction bias is no longer moved.
-// CHECK: graph.parameter @up {{.*}}<optimizer = frozen, keeping = nf4
-// CHECK: graph.parameter @router {{.*}}<optimizer = frozen, keeping = base
-// CHECK: graph.parameter @bias {{.*}} {training = #graph.training<optimizer = frozen, keeping = base>}
+// CHECK: graph.parameter @up {{.*}}<optimizer = frozen, storage_kind = nf4
+// CHECK: graph.parameter @router {{.*}}<optimizer = frozen, storage_kind = base
+// CHECK: graph.parameter @bias {{.*}} {training = #graph.training<optimizer = frozen, storage_kind = base>}
 // CHECK: graph.parameter @head {{[^{]*$}}
 // CHECK-NOT: graph.accumulate
 graph.parameter @up : tensor<8x8xf32> ["intermediate", "hidden"] [#graph.segment<name = "up", shape = [8, 8], mean = 0.0 : f32, deviation = 0.02 : f32>]

@@ -1,0 +1,200 @@
+#include "codegen/artifact/KernelLibrary.h"
+
+#include "codegen/cpu/CpuBackend.h"
+#include "codegen/cpu/CpuKernels.h"
+#include "codegen/fusion/GpuFusion.h"
+#include "codegen/gpu/GpuBackends.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Verifier.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace lfc::codegen {
+namespace {
+
+/// In the order that the kernel takes them, with null for one that is absent; or none at all, if
+/// the command goes to a library.
+SmallVector<Value> argumentsOf(Operation *command) {
+  using Values = SmallVector<Value>;
+  return TypeSwitch<Operation *, Values>(command)
+      .Case([](exec::LaunchOp op) {
+        Values arguments(op.getInputs());
+        for (Value output : op.getOutputs())
+          if (!llvm::is_contained(op.getInputs(), output))
+            arguments.push_back(output);
+        return arguments;
+      })
+      .Case<exec::ScatterAddOp, exec::ScatterOp, exec::DispatchOp>(
+          [](auto op) { return Values(op.getOperands()); })
+      .Case([](exec::GroupedGemmOp op) {
+        return op.getGenerated() ? Values(op.getOperands()) : Values();
+      })
+      .Case([](exec::GemmOp op) {
+        return op.getGenerated()
+                   ? Values{op.getA(), op.getB(), op.getBias(), op.getAddend(), op.getC()}
+                   : Values();
+      })
+      .Case([](exec::AttentionOp op) {
+        return op.getGenerated()
+                   ? Values{op.getQuery(),  op.getKey(),   op.getValue(),  op.getRandom(),
+                            op.getOrigin(), op.getSpans(), op.getOutput(), op.getLse()}
+                   : Values();
+      })
+      .Case([](exec::AttentionGradOp op) {
+        return op.getGenerated()
+                   ? Values{op.getQuery(),    op.getKey(),    op.getValue(),  op.getRandom(),
+                            op.getOrigin(),   op.getSpans(),  op.getOutput(), op.getLse(),
+                            op.getDOutput(),  op.getDQuery(), op.getDKey(),   op.getDValue(),
+                            op.getWorkspace()}
+                   : Values();
+      })
+      .Default([](Operation *) { return Values(); });
+}
+
+template <typename Op>
+AttentionProblem attentionProblem(Op op) {
+  graph::AttentionAttr settings = op.getSettings();
+  return {op.getQuery().getType(),
+          op.getKey().getType(),
+          op.getValue().getType(),
+          op.getOutput().getType(),
+          settings.getScale().getValue().convertToFloat(),
+          settings.getCausal(),
+          settings.getWindow(),
+          settings.getDropout() ? settings.getDropout().getValue().convertToFloat() : 0,
+          settings.getWholeHeads(),
+          settings.getWholeLength(),
+          static_cast<bool>(op.getSpans()),
+          op.getOrigin() && op.getOrigin().getType().getRank() == 2,
+          settings.getSoftcap() ? settings.getSoftcap().getValue().convertToFloat() : 0,
+          settings.getAlibi(),
+          op.getSpans() ? graph::shapeOf(op.getSpans()).back() : graph::spanWords,
+          settings.getLongest()};
+}
+
+} // namespace
+
+void registerBackends(DialectRegistry &registry) {
+  registry.insert<gpu::GPUDialect, memref::MemRefDialect, scf::SCFDialect, vector::VectorDialect>();
+  registerCpuBackend(registry);
+  registerGpuBackends(registry);
+}
+
+KernelLibrary::KernelLibrary(ModuleOp program, const Target &target)
+    : target(target), symbols(program), code(ModuleOp::create(program.getLoc())) {
+  program.getContext()
+      ->loadDialect<gpu::GPUDialect, memref::MemRefDialect, scf::SCFDialect,
+                    vector::VectorDialect>();
+  auto builder = OpBuilder::atBlockBegin(code->getBody());
+  if (target.gpu)
+    gpuCode = gpu::GPUModuleOp::create(builder, program.getLoc(), "kernels");
+}
+
+std::optional<KernelLibrary::Call> KernelLibrary::callFor(Operation *command) {
+  SmallVector<Value> arguments = argumentsOf(command);
+  llvm::erase(arguments, nullptr);
+  if (arguments.empty())
+    return std::nullopt;
+  auto [entry, isNew] =
+      emitted.try_emplace({command->getPropertiesAsAttribute(),
+                           TupleType::get(command->getContext(), command->getOperandTypes())});
+  if (isNew) {
+    auto first = static_cast<uint32_t>(kernels.size());
+    emit(command);
+    llvm::append_range(entry->second, llvm::seq<uint32_t>(first, kernels.size()));
+  }
+  return Call{entry->second, std::move(arguments)};
+}
+
+void KernelLibrary::record(FunctionOpInterface function, int64_t grid, int64_t block) {
+  Kernel kernel{function.getName().str(), grid, block, {}};
+  for (Type type : function.getArgumentTypes())
+    if (auto memory = dyn_cast<MemRefType>(type))
+      kernel.argumentBytes.push_back(memory.getNumElements() * graph::elementBytes(memory));
+  kernels.push_back(std::move(kernel));
+}
+
+void KernelLibrary::emit(Operation *command) {
+  auto launch = dyn_cast<exec::LaunchOp>(command);
+  std::string name = launch
+                         ? launch.getKernel().str()
+                         : (command->getName().stripDialect() + "_" + Twine(kernels.size())).str();
+  if (target.gpu)
+    return emitForGpu(command, name);
+  CpuKernel kernel =
+      TypeSwitch<Operation *, CpuKernel>(command)
+          .Case([&](exec::LaunchOp) {
+            return emitCpuFusion(*code, symbols.lookup<exec::KernelOp>(name), *target.host);
+          })
+          .Case([&](exec::ScatterAddOp op) {
+            return emitCpuScatterAdd(*code, name, op, *target.host);
+          })
+          .Case([&](exec::ScatterOp op) { return emitCpuScatter(*code, name, op); })
+          .Case([&](exec::DispatchOp op) { return emitCpuDispatch(*code, name, op); });
+  record(kernel.function, kernel.workItems, 1);
+}
+
+void KernelLibrary::emitForGpu(Operation *command, const std::string &name) {
+  KernelSite site{gpuCode, command->getLoc(), name, *target.gpu};
+  auto add = [&](GpuKernel kernel) { record(kernel.function, kernel.blocks, kernel.threads); };
+  TypeSwitch<Operation *>(command)
+      .Case([&](exec::LaunchOp) { add(emitGpuFusion(site, symbols.lookup<exec::KernelOp>(name))); })
+      .Case([&](exec::ScatterAddOp op) {
+        add(emitScatterAddKernel(site, {op.getRows().getType(), op.getIds().getType(),
+                                        op.getTable().getType(), op.getSkippedId().value_or(-1)}));
+      })
+      .Case([&](exec::ScatterOp op) {
+        add(emitScatterKernel(site, op.getRows().getType(), op.getIds().getType(),
+                              op.getTable().getType()));
+      })
+      .Case([&](exec::DispatchOp op) {
+        add(emitDispatchKernel(
+            site, {op.getIds().getType(), op.getOffsets().getType().getDimSize(0) - 1}));
+      })
+      .Case([&](exec::GroupedGemmOp op) {
+        add(emitGroupedGemmKernel(site,
+                                  {op.getA().getType(), op.getB().getType(), op.getC().getType(),
+                                   op.getOffsets().getType(), op.getTransposeB(), op.getSumsRows(),
+                                   op.getAccumulate()}));
+      })
+      .Case([&](exec::GemmOp op) {
+        add(emitGemmKernel(site, {op.getA().getType(), op.getB().getType(), op.getC().getType(),
+                                  op.getBias() ? op.getBias().getType() : nullptr,
+                                  op.getTransposeA(), op.getTransposeB(), op.getAccumulate(),
+                                  op.getAddend() ? op.getAddend().getType() : nullptr,
+                                  op.getScale().value_or(APFloat(1.0F)).convertToFloat(),
+                                  op.getAddendScale().value_or(APFloat(1.0F)).convertToFloat()}));
+      })
+      .Case([&](exec::AttentionOp op) { add(emitAttentionKernel(site, attentionProblem(op))); })
+      .Case([&](exec::AttentionGradOp op) {
+        llvm::for_each(
+            emitAttentionGradKernels(site, {attentionProblem(op), op.getDOutput().getType(),
+                                            op.getDQuery().getType(), op.getDKey().getType(),
+                                            op.getDValue().getType()}),
+            add);
+      });
+}
+
+FailureOr<std::string> KernelLibrary::compile() && {
+  if (failed(verify(*code)))
+    return failure();
+  if (!target.gpu)
+    return compileHostLibrary(*code, *target.host);
+  if (target.isEmulated())
+    return compileEmulated(gpuCode, target);
+  using Route = CodeDescription::Route;
+  Route route = target.gpu->code.route;
+  return (route == Route::Nvvm    ? compileCubin
+          : route == Route::Rocdl ? compileHsaco
+                                  : printGpuSource)(gpuCode, target);
+}
+
+FailureOr<std::string> KernelLibrary::printSource() && { return printGpuSource(gpuCode, target); }
+
+FailureOr<std::string> KernelLibrary::compileToPtx() && { return compilePtx(gpuCode, target); }
+
+} // namespace lfc::codegen

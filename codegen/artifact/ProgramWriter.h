@@ -1,0 +1,28 @@
+#pragma once
+
+#include "codegen/artifact/KernelLibrary.h"
+#include "dialects/dist/Mesh.h"
+#include "runtime/artifact/Artifact_generated.h"
+
+namespace lfc::codegen {
+
+template <typename Table>
+Table &append(std::vector<std::unique_ptr<Table>> &tables) {
+  return *tables.emplace_back(std::make_unique<Table>());
+}
+
+template <typename Numbers>
+std::vector<uint32_t> narrowed(const Numbers &numbers) {
+  return {numbers.begin(), numbers.end()};
+}
+
+/// Adds a program for each pipeline rank to `artifact`, with the channels, the locations and the
+/// FLOPs that follow from them.
+void writePrograms(mlir::ModuleOp module, KernelLibrary &kernels, schema::ArtifactT &artifact);
+
+schema::ElementType elementTypeOf(mlir::ShapedType type);
+
+/// Its place in the artifact's list, to which it is added at its first use; -1 for null.
+int32_t extentNumber(graph::ExtentAttr extent, schema::ArtifactT &artifact);
+
+} // namespace lfc::codegen

@@ -1,0 +1,124 @@
+#include "tools/lfc/Import.h"
+
+#include "runtime/recipe/Recipe.h"
+#include "runtime/support/Error.h"
+#include "runtime/support/File.h"
+#include "runtime/support/Json.h"
+#include "runtime/weights/Companions.h"
+#include "runtime/weights/ModelFolder.h"
+#include "tools/lfc/Export.h"
+#include "tools/lfc/NewFolder.h"
+#include "tools/lfc/Process.h"
+#include "tools/lfc/Trained.h"
+
+#include <nlohmann/json.hpp>
+
+namespace lfc::driver {
+namespace fs = std::filesystem;
+using nlohmann::json;
+namespace {
+
+struct ImportOptions {
+  std::optional<std::string> checkpoint, model;
+  std::vector<std::string> script; ///< and its own arguments
+  std::string output;
+  bool runs = false;
+};
+
+/// Adds the config of `model` to the request, and returns its folder, unless it is a lone file.
+std::optional<fs::path> addConfig(json &request, const std::string &model) {
+  std::optional<fs::path> folder;
+  if (!isFile(model))
+    folder = TrainedModel(model, std::nullopt, /*needsWeights=*/false).folder;
+  request["config"] = dumpJson(readJsonObject(folder ? *folder / "config.json" : fs::path(model)));
+  request["config_name"] = model;
+  return folder;
+}
+
+void importCheckpoint(const fs::path &checkpoint, std::optional<std::string> model,
+                      const fs::path &output) {
+  if (fs::path own = checkpoint / folderOfConfig; !model && isFile(own / "config.json")) {
+    fmt::print(stderr, "note: --model is not given, so it is {}\n", own.string());
+    model = own;
+  }
+  json request = {{"checkpoint", checkpoint}, {"output", output}};
+  if (std::optional<fs::path> folder = model ? addConfig(request, *model) : std::nullopt)
+    runtime::writeCompanionFiles(output, runtime::readCompanionFiles(*folder));
+  runPython({"import-checkpoint"}, requestText(request));
+}
+
+void importScript(const ImportOptions &options, const fs::path &output) {
+  json request = {{"script", options.script}, {"run", options.runs}, {"output", output}};
+  if (options.model)
+    request["is_model_folder"] = addConfig(request, *options.model).has_value();
+  runPython({"import-script"}, requestText(request));
+  try {
+    recipe::Settings settings("recipe");
+    settings.addText(readFile(output / "recipe.yaml"), "the recipe");
+    settings.read();
+  } catch (const InputError &error) {
+    throw InputError("{} gives a recipe that lfc refuses: {}. Change the flag behind that key",
+                     options.script.front(), error.what());
+  }
+}
+
+void runImport(const ImportOptions &options) {
+  if (!options.checkpoint && options.script.empty())
+    throw InputError("name a checkpoint's folder, or a launch script with --args; see lfc import "
+                     "--help");
+  if (options.checkpoint && !options.script.empty())
+    throw InputError("--args is given, and so is a checkpoint, {}; import each on its own",
+                     *options.checkpoint);
+  if (options.runs && options.script.empty())
+    throw InputError("--run is for a launch script; name one with --args, or leave --run out");
+  NewFolder folder(options.output);
+  if (options.checkpoint)
+    importCheckpoint(*options.checkpoint, options.model, folder.path());
+  else
+    importScript(options, folder.path());
+  folder.publish();
+  fs::path written = options.output;
+  fmt::print(stderr, "wrote {}\n",
+             (options.checkpoint ? written : written / "recipe.yaml").string());
+}
+
+} // namespace
+
+void addImportCommand(CLI::App &app, const std::vector<std::string> &afterDashes) {
+  auto options = std::make_shared<ImportOptions>();
+  CLI::App *command =
+      app.add_subcommand("import", "Convert a Megatron or MindSpeed checkpoint, or launch script");
+  command->footer("Examples:\n"
+                  "  lfc import checkpoints/qwen3 --model Qwen/Qwen3-8B -o models/qwen3\n"
+                  "  lfc import --args pretrain_qwen3.sh -o qwen3\n"
+                  "  lfc import --args launch.sh -o job -- --tp 2    # these are the script's");
+  command
+      ->add_option("CHECKPOINT", options->checkpoint,
+                   "Megatron's --save folder, or an iteration in it: torch or torch_dist")
+      ->type_name("");
+  command
+      ->add_option("--args", options->script,
+                   "Write a recipe from this script and its own arguments")
+      ->type_name("SCRIPT");
+  command->add_flag("--run", options->runs,
+                    "Run the script in Bash, with stand-ins for its launchers");
+  command
+      ->add_option("--model", options->model,
+                   "A folder or hub name with the config and tokenizer, or a config.json")
+      ->type_name("MODEL");
+  command->add_option("-o,--output", options->output, "A new or empty folder")
+      ->required()
+      ->type_name("DIR");
+  command->allow_extras();
+  command->callback([command, options, &afterDashes] {
+    if (command->remaining_size() > 0)
+      throw InputError("lfc import does not take {}; a launch script's own flags go last, after --",
+                       command->remaining().front());
+    if (options->script.empty() && !afterDashes.empty())
+      throw InputError("what follows -- is for a launch script; name one with --args");
+    options->script.insert(options->script.end(), afterDashes.begin(), afterDashes.end());
+    runImport(*options);
+  });
+}
+
+} // namespace lfc::driver

@@ -1,0 +1,164 @@
+#include "tools/lfc/Serving.h"
+
+#include "runtime/support/Error.h"
+#include "runtime/support/Json.h"
+#include "runtime/weights/TensorTable.h"
+#include "tools/lfc/Compilation.h"
+#include "tools/lfc/Export.h"
+#include "tools/lfc/Process.h"
+#include "tools/lfc/TokenizerFolder.h"
+#include "tools/lfc/Trained.h"
+
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+namespace lfc::driver {
+namespace fs = std::filesystem;
+using nlohmann::json;
+namespace {
+
+void checkSettings(const std::vector<std::string> &settings) {
+  constexpr std::array<std::string_view, 5> keys = {"target", "precision", "parallel.tp",
+                                                    "memory_limit", "model_overrides"};
+  for (const std::string &setting : settings)
+    if (std::ranges::count(keys, setting.substr(0, setting.find('='))) == 0 &&
+        !setting.starts_with("model_overrides."))
+      throw InputError(
+          "`{}` is no setting of this command, whose keys are {}; text goes after --prompt",
+          setting, fmt::join(keys, ", "));
+}
+
+/// The cache is allocated whole, so a model's very long context is left for --length to ask for.
+int64_t defaultLength(const std::string &configText) {
+  constexpr int64_t most = 4096;
+  json config = parseJson(configText, "config.json");
+  if (config["text_config"].is_object())
+    config = json(config["text_config"]);
+  for (const char *key : {"max_position_embeddings", "n_positions"})
+    if (config[key].is_number_integer())
+      return std::clamp<int64_t>(config[key], 1, most);
+  return config["model_type"] == "gpt2" ? 1024 : most;
+}
+
+/// As a recipe's `lora`. The file's tensors say exactly which modules are adapted, however the
+/// adapter's config names them.
+json describeAdapter(const TrainedModel &model, const fs::path &folder) {
+  constexpr std::string_view ending = ".lora_A.weight";
+  json targets = json::array();
+  for (const auto &[name, tensor] : runtime::listSafetensors(folder, "adapter_model"))
+    if (name.starts_with(runtime::adapterPrefix) && name.ends_with(ending))
+      targets.push_back(
+          name.substr(0, name.size() - ending.size()).substr(runtime::adapterPrefix.size()));
+  return {{"rank", model.adapter.rank},
+          {"alpha", model.adapter.alpha},
+          {"targets", targets},
+          {"base", model.adapter.nf4 ? "nf4" : "none"}};
+}
+
+/// Whether `lora` and `tokens.train` can express it. Any other adapter is served merged.
+bool isAttachable(const runtime::AdapterConfig &adapter, const fs::path &folder) {
+  bool isOwn = !adapter.baseSample.empty();
+  return adapter.keyBeyondRecipes.empty() &&
+         std::ranges::all_of(runtime::listSafetensors(folder, "adapter_model"),
+                             [&](const auto &each) {
+                               const std::string &name = each.first;
+                               return isOwn || name.ends_with(".lora_A.weight") ||
+                                      name.ends_with(".lora_B.weight") ||
+                                      name.ends_with("lm_head.base_layer.weight");
+                             });
+}
+
+bool needsMerging(const TrainedModel &model) {
+  return model.adapterFolder && !model.isClassifier() &&
+         !isAttachable(model.adapter, *model.adapterFolder);
+}
+
+std::string pathSetting(std::string_view key, const fs::path &path) {
+  return fmt::format("{}={}", key, recipe::toYaml(recipe::literalPath(path.string())));
+}
+
+recipe::Settings settingsFor(const TrainedModel &model, const ServingOptions &options) {
+  if (model.isClassifier())
+    throw InputError("{} is a reward model, which scores text and predicts none", options.model);
+  recipe::Settings settings("generate");
+  settings.addArguments({"model_overrides=" + model.adapter.overrides, "parallel.sequence=false",
+                         "recompute=none", fmt::format("micro_batch_size={}", options.batch),
+                         fmt::format("global_batch_size={}", options.batch),
+                         "data.template_arguments=" + options.templateArguments});
+  if (model.adapterFolder)
+    settings.addArguments({"lora=" + dumpJson(describeAdapter(model, *model.adapterFolder)),
+                           fmt::format("tokens.train={}", model.adapter.trainedTokens())});
+  settings.addArguments(options.settings);
+  std::string config = readModelConfig(model.folder, settings.read().run.modelOverrides);
+  // With the tower there, an adapter that has a part for it loads whether or not it is used.
+  bool needsTower = model.adapterFolder && takesImages(parseJson(config, "config.json"));
+  settings.addArguments({fmt::format(
+      "data.patch_budget={}", std::max<int64_t>(options.patches.value_or(0), needsTower ? 1 : 0))});
+  settings.addArguments(
+      {fmt::format("seq_length={}", options.length.value_or(defaultLength(config)))});
+  return settings;
+}
+
+CompileOptions compileOptionsFor(const recipe::Settings &settings, const TrainedModel &model,
+                                 RunsOn runsOn) {
+  const recipe::Recipe recipe = settings.read();
+  CompileOptions options = chooseOptions(recipe, runsOn);
+  addConfig(options, recipe, model.folder);
+  options.objective.task = models::Task::Generate;
+  options.recipe = settings.toYaml(recipe::Phase::Compile);
+  return options;
+}
+
+} // namespace
+
+void compileServer(const ServingOptions &options, const std::string &output) {
+  checkSettings(options.settings);
+  TrainedModel model(options.model, options.base, /*needsWeights=*/false);
+  if (needsMerging(model))
+    throw InputError("lfc-run cannot put {} on its base as it loads; merge the two with `lfc "
+                     "export`, and compile for the result",
+                     options.model);
+  compileTo(output, compileOptionsFor(settingsFor(model, options), model, RunsOn::AnyMachine),
+            RunsOn::AnyMachine);
+}
+
+json prepareServer(ServingOptions options, json request) {
+  checkSettings(options.settings);
+  TrainedModel model(options.model, options.base);
+  if (needsMerging(model))
+    model = TrainedModel(mergeIntoCache(model), std::nullopt);
+  const fs::path tokenizer = tokenizerFolder(model.folder, companionsOf(model));
+  const recipe::Recipe recipe = settingsFor(model, options).read();
+  if (!isFile(tokenizer / "tokenizer.json"))
+    throw InputError(
+        "{} has no tokenizer.json; put one there (a tokenizer's save_pretrained writes it)",
+        model.adapterFolder.value_or(model.folder).string());
+  const json config =
+      parseJson(readModelConfig(model.folder, recipe.run.modelOverrides), "config.json");
+  request.update({{"model", tokenizer}, {"config", config}});
+  if (!takesImages(config) && !request.value("images", json::array()).empty())
+    throw InputError("--image is given, but {} takes no images, as it has no vision_config; leave "
+                     "the flag out",
+                     options.model);
+  // A program pays for all the patches that it has room for, so it gets little more than it needs.
+  if (takesImages(config) && request.contains("images") && !options.patches)
+    options.patches = std::stoll(runPython({"count-patches"}, requestText(request)));
+  fs::path artifact = compileThroughCache(
+      compileOptionsFor(settingsFor(model, options), model, RunsOn::ThisMachine),
+      recipe.run.modelOverrides, RunsOn::ThisMachine);
+  json server = {thisProgram().parent_path() / "lfc-run", artifact, "--serve",
+                 pathSetting("model", model.folder)};
+  if (model.adapterFolder)
+    server.push_back(pathSetting("lora.init", *model.adapterFolder));
+  return {{"server", server},
+          {"model", tokenizer},
+          {"config", config},
+          {"patches", options.patches ? json(*options.patches) : json()},
+          {"template", options.chatTemplate ? json(*options.chatTemplate) : json()},
+          {"template_arguments",
+           parseJson(recipe.preparation.templateArguments, "--template-arguments")}};
+}
+
+} // namespace lfc::driver

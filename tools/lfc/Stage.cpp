@@ -1,0 +1,92 @@
+#include "tools/lfc/Stage.h"
+
+#include "runtime/checkpoint/RunFolder.h"
+#include "runtime/data/Samples.h"
+#include "runtime/support/Cache.h"
+#include "runtime/support/Error.h"
+#include "runtime/support/File.h"
+#include "runtime/weights/AdapterFolder.h"
+#include "runtime/weights/Companions.h"
+#include "runtime/weights/ModelFolder.h"
+#include "tools/lfc/NewFolder.h"
+#include "tools/lfc/Prepare.h"
+#include "tools/lib/Program.h"
+
+namespace lfc::driver {
+namespace fs = std::filesystem;
+namespace {
+
+/// Copies what links point to, since the hub's cache is made of links.
+void copyModel(const fs::path &from, const fs::path &to, bool withWeights) {
+  fs::create_directory(to);
+  for (const char *name : {"config.json", runtime::adapterConfigFile, runtime::adapterBaseFile})
+    if (isFile(from / name))
+      fs::copy_file(from / name, to / name);
+  runtime::writeCompanionFiles(to, runtime::readCompanionFiles(from));
+  if (!withWeights)
+    return;
+  for (const fs::path &file : fs::directory_iterator(from))
+    if (file.extension() == ".safetensors" || file.filename() == "model.safetensors.index.json")
+      fs::copy_file(file, to / file.filename());
+}
+
+} // namespace
+
+void checkStageFolder(const fs::path &folder) { checkNewFolder(folder, "--stage"); }
+
+void stage(const fs::path &folder, const fs::path &artifact, recipe::Settings settings) {
+  const recipe::Recipe recipe = settings.read();
+  const runtime::RunOptions &run = recipe.run;
+  NewFolder draft(folder, "--stage");
+  createFolder(draft.path() / "tokens");
+
+  fs::copy_file(artifact, draft.path() / stagedArtifactName);
+  copyModel(run.model, draft.path() / "model",
+            run.init == runtime::Init::Pretrained && (!run.from || recipe.lora));
+  settings.set("model", recipe::literalPath("./model"));
+
+  if (run.from) {
+    auto checkpoint = runtime::findCheckpoint(run.from->checkpoint);
+    if (!checkpoint)
+      throw InputError("from: {} is neither a checkpoint nor a run that has one",
+                       run.from->checkpoint.string());
+    if (fs::path within = draft.path().lexically_relative(fs::canonical(*checkpoint));
+        *within.begin() != "..")
+      throw InputError("--stage {}: it lies in {}, which it must hold a copy of; choose another",
+                       folder.string(), checkpoint->string());
+    fs::copy(*checkpoint, draft.path() / "from", fs::copy_options::recursive);
+    settings.set("from.checkpoint", recipe::literalPath("from"));
+  }
+
+  for (const auto &[key, path] :
+       {std::pair("lora.init", run.loraInit), {"dpo.reference", run.reference}})
+    if (path) {
+      copyModel(runtime::findModelFolder(*path), draft.path() / key, true);
+      settings.set(key, recipe::literalPath(key));
+    }
+  if (run.data.chatTemplate) {
+    fs::copy_file(*run.data.chatTemplate, draft.path() / "chat_template.jinja");
+    settings.set("data.template", recipe::literalPath("chat_template.jinja"));
+  }
+
+  int copied = 0;
+  replaceDataPaths(settings, findDataSets(run.data), [&](const DataSet &set) {
+    if (set.path == "random")
+      return set.path;
+    std::string prefix = fmt::format("tokens/{}", copied++);
+    for (const std::string &pair : runtime::tokenFilesOf(set.path, objectiveOf(recipe)))
+      for (const char *extension : {".bin", ".idx"})
+        fs::copy_file(pair + extension,
+                      draft.path() / (prefix + pair.substr(set.path.size()) + extension));
+    return prefix;
+  });
+
+  // As it was written, so that a relative path moves with the folder.
+  settings.set("output", settings.written("output"));
+  publishFile(draft.path() / stagedRunFileName,
+              "# Run-time keys for `lfc-run <this folder>`. Paths are relative to this file.\n" +
+                  settings.toYaml(recipe::Phase::Run));
+  draft.publish();
+}
+
+} // namespace lfc::driver

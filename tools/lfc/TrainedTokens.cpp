@@ -1,0 +1,101 @@
+#include "tools/lfc/TrainedTokens.h"
+
+#include "runtime/checkpoint/RunFolder.h"
+#include "runtime/support/Error.h"
+#include "runtime/support/Json.h"
+#include "runtime/weights/AdapterFolder.h"
+#include "runtime/weights/Companions.h"
+#include "runtime/weights/UnlearntTokens.h"
+#include "runtime/weights/WeightNames.h"
+#include "tools/lfc/Process.h"
+#include "tools/lfc/TokenizerFolder.h"
+
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+namespace lfc::driver {
+namespace fs = std::filesystem;
+namespace {
+
+using Ids = std::vector<int64_t>;
+
+/// Of the adapter or run there, if there is one.
+std::optional<Ids> tokensAt(const fs::path &path) {
+  fs::path folder = runtime::findModelFolder(path);
+  if (!runtime::isAdapterFolder(folder))
+    return std::nullopt;
+  return runtime::readAdapterConfig(folder).trainedTokens();
+}
+
+/// A resume passes over damaged checkpoints, so this does too.
+std::optional<Ids> tokensOfRun(const fs::path &output) {
+  std::error_code ignored;
+  for (const fs::path &entry : fs::directory_iterator(output, ignored))
+    try {
+      if (runtime::findCheckpoint(entry) == entry)
+        if (std::optional<Ids> ids = tokensAt(entry))
+          return ids;
+    } catch (const InputError &) {
+      continue;
+    }
+  return std::nullopt;
+}
+
+bool adaptsHead(const Lora &lora) {
+  return std::ranges::any_of(lora.targets, [](const std::string &target) {
+    return std::ranges::any_of(runtime::headNames, [&](const char *head) {
+      return fmt::format(".{}", head).ends_with("." + target + ".weight");
+    });
+  });
+}
+
+Ids findUnlearntStops(const recipe::Recipe &recipe, const fs::path &model) {
+  models::Task task = recipe.objective.task;
+  if ((task != models::Task::Sft && task != models::Task::Dpo) || adaptsHead(*recipe.lora) ||
+      recipe.run.init != runtime::Init::Pretrained || !isFile(model / "tokenizer.json") ||
+      !runtime::hasSafetensors(model, "model"))
+    return {};
+  runtime::CompanionFiles files = runtime::readCompanionFiles(model);
+  if (const auto &file = recipe.run.data.chatTemplate; file && isFile(*file))
+    runtime::replaceTemplates(files, readFile(*file));
+  Ids ids = runtime::findUnlearntTokens(model, findStopIds(tokenizerFolder(model, files)));
+  if (!ids.empty())
+    fmt::print(stderr,
+               "note: the base never learnt the stop tokens {}, so their rows train beside the "
+               "adapter; tokens.train sets which do\n",
+               ids);
+  return ids;
+}
+
+Ids chooseIds(const recipe::Recipe &recipe, const Model &model) {
+  const runtime::RunOptions &run = recipe.run;
+  if (!recipe.choosesTokens) {
+    model.fetch(/*weights=*/false);
+    nlohmann::json request = {{"model", model.folder()}, {"tokens", recipe.namedTokens}};
+    return parseJson(runPython({"token-ids"}, requestText(request)), "the ids").get<Ids>();
+  }
+  if (std::optional<Ids> ids = tokensOfRun(run.output))
+    return *ids;
+  if (run.from)
+    return tokensAt(run.from->checkpoint).value_or(Ids());
+  for (const std::optional<fs::path> &adapter : {run.loraInit, run.reference})
+    if (Ids ids = adapter ? tokensAt(*adapter).value_or(Ids()) : Ids(); !ids.empty())
+      return ids;
+  return findUnlearntStops(recipe, model.folder());
+}
+
+} // namespace
+
+bool chooseTrainedTokens(recipe::Settings &settings, const Model &model) {
+  const recipe::Recipe recipe = settings.read();
+  if (!recipe.lora || (!recipe.choosesTokens && recipe.namedTokens.empty()))
+    return false;
+  Ids ids = chooseIds(recipe, model);
+  if (!ids.empty())
+    settings.addArguments({fmt::format("tokens.train={}", ids)});
+  return !ids.empty();
+}
+
+} // namespace lfc::driver

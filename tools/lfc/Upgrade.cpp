@@ -1,0 +1,64 @@
+#include "tools/lfc/Upgrade.h"
+
+#include "runtime/artifact/ArtifactFile.h"
+#include "runtime/support/Error.h"
+#include "runtime/support/File.h"
+#include "runtime/support/Json.h"
+#include "runtime/support/PublishedConfig.h"
+#include "tools/lfc/Compilation.h"
+#include "tools/lib/Program.h"
+
+namespace lfc::driver {
+namespace {
+
+/// The stored config has its overrides already, but for those that now say what it means.
+std::string configOf(const runtime::ArtifactSource &old, const recipe::Recipe &recipe) {
+  nlohmann::json config = parseJson(old.config, "config.json");
+  const nlohmann::json changes = parseJson(recipe.run.modelOverrides, "model_overrides");
+  for (const char *key : familyVariantKeys)
+    if (changes.contains(key))
+      config[key] = changes[key];
+  keepChosenActivation(config, changes);
+  correctConfig(config);
+  return dumpJson(config);
+}
+
+} // namespace
+
+void upgrade(std::filesystem::path artifact, const std::vector<std::string> &overrides) {
+  if (std::error_code ignored; std::filesystem::is_directory(artifact, ignored))
+    artifact /= stagedArtifactName;
+  auto old = runtime::ArtifactSource::load(artifact);
+  if (old.version == static_cast<uint32_t>(schema::FormatVersion::Current)) {
+    fmt::print(stderr, "{} has the current format already\n", artifact.string());
+    return;
+  }
+  std::filesystem::path kept = fmt::format("{}.v{}", artifact.string(), old.version);
+  std::string bytes = readFile(artifact);
+  if (std::filesystem::exists(kept) && readFile(kept) != bytes)
+    throw InputError("the old artifact would be kept as {}, but that is another file; move it",
+                     kept.string());
+
+  recipe::Settings settings(artifact.stem().string());
+  settings.addText(old.recipe, artifact.string());
+  // One from a staged folder has no run-time keys.
+  std::optional<recipe::Phase> stored;
+  if (!settings.isSet("output"))
+    stored = recipe::Phase::Compile;
+  // What was found on the machine that compiled it must not be found anew on this one.
+  std::vector<std::string> found = {"precision=" + old.precision};
+  if (std::string target = settings.read().target; target == "auto" || target == "cpu")
+    found.push_back("target=" + old.target);
+  settings.addArguments(found);
+  settings.addArguments(overrides);
+
+  CompileOptions options = chooseOptions(settings.read(), RunsOn::AnyMachine);
+  options.config = configOf(old, settings.read());
+  options.configPath = artifact.string() + "'s config.json";
+  options.recipe = settings.toYaml(stored);
+  publishFile(kept, bytes);
+  compileTo(artifact, options, RunsOn::AnyMachine);
+  fmt::print(stderr, "upgraded {}; the old one is {}\n", artifact.string(), kept.string());
+}
+
+} // namespace lfc::driver

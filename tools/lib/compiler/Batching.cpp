@@ -1,0 +1,138 @@
+#include "tools/lib/compiler/Batching.h"
+
+#include "codegen/targets/AttentionLibrary.h"
+#include "dialects/graph/Graph.h"
+
+using namespace mlir;
+
+namespace lfc {
+namespace {
+
+using models::Task;
+
+/// More sequences than this to a micro-batch would only make its sums by sequence dearer.
+constexpr int64_t usualSlots = 128, mostPairsInRow = 64;
+
+/// A CPU packs each weight once for all its rows, which costs as much as about 24 of them do. A
+/// GPU's multiprocessors need several tiles each of even the narrowest result.
+int64_t fullSpeedTokens(const codegen::Target &target, int64_t width) {
+  return target.gpu ? std::clamp<int64_t>((16 << 20) / width, 4096, 16384) : 512;
+}
+
+int64_t pairsInRow(const CompileOptions &options) {
+  return options.objective.packed && options.objective.samplesPerRow() == 2
+             ? std::min(options.seqLength, mostPairsInRow)
+             : 1;
+}
+
+/// Whether so many rows of fine-tuning may lie end to end, with attention on tensor cores wherever
+/// they would have it on their own.
+bool liesEndToEnd(const CompileOptions &options, const ModelTraits &model, int64_t rows) {
+  const std::optional<codegen::GpuDescription> &gpu = options.target.gpu;
+  bool hasRing = options.parallel.cp > 1 && options.parallel.cpMode == "ring";
+  int64_t sequences = rows * options.objective.samplesPerRow();
+  // What a deterministic backward pass stores is no larger for a row that has one sequence's
+  // length.
+  schema::AttentionCall call{.batch = 1,
+                             .length = static_cast<uint64_t>(sequences * options.seqLength),
+                             .keySize = model.keySize,
+                             .valueSize = model.valueSize,
+                             .hasSpans = true,
+                             .hasDropout = model.dropsScores,
+                             .deterministic = options.deterministic && sequences > 1};
+  return !gpu || pairsInRow(options) > 1 || codegen::prefersPackedSamples(*gpu, call, hasRing);
+}
+
+} // namespace
+
+ModelTraits::ModelTraits(ModuleOp model, const models::ModelFacts &facts)
+    : takesImages(facts.images.has_value()) {
+  model.walk([&](Operation *op) {
+    if (auto boundary = dyn_cast<graph::BoundaryOp>(op))
+      width = std::max(width, graph::shapeOf(boundary).back());
+    if (auto input = dyn_cast<graph::InputOp>(op)) {
+      hasDropout |= input.getStream().has_value();
+      followsLengths |= input.getName() == "sequence_lengths";
+    }
+    if (auto attention = dyn_cast<graph::AttentionOp>(op)) {
+      hasWindow |= attention.getSettings().getWindow() > 0;
+      dropsScores |= static_cast<bool>(attention.getRandom());
+      keySize = graph::shapeOf(attention.getKey()).back();
+      valueSize = graph::shapeOf(attention.getValue()).back();
+    }
+    hasScans |= isa<graph::ScanOp>(op);
+  });
+}
+
+std::vector<int64_t> microBatchSizes(const CompileOptions &options, const ModelTraits &model) {
+  // A pipeline's bubble shrinks with the count of micro-batches, and images fill a device alone.
+  if (options.parallel.pp > 1 || model.takesImages)
+    return {1};
+  int64_t rows = options.globalBatchSize / options.parallel.dp;
+  int64_t rowTokens = options.objective.samplesPerRow() * options.seqLength;
+  int64_t wanted = fullSpeedTokens(options.target, model.width) * options.parallel.cp;
+  std::vector<int64_t> sizes = {1};
+  for (int64_t size = 2; size <= std::min(rows, wanted) && sizes.front() * rowTokens < wanted;
+       ++size)
+    if (rows % size == 0 && size * rowTokens <= 4 * wanted &&
+        (options.objective.task == Task::Pretrain ||
+         liesEndToEnd(options, model, size) == liesEndToEnd(options, model, 1)))
+      sizes.insert(sizes.begin(), size);
+  return sizes;
+}
+
+models::BatchShape paddedShapeOf(const CompileOptions &options) {
+  return {.rows = options.microBatchSize * options.parallel.dp * options.objective.samplesPerRow(),
+          .length = options.seqLength,
+          .sequence = options.seqLength,
+          .pairsInStep = options.globalBatchSize * pairsInRow(options)};
+}
+
+models::BatchShape batchShapeOf(const CompileOptions &options, const ModelTraits &model) {
+  const codegen::Target &target = options.target;
+  Task task = options.objective.task;
+  int64_t rows = options.microBatchSize, sides = options.objective.samplesPerRow();
+  models::BatchShape shape = paddedShapeOf(options);
+  if (task == Task::Pretrain ||
+      (task != Task::Generate && !model.takesImages && !liesEndToEnd(options, model, rows)))
+    return shape;
+  shape.counted = !target.gpu || target.gpu->hasGemmLibrary; // a generated matmul takes all rows
+  if (task == Task::Generate) {
+    // Longer chunks run nearer the peak, but pad attention and scans more on a short prompt.
+    shape.chunk = std::min<int64_t>(options.seqLength, target.host ? 64 : 256);
+    return shape;
+  }
+  // Ranks that share a row would have to exchange its tokens, and the first would get them all.
+  shape.gathersTargets = shape.counted && options.parallel.cp == 1;
+  if (model.takesImages)
+    return shape;
+  int64_t ownRows = options.globalBatchSize / options.parallel.dp;
+  shape.rows = options.parallel.dp;
+  shape.length = rows * sides * options.seqLength;
+  shape.slots = sides * std::max(rows * pairsInRow(options), std::min(ownRows, usualSlots));
+  shape.hasLongSpans = sides == 2 && !target.gpu;
+  return shape;
+}
+
+std::unique_ptr<schema::BatchingT> describeBatching(const CompileOptions &options,
+                                                    const ModelTraits &model) {
+  models::BatchShape shape = batchShapeOf(options, model);
+  const Parallelism &parallel = options.parallel;
+  auto batching = std::make_unique<schema::BatchingT>();
+  batching->slots = shape.slots;
+  batching->pairs_per_row = pairsInRow(options);
+  // A scan's state cannot fork, and a ring skips the blocks that a window cannot reach in the row.
+  batching->shares_prompts = shape.hasLongSpans && !model.hasDropout && !model.hasScans &&
+                             !model.followsLengths && options.balancing.capacityFactor == 0 &&
+                             !(model.hasWindow && parallel.cp > 1 && parallel.cpMode == "ring");
+  // A GPU captures a graph for each length, and its generated attention works in tiles.
+  batching->granule = options.target.gpu ? 128 : 1;
+  // Short micro-batches keep a pipeline busy, and touch less of a CPU's memory.
+  bool prefersShort = shape.gathersTargets && (parallel.pp > 1 || !options.target.gpu) &&
+                      (options.choosesMicroBatch || options.microBatchSize == 1);
+  batching->fill_tokens =
+      prefersShort ? fullSpeedTokens(options.target, model.width) : shape.length;
+  return batching;
+}
+
+} // namespace lfc

@@ -1,0 +1,127 @@
+#include "tools/lib/conformance/Trial.h"
+
+#include "runtime/recipe/Value.h"
+#include "runtime/support/Error.h"
+#include "runtime/support/Json.h"
+#include "runtime/support/Subprocess.h"
+
+#include <nlohmann/json.hpp>
+
+#include <sstream>
+
+namespace lfc::conformance {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Trial {
+public:
+  Trial(fs::path lfcRun, fs::path folder) : lfcRun(std::move(lfcRun)), folder(std::move(folder)) {}
+
+  /// Returns the run's folder.
+  fs::path train(std::vector<std::string> settings = {}) {
+    fs::path output = scratch / std::to_string(++runs);
+    settings.insert(settings.begin(), {lfcRun, folder, pathSetting("output", output)});
+    runChild(settings, scratch / "cache");
+    return output;
+  }
+
+  Results trainTwice(bool mustAgree) {
+    fs::path first = train(), second = train();
+    auto fingerprint = [](const fs::path &run) {
+      return readJsonObject(run / "final/lfc_state.json").at("optimizer_fingerprint");
+    };
+    if (mustAgree && fingerprint(first) != fingerprint(second))
+      throw RunError("two deterministic runs gave different gradients");
+    Results results = resultsOfTraining(first);
+    for (const auto &[name, values] : resultsOfTraining(second))
+      results[name + ", with a warm cache"] = values;
+    return results;
+  }
+
+  /// The folder's data must be one batch.
+  Results descend() {
+    // With so large an epsilon, Adam's first update is the gradient times lr / eps.
+    constexpr double epsilon = 100, stride = 0.02;
+    fs::path before = train({"steps=1", fmt::format("optimizer={{lr: {}, eps: {}, weight_decay: 0, "
+                                                    "clip_grad_norm: none}}",
+                                                    stride * epsilon, epsilon)});
+    // A new phase counts its steps from 1, and so draws the same masks.
+    fs::path after = train({"steps=2", "optimizer.lr=0", pathSetting("from.checkpoint", before)});
+    float loss = metricOf(before, "loss").at(0), norm = metricOf(before, "grad_norm").at(0);
+    std::vector<float> later = metricOf(after, "loss");
+    // Sums in another order move a loss less than this, and another mask much more.
+    if (std::abs(later.at(1) - later.at(0)) < 2e-6 * later.at(0))
+      throw RunError("two steps on one batch both had a loss of {}, so the dropout mask does not "
+                     "change from step to step",
+                     later.at(0));
+    return {{"the gradient norm", {norm}},
+            {"the loss's fall along the gradient",
+             {static_cast<float>((loss - later.at(0)) / (stride * norm * norm))}}};
+  }
+
+  Results serve() const {
+    std::istringstream lines(
+        runChild({lfcRun, folder, "--serve"}, scratch / "cache", folder / requestsFile));
+    Results results;
+    int request = 0;
+    for (std::string line; std::getline(lines, line);) {
+      if (!line.starts_with('{')) // a message
+        continue;
+      nlohmann::json answer = parseJson(line, "the server's answer");
+      if (answer.contains("error"))
+        throw RunError("the server refused a request: {}", answer["error"].dump());
+      for (const char *key : {"log_probabilities", "choice_log_probabilities"})
+        for (int row = 0; const nlohmann::json &list : answer[key]) {
+          std::vector<float> values;
+          for (const nlohmann::json &value : list)
+            values.push_back(value.is_number() ? value.get<float>() : NAN);
+          ++row;
+          if (!values.empty())
+            results[fmt::format("sequence {} of request {}", row, request)] = sketchOf(values);
+        }
+      ++request; // the first line answers none
+    }
+    return results;
+  }
+
+private:
+  fs::path lfcRun, folder;
+  TemporaryFolder scratch;
+  int runs = 0;
+};
+
+} // namespace
+
+std::string runChild(std::vector<std::string> command, const fs::path &cache,
+                     const fs::path &input) {
+  // A collective that has gone wrong waits for ever.
+  constexpr std::chrono::minutes timeLimit{10};
+  setenv("LFC_CACHE", cache.c_str(), /*overwrite=*/1);
+  // So that a read of memory that was never written spoils the result.
+  setenv("LFC_POISON", "1", /*overwrite=*/0);
+  Ended ended = runCommand(std::move(command), timeLimit, input);
+  if (ended.status == 0)
+    return ended.output;
+  size_t start = ended.output.find("error: ");
+  std::string message = ended.output.substr(start == std::string::npos ? 0 : start, 2000);
+  throw RunError("status {}: {}", ended.status,
+                 message.substr(0, message.find_last_not_of('\n') + 1));
+}
+
+std::string pathSetting(std::string_view key, const fs::path &path) {
+  return fmt::format("{}={}", key, recipe::toYaml(recipe::literalPath(path.string())));
+}
+
+Results runTrial(Procedure procedure, const fs::path &lfcRun, const fs::path &folder) {
+  Trial trial(lfcRun, fs::absolute(folder));
+  if (procedure == Procedure::Train)
+    return resultsOfTraining(trial.train());
+  if (procedure == Procedure::Descend)
+    return trial.descend();
+  if (procedure == Procedure::Serve)
+    return trial.serve();
+  return trial.trainTwice(/*mustAgree=*/procedure == Procedure::Reproduce);
+}
+
+} // namespace lfc::conformance

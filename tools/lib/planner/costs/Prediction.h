@@ -1,0 +1,39 @@
+// The time of a step, from playing an artifact's own commands and schedule against a cluster.
+
+#pragma once
+
+#include "tools/lib/planner/costs/Cluster.h"
+#include "tools/lib/planner/costs/Playback.h"
+
+namespace lfc::costs {
+
+/// Seconds, by what a rank does meanwhile. `fallbacks` are the products and attention that no
+/// library runs, and `communication` is what arithmetic does not hide.
+struct Spending {
+  double products = 0, attention = 0, fallbacks = 0, kernels = 0, communication = 0, idle = 0;
+};
+
+struct TaskTime {
+  /// When each command ends, from the task's start.
+  std::vector<double> ends;
+  Spending spending;
+
+  double seconds() const { return ends.empty() ? 0 : ends.back(); }
+};
+
+struct Prediction {
+  /// For each pipeline rank and task.
+  std::vector<std::vector<TaskTime>> tasks;
+  Timeline timeline;
+  /// The mean of the ranks', which adds up to the step.
+  Spending spending;
+
+  double stepSeconds() const { return timeline.end; }
+};
+
+Prediction predictStep(const schema::Artifact &artifact, const Cluster &cluster);
+
+/// What the prediction takes for granted, as sentences.
+std::vector<std::string> assumptionsOf(const schema::Artifact &artifact, const Cluster &cluster);
+
+} // namespace lfc::costs

@@ -1,0 +1,95 @@
+#include "tools/lib/planner/costs/Traffic.h"
+
+#include "runtime/device/Handover.h"
+#include "tools/lib/planner/costs/Step.h"
+
+#include <map>
+
+namespace lfc::costs {
+namespace {
+
+/// What the busiest of n members sends.
+uint64_t handoverBytes(const schema::Collective &collective, uint64_t n) {
+  std::vector<uint64_t> sent(n);
+  runtime::forEachHandoverMessage(collective, [&](const runtime::HandoverMessage &message) {
+    sent[message.from] += message.from != message.to ? message.bytes : 0;
+  });
+  return std::ranges::max(sent);
+}
+
+std::vector<std::string> axesOf(const schema::Artifact &artifact, const schema::Channel &channel) {
+  std::vector<std::string> names;
+  if (channel.pipeline_ranks()->size() > 1)
+    names.push_back(artifact.mesh()->Get(0)->name()->str());
+  for (uint32_t axis : *channel.axes())
+    names.push_back(artifact.mesh()->Get(axis)->name()->str());
+  return names;
+}
+
+} // namespace
+
+uint64_t memberCount(const schema::Artifact &artifact, const schema::Channel &channel) {
+  uint64_t count = std::max(1U, channel.pipeline_ranks()->size());
+  for (uint32_t axis : *channel.axes())
+    count *= artifact.mesh()->Get(axis)->size();
+  return count;
+}
+
+std::pair<std::string_view, uint64_t> ringCost(const schema::Collective &collective, uint64_t n) {
+  auto allButOwn = [n](uint64_t bytes) { return bytes - bytes / n; };
+  uint64_t source = collective.source()->bytes();
+  switch (collective.kind()) {
+  case schema::CollectiveKind::AllReduce:
+    return {"all-reduce", 2 * allButOwn(source)};
+  case schema::CollectiveKind::AllGather:
+    return {"all-gather", allButOwn(collective.target()->bytes())};
+  case schema::CollectiveKind::ReduceScatter:
+    return {"reduce-scatter", allButOwn(source)};
+  case schema::CollectiveKind::AllToAll:
+    return {"all-to-all", allButOwn(source)};
+  case schema::CollectiveKind::ToExperts: // if loads are even
+    return {"to experts", allButOwn(source)};
+  case schema::CollectiveKind::FromExperts:
+    return {"from experts", allButOwn(collective.target()->bytes())};
+  case schema::CollectiveKind::ToOwners:
+    return {"to owners", handoverBytes(collective, n)};
+  case schema::CollectiveKind::FromOwners:
+    return {"from owners", handoverBytes(collective, n)};
+  case schema::CollectiveKind::Permute:
+    break;
+  }
+  return {"permute", source};
+}
+
+std::vector<Traffic> stepTraffic(const schema::Artifact &artifact, uint32_t pipelineRank) {
+  const schema::Program &program = *artifact.programs()->Get(pipelineRank);
+  std::map<std::pair<std::string_view, std::string_view>, Traffic> sent;
+  auto add = [&](const schema::Channel &channel, std::string_view kind, uint64_t bytes) {
+    Traffic &traffic = sent[{channel.name()->string_view(), kind}];
+    if (traffic.kind.empty())
+      traffic = {channel.name()->str(), kind, 0, axesOf(artifact, channel)};
+    traffic.bytes += bytes;
+  };
+  forEachStepCommand(program, [&](const schema::Command &command, uint64_t runs) {
+    if (const schema::Collective *collective = command.operation_as_Collective()) {
+      const schema::Channel &channel = *artifact.channels()->Get(collective->channel());
+      auto [kind, bytes] = ringCost(*collective, memberCount(artifact, channel));
+      add(channel, kind, runs * bytes);
+    }
+  });
+  for (const schema::Invocation *invocation : stepInvocations(program)) {
+    if (invocation->action() != schema::Action::Start)
+      continue;
+    const schema::Transfer &transfer = *program.transfers()->Get(invocation->index());
+    if (sends(artifact, pipelineRank, transfer))
+      add(*artifact.channels()->Get(transfer.channel()), "transfer", transfer.range()->bytes());
+  }
+
+  std::vector<Traffic> traffic;
+  traffic.reserve(sent.size());
+  for (auto &[way, each] : sent)
+    traffic.push_back(std::move(each));
+  return traffic;
+}
+
+} // namespace lfc::costs
