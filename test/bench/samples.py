@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tools/python"))
-from lfc import megatron
+from lfc import token_files
 
 
 def write_samples(prefix: Path, count: int, longest: int, vocabulary: int, seed: int) -> None:
@@ -24,16 +24,16 @@ def write_samples(prefix: Path, count: int, longest: int, vocabulary: int, seed:
     ids = [random.integers(vocabulary, size=length) for length in lengths]
     labels = [sample.copy() for sample in ids]
     for sample in labels:
-        sample[: int(len(sample) * random.uniform(0.1, 0.7))] = megatron.NOT_COUNTED
+        sample[: int(len(sample) * random.uniform(0.1, 0.7))] = token_files.NOT_COUNTED
 
     prefix.parent.mkdir(parents=True, exist_ok=True)
-    prefixes = megatron.prefixes_by_key(prefix, "sft")
+    prefixes = token_files.prefixes_by_key(prefix, "sft")
     with ExitStack() as stack:
         writers = []
         for key, documents in [("input_ids", ids), ("labels", labels)]:
-            writers.append(stack.enter_context(megatron.TokenWriter(prefixes[key], "<i4")))
+            writers.append(stack.enter_context(token_files.TokenWriter(prefixes[key], "<i4")))
             writers[-1].add_documents(documents)
-        megatron.publish(writers)
+        token_files.publish(writers)
 
 
 def main() -> None:

@@ -6,10 +6,10 @@ import shutil
 import torch
 from safetensors.torch import load_file, save_file
 
-from lfc.conversion.exporting import export_checkpoint
-from lfc.conversion.importing import import_checkpoint
-from lfc.conversion.layout import Layout
-from lfc.conversion.settings import Settings
+from lfc.megatron.exporting import export_checkpoint
+from lfc.megatron.importing import import_checkpoint
+from lfc.megatron.layout import Layout
+from lfc.megatron.settings import Settings
 
 _PLAIN_LAYOUT = {
     **dict.fromkeys(("tp", "pp", "chunks", "ep"), 1),

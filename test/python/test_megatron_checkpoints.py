@@ -17,7 +17,7 @@ import reference
 from converted import assert_same_bits, tensors_of
 from harness import BYTE_MODEL
 from lfc import InputError
-from lfc.conversion import safetensors
+from lfc.megatron import safetensors
 
 YARN = {
     "rope_type": "yarn",

@@ -8,7 +8,7 @@ import yaml
 import converted
 from harness import CONFIGS
 from lfc import InputError
-from lfc.conversion.recipes import import_script
+from lfc.megatron.recipes import import_script
 
 MEGATRON = r"""#!/bin/bash
 touch ran

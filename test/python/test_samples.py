@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from lfc import InputError, megatron, progress, text, workers
+from lfc import InputError, progress, text, token_files, workers
 from lfc.merging import merge
 from prepared import prepare_files, request
 from token_files import read_documents
@@ -80,7 +80,7 @@ def test_cores_and_batches_change_no_byte(workshop, monkeypatch, task, field):
     assert "and 13 more" in workshop.report()
     monkeypatch.setattr(workers, "core_count", lambda: 3)
     monkeypatch.setattr(workers, "BATCH_ITEMS", 4)
-    monkeypatch.setattr(megatron, "CHUNK", 5)
+    monkeypatch.setattr(token_files, "CHUNK", 5)
     assert files() == alone
     with pytest.raises(InputError, match=r"rows\.jsonl:11: "):
         workshop.prepare(rows, task=task)
@@ -98,7 +98,7 @@ def test_memory_does_not_grow_with_an_array(workshop, monkeypatch, task, field):
     monkeypatch.setattr(workers, "core_count", lambda: 2)
     monkeypatch.setattr(workers, "BATCH_ITEMS", 20)
     monkeypatch.setattr(text, "BLOCK_CHARACTERS", 4096)
-    monkeypatch.setattr(megatron, "CHUNK", 4096)
+    monkeypatch.setattr(token_files, "CHUNK", 4096)
 
     def peak(count):
         file = workshop.write("a.json", json.dumps([{"prompt": "q", field: "a" * 200}] * count))

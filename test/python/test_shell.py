@@ -8,9 +8,9 @@ import subprocess
 import pytest
 
 from lfc import InputError
-from lfc.conversion.shell_running import run_launch
-from lfc.conversion.shell_scripts import find_launch
-from lfc.conversion.shell_values import require_known
+from lfc.megatron.shell_running import run_launch
+from lfc.megatron.shell_scripts import find_launch
+from lfc.megatron.shell_values import require_known
 
 GIVEN = ["one", "t wo"]
 # In each, `run` stands for the training command.

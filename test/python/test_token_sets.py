@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from tokenizers import Tokenizer, decoders, models
 
-from lfc import InputError, megatron, showing
+from lfc import InputError, showing, token_files
 from lfc.merging import merge
 from lfc.showing import show
 from prepared import chat
@@ -14,7 +14,7 @@ from token_files import read_documents, write_tokens
 
 @pytest.mark.parametrize(("codes", "merged"), [((8, 8), 8), ((1, 2), 3), ((8, 3), 4), ((4, 5), 5)])
 def test_merging_keeps_documents_in_a_type_that_holds_them(tmp_path, monkeypatch, codes, merged):
-    monkeypatch.setattr(megatron, "CHUNK", 1)
+    monkeypatch.setattr(token_files, "CHUNK", 1)
     write_tokens(tmp_path / "a", [200, 2, 3], codes[0])
     write_tokens(tmp_path / "b", [4, 5, 6, 7, 8, 9], codes[1])
     merge([tmp_path / "a", tmp_path / "b"], tmp_path / "c", "pretrain")

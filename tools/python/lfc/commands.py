@@ -61,7 +61,7 @@ def run(arguments: list[str]) -> str:
             given = read_request()
             return json.dumps(token_ids(Path(given["model"]), given["tokens"]))
         case ["import-checkpoint" | "import-script" | "check-export" | "export-checkpoint" as job]:
-            from lfc.conversion.jobs import run_job
+            from lfc.megatron.jobs import run_job
 
             run_job(job, read_request())
         case _:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lfc import InputError
-from lfc.megatron import IMAGES, TokenReader, TokenWriter, folder_for, prefixes_by_key, publish
+from lfc.token_files import IMAGES, TokenReader, TokenWriter, folder_for, prefixes_by_key, publish
 from lfc.token_sets import open_set
 
 

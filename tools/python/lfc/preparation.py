@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from lfc import InputError
-from lfc.megatron import draft_of, folder_for
 from lfc.pretraining_data import write_documents
 from lfc.progress import Progress
 from lfc.request import Request
+from lfc.token_files import draft_of, folder_for
 from lfc.tuning_data import write_samples
 
 

@@ -6,13 +6,13 @@ from lfc import InputError
 from lfc.conversations import read_text
 from lfc.fields import Fields
 from lfc.formats import Format, find_format
-from lfc.megatron import TokenWriter, publish, token_type
 from lfc.progress import Progress
 from lfc.records import read_rows
 from lfc.report import Event, Report, counted
 from lfc.request import Request
 from lfc.rows import BrokenRow, RowError, check_unicode
 from lfc.text import read_blocks
+from lfc.token_files import TokenWriter, publish, token_type
 from lfc.tokenization import encode_documents, load_tokenizer
 
 

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from lfc import InputError
 from lfc.fields import FieldNames
-from lfc.megatron import KEYS
 from lfc.report import Report
 from lfc.rows import BrokenRow
+from lfc.token_files import KEYS
 
 
 def one_of(setting: str, value: object, *choices: str) -> str:

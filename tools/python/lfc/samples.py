@@ -13,7 +13,6 @@ from lfc.conversations import Conversation
 from lfc.images import Image, ImageProcessor
 from lfc.long_texts import encode_with_offsets
 from lfc.loss_flags import Pieces
-from lfc.megatron import NOT_COUNTED
 from lfc.message_forms import THINKING_KEYS
 from lfc.messages import PIECES
 from lfc.replies import Layout, ReplyFinder
@@ -21,6 +20,7 @@ from lfc.report import Event, Report
 from lfc.rows import RowError, check_unicode, excerpt
 from lfc.special_tokens import end_of_text, lacking_end, lacking_start, stop_tokens, wrapping
 from lfc.templates import ChatTemplate, Message, no_template
+from lfc.token_files import NOT_COUNTED
 from lfc.tokenization import load_tokenizer
 
 Span = tuple[int, int]  # of characters

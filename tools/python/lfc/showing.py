@@ -8,9 +8,9 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from lfc import InputError
-from lfc.megatron import IMAGES, NOT_COUNTED, Integers
 from lfc.replies import shared_length
 from lfc.report import counted
+from lfc.token_files import IMAGES, NOT_COUNTED, Integers
 from lfc.token_sets import open_set
 from lfc.tokenization import load_tokenizer
 

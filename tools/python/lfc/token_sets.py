@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from lfc import InputError
-from lfc.megatron import IMAGES, KEYS, MASK, TokenReader, prefixes_by_key
+from lfc.token_files import IMAGES, KEYS, MASK, TokenReader, prefixes_by_key
 
 
 def exists(prefix: Path) -> bool:

@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-from lfc.megatron import Integers
 from lfc.special_tokens import end_of_text, lacking_end, lacking_start, wrapping
+from lfc.token_files import Integers
 from lfc.tokenizer_files import open_tokenizer
 from lfc.workers import batched, map_in_order
 

@@ -16,7 +16,6 @@ from lfc.fields import Fields
 from lfc.formats import Format, find_format
 from lfc.image_parts import TAG, RowImages
 from lfc.images import ImageProcessor, check_budget, find_source
-from lfc.megatron import IMAGES, Integers, TokenWriter, prefixes_by_key, publish
 from lfc.pairs import read_pair
 from lfc.progress import Progress
 from lfc.records import read_rows
@@ -26,6 +25,7 @@ from lfc.rows import BrokenRow, Row, RowError
 from lfc.samples import Sample, SampleEncoder
 from lfc.templates import ChatTemplate, TemplateRefusal
 from lfc.text import read_blocks
+from lfc.token_files import IMAGES, Integers, TokenWriter, prefixes_by_key, publish
 from lfc.workers import BATCH_CHARACTERS, batched, map_in_order
 
 ROWS_WITH_IMAGES = 8  # to a batch, as each may take megabytes

@@ -9,19 +9,19 @@ from itertools import pairwise
 from pathlib import Path
 
 from lfc import InputError
-from lfc.conversion import recipe_training, say
-from lfc.conversion.architecture import Architecture
-from lfc.conversion.argument_reading import read_arguments, warn_of_differences
-from lfc.conversion.config_reading import read_config, read_family
-from lfc.conversion.config_writing import write_config
-from lfc.conversion.flags import Flags, Keys, split_flags
-from lfc.conversion.launches import Launch
-from lfc.conversion.recipe_data import data_keys, recipe_path
-from lfc.conversion.recipe_layout import memory_keys, parallel_keys
-from lfc.conversion.settings import Settings
-from lfc.conversion.shell_running import run_launch
-from lfc.conversion.shell_scripts import find_launch
-from lfc.conversion.shell_values import require_known
+from lfc.megatron import recipe_training, say
+from lfc.megatron.architecture import Architecture
+from lfc.megatron.argument_reading import read_arguments, warn_of_differences
+from lfc.megatron.config_reading import read_config, read_family
+from lfc.megatron.config_writing import write_config
+from lfc.megatron.flags import Flags, Keys, split_flags
+from lfc.megatron.launches import Launch
+from lfc.megatron.recipe_data import data_keys, recipe_path
+from lfc.megatron.recipe_layout import memory_keys, parallel_keys
+from lfc.megatron.settings import Settings
+from lfc.megatron.shell_running import run_launch
+from lfc.megatron.shell_scripts import find_launch
+from lfc.megatron.shell_values import require_known
 
 # A launcher's flag for the ranks, and the one for the hosts that it is multiplied by.
 _LAUNCHERS = {"nproc_per_node": "nnodes", "num_gpus": "num_nodes", "worker_num": ""}

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from lfc.conversion.architecture import (
+from lfc.megatron.architecture import (
     MOST_EXPERTS,
     MOST_LAYERS,
     Architecture,
@@ -10,7 +10,7 @@ from lfc.conversion.architecture import (
     Latent,
     Rotary,
 )
-from lfc.conversion.settings import Settings
+from lfc.megatron.settings import Settings
 
 # The families that map onto Megatron's GPTModel, with their classes.
 FAMILIES = {

@@ -5,8 +5,8 @@ import struct
 from pathlib import Path
 
 from lfc import InputError
-from lfc.conversion.damage import reading
-from lfc.conversion.tensors import FLOAT_TYPES, Tensor, bytes_of, in_file
+from lfc.megatron.damage import reading
+from lfc.megatron.tensors import FLOAT_TYPES, Tensor, bytes_of, in_file
 
 FILE_BYTES = 5 * 10**9
 _HEADER_SIZE = struct.Struct("<Q")

@@ -5,18 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from lfc import InputError
-from lfc.conversion import say, some_of
-from lfc.conversion.architecture import Architecture, Difference, differences
-from lfc.conversion.argument_reading import Arguments, read_arguments
-from lfc.conversion.argument_writing import as_flags, write_arguments
-from lfc.conversion.config_reading import read_config, read_family
-from lfc.conversion.importing import TRACKER
-from lfc.conversion.layout import Layout
-from lfc.conversion.safetensors import read_weights, weight_files
-from lfc.conversion.settings import Settings
-from lfc.conversion.splitting import Splitter
-from lfc.conversion.tensors import Array, Tensor, are_identical
-from lfc.conversion.weights import HubWeight, LatentForm, Piece, describe_weights
+from lfc.megatron import say, some_of
+from lfc.megatron.architecture import Architecture, Difference, differences
+from lfc.megatron.argument_reading import Arguments, read_arguments
+from lfc.megatron.argument_writing import as_flags, write_arguments
+from lfc.megatron.config_reading import read_config, read_family
+from lfc.megatron.importing import TRACKER
+from lfc.megatron.layout import Layout
+from lfc.megatron.safetensors import read_weights, weight_files
+from lfc.megatron.settings import Settings
+from lfc.megatron.splitting import Splitter
+from lfc.megatron.tensors import Array, Tensor, are_identical
+from lfc.megatron.weights import HubWeight, LatentForm, Piece, describe_weights
 
 FLAGS_FILE = "flags.txt"
 

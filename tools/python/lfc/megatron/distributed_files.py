@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from lfc import InputError
-from lfc.conversion import torch_archives
-from lfc.conversion.architecture import MOST_EXPERTS
-from lfc.conversion.checkpoint import Checkpoint, Name, is_weight, parse_name, saved_arguments
-from lfc.conversion.damage import reading
-from lfc.conversion.pickles import unpickle
-from lfc.conversion.tensors import FLOAT_TYPES, Array, FloatType, Shape, Tensor
-from lfc.conversion.weights import Key
+from lfc.megatron import torch_archives
+from lfc.megatron.architecture import MOST_EXPERTS
+from lfc.megatron.checkpoint import Checkpoint, Name, is_weight, parse_name, saved_arguments
+from lfc.megatron.damage import reading
+from lfc.megatron.pickles import unpickle
+from lfc.megatron.tensors import FLOAT_TYPES, Array, FloatType, Shape, Tensor
+from lfc.megatron.weights import Key
 
 METADATA = ".metadata"
 

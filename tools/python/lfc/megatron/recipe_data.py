@@ -3,8 +3,8 @@
 import os
 import re
 
-from lfc.conversion.flags import Flags, Keys
-from lfc.conversion.shell_values import require_known
+from lfc.megatron.flags import Flags, Keys
+from lfc.megatron.shell_values import require_known
 
 
 def recipe_path(path: str) -> str:

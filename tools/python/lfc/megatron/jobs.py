@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from lfc.conversion.exporting import check_export, export_checkpoint
-from lfc.conversion.importing import import_checkpoint
-from lfc.conversion.layout import Layout
-from lfc.conversion.recipes import import_script
-from lfc.conversion.settings import Settings
+from lfc.megatron.exporting import check_export, export_checkpoint
+from lfc.megatron.importing import import_checkpoint
+from lfc.megatron.layout import Layout
+from lfc.megatron.recipes import import_script
+from lfc.megatron.settings import Settings
 
 
 def run_job(job: str, request: dict[str, Any]) -> None:

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from lfc.conversion.architecture import Architecture
-from lfc.conversion.argument_writing import Values
-from lfc.conversion.checkpoint import FUSED_NORMS, MOVED_FINAL_NORM
-from lfc.conversion.layout import Layout
-from lfc.conversion.rank_files import RANK_FILE
-from lfc.conversion.tensors import Array, truncated, type_of, widened
-from lfc.conversion.torch_archives import Writer, Written
-from lfc.conversion.weights import EMBEDDING, FINAL_NORM, HEAD, Key, MegatronWeight, Piece
+from lfc.megatron.architecture import Architecture
+from lfc.megatron.argument_writing import Values
+from lfc.megatron.checkpoint import FUSED_NORMS, MOVED_FINAL_NORM
+from lfc.megatron.layout import Layout
+from lfc.megatron.rank_files import RANK_FILE
+from lfc.megatron.tensors import Array, truncated, type_of, widened
+from lfc.megatron.torch_archives import Writer, Written
+from lfc.megatron.weights import EMBEDDING, FINAL_NORM, HEAD, Key, MegatronWeight, Piece
 
 _AROUND_PREDICTION_BLOCK = ("enorm.", "hnorm.", "eh_proj.", "final_layernorm.")
 

@@ -3,7 +3,7 @@
 import shlex
 from typing import Any
 
-from lfc.conversion.architecture import Architecture, Experts, Rotary
+from lfc.megatron.architecture import Architecture, Experts, Rotary
 
 Values = dict[str, Any]
 

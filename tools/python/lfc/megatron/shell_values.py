@@ -9,7 +9,7 @@ import operator
 import re
 from collections.abc import Callable
 
-from lfc.conversion.shell_syntax import refusal
+from lfc.megatron.shell_syntax import refusal
 
 Status = bool | None  # None where only running would tell
 Piece = tuple[str, bool]  # of a word: its text, and whether that is quoted

@@ -15,9 +15,9 @@ from typing import Any, Self
 import numpy as np
 
 from lfc import InputError
-from lfc.conversion.damage import reading
-from lfc.conversion.pickles import Record, unpickle
-from lfc.conversion.tensors import (
+from lfc.megatron.damage import reading
+from lfc.megatron.pickles import Record, unpickle
+from lfc.megatron.tensors import (
     FLOAT_TYPES,
     Array,
     FloatType,

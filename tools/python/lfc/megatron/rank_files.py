@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from lfc import InputError
-from lfc.conversion import torch_archives
-from lfc.conversion.checkpoint import Checkpoint, Name, is_weight, parse_name, saved_arguments
-from lfc.conversion.tensors import Tensor
-from lfc.conversion.weights import EMBEDDING, FINAL_NORM, Key
+from lfc.megatron import torch_archives
+from lfc.megatron.checkpoint import Checkpoint, Name, is_weight, parse_name, saved_arguments
+from lfc.megatron.tensors import Tensor
+from lfc.megatron.weights import EMBEDDING, FINAL_NORM, Key
 
 RANK_FILE = "model_optim_rng.pt"
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 
 from tree_sitter import Node
 
-from lfc.conversion.shell_syntax import Word, refusal
-from lfc.conversion.shell_values import Piece, calculate, gap, gap_in, pattern_of
+from lfc.megatron.shell_syntax import Word, refusal
+from lfc.megatron.shell_values import Piece, calculate, gap, gap_in, pattern_of
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from lfc import InputError
-from lfc.conversion.architecture import Architecture
-from lfc.conversion.argument_writing import Values
+from lfc.megatron.architecture import Architecture
+from lfc.megatron.argument_writing import Values
 
 
 def _require_divisor(option: str, degree: int, count: int, things: str) -> None:

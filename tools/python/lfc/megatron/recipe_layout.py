@@ -4,8 +4,8 @@ import math
 import re
 from itertools import accumulate, pairwise
 
-from lfc.conversion.architecture import MOST_LAYERS
-from lfc.conversion.flags import Flags, Keys
+from lfc.megatron.architecture import MOST_LAYERS
+from lfc.megatron.flags import Flags, Keys
 
 _CONTEXT_MODES = {
     "megatron_cp_algo": "ring",

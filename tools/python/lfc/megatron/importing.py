@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from lfc import InputError
-from lfc.conversion import say
-from lfc.conversion.argument_reading import Arguments, read_arguments, warn_of_differences
-from lfc.conversion.checkpoint import Checkpoint
-from lfc.conversion.config_reading import read_config, read_family
-from lfc.conversion.config_writing import write_config
-from lfc.conversion.damage import reading
-from lfc.conversion.distributed_files import METADATA, read_distributed_files
-from lfc.conversion.joining import Joiner
-from lfc.conversion.rank_files import read_rank_files
-from lfc.conversion.safetensors import write_weights
-from lfc.conversion.settings import Settings
-from lfc.conversion.weights import EMBEDDING
+from lfc.megatron import say
+from lfc.megatron.argument_reading import Arguments, read_arguments, warn_of_differences
+from lfc.megatron.checkpoint import Checkpoint
+from lfc.megatron.config_reading import read_config, read_family
+from lfc.megatron.config_writing import write_config
+from lfc.megatron.damage import reading
+from lfc.megatron.distributed_files import METADATA, read_distributed_files
+from lfc.megatron.joining import Joiner
+from lfc.megatron.rank_files import read_rank_files
+from lfc.megatron.safetensors import write_weights
+from lfc.megatron.settings import Settings
+from lfc.megatron.weights import EMBEDDING
 
 TRACKER = "latest_checkpointed_iteration.txt"
 

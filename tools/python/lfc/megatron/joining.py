@@ -5,11 +5,11 @@ from functools import lru_cache, partial
 import numpy as np
 
 from lfc import InputError
-from lfc.conversion import say, some_of
-from lfc.conversion.architecture import Architecture
-from lfc.conversion.checkpoint import Checkpoint
-from lfc.conversion.tensors import F32, Array, FloatType, Tensor, are_identical, widened
-from lfc.conversion.weights import (
+from lfc.megatron import say, some_of
+from lfc.megatron.architecture import Architecture
+from lfc.megatron.checkpoint import Checkpoint
+from lfc.megatron.tensors import F32, Array, FloatType, Tensor, are_identical, widened
+from lfc.megatron.weights import (
     EMBEDDING,
     HEAD,
     HubWeight,

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lfc.conversion.architecture import Architecture, Latent
-from lfc.conversion.tensors import Array, Shape
+from lfc.megatron.architecture import Architecture, Latent
+from lfc.megatron.tensors import Array, Shape
 
 ROWS, COLUMNS = 0, 1
 

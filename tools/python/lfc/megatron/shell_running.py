@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lfc import InputError
-from lfc.conversion.launches import TELLING_FLAGS, Launch, only_launch
+from lfc.megatron.launches import TELLING_FLAGS, Launch, only_launch
 
 _SECONDS = 120
 _SECONDS_FOR_BACKGROUND = 2

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from lfc import InputError
-from lfc.conversion import say
-from lfc.conversion.architecture import (
+from lfc.megatron import say
+from lfc.megatron.architecture import (
     MOST_EXPERTS,
     MOST_LAYERS,
     Architecture,
@@ -15,7 +15,7 @@ from lfc.conversion.architecture import (
     Rotary,
     differences,
 )
-from lfc.conversion.settings import Settings
+from lfc.megatron.settings import Settings
 
 # Arguments that change what a model computes in a way that no `Architecture` says, each with the
 # value that changes nothing. Those that add tensors show in a checkpoint, but not in a script.

@@ -3,8 +3,8 @@
 Where a flag is absent, Megatron's default is written out, since lfc's may be another.
 """
 
-from lfc.conversion.architecture import Architecture
-from lfc.conversion.flags import Flags, Keys
+from lfc.megatron.architecture import Architecture
+from lfc.megatron.flags import Flags, Keys
 
 _TASKS = {"pretrain": "pretrain", "sft": "sft", "dpo": "dpo", "simpo": "dpo", "orm": "reward"}
 _SCHEDULES = {"constant": "constant", "linear": "linear", "cosine": "cosine", "WSD": "wsd"}

@@ -3,10 +3,10 @@
 from typing import Any
 
 from lfc import InputError
-from lfc.conversion import say
-from lfc.conversion.architecture import Architecture, Experts, Rotary, differences
-from lfc.conversion.config_reading import FAMILIES, read_config
-from lfc.conversion.settings import Settings
+from lfc.megatron import say
+from lfc.megatron.architecture import Architecture, Experts, Rotary, differences
+from lfc.megatron.config_reading import FAMILIES, read_config
+from lfc.megatron.settings import Settings
 
 Config = dict[str, Any]
 

@@ -4,9 +4,9 @@ import re
 from fnmatch import fnmatchcase
 from typing import Any
 
-from lfc.conversion.argument_reading import Arguments
-from lfc.conversion.argument_writing import NEGATIONS
-from lfc.conversion.shell_values import gap_in, shown
+from lfc.megatron.argument_reading import Arguments
+from lfc.megatron.argument_writing import NEGATIONS
+from lfc.megatron.shell_values import gap_in, shown
 
 Keys = dict[str, Any]  # of a recipe
 

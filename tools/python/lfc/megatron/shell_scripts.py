@@ -15,9 +15,9 @@ from pathlib import Path
 from tree_sitter import Node
 
 from lfc import InputError
-from lfc.conversion.launches import TELLING_FLAGS, Launch, describes_model, only_launch
-from lfc.conversion.shell_syntax import WAY_OUT, Script, Stage, Word, parts, refusal
-from lfc.conversion.shell_values import (
+from lfc.megatron.launches import TELLING_FLAGS, Launch, describes_model, only_launch
+from lfc.megatron.shell_syntax import WAY_OUT, Script, Stage, Word, parts, refusal
+from lfc.megatron.shell_values import (
     Status,
     both,
     calculate,
@@ -30,7 +30,7 @@ from lfc.conversion.shell_values import (
     outcome_of_test,
     require_known,
 )
-from lfc.conversion.shell_words import NAME, Variables
+from lfc.megatron.shell_words import NAME, Variables
 
 Values = dict[str, list[str]]
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from lfc import InputError
-from lfc.conversion.argument_reading import Arguments
-from lfc.conversion.pickles import Record
-from lfc.conversion.tensors import Tensor
-from lfc.conversion.weights import FINAL_NORM, Key
+from lfc.megatron.argument_reading import Arguments
+from lfc.megatron.pickles import Record
+from lfc.megatron.tensors import Tensor
+from lfc.megatron.weights import FINAL_NORM, Key
 
 # Transformer Engine keeps a norm inside the product that follows it.
 FUSED_NORMS = {
