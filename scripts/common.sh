@@ -5,6 +5,14 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 say() { printf '== %s\n' "$*" >&2; }
 
+# stage NAME COMMAND... runs the command, and says how long it took.
+stage() {
+  local start=$SECONDS
+  say "$1"
+  "${@:2}"
+  say "$1 took $((SECONDS - start))s"
+}
+
 # Installs those of the named Debian packages that are missing.
 apt_install() {
   local package missing=() as_root=()

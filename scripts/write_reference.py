@@ -30,7 +30,7 @@ def pages(lfc: Path) -> dict[Path, str]:
     marks = r"(<!-- lfc ([^>]*) -->\n).*?(?=<!-- end -->)"
     written = {
         page: re.sub(marks, table, page.read_text(), flags=re.DOTALL)
-        for page in (ROOT / "docs/recipe.md", ROOT / "docs/models.md")
+        for page in ROOT.glob("docs/*.md")
     }
     for dialect in ("graph", "dist", "exec"):
         files = sorted(ROOT.glob(f"dialects/{dialect}/*Ops.td"))

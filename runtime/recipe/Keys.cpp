@@ -1,5 +1,6 @@
 #include "runtime/recipe/Keys.h"
 
+#include "runtime/recipe/Equivalents.h"
 #include "runtime/recipe/Optimizer.h"
 #include "runtime/recipe/Readers.h"
 #include "runtime/recipe/Tuning.h"
@@ -75,7 +76,7 @@ std::vector<Key> makeKeys() {
         "the CPU.",
         readTarget},
     {"precision", Compile, "auto",
-        "`bf16` where the target has bf16 matrix units, else `f32`. Or [`fp8`](fp8.md). Master "
+        "`bf16` where the target has bf16 tensor cores, else `f32`. Or [`fp8`](fp8.md). Master "
         "weights and optimizer state are always f32.",
         READ(r.precision = v.oneOf({"auto", "f32", "bf16", "fp8"}))},
     {"fp8.scaling", Compile, "block",
@@ -87,26 +88,26 @@ std::vector<Key> makeKeys() {
         READ(r.deterministic = v.boolean())},
 
     {"parallel.dp", Compile, "1",
-        "Replicas, each with rows of its own.",
+        "Data-parallel replicas, each with sequences of its own.",
         READ(readDegree(v, r, &Parallelism::dp))},
     {"parallel.zero", Compile, "1",
         "What replicas shard: `0` nothing, `1` the optimizer's state, `2` gradients too, `3` "
-        "weights too.",
+        "weights too, as FSDP does.",
         READ(r.parallel.zero = v.integer(0, 3))},
     {"parallel.tp", Compile, "1",
-        "Ranks that share each matrix.",
+        "Tensor parallelism: the ranks that share each weight matrix.",
         READ(readDegree(v, r, &Parallelism::tp))},
     {"parallel.sequence", Compile, "true",
-        "With `tp`, they also share the tokens between products.",
+        "Sequence parallelism: with `tp`, norms and the residual stream are sharded by token.",
         READ(r.parallel.sequence = v.boolean())},
     {"parallel.tp_y", Compile, "1",
         "2-D tensor parallelism, on (`tp` / `tp_y`) × `tp_y` ranks.",
         READ(r.parallel.tpY = v.integer(1, maxRanks))},
     {"parallel.tp_slices", Compile, "1",
-        "Cuts a tensor-parallel product into up to 16 slices, which overlap its collective.",
+        "Cuts a tensor-parallel matmul into up to 16 slices, which overlap its collective.",
         READ(r.parallel.tpSlices = v.integer(1, maxSlices))},
     {"parallel.pp", Compile, "1",
-        "The pipeline's ranks.",
+        "Pipeline-parallel ranks.",
         READ(readDegree(v, r, &Parallelism::pp))},
     {"parallel.schedule", Compile, "1f1b",
         "Or `gpipe`, `interleaved`, `zero-bubble` or `dualpipev`.",
@@ -120,7 +121,7 @@ std::vector<Key> makeKeys() {
         " 4, 4, 0]`.",
         readLayers},
     {"parallel.cp", Compile, "1",
-        "Ranks that share each row's tokens.",
+        "Context parallelism: the ranks that share each sequence.",
         READ(readDegree(v, r, &Parallelism::cp))},
     {"parallel.cp_mode", Compile, "ring",
         "Or `ulysses`.",
@@ -132,30 +133,30 @@ std::vector<Key> makeKeys() {
         "Ranks, out of `dp` × `cp` × `tp`, that [share the experts](experts.md#layouts).",
         READ(r.parallel.ep = v.integer(1, maxRanks))},
     {"parallel.ep_reserve", Compile, "auto",
-        "The rows that each of those makes room for: `all` that it could get, or a multiple of an"
+        "The routed tokens that each of those makes room for: `all` that it could get, or a multiple of an"
         " even load, from 1 up. More take further rounds.",
         READ(r.parallel.epReserve = UNLESS("auto", v.is("all") ? 0 : v.number(reserves)))},
 
     {"devices", Compile, "auto",
         "How many `parallel: auto` [chooses a layout](planning.md#parallel-auto) for. `auto` "
-        "counts the launcher's ranks or this machine's cards.",
+        "counts the launcher's ranks or this machine's GPUs.",
         readDevices},
     {"cluster", Compile, "none",
         "The [rates and links](planning.md#describing-a-cluster) that it goes by.",
         READ(r.cluster = UNLESS("none", v.path("a YAML file, or the folder of a profile")))},
 
     {"seq_length", Compile, "1024",
-        "Tokens in a row.",
+        "Tokens in a sequence.",
         READ(r.seqLength = v.integer(1, maxSize))},
     {"micro_batch_size", Compile, "auto",
-        "Rows that a replica has room for at a time, up to 2²⁶ tokens. It changes speed and memory, "
+        "Sequences per data-parallel rank in a micro-batch, up to 2²⁶ tokens. It changes speed and memory, "
         "but not the result beyond rounding. `auto` is the "
         "[smallest that runs at full speed](performance.md#micro-batches), and counts as 1 below.",
         READ(r.choosesMicroBatch = v.is("auto");
              r.microBatchSize = r.choosesMicroBatch ? 1 : v.integer(1, maxSize))},
     {"global_batch_size", Compile, "auto",
-        "Rows in a step: a multiple of `micro_batch_size` × `parallel.dp`, up to 2¹⁸ times it. "
-        "`auto` is the first that reaches 8.",
+        "Sequences in a step: a multiple of `micro_batch_size` × `parallel.dp`, up to 2¹⁸ times it, "
+        "which gradient accumulation makes up. `auto` is the first that reaches 8.",
         readGlobalBatchSize},
     {"epochs", Run, "1",
         "Passes over the data; may be a fraction.",
@@ -179,7 +180,7 @@ std::vector<Key> makeKeys() {
         "Seeds every random stream.",
         READ(r.run.seed = v.seed())},
     {"seeds.init", Run, "",
-        "The seed of fresh weights, if not `seed`.",
+        "The seed of initial weights, if not `seed`.",
         READ(r.run.seeds.init = UNLESS("auto", v.seed()))},
     {"seeds.data", Run, "",
         "That of shuffling and blending.",
@@ -203,19 +204,19 @@ std::vector<Key> makeKeys() {
         "A path, or a share of the data to hold out: `0.01` or `1%`.",
         readValidation},
     {"data.pack", Compile, "false",
-        "[Several samples or pairs to a row](fine-tuning.md#packing); in pretraining, documents do not see"
+        "[Several samples or pairs to a sequence](fine-tuning.md#packing); in pretraining, documents do not see"
         " each other.",
         readPack},
     {"data.patch_budget", Compile, "auto",
-        "The patches of [images](images.md#the-patch-budget) that a row has room for. `auto` is as"
+        "The patches of [images](images.md#the-patch-budget) that a sequence has room for. `auto` is as"
         " many as its tokens can stand for, and 0 leaves the vision tower out.",
         READ(r.objective.patchBudget = UNLESS("auto", v.integer(0, 1 << 24)))},
     {"data.too_long", Run, "error",
-        "Or `drop` or `cut`, for a sample or pair that does not fit a row.",
+        "Or `drop` or `cut`, for a sample or pair that does not fit `seq_length`.",
         READ(r.run.data.tooLong = v.choice<TooLong>(
             {{"error", TooLong::Error}, {"drop", TooLong::Drop}, {"cut", TooLong::Cut}}))},
     {"data.bad_rows", Run, "error",
-        "Or `skip`, for a [broken row](preparing.md#broken-rows).",
+        "Or `skip`, for a [broken record](preparing.md#broken-records).",
         READ(r.preparation.badRows = v.oneOf({"error", "skip"}))},
     {"data.fields", Run, "{}",
         "[The file's names](preparing.md#other-names) for lfc's fields.",
@@ -291,7 +292,7 @@ std::vector<Key> makeKeys() {
         READ_MUON(coefficients, v.oneOf(
             {"simple", "quintic", "polar_express", "aol", "deepseekv4", "cans", "cubic5"}))},
     {"optimizer.ns_matmul_dtype", Compile, "auto",
-        "`bf16` where the target has bf16 matrix units, else `f32`.",
+        "`bf16` where the target has bf16 tensor cores, else `f32`.",
         READ_MUON(matmulType, v.oneOf({"auto", "f32", "bf16"}))},
     {"optimizer.scale", Compile, "match_rms_adamw",
         "Or `spectral`, `original` or `unit_rms_norm`.",
@@ -299,20 +300,20 @@ std::vector<Key> makeKeys() {
             {"match_rms_adamw", "original", "spectral", "unit_rms_norm"}))},
 
     {"moe.balance_loss", Compile, "auto",
-        "The coefficient of the balance term. `auto` is the config's, else 0.",
+        "The coefficient of the auxiliary load-balancing loss. `auto` is the config's, else 0.",
         READ(r.balancing.balanceLoss = UNLESS("auto", v.number(notNegative)))},
     {"moe.z_loss", Compile, "0",
-        "The coefficient of the z term. `auto` is 0.",
+        "The coefficient of the router z-loss. `auto` is 0.",
         READ(r.balancing.zLoss = v.is("auto") ? 0 : v.number(notNegative))},
     {"moe.bias_update_rate", Compile, "auto",
         "How far a step moves each correction bias, going by the global batch's loads. `auto` is "
         "0.001 in pretraining a family that has such biases, else 0.",
         READ(r.balancing.biasUpdateRate = UNLESS("auto", v.number(notNegative)))},
     {"moe.orthogonality_loss", Compile, "0",
-        "The coefficient of the term that keeps a router's vectors apart.",
+        "The coefficient of the auxiliary loss that keeps a router's vectors apart.",
         READ(r.balancing.orthogonalityLoss = v.number(notNegative))},
     {"moe.capacity_factor", Compile, "none",
-        "An expert keeps at most this multiple of an even share of a row's tokens, the earliest "
+        "An expert keeps at most this multiple of an even share of a sequence's tokens, the earliest "
         "ones. `none` drops nothing.",
         READ(r.balancing.capacityFactor = v.is("none") ? 0 : v.number(positive))},
     {"moe.mtp_loss", Compile, "0",
@@ -330,7 +331,7 @@ std::vector<Key> makeKeys() {
         "Reserved for new special tokens. Any other value is refused.",
         readAddedTokens},
     {"tokens.train", Compile, "auto",
-        "Or `none`, or a list of tokens or ids, whose [rows train](fine-tuning.md#trained-tokens) "
+        "Or `none`, or a list of tokens or ids, whose [embeddings train](fine-tuning.md#trained-tokens) "
         "even under `lora`. `auto` takes the stop tokens that the base never learnt.",
         readTrainedTokens},
     {"dpo.beta", Compile, "0.1",
@@ -353,14 +354,14 @@ std::vector<Key> makeKeys() {
         readDpoReference},
 
     {"recompute", Compile, "auto",
-        "`none`, `selective` or `full`. `auto` is [the least that fits](memory.md#recompute) "
+        "Activation checkpointing: `none`, `selective` or `full`. `auto` is [the least that fits](memory.md#recompute) "
         "`memory_limit`, layer by layer.",
         READ(r.recompute = v.oneOf({"auto", "none", "selective", "full"}))},
     {"offload", Compile, "[]",
         "What to [keep in host memory](memory.md#offload): `optimizer`, `activations`, or both.",
         readOffload},
     {"memory_limit", Compile, "auto",
-        "For each rank: a size with its unit, or `none`. `auto` is the card's usable memory; for "
+        "For each rank: a size with its unit, or `none`. `auto` is the GPU's usable memory; for "
         "a CPU, the compiling machine's memory or its control group's limit, which `lfc train` "
         "divides among the ranks. Set it if they are on several hosts.",
         READ(r.memoryLimit.automatic = v.is("auto");
@@ -410,9 +411,11 @@ bool isSection(std::string_view name) {
 }
 
 std::string describeKeys(std::span<const std::string> names) {
+  if (auto table = names.size() == 1 ? describeEquivalents(names.front()) : std::nullopt)
+    return *table;
   for (const std::string &name : names)
     if (!findKey(name) && !isSection(name))
-      throw InputError("unknown key {}; the nearest is {}", name, nearestKey(name));
+      throw InputError("{}", explainUnknownKey(name));
   std::string table = "| Key | Default | Meaning |\n|---|---|---|\n";
   for (const Key &key : allKeys())
     if (names.empty() || std::ranges::any_of(names, [&](const std::string &name) {

@@ -29,10 +29,11 @@ const Key *findKey(std::string_view name);
 /// Whether there are keys whose names start with `name` and a dot.
 bool isSection(std::string_view name);
 
-/// These keys and sections, or all, as a Markdown table. Throws InputError for an unknown one.
+/// These keys and sections, or all, as a Markdown table; or for `trl` or `megatron`, that
+/// trainer's. Throws InputError for an unknown one.
 std::string describeKeys(std::span<const std::string> names);
 
-/// The key or section that was most likely meant.
-std::string_view nearestKey(std::string_view unknown);
+/// What another trainer's setting is in lfc, or else the key or section that was most likely meant.
+std::string explainUnknownKey(std::string_view name);
 
 } // namespace lfc::recipe

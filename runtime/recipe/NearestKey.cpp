@@ -1,34 +1,15 @@
+#include "runtime/recipe/Equivalents.h"
 #include "runtime/recipe/Keys.h"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>
 #include <limits>
 #include <numeric>
-#include <utility>
 
 namespace lfc::recipe {
 namespace {
-
-/// What other trainers call our keys.
-constexpr std::pair<std::string_view, std::string_view> synonyms[] = {
-    {"learning_rate", "optimizer.lr"},
-    {"max_grad_norm", "optimizer.clip_grad_norm"},
-    {"lr_scheduler_type", "optimizer.schedule"},
-    {"batch_size", "global_batch_size"},
-    {"gradient_accumulation_steps", "global_batch_size"},
-    {"per_device_train_batch_size", "micro_batch_size"},
-    {"gradient_checkpointing", "recompute"},
-    {"max_steps", "steps"},
-    {"train_iters", "steps"},
-    {"num_train_epochs", "epochs"},
-    {"block_size", "seq_length"},
-    {"model_name_or_path", "model"},
-    {"dataset", "data.path"},
-    {"output_dir", "output"},
-    {"save_steps", "checkpoint.every"},
-    {"device", "target"},
-    {"dtype", "precision"},
-};
 
 size_t editDistance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
@@ -45,8 +26,6 @@ size_t editDistance(std::string_view a, std::string_view b) {
 }
 
 std::string_view lastPart(std::string_view name) { return name.substr(name.rfind('.') + 1); }
-
-} // namespace
 
 std::string_view nearestKey(std::string_view unknown) {
   std::string_view nearest;
@@ -69,9 +48,15 @@ std::string_view nearestKey(std::string_view unknown) {
     // The right name in the wrong section.
     consider(lastPart(unknown), lastPart(key.name), key.name, 0.1);
   }
-  for (auto [spelling, meaning] : synonyms)
-    consider(lastPart(unknown), spelling, meaning, 0.1);
   return nearest;
+}
+
+} // namespace
+
+std::string explainUnknownKey(std::string_view name) {
+  if (std::optional<std::string> answer = explainEquivalent(name))
+    return *answer;
+  return fmt::format("unknown key {}; the nearest is {}", name, nearestKey(name));
 }
 
 } // namespace lfc::recipe

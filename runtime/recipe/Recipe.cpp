@@ -158,7 +158,7 @@ void Settings::add(const std::string &name, const Node &node, const Origin &orig
                        here.place, name, name.substr(0, deeper));
     store(*findKey(name.substr(0, dot)), mapOf(name.substr(dot + 1), node), here, inFile);
   } else if (!isSection(name)) {
-    throw InputError("{}: unknown key {}; the nearest is {}", here.place, name, nearestKey(name));
+    throw InputError("{}: {}", here.place, explainUnknownKey(name));
   } else if (node.kind == Node::Kind::Map) {
     for (const Node &member : node.children)
       add(name + '.' + member.key, member, origin, inFile);

@@ -1,5 +1,6 @@
 #include "runtime/recipe/Value.h"
 
+#include "runtime/recipe/Equivalents.h"
 #include "runtime/recipe/Scalars.h"
 #include "runtime/support/Error.h"
 
@@ -195,7 +196,8 @@ std::vector<std::optional<Value>> Value::someMembers(std::initializer_list<std::
   for (Node &child : node.children) {
     const auto *key = std::ranges::find(keys, child.key);
     if (key == keys.end())
-      object(fmt::format("{} is none of its keys, which are {}", child.key, fmt::join(keys, ", ")));
+      object(explainEquivalent(child.key).value_or(
+          fmt::format("{} is none of its keys, which are {}", child.key, fmt::join(keys, ", "))));
     values[key - keys.begin()].emplace(fmt::format("{}.{}", name, *key), child, origin);
   }
   return values;

@@ -1,5 +1,6 @@
 #include "runtime/recipe/Recipe.h"
 
+#include "runtime/recipe/Keys.h"
 #include "runtime/recipe/Scalars.h"
 #include "runtime/support/Error.h"
 
@@ -7,6 +8,7 @@
 
 #include <cstdlib>
 #include <fstream>
+#include <regex>
 
 namespace lfc::recipe {
 namespace {
@@ -228,12 +230,35 @@ TEST_F(RecipeTest, SuggestsTheNearestKey) {
   for (auto [typed, meant] : {std::pair{"seq_lenght", "seq_length"},
                               {"optimiser", "optimizer"},
                               {"lr", "optimizer.lr"},
-                              {"optimizer.learning_rate", "optimizer.lr"},
                               {"optimizer.warmup", "optimizer.warmup_steps"},
                               {"data.seq_length", "seq_length"},
                               {"Steps", "steps"}})
     EXPECT_THAT(refusal("", {std::string(typed) + "=1"}),
                 testing::EndsWith(fmt::format("unknown key {}; the nearest is {}", typed, meant)));
+}
+
+TEST_F(RecipeTest, AnswersOtherTrainersSettings) {
+  for (auto [typed, answer] : {std::pair{"fsdp", "parallel: {dp: GPUS, zero: 3}"},
+                               {"bf16", "precision: bf16"},
+                               {"load_in_4bit", "lora.base: nf4"},
+                               {"gradient_accumulation_steps", "global_batch_size"},
+                               {"optimizer.learning_rate", "optimizer.lr"},
+                               {"lora.r", "lora.rank"},
+                               {"--tensor-model-parallel-size", "parallel.tp"}})
+    EXPECT_THAT(refusal("", {std::string(typed) + "=1"}),
+                testing::HasSubstr(fmt::format("In lfc: `{}`", answer)));
+}
+
+TEST_F(RecipeTest, EachKeyInAnAnswerExists) {
+  const std::regex dotted("`([a-z0-9]+[.][a-z_]+)[`:]");
+  for (std::string trainer : {"trl", "megatron"}) {
+    std::string table = describeKeys({&trainer, 1});
+    std::sregex_iterator match(table.begin(), table.end(), dotted);
+    EXPECT_GT(std::distance(match, {}), 10);
+    for (; match != std::sregex_iterator(); ++match)
+      if (std::string name = match->str(1); name != "metrics.jsonl" && !name.starts_with("lora."))
+        EXPECT_NE(findKey(name), nullptr) << name;
+  }
 }
 
 TEST_F(RecipeTest, RefusalsNameThePlaceTheKeyAndTheValue) {
