@@ -1,4 +1,4 @@
-"""Checks that each layer uses only the ones that it may, and that no includes or imports form a cycle.
+"""Checks that each layer uses only those that it may, and that no includes or imports form a cycle.
 
     scripts/check_layers.py [ROOT]
 
@@ -35,7 +35,7 @@ def includes(root: Path, file: Path) -> Iterator[Path]:
 
 
 def imports(root: Path, file: Path) -> Iterator[Path]:
-    """Those within functions too. Importing a package's module does not count as using the package."""
+    """Those within functions too. To import a package's module is not to use the package."""
 
     def module(name: str) -> Path | None:
         stem = PYTHON.joinpath(*name.split("."))
@@ -67,8 +67,9 @@ def trespasses(edges: list[Edge]) -> Iterator[str]:
     for file, used in edges:
         layer = max((name for name in MAY_USE if file.is_relative_to(name)), key=len)
         is_ours = any(used.is_relative_to(name) for name in MAY_USE)
-        if is_ours and not any(used.is_relative_to(name) for name in [layer, *MAY_USE[layer]]):
-            yield f"{file} uses {used}, but {layer} may use only: {', '.join([layer, *MAY_USE[layer]])}"
+        allowed = [layer, *MAY_USE[layer]]
+        if is_ours and not any(used.is_relative_to(name) for name in allowed):
+            yield f"{file} uses {used}, but {layer} may use only: {', '.join(allowed)}"
         if layer == "runtime" and used.parts[0] in ("llvm", "llvm-c", "mlir"):
             yield f"{file} uses {used}, but the runtime has no LLVM"
 

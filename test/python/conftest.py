@@ -1,4 +1,4 @@
-"""Fixtures, and the quick tier. LFC_BIN names the folder of the programs under test; it is build/bin by default."""
+"""Fixtures, and the quick tier. LFC_BIN names the programs' folder, build/bin by default."""
 
 import pytest
 
