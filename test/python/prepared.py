@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tokenizers import AddedToken, Tokenizer
 
+from lfc.data.request import Request
 from lfc.preparation import prepare
-from lfc.request import Request
 from token_files import read_documents
 
 BYTES = Path(__file__).resolve().parents[2] / "examples/bytes/tokenizer.json"

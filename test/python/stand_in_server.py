@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import transformers
 
-from lfc.server import Server
+from lfc.generate.server import Server
 
 
 class StandIn:
@@ -33,6 +33,7 @@ class StandIn:
         self.rows = [list(row) for row in request["start"]]
         self.generators = [np.random.default_rng(seed) for seed in request["seeds"]]
         self.temperature = request["temperature"]
+        self.penalty = request["repetition_penalty"]
         return self.advance([True] * len(self.rows))
 
     def advance(self, wanted):
@@ -40,7 +41,8 @@ class StandIn:
         for row, generator, is_wanted in zip(self.rows, self.generators, wanted, strict=True):
             if is_wanted:
                 assert 1 <= len(row) <= self.length
-                logits = self.logits(row)[-1]
+                logits = self.logits(row)[-1].copy()
+                logits[row] *= np.where(logits[row] < 0, self.penalty, 1 / self.penalty)
                 noise = self.temperature * generator.gumbel(size=len(logits))
                 row.append(int((logits + noise).argmax()))
             tokens.append(row[-1] if is_wanted else None)

@@ -112,7 +112,7 @@ def test_records_and_plain_files_are_documents_with_a_token_between(workshop):
     assert documents == ["one<end>", "two<end>", "three<end>", "four"]
     assert workshop.report().splitlines() == [
         "4 documents, 18 tokens",
-        "dropped for having no text: 1 row, as at a.jsonl:2",
+        "dropped for having no text: 1 record, as at a.jsonl:2",
         "fields not used: 'prompt', 'id'",
     ]
 

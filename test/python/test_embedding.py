@@ -127,7 +127,7 @@ def test_bad_input_raises_and_changes_nothing(llama):
 
     trainer, rows = Trainer(llama / "x.lfc", {"steps": 1}), np.ones((4, 32), int)
     for tokens, targets, cause in [
-        (rows[:, 1:], rows[:, 1:], r"must be \(rows, 32\)"),
+        (rows[:, 1:], rows[:, 1:], r"must be \(sequences, 32\)"),
         (rows / 2, rows, "must be integers"),
         (rows << 32, rows, "fit 32 bits"),
         (rows, rows * 257, "target 0 of row 0 is 257"),

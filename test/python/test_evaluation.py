@@ -21,12 +21,15 @@ from lm_eval.tasks._index import TaskIndex
 
 from harness import BYTE_MODEL, ROOT
 from inference_models import EVAL, STYLES, TEMPLATE, make_model
-from lfc import InputError, evaluation
-from lfc.harness_model import Model
-from lfc.scoring import Span, score
-from lfc.server import ServerError
-from lfc.templates import ChatTemplate
-from lfc.vocabulary import Vocabulary
+from lfc import InputError
+from lfc.chat.templates import ChatTemplate
+from lfc.data.vocabulary import Vocabulary
+from lfc.eval import evaluation
+from lfc.eval.harness_data import MMLU_COLUMNS
+from lfc.eval.harness_files import read_split
+from lfc.eval.harness_model import Model
+from lfc.eval.scoring import Span, score
+from lfc.generate.server import ServerError
 from stand_in_server import StandIn, in_process, scripted_logits, transformers_logits
 
 TEXT = (ROOT / "LICENSE").read_text()[:1500]
@@ -371,7 +374,7 @@ SUM = {"question": "1 + 1?", "answer": "#### 2"}
         ("boolq", {"boolq/train.jsonl": [{}]}, {}, "no `validation` split"),
         ("mmlu", {MMLU: [*QUESTIONS[:1], ["a", "b"]]}, {}, "anatomy_test.csv:3: .* 2 fields"),
         ("mmlu", {MMLU: [[*"qabcd", "E"]]}, {}, "anatomy_test.csv:1: the answer is 'E'"),
-        ("mmlu", {MMLU: []}, {}, "has no rows"),
+        ("mmlu", {MMLU: []}, {}, "has no records"),
         ("mmlu", {MMLU: QUESTIONS}, {"shots": 1}, "no `dev` split"),
         (
             "gsm8k",
@@ -425,6 +428,27 @@ def test_a_way_of_generating_that_lfc_lacks_is_refused(session):
     beams = requests("generate_until", [("a", {"max_gen_toks": 2, "num_beams": 4})])
     with pytest.raises(InputError, match="sets num_beams to 4"):
         session.adapter(24).generate_until(beams)
+
+
+def test_the_models_generation_config_lies_under_the_tasks_settings(session):
+    file = session.folder / "model/generation_config.json"
+    file.write_text(json.dumps({"repetition_penalty": 3.0, "min_p": 0.1}))
+    own = {"until": [], "max_gen_toks": 16}
+    prompts = requests("generate_until", [(TEXT, own), (TEXT, own | {"repetition_penalty": 1.0})])
+    penalised, plain = session.adapter(200).generate_until(prompts)
+    assert [penalised, plain] == session.reference(200).generate_until(prompts)
+    assert penalised != plain
+
+    file.write_text(json.dumps({"no_repeat_ngram_size": 3}))
+    with pytest.raises(InputError, match=r"generation_config\.json sets no_repeat_ngram_size to 3"):
+        session.adapter(200).generate_until(prompts)
+
+
+@pytest.mark.parametrize(("delimiter", "question"), [(",", "If a; then?"), (";", "If a, then?")])
+def test_punctuation_in_every_record_is_no_delimiter(session, delimiter, question):
+    session.write(MMLU, [[question, *"wxyzA"]] * 3, delimiter)
+    records = read_split(session.data / MMLU, MMLU_COLUMNS)
+    assert [list(record.fields.values()) for record in records] == [[question, *"wxyzA"]] * 3
 
 
 def test_only_tasks_need_the_extra(tmp_path):

@@ -1,5 +1,6 @@
 """The Python side of `lfc generate`, against a stand-in for the compiled model."""
 
+import gzip
 import io
 import json
 import random
@@ -12,9 +13,10 @@ import transformers
 
 from harness import BYTE_MODEL, ROOT
 from inference_models import GENERATE, STYLES, make_model, make_tokenizer
-from lfc import InputError, generation
-from lfc.streaming import StopFilter, TextStream
-from lfc.vocabulary import Vocabulary
+from lfc import InputError
+from lfc.data.vocabulary import Vocabulary
+from lfc.generate import generation
+from lfc.generate.streaming import StopFilter, TextStream
 from stand_in_server import StandIn, in_process, scripted_logits, transformers_logits
 
 
@@ -185,7 +187,9 @@ def test_a_long_conversation_forgets_its_oldest_turns_and_says_so(session):
             b'[{"type": "text", "text": "two"}]}]}',
             "<s>system: s<end>\nuser: two<end>\nassistant:",
         ),
+        ("p.ndjson.gz", gzip.compress(b'{"prompt": "one"}\n{"prompt": "two"}'), "<s>two"),
     ],
+    ids=lambda value: "bytes" if isinstance(value, bytes) else None,  # gzip's hold the time
 )
 def test_prompt_files(session, name, content, second):
     (session.folder / name).write_bytes(content)

@@ -1,6 +1,7 @@
 """Downloads, from a stand-in for the hub that each test serves on the loopback address."""
 
 import hashlib
+import json
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from harness import BYTE_MODEL, ROOT
+
+TEMPLATES = "additional_chat_templates"
 
 
 class Repository(BaseHTTPRequestHandler):
@@ -36,7 +39,21 @@ class Repository(BaseHTTPRequestHandler):
         self.end_headers()
         return content[:10] if self.server.faults.get(file.name) == "cut" else content
 
+    def list_templates(self):
+        self.server.requests.append(("LIST", TEMPLATES))
+        files = [f"{TEMPLATES}/{file.name}" for file in self.server.folder.glob(f"{TEMPLATES}/*")]
+        if status := self.server.faults.get(TEMPLATES, 0 if files else 404):
+            self.send_error(status)
+            return
+        self.send_response(200)
+        self.end_headers()
+        entries = [{"type": "file", "path": file, "size": 1, "oid": "0"} for file in files]
+        self.wfile.write(json.dumps(entries).encode())
+
     def do_GET(self):
+        if self.path.startswith("/api/models/org/tiny/tree/"):
+            self.list_templates()
+            return
         self.wfile.write(self.do_HEAD())
 
     def log_message(self, *_):
@@ -142,8 +159,16 @@ def test_offline_the_cache_stands_for_the_repository(llama, hub):
     assert "unset HF_HUB_OFFLINE" in fetch(llama, 2, HF_HUB_OFFLINE="1")[1]
 
 
-def test_the_template_for_tools_is_fetched(llama, hub):
-    name = "additional_chat_templates/tool_use.jinja"
-    (hub.folder / name).parent.mkdir()
-    (hub.folder / name).write_text("{{ messages }}")
-    assert (fetch(llama, 0)[0] / name).read_text() == "{{ messages }}"
+def test_named_templates_come_as_one_set(llama, hub):
+    names = ["default.jinja", "rag.jinja", "tool_use.jinja"]
+    (hub.folder / TEMPLATES).mkdir()
+    for name in names:
+        (hub.folder / TEMPLATES / name).write_text(name)
+    for failing in TEMPLATES, "rag.jinja":
+        hub.faults = {failing: 503}
+        assert f"{failing} of org/tiny" in fetch(llama, 2)[1]
+    hub.faults.clear()
+    assert sorted(file.read_text() for file in (fetch(llama, 0)[0] / TEMPLATES).iterdir()) == names
+    hub.requests.clear()
+    fetch(llama, 0)
+    assert hub.requests == []

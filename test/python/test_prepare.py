@@ -9,8 +9,10 @@ import pytest
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 from harness import BYTE_MODEL, PROGRAMS, ROOT
-from lfc import InputError, text, tokenization
-from lfc.long_texts import encode_with_offsets
+from lfc import InputError
+from lfc.data import text, tokenization
+from lfc.data.images import ImageProcessor
+from lfc.data.tokenization import encode_with_offsets
 from prepared import prepare_files
 from token_files import read_documents
 
@@ -182,3 +184,8 @@ def test_a_huge_sample_is_not_tokenized_at_once(project, workshop):
     done = project.run(sys.executable, "-c", script, PROGRAMS / "lfc", *command)
     assert "the longest had 3,300,007 tokens" in done.stderr  # the template writes 6, and "q"
     assert int(done.stdout.split()[-1]) < 300
+
+
+def test_images_are_not_sized_by_guesswork(tmp_path):
+    with pytest.raises(InputError, match=r"there is no .*preprocessor_config\.json"):
+        ImageProcessor(tmp_path, {"vision_config": {}}).load(b"")

@@ -14,34 +14,35 @@ import pyarrow.ipc
 import pyarrow.parquet
 import pytest
 
-from lfc import InputError, arrow_rows, text
-from lfc.cells import parse_cell
-from lfc.rows import RowError
+from lfc import InputError
+from lfc.data import arrow_records, text
+from lfc.data.cells import parse_cell
+from lfc.data.records import RecordError
 from prepared import chat, jsonl
 from token_files import read_documents
 
-ROWS = [
+RECORDS = [
     {"prompt": 'Say "é", twice; then stop', "response": "é\n\né 🙂"},
     {"prompt": "]}\\", "response": "null,\ttrue\u2028"},
     {"prompt": "1 + 1", "response": "2"},
 ]
-SAMPLES = [f"<user>{r['prompt']}<end>\n<assistant>«{r['response']}<end>»\n" for r in ROWS]
+SAMPLES = [f"<user>{r['prompt']}<end>\n<assistant>«{r['response']}<end>»\n" for r in RECORDS]
 
 
-def table(rows=ROWS, **dialect):
+def table(records=RECORDS, **dialect):
     file = io.StringIO()
-    csv.writer(file, **dialect).writerows([rows[0], *(row.values() for row in rows)])
+    csv.writer(file, **dialect).writerows([records[0], *(record.values() for record in records)])
     return file.getvalue()
 
 
-def parquet(rows, **options):
+def parquet(records, **options):
     file = io.BytesIO()
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), file, **options)
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), file, **options)
     return file.getvalue()
 
 
-def arrow(rows, new=pyarrow.ipc.new_stream):
-    file, content = io.BytesIO(), pyarrow.Table.from_pylist(rows)
+def arrow(records, new=pyarrow.ipc.new_stream):
+    file, content = io.BytesIO(), pyarrow.Table.from_pylist(records)
     with new(file, content.schema) as writer:
         writer.write_table(content, max_chunksize=2)
     return file.getvalue()
@@ -52,41 +53,41 @@ def zstd(content):
 
 
 SAVED = {
-    "lines.jsonl": jsonl(ROWS),
-    "lines.json": jsonl(ROWS).rstrip(),
-    "mark.NDJSON": "\ufeff" + jsonl(ROWS),
-    "joined.jsonl": "".join("\ufeff" + jsonl([row]) for row in ROWS),
-    "windows.jsonl": jsonl(ROWS).replace("\n", "\r\n").encode("utf-16"),
-    "blank_lines.jsonl": "\n \n" + jsonl(ROWS).replace("\n", "\n\n"),
-    "array.jsonl": json.dumps(ROWS),
-    "laid_out.json": json.dumps(ROWS, indent=2),
-    "last_comma.json": json.dumps(ROWS, indent="\t").replace("}\n]", "},\n]"),
-    "laid_out.jsonl": "".join(json.dumps(row, indent=1) for row in ROWS),
-    "nulls.jsonl": jsonl([row | {"input": None, "system": float("nan")} for row in ROWS]),
-    "case.jsonl": jsonl([{f"{k.title()} ": v for k, v in row.items()} for row in ROWS]),
+    "lines.jsonl": jsonl(RECORDS),
+    "lines.json": jsonl(RECORDS).rstrip(),
+    "mark.NDJSON": "\ufeff" + jsonl(RECORDS),
+    "joined.jsonl": "".join("\ufeff" + jsonl([record]) for record in RECORDS),
+    "windows.jsonl": jsonl(RECORDS).replace("\n", "\r\n").encode("utf-16"),
+    "blank_lines.jsonl": "\n \n" + jsonl(RECORDS).replace("\n", "\n\n"),
+    "array.jsonl": json.dumps(RECORDS),
+    "laid_out.json": json.dumps(RECORDS, indent=2),
+    "last_comma.json": json.dumps(RECORDS, indent="\t").replace("}\n]", "},\n]"),
+    "laid_out.jsonl": "".join(json.dumps(record, indent=1) for record in RECORDS),
+    "nulls.jsonl": jsonl([record | {"input": None, "system": float("nan")} for record in RECORDS]),
+    "case.jsonl": jsonl([{f"{k.title()} ": v for k, v in record.items()} for record in RECORDS]),
     "commas.csv": table(),
     "excel.csv": ("sep=;\n" + table(delimiter=";") + ";\n").encode("utf-8-sig"),
     "semicolons.csv": "\n" + table(delimiter=";", quoting=csv.QUOTE_ALL, lineterminator="\n\n"),
-    "empty_columns.csv": table([row | {"input": "", "": ""} for row in ROWS]),
+    "empty_columns.csv": table([record | {"input": "", "": ""} for record in RECORDS]),
     "unicode.tsv": table(delimiter="\t").encode("utf-16"),
-    "groups.parquet": parquet([row | {"input": None} for row in ROWS], row_group_size=2),
-    "utf32.json": json.dumps(ROWS).encode("utf-32"),
+    "groups.parquet": parquet([record | {"input": None} for record in RECORDS], row_group_size=2),
+    "utf32.json": json.dumps(RECORDS).encode("utf-32"),
     "title.csv": "Export of the text; March\n\n" + table(),
     "name_as_title.csv": "Conversations\n" + table(),
     "padded_title.csv": "Export;\nMade on;Monday\n;\n" + table(delimiter=";"),
-    "comma_in_name.csv": table([row | {"a, b": ""} for row in ROWS], delimiter=";"),
-    "joined.csv": "".join("\ufeff" + table([row]) for row in ROWS),
-    "stream.arrow": arrow(ROWS),
-    "file.feather": arrow(ROWS, pyarrow.ipc.new_file),
-    "members.jsonl.gz": b"".join(gzip.compress(jsonl([row]).encode()) for row in ROWS),
-    "frames.jsonl.zst": b"".join(zstd(jsonl([row])) for row in ROWS),
+    "comma_in_name.csv": table([record | {"a, b": ""} for record in RECORDS], delimiter=";"),
+    "joined.csv": "".join("\ufeff" + table([record]) for record in RECORDS),
+    "stream.arrow": arrow(RECORDS),
+    "file.feather": arrow(RECORDS, pyarrow.ipc.new_file),
+    "members.jsonl.gz": b"".join(gzip.compress(jsonl([record]).encode()) for record in RECORDS),
+    "frames.jsonl.zst": b"".join(zstd(jsonl([record])) for record in RECORDS),
     "table.csv.bz2": bz2.compress(table().encode("utf-16")),
-    "array.json.xz": lzma.compress(json.dumps(ROWS).encode()),
-    "columns.parquet.gz": gzip.compress(parquet(ROWS)),
-    "unpacked.jsonl.gz": jsonl(ROWS),
-    "rows.jsonl.00001-of-00002": jsonl(ROWS),
-    "part-00000": gzip.compress(jsonl(ROWS).encode()),
-    "part-00001": parquet(ROWS),
+    "array.json.xz": lzma.compress(json.dumps(RECORDS).encode()),
+    "columns.parquet.gz": gzip.compress(parquet(RECORDS)),
+    "unpacked.jsonl.gz": jsonl(RECORDS),
+    "records.jsonl.00001-of-00002": jsonl(RECORDS),
+    "part-00000": gzip.compress(jsonl(RECORDS).encode()),
+    "part-00001": parquet(RECORDS),
     "part-00002": table(),
     "unicode.txt": table(delimiter="\t").encode("utf-16"),
 }
@@ -95,7 +96,7 @@ SAVED = {
 @pytest.fixture(params=[1, 1 << 16], ids=["bytewise", "whole"])
 def any_block_size(request, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_CHARACTERS", request.param)
-    monkeypatch.setattr(arrow_rows, "ROWS_AT_ONCE", request.param)
+    monkeypatch.setattr(arrow_records, "RECORDS_AT_ONCE", request.param)
 
 
 @pytest.mark.usefixtures("any_block_size")
@@ -106,7 +107,7 @@ def test_every_way_of_saving_gives_the_same_samples(workshop, name):
 
 
 def test_parquet_adds_no_keys_to_messages_or_calls(workshop):
-    def row(**arguments):
+    def record(**arguments):
         call = {"function": {"name": "f", "arguments": arguments}}
         return {
             "messages": [
@@ -115,9 +116,10 @@ def test_parquet_adds_no_keys_to_messages_or_calls(workshop):
             ]
         }
 
-    rows = [row(city="Oslo"), row(count=2)]
+    records = [record(city="Oslo"), record(count=2)]
     assert (
-        workshop.prepare(parquet(rows), "a.parquet").samples() == workshop.prepare(rows).samples()
+        workshop.prepare(parquet(records), "a.parquet").samples()
+        == workshop.prepare(records).samples()
     )
 
 
@@ -135,7 +137,7 @@ def test_a_cell_may_hold_a_list_as_pandas_prints_it(workshop, printed):
     history = str(pairs if printed is np.array else [turns] * 2)
     for saved, meant in [
         ({"messages": str(printed(chat(*turns)))}, {"messages": chat(*turns)}),
-        (ROWS[2] | {"history": history}, ROWS[2] | {"history": [turns] * 2}),
+        (RECORDS[2] | {"history": history}, RECORDS[2] | {"history": [turns] * 2}),
     ]:
         expected = workshop.prepare([meant]).samples()
         assert workshop.prepare(table([saved]), "a.csv").samples() == expected
@@ -145,7 +147,7 @@ def test_printed_lists_are_parsed_and_never_run():
     assert parse_cell("['a.png' 'b.png']") == ["a.png", "b.png"]
     assert parse_cell("[ 1 -2 nan]") == [1, -2, None]
     assert parse_cell("[print('run')]") is None
-    with pytest.raises(RowError, match="middle"):
+    with pytest.raises(RecordError, match="middle"):
         parse_cell("['a' ... 'z']")
     generator = random.Random(0)
     words = [*"[]{}(),:'\"\\\n-1\0", "array", "'a'", "None", "dtype=", " ", "é"]
@@ -164,7 +166,7 @@ TEXTS = jsonl([{"text": "a"}, {"text": "b"}])
         ("lines.txt", TEXTS, ["a", "b"]),
         ("part-0", "id,text\n1,a\n2,b\n", ["a", "b"]),
         ("kinds.csv", "Kinds\ntext,kind\na,text\nb,prompt\n", ["a", "b"]),
-        ("about_json.txt", TEXTS[:14] + "is a row.", None),
+        ("about_json.txt", TEXTS[:14] + "is a record.", None),
         ("notebook.ipynb", '{"cells": []}', None),
         ("poem.txt", "text, and more\nverse, and more\n", None),
     ],
@@ -181,8 +183,8 @@ def test_a_record_that_holds_a_fields_name_is_no_header(workshop):
 
 
 def between(line):
-    """The line after the first row."""
-    return jsonl(ROWS[:1]) + line + "\n" + jsonl(ROWS[1:])
+    """The line after the first record."""
+    return jsonl(RECORDS[:1]) + line + "\n" + jsonl(RECORDS[1:])
 
 
 BAD = {"prompt": "q", "response": "BAD"}
@@ -190,46 +192,52 @@ BROKEN = {
     "cut.jsonl": (between('{"prompt": "q", "resp'), ":2: not valid JSON"),
     "open.jsonl": (between('{"prompt": ['), ":2: not valid JSON on line 3"),
     "words.jsonl": (between("Traceback"), ":2: not valid JSON"),
-    "list.jsonl": (between('["q", "a"]'), ":2: a row must be a JSON object"),
+    "list.jsonl": (between('["q", "a"]'), ":2: a record must be a JSON object"),
     "deep.jsonl": (between("[" * 100_000), ":2: not valid JSON"),
     "null.jsonl": (between('{"prompt": "q", "response": null}'), ":2: .*'response' .null."),
     "half.jsonl": (between(r'{"prompt": "q", "response": "\ud83d"}'), ":2: .*surrogate"),
     "laid_out.json": (
-        json.dumps([ROWS[0], BAD, *ROWS[1:]], indent=2).replace('"BAD"', "BAD"),
+        json.dumps([RECORDS[0], BAD, *RECORDS[1:]], indent=2).replace('"BAD"', "BAD"),
         ":6: not valid JSON on line 8",
     ),
-    "one_line.json": (json.dumps([ROWS[0], 7, *ROWS[1:]]), ":1, row 2: a row must be"),
-    "no_end.json": (json.dumps(ROWS, indent=1)[:-1], ":14: the array has no closing"),
-    "cut.json": (json.dumps([*ROWS, BAD], indent=1)[:-9], ":14: not valid JSON on line 16"),
-    "wide.csv": (table([*ROWS, BAD]).replace("BAD", "B,AD"), ":7: the row has 3 cells"),
-    "narrow.csv": (table([*ROWS, BAD]).replace(",BAD", ""), ":7: the row has 1 cell"),
-    "quote.csv": (table([BAD, *ROWS]).replace("BAD", '"B"AD"'), ":2: not valid CSV"),
-    "null.parquet": (parquet([*ROWS, BAD | {"response": None}]), ", row 4: the row has"),
+    "one_line.json": (json.dumps([RECORDS[0], 7, *RECORDS[1:]]), ":1, record 2: a record must be"),
+    "no_end.json": (json.dumps(RECORDS, indent=1)[:-1], ":14: the array has no closing"),
+    "cut.json": (json.dumps([*RECORDS, BAD], indent=1)[:-9], ":14: not valid JSON on line 16"),
+    "wide.csv": (table([*RECORDS, BAD]).replace("BAD", "B,AD"), ":7: the record has 3 cells"),
+    "narrow.csv": (table([*RECORDS, BAD]).replace(",BAD", ""), ":7: the record has 1 cell"),
+    "quote.csv": (table([BAD, *RECORDS]).replace("BAD", '"B"AD"'), ":2: not valid CSV"),
+    "null.parquet": (parquet([*RECORDS, BAD | {"response": None}]), ", record 4: the record has"),
 }
 
 
 @pytest.mark.usefixtures("any_block_size")
 @pytest.mark.parametrize("name", BROKEN)
-def test_a_broken_row_is_named_and_skipped_only_on_request(workshop, name):
+def test_a_broken_record_is_named_and_skipped_only_on_request(workshop, name):
     content, message = BROKEN[name]
     with pytest.raises(InputError, match=f"^data.validation: .*{name}{message}.*bad_rows=skip"):
         workshop.prepare(content, name, key="data.validation")
     assert not list(workshop.prefix.parent.iterdir())
 
     assert workshop.prepare(content, name, bad_rows="skip").samples() == SAMPLES
-    assert f"skipped: 1 broken row\n  {name}{message.split(': ')[0]}: " in workshop.report()
+    assert f"skipped: 1 broken record\n  {name}{message.split(': ')[0]}: " in workshop.report()
 
 
 UNREADABLE = {
-    "one_line.json": (json.dumps([BAD, *ROWS]).replace('"BAD"', "BAD"), ":1, row 1: not valid"),
+    "one_line.json": (
+        json.dumps([BAD, *RECORDS]).replace('"BAD"', "BAD"),
+        ":1, record 1: not valid",
+    ),
     "open.csv": ('prompt,response\nq,a\nq,"a\nq,a\nq,a\n', ":3: not valid CSV.*line 5"),
     "twice.csv": ("prompt,prompt\nq,a\n", ":1: two columns are named 'prompt'"),
     "title.csv": ("Export\nq,a\n1,2\n", ".*a header below a title must have names"),
-    "cut.jsonl.gz": (gzip.compress(jsonl(ROWS).encode())[:-9], " cannot be decompressed"),
-    "cut.jsonl.zst": (zstd(jsonl(ROWS))[:-3], " cannot be decompressed"),
-    "cut.arrow": (arrow(ROWS)[:-30], " cannot be read as an Arrow stream after row 2"),
-    "latin.jsonl": (jsonl([ROWS[2], BAD | {"input": "é"}]).encode("cp1252"), ":2: the byte 0xe9"),
-    "cut.parquet": (parquet(ROWS)[:-9], " cannot be read as Parquet"),
+    "cut.jsonl.gz": (gzip.compress(jsonl(RECORDS).encode())[:-9], " cannot be decompressed"),
+    "cut.jsonl.zst": (zstd(jsonl(RECORDS))[:-3], " cannot be decompressed"),
+    "cut.arrow": (arrow(RECORDS)[:-30], " cannot be read as an Arrow stream after record 2"),
+    "latin.jsonl": (
+        jsonl([RECORDS[2], BAD | {"input": "é"}]).encode("cp1252"),
+        ":2: the byte 0xe9",
+    ),
+    "cut.parquet": (parquet(RECORDS)[:-9], " cannot be read as Parquet"),
     "empty.jsonl": ("\n", ": the data is empty"),
     "empty.csv": ("", ": the data is empty"),
     "notes.txt": ("Hello", " is plain text, but"),

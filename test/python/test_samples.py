@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from lfc import InputError, progress, text, token_files, workers
-from lfc.merging import merge
+from lfc import InputError
+from lfc.data import progress, text, token_files, workers
+from lfc.data.merging import merge
 from prepared import prepare_files, request
 from token_files import read_documents
 
@@ -76,7 +77,7 @@ def test_cores_and_batches_change_no_byte(workshop, monkeypatch, task, field):
         return {file.name: file.read_bytes() for file in workshop.prefix.parent.iterdir()}
 
     alone = files()
-    assert "skipped: 18 broken rows" in workshop.report()
+    assert "skipped: 18 broken records" in workshop.report()
     assert "and 13 more" in workshop.report()
     monkeypatch.setattr(workers, "core_count", lambda: 3)
     monkeypatch.setattr(workers, "BATCH_ITEMS", 4)

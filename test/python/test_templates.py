@@ -6,7 +6,7 @@ import pytest
 import transformers
 
 from lfc import InputError
-from lfc.templates import ChatTemplate
+from lfc.chat.templates import ChatTemplate
 from prepared import chat, prepare_files
 
 ROW = {"messages": chat("q", "a")}
@@ -90,7 +90,7 @@ def test_faulty_and_unsafe_templates_are_refused(workshop, source, arguments, me
 
 
 def test_a_missing_file_is_named(workshop):
-    with pytest.raises(InputError, match=r"cannot read the chat template gone\.jinja"):
+    with pytest.raises(InputError, match=r"template is gone\.jinja, which cannot be read"):
         workshop.prepare([ROW], template="gone.jinja")
     with pytest.raises(InputError, match=r"data\.path: cannot read gone\.jsonl"):
         prepare_files(["gone.jsonl"], workshop.model, workshop.prefix)

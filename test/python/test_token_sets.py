@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 from tokenizers import Tokenizer, decoders, models
 
-from lfc import InputError, showing, token_files
-from lfc.merging import merge
-from lfc.showing import show
+from lfc import InputError
+from lfc.data import showing, token_files
+from lfc.data.merging import merge
+from lfc.data.showing import show
 from prepared import chat
 from token_files import read_documents, write_tokens
 

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from inference_models import make_tokenizer
 from lfc import InputError
-from lfc.vocabulary import Vocabulary
+from lfc.data.vocabulary import Vocabulary
 from prepared import chat
 from token_files import read_documents
 

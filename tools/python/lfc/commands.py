@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from lfc import InputError
+from lfc import InputError, missing_package
 from lfc.interruption import interrupt_on_signals
 
 
@@ -33,30 +33,30 @@ def run(arguments: list[str]) -> str:
             if command == "fetch-all":
                 hub.fetch_weights(name, commit)
         case ["prepare"]:
+            from lfc.data.request import Request
             from lfc.preparation import prepare
-            from lfc.request import Request
 
             prepare(Request.parse(read_request()))
         case ["show"]:
-            from lfc.showing import show
+            from lfc.data.showing import show
 
             given = read_request()
             return show(Path(given["model"]), Path(given["prefix"]), given["task"], given["count"])
         case ["merge"]:
-            from lfc.merging import merge
+            from lfc.data.merging import merge
 
             given = read_request()
             merge([Path(name) for name in given["prefixes"]], Path(given["prefix"]), given["task"])
         case ["count-patches"]:
-            from lfc.prompts import count_patches
+            from lfc.generate.prompts import count_patches
 
             return str(count_patches(read_request()))
         case ["stop-ids"]:
-            from lfc.stopping import stop_ids
+            from lfc.chat.stopping import stop_ids
 
             return json.dumps(stop_ids(Path(read_request()["model"])))
         case ["token-ids"]:
-            from lfc.trained_tokens import token_ids
+            from lfc.data.vocabulary import token_ids
 
             given = read_request()
             return json.dumps(token_ids(Path(given["model"]), given["tokens"]))
@@ -76,11 +76,7 @@ def main(arguments: list[str]) -> int:
     except InputError as error:
         status, output = 2, str(error)
     except ModuleNotFoundError as error:
-        status = 2
-        output = (
-            f"{sys.executable} has no package {error.name}; run scripts/setup.sh, or set "
-            f"LFC_PYTHON to a Python that has the packages in {sys.argv[0]}/requirements.txt"
-        )
+        status, output = 2, str(missing_package(error, "requirements.txt"))
     except OSError as error:
         status, output = 1, str(error)
     except KeyboardInterrupt:

@@ -9,10 +9,17 @@ from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from pathlib import Path
 
-from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import (
+    constants,
+    errors,
+    hf_hub_download,
+    list_repo_tree,
+    try_to_load_from_cache,
+)
 
 from lfc import InputError
 
+TEMPLATES = "additional_chat_templates"
 TOKENIZER_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
@@ -22,9 +29,9 @@ TOKENIZER_FILES = (
     "vocab.json",
     "merges.txt",
     "chat_template.jinja",
-    # Of a model's named templates, lfc renders only these.
-    "additional_chat_templates/default.jinja",
-    "additional_chat_templates/tool_use.jinja",
+    # lfc renders these two, so it asks for them even where a mirror lists no folders.
+    f"{TEMPLATES}/default.jinja",
+    f"{TEMPLATES}/tool_use.jinja",
     "generation_config.json",
     "preprocessor_config.json",
     "processor_config.json",
@@ -101,7 +108,26 @@ def fetch_config(name: str) -> Path:
     return download_required(name, "config.json").parent
 
 
+def list_templates(name: str, commit: str) -> list[str]:
+    try:
+        listed = list_repo_tree(name, TEMPLATES, revision=commit)
+        return [entry.path for entry in listed if entry.path.endswith(".jinja")]
+    except Exception as error:  # each of the hub's transports has errors of its own
+        if is_not_found(error):
+            return []
+        raise InputError(
+            f"the hub does not list {TEMPLATES} of {name} ({first_line(error)}); check the "
+            "connection and try again, or set HF_HUB_OFFLINE=1 to use only what the cache has"
+        ) from error
+
+
 def fetch_tokenizer(name: str, commit: str) -> None:
+    # The default template is asked for after the others, so a cache that knows of it has them all.
+    known = try_to_load_from_cache(name, f"{TEMPLATES}/default.jinja", revision=commit)
+    if known is None and not constants.HF_HUB_OFFLINE:
+        for template in sorted(set(list_templates(name, commit)).difference(TOKENIZER_FILES)):
+            download_required(name, template, commit)
+
     def fetch(file: str) -> None:
         try:
             download(name, file, commit)

@@ -4,35 +4,18 @@ import io
 import json
 import os
 import sys
-from pathlib import Path
-from typing import Any
 
-from lfc import InputError
-from lfc.server import ServerError, ServerRefusal
-
-# The folder that was started, wherever the package is installed.
-REQUIREMENTS = Path(sys.argv[0]).resolve()
-
-Request = dict[str, Any]
-
-
-def note(message: str) -> None:
-    print(f"lfc: {message}", file=sys.stderr, flush=True)
-
-
-def missing_package(error: ModuleNotFoundError, requirements: str) -> InputError:
-    return InputError(
-        f"{sys.executable} has no package {error.name}; install it with\n"
-        f"    {sys.executable} -m pip install -r {REQUIREMENTS / requirements}"
-    )
+from lfc import InputError, missing_package, note
+from lfc.generate import Request
+from lfc.generate.server import ServerError, ServerRefusal
 
 
 def run(command: str, request: Request) -> None:
     try:
         if command == "generate":
-            from lfc.generation import main
+            from lfc.generate.generation import main
         else:
-            from lfc.evaluation import main
+            from lfc.eval.evaluation import main
         main(request)
     except ModuleNotFoundError as error:
         raise missing_package(error, "requirements.txt") from error

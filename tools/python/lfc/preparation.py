@@ -1,14 +1,69 @@
 """The `prepare` command: raw files to token files, and a report that marks them as whole."""
 
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from lfc import InputError
-from lfc.pretraining_data import write_documents
-from lfc.progress import Progress
-from lfc.request import Request
-from lfc.token_files import draft_of, folder_for
-from lfc.tuning_data import write_samples
+from lfc.chat.conversations import read_text
+from lfc.chat.tuning_data import write_samples
+from lfc.data.fields import Fields
+from lfc.data.formats import find_format, read_records
+from lfc.data.progress import Progress
+from lfc.data.records import BrokenRecord, Format, RecordError, check_unicode
+from lfc.data.report import Event, Report, counted
+from lfc.data.request import Request
+from lfc.data.text import read_blocks
+from lfc.data.token_files import TokenWriter, draft_of, folder_for, publish, token_type
+from lfc.data.tokenization import encode_documents
+from lfc.data.tokenizer_files import load_tokenizer
+
+
+def read_documents(request: Request, report: Report, progress: Progress) -> Iterator[Iterable[str]]:
+    """Each document's text, in blocks."""
+    for file in request.files:
+        form = find_format(file, request.fields, takes_text=True)
+        if form is Format.TEXT:
+            yield read_blocks(file, progress.add_bytes)
+            continue
+        for record in read_records(file, form, request.fields, progress.add_bytes):
+            if isinstance(record, BrokenRecord):
+                request.skip_or_refuse(record, report)
+                continue
+            fields = Fields(record.fields, request.fields)
+            try:
+                text = read_text(fields)
+                check_unicode(text)
+            except RecordError as error:
+                request.skip_or_refuse(BrokenRecord(record.place, str(error)), report)
+                continue
+            report.note_fields(fields)
+            if text.strip():
+                yield [text]
+            else:
+                report.note(Event.EMPTY_TEXT, record.place)
+
+
+def write_documents(request: Request, progress: Progress) -> list[str]:
+    """Megatron's files, from plain text and records with text. Returns the report's lines."""
+    if request.template or request.template_arguments:
+        key = "data.template" if request.template else "data.template_arguments"
+        raise InputError(f"{key} is set, but task pretrain uses no chat template; set task=sft")
+    tokenizer = load_tokenizer(request.model)
+    report = Report()
+    documents = read_documents(request, report, progress)
+    with TokenWriter(request.prefix, token_type(tokenizer.get_vocab().values())) as writer:
+        for ids, ends_document in encode_documents(tokenizer, request.model, documents):
+            writer.add_tokens(ids)
+            progress.add_tokens(len(ids))
+            if ends_document:
+                writer.end_document()
+        findings = report.findings("document", None)
+        if not writer.tokens:
+            raise request.nothing_left("text", findings)
+        publish([writer])
+    summary = f"{counted(writer.documents, 'document')}, {counted(writer.tokens, 'token')}"
+    return [summary, *findings, *report.field_findings(request.fields)]
 
 
 def prepare(request: Request) -> None:

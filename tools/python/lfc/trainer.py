@@ -75,19 +75,19 @@ class Trainer:
 
     @property
     def batch_shape(self) -> tuple[int, int]:
-        """The most rows that a step takes, and the tokens in each."""
-        rows, length = c_size_t(), c_size_t()
-        self._call("batch_shape", byref(rows), byref(length))
-        return rows.value, length.value
+        """The most sequences that a step takes, and the tokens in each."""
+        sequences, length = c_size_t(), c_size_t()
+        self._call("batch_shape", byref(sequences), byref(length))
+        return sequences.value, length.value
 
     def step(self, tokens: npt.ArrayLike, targets: npt.ArrayLike) -> dict[str, float]:
-        """Returns the metrics. targets[r, i] should follow tokens[r, i], unless it is negative."""
+        """Returns the metrics. targets[s, i] should follow tokens[s, i], unless it is negative."""
         tokens, targets = _as_ids("tokens", tokens), _as_ids("targets", targets)
         length = self.batch_shape[1]
         if tokens.shape[1:] != (length,) or targets.shape != tokens.shape:
             raise ValueError(
                 f"tokens are {tokens.shape} and targets {targets.shape}, "
-                f"but both must be (rows, {length})"
+                f"but both must be (sequences, {length})"
             )
         self._call("feed", tokens.ctypes, targets.ctypes, c_size_t(len(tokens)))
         self._call("step")

@@ -1,0 +1,1 @@
+"""From files to records, and from text to token files. It knows nothing of chats."""

@@ -1,0 +1,64 @@
+"""The `merge` command: joins sets of token files, in order, into one."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from lfc import InputError
+from lfc.data.token_files import (
+    IMAGES,
+    TokenReader,
+    TokenWriter,
+    folder_for,
+    prefixes_by_key,
+    publish,
+    unwritable,
+)
+from lfc.data.token_sets import open_set
+
+
+def append(writer: TokenWriter, reader: TokenReader, as_ones: bool) -> None:
+    for boundaries in reader.document_ends():
+        writer.add_boundaries(boundaries + writer.sequences)
+    for lengths in reader.lengths():
+        writer.add_lengths(lengths)
+    for tokens in reader.tokens():
+        writer.write(np.ones_like(tokens) if as_ones else tokens)
+
+
+def append_no_images(writer: TokenWriter, samples: TokenReader) -> None:
+    for lengths in samples.lengths():
+        writer.add_documents([np.zeros(0, np.uint8)] * len(lengths))
+
+
+def check_is_no_input(output: Path, task: str, sets: list[dict[str, TokenReader]]) -> None:
+    """To leave that input out instead would lose it, if it is a shard and no earlier result."""
+    files = [Path(f"{prefix}.bin") for prefix in prefixes_by_key(output, task).values()]
+    for reader in (reader for readers in sets for reader in readers.values()):
+        if any(file.exists() and file.samefile(f"{reader.prefix}.bin") for file in files):
+            raise InputError(
+                f"-o {output}: data.path takes in {reader.prefix}.bin, so the output would be its "
+                "own input; choose another prefix, or delete that set if it is an earlier result"
+            )
+
+
+def merge(prefixes: list[Path], output: Path, task: str) -> None:
+    """Each file takes the narrowest type that holds all its sources'. An absent mask is ones."""
+    sets = [open_set(prefix, task) for prefix in prefixes]
+    check_is_no_input(output, task, sets)
+    with folder_for(output), ExitStack() as stack:
+        writers = []
+        for key, prefix in prefixes_by_key(output, task).items():
+            sources = [readers.get(key) or readers["input_ids"] for readers in sets]
+            dtype = np.dtype("u1") if key == IMAGES else np.result_type(*(s.dtype for s in sources))
+            try:
+                writers.append(stack.enter_context(TokenWriter(prefix, dtype)))
+            except OSError as error:
+                raise unwritable(prefix, error) from error
+            for readers, source in zip(sets, sources, strict=True):
+                if key == IMAGES and key not in readers:
+                    append_no_images(writers[-1], source)
+                else:
+                    append(writers[-1], source, as_ones=key not in readers)
+        publish(writers)

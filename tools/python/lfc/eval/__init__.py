@@ -1,0 +1,1 @@
+"""`lfc eval`: perplexity, and the tasks of lm-evaluation-harness."""

@@ -1,0 +1,90 @@
+"""Asks the server how likely continuations are, with as little repeated work as it allows."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from lfc.generate.server import Server, ServerError
+
+
+@dataclass(frozen=True)
+class Span:
+    """The ids from `start` on are scored, given all before them. `start` is at least 1."""
+
+    ids: list[int]
+    start: int
+
+
+class Score(NamedTuple):
+    log_probability: float
+    greedy: bool
+
+
+def rolling_spans(prefix: int, tokens: list[int], length: int) -> Iterator[Span]:
+    """Scores each token once, in windows of `length`. The last one reaches back to be full."""
+    ids = [prefix, *tokens]
+    for done in range(0, len(tokens), length):
+        end = min(done + length, len(tokens))
+        first = max(end - length, 0)
+        yield Span(ids[first : end + 1], done + 1 - first)
+
+
+def total(log_probabilities: list[float | None]) -> float:
+    numbers = [value for value in log_probabilities if value is not None and value == value]
+    if len(numbers) < len(log_probabilities):
+        raise ServerError(
+            "the model gives a log-probability that is not finite; its weights may have diverged"
+        )
+    return sum(numbers)
+
+
+def score_sequences(server: Server, sequences: list[list[Span]]) -> Iterator[list[Score]]:
+    """The spans of a sequence differ only in their last id, so one pass scores them all."""
+    request: dict[str, Any] = {
+        "score": [
+            sequence[0].ids[:-1] if len(sequence) > 1 else sequence[0].ids for sequence in sequences
+        ],
+        "from": [sequence[0].start for sequence in sequences],
+    }
+    if any(len(sequence) > 1 for sequence in sequences):
+        request["choices"] = [
+            [s.ids[-1] for s in sequence] if len(sequence) > 1 else None for sequence in sequences
+        ]
+    answer = server.ask(request)
+    for slot, sequence in enumerate(sequences):
+        shared, greedy = total(answer["log_probabilities"][slot]), answer["greedy"][slot]
+        if len(sequence) == 1:
+            yield [Score(shared, greedy)]
+        else:
+            likeliest = answer["likeliest"][slot]
+            yield [
+                Score(shared + total([last]), greedy and span.ids[-1] == likeliest)
+                for span, last in zip(
+                    sequence, answer["choice_log_probabilities"][slot], strict=True
+                )
+            ]
+
+
+def score(
+    server: Server, spans: Sequence[Span], progress: Callable[[int], object] = lambda count: None
+) -> list[Score]:
+    """A slot of the server skips what a sequence shares with the sequence that it held before.
+
+    So the sequences are sorted, and each slot works through one stretch of them.
+    """
+    alike: dict[tuple[tuple[int, ...], int], list[int]] = defaultdict(list)
+    for number, span in enumerate(spans):
+        alike[tuple(span.ids[:-1]), span.start].append(number)
+    sequences = [alike[key] for key in sorted(alike)]
+    stretch = -(-len(sequences) // server.batch)
+    scores: dict[int, Score] = {}
+    for step in range(stretch):
+        batch = sequences[step::stretch]
+        answers = score_sequences(
+            server, [[spans[number] for number in sequence] for sequence in batch]
+        )
+        for sequence, answer in zip(batch, answers, strict=True):
+            scores.update(zip(sequence, answer, strict=True))
+        progress(sum(map(len, batch)))
+    return [scores[number] for number in range(len(spans))]

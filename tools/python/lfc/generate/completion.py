@@ -1,0 +1,120 @@
+"""Continues prompts on the server, a batch at a time, and decides where each one stops."""
+
+import hashlib
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from lfc.data.vocabulary import Vocabulary
+from lfc.generate.server import Sampling, Server
+from lfc.generate.streaming import StopFilter, TextStream
+
+
+def seed_of(seed: int, number: int) -> int:
+    """No two pairs share a seed, as they would with a sum."""
+    return int.from_bytes(hashlib.sha256(f"{seed} {number}".encode()).digest()[:6], "little")
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_tokens: int
+    stop_ids: Collection[int]
+    stop_texts: Sequence[str]
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary, max_tokens: int, stops: Sequence[str]) -> "Limits":
+        """Special tokens are left out of the text, so one among `stops` is caught by its id."""
+        ids = {vocabulary.special[stop] for stop in stops if stop in vocabulary.special}
+        return cls(max_tokens, vocabulary.stop_ids | ids, stops)
+
+
+class Completion:
+    """With `continues` the text follows on from the prompt's, as a chat's reply does not."""
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        prompt: list[int],
+        limits: Limits,
+        seed: int,
+        continues: bool,
+        images: bytes = b"",
+    ) -> None:
+        self.prompt, self.limits, self.seed, self.images = prompt, limits, seed, images
+        self.ids: list[int] = []
+        self.text = ""
+        self.reason: str | None = None
+        self.stream = TextStream(vocabulary.decode, prompt if continues else [])
+        self.filter = StopFilter(limits.stop_texts)
+
+    def add(self, token: int, length: int) -> str:
+        """Returns the text that the token settles."""
+        self.ids.append(token)
+        piece = ""
+        if token in self.limits.stop_ids:
+            self.reason = "stop_token"
+        else:
+            piece = self.stream.add(token)
+            if len(self.ids) >= self.limits.max_tokens:
+                self.reason = "max_tokens"
+            elif len(self.prompt) + len(self.ids) > length:
+                self.reason = "length"
+        if self.reason:
+            piece += self.stream.finish()
+        piece = self.filter.add(piece, last=self.reason is not None)
+        if self.filter.stopped:
+            self.reason = "stop_text"
+        self.text += piece
+        return piece
+
+
+@dataclass
+class Rate:
+    tokens: int = 0
+    seconds: float = 0.0
+
+    def count(self, tokens: int, since: float) -> None:
+        self.tokens += tokens
+        self.seconds += time.perf_counter() - since
+
+    def __str__(self) -> str:
+        speed = f", {self.tokens / self.seconds:,.1f} tokens/s" if self.tokens else ""
+        return f"{self.tokens:,} tokens{speed}"
+
+
+class Completer:
+    """A sequence's first new token comes with its prompt, so only the others count as decoded."""
+
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.prompt_rate, self.decode_rate = Rate(), Rate()
+
+    def run(
+        self,
+        sequences: list[Completion],
+        sampling: Sampling,
+        show: Callable[[str], None] | None = None,
+    ) -> None:
+        since = time.perf_counter()
+        prompts = [sequence.prompt for sequence in sequences]
+        tokens = self.server.start(
+            prompts,
+            sampling,
+            [sequence.seed for sequence in sequences],
+            [sequence.images for sequence in sequences],
+        )
+        self.prompt_rate.count(sum(map(len, prompts)), since)
+        while True:
+            for sequence, token in zip(sequences, tokens, strict=True):
+                if (
+                    token is not None
+                    and (piece := sequence.add(token, self.server.length))
+                    and show
+                ):
+                    show(piece)
+            wanted = [sequence.reason is None for sequence in sequences]
+            if not any(wanted):
+                return
+            since = time.perf_counter()
+            tokens = self.server.advance(wanted)
+            self.decode_rate.count(sum(wanted), since)
