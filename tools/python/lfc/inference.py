@@ -6,29 +6,24 @@ import os
 import sys
 
 from lfc import InputError, missing_package, note
-from lfc.generate import Request
 from lfc.generate.server import ServerError, ServerRefusal
-
-
-def run(command: str, request: Request) -> None:
-    try:
-        if command == "generate":
-            from lfc.generate.generation import main
-        else:
-            from lfc.eval.evaluation import main
-        main(request)
-    except ModuleNotFoundError as error:
-        raise missing_package(error, "requirements.txt") from error
 
 
 def main(command: str, request: str) -> int:
     assert isinstance(sys.stdout, io.TextIOWrapper)
     sys.stdout.reconfigure(encoding="utf-8")
     try:
-        run(command, json.loads(request))
+        if command == "generate":
+            from lfc.generate.generation import main as run
+        else:
+            from lfc.eval.evaluation import main as run
+        run(json.loads(request))
         sys.stdout.flush()
     except ServerRefusal as refusal:
         return refusal.status
+    except ModuleNotFoundError as error:
+        note(str(missing_package(error, "requirements.txt")))
+        return 2
     except InputError as error:
         note(str(error))
         return 2

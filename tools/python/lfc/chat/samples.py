@@ -62,11 +62,7 @@ def removed_part(text: str, written: str) -> str:
     """The text, less the start and the end that are found in what was written."""
 
     def longest_start(text: str, written: str) -> int:
-        low, high = 0, len(text)
-        while low < high:
-            middle = (low + high + 1) // 2
-            low, high = (middle, high) if text[:middle] in written else (low, middle - 1)
-        return low
+        return bisect_left(range(len(text)), True, key=lambda n: text[: n + 1] not in written)
 
     # A short match is chance, such as the "<" that a removed tag shares with a stop token.
     start, end = longest_start(text, written), longest_start(text[::-1], written[::-1])

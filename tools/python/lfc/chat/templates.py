@@ -101,12 +101,11 @@ def no_template(model: Path) -> InputError:
 
 
 class ChatTemplate:
-    """`source` is the template's text, `origin` its file, and `names` the variables it reads."""
+    """`origin` is the template's file, and `names` the variables it reads."""
 
     def __init__(
         self, source: str, origin: Path, variables: Mapping[str, Any], for_tools: str | None = None
     ) -> None:
-        self.source = source
         self.origin = origin
         self.names: set[str] = set()
         self._variables = dict(variables)

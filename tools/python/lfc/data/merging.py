@@ -6,16 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from lfc import InputError
-from lfc.data.token_files import (
-    IMAGES,
-    TokenReader,
-    TokenWriter,
-    folder_for,
-    prefixes_by_key,
-    publish,
-    unwritable,
-)
-from lfc.data.token_sets import open_set
+from lfc.data import token_files
+from lfc.data.token_files import IMAGES, TokenReader, TokenWriter
 
 
 def append(writer: TokenWriter, reader: TokenReader, as_ones: bool) -> None:
@@ -34,7 +26,7 @@ def append_no_images(writer: TokenWriter, samples: TokenReader) -> None:
 
 def check_is_no_input(output: Path, task: str, sets: list[dict[str, TokenReader]]) -> None:
     """To leave that input out instead would lose it, if it is a shard and no earlier result."""
-    files = [Path(f"{prefix}.bin") for prefix in prefixes_by_key(output, task).values()]
+    files = [Path(f"{prefix}.bin") for prefix in token_files.prefixes_by_key(output, task).values()]
     for reader in (reader for readers in sets for reader in readers.values()):
         if any(file.exists() and file.samefile(f"{reader.prefix}.bin") for file in files):
             raise InputError(
@@ -45,20 +37,22 @@ def check_is_no_input(output: Path, task: str, sets: list[dict[str, TokenReader]
 
 def merge(prefixes: list[Path], output: Path, task: str) -> None:
     """Each file takes the narrowest type that holds all its sources'. An absent mask is ones."""
-    sets = [open_set(prefix, task) for prefix in prefixes]
+    sets = [token_files.open_set(prefix, task) for prefix in prefixes]
     check_is_no_input(output, task, sets)
-    with folder_for(output), ExitStack() as stack:
+    with token_files.folder_for(output), ExitStack() as stack:
         writers = []
-        for key, prefix in prefixes_by_key(output, task).items():
+        for key, prefix in token_files.prefixes_by_key(output, task).items():
             sources = [readers.get(key) or readers["input_ids"] for readers in sets]
             dtype = np.dtype("u1") if key == IMAGES else np.result_type(*(s.dtype for s in sources))
             try:
                 writers.append(stack.enter_context(TokenWriter(prefix, dtype)))
             except OSError as error:
-                raise unwritable(prefix, error) from error
+                raise InputError(
+                    f"cannot write {prefix}.bin: {error.strerror}; choose another prefix"
+                ) from error
             for readers, source in zip(sets, sources, strict=True):
                 if key == IMAGES and key not in readers:
                     append_no_images(writers[-1], source)
                 else:
                     append(writers[-1], source, as_ones=key not in readers)
-        publish(writers)
+        token_files.publish(writers)

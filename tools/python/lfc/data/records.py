@@ -51,6 +51,6 @@ def check_unicode(text: str) -> None:
         text.encode()
     except UnicodeEncodeError as error:
         raise RecordError(
-            f"the text has {text[error.start]!r}, half of a surrogate pair, after "
-            f"{text[max(error.start - 30, 0) : error.start]!r}; remove that escape"
+            f"the text has {text[error.start]!r}, half of a surrogate pair and not a character, "
+            f"after {text[max(error.start - 30, 0) : error.start]!r}; remove it, and use UTF-8"
         ) from error

@@ -10,8 +10,7 @@ from tokenizers import Tokenizer
 from lfc import InputError
 from lfc.data.report import counted
 from lfc.data.text import shared_length
-from lfc.data.token_files import IMAGES, NOT_COUNTED, Integers
-from lfc.data.token_sets import open_set
+from lfc.data.token_files import IMAGES, NOT_COUNTED, Integers, open_set
 from lfc.data.tokenizer_files import load_tokenizer
 
 OPEN, CLOSE = "⟦", "⟧"

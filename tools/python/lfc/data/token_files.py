@@ -50,10 +50,6 @@ def draft_of(file: Path) -> Path:
     return Path(f"{file}.partial-{secrets.token_hex(4)}")
 
 
-def unwritable(prefix: Path, error: OSError) -> InputError:
-    return InputError(f"cannot write {prefix}.bin: {error.strerror}; choose another prefix")
-
-
 @contextmanager
 def folder_for(prefix: Path) -> Iterator[None]:
     """Makes the folder if need be, and then removes it again if it has stayed empty."""
@@ -61,7 +57,9 @@ def folder_for(prefix: Path) -> Iterator[None]:
     try:
         prefix.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise unwritable(prefix, error) from error
+        raise InputError(
+            f"cannot write {prefix}.bin: {error.strerror}; choose another prefix"
+        ) from error
     try:
         yield
     finally:
@@ -238,3 +236,38 @@ class TokenReader:
             for length in lengths.tolist():
                 yield length, np.fromfile(self._bin, self.dtype, min(length, most), offset=position)
                 position += length * self.dtype.itemsize
+
+
+def exists(prefix: Path) -> bool:
+    return any(Path(f"{prefix}{end}").exists() for end in (".bin", ".idx"))
+
+
+def open_set(prefix: Path, task: str) -> dict[str, TokenReader]:
+    """The task's files by key, which must agree. The mask and the images may be absent."""
+    prefixes = prefixes_by_key(prefix, task)
+    if not any(map(exists, prefixes.values())):
+        for other in KEYS:
+            if any(map(exists, prefixes_by_key(prefix, other).values())):
+                raise InputError(
+                    f"{prefix} is token files for task {other}, but task is {task}; set "
+                    f"task={other}, or name other data"
+                )
+    readers = {
+        key: TokenReader(p) for key, p in prefixes.items() if key not in (MASK, IMAGES) or exists(p)
+    }
+
+    first = next(iter(readers.values()))
+    for key, reader in readers.items():
+        ids = readers["rejected_input_ids"] if key.startswith("rejected") else first
+        if reader.sequences != first.sequences:
+            found = f"{reader.sequences:,} samples, but {first.prefix} has {first.sequences:,}"
+        elif (
+            ids is not reader
+            and key != IMAGES
+            and not all(map(np.array_equal, reader.lengths(), ids.lengths()))
+        ):
+            found = f"samples of other lengths than those of {ids.prefix}"
+        else:
+            continue
+        raise InputError(f"{reader.prefix} has {found}; prepare the data again")
+    return readers

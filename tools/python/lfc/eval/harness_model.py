@@ -26,10 +26,6 @@ NEUTRAL = dict.fromkeys(["num_beams", "typical_p"], 1) | dict.fromkeys(
 ONLY_IN_SAMPLING = ("min_p", "typical_p")
 
 
-def progress(total: int, title: str) -> Any:
-    return tqdm(total=total, desc=title, disable=None, leave=False)
-
-
 class Model(TemplateLM):
     tokenizer_name = "lfc"
 
@@ -104,8 +100,7 @@ class Model(TemplateLM):
                 (context or [self.prefix_token_id]) + continuation, self.server.length + 1
             )
             spans.append(Span(ids, len(ids) - len(continuation)))
-        with progress(len(spans), "scoring") as bar:
-            return [(total, greedy) for total, greedy in score(self.server, spans, bar.update)]
+        return [(total, greedy) for total, greedy in score(self.server, spans)]
 
     def loglikelihood(self, requests: list[Any]) -> list[tuple[float, bool]]:
         return list(super().loglikelihood(requests, disable_tqdm=None))
@@ -120,8 +115,7 @@ class Model(TemplateLM):
             for r in requests
         ]
         spans = [span for text in texts for span in text]
-        with progress(len(spans), "scoring") as bar:
-            scores = iter(score(self.server, spans, bar.update))
+        scores = iter(score(self.server, spans))
         return [sum(next(scores).log_probability for _ in text) for text in texts]
 
     def plan(self, task: str, given: dict[str, Any]) -> tuple[Limits, Sampling]:
@@ -177,7 +171,7 @@ class Model(TemplateLM):
             )
             queues[sampling].append(sequences[-1])
         completer = Completer(self.server)
-        with progress(len(sequences), "generating") as bar:
+        with tqdm(total=len(sequences), desc="generating", disable=None, leave=False) as bar:
             for sampling, queue in queues.items():
                 queue.sort(
                     key=lambda sequence: sequence.prompt

@@ -4,8 +4,6 @@ import math
 import re
 import sys
 
-from tqdm import tqdm
-
 from lfc import InputError
 from lfc.data.vocabulary import Vocabulary
 from lfc.eval.scoring import rolling_spans, score
@@ -26,8 +24,7 @@ def measure(
     if not tokens:
         raise InputError(f"the model's tokenizer makes no token of {name}; give another text")
     spans = list(rolling_spans(vocabulary.prefix, tokens, server.length))
-    with tqdm(total=len(spans), desc=name, unit="window", disable=None, leave=False) as bar:
-        loss = -sum(found.log_probability for found in score(server, spans, bar.update))
+    loss = -sum(found.log_probability for found in score(server, spans, name))
     return {
         "tokens": len(tokens),
         "loss": loss / len(tokens),

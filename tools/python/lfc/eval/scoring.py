@@ -1,9 +1,11 @@
 """Asks the server how likely continuations are, with as little repeated work as it allows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from tqdm import tqdm
 
 from lfc.generate.server import Server, ServerError
 
@@ -39,52 +41,43 @@ def total(log_probabilities: list[float | None]) -> float:
     return sum(numbers)
 
 
-def score_sequences(server: Server, sequences: list[list[Span]]) -> Iterator[list[Score]]:
-    """The spans of a sequence differ only in their last id, so one pass scores them all."""
+def score_groups(server: Server, groups: list[list[Span]]) -> Iterator[list[Score]]:
+    """The spans of a group differ only in their last id, so one pass scores them all."""
     request: dict[str, Any] = {
-        "score": [
-            sequence[0].ids[:-1] if len(sequence) > 1 else sequence[0].ids for sequence in sequences
-        ],
-        "from": [sequence[0].start for sequence in sequences],
+        "score": [group[0].ids[:-1] if len(group) > 1 else group[0].ids for group in groups],
+        "from": [group[0].start for group in groups],
     }
-    if any(len(sequence) > 1 for sequence in sequences):
+    if any(len(group) > 1 for group in groups):
         request["choices"] = [
-            [s.ids[-1] for s in sequence] if len(sequence) > 1 else None for sequence in sequences
+            [s.ids[-1] for s in group] if len(group) > 1 else None for group in groups
         ]
     answer = server.ask(request)
-    for slot, sequence in enumerate(sequences):
+    for slot, group in enumerate(groups):
         shared, greedy = total(answer["log_probabilities"][slot]), answer["greedy"][slot]
-        if len(sequence) == 1:
+        if len(group) == 1:
             yield [Score(shared, greedy)]
         else:
             likeliest = answer["likeliest"][slot]
             yield [
                 Score(shared + total([last]), greedy and span.ids[-1] == likeliest)
-                for span, last in zip(
-                    sequence, answer["choice_log_probabilities"][slot], strict=True
-                )
+                for span, last in zip(group, answer["choice_log_probabilities"][slot], strict=True)
             ]
 
 
-def score(
-    server: Server, spans: Sequence[Span], progress: Callable[[int], object] = lambda count: None
-) -> list[Score]:
-    """A slot of the server skips what a sequence shares with the sequence that it held before.
+def score(server: Server, spans: Sequence[Span], title: str = "scoring") -> list[Score]:
+    """A slot of the server skips what a sequence shares with the one that it held before.
 
     So the sequences are sorted, and each slot works through one stretch of them.
     """
     alike: dict[tuple[tuple[int, ...], int], list[int]] = defaultdict(list)
     for number, span in enumerate(spans):
         alike[tuple(span.ids[:-1]), span.start].append(number)
-    sequences = [alike[key] for key in sorted(alike)]
-    stretch = -(-len(sequences) // server.batch)
+    groups = [alike[key] for key in sorted(alike)]
+    stretch = -(-len(groups) // server.batch)
     scores: dict[int, Score] = {}
-    for step in range(stretch):
-        batch = sequences[step::stretch]
-        answers = score_sequences(
-            server, [[spans[number] for number in sequence] for sequence in batch]
-        )
-        for sequence, answer in zip(batch, answers, strict=True):
-            scores.update(zip(sequence, answer, strict=True))
-        progress(sum(map(len, batch)))
+    for step in tqdm(range(stretch), title, unit="batch", disable=None, leave=False):
+        batch = groups[step::stretch]
+        answers = score_groups(server, [[spans[number] for number in group] for group in batch])
+        for group, answer in zip(batch, answers, strict=True):
+            scores.update(zip(group, answer, strict=True))
     return [scores[number] for number in range(len(spans))]

@@ -90,29 +90,19 @@ class Completer:
         self.prompt_rate, self.decode_rate = Rate(), Rate()
 
     def run(
-        self,
-        sequences: list[Completion],
-        sampling: Sampling,
-        show: Callable[[str], None] | None = None,
+        self, batch: list[Completion], sampling: Sampling, show: Callable[[str], None] | None = None
     ) -> None:
         since = time.perf_counter()
-        prompts = [sequence.prompt for sequence in sequences]
+        prompts = [each.prompt for each in batch]
         tokens = self.server.start(
-            prompts,
-            sampling,
-            [sequence.seed for sequence in sequences],
-            [sequence.images for sequence in sequences],
+            prompts, sampling, [each.seed for each in batch], [each.images for each in batch]
         )
         self.prompt_rate.count(sum(map(len, prompts)), since)
         while True:
-            for sequence, token in zip(sequences, tokens, strict=True):
-                if (
-                    token is not None
-                    and (piece := sequence.add(token, self.server.length))
-                    and show
-                ):
+            for each, token in zip(batch, tokens, strict=True):
+                if token is not None and (piece := each.add(token, self.server.length)) and show:
                     show(piece)
-            wanted = [sequence.reason is None for sequence in sequences]
+            wanted = [each.reason is None for each in batch]
             if not any(wanted):
                 return
             since = time.perf_counter()

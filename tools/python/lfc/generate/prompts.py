@@ -22,7 +22,7 @@ from lfc.data.fields import FieldNames, Fields, folded, is_blank
 from lfc.data.formats import ENDINGS, ending_of
 from lfc.data.images import Image, ImageProcessor, Source, check_budget, find_source
 from lfc.data.json_records import read_json
-from lfc.data.records import BrokenRecord, Format, RecordError
+from lfc.data.records import BrokenRecord, Format, RecordError, check_unicode
 from lfc.data.text import CONVERT, read_whole
 from lfc.data.vocabulary import Vocabulary
 from lfc.generate import Request
@@ -206,14 +206,14 @@ class Encoder:
 
     def messages(self, prompt: Prompt) -> Messages:
         content, system = prompt.content, self.request["system"]
-        messages = [{"role": "user", "content": content}] if isinstance(content, str) else content
+        messages = [turn("user", content)] if isinstance(content, str) else content
         if messages[-1]["role"] == "assistant":
             raise InputError("the last message is the assistant's; remove it to have it generated")
         if system is None:
             return messages
         if messages[0]["role"] == "system":
             raise InputError("it has a system message, and --system gives another; drop one")
-        return [{"role": "system", "content": system}, *messages]
+        return [turn("system", system), *messages]
 
     def encode(self, prompt: Prompt) -> Encoded:
         ids = self._encode_text(prompt)
@@ -236,11 +236,7 @@ class Encoder:
                 )
             else:
                 text = str(prompt.content)
-            text.encode()
+            check_unicode(text)
         except InputError as error:
             raise InputError(f"{prompt.place}: {error}") from error
-        except UnicodeEncodeError as error:
-            raise InputError(
-                f"{prompt.place}: {error.object[error.start]!a} is not a character; use UTF-8"
-            ) from error
         return self.vocabulary.encode(text, wrap=not template) or [self.vocabulary.prefix]
