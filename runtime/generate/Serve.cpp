@@ -110,7 +110,11 @@ private:
     if (own.size() != prompts.size() || !(wanted.temperature >= 0) || !(wanted.topP > 0))
       throw InputError(
           "`start` needs a seed for each row, a temperature from 0 and a top_p above 0");
+    float penalty = request.value("repetition_penalty", 1.0F);
+    if (!(penalty > 0))
+      throw InputError("repetition_penalty is {}, but must be above 0", penalty);
     rows.setImages(prompts, readImages(request, prompts));
+    repetitionPenalty = penalty;
     std::tie(texts, sampling, seeds) = std::tuple(std::move(prompts), wanted, std::move(own));
     return next(std::vector(texts.size(), true));
   }
@@ -131,6 +135,7 @@ private:
       if (wanted[row]) {
         double uniform =
             static_cast<double>(splitMix(seeds[row], texts[row].size()) >> 11) * 0x1p-53;
+        penalizeRepetition(results[row].logits, texts[row], repetitionPenalty);
         texts[row].push_back(sample(results[row].logits, sampling, uniform));
       }
       tokens.push_back(wanted[row] ? json(texts[row].back()) : json());
@@ -188,6 +193,7 @@ private:
   /// What was last started: each row's prompt and the tokens drawn since.
   std::vector<Tokens> texts;
   Sampling sampling;
+  float repetitionPenalty = 1;
   std::vector<uint64_t> seeds;
 };
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tools/python"))
-from lfc import token_files
+from lfc.data import token_files
 
 
 def write_samples(prefix: Path, count: int, longest: int, vocabulary: int, seed: int) -> None:

@@ -21,7 +21,7 @@ import makers
 import reference
 import tuning
 from harness import BYTE_MODEL, HAS_CUDA, ROOT, layout
-from lfc.images import ImageProcessor
+from lfc.data.images import ImageProcessor
 from token_files import write_tokens
 
 END, START, IMAGE, STOP = 256, 257, 258, 259

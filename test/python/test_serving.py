@@ -92,6 +92,26 @@ def test_draws_follow_the_seed_and_the_filtered_distribution(project, tokenizer)
     )
 
 
+def test_the_repetition_penalty_is_that_of_transformers(project, tokenizer):
+    model, ids = reference.load(project / "model"), tokenizer.encode(TEXT).ids[:150]
+    project.run("lfc", "generate", "model", "--batch", 1, "--compile-to", project / "x.lfc")
+    requests = [{"start": [ids], "repetition_penalty": 3.0}, *[{"next": [True]}] * 11]
+    done = subprocess.run(
+        [PROGRAMS / "lfc-run", project / "x.lfc", "--serve", f"model={project / 'model'}"],
+        input="\n".join(map(json.dumps, requests)),
+        env=project.environment,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    found = [json.loads(line)["tokens"][0] for line in done.stdout.splitlines()[1:]]
+    penalised, plain = (
+        model.generate(torch.tensor([ids]), max_new_tokens=12, repetition_penalty=penalty)[0, 150:]
+        for penalty in (3.0, 1.0)
+    )
+    assert found == penalised.tolist() != plain.tolist()
+
+
 def test_scores_reuse_the_cache_and_equal_transformers(project, tokenizer):
     model = reference.load(project / "model")
     artifact = project / "x.lfc"
