@@ -4,48 +4,26 @@ import io
 import json
 import os
 import sys
-from pathlib import Path
-from typing import Any
 
-from lfc import InputError
-from lfc.server import ServerError, ServerRefusal
-
-# The folder that was started, wherever the package is installed.
-REQUIREMENTS = Path(sys.argv[0]).resolve()
-
-Request = dict[str, Any]
-
-
-def note(message: str) -> None:
-    print(f"lfc: {message}", file=sys.stderr, flush=True)
-
-
-def missing_package(error: ModuleNotFoundError, requirements: str) -> InputError:
-    return InputError(
-        f"{sys.executable} has no package {error.name}; install it with\n"
-        f"    {sys.executable} -m pip install -r {REQUIREMENTS / requirements}"
-    )
-
-
-def run(command: str, request: Request) -> None:
-    try:
-        if command == "generate":
-            from lfc.generation import main
-        else:
-            from lfc.evaluation import main
-        main(request)
-    except ModuleNotFoundError as error:
-        raise missing_package(error, "requirements.txt") from error
+from lfc import InputError, missing_package, note
+from lfc.generate.server import ServerError, ServerRefusal
 
 
 def main(command: str, request: str) -> int:
     assert isinstance(sys.stdout, io.TextIOWrapper)
     sys.stdout.reconfigure(encoding="utf-8")
     try:
-        run(command, json.loads(request))
+        if command == "generate":
+            from lfc.generate.generation import main as run
+        else:
+            from lfc.eval.evaluation import main as run
+        run(json.loads(request))
         sys.stdout.flush()
     except ServerRefusal as refusal:
         return refusal.status
+    except ModuleNotFoundError as error:
+        note(str(missing_package(error, "requirements.txt")))
+        return 2
     except InputError as error:
         note(str(error))
         return 2
