@@ -1,15 +1,20 @@
-"""Converts checkpoints in this process, which spares each case the start of three programs."""
+"""Converts checkpoints in this process, which spares each case the start of Python."""
 
 import json
+import os
 import shutil
+import subprocess
+import tempfile
+from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save_file
 
-from lfc.megatron.exporting import export_checkpoint
+from harness import PROGRAMS
+from lfc.megatron.config_reading import read_config
+from lfc.megatron.exporting import check_export, export_checkpoint
 from lfc.megatron.importing import import_checkpoint
 from lfc.megatron.layout import Layout
-from lfc.megatron.settings import Settings
 
 _PLAIN_LAYOUT = {
     **dict.fromkeys(("tp", "pp", "chunks", "ep"), 1),
@@ -20,16 +25,30 @@ _PLAIN_LAYOUT = {
 }
 
 
-def export(model, output, **layout):
+def config_of(model):
+    """As `lfc import` hands it to Python, for which a stand-in keeps the request."""
+    with tempfile.TemporaryDirectory() as folder:
+        python = Path(folder, "python")
+        python.write_text('#!/bin/sh\ncat >"$0.json"\n')
+        python.chmod(0o700)
+        command = [PROGRAMS / "lfc", "import", "any", "--model", model / "config.json", "-o", "new"]
+        subprocess.run(command, cwd=folder, env=os.environ | {"LFC_PYTHON": python}, check=True)
+        request = json.loads(python.with_suffix(".json").read_text())
+    return read_config(json.loads(request["config"]), request["complete_config"], model.name)
+
+
+def export(model, output, allows_mismatch=False, **layout):
+    config, layout = config_of(model), Layout(**_PLAIN_LAYOUT | layout)
+    check_export(config, layout, allows_mismatch=allows_mismatch)
     shutil.copytree(model, output / "huggingface")
-    export_checkpoint(model.name, output / "huggingface", Layout(**_PLAIN_LAYOUT | layout), output)
+    export_checkpoint(config, output / "huggingface", layout, output)
     return output
 
 
-def import_(checkpoint, output, model=None):
-    config = model and Settings(json.loads((model / "config.json").read_text()), model.name)
-    output.mkdir()
-    import_checkpoint(checkpoint, config, output)
+def import_(checkpoint, output, model=None, allows_mismatch=False):
+    output.mkdir(exist_ok=True)
+    config = model and config_of(model)
+    import_checkpoint(checkpoint, config, output, allows_mismatch=allows_mismatch)
     return output
 
 

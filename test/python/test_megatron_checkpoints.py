@@ -7,17 +7,20 @@ import pickle
 import re
 import shutil
 from collections import defaultdict
+from dataclasses import asdict
 
 import pytest
 import torch
 import torch.distributed.checkpoint
+import transformers
 
 import converted
 import reference
 from converted import assert_same_bits, tensors_of
 from harness import BYTE_MODEL
 from lfc import InputError
-from lfc.megatron import safetensors
+from lfc.megatron import hf_files
+from lfc.megatron.config_reading import FAMILIES, read_config
 
 YARN = {
     "rope_type": "yarn",
@@ -77,10 +80,32 @@ def test_a_round_trip_keeps_every_bit(project, family, changes, layout):
 
     # The saved arguments describe the same model, and keep the vocabulary's padding.
     derived = reference.load(converted.import_(checkpoint, project / "derived"), "model.layers.2.")
+    written = json.loads((project / "derived/config.json").read_text())
+    assert read_config(written, written, "").model == converted.config_of(project / "derived").model
     tokens = torch.arange(24).view(1, -1)
     with torch.no_grad():
         logits = derived(tokens).logits[..., : model.config.vocab_size]
         torch.testing.assert_close(logits, model.eval()(tokens).logits, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_narrow_weights_keep_their_bits(project, dtype):
+    project.add_model("gpt2")
+    wanted = {name: tensor.to(dtype) for name, tensor in tensors_of(project / "model").items()}
+    converted.replace_tensors(project / "model", wanted)
+    checkpoint = converted.export(project / "model", project / "megatron", tp=2)
+    assert_same_bits(converted.import_(checkpoint, project / "back", project / "model"), wanted)
+    modes = {file.stat().st_mode for file in (project / "back").iterdir()}
+    assert len(modes) == 1
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_absent_keys_take_the_defaults_of_transformers(tmp_path, family):
+    keys = {"num_hidden_layers": 5} | ({"num_experts_per_tok": 4} if "v2" in family else {})
+    transformers.AutoConfig.for_model(family, **keys).save_pretrained(tmp_path / "full")
+    (tmp_path / "config.json").write_text(json.dumps(keys | {"model_type": family}))
+    bare, full = (converted.config_of(folder).model for folder in (tmp_path, tmp_path / "full"))
+    assert asdict(bare) == asdict(full)
 
 
 def test_the_commands_take_a_run_to_megatron_and_back(llama):
@@ -103,7 +128,7 @@ def test_the_commands_take_a_run_to_megatron_and_back(llama):
 
 
 def test_transformer_engine_gets_its_own_names(project):
-    project.add_model("deepseek_v3")
+    project.add_model("deepseek_v3", num_experts_per_tok=4)
     converted.export(project / "model", project / "megatron", tp=2, ep=2, grouped_experts=True)
     stored = torch.load(rank_files(project / "megatron")[-1], weights_only=False, mmap=True)[
         "model"
@@ -169,7 +194,7 @@ def test_norms_that_are_centred_on_zero_gain_one(project, exported, capsys):
 
 
 def test_a_large_model_gets_shards_and_an_index(project, exported, monkeypatch):
-    monkeypatch.setattr(safetensors, "FILE_BYTES", 100_000)
+    monkeypatch.setattr(hf_files, "SHARD_BYTES", 100_000)
     back = converted.import_(exported, project / "back", project / "model")
     assert len(list(back.glob("*.safetensors"))) > 2
     reference.load(back)
@@ -220,6 +245,7 @@ def with_arguments(**values):
 
 
 PROJECTION = "decoder.layers.0.self_attention.linear_proj.weight"
+FIRST_NORM = "decoder.layers.0.self_attention.linear_qkv.layer_norm_weight"
 FAULTS = {
     "no file for tensor rank 1 of pipeline rank 0": lambda c: shutil.rmtree(
         rank_files(c)[2].parent
@@ -234,6 +260,9 @@ FAULTS = {
         lambda m: m.get("output_layer.weight", torch.ones(1)).add_(1)
     ),
     "is a torch.CharStorage": in_model(lambda m: m.update({PROJECTION: m[PROJECTION].char()})),
+    "copies of input_layernorm.weight of layer 0 differ": in_model(
+        lambda m: "output_layer.weight" in m or m[FIRST_NORM].normal_()
+    ),
     "megatron.legacy": in_model(lambda m: m.update(language_model={})),
     "[48, 64] on each of 2 ranks": lambda c: in_model(
         lambda m: m.update({PROJECTION: torch.ones(48, 64)})
@@ -254,12 +283,46 @@ def test_a_faulty_checkpoint_is_refused(project, exported, cause):
         converted.import_(exported, project / "back")
 
 
-def test_differences_that_no_tensor_shows_get_a_warning(project, capsys):
+@pytest.mark.parametrize(
+    ("family", "changes", "cause"),
+    [
+        ("qwen2", {"rope_parameters": YARN}, "rope.scaling is yarn in model, but default"),
+        ("deepseek_v2", {"rms_norm_eps": 1e-5}, "latent.epsilon is 1e-06 in model, but 1e-05"),
+        ("deepseek_v3", {"num_experts_per_tok": 2}, "scores_summed_in_group is 2 in model, but 1"),
+        ("deepseek_v2", {"rope_parameters": YARN | {"attention_factor": 2.0}}, "attention_factor"),
+    ],
+)
+def test_a_difference_that_no_tensor_shows_is_refused(project, family, changes, cause):
+    project.add_model(family, **changes)
+    model, refusal = project / "model", f"(?s){cause}.*--allow-mismatch"
+    with pytest.raises(InputError, match=refusal):
+        converted.export(model, project / "megatron")
+    checkpoint = converted.export(model, project / "megatron", allows_mismatch=True)
+    with pytest.raises(InputError, match=refusal):
+        converted.import_(checkpoint, project / "back", model)
+    back = converted.import_(checkpoint, project / "back", model, allows_mismatch=True)
+    assert_same_bits(back, tensors_of(model))
+
+
+def test_the_commands_go_on_past_a_mismatch_only_if_told(project):
     project.add_model("qwen2", rope_parameters=YARN)
-    checkpoint = converted.export(project / "model", project / "megatron")
-    assert "rotary.scaling is yarn in model, but default in Megatron" in capsys.readouterr().err
-    converted.import_(checkpoint, project / "back", project / "model")
-    assert "rotary.scaling is yarn in model, but default in " in capsys.readouterr().err
+    for command in (
+        ["export", "model", "--format=megatron", "-o", "a"],
+        ["import", "a", "-o", "b"],
+    ):
+        project.refuses(["lfc", *command], "rope.scaling is yarn", "--allow-mismatch")
+        assert "warning: rope.scaling" in project.run("lfc", *command, "--allow-mismatch").stderr
+
+
+def test_an_export_refuses_damaged_and_quantized_files(project):
+    project.add_model("llama")
+    tensors = tensors_of(project / "model")
+    converted.replace_tensors(project / "model", {k: v.char() for k, v in tensors.items()})
+    with pytest.raises(InputError, match="is I8, but"):
+        converted.export(project / "model", project / "quantized")
+    os.truncate(project / "model/model.safetensors", 9000)
+    with pytest.raises(InputError, match=r"model\.safetensors is damaged"):
+        converted.export(project / "model", project / "short")
 
 
 def test_an_export_drops_no_tensor(project):
@@ -285,4 +348,6 @@ def test_the_commands_refuse_bad_input_and_leave_nothing(project, exported):
     (project / "model/config.json").write_text(json.dumps(config | {"attention_bias": True}))
     project.refuses(export, "output_bias is True in model, but False in Megatron")
     (project / "other.json").write_text(json.dumps(config | {"num_hidden_layers": 3}))
-    project.refuses(["lfc", "import", "megatron", "--model=other.json", "-o", "new"], "2 layers")
+    command = ["lfc", "import", "megatron", "--model=other.json", "-o", "new"]
+    project.refuses(command, "layers is 3 in other.json, but 2")
+    project.refuses([*command, "--allow-mismatch"], "2 layers")

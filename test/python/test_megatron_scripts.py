@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import yaml
 
@@ -9,6 +10,7 @@ import converted
 from harness import CONFIGS
 from lfc import InputError
 from lfc.megatron.recipes import import_script
+from token_files import write_tokens
 
 MEGATRON = r"""#!/bin/bash
 touch ran
@@ -57,11 +59,11 @@ python -m torch.distributed.launch pretrain_gpt.py $MLA_ARGS $MOE_ARGS \
     --norm-epsilon 1e-6 --disable-bias-linear --untie-embeddings-and-output-weights \
     --max-position-embeddings 256 --padded-vocab-size 257 --seq-length 32 --bf16 \
     --pipeline-model-parallel-size 2 --expert-model-parallel-size 2 --swap-optimizer \
-    --micro-batch-size 1 --global-batch-size 8 --load $CKPT_LOAD_DIR
+    --micro-batch-size 1 --global-batch-size 8 --hidden-dropout 0 --load $CKPT_LOAD_DIR
 """
 SMALL = """
 --num-layers 2 --hidden-size 64 --num-attention-heads 4 --max-position-embeddings 64
---seq-length 32 --micro-batch-size 1
+--seq-length 32 --micro-batch-size 1 --vocab-size 257
 """
 
 
@@ -134,6 +136,36 @@ def test_run_gets_what_reading_refuses(project):
     assert recipe["data"]["path"] == str(project / "job/web")
 
 
+def test_the_vocabulary_is_counted_in_its_file(tmp_path):
+    (tmp_path / "vocab.json").write_text(json.dumps({str(n): n for n in range(300)}))
+    flags = SMALL.replace("--vocab-size 257", f"--vocab-file {tmp_path}/vocab.json")
+    assert translate(tmp_path, flags)[1]["vocab_size"] == 300
+
+
+@pytest.mark.parametrize(
+    "flags", ["--split 90,6,4", "--split 90,0,10", "--split 9,1 --eval-iters 0"]
+)
+def test_only_the_train_split_is_trained_on(tmp_path, flags):
+    recipe, _ = translate(tmp_path, f"{SMALL} --data-path web {flags}")
+    assert recipe["data"]["validation"] == 0.1
+
+
+def test_a_blend_without_weights_goes_by_the_sizes_that_the_run_finds(project):
+    paths = [str(project / name) for name in ("web", "code")]
+    flags = f"{SMALL} --data-path {' '.join(paths)} --global-batch-size 4 --train-iters 3 --lr 1e-3"
+    translate(project.folder, flags)
+    write_tokens(project / "web", np.arange(32 * 9 + 1) % 100)
+    write_tokens(project / "code", np.arange(32 * 3 + 1) % 50 + 150)
+
+    def losses(output, *weights):
+        blend = [{"path": p, "weight": w} for p, w in zip(paths, weights, strict=False)]
+        setting = [f"data.path={json.dumps(blend)}"] if blend else []
+        project.run("lfc", "train", "imported/recipe.yaml", f"output={output}", *setting)
+        return project.metrics("loss", output)
+
+    assert losses("imported-run") == losses("by-size", 3, 1) != losses("equal", 1, 1)
+
+
 def test_a_script_for_an_encoder_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"pretrain_bert\.py, but"):
         translate(tmp_path, f"torchrun pretrain_bert.py {' '.join(SMALL.split())}")
@@ -142,7 +174,9 @@ def test_a_script_for_an_encoder_is_refused(tmp_path):
 def test_a_named_model_is_used_and_compared_with_the_flags(llama):
     tuning = "--stage sft --lora-r 4 --lora-target-modules linear_qkv --load mcore --finetune"
     (llama / "flags.txt").write_text(SMALL + tuning)
-    done = llama.run("lfc", "import", "--args", "flags.txt", "--model", "model", "-o", "new")
+    command = ["lfc", "import", "--args", "flags.txt", "--model", "model", "-o", "new"]
+    llama.refuses(command, "kv_heads is 2 in model, but 4 in flags.txt", "--allow-mismatch")
+    done = llama.run(*command, "--allow-mismatch")
     assert "warning: kv_heads is 2 in model, but 4 in flags.txt" in done.stderr
     recipe, config = read_result(llama / "new")
     assert (recipe["model"], recipe["init"], config) == (str(llama / "model"), "pretrained", False)
@@ -185,10 +219,22 @@ def test_stages_keep_their_layers(tmp_path, flags, layers):
         ("N=$(nproc)\ntorchrun --nproc-per-node $N a.py --num-layers 2", r"train\.sh:1: .*nproc"),
         ("a.py --num-layers 2\na.py --num-layers 3", r"train\.sh:1 and .*train\.sh:2"),
         ("f() { f; }; f", "without end"),
-        ("run.py --num-layers $N --hidden-size 8", r"(?s)--num-layers is empty.*\$N"),
+        ("run.py --num-layers $N --vocab-size 8", r"(?s)--num-layers is empty.*\$N"),
         (f"{SMALL} --position-embedding-type alibi", "alibi.*--model"),
         (f"{SMALL} --num-experts 4 --moe-layer-freq [1]*3", "each of 2 layers"),
         (f"{SMALL} --stage ppo", "one of pretrain, sft"),
+        (SMALL.replace("--vocab-size 257", "--vocab-file absent"), "--model, or add --vocab-size"),
+        (f"{SMALL} --optimizer sgd", "(?s)lacks sgd.*--allow-mismatch"),
+        (f"{SMALL} --lr-decay-style inverse-square-root", "lacks inverse-square-root"),
+        (f"{SMALL} --lr-decay-style WSD", "--lr-wsd-decay-style is not set: lfc lacks exponential"),
+        (f"{SMALL} --global-batch-size 3 --micro-batch-size 2", "--global-batch-size is `3`"),
+        (f"srun python a.py {' '.join(SMALL.split())}", "--global-batch-size is not set"),
+        (f"{SMALL} --lora-target-modules linear_q", "lora.targets lacks linear_q"),
+        (f"{SMALL} --stage simpo --simpo-loss-type hinge", "--simpo-loss-type is `hinge`"),
+        (MINDSPEED.replace("--hidden-dropout 0", ""), "Megatron drops 0.1"),
+        (MINDSPEED.replace("--mtp-num-layers 1", "--mtp-num-layers 2"), "--mtp-num-layers is `2`"),
+        (MINDSPEED.replace("--bf16", "--moe-expert-capacity-factor 1"), "drops by position"),
+        (MINDSPEED.replace("1e-6", "1e-5"), "latent.epsilon is 1e-05 in Megatron"),
     ],
 )
 def test_a_script_that_gives_no_recipe_is_refused(tmp_path, script, cause):

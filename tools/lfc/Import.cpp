@@ -10,6 +10,7 @@
 #include "tools/lfc/NewFolder.h"
 #include "tools/lfc/Process.h"
 #include "tools/lfc/Trained.h"
+#include "tools/lib/compiler/CompleteConfig.h"
 
 #include <nlohmann/json.hpp>
 
@@ -22,7 +23,7 @@ struct ImportOptions {
   std::optional<std::string> checkpoint, model;
   std::vector<std::string> script; ///< and its own arguments
   std::string output;
-  bool runs = false;
+  bool runs = false, allowsMismatch = false;
 };
 
 /// Adds the config of `model` to the request, and returns its folder, unless it is a lone file.
@@ -30,25 +31,28 @@ std::optional<fs::path> addConfig(json &request, const std::string &model) {
   std::optional<fs::path> folder;
   if (!isFile(model))
     folder = TrainedModel(model, std::nullopt, /*needsWeights=*/false).folder;
-  request["config"] = dumpJson(readJsonObject(folder ? *folder / "config.json" : fs::path(model)));
+  const json config = readJsonObject(folder ? *folder / "config.json" : fs::path(model));
+  request["config"] = dumpJson(config);
+  request["complete_config"] = completeConfig(config, model);
   request["config_name"] = model;
   return folder;
 }
 
-void importCheckpoint(const fs::path &checkpoint, std::optional<std::string> model,
-                      const fs::path &output) {
+void importCheckpoint(const ImportOptions &options, json request, const fs::path &output) {
+  const fs::path checkpoint = options.checkpoint.value_or("");
+  std::optional<std::string> model = options.model;
   if (fs::path own = checkpoint / folderOfConfig; !model && isFile(own / "config.json")) {
     fmt::print(stderr, "note: --model is not given, so it is {}\n", own.string());
     model = own;
   }
-  json request = {{"checkpoint", checkpoint}, {"output", output}};
+  request["checkpoint"] = checkpoint;
   if (std::optional<fs::path> folder = model ? addConfig(request, *model) : std::nullopt)
     runtime::writeCompanionFiles(output, runtime::readCompanionFiles(*folder));
   runPython({"import-checkpoint"}, requestText(request));
 }
 
-void importScript(const ImportOptions &options, const fs::path &output) {
-  json request = {{"script", options.script}, {"run", options.runs}, {"output", output}};
+void importScript(const ImportOptions &options, json request, const fs::path &output) {
+  request.update({{"script", options.script}, {"run", options.runs}});
   if (options.model)
     request["is_model_folder"] = addConfig(request, *options.model).has_value();
   runPython({"import-script"}, requestText(request));
@@ -72,10 +76,8 @@ void runImport(const ImportOptions &options) {
   if (options.runs && options.script.empty())
     throw InputError("--run is for a launch script; name one with --args, or leave --run out");
   NewFolder folder(options.output);
-  if (options.checkpoint)
-    importCheckpoint(*options.checkpoint, options.model, folder.path());
-  else
-    importScript(options, folder.path());
+  const json request = {{"output", folder.path()}, {"allow_mismatch", options.allowsMismatch}};
+  (options.checkpoint ? importCheckpoint : importScript)(options, request, folder.path());
   folder.publish();
   fs::path written = options.output;
   fmt::print(stderr, "wrote {}\n",
@@ -106,6 +108,8 @@ void addImportCommand(CLI::App &app, const std::vector<std::string> &afterDashes
       ->add_option("--model", options->model,
                    "A folder or hub name with the config and tokenizer, or a config.json")
       ->type_name("MODEL");
+  command->add_flag("--allow-mismatch", options->allowsMismatch,
+                    "Go on where the result would compute or train otherwise");
   command->add_option("-o,--output", options->output, "A new or empty folder")
       ->required()
       ->type_name("DIR");

@@ -13,7 +13,7 @@ MOST_EXPERTS = 4096
 
 
 @dataclass(frozen=True)
-class Rotary:
+class Rope:
     theta: float
     interleaved: bool = False
     scaling: str = "default"  # or linear, llama3, yarn
@@ -22,19 +22,20 @@ class Rotary:
 
 
 @dataclass(frozen=True)
-class Latent:
-    query_rank: int | None
-    rank: int
-    plain_size: int
-    rotated_size: int
-    value_size: int
+class Mla:
+    q_lora_rank: int | None
+    kv_lora_rank: int
+    qk_nope_head_dim: int
+    qk_rope_head_dim: int
+    v_head_dim: int
+    epsilon: float  # of the norms on the low-rank projections
 
 
 @dataclass(frozen=True)
 class Experts:
     layers: tuple[int, ...]
     count: int
-    chosen: int
+    top_k: int
     width: int
     shared_width: int = 0
     gates_shared: bool = False
@@ -45,7 +46,7 @@ class Experts:
     groups: int = 1
     kept_groups: int = 1
     scores_summed_in_group: int = 1
-    balance_loss: float = field(default=0.0, compare=False)
+    aux_loss: float = field(default=0.0, compare=False)
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Architecture:
     hidden: int
     heads: int
     kv_heads: int
-    head_size: int  # 0 with latent attention
+    head_dim: int  # 0 with latent attention
     intermediate: int  # 0 if every layer has experts
     vocabulary: int
     tied: bool
@@ -67,16 +68,16 @@ class Architecture:
     qkv_bias: bool
     output_bias: bool
     mlp_bias: bool
-    rotary: Rotary | None
+    rope: Rope | None
     learned_positions: int = 0
     qk_norm: bool = False
     window: int = 0
     sliding_layers: tuple[int, ...] = ()
-    latent: Latent | None = None
+    latent: Mla | None = None
     experts: Experts | None = None
-    prediction_layers: int = field(default=0, compare=False)
+    mtp_layers: int = field(default=0, compare=False)
     max_positions: int = field(default=0, compare=False)
-    deviation: float = field(default=0.02, compare=False)
+    init_std: float = field(default=0.02, compare=False)
     attention_dropout: float = field(default=0.0, compare=False)
     hidden_dropout: float = field(default=0.0, compare=False)
 

@@ -5,14 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from lfc import InputError
-from lfc.megatron import say
 from lfc.megatron.architecture import (
     MOST_EXPERTS,
     MOST_LAYERS,
     Architecture,
     Experts,
-    Latent,
-    Rotary,
+    Mla,
+    Rope,
     differences,
 )
 from lfc.megatron.settings import Settings
@@ -68,8 +67,8 @@ _NEUTRAL: dict[str, Any] = {
     ),
 }
 _WAY_OUT = (
-    "; to accept the difference, name a config with --model. If docs/megatron.md does not list "
-    "its family, write the recipe by hand"
+    "; to accept the difference, name a config with --model and add --allow-mismatch. If "
+    "docs/megatron.md does not list its family, write the recipe by hand"
 )
 _KNOWN_SPECS = ("deepseek_spec", "qwen2_moe_spec", "qwen3_spec", "gpt_layer_specs")
 _EARLY_SOFTMAX = ("softmax_topk", "group_limited_greedy", "pai_megatron_aux_loss")
@@ -101,7 +100,7 @@ class Arguments(Settings):
             raise self.unmatched("moe_router_load_balancing_type")
         return list(kinds)
 
-    def balance_loss(self) -> float:
+    def aux_loss(self) -> float:
         given = self.get("moe_aux_loss_coeff", 0)
         if not self.flag("seq_aux") and self.balancing() == ["none"]:
             return 0
@@ -170,7 +169,7 @@ def _routing(arguments: Arguments, experts: Experts) -> Experts:
     experts = replace(
         experts,
         scoring=scoring,
-        renormalizes=experts.chosen > 1 if scoring == "sigmoid" else divides or not is_early,
+        renormalizes=experts.top_k > 1 if scoring == "sigmoid" else divides or not is_early,
         scale=scale or 1,
         correction_bias=arguments.flag("moe_router_enable_expert_bias"),
     )
@@ -183,7 +182,7 @@ def _routing(arguments: Arguments, experts: Experts) -> Experts:
     kept = arguments.count(arguments.either("moe_router_group_topk", "topk_group"), groups)
     if kept >= groups:
         return experts
-    summed = 1 if by_best else experts.chosen // kept
+    summed = 1 if by_best else experts.top_k // kept
     return replace(experts, groups=groups, kept_groups=kept, scores_summed_in_group=summed)
 
 
@@ -199,28 +198,29 @@ def _experts(arguments: Arguments, intermediate: int) -> Experts | None:
     experts = Experts(
         layers=layers,
         count=arguments.count("num_experts", most=MOST_EXPERTS),
-        chosen=arguments.count("moe_router_topk", 2),
+        top_k=arguments.count("moe_router_topk", 2),
         width=width,
         shared_width=shared_width,
         gates_shared=shared_width > 0 and any(gates),
-        balance_loss=arguments.balance_loss(),
+        aux_loss=arguments.aux_loss(),
     )
     return _routing(arguments, experts)
 
 
-def _latent(arguments: Arguments) -> Latent | None:
+def _latent(arguments: Arguments, epsilon: float) -> Mla | None:
     if not any(
         arguments.flag(key) for key in ("multi_latent_attention", "multi_head_latent_attention")
     ):
         return None
-    return Latent(
-        query_rank=arguments.count("q_lora_rank") if arguments.get("q_lora_rank") else None,
-        rank=arguments.count("kv_lora_rank", 32),
-        plain_size=arguments.count(arguments.either("qk_nope_head_dim", "qk_head_dim"), 128),
-        rotated_size=arguments.count(
+    return Mla(
+        q_lora_rank=arguments.count("q_lora_rank") if arguments.get("q_lora_rank") else None,
+        kv_lora_rank=arguments.count("kv_lora_rank", 32),
+        qk_nope_head_dim=arguments.count(arguments.either("qk_nope_head_dim", "qk_head_dim"), 128),
+        qk_rope_head_dim=arguments.count(
             arguments.either("qk_rope_head_dim", "qk_pos_emb_head_dim"), 64
         ),
-        value_size=arguments.count("v_head_dim", 128),
+        v_head_dim=arguments.count("v_head_dim", 128),
+        epsilon=epsilon,
     )
 
 
@@ -263,16 +263,14 @@ def _scaling(arguments: Arguments, is_latent: bool) -> tuple[str, dict[str, floa
     return "default", {}
 
 
-def _rotary(arguments: Arguments, is_latent: bool) -> Rotary | None:
+def _rope(arguments: Arguments, is_latent: bool) -> Rope | None:
     kind = arguments.get("position_embedding_type", "learned_absolute")
     if not (arguments.flag("use_rotary_position_embeddings") or kind == "rope" or is_latent):
         if kind != "learned_absolute":
             raise arguments.unmatched("position_embedding_type")
         return None
     interleaved = arguments.flag("rotary_interleaved") or is_latent
-    return Rotary(
-        arguments.number("rotary_base", 1e4), interleaved, *_scaling(arguments, is_latent)
-    )
+    return Rope(arguments.number("rotary_base", 1e4), interleaved, *_scaling(arguments, is_latent))
 
 
 def _window(arguments: Arguments) -> tuple[int, tuple[int, ...]]:
@@ -316,13 +314,14 @@ def read_arguments(arguments: Arguments, vocabulary: int) -> Architecture:
     _refuse_unmatched(arguments)
     layers = len(arguments.real_layers())
     hidden, heads = arguments.count("hidden_size"), arguments.count("num_attention_heads")
-    gated, latent = arguments.flag("swiglu"), _latent(arguments)
+    epsilon = arguments.number(arguments.either("norm_epsilon", "layernorm_epsilon"), 1e-5)
+    gated, latent = arguments.flag("swiglu"), _latent(arguments, epsilon)
     intermediate = arguments.count(
         "ffn_hidden_size", hidden * 8 // 3 // 64 * 64 if gated else 4 * hidden
     )
     experts = _experts(arguments, intermediate)
     is_grouped = not latent and arguments.flag("group_query_attention")
-    rotary = _rotary(arguments, latent is not None)
+    rope = _rope(arguments, latent is not None)
     max_positions = arguments.count("max_position_embeddings")
     biased = arguments.flag("add_bias_linear", True)
     window, sliding_layers = _window(arguments)
@@ -331,37 +330,35 @@ def read_arguments(arguments: Arguments, vocabulary: int) -> Architecture:
         hidden=hidden,
         heads=heads,
         kv_heads=arguments.count("num_query_groups", 1) if is_grouped else heads,
-        head_size=0 if latent else arguments.count("kv_channels", hidden // heads),
+        head_dim=0 if latent else arguments.count("kv_channels", hidden // heads),
         intermediate=0 if experts and len(experts.layers) == layers else intermediate,
         vocabulary=vocabulary,
         tied=not arguments.flag("untie_embeddings_and_output_weights"),
         norm=arguments.choice("normalization", ("LayerNorm", "RMSNorm"), "LayerNorm"),
-        epsilon=arguments.number(arguments.either("norm_epsilon", "layernorm_epsilon"), 1e-5),
+        epsilon=epsilon,
         activation=_activation(arguments),
         gated=gated,
         qkv_bias=arguments.flag("add_qkv_bias") or biased,
         output_bias=biased,
         mlp_bias=biased,
-        rotary=rotary,
-        learned_positions=0 if rotary else max_positions,
+        rope=rope,
+        learned_positions=0 if rope else max_positions,
         qk_norm=arguments.flag("qk_layernorm"),
         window=window,
         sliding_layers=sliding_layers,
         latent=latent,
         experts=experts,
-        prediction_layers=arguments.count("mtp_num_layers", 0, 0),
+        mtp_layers=arguments.count("mtp_num_layers", 0, 0),
         max_positions=max_positions,
-        deviation=arguments.number("init_method_std", 0.02),
+        init_std=arguments.number("init_method_std", 0.02),
         attention_dropout=arguments.number("attention_dropout", 0.1),
         hidden_dropout=arguments.number("hidden_dropout", 0.1),
     )
 
 
-def warn_of_differences(arguments: Arguments, model: Architecture, config_name: str) -> None:
+def mismatches(arguments: Arguments, model: Architecture, config_name: str) -> list[str]:
     try:
         described = read_arguments(arguments, model.vocabulary)
     except InputError as error:
-        say(f"warning: {str(error).removesuffix(_WAY_OUT)}; lfc goes by {config_name}")
-        return
-    for difference in differences(model, described):
-        say(f"warning: {difference.describe(config_name, arguments.source)}")
+        return [str(error).removesuffix(_WAY_OUT)]
+    return [each.describe(config_name, arguments.source) for each in differences(model, described)]

@@ -3,7 +3,7 @@
 import shlex
 from typing import Any
 
-from lfc.megatron.architecture import Architecture, Experts, Rotary
+from lfc.megatron.architecture import Architecture, Experts, Rope
 
 Values = dict[str, Any]
 
@@ -23,21 +23,21 @@ def _whole(number: float) -> float:
     return int(number) if number == int(number) else number
 
 
-def _scaling(rotary: Rotary, is_latent: bool, for_mindspeed: bool) -> Values:
-    numbers = {key: _whole(number) for key, number in rotary.numbers.items()}
+def _scaling(rope: Rope, is_latent: bool, for_mindspeed: bool) -> Values:
+    numbers = {key: _whole(number) for key, number in rope.numbers.items()}
     factor = numbers.pop("factor", 1)
-    if rotary.scaling == "linear":
+    if rope.scaling == "linear":
         return {"rotary_seq_len_interpolation_factor": factor}
-    if for_mindspeed and rotary.scaling != "default":
+    if for_mindspeed and rope.scaling != "default":
         prefixed = ("mscale", "mscale_all_dim", "original_max_position_embeddings")
-        return {"rope_scaling_type": rotary.scaling, "rope_scaling_factor": factor} | {
-            f"rope_scaling_{key}" if rotary.scaling == "yarn" and key in prefixed else key: number
+        return {"rope_scaling_type": rope.scaling, "rope_scaling_factor": factor} | {
+            f"rope_scaling_{key}" if rope.scaling == "yarn" and key in prefixed else key: number
             for key, number in numbers.items()
             if key not in ("attention_factor", "truncate")
         }
-    if rotary.scaling == "llama3":
+    if rope.scaling == "llama3":
         return {"use_rope_scaling": True, "rope_scaling_factor": factor}
-    if is_latent and rotary.scaling == "yarn":
+    if is_latent and rope.scaling == "yarn":
         scales = {key: numbers[key] for key in ("mscale", "mscale_all_dim")}
         return {"rope_type": "yarn", "rotary_scaling_factor": factor} | scales
     return {"rope_type": "rope"} if is_latent and not for_mindspeed else {}
@@ -46,7 +46,7 @@ def _scaling(rotary: Rotary, is_latent: bool, for_mindspeed: bool) -> Values:
 def _experts(model: Architecture, experts: Experts, for_mindspeed: bool) -> Values:
     values: Values = {
         "num_experts": experts.count,
-        "moe_router_topk": experts.chosen,
+        "moe_router_topk": experts.top_k,
         "moe_ffn_hidden_size": experts.width,
         "moe_shared_expert_intermediate_size": experts.shared_width or None,
         "shared_expert_gate" if for_mindspeed else "moe_shared_expert_gate": experts.gates_shared,
@@ -55,7 +55,7 @@ def _experts(model: Architecture, experts: Experts, for_mindspeed: bool) -> Valu
         "moe_router_topk_scaling_factor": experts.scale if experts.scale != 1 else None,
         "moe_router_enable_expert_bias": experts.correction_bias,
         "moe_router_load_balancing_type": "seq_aux_loss",
-        "moe_aux_loss_coeff": experts.balance_loss,
+        "moe_aux_loss_coeff": experts.aux_loss,
     }
     if for_mindspeed:
         values |= {"first_k_dense_replace": experts.layers[0], "moe_layer_freq": 1}
@@ -75,9 +75,9 @@ def write_arguments(model: Architecture, for_mindspeed: bool) -> Values:
         "num_attention_heads": model.heads,
         "group_query_attention": model.kv_heads != model.heads,
         "num_query_groups": model.kv_heads if model.kv_heads != model.heads else None,
-        "kv_channels": model.head_size or None,
+        "kv_channels": model.head_dim or None,
         "max_position_embeddings": model.max_positions,
-        "position_embedding_type": "rope" if model.rotary else "learned_absolute",
+        "position_embedding_type": "rope" if model.rope else "learned_absolute",
         "untie_embeddings_and_output_weights": not model.tied,
         "normalization": model.norm,
         "norm_epsilon": model.epsilon,
@@ -89,12 +89,12 @@ def write_arguments(model: Architecture, for_mindspeed: bool) -> Values:
         "qk_layernorm": model.qk_norm,
         "attention_dropout": model.attention_dropout,
         "hidden_dropout": model.hidden_dropout,
-        "mtp_num_layers": model.prediction_layers or None,
+        "mtp_num_layers": model.mtp_layers or None,
     }
-    if rotary := model.rotary:
-        values["rotary_base"] = _whole(rotary.theta)
-        values["rotary_interleaved"] = rotary.interleaved and not model.latent
-        values |= _scaling(rotary, model.latent is not None, for_mindspeed)
+    if rope := model.rope:
+        values["rotary_base"] = _whole(rope.theta)
+        values["rotary_interleaved"] = rope.interleaved and not model.latent
+        values |= _scaling(rope, model.latent is not None, for_mindspeed)
     if model.window and for_mindspeed:
         values["sliding_window"] = model.window
     elif model.window:
@@ -104,11 +104,11 @@ def write_arguments(model: Architecture, for_mindspeed: bool) -> Values:
     if latent := model.latent:
         values |= {
             "multi_latent_attention": True,
-            "q_lora_rank": latent.query_rank,
-            "kv_lora_rank": latent.rank,
-            "qk_head_dim": latent.plain_size,
-            "qk_pos_emb_head_dim": latent.rotated_size,
-            "v_head_dim": latent.value_size,
+            "q_lora_rank": latent.q_lora_rank,
+            "kv_lora_rank": latent.kv_lora_rank,
+            "qk_head_dim": latent.qk_nope_head_dim,
+            "qk_pos_emb_head_dim": latent.qk_rope_head_dim,
+            "v_head_dim": latent.v_head_dim,
         }
     if model.experts:
         values |= _experts(model, model.experts, for_mindspeed)

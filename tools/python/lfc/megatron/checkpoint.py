@@ -11,7 +11,7 @@ from lfc.megatron.pickles import Record
 from lfc.megatron.tensors import Tensor
 from lfc.megatron.weights import FINAL_NORM, Key
 
-# Transformer Engine keeps a norm inside the product that follows it.
+# Transformer Engine keeps a norm inside the linear layer that follows it.
 FUSED_NORMS = {
     "input_layernorm.": "self_attention.linear_qkv.layer_norm_",
     "pre_mlp_layernorm.": "mlp.linear_fc1.layer_norm_",
@@ -25,7 +25,7 @@ _LAYER = re.compile(
     r"(?P<stack>decoder|mtp)\.layers\.(?:(?P<number>\d+)\.)?"
     r"(?:mtp_model_layer\.|transformer_layer\.)?(?P<name>.+)"
 )
-_PREDICTION_NORM = re.compile(r"^mtp\.final_layernorms\.(\d+)\.")
+_MTP_NORM = re.compile(r"^mtp\.final_layernorms\.(\d+)\.")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Name:
 
 def parse_name(stored: str) -> Name:
     stored = re.sub(r"^(module\.)+", "", stored)
-    stored = _PREDICTION_NORM.sub(r"mtp.layers.\1.final_layernorm.", stored)
+    stored = _MTP_NORM.sub(r"mtp.layers.\1.final_layernorm.", stored)
     if not (match := _LAYER.fullmatch(stored)):
         return Name(FINAL_NORM.name if stored == MOVED_FINAL_NORM else stored)
     name = match["name"]
@@ -57,7 +57,7 @@ class Checkpoint:
     folder: Path
     arguments: Arguments | None
     layers: int = 0
-    prediction_layers: int = 0
+    mtp_layers: int = 0
     # What each tensor rank holds: a part, or a copy.
     shards: dict[Key, list[Tensor]] = field(default_factory=dict)
     # A stage that predicts further tokens has the embedding again.

@@ -1,15 +1,15 @@
-"""From a config.json to an `Architecture`. The defaults are transformers'."""
+"""From a config.json to an `Architecture`.
 
-from dataclasses import replace
+No family's defaults are here. The compiler completes a config: it gives each key that the family
+reads with the value that it took, and no other key. So a key that is absent is a feature that the
+family lacks.
+"""
 
-from lfc.megatron.architecture import (
-    MOST_EXPERTS,
-    MOST_LAYERS,
-    Architecture,
-    Experts,
-    Latent,
-    Rotary,
-)
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from lfc.megatron.architecture import Architecture, Experts, Mla, Rope
 from lfc.megatron.settings import Settings
 
 # The families that map onto Megatron's GPTModel, with their classes.
@@ -27,218 +27,156 @@ FAMILIES = {
     "deepseek_v3": "DeepseekV3ForCausalLM",
 }
 _SYNONYMS = {"swish": "silu", "gelu_fast": "gelu_new", "gelu_pytorch_tanh": "gelu_new"}
-_KV_HEADS = {"mistral": 8, "mixtral": 8, "ernie4_5": 2, "qwen2_moe": 16, "qwen3_moe": 4}
 
 
-def _activation(config: Settings, key: str, default: str) -> str:
-    name = config.text(key, default)
-    return _SYNONYMS.get(name, name)
+@dataclass(frozen=True)
+class Config:
+    source: str
+    values: dict[str, Any]  # as its file has them
+    family: str
+    model: Architecture
 
 
-def _gpt2(config: Settings) -> Architecture:
-    if not config.flag("scale_attn_weights", True):
-        raise config.wrong("scale_attn_weights", "true for Megatron")
-    if config.flag("scale_attn_by_inverse_layer_idx"):
-        raise config.wrong("scale_attn_by_inverse_layer_idx", "false for Megatron")
-    hidden = config.count(config.either("hidden_size", "n_embd"), 768)
-    heads = config.count(config.either("num_attention_heads", "n_head"), 12)
-    positions = config.count(config.either("max_position_embeddings", "n_positions"), 1024)
-    return Architecture(
-        layers=config.count(config.either("num_hidden_layers", "n_layer"), 12, most=MOST_LAYERS),
-        hidden=hidden,
-        heads=heads,
-        kv_heads=heads,
-        head_size=hidden // heads,
-        intermediate=config.count("n_inner", 4 * hidden),
-        vocabulary=config.count("vocab_size", 50257),
-        tied=config.flag("tie_word_embeddings", True),
-        norm="LayerNorm",
-        epsilon=config.number("layer_norm_epsilon", 1e-5),
-        activation=_activation(config, "activation_function", "gelu_new"),
-        gated=False,
-        qkv_bias=True,
-        output_bias=True,
-        mlp_bias=True,
-        rotary=None,
-        learned_positions=positions,
-        max_positions=positions,
-        deviation=config.number("initializer_range", 0.02),
-        attention_dropout=config.number("attn_pdrop", 0.1),
-        hidden_dropout=config.number("resid_pdrop", 0.1),
-    )
+def _yarn(rope: Settings) -> dict[str, float]:
+    """`attention_factor` and `truncate` are there only where Megatron would compute otherwise."""
+    numbers = {key: rope.number(key) for key in ("beta_fast", "beta_slow")}
+    numbers["mscale"] = rope.number("mscale", 1)
+    numbers["mscale_all_dim"] = rope.number("mscale_all_dim", 0)
+    slope = 0.1 * math.log(max(1, rope.number("factor")))
+    implied = (1 + slope * numbers["mscale"]) / (1 + slope * numbers["mscale_all_dim"])
+    if not math.isclose(rope.number("attention_factor", implied), implied):
+        numbers["attention_factor"] = rope.number("attention_factor")
+    if rope.get("truncate") is False:
+        numbers["truncate"] = False
+    return numbers
 
 
-def _rotary(config: Settings, family: str, max_positions: int) -> Rotary:
-    key = "rope_scaling" if config.get("rope_scaling") else "rope_parameters"
-    if not isinstance(config.get(key, {}), dict):
-        raise config.wrong(key, "an object")
+def _rope(config: Settings, family: str) -> Rope:
+    key = config.either("rope_scaling", "rope_parameters")
     rope = Settings(config.get(key, {}), f"{config.source}, {key}")
-    for level in (config, rope):
-        if level.number("partial_rotary_factor", 1) != 1:
-            raise level.wrong("partial_rotary_factor", "1")
-    theta = config.number("rope_theta", {"mixtral": 1e6, "ernie4_5": 5e5}.get(family, 1e4))
     kinds = ("default", "linear", "llama3", "yarn")
     scaling = rope.choice(rope.either("rope_type", "type"), kinds, "default")
-
     numbers = {} if scaling == "default" else {"factor": rope.number("factor")}
     if scaling in ("llama3", "yarn"):
         key = "original_max_position_embeddings"
-        numbers[key] = config.count(key, rope.count(key, max_positions))
+        numbers[key] = config.count(key, rope.count(key))
     if scaling == "llama3":
         numbers |= {key: rope.number(key) for key in ("low_freq_factor", "high_freq_factor")}
     if scaling == "yarn":
-        of_all = rope.number("mscale_all_dim", 0)
-        numbers |= {
-            "beta_fast": rope.number("beta_fast", 32),
-            "beta_slow": rope.number("beta_slow", 1),
-            "mscale": rope.number("mscale", 1) if of_all else 1,
-            "mscale_all_dim": of_all,
-        }
-        if rope.has("attention_factor"):
-            numbers["attention_factor"] = rope.number("attention_factor")
-        if not rope.flag("truncate", True):
-            numbers["truncate"] = False
-    interleaved = family in ("ernie4_5", "deepseek_v2") or (
-        family == "deepseek_v3" and bool(config.values.get("rope_interleave", True))
-    )
-    return Rotary(rope.number("rope_theta", theta), interleaved, scaling, numbers)
+        numbers |= _yarn(rope)
+    interleaved = family in ("ernie4_5", "deepseek_v2") or config.flag("rope_interleave")
+    theta = rope.number("rope_theta", config.number("rope_theta"))
+    return Rope(theta, interleaved, scaling, numbers)
 
 
-def _window(config: Settings, family: str, layers: int) -> tuple[int, tuple[int, ...]]:
-    """Its size, and the layers that have it."""
-    is_qwen = family.startswith("qwen")
-    may_slide = config.flag("use_sliding_window") if is_qwen else family in ("mistral", "mixtral")
-    default = None if family == "mixtral" or "sliding_window" in config.values else 4096
-    if not may_slide or config.get("sliding_window", default) is None:
-        return 0, ()
-    if is_qwen and isinstance(kinds := config.get("layer_types"), list):
-        sliding = [layer for layer, kind in enumerate(kinds) if kind == "sliding_attention"]
-    else:
-        has_first = family in ("qwen2", "qwen3")
-        sliding = list(range(config.count("max_window_layers", 28, 0) if has_first else 0, layers))
-    return (config.count("sliding_window", default) if sliding else 0), tuple(sliding)
-
-
-def _deepseek_experts(config: Settings, experts: Experts, is_v3: bool) -> Experts:
-    grouped = is_v3 or config.text("topk_method", "greedy") != "greedy"
-    groups = config.count("n_group", 8 if is_v3 else 1) if grouped else 1
-    kept = config.count("topk_group", 4 if is_v3 else 1) if grouped else 1
-    if kept < groups:
-        experts = replace(
-            experts, groups=groups, kept_groups=kept, scores_summed_in_group=2 if is_v3 else 1
-        )
-    return replace(
-        experts,
-        layers=experts.layers[config.count("first_k_dense_replace", 3 if is_v3 else 0, 0) :],
-        shared_width=experts.width * config.count("n_shared_experts", 1 if is_v3 else 2),
-        scoring="sigmoid" if is_v3 else "softmax",
-        renormalizes=is_v3 and bool(config.values.get("norm_topk_prob", True)),
-        scale=config.number("routed_scaling_factor", 2.5 if is_v3 else 1),
-        correction_bias=is_v3,
-        balance_loss=config.number("aux_loss_alpha", 0),
-    )
+def _sliding_layers(config: Settings, family: str, layers: int) -> tuple[int, ...]:
+    if not config.has("sliding_window"):
+        return ()
+    if kinds := config.get("layer_types"):
+        return tuple(layer for layer, kind in enumerate(kinds) if kind == "sliding_attention")
+    first = config.count("max_window_layers", least=0) if family in ("qwen2", "qwen3") else 0
+    return tuple(range(first, layers))
 
 
 def _experts(config: Settings, family: str, layers: int) -> Experts | None:
-    if family != "mixtral" and not family.endswith("_moe") and not family.startswith("deepseek"):
+    first, step = (
+        config.count("first_k_dense_replace", 0, 0),
+        config.count("decoder_sparse_step", 1),
+    )
+    dense = {*range(min(first, layers)), *config.counts("mlp_only_layers")}
+    sparse = tuple(layer for layer in range(step - 1, layers, step) if layer not in dense)
+    if not config.has("num_experts_per_tok") or not sparse:
         return None
-    count_key = config.either("num_experts", "num_local_experts", "n_routed_experts")
-    experts = Experts(
-        layers=tuple(range(layers)),
-        count=config.count(count_key, most=MOST_EXPERTS),
-        chosen=config.count("num_experts_per_tok"),
-        width=config.count("intermediate_size" if family == "mixtral" else "moe_intermediate_size"),
+    is_v3 = family == "deepseek_v3"
+    width = config.count(config.either("moe_intermediate_size", "intermediate_size"))
+    shared_width = width * config.count("n_shared_experts", 0, 0)
+    groups, kept = config.count("n_group", 1), config.count("topk_group", 1)
+    if kept >= groups:
+        groups = kept = 1
+    return Experts(
+        layers=sparse,
+        count=config.count(config.either("num_experts", "num_local_experts", "n_routed_experts")),
+        top_k=config.count("num_experts_per_tok"),
+        width=width,
+        shared_width=config.count("shared_expert_intermediate_size", shared_width, 0),
+        gates_shared=family == "qwen2_moe",
+        scoring="sigmoid" if is_v3 else "softmax",
         renormalizes=family == "mixtral" or config.flag("norm_topk_prob"),
-        balance_loss=config.number("router_aux_loss_coef", 0.001),
-    )
-    if family.startswith("deepseek"):
-        experts = _deepseek_experts(config, experts, family == "deepseek_v3")
-    if family.startswith("qwen"):
-        step, dense = config.count("decoder_sparse_step", 1), config.counts("mlp_only_layers")
-        sparse = [layer for layer in range(step - 1, layers, step) if layer not in dense]
-        experts = replace(experts, layers=tuple(sparse))
-    if family == "qwen2_moe":
-        width = config.count("shared_expert_intermediate_size", 5632)
-        experts = replace(experts, shared_width=width, gates_shared=True)
-    return experts if experts.layers else None
-
-
-def _latent(config: Settings) -> Latent:
-    has_rank = config.values.get("q_lora_rank", 1536) is not None
-    return Latent(
-        query_rank=config.count("q_lora_rank", 1536) if has_rank else None,
-        rank=config.count("kv_lora_rank", 512),
-        plain_size=config.count("qk_nope_head_dim", 128),
-        rotated_size=config.count("qk_rope_head_dim", 64),
-        value_size=config.count("v_head_dim", 128),
+        scale=config.number("routed_scaling_factor", 1),
+        correction_bias=is_v3,
+        groups=groups,
+        kept_groups=kept,
+        scores_summed_in_group=2 if is_v3 and groups > 1 else 1,
+        aux_loss=config.number(config.either("router_aux_loss_coef", "aux_loss_alpha")),
     )
 
 
-def _biases(config: Settings, family: str) -> tuple[bool, bool, bool]:
-    """Of Q, K and V; of attention's output; of the MLP."""
-    if family in ("qwen2", "qwen2_moe"):
-        return family == "qwen2" or config.flag("qkv_bias", True), False, False
-    if family in ("mistral", "mixtral"):
-        return False, False, False
-    if family == "ernie4_5":
-        return config.flag("use_bias"), config.flag("use_bias"), config.flag("use_bias")
-    of_attention, of_mlp = config.flag("attention_bias"), config.flag("mlp_bias")
-    if family.startswith("deepseek") and (of_attention or of_mlp):
-        key = "attention_bias" if of_attention else "mlp_bias"
-        raise config.wrong(key, "false, since Megatron's latent attention has no such bias")
-    return of_attention, of_attention, family == "llama" and of_mlp
+def _latent(config: Settings) -> Mla:
+    for key in ("attention_bias", "mlp_bias"):
+        if config.flag(key):
+            raise config.wrong(key, "false, since Megatron's latent attention has no such bias")
+    return Mla(
+        q_lora_rank=config.get("q_lora_rank"),
+        kv_lora_rank=config.count("kv_lora_rank"),
+        qk_nope_head_dim=config.count("qk_nope_head_dim"),
+        qk_rope_head_dim=config.count("qk_rope_head_dim"),
+        v_head_dim=config.count("v_head_dim"),
+        epsilon=1e-6,  # no key sets it
+    )
 
 
-def read_family(config: Settings) -> str:
-    if config.get("model_type") not in list(FAMILIES):
-        raise config.wrong("model_type", f"one that lfc converts: {', '.join(FAMILIES)}")
-    return config.text("model_type")
-
-
-def read_config(config: Settings) -> Architecture:
-    family = read_family(config)
-    if family == "gpt2":
-        return _gpt2(config)
-    layers = config.count("num_hidden_layers", most=MOST_LAYERS)
-    hidden, heads = config.count("hidden_size"), config.count("num_attention_heads")
-    absent = {"num_key_value_heads", "head_dim"} - config.values.keys()
-    kv_heads = _KV_HEADS.get(family, heads) if "num_key_value_heads" in absent else heads
-    kv_heads = config.count("num_key_value_heads", kv_heads)
+def _architecture(config: Settings, family: str) -> Architecture:
+    for key, needed in (("scale_attn_weights", True), ("scale_attn_by_inverse_layer_idx", False)):
+        if config.flag(key, needed) != needed:
+            raise config.wrong(key, f"{str(needed).lower()} for Megatron")
+    is_gpt2 = family == "gpt2"
+    layers = config.count(config.either("num_hidden_layers", "n_layer"))
+    hidden = config.count(config.either("hidden_size", "n_embd"))
+    heads = config.count(config.either("num_attention_heads", "n_head"))
+    positions = config.count(config.either("max_position_embeddings", "n_positions"))
+    kv_heads = config.count("num_key_value_heads", heads)
     if heads % kv_heads != 0:
         raise config.wrong("num_key_value_heads", f"a divisor of the {heads} heads")
-    is_wide = family in ("qwen3", "ernie4_5") and "head_dim" in absent
-    latent = _latent(config) if family.startswith("deepseek") else None
+    latent = _latent(config) if config.has("kv_lora_rank") else None
     experts = _experts(config, family, layers)
-    is_all_sparse = experts is not None and len(experts.layers) == layers
-    max_positions = config.count("max_position_embeddings", 2048)
-    qkv_bias, output_bias, mlp_bias = _biases(config, family)
-    window, sliding_layers = _window(config, family, layers)
+    intermediate = config.count(config.either("intermediate_size", "n_inner"))
+    activation = config.text(config.either("hidden_act", "activation_function"))
+    attention_bias = is_gpt2 or config.flag(config.either("attention_bias", "use_bias"))
+    sliding_layers = _sliding_layers(config, family, layers)
+    mtp_key = config.either("num_nextn_predict_layers", "num_mtp_layers")
     return Architecture(
         layers=layers,
         hidden=hidden,
         heads=heads,
         kv_heads=kv_heads,
-        head_size=0 if latent else config.count("head_dim", 128 if is_wide else hidden // heads),
-        intermediate=0 if is_all_sparse else config.count("intermediate_size"),
+        head_dim=0 if latent else config.count("head_dim", hidden // heads),
+        intermediate=0 if experts and len(experts.layers) == layers else intermediate,
         vocabulary=config.count("vocab_size"),
-        tied=config.flag("tie_word_embeddings", family == "ernie4_5"),
-        norm="RMSNorm",
-        epsilon=config.number("rms_norm_eps", 1e-5 if family in ("mixtral", "ernie4_5") else 1e-6),
-        activation=_activation(config, "hidden_act", "silu"),
-        gated=True,
-        qkv_bias=qkv_bias,
-        output_bias=output_bias,
-        mlp_bias=mlp_bias,
-        rotary=_rotary(config, family, max_positions),
+        tied=config.flag("tie_word_embeddings"),
+        norm="LayerNorm" if is_gpt2 else "RMSNorm",
+        epsilon=config.number(config.either("rms_norm_eps", "layer_norm_epsilon")),
+        activation=_SYNONYMS.get(activation, activation),
+        gated=not is_gpt2,
+        qkv_bias=attention_bias or family == "qwen2" or config.flag("qkv_bias"),
+        output_bias=attention_bias,
+        mlp_bias=is_gpt2 or config.flag(config.either("mlp_bias", "use_bias")),
+        rope=_rope(config, family) if config.has("rope_theta") else None,
+        learned_positions=positions if is_gpt2 else 0,
         qk_norm=family.startswith(("qwen3", "deepseek")),
-        window=window,
+        window=config.count("sliding_window") if sliding_layers else 0,
         sliding_layers=sliding_layers,
         latent=latent,
         experts=experts,
-        prediction_layers=(
-            config.count("num_nextn_predict_layers", 1, 0) if family == "deepseek_v3" else 0
-        ),
-        max_positions=max_positions,
-        deviation=config.number("initializer_range", 0.02),
-        attention_dropout=config.number("attention_dropout", 0),
+        mtp_layers=config.count(mtp_key, 0, 0),
+        max_positions=positions,
+        init_std=config.number("initializer_range"),
+        attention_dropout=config.number(config.either("attention_dropout", "attn_pdrop")),
+        hidden_dropout=config.number("resid_pdrop", 0),
     )
+
+
+def read_config(values: dict[str, Any], complete: dict[str, Any], source: str) -> Config:
+    config = Settings(complete, source)
+    if (family := config.text("model_type")) not in FAMILIES:
+        raise config.wrong("model_type", f"one that lfc converts: {', '.join(FAMILIES)}")
+    return Config(source, values, family, _architecture(config, family))

@@ -1,26 +1,22 @@
-"""From an `Architecture` to the config.json of the family that computes it."""
+"""From an `Architecture` to the config.json of the family that computes it.
+
+It leaves nothing to a default, so it reads back with no help from the compiler.
+"""
 
 from typing import Any
 
-from lfc import InputError
-from lfc.megatron import say
-from lfc.megatron.architecture import Architecture, Experts, Rotary, differences
-from lfc.megatron.config_reading import FAMILIES, read_config
-from lfc.megatron.settings import Settings
+from lfc.megatron.architecture import Architecture, Experts, Rope, differences
+from lfc.megatron.config_reading import FAMILIES, Config, read_config
 
-Config = dict[str, Any]
-
-# Megatron's own DeepSeek-V2 differs from the published one in this, so it is no reason to refuse.
-_TOLERATED = "experts.scores_summed_in_group"
-_LATENT_EPSILON = 1e-6
+Values = dict[str, Any]
 
 
-def _gpt2(model: Architecture) -> Config:
+def _gpt2(model: Architecture) -> Values:
     return {
         "n_layer": model.layers,
         "n_embd": model.hidden,
         "n_head": model.heads,
-        "n_inner": model.intermediate or None,
+        "n_inner": model.intermediate,
         "n_positions": model.max_positions,
         "activation_function": model.activation,
         "layer_norm_epsilon": model.epsilon,
@@ -30,21 +26,21 @@ def _gpt2(model: Architecture) -> Config:
     }
 
 
-def _rotary(rotary: Rotary) -> Config:
+def _rope(rope: Rope) -> Values:
     """Under the older keys, since an older reader would pass over `rope_parameters`."""
-    numbers = dict(rotary.numbers)
-    if rotary.scaling == "yarn" and not numbers["mscale_all_dim"]:
+    numbers = dict(rope.numbers)
+    if rope.scaling == "yarn" and not numbers["mscale_all_dim"]:
         del numbers["mscale"], numbers["mscale_all_dim"]
-    scaling = {"rope_scaling": {"rope_type": rotary.scaling, **numbers}} if numbers else {}
-    return {"rope_theta": rotary.theta} | scaling
+    scaling = {"rope_scaling": {"rope_type": rope.scaling, **numbers}} if numbers else {}
+    return {"rope_theta": rope.theta} | scaling
 
 
-def _window(model: Architecture, family: str) -> Config:
+def _window(model: Architecture, family: str) -> Values:
     if family in ("mistral", "mixtral"):
         return {"sliding_window": model.window or None}
     if not family.startswith("qwen") or not model.window:
         return {}
-    config: Config = {"use_sliding_window": True, "sliding_window": model.window}
+    config: Values = {"use_sliding_window": True, "sliding_window": model.window}
     if family != "qwen3_moe":
         config["layer_types"] = [
             "sliding_attention" if layer in model.sliding_layers else "full_attention"
@@ -53,8 +49,8 @@ def _window(model: Architecture, family: str) -> Config:
     return config
 
 
-def _biases(model: Architecture, family: str) -> Config:
-    keys: dict[str, Config] = {
+def _biases(model: Architecture, family: str) -> Values:
+    keys: dict[str, Values] = {
         "llama": {"attention_bias": model.output_bias, "mlp_bias": model.mlp_bias},
         "qwen3": {"attention_bias": model.output_bias},
         "qwen3_moe": {"attention_bias": model.output_bias},
@@ -64,25 +60,27 @@ def _biases(model: Architecture, family: str) -> Config:
     return keys.get(family, {})
 
 
-def _experts(model: Architecture, experts: Experts, family: str) -> Config:
-    config: Config = {"num_experts_per_tok": experts.chosen}
+def _experts(model: Architecture, experts: Experts, family: str) -> Values:
+    config: Values = {"num_experts_per_tok": experts.top_k}
     if family == "mixtral":
         return config | {
             "num_local_experts": experts.count,
             "intermediate_size": experts.width,
-            "router_aux_loss_coef": experts.balance_loss,
+            "router_aux_loss_coef": experts.aux_loss,
         }
-    config |= {"moe_intermediate_size": experts.width, "norm_topk_prob": experts.renormalizes}
+    config["moe_intermediate_size"] = experts.width
+    config["norm_topk_prob"] = experts.renormalizes and family != "deepseek_v2"
     if family.startswith("qwen"):
-        if family == "qwen2_moe" and experts.shared_width:
-            config["shared_expert_intermediate_size"] = experts.shared_width
+        if family == "qwen2_moe":
+            config["shared_expert_intermediate_size"] = experts.shared_width or experts.width
         return config | {
             "num_experts": experts.count,
             "mlp_only_layers": sorted(set(range(model.layers)) - set(experts.layers)),
-            "router_aux_loss_coef": experts.balance_loss,
+            "router_aux_loss_coef": experts.aux_loss,
         }
     if family == "deepseek_v3":
-        config["num_nextn_predict_layers"] = model.prediction_layers
+        config["num_nextn_predict_layers"] = model.mtp_layers
+        config["rope_interleave"] = bool(model.rope and model.rope.interleaved)
     else:
         config["topk_method"] = "group_limited_greedy" if experts.groups > 1 else "greedy"
     return config | {
@@ -92,12 +90,12 @@ def _experts(model: Architecture, experts: Experts, family: str) -> Config:
         "n_group": experts.groups,
         "topk_group": experts.kept_groups,
         "routed_scaling_factor": experts.scale,
-        "aux_loss_alpha": experts.balance_loss,
+        "aux_loss_alpha": experts.aux_loss,
     }
 
 
-def _decoder(model: Architecture, family: str) -> Config:
-    config: Config = {
+def _decoder(model: Architecture, family: str) -> Values:
+    config: Values = {
         "num_hidden_layers": model.layers,
         "hidden_size": model.hidden,
         "num_attention_heads": model.heads,
@@ -109,32 +107,31 @@ def _decoder(model: Architecture, family: str) -> Config:
         "attention_dropout": model.attention_dropout,
         **_biases(model, family),
         **_window(model, family),
+        **(_rope(model.rope) if model.rope else {}),
     }
-    if model.rotary:
-        config |= _rotary(model.rotary)
     if model.latent:
         config |= {
-            "q_lora_rank": model.latent.query_rank,
-            "kv_lora_rank": model.latent.rank,
-            "qk_nope_head_dim": model.latent.plain_size,
-            "qk_rope_head_dim": model.latent.rotated_size,
-            "v_head_dim": model.latent.value_size,
+            "q_lora_rank": model.latent.q_lora_rank,
+            "kv_lora_rank": model.latent.kv_lora_rank,
+            "qk_nope_head_dim": model.latent.qk_nope_head_dim,
+            "qk_rope_head_dim": model.latent.qk_rope_head_dim,
+            "v_head_dim": model.latent.v_head_dim,
         }
     else:
-        config["head_dim"] = model.head_size
+        config["head_dim"] = model.head_dim
     if model.experts or model.latent:
         config |= _experts(model, model.experts or Experts((), 1, 1, 1), family)
     return config
 
 
-def _config(model: Architecture, family: str) -> Config:
+def _config(model: Architecture, family: str) -> Values:
     return {
         "model_type": family,
         "architectures": [FAMILIES[family]],
         **(_gpt2(model) if family == "gpt2" else _decoder(model, family)),
         "vocab_size": model.vocabulary,
         "tie_word_embeddings": model.tied,
-        "initializer_range": model.deviation,
+        "initializer_range": model.init_std,
         # Megatron leaves these to the tokenizer, and a family's defaults would be wrong.
         **dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id")),
     }
@@ -148,26 +145,10 @@ def _candidates(model: Architecture) -> list[str]:
     return ["llama", "mistral", "qwen2", "qwen3", "ernie4_5", "gpt2"]
 
 
-def write_config(model: Architecture, source: str) -> Config:
-    """`source` names the arguments that describe the model."""
-    gaps = {
-        family: list(differences(model, read_config(Settings(_config(model, family), source))))
-        for family in _candidates(model)
-    }
-    family = min(gaps, key=lambda family: len(gaps[family]))
-    findings = [gap.describe("Megatron", family) for gap in gaps[family]]
-    if any(gap.name != _TOLERATED for gap in gaps[family]):
-        raise InputError(
-            f"{source} describes a model that is in none of the families that lfc converts. The "
-            f"nearest is {family}: {'; '.join(findings)}. To accept such a difference, name a "
-            "config with --model. If docs/megatron.md does not list its family, write the recipe "
-            "by hand"
-        )
-    if model.latent and model.epsilon != _LATENT_EPSILON:
-        findings.append(
-            f"the latent norms' epsilon is {model.epsilon} in Megatron, but {_LATENT_EPSILON} in "
-            f"{family}"
-        )
-    for finding in findings:
-        say(f"warning: {finding}")
-    return _config(model, family)
+def write_config(model: Architecture, source: str) -> tuple[Config, list[str]]:
+    """The nearest family's, and how it differs. `source` names the model's arguments."""
+    written = [_config(model, family) for family in _candidates(model)]
+    configs = [read_config(values, values, source) for values in written]
+    nearest = min(configs, key=lambda config: len(list(differences(model, config.model))))
+    found = differences(model, nearest.model)
+    return nearest, [each.describe("Megatron", nearest.family) for each in found]

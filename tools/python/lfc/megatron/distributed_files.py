@@ -20,12 +20,12 @@ from lfc.megatron.architecture import MOST_EXPERTS
 from lfc.megatron.checkpoint import Checkpoint, Name, is_weight, parse_name, saved_arguments
 from lfc.megatron.damage import reading
 from lfc.megatron.pickles import unpickle
-from lfc.megatron.tensors import FLOAT_TYPES, Array, FloatType, Shape, Tensor
+from lfc.megatron.tensors import STORAGE_CLASSES, Array, DType, Shape, Tensor
 from lfc.megatron.weights import Key
 
 METADATA = ".metadata"
 
-_TYPES = {f"torch.{kind.in_torch}": kind for kind in FLOAT_TYPES}
+_TYPES = {f"torch.{kind.name}": kind for kind in STORAGE_CLASSES}
 _STACKED_EXPERTS = "mlp.experts.experts."
 _OPTIMIZER = ("optimizer", "chained_")
 _RUN_STATE = ("rng_state", "rerun_state_machine", "common_state")
@@ -38,7 +38,7 @@ class _Block:
     file: Path
     span: range  # of its archive in the file
 
-    def read(self, kind: FloatType) -> Array:
+    def read(self, kind: DType) -> Array:
         stored = torch_archives.load(self.file, self.span)
         if (
             not isinstance(stored, Tensor)
@@ -49,12 +49,12 @@ class _Block:
         return stored.read().reshape(self.shape)
 
 
-def _assembled(blocks: list[_Block], index: Shape, shape: Shape, kind: FloatType) -> Tensor:
+def _assembled(blocks: list[_Block], index: Shape, shape: Shape, kind: DType) -> Tensor:
     """The part of a stack at `index`."""
     depth = len(index)
 
     def read() -> Array:
-        whole = np.empty(shape, kind.held_as)
+        whole = np.empty(shape, kind)
         for block in blocks:
             inner = tuple(at - start for at, start in zip(index, block.start, strict=False))
             spans = zip(block.start[depth:], block.shape[depth:], strict=True)
@@ -77,7 +77,7 @@ def _check_cover(name: str, blocks: list[_Block], shape: Shape) -> None:
 
 
 def _unstack(
-    blocks: list[_Block], shape: Shape, depth: int, kind: FloatType
+    blocks: list[_Block], shape: Shape, depth: int, kind: DType
 ) -> Iterator[tuple[Shape, Tensor]]:
     if max(shape[:depth], default=0) > MOST_EXPERTS:
         raise ValueError(f"a stack has the shape {list(shape)}")
@@ -158,7 +158,7 @@ def read_distributed_files(folder: Path) -> Checkpoint:
     # "decoder" sorts before "mtp".
     layers = sorted({(name.stack, name.number) for name, _, _ in tensors if name.stack})
     checkpoint.layers = sum(stack == "decoder" for stack, _ in layers)
-    checkpoint.prediction_layers = len(layers) - checkpoint.layers
+    checkpoint.mtp_layers = len(layers) - checkpoint.layers
     for name, expert, tensor in tensors:
         layer = layers.index((name.stack, name.number)) if name.stack else None
         checkpoint.add(Key(name.within, layer, expert), [tensor])

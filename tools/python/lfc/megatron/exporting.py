@@ -1,22 +1,20 @@
 """`lfc export --format megatron`: from a Hugging Face folder to Megatron's `torch` format."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
 from lfc import InputError
-from lfc.megatron import say, some_of
-from lfc.megatron.architecture import Architecture, Difference, differences
+from lfc.megatron import check_mismatches, say, some_of
+from lfc.megatron.architecture import Architecture, differences
 from lfc.megatron.argument_reading import Arguments, read_arguments
 from lfc.megatron.argument_writing import as_flags, write_arguments
-from lfc.megatron.config_reading import read_config, read_family
+from lfc.megatron.config_reading import Config
+from lfc.megatron.hf_files import read_weights, weight_files
 from lfc.megatron.importing import TRACKER
 from lfc.megatron.layout import Layout
-from lfc.megatron.safetensors import read_weights, weight_files
-from lfc.megatron.settings import Settings
 from lfc.megatron.splitting import Splitter
 from lfc.megatron.tensors import Array, Tensor, are_identical
-from lfc.megatron.weights import HubWeight, LatentForm, Piece, describe_weights
+from lfc.megatron.weights import HfWeight, MlaForm, Piece, describe_weights
 
 FLAGS_FILE = "flags.txt"
 
@@ -24,21 +22,20 @@ FLAGS_FILE = "flags.txt"
 _BUFFERS = (".attn.bias", ".attn.masked_bias", "rotary_emb.inv_freq")
 
 
-def _gaps(model: Architecture, layout: Layout) -> list[Difference]:
-    """Between the model and the one that Megatron would build from its flags."""
+def check_export(config: Config, layout: Layout, *, allows_mismatch: bool) -> None:
+    """Compares the model with the one that its flags would build, before any weight is copied."""
+    model = replace(config.model, mtp_layers=0)
+    layout.settled(model)
     arguments = Arguments(write_arguments(model, layout.spec == "mindspeed"), FLAGS_FILE)
-    return list(differences(model, read_arguments(arguments, model.vocabulary)))
-
-
-def check_export(config: Settings, layout: Layout) -> None:
-    """What can be refused before any weight is copied."""
-    model = replace(read_config(config), prediction_layers=0)
-    for gap in _gaps(model, layout.settled(model)):
-        if gap.name.endswith(("_bias", ".layers")):
+    findings = []
+    for each in differences(model, read_arguments(arguments, model.vocabulary)):
+        findings.append(f"{each.describe(config.source, 'Megatron')} with --spec {layout.spec}")
+        if each.name.endswith(("_bias", ".layers")):
             raise InputError(
-                f"{gap.describe(config.source, 'Megatron')} with --spec {layout.spec}, so some "
-                "tensors would have no place there; leave out --format"
+                f"{findings[-1]}, so some tensors would have no place there; leave out --format"
             )
+    way_out = "Megatron's flags cannot say these; try another --spec"
+    check_mismatches(findings, way_out, are_allowed=allows_mismatch)
 
 
 def _with_full_names(stored: dict[str, Tensor], family: str) -> dict[str, Tensor]:
@@ -49,11 +46,11 @@ def _with_full_names(stored: dict[str, Tensor], family: str) -> dict[str, Tensor
     }
 
 
-def _count_predictions(model: Architecture, stored: dict[str, Tensor]) -> Architecture:
+def _count_mtp_layers(model: Architecture, stored: dict[str, Tensor]) -> Architecture:
     """transformers saves none of them, whatever the config says."""
-    layers = range(model.layers, model.layers + model.prediction_layers)
+    layers = range(model.layers, model.layers + model.mtp_layers)
     present = sum(f"model.layers.{layer}.eh_proj.weight" in stored for layer in layers)
-    return replace(model, prediction_layers=present)
+    return replace(model, mtp_layers=present)
 
 
 def _drop_tied_head(stored: dict[str, Tensor], embedding: str, source: str) -> None:
@@ -66,7 +63,7 @@ def _drop_tied_head(stored: dict[str, Tensor], embedding: str, source: str) -> N
         )
 
 
-def _check_tensors(stored: dict[str, Tensor], weights: list[HubWeight], source: str) -> None:
+def _check_tensors(stored: dict[str, Tensor], weights: list[HfWeight], source: str) -> None:
     findings = []
     if missing := {weight.name for weight in weights if not weight.is_copy} - stored.keys():
         findings.append(f"lacks {some_of(missing)}")
@@ -84,15 +81,14 @@ def _check_tensors(stored: dict[str, Tensor], weights: list[HubWeight], source: 
         say(f"note: {', '.join(copies)} are left out, since Megatron uses the model's own")
 
 
-def export_checkpoint(source: str, folder: Path, layout: Layout, output: Path) -> None:
-    """`folder` is a copy of `source`. Its weights move to `output`, and its other files stay."""
-    config = Settings(json.loads((folder / "config.json").read_bytes()), source)
-    family = read_family(config)
+def export_checkpoint(config: Config, folder: Path, layout: Layout, output: Path) -> None:
+    """`folder` is a copy of the model. Its weights move to `output`, and its other files stay."""
+    source, family = config.source, config.family
     stored = _with_full_names(read_weights(folder, _BUFFERS), family)
-    model = _count_predictions(read_config(config), stored)
+    model = _count_mtp_layers(config.model, stored)
     layout = layout.settled(model)
     for_mindspeed = layout.spec == "mindspeed"
-    results, sources = describe_weights(model, family, LatentForm(joins_down=for_mindspeed))
+    results, sources = describe_weights(model, family, MlaForm(joins_down=for_mindspeed))
     if model.tied:
         _drop_tied_head(stored, sources[0].name, source)
     _check_tensors(stored, sources, source)
@@ -104,8 +100,6 @@ def export_checkpoint(source: str, folder: Path, layout: Layout, output: Path) -
         return home.fusion.take(whole.T if home.is_transposed else whole, piece)
 
     arguments = write_arguments(model, for_mindspeed) | layout.arguments(model)
-    for gap in _gaps(model, layout):
-        say(f"warning: {gap.describe(source, 'Megatron')}, so their outputs will differ")
     Splitter(model, layout, results, read_piece).write(output / "release", arguments)
     (output / TRACKER).write_text("release")
     (output / FLAGS_FILE).write_text("".join(f"{line}\n" for line in as_flags(arguments)))

@@ -55,6 +55,7 @@ class Flags(Arguments):
         self.words = split_flags(words)
         self.folder = folder  # that relative paths start from
         self.notes: list[str] = []
+        self.mismatches: list[str] = []  # where the recipe would train otherwise than the script
         self._declined: dict[str, str] = {}
         if words and not words[0].startswith("--"):
             self.notes.append(f"`{shown(words[0])}` belongs to no flag, and is passed over")
@@ -89,6 +90,11 @@ class Flags(Arguments):
     def decline(self, key: str, reason: str) -> None:
         if key in self.words:
             self._declined.setdefault(key, reason)
+
+    def mismatch(self, key: str, reason: str) -> None:
+        """Also for a flag that is absent, if lfc cannot follow its default."""
+        self.decline(key, reason)
+        self.mismatches.append(f"{self.spelled(key)} is {self.found(key)}: {reason}")
 
     def _left_over(self, are_needless: bool) -> list[str]:
         return [

@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from lfc import InputError
-from lfc.megatron import say
-from lfc.megatron.argument_reading import Arguments, read_arguments, warn_of_differences
+from lfc.megatron import check_mismatches, say
+from lfc.megatron.argument_reading import Arguments, mismatches, read_arguments
 from lfc.megatron.checkpoint import Checkpoint
-from lfc.megatron.config_reading import read_config, read_family
+from lfc.megatron.config_reading import Config
 from lfc.megatron.config_writing import write_config
 from lfc.megatron.damage import reading
 from lfc.megatron.distributed_files import METADATA, read_distributed_files
+from lfc.megatron.hf_files import write_weights
 from lfc.megatron.joining import Joiner
 from lfc.megatron.rank_files import read_rank_files
-from lfc.megatron.safetensors import write_weights
-from lfc.megatron.settings import Settings
 from lfc.megatron.weights import EMBEDDING
 
 TRACKER = "latest_checkpointed_iteration.txt"
@@ -76,39 +75,47 @@ def _stored_vocabulary(checkpoint: Checkpoint) -> int:
     return sum(shard.shape[0] for shard in shards)
 
 
-def _derive_config(checkpoint: Checkpoint, rows: int) -> Settings:
-    if not (arguments := _whole_arguments(checkpoint)):
+def _choose_config(checkpoint: Checkpoint, given: Config | None) -> tuple[Config, list[str]]:
+    """Also how it differs from the saved arguments."""
+    arguments = _whole_arguments(checkpoint)
+    if given:
+        return given, mismatches(arguments, given.model, given.source) if arguments else []
+    if not arguments:
         raise InputError(
             f"{checkpoint.folder} lacks the arguments that describe its model; add --model with "
             "its Hugging Face folder, hub name or config.json"
         )
-    config = write_config(read_arguments(arguments, rows), arguments.source)
-    return Settings(config, "its saved arguments")
+    model = read_arguments(arguments, _stored_vocabulary(checkpoint))
+    return write_config(model, "its saved arguments")
 
 
-def import_checkpoint(given: Path, config: Settings | None, output: Path) -> None:
-    checkpoint = read_checkpoint(given)
-    rows, is_derived = _stored_vocabulary(checkpoint), config is None
-    config = config or _derive_config(checkpoint, rows)
-    family, model = read_family(config), read_config(config)
-    if not is_derived and (arguments := _whole_arguments(checkpoint)):
-        warn_of_differences(arguments, model, config.source)
+def import_checkpoint(
+    path: Path, given: Config | None, output: Path, *, allows_mismatch: bool
+) -> None:
+    checkpoint = read_checkpoint(path)
+    rows = _stored_vocabulary(checkpoint)
+    config, findings = _choose_config(checkpoint, given)
+    way_out = "Name this very model's config with --model"
+    check_mismatches(findings, way_out, are_allowed=allows_mismatch)
+    family, model = config.family, config.model
     if family == "deepseek_v3":  # whose config counts such a layer even where no file has it
-        model = replace(model, prediction_layers=checkpoint.prediction_layers)
+        model = replace(model, mtp_layers=checkpoint.mtp_layers)
 
     joiner = Joiner(checkpoint, model, family, config.source)
     joiner.check_tied_copies()
+    way_out = "Keep one save's files in the folder"
+    check_mismatches(joiner.unequal_copies(), way_out, are_allowed=allows_mismatch)
     tensors = joiner.tensors()
     write_weights(output, tensors)
     stale = ("quantization_config", "torch_dtype")
     values: dict[str, Any] = {k: v for k, v in config.values.items() if k not in stale}
-    values["dtype"] = checkpoint.shards[EMBEDDING][0].type.in_torch
+    values["dtype"] = checkpoint.shards[EMBEDDING][0].type.name
     (output / "config.json").write_text(json.dumps(values, indent=2) + "\n")
 
     say(f"read {checkpoint.folder}: {family}, {len(tensors)} tensors in {values['dtype']}")
     if rows > model.vocabulary:
         say(f"note: the {rows - model.vocabulary} rows that pad the vocabulary are left out")
-    if is_derived:
+    if not given:
         say(
             f"note: without --model there is no tokenizer, and the vocabulary has all {rows} rows, "
             "padding included"

@@ -4,24 +4,26 @@ import json
 from pathlib import Path
 from typing import Any
 
+from lfc.megatron.config_reading import read_config
 from lfc.megatron.exporting import check_export, export_checkpoint
 from lfc.megatron.importing import import_checkpoint
 from lfc.megatron.layout import Layout
 from lfc.megatron.recipes import import_script
-from lfc.megatron.settings import Settings
 
 
 def run_job(job: str, request: dict[str, Any]) -> None:
-    output, config = Path(request["output"]), None
+    output, allows, config = Path(request["output"]), request["allow_mismatch"], None
     if "config" in request:
-        config = Settings(json.loads(request["config"]), request["config_name"])
+        values = json.loads(request["config"])
+        config = read_config(values, request["complete_config"], request["config_name"])
     if job == "import-checkpoint":
-        import_checkpoint(Path(request["checkpoint"]), config, output)
+        import_checkpoint(Path(request["checkpoint"]), config, output, allows_mismatch=allows)
     elif job == "import-script":
-        is_model_folder = request.get("is_model_folder", False)
-        import_script(request["script"], config, is_model_folder, output, runs=request["run"])
-    elif job == "check-export" and config:
-        check_export(config, Layout(**request["layout"]))
-    else:
-        layout = Layout(**request["layout"])
-        export_checkpoint(request["config_name"], Path(request["model"]), layout, output)
+        script, is_folder = request["script"], request.get("is_model_folder", False)
+        import_script(
+            script, config, is_folder, output, runs=request["run"], allows_mismatch=allows
+        )
+    elif config and job == "check-export":
+        check_export(config, Layout(**request["layout"]), allows_mismatch=allows)
+    elif config:
+        export_checkpoint(config, Path(request["model"]), Layout(**request["layout"]), output)

@@ -5,16 +5,16 @@ from functools import lru_cache, partial
 import numpy as np
 
 from lfc import InputError
-from lfc.megatron import say, some_of
+from lfc.megatron import some_of
 from lfc.megatron.architecture import Architecture
 from lfc.megatron.checkpoint import Checkpoint
-from lfc.megatron.tensors import F32, Array, FloatType, Tensor, are_identical, widened
+from lfc.megatron.tensors import F32, Array, DType, Tensor, are_identical
 from lfc.megatron.weights import (
     EMBEDDING,
     HEAD,
-    HubWeight,
-    LatentForm,
+    HfWeight,
     MegatronWeight,
+    MlaForm,
     describe_weights,
 )
 
@@ -32,7 +32,7 @@ class Joiner:
     ) -> None:
         self._checkpoint, self._model, self._described_by = checkpoint, model, described_by
         names = {key.name for key in checkpoint.shards}
-        form = LatentForm(
+        form = MlaForm(
             joins_down="self_attention.linear_qkv.weight" in names,
             splits_up="self_attention.linear_v.weight" in names,
         )
@@ -75,7 +75,8 @@ class Joiner:
             return len(shards)
         for count in () if is_padded else range(1, len(shards) + 1):
             joined = tuple(
-                size * (count if axis == weight.cut else 1) for axis, size in enumerate(found)
+                size * (count if axis == weight.partition_dim else 1)
+                for axis, size in enumerate(found)
             )
             if joined == wanted:
                 return count
@@ -89,15 +90,10 @@ class Joiner:
 
     def _read_whole(self, weight: MegatronWeight) -> Array:
         shards, count = self._checkpoint.shards[weight.key], self._ranks[weight.key]
-        if any(
-            not are_identical(shard.read(), shards[rank % count].read())
-            for rank, shard in enumerate(shards[count:], count)
-        ):
-            say(f"warning: the tensor ranks' copies of {weight.key} differ; the first is taken")
-        whole = _side_by_side(shards[:count], weight.cut)[: weight.fusion.shape[0]]
-        return widened(whole) + 1 if self._lacks_one(weight) else whole
+        whole = _side_by_side(shards[:count], weight.partition_dim)[: weight.fusion.shape[0]]
+        return whole.astype(F32) + 1 if self._lacks_one(weight) else whole
 
-    def _read(self, result: HubWeight) -> Array:
+    def _read(self, result: HfWeight) -> Array:
         pieces = []
         for piece in result.fusion.pieces:
             home = self._homes[piece]
@@ -105,7 +101,7 @@ class Joiner:
         whole = result.fusion.join(pieces)
         return whole.T if result.is_transposed else whole
 
-    def _type(self, result: HubWeight) -> FloatType:
+    def _type(self, result: HfWeight) -> DType:
         homes = [self._homes[piece] for piece in result.fusion.pieces]
         kinds = {self._checkpoint.shards[home.key][0].type for home in homes}
         if len(kinds) > 1:
@@ -121,6 +117,16 @@ class Joiner:
             pairs = zip(shards, stored[EMBEDDING], strict=True)
             if not all(are_identical(copy.read(), own.read()) for copy, own in pairs):
                 raise self._mismatch(f"has {name} that differs from the embedding it is tied to")
+
+    def unequal_copies(self) -> list[str]:
+        """Of a weight that several tensor ranks hold, the first rank's is taken."""
+        unequal = {
+            str(key)
+            for key, count in self._ranks.items()
+            for rank, copy in enumerate(self._checkpoint.shards[key][count:], count)
+            if not are_identical(copy.read(), self._checkpoint.shards[key][rank % count].read())
+        }
+        return [f"the tensor ranks' copies of {some_of(unequal)} differ"] if unequal else []
 
     def tensors(self) -> dict[str, Tensor]:
         return {

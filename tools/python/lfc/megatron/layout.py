@@ -49,7 +49,7 @@ class Layout:
                 "--ep, --expert-tp and --grouped-experts are for experts, but this model has "
                 "none; leave them out"
             )
-        settled._check_cuts(model)
+        settled._check_divisors(model)
         return settled
 
     def _stage_sizes(self, model: Architecture) -> list[int]:
@@ -67,19 +67,21 @@ class Layout:
             raise InputError("MindSpeed takes no uneven --layers with --chunks; leave one out")
         return self.layers
 
-    def _check_cuts(self, model: Architecture) -> None:
-        cut = {"the KV heads": model.kv_heads, "the intermediate size": model.intermediate}
-        if model.prediction_layers:
-            cut["the hidden size"] = model.hidden
+    def _check_divisors(self, model: Architecture) -> None:
+        sharded = {"the KV heads": model.kv_heads, "the intermediate size": model.intermediate}
+        if model.mtp_layers:
+            sharded["the hidden size"] = model.hidden
         if (latent := model.latent) and self.spec == "local":
-            cut["q_lora_rank"] = latent.query_rank or 0
-            cut["kv_lora_rank + qk_rope_head_dim"] = latent.rank + latent.rotated_size
+            sharded["q_lora_rank"] = latent.q_lora_rank or 0
+            sharded["kv_lora_rank + qk_rope_head_dim"] = (
+                latent.kv_lora_rank + latent.qk_rope_head_dim
+            )
         if experts := model.experts:
-            cut["the shared experts' width"] = experts.shared_width
+            sharded["the shared experts' width"] = experts.shared_width
             _require_divisor("--ep", self.ep, experts.count, "the experts")
             _require_divisor("--expert-tp", self.expert_tp, self.tp, "--tp")
             _require_divisor("--expert-tp", self.expert_tp, experts.width, "an expert's width")
-        for things, count in cut.items():
+        for things, count in sharded.items():
             _require_divisor("--tp", self.tp, count, things)
 
     def tensor_ranks(self, expert_rank: int) -> list[int]:
@@ -109,5 +111,5 @@ class Layout:
             values["num_layer_list"] = ",".join(map(str, self.layers))
         else:
             stages = "|".join("t" * count for count in self.layers)
-            values["pipeline_model_parallel_layout"] = f"E{stages}{'m' * model.prediction_layers}L"
+            values["pipeline_model_parallel_layout"] = f"E{stages}{'m' * model.mtp_layers}L"
         return values

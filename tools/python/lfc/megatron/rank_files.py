@@ -134,9 +134,9 @@ class _StageReader:
         # MindSpeed's empty layers leave gaps in the numbers.
         for stack in ("decoder", "mtp"):
             for number in sorted({n.number or 0 for n in self.names if n.stack == stack}):
-                self.layers[stack, number] = checkpoint.layers + checkpoint.prediction_layers
+                self.layers[stack, number] = checkpoint.layers + checkpoint.mtp_layers
                 checkpoint.layers += stack == "decoder"
-                checkpoint.prediction_layers += stack == "mtp"
+                checkpoint.mtp_layers += stack == "mtp"
 
     def _shards(self, name: Name, chunks: list[Chunk]) -> list[Tensor]:
         if any(name not in chunk for chunk in chunks):

@@ -12,40 +12,33 @@ def recipe_path(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path)).replace("${", "$${")
 
 
-def _located(flags: Flags, path: str) -> str:
+def located(flags: Flags, path: str) -> str:
     """The script may have changed its folder."""
     path = os.path.join(flags.folder, os.path.expanduser(path))
     require_known(path, "the path of the data")
     return path
 
 
-def _blend(flags: Flags, key: str) -> str | list[Keys] | None:
+def _blend(flags: Flags, key: str) -> str | list[str] | list[Keys] | None:
     if not (text := flags.path(key)):
         return None
     words = [part for word in flags.words[key] for part in word.split(",") if part]
     if len(words) <= 1:
-        return recipe_path(_located(flags, text))
-    if len(words) % 2 == 0 and all(re.fullmatch(r"\d*\.?\d+", word) for word in words[::2]):
-        paths, weights = words[1::2], [float(word) for word in words[::2]]
-    elif all(os.path.isfile(_located(flags, f"{word}.bin")) for word in words):
-        paths, weights = words, [os.path.getsize(_located(flags, f"{word}.bin")) for word in words]
-    else:
-        paths, weights = words, [1] * len(words)
-        flags.notes.append(
-            f"Megatron weighs the sets of {flags.spelled(key)} by size. They are not here, so "
-            "their weights are equal"
-        )
+        return recipe_path(located(flags, text))
+    if len(words) % 2 != 0 or not all(re.fullmatch(r"\d*\.?\d+", word) for word in words[::2]):
+        return [recipe_path(located(flags, word)) for word in words]  # both weigh these by size
     return [
-        {"path": recipe_path(_located(flags, path)), "weight": weight}
-        for path, weight in zip(paths, weights, strict=True)
+        {"path": recipe_path(located(flags, path)), "weight": float(weight)}
+        for weight, path in zip(words[::2], words[1::2], strict=True)
     ]
 
 
 def _held_out(flags: Flags) -> float:
+    """A recipe holds out one share, so it takes in the test split, which is then not trained on."""
     shares = [float(share) for share in re.findall(r"\d*\.?\d+", str(flags.get("split", "")))]
-    if sum(shares[2:]) > 0:
-        flags.decline("split", "validation has its share, but lfc also trains on the test share")
-    return float(f"{shares[1] / sum(shares):.6g}") if any(shares[1:2]) else 0
+    if any(shares[2:]):
+        flags.notes.append("data.validation holds both the validation and the test split")
+    return float(f"{sum(shares[1:]) / sum(shares):.6g}") if any(shares[1:]) else 0
 
 
 def data_keys(flags: Flags, task: str) -> Keys:
@@ -64,14 +57,12 @@ def data_keys(flags: Flags, task: str) -> Keys:
         data["pack"] = True
         flags.get("reset_position_ids")
 
-    validation = _blend(flags, "valid_data_path") or _held_out(flags)
-    evaluation = {
-        "every": flags.count("eval_interval", 1000, 0),
-        "batches": flags.count("eval_iters", 100, 0),
-    }
-    if validation and all(evaluation.values()) and data.get("path") != "random":
-        return {"data": data | {"validation": validation}, "eval": evaluation}
-    if validation:
-        for key in ("split", "valid_data_path"):
-            flags.decline(key, "nothing is held out, since there is no validation to run")
-    return {"data": data}
+    path, share = _blend(flags, "valid_data_path"), _held_out(flags)
+    every, batches = flags.count("eval_interval", 1000, 0), flags.count("eval_iters", 100, 0)
+    # A share stays out of training even if the script never evaluates it.
+    validation = path if path and every and batches else share
+    if not validation or data.get("path") == "random":
+        flags.decline("valid_data_path", "there is no validation to run")
+        return {"data": data}
+    evaluation = {"every": every or 1000, "batches": batches or 1}
+    return {"data": data | {"validation": validation}, "eval": evaluation}

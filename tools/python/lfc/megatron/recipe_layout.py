@@ -55,7 +55,7 @@ def _slots_of_stages(flags: Flags, pp: int) -> list[int]:
     return sizes
 
 
-def _pipeline(flags: Flags, pp: int, predicts: bool) -> Keys:
+def _pipeline(flags: Flags, pp: int, has_mtp: bool) -> Keys:
     slots, real = _slots_of_stages(flags, pp), flags.real_layers()
     chunks = len(slots) // pp
     if pp == 1:
@@ -68,9 +68,9 @@ def _pipeline(flags: Flags, pp: int, predicts: bool) -> Keys:
     edges = pairwise([0, *accumulate(slots)])
     layers = [sum(start <= slot < end for slot in real) for start, end in edges]
     if sum(slots) != flags.count("num_layers") or len(slots) % pp != 0:
-        flags.notes.append("the flags' stages do not add up to the layers, so lfc deals them out")
+        flags.notes.append("the flags' stages do not add up to the layers, so lfc balances them")
         return keys
-    layers[-1] += predicts
+    layers[-1] += has_mtp
     return keys | {"layers": layers}
 
 
@@ -92,7 +92,7 @@ def _zero(flags: Flags) -> int:
     return 3 if flags.switch("use_torch_fsdp2") else int(is_sharded)
 
 
-def _replicas(flags: Flags, ranks: int | None, degrees: Keys) -> int:
+def _data_parallel_size(flags: Flags, ranks: int | None, degrees: Keys) -> int:
     each = degrees["tp"] * degrees["cp"]
     least = degrees["ep"] // math.gcd(degrees["ep"], each)
     if ranks and ranks % (each * degrees["pp"] * least) == 0:
@@ -102,7 +102,7 @@ def _replicas(flags: Flags, ranks: int | None, degrees: Keys) -> int:
     return int(least)
 
 
-def parallel_keys(flags: Flags, ranks: int | None, predicts: bool) -> Keys:
+def parallel_keys(flags: Flags, ranks: int | None, has_mtp: bool) -> Keys:
     degrees = {
         key: flags.count(f"{name}_parallel_size", 1, most=MOST_LAYERS)
         for key, name in (
@@ -118,8 +118,8 @@ def parallel_keys(flags: Flags, ranks: int | None, predicts: bool) -> Keys:
     if (expert_tp := tp // math.gcd(tp, ep)) != flags.count(
         "expert_tensor_parallel_size", expert_tp
     ):
-        flags.decline("expert_tensor_parallel_size", f"lfc cuts an expert {expert_tp} ways here")
-    degrees = {"dp": _replicas(flags, ranks, degrees)} | degrees
+        flags.decline("expert_tensor_parallel_size", f"lfc shards an expert {expert_tp} ways here")
+    degrees = {"dp": _data_parallel_size(flags, ranks, degrees)} | degrees
     keys: Keys = {key: degree for key, degree in degrees.items() if degree > 1}
     keys["zero"] = _zero(flags)
     if not flags.switch("sequence_parallel") and tp > 1:
@@ -129,7 +129,7 @@ def parallel_keys(flags: Flags, ranks: int | None, predicts: bool) -> Keys:
         keys.pop("sequence", None)
     if tp > 1 and flags.switch("use_ascend_coc") and flags.count("coc_parallel_num", 1) > 1:
         keys["tp_slices"] = flags.count("coc_parallel_num")
-    return keys | _pipeline(flags, degrees["pp"], predicts) | _context(flags, degrees["cp"])
+    return keys | _pipeline(flags, degrees["pp"], has_mtp) | _context(flags, degrees["cp"])
 
 
 def memory_keys(flags: Flags) -> Keys:

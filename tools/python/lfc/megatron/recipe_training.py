@@ -28,9 +28,7 @@ def steps_of(flags: Flags, stem: str, batch: int) -> int | None:
 def _translated(flags: Flags, key: str, names: dict[str, str], default: str, nearest: str) -> str:
     name = flags.text(key, default)
     if name not in names:
-        flags.decline(key, f"lfc has {', '.join(names.values())}, and takes {nearest}")
-        if not flags.has(key):
-            flags.notes.append(f"lfc lacks {flags.spelled(key)}'s default, {name}")
+        flags.mismatch(key, f"lfc lacks {name}, and has {', '.join(names)}; it takes {nearest}")
     return names.get(name, nearest)
 
 
@@ -87,12 +85,12 @@ def precision_keys(flags: Flags) -> Keys:
     return {"precision": "fp8", "fp8": {"scaling": scaling}}
 
 
-def expert_keys(flags: Flags, model: Architecture, predicts: bool) -> Keys:
+def expert_keys(flags: Flags, model: Architecture, has_mtp: bool) -> Keys:
     if not model.experts:
         return {}
-    keys: Keys = {"balance_loss": flags.balance_loss()}
+    keys: Keys = {"balance_loss": flags.aux_loss()}
     if keys["balance_loss"] and not {"none", "seq_aux_loss"} & {*flags.balancing()}:
-        flags.notes.append("lfc reckons the balance loss row by row, as seq_aux_loss does")
+        flags.notes.append("lfc computes the auxiliary loss per sequence, as seq_aux_loss does")
     if flags.has("moe_z_loss_coeff"):
         keys["z_loss"] = flags.number("moe_z_loss_coeff")
     if model.experts.correction_bias:
@@ -100,8 +98,8 @@ def expert_keys(flags: Flags, model: Architecture, predicts: bool) -> Keys:
     if flags.has("moe_expert_capacity_factor"):
         keys["capacity_factor"] = flags.number("moe_expert_capacity_factor")
         if flags.get("moe_token_drop_policy") != "position":
-            flags.notes.append("a full expert keeps a row's earliest tokens, not its likeliest")
-    if predicts:
+            flags.mismatch("moe_token_drop_policy", "lfc drops by position, not by probs")
+    if has_mtp:
         keys["mtp_loss"] = flags.number("mtp_loss_scaling_factor", 0.1)
     return keys
 
@@ -109,7 +107,7 @@ def expert_keys(flags: Flags, model: Architecture, predicts: bool) -> Keys:
 def preference_keys(flags: Flags) -> Keys:
     if flags.get("stage") == "simpo":
         if flags.get("simpo_loss_type", "sigmoid") != "sigmoid":
-            flags.decline("simpo_loss_type", "lfc's SimPO has the sigmoid loss")
+            flags.mismatch("simpo_loss_type", "lfc's SimPO has the sigmoid loss")
         return {
             "loss": "simpo",
             "beta": flags.number("simpo_beta", 2.5),
@@ -131,7 +129,7 @@ def _adapted_modules(model: Architecture, family: str) -> dict[str, list[str]]:
     else:
         first = ["q_proj", "k_proj", "v_proj"]
         if model.latent:
-            first = ["q_a_proj" if model.latent.query_rank else "q_proj", "kv_a_proj_with_mqa"]
+            first = ["q_a_proj" if model.latent.q_lora_rank else "q_proj", "kv_a_proj_with_mqa"]
         names = (first, ["o_proj"], ["gate_proj", "up_proj"], ["down_proj"])
     return dict(zip(("linear_qkv", "linear_proj", "linear_fc1", "linear_fc2"), names, strict=True))
 
@@ -141,7 +139,7 @@ def lora_keys(flags: Flags, model: Architecture, family: str) -> Keys:
     if not flags.get(key):
         return {}
     if unknown := [name for name in flags.words[key] if name not in modules]:
-        flags.decline(key, f"lora.targets lacks {', '.join(unknown)}")
+        flags.mismatch(key, f"lora.targets lacks {', '.join(unknown)}")
     keys: Keys = {
         "rank": flags.count("lora_r", 16),
         "alpha": flags.number("lora_alpha", 32),

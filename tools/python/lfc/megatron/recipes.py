@@ -9,16 +9,16 @@ from itertools import pairwise
 from pathlib import Path
 
 from lfc import InputError
-from lfc.megatron import recipe_training, say
+from lfc.megatron import check_mismatches, recipe_training, say
 from lfc.megatron.architecture import Architecture
-from lfc.megatron.argument_reading import read_arguments, warn_of_differences
-from lfc.megatron.config_reading import read_config, read_family
+from lfc.megatron.argument_reading import mismatches, read_arguments
+from lfc.megatron.config_reading import Config
 from lfc.megatron.config_writing import write_config
+from lfc.megatron.damage import reading
 from lfc.megatron.flags import Flags, Keys, split_flags
 from lfc.megatron.launches import Launch
-from lfc.megatron.recipe_data import data_keys, recipe_path
+from lfc.megatron.recipe_data import data_keys, located, recipe_path
 from lfc.megatron.recipe_layout import memory_keys, parallel_keys
-from lfc.megatron.settings import Settings
 from lfc.megatron.shell_running import run_launch
 from lfc.megatron.shell_scripts import find_launch
 from lfc.megatron.shell_values import require_known
@@ -31,7 +31,7 @@ _IDLE_VALUES = re.compile(
     r"|wandb-(project|exp-name|save-dir))"
 )
 _OTHER_MODELS = re.compile(r"pretrain_(bert|t5|ict|retro|vlm|vision_\w+)\.py$")
-_USUAL_VOCABULARIES = {"GPT2BPETokenizer": 50257}
+_BPE_BY_FILE = (None, "GPT2BPETokenizer")
 _TOKENIZER_FLAGS = (
     "tokenizer_type",
     "tokenizer_name_or_path",
@@ -64,23 +64,28 @@ def _vocabulary(flags: Flags) -> int:
     key = flags.either("padded_vocab_size", "vocab_size")
     if flags.has(key):
         return flags.count(key)
-    size = _USUAL_VOCABULARIES.get(str(flags.get("tokenizer_type")), 32000)
-    flags.notes.append(
-        f"the script leaves the vocabulary's size to its tokenizer, so vocab_size is a guess, "
-        f"{size}; correct it in model/config.json, or use --model"
+    path = flags.path("vocab_file") if flags.get("tokenizer_type") in _BPE_BY_FILE else None
+    if path and (file := Path(located(flags, path))).is_file():
+        with reading(file, "a vocab.json"):
+            return len(json.loads(file.read_bytes()))
+    raise InputError(
+        f"{flags.source} leaves the vocabulary's size to a tokenizer that lfc cannot read here; "
+        "name the model's folder, hub name or config.json with --model, or add --vocab-size to "
+        "the script's flags"
     )
-    return size
 
 
-def _choose_config(flags: Flags, given: Settings | None) -> Settings:
+def _choose_config(flags: Flags, given: Config | None) -> Config:
     for key in _TOKENIZER_FLAGS:
         flags.decline(key, "text is tokenized with the tokenizer.json in the model's folder")
     flags.norms_lack_one()  # which changes only how a scale is stored
     if given:
         flags.either("padded_vocab_size", "vocab_size")
-        warn_of_differences(flags, read_config(given), given.source)
+        flags.mismatches += mismatches(flags, given.model, given.source)
         return given
-    return Settings(write_config(read_arguments(flags, _vocabulary(flags)), flags.source), "config")
+    config, findings = write_config(read_arguments(flags, _vocabulary(flags)), flags.source)
+    flags.mismatches += findings
+    return config
 
 
 def _model_overrides(flags: Flags, model: Architecture, family: str) -> Keys:
@@ -93,7 +98,7 @@ def _model_overrides(flags: Flags, model: Architecture, family: str) -> Keys:
     if of_hidden != model.hidden_dropout and family == "gpt2":
         keys |= {"embd_pdrop": of_hidden, "resid_pdrop": of_hidden}
     elif of_hidden != model.hidden_dropout:
-        flags.notes.append(f"{family} has no hidden dropout, where the script has {of_hidden}")
+        flags.mismatch("hidden_dropout", f"Megatron drops {of_hidden}, and {family} nothing")
     return keys
 
 
@@ -107,13 +112,14 @@ def _start(flags: Flags) -> str:
     return "random" if key not in flags.words or resumes else "pretrained"
 
 
-def _batch_keys(flags: Flags, replicas: int) -> Keys:
+def _batch_keys(flags: Flags, dp: int) -> Keys:
     micro = flags.count("micro_batch_size")
-    step = micro * replicas
+    step = micro * dp
     whole = flags.count("global_batch_size", step)
     if whole % step != 0:
         whole += -whole % step
-        flags.decline("global_batch_size", f"it is {whole}, which the replicas' {step} rows divide")
+        reason = f"{dp} data-parallel ranks take {step} sequences at a time, so lfc takes {whole}"
+        flags.mismatch("global_batch_size", reason)
     return {
         "seq_length": flags.count(flags.either("seq_length", "encoder_seq_length")),
         "micro_batch_size": micro,
@@ -137,17 +143,17 @@ def _run_keys(flags: Flags) -> Keys:
     return keys
 
 
-def _recipe(flags: Flags, ranks: int | None, config: Settings, is_model_folder: bool) -> Keys:
-    model, family = read_config(config), read_family(config)
+def _recipe(flags: Flags, ranks: int | None, config: Config, is_model_folder: bool) -> Keys:
+    model, family = config.model, config.family
     task = recipe_training.read_task(flags)
     data = data_keys(flags, task)
     asked = flags.count("mtp_num_layers", 0, 0)
-    predicts = asked == model.prediction_layers == 1 and task == "pretrain"
-    predicts = predicts and "pack" not in data["data"]
-    if asked and not predicts:
+    has_mtp = asked == model.mtp_layers == 1 and task == "pretrain"
+    has_mtp = has_mtp and "pack" not in data["data"]
+    if asked and not has_mtp:
         reason = "lfc trains one such layer, of deepseek_v3, in pretraining without data.pack"
-        flags.decline("mtp_num_layers", reason)
-    parallel = parallel_keys(flags, ranks, predicts)
+        flags.mismatch("mtp_num_layers", reason)
+    parallel = parallel_keys(flags, ranks, has_mtp)
     batch = _batch_keys(flags, parallel.get("dp", 1))
     steps = recipe_training.steps_of(flags, "train", batch["global_batch_size"])
     keys: Keys = {
@@ -160,7 +166,7 @@ def _recipe(flags: Flags, ranks: int | None, config: Settings, is_model_folder: 
         "steps": steps,
         **data,
         "optimizer": recipe_training.optimizer_keys(flags, steps, batch["global_batch_size"]),
-        "moe": recipe_training.expert_keys(flags, model, predicts),
+        "moe": recipe_training.expert_keys(flags, model, has_mtp),
         "lora": recipe_training.lora_keys(flags, model, family),
         "dpo": recipe_training.preference_keys(flags) if task == "dpo" else {},
         "parallel": parallel,
@@ -205,11 +211,12 @@ def _account(flags: Flags) -> list[str]:
 
 def import_script(
     command: list[str],
-    given: Settings | None,
+    given: Config | None,
     is_model_folder: bool,
     output: Path,
     *,
     runs: bool = False,
+    allows_mismatch: bool = False,
 ) -> None:
     """`command` is the script, and its own arguments."""
     launch = (run_launch if runs else find_launch)(Path(command[0]), command[1:])
@@ -222,10 +229,15 @@ def import_script(
         )
     flags = Flags(launch.words[program + 1 :], command[0], launch.folder)
     flags.notes += launch.notes
-    ranks = _count_ranks(launch.words[:program], launch)
+    launcher = launch.words[:program]
+    ranks = _count_ranks(launcher, launch)
+    is_alone = all(re.fullmatch(r"(.*/)?python[\d.]*|-u", word) for word in launcher)
+    if not ranks and not is_alone and not flags.has("global_batch_size"):
+        flags.mismatch("global_batch_size", "it follows from the ranks, which are not counted")
     try:
         config = _choose_config(flags, given)
         recipe = _recipe(flags, ranks, config, is_model_folder)
+        check_mismatches(flags.mismatches, "Change those flags", are_allowed=allows_mismatch)
     except InputError as error:
         raise InputError("\n  ".join([str(error), *launch.notes])) from error
 

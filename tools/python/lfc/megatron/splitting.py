@@ -15,11 +15,11 @@ from lfc.megatron.argument_writing import Values
 from lfc.megatron.checkpoint import FUSED_NORMS, MOVED_FINAL_NORM
 from lfc.megatron.layout import Layout
 from lfc.megatron.rank_files import RANK_FILE
-from lfc.megatron.tensors import Array, truncated, type_of, widened
+from lfc.megatron.tensors import BF16, F32, Array
 from lfc.megatron.torch_archives import Writer, Written
 from lfc.megatron.weights import EMBEDDING, FINAL_NORM, HEAD, Key, MegatronWeight, Piece
 
-_AROUND_PREDICTION_BLOCK = ("enorm.", "hnorm.", "eh_proj.", "final_layernorm.")
+_AROUND_MTP_BLOCK = ("enorm.", "hnorm.", "eh_proj.", "final_layernorm.")
 
 
 def _padded(table: Array, rows: int) -> Array:
@@ -27,8 +27,11 @@ def _padded(table: Array, rows: int) -> Array:
     if rows == len(table):
         return table
     step = 1024
-    total = sum(widened(table[at : at + step]).sum(0) for at in range(0, len(table), step))
-    mean = truncated(np.asarray(total / len(table), "<f4"), type_of(table))
+    total = sum(table[at : at + step].astype(F32).sum(0) for at in range(0, len(table), step))
+    mean = np.asarray(total / len(table), F32)
+    if table.dtype == BF16:  # rounded towards zero
+        mean = (mean.view(np.uint32) & 0xFFFF0000).view(F32)
+    mean = mean.astype(table.dtype)
     return np.concatenate([table, np.broadcast_to(mean, (rows - len(table), len(mean)))])
 
 
@@ -50,12 +53,14 @@ class Splitter:
         """Tensor rank n takes the one at n modulo their count."""
         layout, key = self._layout, weight.key
         count = layout.tp if key.expert is None else layout.expert_tp
-        if weight.cut is None or (layout.spec == "te" and key.name.endswith("down_proj.weight")):
+        if weight.partition_dim is None or (
+            layout.spec == "te" and key.name.endswith("down_proj.weight")
+        ):
             count = 1
         whole = weight.fusion_over(count).join([*map(self._read_piece, weight.fusion.pieces)])
         if key in (EMBEDDING, HEAD):
             whole = _padded(whole, layout.padded_vocabulary)
-        return np.split(whole, count, weight.cut or 0)
+        return np.split(whole, count, weight.partition_dim or 0)
 
     def _name_in_block(self, key: Key) -> str:
         assert key.layer is not None
@@ -78,7 +83,7 @@ class Splitter:
         """`block` is the name of the layer's attention and MLP together."""
         if key.name.startswith("final_layernorm.") and self._layout.spec == "mindspeed":
             return f"mtp.final_layernorms.{number}.weight"
-        if key.name.startswith(_AROUND_PREDICTION_BLOCK):
+        if key.name.startswith(_AROUND_MTP_BLOCK):
             return f"mtp.layers.{number}.{key.name}"
         return block + self._name_in_block(key)
 
@@ -113,7 +118,7 @@ class Splitter:
     def _stage(self, stage: int, expert_rank: int) -> Iterator[tuple[str, list[Array]]]:
         model, sizes = self._model, self._layout.layers
         is_first, is_last = stage == 0, stage == len(sizes) - 1
-        predictions = model.prediction_layers if is_last else 0
+        predictions = model.mtp_layers if is_last else 0
         for weight in self._by_layer[None]:
             name = weight.key.name
             if weight.key == FINAL_NORM and predictions and self._layout.spec == "mindspeed":

@@ -17,19 +17,10 @@ import numpy as np
 from lfc import InputError
 from lfc.megatron.damage import reading
 from lfc.megatron.pickles import Record, unpickle
-from lfc.megatron.tensors import (
-    FLOAT_TYPES,
-    Array,
-    FloatType,
-    Shape,
-    Tensor,
-    bytes_of,
-    in_file,
-    type_of,
-)
+from lfc.megatron.tensors import STORAGE_CLASSES, Array, DType, Shape, Tensor, bytes_of, in_file
 
 _ENTRY_HEADER = struct.Struct("<26xHH")  # it ends with the sizes of the name and the extra field
-_STORAGE_TYPES = {f"torch.{kind.storage_class}": kind for kind in FLOAT_TYPES}
+_STORAGE_TYPES = {f"torch.{name}": kind for kind, name in STORAGE_CLASSES.items()}
 
 
 class _Window(io.FileIO):
@@ -59,7 +50,7 @@ def _view(storage: Any, offset: int, shape: Shape, strides: Shape, *_: Any) -> A
         raise ValueError("a tensor's sizes are not counts")
     if math.prod(shape) > 0 and last >= storage.shape[0]:
         raise ValueError("a tensor reaches beyond its storage")
-    steps = [stride * storage.type.held_as.itemsize for stride in strides]
+    steps = [stride * storage.type.itemsize for stride in strides]
     shape = tuple(shape)
     return Tensor(
         shape,
@@ -100,11 +91,11 @@ def load(file: Path, span: range | None = None) -> Any:
 
         def find_storage(identity: Any) -> Tensor | Record:
             _, storage_class, key, _, count = identity
-            if not (kind := _STORAGE_TYPES.get(storage_class.source)):
+            if (kind := _STORAGE_TYPES.get(storage_class.source)) is None:
                 other: Record = storage_class()
                 return other
             entry = entries[f"data/{key}"]
-            if count * kind.held_as.itemsize != entry.file_size:
+            if count * kind.itemsize != entry.file_size:
                 raise ValueError(f"storage {key} has the wrong size")
             stream.seek(entry.header_offset)
             skipped = sum(_ENTRY_HEADER.unpack(stream.read(_ENTRY_HEADER.size)))
@@ -134,7 +125,7 @@ class Written:
 
     key: str
     shape: Shape
-    type: FloatType
+    type: DType
 
 
 def _named(module: str, name: str) -> bytes:
@@ -147,7 +138,7 @@ def _opcodes(value: Any) -> Iterator[bytes]:
         strides = tuple(math.prod(value.shape[axis + 1 :]) for axis in range(len(value.shape)))
         yield _named("torch._utils", "_rebuild_tensor_v2") + pickle.MARK + pickle.MARK
         yield from _opcodes("storage")
-        yield _named("torch", value.type.storage_class)
+        yield _named("torch", STORAGE_CLASSES[value.type])
         for part in (value.key, "cpu", math.prod(value.shape)):
             yield from _opcodes(part)
         yield pickle.TUPLE + pickle.BINPERSID
@@ -188,7 +179,7 @@ class Writer:
     def add(self, values: Array) -> Written:
         key = str(len(self._archive.filelist))
         self._write(f"data/{key}", bytes_of(values))
-        return Written(key, values.shape, type_of(values))
+        return Written(key, values.shape, values.dtype)
 
     def finish(self, value: Any) -> None:
         self._write("data.pkl", b"".join([pickle.PROTO, b"\2", *_opcodes(value), pickle.STOP]))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lfc.megatron.architecture import Architecture, Latent
+from lfc.megatron.architecture import Architecture, Mla
 from lfc.megatron.tensors import Array, Shape
 
 ROWS, COLUMNS = 0, 1
@@ -73,7 +73,7 @@ HEAD = Key("output_layer.weight")
 class MegatronWeight:
     key: Key
     fusion: Fusion
-    cut: int | None = None  # the axis that tensor ranks share
+    partition_dim: int | None = None  # the axis that tensor ranks share
     is_gated: bool = False
 
     def fusion_over(self, ranks: int) -> Fusion:
@@ -82,7 +82,7 @@ class MegatronWeight:
 
 
 @dataclass(frozen=True)
-class HubWeight:
+class HfWeight:
     name: str
     fusion: Fusion
     is_transposed: bool = False
@@ -94,14 +94,14 @@ class HubWeight:
 
 
 @dataclass(frozen=True)
-class LatentForm:
+class MlaForm:
     """MindSpeed joins latent attention's first two matrices, and may split the next two."""
 
     joins_down: bool = False
     splits_up: bool = False
 
 
-Weight = MegatronWeight | HubWeight
+Weight = MegatronWeight | HfWeight
 
 
 @dataclass(frozen=True)
@@ -118,50 +118,52 @@ class _Scope:
         return Piece(self.prefix + name, shape)
 
     def in_megatron(
-        self, name: str, pieces: Sequence[Piece], cut: int | None = None, groups: int = 1
+        self, name: str, pieces: Sequence[Piece], partition_dim: int | None = None, groups: int = 1
     ) -> MegatronWeight:
         is_gated = len(pieces) == 2 and "linear_fc1" in name
         key = Key(name, self.layer, self.expert)
-        return MegatronWeight(key, Fusion(tuple(pieces), groups), cut, is_gated)
+        return MegatronWeight(key, Fusion(tuple(pieces), groups), partition_dim, is_gated)
 
-    def on_hub(self, name: str, pieces: Sequence[Piece], groups: int = 1) -> HubWeight:
+    def in_hf(self, name: str, pieces: Sequence[Piece], groups: int = 1) -> HfWeight:
         is_transposed = self.is_gpt2 and self.layer is not None
-        return HubWeight(self.prefix + name, Fusion(tuple(pieces), groups), is_transposed)
+        return HfWeight(self.prefix + name, Fusion(tuple(pieces), groups), is_transposed)
 
-    def plain(self, name: str, hub_name: str, shape: Shape, cut: int | None = None) -> list[Weight]:
-        pieces = [self.piece(hub_name, *shape)]
-        return [self.in_megatron(name, pieces, cut), self.on_hub(hub_name, pieces)]
+    def plain(
+        self, name: str, hf_name: str, shape: Shape, partition_dim: int | None = None
+    ) -> list[Weight]:
+        pieces = [self.piece(hf_name, *shape)]
+        return [self.in_megatron(name, pieces, partition_dim), self.in_hf(hf_name, pieces)]
 
-    def norm(self, name: str, hub_name: str, size: int) -> Iterator[Weight]:
+    def norm(self, name: str, hf_name: str, size: int) -> Iterator[Weight]:
         for end in _endings(self.model.norm == "LayerNorm"):
-            yield from self.plain(name + end, hub_name + end, (size,))
+            yield from self.plain(name + end, hf_name + end, (size,))
 
-    def widening(
+    def column_parallel(
         self, name: str, rows: dict[str, int], biased: bool, groups: int = 1
     ) -> Iterator[Weight]:
-        """Products of the residual stream, which Megatron fuses."""
+        """Linear layers on the residual stream, which Megatron fuses."""
         for end in _endings(biased):
             columns = [self.model.hidden] if end == ".weight" else []
             pieces = [self.piece(part + end, count, *columns) for part, count in rows.items()]
             yield self.in_megatron(name + end, pieces, ROWS, groups)
             if self.is_gpt2 and len(pieces) == 3:
-                yield self.on_hub("attn.c_attn" + end, pieces)
+                yield self.in_hf("attn.c_attn" + end, pieces)
             else:
                 yield from (
-                    self.on_hub(part + end, [piece])
+                    self.in_hf(part + end, [piece])
                     for part, piece in zip(rows, pieces, strict=True)
                 )
 
-    def narrowing(self, name: str, hub_name: str, inputs: int, biased: bool) -> Iterator[Weight]:
+    def row_parallel(self, name: str, hf_name: str, inputs: int, biased: bool) -> Iterator[Weight]:
         hidden = self.model.hidden
-        yield from self.plain(f"{name}.weight", f"{hub_name}.weight", (hidden, inputs), COLUMNS)
+        yield from self.plain(f"{name}.weight", f"{hf_name}.weight", (hidden, inputs), COLUMNS)
         if biased:
-            yield from self.plain(f"{name}.bias", f"{hub_name}.bias", (hidden,))
+            yield from self.plain(f"{name}.bias", f"{hf_name}.bias", (hidden,))
 
-    def mlp(self, name: str, hub_names: Sequence[str], width: int) -> Iterator[Weight]:
-        rows = dict.fromkeys(hub_names[:-1], width)
-        yield from self.widening(f"{name}.linear_fc1", rows, self.model.mlp_bias)
-        yield from self.narrowing(f"{name}.linear_fc2", hub_names[-1], width, self.model.mlp_bias)
+    def mlp(self, name: str, hf_names: Sequence[str], width: int) -> Iterator[Weight]:
+        rows = dict.fromkeys(hf_names[:-1], width)
+        yield from self.column_parallel(f"{name}.linear_fc1", rows, self.model.mlp_bias)
+        yield from self.row_parallel(f"{name}.linear_fc2", hf_names[-1], width, self.model.mlp_bias)
 
 
 def _endings(biased: bool) -> list[str]:
@@ -174,53 +176,63 @@ def _gated(module: str) -> list[str]:
 
 def _attention(scope: _Scope) -> Iterator[Weight]:
     model = scope.model
-    queries, keys = model.heads * model.head_size, model.kv_heads * model.head_size
+    queries, keys = model.heads * model.head_dim, model.kv_heads * model.head_dim
     rows = {"self_attn.q_proj": queries, "self_attn.k_proj": keys, "self_attn.v_proj": keys}
-    yield from scope.widening("self_attention.linear_qkv", rows, model.qkv_bias, model.kv_heads)
+    yield from scope.column_parallel(
+        "self_attention.linear_qkv", rows, model.qkv_bias, model.kv_heads
+    )
     output = "attn.c_proj" if scope.is_gpt2 else "self_attn.o_proj"
-    yield from scope.narrowing("self_attention.linear_proj", output, queries, model.output_bias)
+    yield from scope.row_parallel("self_attention.linear_proj", output, queries, model.output_bias)
     for part in "qk" if model.qk_norm else "":
         name = f"self_attention.{part}_layernorm"
-        yield from scope.norm(name, f"self_attn.{part}_norm", model.head_size)
+        yield from scope.norm(name, f"self_attn.{part}_norm", model.head_dim)
 
 
-def _latent_attention(scope: _Scope, latent: Latent, form: LatentForm) -> Iterator[Weight]:
+def _latent_attention(scope: _Scope, latent: Mla, form: MlaForm) -> Iterator[Weight]:
     heads, hidden = scope.model.heads, scope.model.hidden
 
-    def up(name: str, hub_name: str, sizes: dict[str, int], inputs: int) -> Iterator[Weight]:
+    def up(name: str, hf_name: str, sizes: dict[str, int], inputs: int) -> Iterator[Weight]:
         pieces = [scope.piece(part, heads * size, inputs) for part, size in sizes.items()]
-        yield scope.on_hub(f"self_attn.{hub_name}.weight", pieces, heads)
+        yield scope.in_hf(f"self_attn.{hf_name}.weight", pieces, heads)
         if form.splits_up:
             for part, piece in zip(sizes, pieces, strict=True):
                 yield scope.in_megatron(f"self_attention.{part}.weight", [piece], ROWS)
         else:
             yield scope.in_megatron(f"self_attention.{name}.weight", pieces, ROWS, heads)
 
-    query_rows = latent.query_rank or heads * (latent.plain_size + latent.rotated_size)
+    query_rows = latent.q_lora_rank or heads * (latent.qk_nope_head_dim + latent.qk_rope_head_dim)
     query_names = (
-        ("linear_q_down_proj", "q_a_proj") if latent.query_rank else ("linear_q_proj", "q_proj")
+        ("linear_q_down_proj", "q_a_proj") if latent.q_lora_rank else ("linear_q_proj", "q_proj")
     )
     pieces = []
-    for (name, hub_name), rows in (
+    for (name, hf_name), rows in (
         (query_names, query_rows),
-        (("linear_kv_down_proj", "kv_a_proj_with_mqa"), latent.rank + latent.rotated_size),
+        (
+            ("linear_kv_down_proj", "kv_a_proj_with_mqa"),
+            latent.kv_lora_rank + latent.qk_rope_head_dim,
+        ),
     ):
-        pieces.append(scope.piece(hub_name, rows, hidden))
-        yield scope.on_hub(f"self_attn.{hub_name}.weight", pieces[-1:])
+        pieces.append(scope.piece(hf_name, rows, hidden))
+        yield scope.in_hf(f"self_attn.{hf_name}.weight", pieces[-1:])
         if not form.joins_down:
             yield scope.in_megatron(f"self_attention.{name}.weight", pieces[-1:], ROWS)
     if form.joins_down:
         yield scope.in_megatron("self_attention.linear_qkv.weight", pieces)
 
-    if rank := latent.query_rank:
+    if rank := latent.q_lora_rank:
         yield from scope.norm("self_attention.q_layernorm", "self_attn.q_a_layernorm", rank)
-        sizes = {"linear_qk_nope": latent.plain_size, "linear_qk_rope": latent.rotated_size}
+        sizes = {
+            "linear_qk_nope": latent.qk_nope_head_dim,
+            "linear_qk_rope": latent.qk_rope_head_dim,
+        }
         yield from up("linear_q_up_proj", "q_b_proj", sizes, rank)
-    yield from scope.norm("self_attention.kv_layernorm", "self_attn.kv_a_layernorm", latent.rank)
-    sizes = {"linear_kv_nope": latent.plain_size, "linear_v": latent.value_size}
-    yield from up("linear_kv_up_proj", "kv_b_proj", sizes, latent.rank)
-    inputs = heads * latent.value_size
-    yield from scope.narrowing("self_attention.linear_proj", "self_attn.o_proj", inputs, False)
+    yield from scope.norm(
+        "self_attention.kv_layernorm", "self_attn.kv_a_layernorm", latent.kv_lora_rank
+    )
+    sizes = {"linear_kv_nope": latent.qk_nope_head_dim, "linear_v": latent.v_head_dim}
+    yield from up("linear_kv_up_proj", "kv_b_proj", sizes, latent.kv_lora_rank)
+    inputs = heads * latent.v_head_dim
+    yield from scope.row_parallel("self_attention.linear_proj", "self_attn.o_proj", inputs, False)
 
 
 def _experts(scope: _Scope, family: str) -> Iterator[Weight]:
@@ -243,7 +255,7 @@ def _experts(scope: _Scope, family: str) -> Iterator[Weight]:
         yield from scope.plain("mlp.shared_experts.gate_weight", name, (1, hidden))
 
 
-def _layer(scope: _Scope, family: str, form: LatentForm) -> Iterator[Weight]:
+def _layer(scope: _Scope, family: str, form: MlaForm) -> Iterator[Weight]:
     model = scope.model
     assert scope.layer is not None
     norms = ("ln_1", "ln_2") if scope.is_gpt2 else ("input_layernorm", "post_attention_layernorm")
@@ -257,17 +269,17 @@ def _layer(scope: _Scope, family: str, form: LatentForm) -> Iterator[Weight]:
         yield from scope.mlp("mlp", names, model.intermediate)
 
 
-def _prediction(scope: _Scope, embedding: Piece, head: Piece) -> Iterator[Weight]:
+def _mtp(scope: _Scope, embedding: Piece, head: Piece) -> Iterator[Weight]:
     hidden = scope.model.hidden
     yield from scope.norm("enorm", "enorm", hidden)
     yield from scope.norm("hnorm", "hnorm", hidden)
     yield from scope.plain("eh_proj.weight", "eh_proj.weight", (hidden, 2 * hidden), ROWS)
     yield from scope.norm("final_layernorm", "shared_head.norm", hidden)
-    yield replace(scope.on_hub("embed_tokens.weight", [embedding]), is_copy=True)
-    yield replace(scope.on_hub("shared_head.head.weight", [head]), is_copy=True)
+    yield replace(scope.in_hf("embed_tokens.weight", [embedding]), is_copy=True)
+    yield replace(scope.in_hf("shared_head.head.weight", [head]), is_copy=True)
 
 
-def _model(model: Architecture, family: str, form: LatentForm) -> Iterator[Weight]:
+def _model(model: Architecture, family: str, form: MlaForm) -> Iterator[Weight]:
     is_gpt2 = family == "gpt2"
     outer = _Scope(model, is_gpt2)
     base, words, layers, norm = (
@@ -284,18 +296,18 @@ def _model(model: Architecture, family: str, form: LatentForm) -> Iterator[Weigh
         shape = (model.learned_positions, model.hidden)
         yield from outer.plain(POSITIONS.name, f"{base}.wpe.weight", shape)
     yield from outer.norm("decoder.final_layernorm", f"{base}.{norm}", model.hidden)
-    for layer in range(model.layers + model.prediction_layers):
+    for layer in range(model.layers + model.mtp_layers):
         scope = replace(outer, prefix=f"{base}.{layers}.{layer}.", layer=layer)
         yield from _layer(scope, family, form)
         if layer >= model.layers:
-            yield from _prediction(scope, ends[0].fusion.pieces[0], ends[-1].fusion.pieces[0])
+            yield from _mtp(scope, ends[0].fusion.pieces[0], ends[-1].fusion.pieces[0])
 
 
 def describe_weights(
-    model: Architecture, family: str, form: LatentForm
-) -> tuple[list[MegatronWeight], list[HubWeight]]:
+    model: Architecture, family: str, form: MlaForm
+) -> tuple[list[MegatronWeight], list[HfWeight]]:
     weights = list(_model(model, family, form))
     return (
         [weight for weight in weights if isinstance(weight, MegatronWeight)],
-        [weight for weight in weights if isinstance(weight, HubWeight)],
+        [weight for weight in weights if isinstance(weight, HfWeight)],
     )
