@@ -2,6 +2,8 @@
 
 #include "llvm/ADT/StringExtras.h"
 
+#include <nlohmann/json.hpp>
+
 using namespace llvm;
 
 namespace lfc::models {
@@ -10,6 +12,13 @@ const json::Value *Config::find(StringRef key) {
   read.insert(key);
   const json::Value *value = values.get(key);
   return value && value->kind() != json::Value::Null ? value : nullptr;
+}
+
+template <typename T>
+T Config::use(StringRef key, T value) {
+  if (used)
+    (*used)[key.str()] = value;
+  return value;
 }
 
 void Config::refuse(StringRef key, const Twine &needed) const {
@@ -31,7 +40,7 @@ int64_t Config::integer(StringRef key, int64_t fallback, int64_t least, int64_t 
   std::optional<int64_t> number = value ? value->getAsInteger() : fallback;
   if (!number || *number < least || *number > most)
     refuse(key, formatv("a whole number from {0} to {1}", least, most));
-  return *number;
+  return use(key, *number);
 }
 
 double Config::positive(StringRef key, std::optional<double> fallback) {
@@ -39,7 +48,7 @@ double Config::positive(StringRef key, std::optional<double> fallback) {
   std::optional<double> number = value ? value->getAsNumber() : fallback;
   if (!number || *number < 1e-37 || *number > 1e38)
     refuse(key, "a number above 0, from 1e-37 to 1e38");
-  return *number;
+  return use(key, *number);
 }
 
 std::vector<int64_t> Config::integers(StringRef key) {
@@ -47,7 +56,7 @@ std::vector<int64_t> Config::integers(StringRef key) {
   llvm::json::Path::Root root;
   if (const llvm::json::Value *value = find(key); value && !fromJSON(*value, numbers, root))
     refuse(key, "a list of whole numbers");
-  return numbers;
+  return use(key, numbers);
 }
 
 double Config::positiveOrNone(StringRef key, double fallback) {
@@ -78,7 +87,7 @@ double Config::share(StringRef key, double fallback) {
   std::optional<double> number = value ? value->getAsNumber() : fallback;
   if (!number || *number < 0 || static_cast<float>(*number) >= 1)
     refuse(key, "a number from 0 to below 1");
-  return *number;
+  return use(key, *number);
 }
 
 std::pair<double, double> Config::interval(StringRef key) {
@@ -101,7 +110,7 @@ bool Config::flag(StringRef key, bool fallback) {
   std::optional<bool> truth = value ? value->getAsBoolean() : fallback;
   if (!truth)
     refuse(key, "true or false");
-  return *truth;
+  return use(key, *truth);
 }
 
 std::string Config::choice(StringRef key, StringRef fallback, ArrayRef<StringRef> choices) {
@@ -109,7 +118,7 @@ std::string Config::choice(StringRef key, StringRef fallback, ArrayRef<StringRef
   std::optional<StringRef> text = value ? value->getAsString() : fallback;
   if (!text || !is_contained(choices, *text))
     refuse(key, "one of: " + join(choices, ", "));
-  return text->str();
+  return use(key, text->str());
 }
 
 std::vector<std::string> Config::choices(StringRef key, int64_t count,
@@ -120,7 +129,7 @@ std::vector<std::string> Config::choices(StringRef key, int64_t count,
   if (value && (!fromJSON(*value, texts, root) || std::ssize(texts) != count ||
                 !all_of(texts, [&](StringRef text) { return is_contained(choices, text); })))
     refuse(key, formatv("a list of {0} entries, each one of: {1}", count, join(choices, ", ")));
-  return texts;
+  return use(key, texts);
 }
 
 bool Config::listsEnding(StringRef key, StringRef ending) {
@@ -135,7 +144,8 @@ Config Config::object(StringRef key) {
   const json::Value *value = find(key);
   if (value && !value->getAsObject())
     refuse(key, "an object");
-  return Config(value ? *value->getAsObject() : json::Object(), (prefix + key + ".").str());
+  return Config(value ? *value->getAsObject() : json::Object(), (prefix + key + ".").str(),
+                used ? &(*used)[key.str()] : nullptr);
 }
 
 void Config::refuseUnless(StringRef key, const json::Value &neutral) {

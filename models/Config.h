@@ -4,6 +4,8 @@
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <array>
 #include <charconv>
 #include <stdexcept>
@@ -30,8 +32,10 @@ class Config {
 public:
   static constexpr int64_t widest = 1 << 18;
 
-  explicit Config(llvm::json::Object values, std::string prefix = "")
-      : values(std::move(values)), prefix(std::move(prefix)) {}
+  /// `used`, if any, gets each key that is read, with its value or fallback.
+  explicit Config(llvm::json::Object values, std::string prefix = "",
+                  nlohmann::json *used = nullptr)
+      : values(std::move(values)), prefix(std::move(prefix)), used(used) {}
 
   bool isEmpty() const { return values.empty(); }
   bool has(llvm::StringRef key) { return find(key) != nullptr; }
@@ -87,10 +91,13 @@ public:
 
 private:
   const llvm::json::Value *find(llvm::StringRef key);
+  template <typename T>
+  T use(llvm::StringRef key, T value);
   [[noreturn]] void refuse(llvm::StringRef key, const llvm::Twine &needed) const;
 
   llvm::json::Object values;
   std::string prefix;
+  nlohmann::json *used;
   llvm::StringSet<> read, overridden;
   llvm::StringMap<std::string> hiders;
 };

@@ -101,7 +101,7 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balanc
 
 llvm::Expected<ModelFacts> buildModel(ModuleOp module, StringRef configJson, BatchShape batch,
                                       Overrides overrides, Balancing balancing,
-                                      const Objective &objective) {
+                                      const Objective &objective, nlohmann::json *used) {
   llvm::Expected<llvm::json::Value> parsed = llvm::json::parse(configJson);
   if (!parsed)
     return parsed.takeError();
@@ -109,7 +109,7 @@ llvm::Expected<ModelFacts> buildModel(ModuleOp module, StringRef configJson, Bat
     return llvm::createStringError("it must hold a JSON object");
   module.getContext()->loadDialect<graph::GraphDialect>();
   try {
-    Config config(std::move(*parsed->getAsObject()));
+    Config config(std::move(*parsed->getAsObject()), "", used);
     for (const std::string &key : overrides.changed)
       config.markOverridden(key);
     if (objective.task != Task::Pretrain && !balancing.biasUpdateRate)

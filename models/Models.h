@@ -6,6 +6,8 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/Support/Error.h"
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <string>
 #include <vector>
 
@@ -63,6 +65,6 @@ struct Overrides {
 /// `@prefill`, `@score` and `@decode` instead, and `@encode` for images.
 llvm::Expected<ModelFacts> buildModel(mlir::ModuleOp module, llvm::StringRef configJson,
                                       BatchShape batch, Overrides overrides, Balancing balancing,
-                                      const Objective &objective);
+                                      const Objective &objective, nlohmann::json *used = nullptr);
 
 } // namespace lfc::models

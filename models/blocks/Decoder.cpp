@@ -187,9 +187,9 @@ private:
 } // namespace
 
 std::optional<int64_t> readWindow(Config &config, std::optional<int64_t> fallback) {
-  if (!config.has("sliding_window"))
-    return config.isNull("sliding_window") ? std::nullopt : fallback;
-  return config.integer("sliding_window", 0, 1, INT32_MAX);
+  if (config.isNull("sliding_window") || (!config.has("sliding_window") && !fallback))
+    return std::nullopt;
+  return config.integer("sliding_window", fallback.value_or(0), 1, INT32_MAX);
 }
 
 ModelFacts buildDecoder(ModelBuilder &b, Config &config, const Decoder &family) {

@@ -84,6 +84,8 @@ ModelFacts buildPaddleOcr(ModelBuilder &b, Config &config) {
       .head = {.tied = config.flag("tie_word_embeddings", text.flag("tie_word_embeddings", true))},
       .keys = {.tied = ""}};
 
+  config.integer("vision_start_token_id", 101305, 0, INT32_MAX); // these two frame a prompt's image
+  config.integer("vision_end_token_id", 101306, 0, INT32_MAX);
   const int64_t mergeSize = vision.integer("spatial_merge_size", 2, 1, 8);
   const ImageFormat format{patchBudget(b, mergeSize), vision.integer("patch_size", 14, 1, 64),
                            mergeSize, config.integer("image_token_id", 100295, 0, INT32_MAX),

@@ -227,7 +227,11 @@ Data openData(const DataOptions &options, RowFormat format, uint64_t seed, Job &
   std::vector<Dataset::Source> training, validation;
   for (size_t index = 0; index < options.paths.size(); ++index) {
     auto &[kept, held] = sets[index];
-    kept.weight = held.weight = options.paths[index].weight;
+    if (options.blendsBySize && !kept.set)
+      throw Shared<InputError>("data.path is a list, which is blended by size, but `random` has "
+                               "none; give each set a weight");
+    kept.weight = held.weight =
+        options.blendsBySize ? static_cast<double>(kept.rows) : options.paths[index].weight;
     training.push_back(kept);
     if (options.validationShare)
       validation.push_back(held);

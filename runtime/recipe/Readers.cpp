@@ -136,13 +136,20 @@ runtime::PhaseOptions *phaseOf(Recipe &recipe) {
 }
 
 void readDataPath(Value &value, Recipe &recipe) {
-  constexpr std::string_view needed = "a path, or a blend [{path: ..., weight: ...}, ...]";
+  constexpr std::string_view needed =
+      "a path, a list of paths, or a blend [{path: ..., weight: ...}, ...]";
   auto &paths = recipe.run.data.paths;
   if (value.kind() != Node::Kind::List) {
     paths.push_back({readDataSet(value, needed)});
     return;
   }
   for (Value &item : value.items(needed)) {
+    if (paths.empty())
+      recipe.run.data.blendsBySize = item.kind() != Node::Kind::Map;
+    if (recipe.run.data.blendsBySize) {
+      paths.push_back({readDataSet(item, "a path, as the first of this list is")});
+      continue;
+    }
     std::vector<Value> members = item.members({"path", "weight"});
     paths.push_back({readDataSet(members[0], "a path"), members[1].number(positive)});
   }

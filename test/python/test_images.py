@@ -296,9 +296,14 @@ def test_each_place_needs_one_image(ocr, images):
     ocr.refuses_to_train([], "rows.jsonl:2", "1 place", f"lists {len(images)}")
 
 
+OCR_SIZES = dict.fromkeys(("image_token_id", "vision_start_token_id", "vision_end_token_id"), 0) | {
+    "vision_config": {"patch_size": 14, "spatial_merge_size": 2}
+}
+
+
 def test_deep_and_transparent_images_keep_their_ink(tmp_path):
     (tmp_path / "preprocessor_config.json").write_text(json.dumps({"min_pixels": 1}))
-    processor = ImageProcessor(tmp_path, {"vision_config": {}})
+    processor = ImageProcessor(tmp_path, OCR_SIZES)
     grey = np.random.default_rng(0).integers(0, 256, (28, 28), np.uint8)
     Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
     Image.fromarray(np.dstack([0 * grey, 255 - grey]), "LA").save(tmp_path / "ink.png")
@@ -326,7 +331,7 @@ def test_what_cannot_take_images_says_so(ocr):
 
 
 def test_sizes_are_those_of_transformers(tmp_path):
-    processor = ImageProcessor(tmp_path, {"vision_config": {}})
+    processor = ImageProcessor(tmp_path, OCR_SIZES)
     for height, width in np.random.default_rng(0).integers(25, 4000, (2000, 2)).tolist():
         assert processor.size_for(height, width) == smart_resize(height, width)
 

@@ -148,7 +148,9 @@ void replaceDataPaths(recipe::Settings &settings, const std::vector<DataSet> &se
   if (paths.kind == recipe::Node::Kind::Scalar)
     replace(paths);
   for (recipe::Node &entry : paths.children)
-    replace(*std::ranges::find(entry.children, "path", &recipe::Node::key));
+    replace(entry.children.empty()
+                ? entry
+                : *std::ranges::find(entry.children, "path", &recipe::Node::key));
   settings.set("data.path", paths);
 
   if (set != sets.end())

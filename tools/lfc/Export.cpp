@@ -11,6 +11,7 @@
 #include "tools/lfc/Process.h"
 #include "tools/lfc/TokenizerFolder.h"
 #include "tools/lfc/Trained.h"
+#include "tools/lib/compiler/CompleteConfig.h"
 
 #include <nlohmann/json.hpp>
 
@@ -121,7 +122,7 @@ std::string writeMegatronCheckpoint(const TrainedModel &model, const ExportOptio
                      "--format",
                      options.run);
   const MegatronLayout &layout = options.layout;
-  json request = {{"config", readModelConfig(model.folder, model.adapter.overrides)},
+  json request = {{"allow_mismatch", layout.allowsMismatch},
                   {"config_name", options.run},
                   {"model", folder / folderOfConfig},
                   {"output", folder},
@@ -135,10 +136,15 @@ std::string writeMegatronCheckpoint(const TrainedModel &model, const ExportOptio
                     {"padded_vocabulary", layout.paddedVocabulary},
                     {"spec", layout.spec},
                     {"grouped_experts", layout.groupedExperts}}}};
-  runPython({"check-export"}, requestText(request));
+  auto run = [&](const char *job, const std::string &config) {
+    request["config"] = config;
+    request["complete_config"] = completeConfig(parseJson(config, "config.json"), options.run);
+    runPython({job}, requestText(request));
+  };
+  run("check-export", readModelConfig(model.folder, model.adapter.overrides));
   createFolder(folder / folderOfConfig);
   std::string type = writeHubFolder(model, options, folder / folderOfConfig);
-  runPython({"export-checkpoint"}, requestText(request));
+  run("export-checkpoint", readFile(folder / folderOfConfig / "config.json"));
   return type;
 }
 

@@ -18,7 +18,7 @@ struct MegatronLayout {
   std::vector<int64_t> layers; ///< of each stage
   int64_t paddedVocabulary = 0;
   std::string spec = "te"; ///< or local, mindspeed
-  bool groupedExperts = false;
+  bool groupedExperts = false, allowsMismatch = false;
 };
 
 struct ExportOptions {

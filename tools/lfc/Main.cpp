@@ -202,6 +202,9 @@ void addMegatronOptions(CLI::App &command, MegatronLayout &layout) {
       ->group(megatronGroup);
   command.add_flag("--grouped-experts", layout.groupedExperts, "For --moe-grouped-gemm")
       ->group(megatronGroup);
+  command
+      .add_flag("--allow-mismatch", layout.allowsMismatch, "Go on where its outputs would differ")
+      ->group(megatronGroup);
 }
 
 void addExportCommand(CLI::App &app, ExportOptions &options) {

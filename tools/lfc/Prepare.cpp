@@ -8,6 +8,7 @@
 #include "tools/lfc/Process.h"
 #include "tools/lfc/Splits.h"
 #include "tools/lfc/TokenCache.h"
+#include "tools/lib/compiler/CompleteConfig.h"
 
 #include <nlohmann/json.hpp>
 
@@ -59,7 +60,7 @@ json settingsOf(const recipe::Recipe &recipe, const fs::path &modelFolder) {
       parseJson(readModelConfig(modelFolder, recipe.run.modelOverrides), "config.json");
   if (takesImages(effective))
     settings.update(
-        {{"config", effective},
+        {{"config", completeConfig(effective, modelFolder)},
          {"patch_budget",
           recipe.objective.patchBudget ? json(*recipe.objective.patchBudget) : json()}});
   return settings;

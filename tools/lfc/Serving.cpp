@@ -8,6 +8,7 @@
 #include "tools/lfc/Process.h"
 #include "tools/lfc/TokenizerFolder.h"
 #include "tools/lfc/Trained.h"
+#include "tools/lib/compiler/CompleteConfig.h"
 
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
@@ -135,8 +136,9 @@ json prepareServer(ServingOptions options, json request) {
     throw InputError(
         "{} has no tokenizer.json; put one there (a tokenizer's save_pretrained writes it)",
         model.adapterFolder.value_or(model.folder).string());
-  const json config =
-      parseJson(readModelConfig(model.folder, recipe.run.modelOverrides), "config.json");
+  json config = parseJson(readModelConfig(model.folder, recipe.run.modelOverrides), "config.json");
+  if (takesImages(config))
+    config = completeConfig(config, options.model);
   request.update({{"model", tokenizer}, {"config", config}});
   if (!takesImages(config) && !request.value("images", json::array()).empty())
     throw InputError("--image is given, but {} takes no images, as it has no vision_config; leave "

@@ -89,18 +89,15 @@ def read_processor(model: Path) -> tuple[Path, dict[str, Any]]:
 
 
 class ImageProcessor:
-    """`config` is the model's, with any overrides. `token` stands for a cell of an image."""
+    """`config` is the model's, completed by the compiler. `token` stands for a cell of an image."""
 
     def __init__(self, model: Path, config: dict[str, Any]) -> None:
         if not isinstance(vision := config.get("vision_config"), dict):
             raise InputError(f"the model in {model} takes no images, as it has no vision_config")
-        self.token: int = config.get("image_token_id", 100295)
-        self.frame = (
-            config.get("vision_start_token_id", 101305),
-            config.get("vision_end_token_id", 101306),
-        )
-        self.patch: int = vision.get("patch_size") or 14
-        self.merge: int = vision.get("spatial_merge_size") or 2
+        self.token: int = config["image_token_id"]
+        self.frame = config["vision_start_token_id"], config["vision_end_token_id"]
+        self.patch: int = vision["patch_size"]
+        self.merge: int = vision["spatial_merge_size"]
         file, settings = read_processor(model)
         fixed = {"patch_size": self.patch, "merge_size": self.merge, "do_resize": True}
         for key, needed in (fixed | {"temporal_patch_size": 1}).items():
