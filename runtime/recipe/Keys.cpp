@@ -195,7 +195,7 @@ std::vector<Key> makeKeys() {
     {"data.path", Run, "",
         "A Megatron `.bin`/`.idx` prefix; `random`; for `lfc train` also a [file, folder or "
         "glob](commands.md#lfc-prepare) of text or records; or a blend of these, `[{path: web, "
-        "weight: 3}, {path: code, weight: 1}]`.",
+        "weight: 3}, {path: code, weight: 1}]`; or a plain list, which is blended by size.",
         readDataPath},
     {"data.shuffle", Run, "true",
         "The order depends on the seed alone.",
