@@ -1,2 +1,2 @@
-lfc_mlir_library(lfc_models . blocks families objectives)
-target_link_libraries(lfc_models PUBLIC lfc_dialects)
+lfc_mlir_library(lfc_models . blocks objectives families driver)
+target_link_libraries(lfc_models PUBLIC lfc_dialects nlohmann_json::nlohmann_json)

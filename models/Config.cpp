@@ -5,17 +5,40 @@
 using namespace llvm;
 
 namespace lfc::models {
+namespace {
 
-const json::Value *Config::find(StringRef key) {
+using nlohmann::json;
+
+/// Whether `value` is a T, or a list of what T holds. A whole number may be written as 4.0.
+template <typename T>
+bool holds(const json &value) {
+  if constexpr (std::is_same_v<T, bool>)
+    return value.is_boolean();
+  else if constexpr (std::is_same_v<T, std::string>)
+    return value.is_string();
+  else if constexpr (std::is_same_v<T, double>)
+    return value.is_number();
+  else if constexpr (std::is_same_v<T, int64_t>)
+    return value.is_number() && std::fmod(value.get<double>(), 1) == 0 &&
+           std::abs(value.get<double>()) < 0x1p63;
+  else
+    return value.is_array() && all_of(value, holds<typename T::value_type>);
+}
+
+bool isPositive(double number) { return number >= 1e-37 && number <= 1e38; }
+
+} // namespace
+
+const json *Config::find(StringRef key) {
   read.insert(key);
-  const json::Value *value = values.get(key);
-  return value && value->kind() != json::Value::Null ? value : nullptr;
+  auto entry = values.find(key.str());
+  return entry == values.end() || entry->is_null() ? nullptr : &*entry;
 }
 
 void Config::refuse(StringRef key, const Twine &needed) const {
-  const json::Value *value = values.get(key);
+  auto entry = values.find(key.str());
   throw ConfigError("{0}{1} is {2}, but lfc needs {3}", prefix, key,
-                    value ? formatv("{0}", *value).str() : "missing", needed.str());
+                    entry == values.end() ? "missing" : entry->dump(), needed.str());
 }
 
 StringRef Config::either(StringRef winner, StringRef key) {
@@ -26,28 +49,27 @@ StringRef Config::either(StringRef winner, StringRef key) {
   return winner;
 }
 
+template <typename T>
+T Config::get(StringRef key, std::optional<T> fallback, const Twine &needed,
+              function_ref<bool(const T &)> suits) {
+  if (const json *value = find(key))
+    fallback = holds<T>(*value) ? std::optional(value->get<T>()) : std::nullopt;
+  if (!fallback || (suits && !suits(*fallback)))
+    refuse(key, needed);
+  return *fallback;
+}
+
 int64_t Config::integer(StringRef key, int64_t fallback, int64_t least, int64_t most) {
-  const json::Value *value = find(key);
-  std::optional<int64_t> number = value ? value->getAsInteger() : fallback;
-  if (!number || *number < least || *number > most)
-    refuse(key, formatv("a whole number from {0} to {1}", least, most));
-  return *number;
+  return get<int64_t>(key, fallback, formatv("a whole number from {0} to {1}", least, most),
+                      [&](int64_t number) { return number >= least && number <= most; });
 }
 
 double Config::positive(StringRef key, std::optional<double> fallback) {
-  const json::Value *value = find(key);
-  std::optional<double> number = value ? value->getAsNumber() : fallback;
-  if (!number || *number < 1e-37 || *number > 1e38)
-    refuse(key, "a number above 0, from 1e-37 to 1e38");
-  return *number;
+  return get<double>(key, fallback, "a number above 0, from 1e-37 to 1e38", isPositive);
 }
 
 std::vector<int64_t> Config::integers(StringRef key) {
-  std::vector<int64_t> numbers;
-  llvm::json::Path::Root root;
-  if (const llvm::json::Value *value = find(key); value && !fromJSON(*value, numbers, root))
-    refuse(key, "a list of whole numbers");
-  return numbers;
+  return get<std::vector<int64_t>>(key, std::vector<int64_t>(), "a list of whole numbers");
 }
 
 double Config::positiveOrNone(StringRef key, double fallback) {
@@ -55,17 +77,13 @@ double Config::positiveOrNone(StringRef key, double fallback) {
 }
 
 std::vector<double> Config::positives(StringRef key, int64_t count) {
-  const json::Value *value = find(key);
-  std::vector<double> numbers;
-  json::Path::Root root;
-  if (!value || !fromJSON(*value, numbers, root) || std::ssize(numbers) != count ||
-      any_of(numbers, [](double number) { return number < 1e-37 || number > 1e38; }))
-    refuse(key, formatv("a list of {0} numbers above 0", count));
-  return numbers;
+  return get<std::vector<double>>(
+      key, std::nullopt, formatv("a list of {0} numbers above 0", count),
+      [&](const auto &list) { return std::ssize(list) == count && all_of(list, isPositive); });
 }
 
 int64_t Config::forAllLayers(StringRef key, int64_t fallback, int64_t least, int64_t most) {
-  if (!has(key) || !find(key)->getAsArray())
+  if (!has(key) || !find(key)->is_array())
     return integer(key, fallback, least, most);
   std::vector<int64_t> each = integers(key);
   if (each.empty() || !all_equal(each) || each.front() < least || each.front() > most)
@@ -74,79 +92,70 @@ int64_t Config::forAllLayers(StringRef key, int64_t fallback, int64_t least, int
 }
 
 double Config::share(StringRef key, double fallback) {
-  const json::Value *value = find(key);
-  std::optional<double> number = value ? value->getAsNumber() : fallback;
-  if (!number || *number < 0 || static_cast<float>(*number) >= 1)
-    refuse(key, "a number from 0 to below 1");
-  return *number;
+  return get<double>(key, fallback, "a number from 0 to below 1",
+                     [](double number) { return number >= 0 && static_cast<float>(number) < 1; });
 }
 
 std::pair<double, double> Config::interval(StringRef key) {
-  const json::Value *value = find(key);
-  if (!value)
-    return {0, INFINITY};
-  const json::Value infinity = json::Object{{"__float__", "Infinity"}}; // as transformers writes it
-  std::optional<double> low, high;
-  if (const json::Array *ends = value->getAsArray(); ends && ends->size() == 2) {
-    low = ends->front().getAsNumber();
-    high = ends->back() == infinity ? INFINITY : ends->back().getAsNumber();
-  }
-  if (!low || !high || *low < 0 || *low > 1e38 || *high < *low)
+  json ends = has(key) ? *find(key) : json{0, INFINITY};
+  const json infinity = {{"__float__", "Infinity"}}; // as transformers writes it
+  if (ends.is_array() && ends.size() == 2 && ends[1] == infinity)
+    ends[1] = INFINITY;
+  if (!holds<std::vector<double>>(ends) || ends.size() != 2 || ends[0] < 0 || ends[0] > 1e38 ||
+      ends[1] < ends[0])
     refuse(key, "a list of two numbers from 0 on, the lower first");
-  return {*low, *high};
+  return {ends[0].get<double>(), ends[1].get<double>()};
 }
 
 bool Config::flag(StringRef key, bool fallback) {
-  const json::Value *value = find(key);
-  std::optional<bool> truth = value ? value->getAsBoolean() : fallback;
-  if (!truth)
-    refuse(key, "true or false");
-  return *truth;
+  return get<bool>(key, fallback, "true or false");
 }
 
 std::string Config::choice(StringRef key, StringRef fallback, ArrayRef<StringRef> choices) {
-  const json::Value *value = find(key);
-  std::optional<StringRef> text = value ? value->getAsString() : fallback;
-  if (!text || !is_contained(choices, *text))
-    refuse(key, "one of: " + join(choices, ", "));
-  return text->str();
+  return get<std::string>(key, fallback.str(), "one of: " + join(choices, ", "),
+                          [&](StringRef text) { return is_contained(choices, text); });
 }
 
 std::vector<std::string> Config::choices(StringRef key, int64_t count,
                                          ArrayRef<StringRef> choices) {
-  const json::Value *value = find(key);
-  std::vector<std::string> texts;
-  json::Path::Root root;
-  if (value && (!fromJSON(*value, texts, root) || std::ssize(texts) != count ||
-                !all_of(texts, [&](StringRef text) { return is_contained(choices, text); })))
-    refuse(key, formatv("a list of {0} entries, each one of: {1}", count, join(choices, ", ")));
-  return texts;
+  auto isChoice = [&](StringRef text) { return is_contained(choices, text); };
+  return get<std::vector<std::string>>(
+      key, std::vector<std::string>(),
+      formatv("a list of {0} entries, each one of: {1}", count, join(choices, ", ")),
+      [&](const auto &list) {
+        return !has(key) || (std::ssize(list) == count && all_of(list, isChoice));
+      });
 }
 
 bool Config::listsEnding(StringRef key, StringRef ending) {
-  const llvm::json::Value *value = find(key);
-  const llvm::json::Array *names = value ? value->getAsArray() : nullptr;
-  return names && llvm::any_of(*names, [&](const llvm::json::Value &name) {
-           return name.getAsString().value_or("").ends_with(ending);
+  const json *value = find(key);
+  return value && value->is_array() && any_of(*value, [&](const json &name) {
+           return name.is_string() && name.get<std::string>().ends_with(ending);
          });
 }
 
 Config Config::object(StringRef key) {
-  const json::Value *value = find(key);
-  if (value && !value->getAsObject())
+  const json *value = find(key);
+  if (value && !value->is_object())
     refuse(key, "an object");
-  return Config(value ? *value->getAsObject() : json::Object(), (prefix + key + ".").str());
+  return Config(value ? *value : json::object(), (prefix + key + ".").str());
 }
 
-void Config::refuseUnless(StringRef key, const json::Value &neutral) {
-  const json::Value *value = find(key);
+void Config::refuseUnless(StringRef key, const json &neutral) {
+  const json *value = find(key);
   if (value && *value != neutral)
-    refuse(key, formatv("{0}: it does not implement other values", neutral));
+    refuse(key, neutral.dump() + ": it does not implement other values");
+}
+
+void Config::requireDivisor(StringRef key, int64_t value, StringRef wholeKey, int64_t whole) const {
+  if (whole % value != 0)
+    throw ConfigError("{0}{1} is {2}, but must divide {3}, {4}", prefix, key, value, wholeKey,
+                      whole);
 }
 
 void Config::refuseUnread() const {
-  for (const auto &[key, value] : values)
-    if (!wasRead(key) && value.kind() != json::Value::Null)
+  for (const auto &[key, value] : values.items())
+    if (!wasRead(key) && !value.is_null())
       refuse(key, "it to be absent: model_overrides sets it, and it would have no effect");
 }
 

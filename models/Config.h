@@ -1,8 +1,10 @@
 #pragma once
 
 #include "llvm/ADT/StringSet.h"
+#include "llvm/ADT/Twine.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/JSON.h"
+
+#include <nlohmann/json.hpp>
 
 #include <array>
 #include <charconv>
@@ -30,14 +32,14 @@ class Config {
 public:
   static constexpr int64_t widest = 1 << 18;
 
-  explicit Config(llvm::json::Object values, std::string prefix = "")
+  explicit Config(nlohmann::json values, std::string prefix = "")
       : values(std::move(values)), prefix(std::move(prefix)) {}
 
   bool isEmpty() const { return values.empty(); }
   bool has(llvm::StringRef key) { return find(key) != nullptr; }
-  bool isNull(llvm::StringRef key) { return values.get(key) && !has(key); }
+  bool isNull(llvm::StringRef key) { return values.contains(key.str()) && !has(key); }
   /// For the keys in which transformers takes 0 for absent.
-  bool hasNonZero(llvm::StringRef key) { return has(key) && find(key)->getAsNumber() != 0.0; }
+  bool hasNonZero(llvm::StringRef key) { return has(key) && *find(key) != 0; }
   bool wasRead(llvm::StringRef key) const { return read.contains(key); }
 
   /// Notes that the user set `key`, so that no part of its value may be without effect.
@@ -52,7 +54,7 @@ public:
 
   int64_t integer(llvm::StringRef key, int64_t fallback, int64_t least, int64_t most);
   int64_t size(llvm::StringRef key, int64_t fallback) { return integer(key, fallback, 1, 1 << 24); }
-  /// The length of a row of activations. A kernel may keep a total for each column on its stack.
+  /// The width of an activation. A kernel may keep a total for each column on its stack.
   int64_t width(llvm::StringRef key, int64_t fallback) { return integer(key, fallback, 1, widest); }
   /// A number above 0 that f32 can hold. Without a fallback the key must be there.
   double positive(llvm::StringRef key, std::optional<double> fallback = std::nullopt);
@@ -81,15 +83,22 @@ public:
   Config object(llvm::StringRef key);
 
   /// Refuses a setting that changes the mathematics, unless it is absent, null or `neutral`.
-  void refuseUnless(llvm::StringRef key, const llvm::json::Value &neutral);
+  void refuseUnless(llvm::StringRef key, const nlohmann::json &neutral);
+  /// Refuses the `value` of `key` unless it divides that of `wholeKey`.
+  void requireDivisor(llvm::StringRef key, int64_t value, llvm::StringRef wholeKey,
+                      int64_t whole) const;
   /// Refuses any key that was not read.
   void refuseUnread() const;
 
 private:
-  const llvm::json::Value *find(llvm::StringRef key);
+  const nlohmann::json *find(llvm::StringRef key);
+  /// The value or else the fallback, if it is a T that `suits`.
+  template <typename T>
+  T get(llvm::StringRef key, std::optional<T> fallback, const llvm::Twine &needed,
+        llvm::function_ref<bool(const T &)> suits = nullptr);
   [[noreturn]] void refuse(llvm::StringRef key, const llvm::Twine &needed) const;
 
-  llvm::json::Object values;
+  nlohmann::json values;
   std::string prefix;
   llvm::StringSet<> read, overridden;
   llvm::StringMap<std::string> hiders;

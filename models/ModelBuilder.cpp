@@ -20,7 +20,7 @@ ModelBuilder::ModelBuilder(ModuleOp module, BatchShape whole, Mode mode, const B
   task = beginTask(module, names.at(static_cast<size_t>(mode)));
   if (mode == Mode::Decode || mode == Mode::Encode)
     batch = {.rows = whole.rows, .length = 1, .sequence = whole.sequence};
-  else if (objective.task == Task::Generate) // the rows' chunks, end to end
+  else if (objective.task == Task::Generate) // the sequences' chunks, end to end
     std::tie(batch.rows, batch.length, batch.slots) =
         std::tuple(1, whole.rows * whole.chunk, whole.rows);
   task->setDiscardableAttr(
@@ -32,7 +32,7 @@ Tensor ModelBuilder::positions() {
                                                                 : Tensor();
 }
 
-void ModelBuilder::minimizeOverRows(Tensor sum, double coefficient) {
+void ModelBuilder::minimizeMean(Tensor sum, double coefficient) {
   if (coefficient != 0)
     MinimizeOp::create(*this, sum * coefficient / scalarInput("row_count"));
 }
@@ -61,15 +61,11 @@ Tensor ModelBuilder::use(ArrayRef<Axis> axes, SegmentAttr segment, FloatAttr rat
   return {*this, WeightOp::create(*this, type, symbol)};
 }
 
-Tensor ModelBuilder::weight(const Twine &name, ArrayRef<Axis> axes,
-                            const Initializer &initializer) {
-  return use(axes, segmentFor(name, sizesOf(axes), initializer));
-}
-
-Tensor ModelBuilder::stackedWeight(const Twine &name, ArrayRef<Axis> axes,
-                                   const Initializer &initializer, ArrayRef<std::string> matrices) {
+Tensor ModelBuilder::weight(const Twine &name, ArrayRef<Axis> axes, const Initializer &initializer,
+                            ArrayRef<std::string> matrices) {
+  auto names = llvm::to_vector_of<StringRef>(matrices);
   return use(axes, segmentFor(name, sizesOf(axes), initializer,
-                              getStrArrayAttr(llvm::to_vector_of<StringRef>(matrices))));
+                              names.empty() ? nullptr : getStrArrayAttr(names)));
 }
 
 Tensor ModelBuilder::correctionBias(const Twine &name, ArrayRef<int64_t> shape, double rate) {

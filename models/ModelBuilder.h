@@ -14,7 +14,7 @@ struct Axis {
   int64_t size = 0;
 };
 
-/// Fresh weights are normal, or follow a `distribution` as `DrawAttr` says, but for a padding
+/// Initial weights are normal, or follow a `distribution` as `DrawAttr` says, but for a padding
 /// token's row.
 struct Initializer {
   double mean = 0;
@@ -32,9 +32,9 @@ public:
   ModelBuilder(mlir::ModuleOp module, BatchShape batch, Mode mode, const Balancing &balancing,
                const Objective &objective);
 
-  /// Its `length` is that of this task's tokens, and `getLongestRow` that of all that they can see.
+  /// Its `length` is that of this task's tokens, and `getSeqLength` that of all that they can see.
   BatchShape getBatch() const { return batch; }
-  int64_t getLongestRow() const { return batch.sequence; }
+  int64_t getSeqLength() const { return batch.sequence; }
   graph::MicroBatch microBatch() { return {*this, batch.rows, batch.length}; }
   Mode getMode() const { return mode; }
   const Objective &getObjective() const { return objective; }
@@ -43,31 +43,32 @@ public:
 
   /// i32 [batch, sequence].
   Tensor tokenInput(llvm::StringRef name) { return microBatch().tokenInput(name); }
-  /// Likewise: each token's place in its sample. Null if that is its place in the row.
+  /// Likewise: each token's position in its sequence. Null if that is its index in the tensor.
   Tensor positions();
-  /// Whether a row in training has several samples, none of which may see another.
+  /// Whether a batch entry in training has several sequences, none of which may see another.
   bool separatesSamples() const {
     return objective.task != Task::Generate &&
            (objective.packed || batch.slots > 0 || batch.counted);
   }
-  /// Reports a term's mean over the step's rows that count, given its sum over the micro-batch's.
-  void reportOverRows(llvm::StringRef metric, Tensor sum) { report(metric, sum, "row_count"); }
-  /// Adds to the objective `coefficient` times a term's mean over the step's rows that count, given
-  /// its sum over the micro-batch's.
-  void minimizeOverRows(Tensor sum, double coefficient);
+  /// Reports a mean over the step's sequences or pairs, given a sum over the micro-batch's.
+  void reportMean(llvm::StringRef metric, Tensor sum) { report(metric, sum, "row_count"); }
+  /// Adds `coefficient` times such a mean to the loss.
+  void minimizeMean(Tensor sum, double coefficient);
 
-  /// The parameter with this name in a checkpoint, declared at its first use.
-  Tensor weight(const llvm::Twine &name, llvm::ArrayRef<Axis> axes, const Initializer &initializer);
+  /// The parameter with this name in a checkpoint, declared at its first use. It may instead stack
+  /// many of a checkpoint's `matrices`, which its last two axes describe.
+  Tensor weight(const llvm::Twine &name, llvm::ArrayRef<Axis> axes, const Initializer &initializer,
+                llvm::ArrayRef<std::string> matrices = {});
   /// Another use of `original`, which checkpoints may also hold under `alias`.
   Tensor tiedWeight(Tensor original, llvm::StringRef alias);
-  /// One parameter for many of a checkpoint's `matrices`, which its last two axes describe.
-  Tensor stackedWeight(const llvm::Twine &name, llvm::ArrayRef<Axis> axes,
-                       const Initializer &initializer, llvm::ArrayRef<std::string> matrices);
   /// A router's bias for each expert, which a checkpoint holds in `shape`. It takes no gradient.
   Tensor correctionBias(const llvm::Twine &name, llvm::ArrayRef<int64_t> shape, double rate);
   /// Lets a recipe choose `function` for a declared matrix, as `slice: title`.
   void offerSlices(const llvm::Twine &matrix, llvm::StringRef title,
                    const graph::SliceFunction &function);
+
+  /// The family, its blocks and the objective each add what they know.
+  ModelFacts facts;
 
 private:
   /// Declares the parameter at its first use, with `segment` as its only one.

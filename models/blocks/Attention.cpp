@@ -6,13 +6,46 @@ using namespace mlir;
 using namespace lfc::graph;
 
 namespace lfc::models {
+namespace {
+
+/// Each layer's window, or 0.
+std::vector<int64_t> readWindows(Config &config, const AttentionSettings &s, int64_t layers) {
+  const StringRef key = s.keys.layerTypes;
+  std::vector<std::string> types =
+      config.choices(key, layers, {"full_attention", "sliding_attention"});
+  std::vector<int64_t> windows;
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    bool slides = types.empty() ? s.window && (!s.slides || s.slides(layer))
+                                : types[layer] == "sliding_attention";
+    if (slides && !s.window)
+      throw ConfigError("{0} makes layer {1} slide, but the model has no sliding window; turn one "
+                        "on, or make it full_attention",
+                        key, layer);
+    windows.push_back(slides ? *s.window : 0);
+  }
+  if (!types.empty()) {
+    config.hide("max_window_layers", key);
+    if (s.window && !llvm::is_contained(types, "sliding_attention"))
+      for (const char *hidden : {"sliding_window", "use_sliding_window"})
+        config.hide(hidden, key);
+  }
+  return windows;
+}
+
+} // namespace
+
+std::optional<int64_t> readWindow(Config &config, std::optional<int64_t> fallback) {
+  if (!config.has("sliding_window"))
+    return config.isNull("sliding_window") ? std::nullopt : fallback;
+  return config.integer("sliding_window", 0, 1, INT32_MAX);
+}
 
 Tensor splitHeads(Tensor x, int64_t size) {
   return x.reshape({x.shape()[0], x.shape()[1], x.shape()[2] / size, size});
 }
 
 Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key, Tensor value,
-              const AttentionSettings &settings) {
+              const ScoreSettings &settings) {
   b.setName(name);
   Shape shape(query.shape());
   shape.back() = value.shape().back();
@@ -20,10 +53,10 @@ Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key
   Value random = drops ? b.randomState("attention_dropout", name) : Value();
   auto attribute = AttentionAttr::get(
       b.getContext(), b.getF32FloatAttr(settings.scale), !settings.ofImages,
-      settings.window < b.getLongestRow() ? settings.window : 0,
+      settings.window < b.getSeqLength() ? settings.window : 0,
       drops ? b.getF32FloatAttr(settings.dropout) : nullptr, 0, 0,
       settings.softcap > 0 ? b.getF32FloatAttr(settings.softcap) : nullptr, settings.alibi,
-      b.getBatch().slots > 0 && b.separatesSamples() ? b.getLongestRow() : 0);
+      b.getBatch().slots > 0 && b.separatesSamples() ? b.getSeqLength() : 0);
   bool isLong = b.getBatch().hasLongSpans ||
                 (b.getBatch().slots > 0 && static_cast<float>(settings.dropout) > 0);
   Value spans;
@@ -37,26 +70,45 @@ Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key
   return b(attention.getOutput()).reshape({shape[0], shape[1], shape[2] * shape[3]});
 }
 
-Tensor AttentionLayers::project(const std::string &name, Tensor x) {
-  const auto [heads, kvHeads, size] = shared.sizes;
-  auto toHeads = [&](const std::string &part, Axis axis) {
-    axis.size *= size;
-    Tensor all = linear(b, name + part, x, "hidden", axis, {shared.deviation, form.qkvBias});
-    b.offerSlices(name + part + ".weight", "heads", slicesOf(0, size));
+Attention::Attention(const LayerStack &stack, AttentionSettings defaults)
+    : Block(stack, defaults.module), settings(std::move(defaults)),
+      heads(stack.config.integer(settings.keys.heads, settings.heads, 1, 4096)),
+      windows(readWindows(stack.config, settings, stack.depth)) {
+  Config &config = stack.config;
+  AttentionSettings &s = settings;
+  kvHeads = config.size(s.keys.kvHeads,
+                        config.isNull(s.keys.kvHeads) ? heads : s.kvHeads.value_or(heads));
+  config.requireDivisor(s.keys.kvHeads, kvHeads, s.keys.heads, heads);
+  if (!config.has(s.keys.headSize) && !s.headSize)
+    config.requireDivisor(s.keys.heads, heads, stack.keys.hidden, stack.hidden);
+  headSize = config.integer(s.keys.headSize, s.headSize.value_or(stack.hidden / heads), 1,
+                            Config::widest / heads);
+  s.qkvBias = config.flag(s.keys.bias, s.qkvBias);
+  s.outputBias = config.flag(s.keys.bias, s.outputBias);
+  s.dropout = config.share(s.keys.dropout, s.dropout);
+  if (s.positions == Positions::Rope)
+    rotate = readRotary(stack, s.rope, headSize);
+}
+
+Tensor Attention::project(const std::string &name, Tensor x) {
+  const AttentionSettings &s = settings;
+  const int64_t size = headSize, group = heads / kvHeads;
+  auto toHeads = [&](const std::string &part, StringRef axis, int64_t count) {
+    Tensor all = linear(b, name + part, x, "hidden", {axis, count * size},
+                        {stack.deviation, s.qkvBias, s.inputMajor});
+    b.offerSlices(name + part + ".weight", "heads", slicesOf(s.inputMajor ? 1 : 0, size));
     return all;
   };
-  if (form.form == SelfAttention::Form::Apart) {
-    Tensor queries = splitHeads(toHeads(".q_proj", {"heads", heads}), size);
-    if (count++ % form.layersPerKeys == 0) {
-      keys = splitHeads(toHeads(".k_proj", {"kv_heads", kvHeads}), size);
-      values = splitHeads(toHeads(".v_proj", {"kv_heads", kvHeads}), size);
+  if (s.form == Qkv::Separate) {
+    Tensor queries = splitHeads(toHeads(".q_proj", "heads", heads), size);
+    if (calls++ % layersPerKv == 0) {
+      keys = splitHeads(toHeads(".k_proj", "kv_heads", kvHeads), size);
+      values = splitHeads(toHeads(".v_proj", "kv_heads", kvHeads), size);
     }
     return queries;
   }
-  // One matrix has one cut, so ranks that share a KV head all project its queries too.
-  Tensor all = toHeads(form.joined, {"kv_heads", heads + 2 * kvHeads});
-  int64_t group = heads / kvHeads;
-  auto parts = form.form == SelfAttention::Form::Joined
+  Tensor all = toHeads(s.qkv, s.qkvAxis, heads + 2 * kvHeads);
+  auto parts = s.form == Qkv::Fused
                    ? all.split(2, {heads * size, kvHeads * size, kvHeads * size})
                    : splitHeads(all, (group + 2) * size).split(3, {group * size, size, size});
   auto shaped = [&](Tensor part, int64_t own) {
@@ -67,25 +119,36 @@ Tensor AttentionLayers::project(const std::string &name, Tensor x) {
   return shaped(parts[0], heads);
 }
 
-Tensor AttentionLayers::next(const std::string &name, Tensor x, int64_t window) {
-  auto prepare = [&](Tensor heads, const std::string &norm) {
-    bool normsFirst = !norm.empty() && !form.normsAfterRotation;
-    if (normsFirst && shared.rotate && shared.rotate->turnsHalves(heads.shape().back()))
-      return shared.rotate->turn(shared.norm.inParts(b, name + norm, heads, "head_size", 2));
+Tensor Attention::forward(const std::string &name, Tensor x, int64_t layer) {
+  const AttentionSettings &s = settings;
+  auto prepare = [&](Tensor split, const std::string &norm) {
+    bool normsFirst = !norm.empty() && !s.normsAfterRope;
+    if (normsFirst && rotate && rotate->turnsHalves(headSize))
+      return rotate->turn(stack.norm.inParts(b, name + norm, split, "head_size", 2));
     if (normsFirst)
-      heads = shared.norm(b, name + norm, heads, "head_size");
+      split = stack.norm(b, name + norm, split, "head_size");
     b.setName(name);
-    if (shared.rotate)
-      heads = (*shared.rotate)(heads);
-    return norm.empty() || normsFirst ? heads : shared.norm(b, name + norm, heads, "head_size");
+    if (rotate)
+      split = (*rotate)(split);
+    return norm.empty() || normsFirst ? split : stack.norm(b, name + norm, split, "head_size");
   };
-  Tensor q = prepare(project(name, x), form.queryNorm);
-  Tensor k = prepare(keys, form.queryNorm.empty() ? "" : form.keyNorm);
+  Tensor q = prepare(project(name, x), s.queryNorm);
+  Tensor k = prepare(keys, s.keyNorm);
+  double scale = s.scale.value_or(1 / std::sqrt(headSize)) / (s.dividesByLayer ? layer + 1 : 1);
   Tensor y = attend(b, name, q, k, values,
-                    {form.scale.value_or(1 / std::sqrt(shared.sizes.size)), window, shared.dropout,
-                     form.softcap, form.alibi, shared.ofImages});
-  return linear(b, name + form.output, y, "heads", {"hidden", x.shape().back()},
-                {shared.deviation, form.outputBias});
+                    {scale, layer < stack.depth ? windows[layer] : 0, s.dropout, s.softcap,
+                     s.positions == Positions::Alibi, s.ofImages});
+  return linear(b, name + s.output, y, "heads", {"hidden", stack.hidden},
+                {s.outputDeviation.value_or(stack.deviation), s.outputBias, s.inputMajor});
+}
+
+Rotary readRotary(const LayerStack &stack, const RopeSettings &settings, int64_t headSize) {
+  ModelBuilder &b = stack.b;
+  RopeFrequencies rope = readRopeFrequencies(stack.config, settings, headSize);
+  b.facts.ignoredSuffixes.emplace_back("rotary_emb.inv_freq");
+  b.setName(stack.base + "rotary_emb");
+  return {b, rope, settings.interleaved,
+          b.facts.images ? gridPositions(b) : SmallVector<Tensor, 3>()};
 }
 
 } // namespace lfc::models

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/blocks/Layers.h"
+#include "models/blocks/LayerStack.h"
 #include "models/blocks/Rotary.h"
 
 namespace lfc::models {
@@ -8,68 +8,80 @@ namespace lfc::models {
 /// [batch, sequence, heads x size] as [batch, sequence, heads, size].
 Tensor splitHeads(Tensor x, int64_t size);
 
-struct AttentionSettings {
+struct ScoreSettings {
   double scale = 1;
   int64_t window = 0; ///< 0 for none
+  double dropout = 0, softcap = 0;
+  bool alibi = false, ofImages = false;
+};
+
+/// Scaled dot-product attention over split heads. The result has its heads joined again.
+Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key, Tensor value,
+              const ScoreSettings &settings);
+
+/// `sliding_window`, where null means none.
+std::optional<int64_t> readWindow(Config &config, std::optional<int64_t> fallback = 4096);
+
+/// RoPE for a stack's tokens. It follows their grid positions in a model that takes images.
+Rotary readRotary(const LayerStack &stack, const RopeSettings &settings, int64_t headSize);
+
+enum class Positions { Rope, Alibi, None };
+
+/// Q, K and V are three matrices, or one. That holds all queries, all keys and then all values; or,
+/// if it is interleaved, each KV head's queries, key and value in turn.
+enum class Qkv { Separate, Fused, Interleaved };
+
+struct AttentionSettings {
+  int64_t heads = 32;
+  std::optional<int64_t> kvHeads;  ///< by default as many as heads
+  std::optional<int64_t> headSize; ///< by default hidden / heads
+  bool qkvBias = false, outputBias = false, inputMajor = false;
+  std::optional<double> outputDeviation; ///< by default the stack's
+
+  Positions positions = Positions::Rope;
+  RopeSettings rope;
+  std::optional<double> scale; ///< by default 1 / sqrt(headSize)
+  bool dividesByLayer = false; ///< whether layer i's scale is divided by i + 1
+  double softcap = 0;          ///< 0 for none
   double dropout = 0;
-  double softcap = 0; ///< 0 for none
-  bool alibi = false;
+  /// The list under `keys.layerTypes` says which layers have the window; without it, `slides` does.
+  std::optional<int64_t> window;
+  std::function<bool(int64_t layer)> slides; ///< by default all
   /// Over patches, each of which sees all of its image. Otherwise it is causal, over tokens.
   bool ofImages = false;
-};
 
-/// Attention over split heads. The result has its heads joined again.
-Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key, Tensor value,
-              const AttentionSettings &settings);
-
-struct HeadSizes {
-  int64_t heads = 0, kvHeads = 0, size = 0;
-};
-
-/// Grouped-query attention with its projections, as a family has them.
-struct SelfAttention {
-  /// Q, K and V are three matrices, or one named `joined`. That holds all queries, all keys and
-  /// then all values; or, if it is grouped, each KV head's queries, key and value in turn.
-  enum class Form { Apart, Joined, Grouped };
-
-  bool qkvBias = false, outputBias = false;
-  Form form = Form::Apart;
-  std::string joined, output = ".o_proj";
+  Qkv form = Qkv::Separate;
+  std::string module = ".self_attn", qkv, output = ".o_proj";
+  /// One matrix has one cut, so under GQA the ranks that share a KV head all project its queries.
+  llvm::StringRef qkvAxis = "kv_heads";
   /// The names of norms over each head, if there are any.
   std::string queryNorm, keyNorm;
-  bool normsAfterRotation = false;
-  std::optional<double> scale; ///< by default 1 / sqrt(size)
-  double softcap = 0;
-  bool alibi = false;
-  /// So many layers in a row use the keys and values that the first of them projects.
-  int64_t layersPerKeys = 1;
+  bool normsAfterRope = false;
+  struct {
+    llvm::StringRef heads = "num_attention_heads", kvHeads = "num_key_value_heads";
+    llvm::StringRef headSize = "head_dim", dropout = "attention_dropout";
+    llvm::StringRef layerTypes = "layer_types", bias; ///< the last is for both biases
+  } keys;
 };
 
-/// The attention of one layer after another.
-class AttentionLayers {
+/// Grouped-query attention (GQA) with its projections.
+class Attention : public Block {
 public:
-  /// What is the same in all of them, beside the family's `form`.
-  struct Shared {
-    HeadSizes sizes;
-    Norm norm;
-    double deviation = 0, dropout = 0;
-    std::optional<Rotary> rotate;
-    bool ofImages = false;
-  };
+  Attention(const LayerStack &stack, AttentionSettings defaults);
+  Tensor forward(const std::string &name, Tensor x, int64_t layer) override;
 
-  AttentionLayers(ModelBuilder &b, SelfAttention form, Shared shared)
-      : b(b), form(std::move(form)), shared(std::move(shared)) {}
-
-  Tensor next(const std::string &name, Tensor x, int64_t window = 0);
+  AttentionSettings settings;
+  int64_t heads, kvHeads, headSize;
+  std::optional<Rotary> rotate;
+  /// So many consecutive layers use the keys and values that the first of them projects.
+  int64_t layersPerKv = 1;
 
 private:
   /// Returns the queries, and sets `keys` and `values` unless they are an earlier layer's.
   Tensor project(const std::string &name, Tensor x);
 
-  ModelBuilder &b;
-  SelfAttention form;
-  Shared shared;
-  int64_t count = 0;
+  std::vector<int64_t> windows;
+  int64_t calls = 0;
   Tensor keys, values;
 };
 

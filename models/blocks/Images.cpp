@@ -8,7 +8,7 @@ namespace {
 
 constexpr int64_t colors = 3;
 
-/// The words of [rows, length, words], taken apart.
+/// The words of [batch, sequence, words], taken apart.
 SmallVector<Tensor, 3> fieldsOf(Tensor input) {
   auto fields = input.splitEvenly(2, input.shape()[2]);
   for (Tensor &field : fields)
@@ -16,12 +16,12 @@ SmallVector<Tensor, 3> fieldsOf(Tensor input) {
   return fields;
 }
 
-/// The two nearest of `side` places, each with its weight. The centres of the patches and of the
-/// places are aligned, as PaddleOCR-VL was trained; transformers aligns the corners.
+/// The two nearest of `side` positions, each with its weight. The centres of the patches and of the
+/// positions are aligned, as PaddleOCR-VL was trained; transformers aligns the corners.
 std::array<std::pair<Tensor, Tensor>, 2> neighboursOf(Tensor index, Tensor count, int64_t side) {
   Tensor centre = (index.widened() + 0.5) * static_cast<double>(side) / atLeast(count.widened(), 1);
-  Tensor place = atLeast(centre + -0.5, 0);
-  Tensor low = place.to(index.element()), beyond = place - low.widened();
+  Tensor position = atLeast(centre + -0.5, 0);
+  Tensor low = position.to(index.element()), beyond = position - low.widened();
   Tensor high = select(less(low, low.filled(side - 1)), low + 1, low);
   return {{{low, 1 - beyond}, {high, beyond}}};
 }
@@ -36,7 +36,7 @@ Tensor patchInput(ModelBuilder &b, StringRef name, int64_t patches, int64_t word
 
 int64_t patchBudget(const ModelBuilder &b, int64_t mergeSize) {
   const Objective &objective = b.getObjective();
-  int64_t perCell = mergeSize * mergeSize, most = perCell * b.getLongestRow();
+  int64_t perCell = mergeSize * mergeSize, most = perCell * b.getSeqLength();
   if (objective.task == Task::Generate)
     return llvm::alignTo(std::min(objective.patchBudget.value_or(0), most), perCell);
   int64_t budget = objective.patchBudget.value_or(objective.task == Task::Sft ? most : 0);
@@ -67,8 +67,8 @@ Tensor Patches::embed(const std::string &name, int64_t width, double deviation) 
                 {.transposeRhs = true, .bias = b.weight(name + ".bias", out, {})});
 }
 
-Tensor Patches::embedPlaces(const std::string &name, int64_t side, int64_t width,
-                            double deviation) const {
+Tensor Patches::embedPositions(const std::string &name, int64_t side, int64_t width,
+                               double deviation) const {
   b.setName(name);
   Tensor table = b.weight(name + ".weight", {{"positions", side * side}, {"hidden", width}},
                           {.deviation = deviation});
@@ -90,9 +90,9 @@ Rotary Patches::rotary(int64_t headSize, double theta) const {
                       headSize);
   int64_t count = headSize / 4;
   SmallVector<float> each = fallingFrequencies(static_cast<float>(theta), count);
-  Waves waves{.frequencies = each, .sections = {count, count}};
-  waves.frequencies.append(each);
-  return {b, waves, /*interleaved=*/false, {rows, columns}};
+  RopeFrequencies rope{.frequencies = each, .sections = {count, count}};
+  rope.frequencies.append(each);
+  return {b, rope, /*interleaved=*/false, {rows, columns}};
 }
 
 SmallVector<Tensor, 3> gridPositions(ModelBuilder &b) {

@@ -1,17 +1,17 @@
-// What vision towers share. `Vision` in Artifact.fbs says how a row's images are laid out.
+// What vision towers share. `Vision` in Artifact.fbs says how a sequence's images are laid out.
 
 #pragma once
 
-#include "models/blocks/Attention.h"
+#include "models/blocks/Rotary.h"
 
 namespace lfc::models {
 
-/// [rows, patches, words].
+/// [batch, patches, words].
 Tensor patchInput(ModelBuilder &b, llvm::StringRef name, int64_t patches, int64_t words,
                   mlir::Type element);
 
-/// The patches that a row has room for: the recipe's `data.patch_budget`, or what `auto` comes to.
-/// It is 0 where the task takes no images.
+/// The patches that a sequence has room for: the recipe's `data.patch_budget`, or what `auto` comes
+/// to. It is 0 where the task takes no images.
 int64_t patchBudget(const ModelBuilder &b, int64_t mergeSize);
 
 /// A micro-batch's patches.
@@ -21,10 +21,11 @@ public:
 
   /// [batch, patches, width], from a convolution whose stride is its size.
   Tensor embed(const std::string &name, int64_t width, double deviation) const;
-  /// Likewise, from a learned square of `side` places, stretched bilinearly over each image so that
-  /// their corners meet.
-  Tensor embedPlaces(const std::string &name, int64_t side, int64_t width, double deviation) const;
-  /// Half the waves follow a patch's row, and half its column.
+  /// Likewise, from a learned square of `side` positions, stretched bilinearly over each image so
+  /// that their corners meet.
+  Tensor embedPositions(const std::string &name, int64_t side, int64_t width,
+                        double deviation) const;
+  /// Half the frequencies follow a patch's row, and half its column.
   Rotary rotary(int64_t headSize, double theta) const;
 
 private:

@@ -4,52 +4,57 @@ using namespace lfc::graph;
 
 namespace lfc::models {
 
-LatentAttention LatentAttention::read(Config &config) const {
-  LatentAttention own{std::nullopt, config.width("kv_lora_rank", rank),
-                      config.integer("qk_nope_head_dim", plainSize, 1, 1024),
-                      config.integer("qk_rope_head_dim", rotatedSize, 1, 1024)};
-  own.valueSize = config.integer("v_head_dim", valueSize, 1, own.plainSize + own.rotatedSize);
-  if (!config.isNull("q_lora_rank"))
-    own.queryRank = config.width("q_lora_rank", queryRank.value_or(0));
-  return own;
+LatentAttention::LatentAttention(const LayerStack &stack, const LatentAttentionSettings &defaults)
+    : Block(stack, ".self_attn"),
+      heads(config.integer("num_attention_heads", defaults.heads, 1, 4096)),
+      queryRank(config.isNull("q_lora_rank") ? 0 : config.width("q_lora_rank", defaults.queryRank)),
+      kvRank(config.width("kv_lora_rank", defaults.kvRank)),
+      nopeSize(config.integer("qk_nope_head_dim", defaults.nopeSize, 1, 1024)),
+      ropeSize(config.integer("qk_rope_head_dim", defaults.ropeSize, 1, 1024)),
+      valueSize(config.integer("v_head_dim", defaults.valueSize.value_or(stack.hidden / heads), 1,
+                               nopeSize + ropeSize)),
+      rotate(readRotary(stack, defaults.rope, ropeSize)) {
+  config.choices("layer_types", stack.depth, {"full_attention"});
+  llvm::StringRef key = "num_key_value_heads";
+  int64_t kvHeads = config.size(key, config.isNull(key) ? heads : defaults.kvHeads.value_or(heads));
+  if (kvHeads != heads)
+    throw ConfigError("{0} is {1}, but latent attention has one for each of the {2} heads", key,
+                      kvHeads, heads);
 }
 
-Tensor latentAttention(ModelBuilder &b, const std::string &name, Tensor x,
-                       const LatentAttention &sizes, int64_t heads, const Rotary &rotate,
-                       const LinearSettings &settings, double dropout) {
-  constexpr double epsilon = 1e-6; // whatever the config's
-  const int64_t keySize = sizes.plainSize + sizes.rotatedSize;
+Tensor LatentAttention::forward(const std::string &name, Tensor x, int64_t /*layer*/) {
+  const LinearSettings settings{stack.deviation, bias}; // to and from the residual stream
+  constexpr double epsilon = 1e-6;                      // whatever the config's
   auto expand = [&](const char *part, Tensor from, llvm::StringRef axis, int64_t first,
                     int64_t second) {
-    Tensor all = linear(b, name + part, from, axis, {"heads", heads * (first + second)},
-                        {settings.deviation});
+    Tensor all =
+        linear(b, name + part, from, axis, {"heads", heads * (first + second)}, {stack.deviation});
     b.offerSlices(name + part + ".weight", "heads", slicesOf(0, {first, second}));
     return splitHeads(all, first + second).split(3, {first, second});
   };
 
   Tensor source = x;
-  if (sizes.queryRank) {
-    source = linear(b, name + ".q_a_proj", x, "hidden", {"latent", *sizes.queryRank}, settings);
+  if (queryRank > 0) {
+    source = linear(b, name + ".q_a_proj", x, "hidden", {"latent", queryRank}, settings);
     source = rmsNorm(b, name + ".q_a_layernorm", source, "latent", epsilon);
   }
-  auto query = expand(sizes.queryRank ? ".q_b_proj" : ".q_proj", source,
-                      sizes.queryRank ? "latent" : "hidden", sizes.plainSize, sizes.rotatedSize);
-  auto latent = linear(b, name + ".kv_a_proj_with_mqa", x, "hidden",
-                       {"latent", sizes.rank + sizes.rotatedSize}, settings)
-                    .split(2, {sizes.rank, sizes.rotatedSize});
-  b.offerSlices(name + ".kv_a_proj_with_mqa.weight", "heads",
-                slicesOf(0, {sizes.rank, sizes.rotatedSize}));
+  auto query = expand(queryRank > 0 ? ".q_b_proj" : ".q_proj", source,
+                      queryRank > 0 ? "latent" : "hidden", nopeSize, ropeSize);
+  auto latent =
+      linear(b, name + ".kv_a_proj_with_mqa", x, "hidden", {"latent", kvRank + ropeSize}, settings)
+          .split(2, {kvRank, ropeSize});
+  b.offerSlices(name + ".kv_a_proj_with_mqa.weight", "heads", slicesOf(0, {kvRank, ropeSize}));
   auto keyAndValue =
       expand(".kv_b_proj", rmsNorm(b, name + ".kv_a_layernorm", latent[0], "latent", epsilon),
-             "latent", sizes.plainSize, sizes.valueSize);
+             "latent", nopeSize, valueSize);
 
   b.setName(name);
-  Tensor shared = rotate(splitHeads(latent[1], sizes.rotatedSize)).reshape(latent[1].shape());
+  Tensor shared = rotate(splitHeads(latent[1], ropeSize)).reshape(latent[1].shape());
   Tensor q = concat({query[0], rotate(query[1])}, 3);
   Tensor k = concat({keyAndValue[0], shared.broadcast(query[1].shape(), {0, 1, 3})}, 3);
   Tensor y = attend(b, name, q, k, keyAndValue[1],
-                    {rotate.getScoreFactor() / std::sqrt(keySize), 0, dropout});
-  return linear(b, name + ".o_proj", y, "heads", {"hidden", x.shape().back()}, settings);
+                    {rotate.getScoreFactor() / std::sqrt(nopeSize + ropeSize), 0, dropout});
+  return linear(b, name + ".o_proj", y, "heads", {"hidden", stack.hidden}, settings);
 }
 
 } // namespace lfc::models

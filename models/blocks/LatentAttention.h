@@ -4,19 +4,27 @@
 
 namespace lfc::models {
 
-/// DeepSeek's attention. Keys and values come from a narrow latent vector, and perhaps queries from
-/// another. A part of each query and key is rotated, and all heads share that part of the key.
-struct LatentAttention {
-  std::optional<int64_t> queryRank = 1536;
-  int64_t rank = 512, plainSize = 128, rotatedSize = 64, valueSize = 128;
-
-  /// The config's sizes, with these for its defaults.
-  LatentAttention read(Config &config) const;
+struct LatentAttentionSettings {
+  int64_t heads = 32;
+  std::optional<int64_t> kvHeads; ///< which must come to as many
+  int64_t queryRank = 1536, kvRank = 512, nopeSize = 128, ropeSize = 64;
+  std::optional<int64_t> valueSize; ///< by default hidden / heads
+  RopeSettings rope;
 };
 
-/// Only the projections to and from the residual stream take `settings`' bias.
-Tensor latentAttention(ModelBuilder &b, const std::string &name, Tensor x,
-                       const LatentAttention &sizes, int64_t heads, const Rotary &rotate,
-                       const LinearSettings &settings, double dropout);
+/// Multi-head latent attention (MLA). Keys and values come from a narrow latent vector, and perhaps
+/// queries from another. RoPE turns a part of each query, and a part of the key that heads share.
+class LatentAttention : public Block {
+public:
+  LatentAttention(const LayerStack &stack, const LatentAttentionSettings &defaults);
+  Tensor forward(const std::string &name, Tensor x, int64_t layer) override;
+
+private:
+  Config &config = stack.config;
+  int64_t heads, queryRank, kvRank, nopeSize, ropeSize, valueSize; ///< `queryRank` is 0 for none
+  bool bias = config.flag("attention_bias", false);
+  double dropout = config.share("attention_dropout", 0);
+  Rotary rotate;
+};
 
 } // namespace lfc::models

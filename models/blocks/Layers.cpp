@@ -33,14 +33,14 @@ SmallVector<Tensor, 3> Norm::inParts(ModelBuilder &b, const std::string &name, T
     for (Tensor &part : parts)
       part = part - mean;
   }
-  auto scales = b.weight(name + parameter, row, {.mean = kind == Kind::RmsAroundOne ? 0.0 : 1.0})
+  auto scales = b.weight(name + parameter, row, {.mean = kind == Kind::ZeroCenteredRms ? 0.0 : 1.0})
                     .splitEvenly(0, count);
   Tensor factor = (meanOf([](Tensor part) { return part * part; }) + epsilon)
                       .apply<math::RsqrtOp>()
                       .alongRows(row.size / count);
   for (auto [part, scale] : llvm::zip_equal(parts, scales)) {
     Tensor normalized = part * factor, each = scale.forEachRow(part.shape());
-    part = normalized * (kind == Kind::RmsAroundOne ? each + 1 : each);
+    part = normalized * (kind == Kind::ZeroCenteredRms ? each + 1 : each);
   }
   if (kind == Kind::Layer)
     for (auto [part, bias] :
@@ -67,29 +67,13 @@ Activation readActivation(Config &config, StringRef key, StringRef fallback) {
   return activations[llvm::find(names, config.choice(key, fallback, names)) - names.begin()].second;
 }
 
-Tensor Mlp::operator()(ModelBuilder &b, const std::string &name, Tensor x) const {
-  Axis hidden{"hidden", x.shape().back()}, inner{"intermediate", width};
-  auto widen = [&](const std::string &part, int64_t count) {
-    return linear(b, name + part, x, hidden.name, {inner.name, count * width}, settings);
-  };
-  SmallVector<Tensor, 3> parts;
-  if (form == Form::Gated)
-    parts = {widen(gate, 1), widen(up, 1)};
-  else
-    parts = form == Form::Joined ? widen(up, 2).splitEvenly(2, 2) : decltype(parts){widen(up, 1)};
-  b.setName(name);
-  Tensor y = activate(activation, parts[0]);
-  return linear(b, name + down, form == Form::Plain ? y : y * parts[1], inner.name, hidden,
-                settings);
-}
-
-Tensor dropout(ModelBuilder &b, const std::string &name, Tensor x, double share) {
-  if (share == 0 || !b.isTraining())
+Tensor dropout(ModelBuilder &b, const std::string &name, Tensor x, double probability) {
+  if (probability == 0 || !b.isTraining())
     return x;
   b.setName(name);
   Tensor uniform = b.microBatch().random(b.randomState("hidden_dropout", name), x.shape());
-  Tensor dropped = less(uniform, x.filled(share));
-  Tensor kept = x * (1 / (1 - share));
+  Tensor dropped = less(uniform, x.filled(probability));
+  Tensor kept = x * (1 / (1 - probability));
   return select(dropped, x.filled(0), kept);
 }
 

@@ -22,7 +22,7 @@ Tensor linear(ModelBuilder &b, const std::string &name, Tensor x, llvm::StringRe
 
 struct Norm {
   /// Gemma's weight is its scale less 1. A layer norm takes off the mean, and has a bias.
-  enum class Kind { Rms, RmsAroundOne, Layer };
+  enum class Kind { Rms, ZeroCenteredRms, Layer };
 
   Kind kind = Kind::Rms;
   double epsilon = 1e-6;
@@ -45,22 +45,8 @@ inline Tensor rmsNorm(ModelBuilder &b, const std::string &name, Tensor x, llvm::
 
 graph::Activation readActivation(Config &config, llvm::StringRef key, llvm::StringRef fallback);
 
-struct Mlp {
-  /// A gated one is down(activation(gate(x)) x up(x)), and a plain one down(activation(up(x))). A
-  /// joined one is gated, with the gate's rows first in `up`.
-  enum class Form { Gated, Joined, Plain };
-
-  Form form = Form::Gated;
-  std::string gate = ".gate_proj", up = ".up_proj", down = ".down_proj";
-  int64_t width = 0;
-  graph::Activation activation = graph::Activation::Silu;
-  LinearSettings settings;
-
-  Tensor operator()(ModelBuilder &b, const std::string &name, Tensor x) const;
-};
-
 /// Dropout from the `hidden_dropout` stream.
-Tensor dropout(ModelBuilder &b, const std::string &name, Tensor x, double share);
+Tensor dropout(ModelBuilder &b, const std::string &name, Tensor x, double probability);
 
 /// Marks the residual stream, [batch, sequence, hidden], between two blocks. An `exact` one stays
 /// f32 in any precision.

@@ -6,24 +6,25 @@ using namespace lfc::graph;
 namespace lfc::models {
 namespace {
 
-/// The position that each wave follows, at each token.
-Tensor positionsOfWaves(ModelBuilder &b, const Waves &waves, ArrayRef<Tensor> positions) {
-  int64_t count = std::ssize(waves.frequencies);
+/// The position that each frequency follows, at each token.
+Tensor positionsByFrequency(ModelBuilder &b, const RopeFrequencies &rope,
+                            ArrayRef<Tensor> positions) {
+  int64_t count = std::ssize(rope.frequencies);
   if (positions.empty()) {
     Tensor own = b.positions();
     return own ? own.alongRows(count) : b.iota({b.getBatch().length, count}, 0);
   }
-  Tensor chosen = positions.front().alongRows(count), wave = b.iota(chosen.shape(), 2);
+  Tensor chosen = positions.front().alongRows(count), index = b.iota(chosen.shape(), 2);
   int64_t first = 0;
-  for (auto [before, position] : llvm::zip(waves.sections, positions.drop_front()))
-    chosen = select(less(wave, wave.filled(first += before)), chosen, position.alongRows(count));
+  for (auto [before, position] : llvm::zip(rope.sections, positions.drop_front()))
+    chosen = select(less(index, index.filled(first += before)), chosen, position.alongRows(count));
   return chosen;
 }
 
-/// Each token's frequencies and amplitude, [batch, sequence, waves], by its own sequence's length.
-std::pair<Tensor, Tensor> followLengths(ModelBuilder &b, const Waves &waves,
+/// Each token's frequencies and attention factor by its sequence's length: [batch, sequence, pairs]
+std::pair<Tensor, Tensor> followLengths(ModelBuilder &b, const RopeFrequencies &rope,
                                         const LongSequences &longer) {
-  const int64_t count = std::ssize(waves.frequencies);
+  const int64_t count = std::ssize(rope.frequencies);
   const auto threshold = static_cast<double>(longer.threshold);
   if (b.getObjective().task == Task::Generate) // tells the host when a KV cache goes stale
     b.report("length_threshold", b.table<float>({1}, {static_cast<float>(threshold)}));
@@ -31,35 +32,37 @@ std::pair<Tensor, Tensor> followLengths(ModelBuilder &b, const Waves &waves,
   auto forEachToken = [&](ArrayRef<float> values) {
     return b.table<float>(count, values).forEachRow(excess.shape());
   };
-  Tensor slowed = forEachToken(longer.frequencies);
+  Tensor lowered = forEachToken(longer.frequencies);
   if (longer.growth > 0) {
     Tensor stretch = atLeast(excess, 0) * (longer.growth / threshold) + 1;
     Tensor powers = b.iota(excess.shape(), 2).widened() * (-1.0 / static_cast<double>(count - 1));
-    slowed = slowed * (stretch.apply<math::LogOp>() * powers).apply<math::ExpOp>();
+    lowered = lowered * (stretch.apply<math::LogOp>() * powers).apply<math::ExpOp>();
   }
   Tensor isLong = less(excess.filled(0), excess);
-  return {select(isLong, slowed, forEachToken(waves.frequencies)),
-          select(isLong, excess.filled(longer.amplitude), excess.filled(waves.amplitude))};
+  return {
+      select(isLong, lowered, forEachToken(rope.frequencies)),
+      select(isLong, excess.filled(longer.attentionFactor), excess.filled(rope.attentionFactor))};
 }
 
 } // namespace
 
-Rotary::Rotary(ModelBuilder &b, const Waves &waves, bool interleaved, ArrayRef<Tensor> positions)
-    : interleaved(interleaved), scoreFactor(waves.scoreFactor) {
-  Tensor places = positionsOfWaves(b, waves, positions).widened();
-  if (waves.whenLong && b.getLongestRow() > waves.whenLong->threshold) {
-    auto [frequencies, amplitudes] = followLengths(b, waves, *waves.whenLong);
-    if (places.rank() == 2)
-      places = places.broadcast(frequencies.shape(), {1, 2});
-    Tensor angles = places * frequencies;
-    cosines = angles.apply<math::CosOp>() * amplitudes;
-    sines = angles.apply<math::SinOp>() * amplitudes;
+Rotary::Rotary(ModelBuilder &b, const RopeFrequencies &rope, bool interleaved,
+               ArrayRef<Tensor> positions)
+    : interleaved(interleaved), scoreFactor(rope.scoreFactor) {
+  Tensor position = positionsByFrequency(b, rope, positions).widened();
+  if (rope.whenLong && b.getSeqLength() > rope.whenLong->threshold) {
+    auto [frequencies, factors] = followLengths(b, rope, *rope.whenLong);
+    if (position.rank() == 2)
+      position = position.broadcast(frequencies.shape(), {1, 2});
+    Tensor angles = position * frequencies;
+    cosines = angles.apply<math::CosOp>() * factors;
+    sines = angles.apply<math::SinOp>() * factors;
     return;
   }
-  Tensor table = b.table<float>(waves.frequencies.size(), waves.frequencies);
-  Tensor angles = places * table.forEachRow(places.shape());
-  cosines = angles.apply<math::CosOp>() * waves.amplitude;
-  sines = angles.apply<math::SinOp>() * waves.amplitude;
+  Tensor table = b.table<float>(rope.frequencies.size(), rope.frequencies);
+  Tensor angles = position * table.forEachRow(position.shape());
+  cosines = angles.apply<math::CosOp>() * rope.attentionFactor;
+  sines = angles.apply<math::SinOp>() * rope.attentionFactor;
 }
 
 Tensor Rotary::operator()(Tensor x) const {

@@ -1,19 +1,19 @@
 #pragma once
 
 #include "models/ModelBuilder.h"
-#include "models/blocks/Waves.h"
+#include "models/blocks/RopeFrequencies.h"
 
 namespace lfc::models {
 
 /// Rotary position embedding.
 class Rotary {
 public:
-  /// `positions` are i32 [batch, sequence], one for each of the waves' sections. With none, all
-  /// waves follow a token's place in its sample.
-  Rotary(ModelBuilder &b, const Waves &waves, bool interleaved,
+  /// `positions` are i32 [batch, sequence], one for each of M-RoPE's sections. With none, all
+  /// frequencies follow a token's position in its sequence.
+  Rotary(ModelBuilder &b, const RopeFrequencies &rope, bool interleaved,
          llvm::ArrayRef<Tensor> positions = {});
 
-  /// Rotates split heads, or as much of their front as there are waves for.
+  /// Rotates split heads, or as much of their front as there are frequencies for.
   Tensor operator()(Tensor x) const;
   /// Whether it pairs each element of the first half of such a head with one of the second.
   bool turnsHalves(int64_t headSize) const {
@@ -25,7 +25,7 @@ public:
   double getScoreFactor() const { return scoreFactor; }
 
 private:
-  Tensor cosines, sines; ///< [sequence, waves], after the batch if rows differ
+  Tensor cosines, sines; ///< [sequence, pairs], after the batch if its entries differ
   bool interleaved;
   double scoreFactor;
 };

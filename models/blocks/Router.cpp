@@ -1,7 +1,5 @@
 #include "models/blocks/Router.h"
 
-#include "models/blocks/SparseMixer.h"
-
 using namespace mlir;
 using namespace lfc::graph;
 
@@ -18,8 +16,8 @@ Tensor repeatRows(Tensor x, int64_t count) {
 }
 
 /// How many of its row come before each element, best first. To compare all pairs is one sweep with
-/// no sort, and small beside one expert's product.
-Tensor placesOf(Tensor x) {
+/// no sort, and small beside one expert's matmul.
+Tensor ranksOf(Tensor x) {
   GraphBuilder &b = x.getBuilder();
   Tensor own = x.alongRows(x.shape().back()), other = repeatRows(x, x.shape().back());
   Tensor isEarlier = less(b.iota(own.shape(), x.rank()), b.iota(own.shape(), x.rank() - 1));
@@ -30,58 +28,57 @@ Tensor limitToGroups(Tensor scores, const Router &router) {
   Shape shape(scores.shape().drop_back());
   shape.append({router.groups, router.experts / router.groups});
   Tensor grouped = scores.reshape(shape);
-  Tensor best = select(isAmongBest(grouped, router.scoring), grouped, grouped.filled(0)).rowSum();
-  return select(isAmongBest(best, router.keptGroups).alongRows(shape.back()), grouped,
+  Tensor best = keepWhere(isInTopK(grouped, router.scoring), grouped).rowSum();
+  return select(isInTopK(best, router.topKGroups).alongRows(shape.back()), grouped,
                 grouped.filled(-INFINITY))
       .reshape(scores.shape());
 }
 
-/// Each term is reckoned sequence by sequence. Returns each expert's count of tokens.
-Tensor addAuxiliaryTerms(ModelBuilder &b, const Router &router, Tensor probabilities,
-                         Tensor logSumExp, Tensor isChosen, int64_t layers) {
+/// Auxiliary losses are computed per sequence. Returns each expert's count of tokens.
+Tensor addAuxiliaryLosses(ModelBuilder &b, const Router &router, Tensor probabilities,
+                          Tensor logSumExp, Tensor isChosen, int64_t layers) {
   MicroBatch batch = b.microBatch();
   Tensor lengths = batch.divisors(), forExperts = lengths.alongRows(router.experts);
   Tensor counts = batch.sumBySequence(onesWhere(isChosen));
-  Tensor loads = counts * (1.0 * router.experts / router.chosen) / forExperts;
-  // Each sum over rows comes last, so that replicas need not finish it before the step ends.
+  Tensor loads = counts * (1.0 * router.experts / router.topK) / forExperts;
+  // Each sum over sequences comes last, so that replicas need not finish it before the step ends.
   Tensor balance = (loads * batch.sumBySequence(probabilities) / forExperts).sum();
   Tensor z = (batch.sumBySequence(logSumExp * logSumExp) / lengths).sum();
-  b.reportOverRows("balance_loss", balance);
-  b.reportOverRows("z_loss", z);
-  b.reportOverRows(
+  b.reportMean("balance_loss", balance);
+  b.reportMean("z_loss", z);
+  b.reportMean(
       "busiest_expert",
       (loads.reduce(ReduceKind::Max, 2) * (1.0 / layers / b.getObjective().samplesPerRow())).sum());
 
   const Balancing &settings = b.getBalancing();
-  b.minimizeOverRows(balance, settings.balanceLoss.value_or(router.balanceLoss));
-  b.minimizeOverRows(z, settings.zLoss);
+  b.minimizeMean(balance, settings.balanceLoss.value_or(router.balanceLoss));
+  b.minimizeMean(z, settings.zLoss);
   return counts.reduce(ReduceKind::Sum, {0, 1});
 }
 
 /// The mean square of U x U^T - I, where U has the experts' vectors at unit length. No token has a
 /// part in it, so each micro-batch adds an equal share, and replicas need not meet.
-void addOrthogonalityTerm(ModelBuilder &b, Tensor vectors) {
-  Tensor squares = (vectors * vectors).rowSum(), least = squares.filled(1e-24);
-  Tensor scales = select(less(squares, least), least, squares).apply<math::RsqrtOp>();
+void addOrthogonalityLoss(ModelBuilder &b, Tensor vectors) {
+  Tensor scales = atLeast((vectors * vectors).rowSum(), 1e-24).apply<math::RsqrtOp>();
   Tensor units = vectors * scales.alongRows(vectors.shape().back());
   Tensor cosines = matmul(units, units, {.transposeRhs = true, .exact = true});
   Tensor errors =
       cosines - onesWhere(equal(b.iota(cosines.shape(), 0), b.iota(cosines.shape(), 1)));
   Tensor share = (errors * errors).sum() * (1.0 / typeOf(errors).getNumElements()) /
                  b.scalarInput("micro_batch_count");
-  b.reportOverRows("orthogonality_loss", share * b.scalarInput("row_count"));
+  b.reportMean("orthogonality_loss", share * b.scalarInput("row_count"));
   MinimizeOp::create(b, share * b.getBalancing().orthogonalityLoss);
 }
 
 int64_t capacityOf(const Router &router, double factor, int64_t length) {
   // The slack undoes the factor's rounding: 1.1 x 50 comes to just above 55.
-  double exact = factor * length * router.chosen / router.experts * (1 - 1e-14);
+  double exact = factor * length * router.topK / router.experts * (1 - 1e-14);
   return static_cast<int64_t>(std::clamp<double>(std::ceil(exact), 1, length));
 }
 
 /// For each token, the capacity for a sequence as long as its own.
 Tensor capacitiesOf(ModelBuilder &b, const Router &router) {
-  int64_t longest = b.getLongestRow();
+  int64_t longest = b.getSeqLength();
   std::vector<float> byLength(longest + 1);
   for (int64_t length = 1; length <= longest; ++length)
     byLength[length] =
@@ -102,19 +99,19 @@ Tensor queuesOf(ModelBuilder &b, const Router &router, Tensor isChosen, Tensor c
   if (b.isTraining()) {
     Tensor fits = less(queues, capacities.alongRows(router.experts));
     Tensor dropped = batch.sumBySequence(select(fits, choices.filled(0), choices).rowSum());
-    double each = 1.0 / router.chosen / layers / b.getObjective().samplesPerRow();
-    b.reportOverRows("dropped_share", (dropped / batch.divisors() * each).sum());
+    double each = 1.0 / router.topK / layers / b.getObjective().samplesPerRow();
+    b.reportMean("dropped_share", (dropped / batch.divisors() * each).sum());
   }
   return queues;
 }
 
 } // namespace
 
-Tensor isAmongBest(Tensor x, int64_t count) { return less(placesOf(x), x.filled(count)); }
+Tensor isInTopK(Tensor x, int64_t count) { return less(ranksOf(x), x.filled(count)); }
 
-void Router::readGroups(Config &config, int64_t defaultGroups, int64_t defaultKept, int64_t best) {
+void Router::readGroups(Config &config, int64_t defaultGroups, int64_t defaultTopK, int64_t best) {
   groups = config.size("n_group", defaultGroups);
-  keptGroups = config.integer("topk_group", defaultKept, 1, groups);
+  topKGroups = config.integer("topk_group", defaultTopK, 1, groups);
   scoring = best;
   if (experts % groups != 0)
     throw ConfigError("n_group is {0}, but must divide the {1} experts", groups, experts);
@@ -123,10 +120,10 @@ void Router::readGroups(Config &config, int64_t defaultGroups, int64_t defaultKe
     throw ConfigError("n_group is {0}, which leaves {1} of the experts in a group, but a group is "
                       "scored by its best {2}; lower it",
                       groups, size, best);
-  if (size * keptGroups < chosen)
+  if (size * topKGroups < topK)
     throw ConfigError("topk_group keeps {0} groups of {1} experts, but a token takes {2}; lower "
                       "n_group, or raise topk_group",
-                      keptGroups, size, chosen);
+                      topKGroups, size, topK);
 }
 
 Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &router,
@@ -140,56 +137,54 @@ Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &
   Tensor scores =
       router.isSigmoid ? logits.apply<LogisticOp>() : exponentials / total.alongRows(experts);
 
-  Tensor merit = scores, bias;
+  Tensor choiceScores = scores, bias;
   double rate = b.getBalancing().biasUpdateRate.value_or(0.001);
   if (!router.biasName.empty()) {
     bias = b.correctionBias(name + router.biasName, router.biasShape, rate);
-    merit = merit + bias.forEachRow(merit.shape());
+    choiceScores = choiceScores + bias.forEachRow(choiceScores.shape());
   }
-  if (router.keptGroups < router.groups)
-    merit = limitToGroups(merit, router);
-  auto [places, shares] = router.mixerReach
-                              ? mixSparsely(b, name + router.module, logits, *router.mixerReach)
-                              : Picks{placesOf(merit), scores};
+  if (router.topKGroups < router.groups)
+    choiceScores = limitToGroups(choiceScores, router);
+  auto [ranks, shares] = router.sparseMixerEpsilon ? sparseMixer(b, name + router.module, logits,
+                                                                 *router.sparseMixerEpsilon)
+                                                   : Picks{ranksOf(choiceScores), scores};
 
-  Tensor placed = repeatRows(places, router.chosen);
-  Tensor isTaken = equal(placed, b.iota(placed.shape(), 2).widened());
-  auto take = [&](Tensor each) { return select(isTaken, each, each.filled(0)).rowSum(); };
-  Tensor ids = take(b.iota(placed.shape(), 3).widened()).to(b.getI32Type());
-  Tensor weights = take(repeatRows(shares, router.chosen));
-  if (router.renormalizes) {
-    Tensor sum = weights.rowSum(), least = sum.filled(router.leastSum);
-    weights = weights / select(less(sum, least), least, sum).alongRows(router.chosen);
-  }
+  Tensor ranked = repeatRows(ranks, router.topK);
+  Tensor isTaken = equal(ranked, b.iota(ranked.shape(), 2).widened());
+  auto take = [&](Tensor each) { return keepWhere(isTaken, each).rowSum(); };
+  Tensor ids = take(b.iota(ranked.shape(), 3).widened()).to(b.getI32Type());
+  Tensor weights = take(repeatRows(shares, router.topK));
+  if (router.renormalizes)
+    weights = weights / atLeast(weights.rowSum(), router.minSum).alongRows(router.topK);
 
   Routing routing{ids, weights * router.scale};
-  Tensor isChosen = less(places, places.filled(router.chosen));
+  Tensor isChosen = less(ranks, ranks.filled(router.topK));
   BatchShape batch = b.getBatch();
   if (b.getBalancing().capacityFactor != 0) {
-    // Each further sequence of a row may round up once more.
+    // Each further sequence of a batch entry may round up once more.
     routing.capacity =
         std::min(batch.length, capacityOf(router, b.getBalancing().capacityFactor, batch.length) +
                                    std::max<int64_t>(0, batch.slots - 1));
     Tensor capacities = capacitiesOf(b, router);
     Tensor queues = queuesOf(b, router, isChosen, capacities, layers);
-    Tensor ahead = take(repeatRows(queues, router.chosen));
-    Tensor fits = less(ahead, capacities.alongRows(router.chosen));
+    Tensor ahead = take(repeatRows(queues, router.topK));
+    Tensor fits = less(ahead, capacities.alongRows(router.topK));
     routing.ids = select(fits, ids, ids.filled(experts));
   }
   if (routing.capacity || batch.counted || batch.slots > 0) { // padding goes to no expert
     routing.capacity = routing.capacity.value_or(batch.length);
     routing.ids =
-        select(b.microBatch().isReal().alongRows(router.chosen), routing.ids, ids.filled(experts));
+        select(b.microBatch().isReal().alongRows(router.topK), routing.ids, ids.filled(experts));
   }
 
   if (b.isTraining()) {
     Tensor probabilities = router.isSigmoid ? scores / scores.rowSum().alongRows(experts) : scores;
-    Tensor counts = addAuxiliaryTerms(b, router, probabilities,
-                                      largest + total.apply<math::LogOp>(), isChosen, layers);
+    Tensor counts = addAuxiliaryLosses(b, router, probabilities,
+                                       largest + total.apply<math::LogOp>(), isChosen, layers);
     if (bias && rate != 0)
       AccumulateOp::create(b, bias.getDefiningOp<WeightOp>().getParameterAttr(), counts);
     if (b.getBalancing().orthogonalityLoss != 0)
-      addOrthogonalityTerm(b, b(logits.getDefiningOp<MatmulOp>().getRhs()));
+      addOrthogonalityLoss(b, b(logits.getDefiningOp<MatmulOp>().getRhs()));
   }
   return routing;
 }

@@ -7,20 +7,20 @@ namespace lfc::models {
 /// Chooses each token's experts, in f32. Of equal scores, the lower number wins.
 struct Router {
   int64_t experts = 0;
-  int64_t chosen = 0;
+  int64_t topK = 0;
   bool isSigmoid = false;
   std::string module = ".gate";
-  /// SparseMixer's reach, if that makes the choice.
-  std::optional<double> mixerReach;
+  /// SparseMixer's jitter_eps, if that makes the choice.
+  std::optional<double> sparseMixerEpsilon;
 
-  /// A token's experts come from its best `keptGroups`, by the sum of each one's `scoring` best.
-  int64_t groups = 1, keptGroups = 1, scoring = 1;
+  /// A token's experts come from its best `topKGroups`, by the sum of each one's `scoring` best.
+  int64_t groups = 1, topKGroups = 1, scoring = 1;
   /// Reads `n_group` and `topk_group`, with these defaults.
-  void readGroups(Config &config, int64_t defaultGroups, int64_t defaultKept, int64_t best);
+  void readGroups(Config &config, int64_t defaultGroups, int64_t defaultTopK, int64_t best);
 
-  /// The chosen scores may be divided by their sum, or by `leastSum` if that is more.
+  /// The chosen scores may be divided by their sum, or by `minSum` if that is more.
   bool renormalizes = false;
-  double leastSum = 1e-20;
+  double minSum = 1e-20;
   double scale = 1;
 
   /// A correction bias counts in the choice, and not in the weights. No name means none.
@@ -30,15 +30,25 @@ struct Router {
 };
 
 /// Whether each element is one of its row's `count` greatest.
-Tensor isAmongBest(Tensor x, int64_t count);
+Tensor isInTopK(Tensor x, int64_t count);
+
+/// For each token and expert: its rank in the order of choice, and its weight if it is chosen.
+struct Picks {
+  Tensor ranks, weights;
+};
+
+/// SparseMixer (Liu and others, 2023) picks two experts in turn, each from those whose logits are
+/// within `epsilon` of the best one left, and weighs it by a softmax over just those. Training
+/// draws the pick from that softmax, and anything else takes the best.
+Picks sparseMixer(ModelBuilder &b, const std::string &name, Tensor logits, double epsilon);
 
 struct Routing {
-  Tensor ids, weights; ///< [batch, sequence, chosen]
-  /// The most tokens of a row that an expert keeps. A dropped choice's id is the count of experts.
+  Tensor ids, weights; ///< [batch, sequence, topK]
+  /// The most tokens that an expert keeps of a batch entry. A dropped choice's id is `experts`.
   std::optional<int64_t> capacity;
 };
 
-/// In training it also adds its auxiliary terms to the objective, reports them, and counts
+/// In training it also adds its auxiliary losses to the objective, reports them, and counts
 /// tokens for the bias. The model has `layers` such routers.
 Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &router,
               double deviation, int64_t layers);

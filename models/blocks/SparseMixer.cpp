@@ -1,5 +1,3 @@
-#include "models/blocks/SparseMixer.h"
-
 #include "models/blocks/Router.h"
 
 using namespace mlir;
@@ -13,36 +11,37 @@ struct Pick {
 };
 
 /// `open` is the logits without a gradient, and minus infinity for an expert that is taken.
-Pick pickOne(ModelBuilder &b, const std::string &site, Tensor logits, Tensor open, double reach) {
+Pick pickOne(ModelBuilder &b, const std::string &site, Tensor logits, Tensor open, double epsilon) {
   const int64_t experts = logits.shape().back();
   Tensor never = open.filled(-INFINITY), own = logits.apply<DetachOp>();
   Tensor best = open.reduce(ReduceKind::Max, 2).alongRows(experts);
   Tensor size = select(less(own, -own), -own, own);
   Tensor gap = (best - own) / select(less(size, best), best, size);
-  Tensor near = select(less(gap.filled(2 * reach), gap), never, open), isNear = less(never, near);
+  Tensor near = select(less(gap.filled(2 * epsilon), gap), never, open), isNear = less(never, near);
   Tensor exponentials = keepWhere(isNear, keepWhere(isNear, logits - best).apply<math::ExpOp>());
   Tensor weights = exponentials / exponentials.rowSum().alongRows(experts);
   if (!b.isTraining())
-    return {isAmongBest(near, 1), weights};
+    return {isInTopK(near, 1), weights};
 
   Tensor state = b.randomState("hidden_dropout", site);
-  Tensor waits =
+  Tensor exponential =
       -atLeast(b.microBatch().random(state, logits.shape()), 0x1p-25).apply<math::LogOp>();
   // Heun's rule: three times in four, a pick other than the best has a third of its weight, though
   // all of its gradient.
-  Tensor luck = b.microBatch().random(state, logits.shape().drop_back(), 1).alongRows(experts);
-  Tensor cut = select(less(luck.filled(0.75), luck), luck.filled(0), luck.filled(0.6667));
+  Tensor uniform = b.microBatch().random(state, logits.shape().drop_back(), 1).alongRows(experts);
+  Tensor cut =
+      select(less(uniform.filled(0.75), uniform), uniform.filled(0), uniform.filled(0.6667));
   Tensor lost = keepWhere(less(near, best), (weights * cut).apply<DetachOp>());
-  return {isAmongBest(near - waits.apply<math::LogOp>(), 1), weights - lost};
+  return {isInTopK(near - exponential.apply<math::LogOp>(), 1), weights - lost};
 }
 
 } // namespace
 
-Picks mixSparsely(ModelBuilder &b, const std::string &name, Tensor logits, double reach) {
+Picks sparseMixer(ModelBuilder &b, const std::string &name, Tensor logits, double epsilon) {
   Tensor open = logits.apply<DetachOp>();
-  Pick first = pickOne(b, name + ".first", logits, open, reach);
+  Pick first = pickOne(b, name + ".first", logits, open, epsilon);
   Pick second = pickOne(b, name + ".second", logits,
-                        select(first.isPicked, open.filled(-INFINITY), open), reach);
+                        select(first.isPicked, open.filled(-INFINITY), open), epsilon);
   return {select(first.isPicked, open.filled(0),
                  select(second.isPicked, open.filled(1), open.filled(2))),
           select(first.isPicked, first.weights, second.weights)};

@@ -1,5 +1,4 @@
-#include "models/blocks/Decoder.h"
-#include "models/families/Families.h"
+#include "models/families/Common.h"
 
 namespace lfc::models {
 namespace {
@@ -19,7 +18,7 @@ bool readTrait(Config &config, llvm::StringRef key, std::optional<bool> known, l
 
 } // namespace
 
-ModelFacts buildBaichuan(ModelBuilder &b, Config &config) {
+ModelOutput buildBaichuan(ModelBuilder &b, Config &config) {
   const int64_t hidden = config.width("hidden_size", 4096);
   const int64_t vocabulary = config.size("vocab_size", 125696);
   const bool isLarge = hidden == 5120;
@@ -32,18 +31,18 @@ ModelFacts buildBaichuan(ModelBuilder &b, Config &config) {
       llvm::formatv("vocab_size {0}", vocabulary).str(),
       "whether its head is normalised, as Baichuan 2's is");
   config.refuseUnless("z_loss_weight", 0);
-  return buildDecoder(
-      b, config,
-      {.vocabulary = 125696,
-       .layers = isLarge ? 40 : 32,
-       .heads = isLarge ? 40 : 32,
-       .intermediate = isLarge ? 13696 : 11008,
-       .maxPositions = 4096,
-       .paddingToken = 0,
-       .rotary = {.dialect = RotarySettings::Dialect::Fixed},
-       .attention = {.form = SelfAttention::Form::Joined, .joined = ".W_pack", .alibi = alibi},
-       .head = {.unitRows = normsHead},
-       .keys = {.kvHeads = "", .headSize = ""}});
+
+  LayerStack stack(b, config, {.depth = isLarge ? 40 : 32});
+  Attention attention(stack, {.heads = isLarge ? 40 : 32,
+                              .positions = alibi ? Positions::Alibi : Positions::Rope,
+                              .rope = {.dialect = RopeSettings::Dialect::Fixed},
+                              .form = Qkv::Fused,
+                              .qkv = ".W_pack",
+                              .keys = {.kvHeads = "", .headSize = ""}});
+  Mlp mlp(stack, {.width = isLarge ? 13696 : 11008});
+  stack.assign({&attention, &mlp});
+  return buildDecoder(stack,
+                      {.vocabulary = 125696, .paddingToken = 0, .head = {.unitRows = normsHead}});
 }
 
 } // namespace lfc::models

@@ -1,33 +1,36 @@
-#include "models/blocks/Decoder.h"
-#include "models/families/Families.h"
+#include "models/blocks/LatentAttention.h"
+#include "models/families/Common.h"
+#include "models/objectives/MultiTokenPrediction.h"
 
 namespace lfc::models {
 namespace {
 
-/// `experts` has the family's defaults for what it does not read itself.
-Decoder readDeepseek(Config &config, Experts experts, int64_t sharedExperts, int64_t denseLayers) {
+/// Gives the layers from `first_k_dense_replace` on the experts, and returns what one more would
+/// be. The numbers are the family's defaults, as is the router's scale.
+Layer assignDeepseekLayers(LayerStack &stack, Block &attention, Experts &experts, int64_t width,
+                           int64_t shared, int64_t dense) {
+  Config &config = stack.config;
   config.refuseUnless("moe_layer_freq", 1);
-  experts.width = config.width("moe_intermediate_size", experts.width);
-  experts.sharedWidth = experts.width * config.integer("n_shared_experts", sharedExperts, 1,
-                                                       Config::widest / experts.width);
+  experts.width = config.width("moe_intermediate_size", width);
+  experts.sharedWidth =
+      experts.width * config.integer("n_shared_experts", shared, 1, Config::widest / experts.width);
   experts.router.scale = config.positive("routed_scaling_factor", experts.router.scale);
   experts.router.balanceLoss = config.share("aux_loss_alpha", 0);
-  experts.isInLayer = [first = config.integer("first_k_dense_replace", denseLayers, 0, INT32_MAX)](
-                          int64_t layer) { return layer >= first; };
-  return {.attention = {.qkvBias = config.flag("attention_bias", false)},
-          .latent = LatentAttention().read(config),
-          .experts = experts};
+  dense = config.integer("first_k_dense_replace", dense, 0, INT32_MAX);
+  const Layer early{&attention, &experts.dense}, late{&attention, &experts};
+  stack.assign(late);
+  stack.assign(early, [&](int64_t layer) { return layer < dense; });
+  return stack.depth < dense ? early : late;
 }
 
 /// Its layers are numbered on from the model's own.
-Prediction readPrediction(Config &config, const Decoder &family) {
+MultiTokenPrediction readDeepseekMtp(Config &config, int64_t first, Layer layer) {
   llvm::StringRef key = config.either("num_nextn_predict_layers", "num_mtp_layers");
-  int64_t first = family.readLayers(config);
   std::string name = "model.layers." + std::to_string(first);
-  Prediction prediction{
-      .layers = config.integer(key, 1, 0, 1024),
-      .layersKey = key,
-      .hasExperts = family.experts->isInLayer(first),
+  MultiTokenPrediction mtp{
+      .depth = config.integer(key, 1, 0, 1024),
+      .depthKey = key,
+      .layer = layer,
       .followsFinalNorm = true,
       .embeddingNorm = name + ".enorm",
       .hiddenNorm = name + ".hnorm",
@@ -35,37 +38,39 @@ Prediction readPrediction(Config &config, const Decoder &family) {
       .block = name,
       .finalNorm = name + ".shared_head.norm",
       .copies = {name + ".embed_tokens.weight", name + ".shared_head.head.weight"}};
-  for (int64_t layer : llvm::seq(first, first + prediction.layers))
-    prediction.prefixes.push_back(llvm::formatv("model.layers.{0}.", layer));
-  return prediction;
+  for (int64_t index : llvm::seq(first, first + mtp.depth))
+    mtp.prefixes.push_back(llvm::formatv("model.layers.{0}.", index));
+  return mtp;
 }
 
 } // namespace
 
-ModelFacts buildDeepseekV2(ModelBuilder &b, Config &config) {
-  Experts experts(config, config.either("num_experts", "n_routed_experts"), 64,
-                  "num_experts_per_tok", 0);
-  experts.width = 1407;
+ModelOutput buildDeepseekV2(ModelBuilder &b, Config &config) {
   config.refuseUnless("scoring_func", "softmax");
-  config.refuseUnless("norm_topk_prob",
-                      false); // transformers and DeepSeek's own code disagree on it
+  config.refuseUnless("norm_topk_prob", false); // transformers and DeepSeek's code disagree on it
+  LayerStack stack(b, config);
+  LatentAttention attention(stack, {.valueSize = 128, .rope = {.interleaved = true}});
+  Mlp mlp(stack, {.bias = config.flag("mlp_bias", false)});
+  Experts experts(mlp, config.either("num_experts", "n_routed_experts"), 64, "num_experts_per_tok",
+                  0);
   if (config.choice("topk_method", "greedy", {"greedy", "group_limited_greedy"}) != "greedy")
     experts.router.readGroups(config, 1, 1, 1);
-
-  Decoder family = readDeepseek(config, experts, 2, 0);
-  std::tie(family.vocabulary, family.intermediate, family.maxPositions) =
-      std::tuple(102400, 11008, 2048);
-  family.rotary.interleaved = true;
-  family.mlp.settings.bias = config.flag("mlp_bias", false);
-  return buildDecoder(b, config, family);
+  assignDeepseekLayers(stack, attention, experts, 1407, 2, 0);
+  return buildDecoder(stack, {.vocabulary = 102400});
 }
 
-ModelFacts buildDeepseekV3(ModelBuilder &b, Config &config) {
-  Experts experts(config, config.either("num_local_experts", "n_routed_experts"), 256,
-                  "num_experts_per_tok", 8);
-  experts.width = 2048;
+ModelOutput buildDeepseekV3(ModelBuilder &b, Config &config) {
   config.refuseUnless("scoring_func", "sigmoid");
   config.refuseUnless("topk_method", "noaux_tc");
+  bool interleaved = !config.isNull("rope_interleave") && config.flag("rope_interleave", true);
+  LayerStack stack(b, config, {.hidden = 7168, .depth = 61});
+  LatentAttention attention(stack, {.heads = 128,
+                                    .kvHeads = 128,
+                                    .valueSize = 128,
+                                    .rope = {.maxPositions = 4096, .interleaved = interleaved}});
+  Mlp mlp(stack, {.width = 18432});
+  Experts experts(mlp, config.either("num_local_experts", "n_routed_experts"), 256,
+                  "num_experts_per_tok", 8);
   Router &router = experts.router;
   router.isSigmoid = true;
   router.renormalizes = !config.isNull("norm_topk_prob") && config.flag("norm_topk_prob", true);
@@ -73,16 +78,8 @@ ModelFacts buildDeepseekV3(ModelBuilder &b, Config &config) {
   router.biasName = ".gate.e_score_correction_bias";
   router.biasShape = {router.experts};
   router.readGroups(config, 8, 4, 2);
-
-  Decoder family = readDeepseek(config, experts, 1, 3);
-  std::tie(family.vocabulary, family.intermediate, family.maxPositions) =
-      std::tuple(129280, 18432, 4096);
-  std::tie(family.hidden, family.layers, family.heads, family.kvHeads) =
-      std::tuple(7168, 61, 128, 128);
-  family.rotary.interleaved =
-      !config.isNull("rope_interleave") && config.flag("rope_interleave", true);
-  family.prediction = readPrediction(config, family);
-  return buildDecoder(b, config, family);
+  Layer next = assignDeepseekLayers(stack, attention, experts, 2048, 1, 3);
+  return buildWithMtp(stack, {.vocabulary = 129280}, readDeepseekMtp(config, stack.depth, next));
 }
 
 } // namespace lfc::models

@@ -1,7 +1,5 @@
 #include "models/families/Families.h"
 
-#include "models/Models.h"
-
 namespace lfc::models {
 
 std::span<const Family> families() {

@@ -9,10 +9,10 @@ namespace lfc::models {
 
 class Config;
 class ModelBuilder;
-struct ModelFacts;
+struct ModelOutput;
 
-/// Reads its config, builds one forward pass, and throws ConfigError if it cannot.
-using BuildFamily = ModelFacts(ModelBuilder &b, Config &config);
+/// Reads its config, builds one forward pass up to the head, and throws ConfigError if it cannot.
+using BuildFamily = ModelOutput(ModelBuilder &b, Config &config);
 
 struct Family {
   /// What the parity tests train beside lfc.

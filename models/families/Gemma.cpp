@@ -1,51 +1,49 @@
-#include "models/blocks/Decoder.h"
-#include "models/families/Families.h"
+#include "models/families/Common.h"
 
 namespace lfc::models {
 namespace {
 
-Decoder readGemma(Config &config, Decoder family) {
-  family.vocabulary = 256000;
-  family.maxPositions = 8192;
-  family.headSize = 256;
-  family.paddingToken = 0;
-  family.activation = "gelu_pytorch_tanh";
-  family.norm.kind = Norm::Kind::RmsAroundOne;
-  family.attention.qkvBias = family.attention.outputBias = config.flag("attention_bias", false);
-  family.head.tied = true;
-  family.embeddingScale = std::sqrt(family.readHidden(config));
-  return family;
+ModelOutput buildAnyGemma(LayerStack &stack, AttentionSettings settings, Mlp mlp, double softcap) {
+  stack.norm.kind = Norm::Kind::ZeroCenteredRms;
+  settings.headSize = 256;
+  settings.keys.bias = "attention_bias";
+  settings.rope.maxPositions = 8192;
+  Attention attention(stack, settings);
+  stack.assign({&attention, &mlp});
+  return buildDecoder(stack, {.vocabulary = 256000,
+                              .paddingToken = 0,
+                              .embeddingScale = std::sqrt(stack.hidden),
+                              .head = {.tied = true, .softcap = softcap}});
 }
 
 } // namespace
 
-ModelFacts buildGemma(ModelBuilder &b, Config &config) {
+ModelOutput buildGemma(ModelBuilder &b, Config &config) {
   readActivation(config, "hidden_activation", "gelu"); // `correctConfig` copied it to hidden_act
-  return buildDecoder(
-      b, config,
-      readGemma(config,
-                {.hidden = 3072, .layers = 28, .heads = 16, .intermediate = 24576, .kvHeads = 16}));
+  LayerStack stack(b, config, {.hidden = 3072, .depth = 28});
+  Mlp mlp(stack, {.width = 24576, .activation = "gelu_pytorch_tanh"});
+  return buildAnyGemma(stack, {.heads = 16, .kvHeads = 16}, mlp, 0);
 }
 
-ModelFacts buildGemma2(ModelBuilder &b, Config &config) {
+ModelOutput buildGemma2(ModelBuilder &b, Config &config) {
   config.hide("hidden_act", "hidden_activation");
   config.hide("sliding_window_size", "sliding_window");
-  Decoder family{
-      .hidden = 2304,
-      .layers = 26,
-      .heads = 8,
-      .intermediate = 9216,
-      .kvHeads = 4,
-      .attention = {.scale = 1 / std::sqrt(config.positive("query_pre_attn_scalar", 256)),
-                    .softcap = config.positiveOrNone("attn_logit_softcapping", 50)},
-      .head = {.softcap = config.positiveOrNone("final_logit_softcapping", 30)},
-      .keys = {.activation = "hidden_activation"},
-      .names = {.afterAttention = ".post_attention_layernorm",
-                .beforeMlp = ".pre_feedforward_layernorm",
-                .afterMlp = ".post_feedforward_layernorm"},
-      .window = readWindow(config),
-      .slides = [](int64_t layer) { return layer % 2 == 0; }};
-  return buildDecoder(b, config, readGemma(config, family));
+  LayerStack stack(b, config,
+                   {.hidden = 2304,
+                    .depth = 26,
+                    .mixer = {".input_layernorm", ".post_attention_layernorm"},
+                    .feedForward = {".pre_feedforward_layernorm", ".post_feedforward_layernorm"}});
+  Mlp mlp(stack, {.width = 9216,
+                  .activation = "gelu_pytorch_tanh",
+                  .keys = {.activation = "hidden_activation"}});
+  return buildAnyGemma(stack,
+                       {.heads = 8,
+                        .kvHeads = 4,
+                        .scale = 1 / std::sqrt(config.positive("query_pre_attn_scalar", 256)),
+                        .softcap = config.positiveOrNone("attn_logit_softcapping", 50),
+                        .window = readWindow(config),
+                        .slides = [](int64_t layer) { return layer % 2 == 0; }},
+                       mlp, config.positiveOrNone("final_logit_softcapping", 30));
 }
 
 } // namespace lfc::models

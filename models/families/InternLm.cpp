@@ -1,39 +1,34 @@
-#include "models/blocks/Decoder.h"
-#include "models/families/Families.h"
+#include "models/families/Common.h"
 
 namespace lfc::models {
 
-ModelFacts buildInternLm2(ModelBuilder &b, Config &config) {
-  bool bias = config.flag("bias", true);
-  return buildDecoder(b, config,
-                      {.vocabulary = 103168,
-                       .intermediate = 11008,
-                       .maxPositions = 2048,
-                       .paddingToken = 0,
-                       .attention = {.qkvBias = bias,
-                                     .outputBias = bias,
-                                     .form = SelfAttention::Form::Grouped,
-                                     .joined = ".wqkv",
-                                     .output = ".wo"},
-                       .mlp = {.gate = ".w1", .up = ".w3", .down = ".w2"},
-                       .head = {.name = "output"},
-                       .keys = {.headSize = ""},
-                       .names = {.embedding = "tok_embeddings",
-                                 .attention = ".attention",
-                                 .mlp = ".feed_forward",
-                                 .beforeAttention = ".attention_norm",
-                                 .beforeMlp = ".ffn_norm"}});
+ModelOutput buildInternLm2(ModelBuilder &b, Config &config) {
+  LayerStack stack(b, config, {.mixer = {".attention_norm"}, .feedForward = {".ffn_norm"}});
+  Attention attention(stack, {.qkvBias = true,
+                              .outputBias = true,
+                              .form = Qkv::Interleaved,
+                              .module = ".attention",
+                              .qkv = ".wqkv",
+                              .output = ".wo",
+                              .keys = {.headSize = "", .bias = "bias"}});
+  Mlp mlp(stack, {.module = ".feed_forward", .gate = ".w1", .up = ".w3", .down = ".w2"});
+  stack.assign({&attention, &mlp});
+  return buildDecoder(stack, {.vocabulary = 103168,
+                              .paddingToken = 0,
+                              .embedding = "tok_embeddings",
+                              .head = {.name = "output"}});
 }
 
-ModelFacts buildInternLm3(ModelBuilder &b, Config &config) {
+ModelOutput buildInternLm3(ModelBuilder &b, Config &config) {
   bool bias = config.flag("bias", false);
-  return buildDecoder(b, config,
-                      {.vocabulary = 128512,
-                       .intermediate = 11008,
-                       .maxPositions = 32768,
-                       .kvHeads = 32,
-                       .attention = {.qkvBias = config.flag("qkv_bias", false), .outputBias = bias},
-                       .mlp = {.settings = {.bias = bias}}});
+  LayerStack stack(b, config);
+  Attention attention(stack, {.kvHeads = 32,
+                              .qkvBias = config.flag("qkv_bias", false),
+                              .outputBias = bias,
+                              .rope = {.maxPositions = 32768}});
+  Mlp mlp(stack, {.bias = bias});
+  stack.assign({&attention, &mlp});
+  return buildDecoder(stack, {.vocabulary = 128512});
 }
 
 } // namespace lfc::models

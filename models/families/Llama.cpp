@@ -1,16 +1,13 @@
-#include "models/blocks/Decoder.h"
-#include "models/families/Families.h"
+#include "models/families/Common.h"
 
 namespace lfc::models {
 
-ModelFacts buildLlama(ModelBuilder &b, Config &config) {
-  bool attentionBias = config.flag("attention_bias", false);
-  return buildDecoder(b, config,
-                      {.vocabulary = 32000,
-                       .intermediate = 11008,
-                       .maxPositions = 2048,
-                       .attention = {.qkvBias = attentionBias, .outputBias = attentionBias},
-                       .mlp = {.settings = {.bias = config.flag("mlp_bias", false)}}});
+ModelOutput buildLlama(ModelBuilder &b, Config &config) {
+  LayerStack stack(b, config);
+  Attention attention(stack, {.keys = {.bias = "attention_bias"}});
+  Mlp mlp(stack, {.bias = config.flag("mlp_bias", false)});
+  stack.assign({&attention, &mlp});
+  return buildDecoder(stack, {.vocabulary = 32000});
 }
 
 } // namespace lfc::models

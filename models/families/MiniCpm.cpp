@@ -1,5 +1,5 @@
-#include "models/blocks/Decoder.h"
-#include "models/families/Families.h"
+#include "models/blocks/LatentAttention.h"
+#include "models/families/Common.h"
 
 namespace lfc::models {
 namespace {
@@ -9,44 +9,41 @@ struct Scales {
 };
 
 /// The maximal-update parametrisation, which lets a narrow model's settings serve a wide one.
-ModelFacts buildScaled(ModelBuilder &b, Config &config, Decoder family, const Scales &defaults) {
-  auto hidden = static_cast<double>(family.readHidden(config));
-  family.attention.qkvBias = family.attention.outputBias = config.flag("attention_bias", false);
-  family.embeddingScale = config.positive("scale_emb", defaults.embedding);
+ModelOutput buildScaled(LayerStack &stack, int64_t vocabulary, const Scales &defaults) {
+  Config &config = stack.config;
   if (double depth = config.positiveOrNone("scale_depth", defaults.depth); depth > 0)
-    family.blockScale = depth / std::sqrt(family.readLayers(config));
-  if (double base = config.positiveOrNone("dim_model_base", defaults.baseWidth); base > 0)
-    family.head.scale = base / hidden;
-  family.head.tied = true;
-  return buildDecoder(b, config, family);
+    stack.residual.scale = depth / std::sqrt(stack.depth);
+  double base = config.positiveOrNone("dim_model_base", defaults.baseWidth);
+  return buildDecoder(stack, {.vocabulary = vocabulary,
+                              .embeddingScale = config.positive("scale_emb", defaults.embedding),
+                              .head = {.tied = true, .scale = base > 0 ? base / stack.hidden : 1}});
 }
 
 } // namespace
 
-ModelFacts buildMiniCpm(ModelBuilder &b, Config &config) {
+ModelOutput buildMiniCpm(ModelBuilder &b, Config &config) {
   config.refuseUnless("num_experts", 0);
   config.refuseUnless("sparse_config", nullptr);
-  return buildScaled(
-      b, config,
-      {.vocabulary = 32000, .intermediate = 11008, .maxPositions = 2048, .keys = {.headSize = ""}},
-      {1, 1, 1});
+  LayerStack stack(b, config);
+  Attention attention(stack, {.keys = {.headSize = "", .bias = "attention_bias"}});
+  Mlp mlp(stack, {});
+  stack.assign({&attention, &mlp});
+  return buildScaled(stack, 32000, {1, 1, 1});
 }
 
-ModelFacts buildMiniCpm3(ModelBuilder &b, Config &config) {
-  Decoder family{.vocabulary = 73448,
-                 .hidden = 2560,
-                 .layers = 62,
-                 .heads = 40,
-                 .intermediate = 6400,
-                 .maxPositions = 32768,
-                 .kvHeads = 40,
-                 .deviation = 0.1,
-                 .norm = {.epsilon = 1e-5},
-                 .mlp = {.settings = {.bias = config.flag("mlp_bias", false)}}};
-  family.latent =
-      LatentAttention{768, 256, 64, 32, family.readHidden(config) / family.readHeads(config)}.read(
-          config);
-  return buildScaled(b, config, family, {12, 1.4, 256});
+ModelOutput buildMiniCpm3(ModelBuilder &b, Config &config) {
+  LayerStack stack(b, config,
+                   {.hidden = 2560, .depth = 62, .deviation = 0.1, .norm = {.epsilon = 1e-5}});
+  LatentAttention attention(stack, {.heads = 40,
+                                    .kvHeads = 40,
+                                    .queryRank = 768,
+                                    .kvRank = 256,
+                                    .nopeSize = 64,
+                                    .ropeSize = 32,
+                                    .rope = {.maxPositions = 32768}});
+  Mlp mlp(stack, {.width = 6400, .bias = config.flag("mlp_bias", false)});
+  stack.assign({&attention, &mlp});
+  return buildScaled(stack, 73448, {12, 1.4, 256});
 }
 
 } // namespace lfc::models

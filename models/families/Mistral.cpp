@@ -1,36 +1,31 @@
-#include "models/blocks/Decoder.h"
-#include "models/families/Families.h"
+#include "models/families/Common.h"
 
 namespace lfc::models {
 
-ModelFacts buildMistral(ModelBuilder &b, Config &config) {
-  return buildDecoder(b, config,
-                      {.vocabulary = 32000,
-                       .intermediate = 14336,
-                       .maxPositions = 131072,
-                       .kvHeads = 8,
-                       .window = readWindow(config)});
+ModelOutput buildMistral(ModelBuilder &b, Config &config) {
+  LayerStack stack(b, config);
+  Attention attention(
+      stack, {.kvHeads = 8, .rope = {.maxPositions = 131072}, .window = readWindow(config)});
+  Mlp mlp(stack, {.width = 14336});
+  stack.assign({&attention, &mlp});
+  return buildDecoder(stack, {.vocabulary = 32000});
 }
 
-ModelFacts buildMixtral(ModelBuilder &b, Config &config) {
+ModelOutput buildMixtral(ModelBuilder &b, Config &config) {
   config.refuseUnless("layer_types", nullptr);
-  Experts experts(config, config.either("num_experts", "num_local_experts"), 8,
-                  "num_experts_per_tok", 2);
-  experts.width = config.width("intermediate_size", 14336);
+  LayerStack stack(b, config, {.norm = {.epsilon = 1e-5}});
+  Attention attention(stack, {.kvHeads = 8,
+                              .rope = {.maxPositions = 131072, .theta = 1e6},
+                              .window = readWindow(config, std::nullopt)});
+  Mlp mlp(stack, {.width = 14336, .module = ".block_sparse_moe"});
+  Experts experts(mlp, config.either("num_experts", "num_local_experts"), 8, "num_experts_per_tok",
+                  2);
   experts.router.renormalizes = true;
   experts.router.balanceLoss = config.share("router_aux_loss_coef", 0.001);
   experts.jitter = config.share("router_jitter_noise", 0);
-  experts.module = ".block_sparse_moe";
   experts.matrices = {"w1", "w3", "w2"};
-  return buildDecoder(b, config,
-                      {.vocabulary = 32000,
-                       .intermediate = 14336,
-                       .maxPositions = 131072,
-                       .kvHeads = 8,
-                       .norm = {.epsilon = 1e-5},
-                       .rotary = {.theta = 1e6},
-                       .window = readWindow(config, std::nullopt),
-                       .experts = experts});
+  stack.assign({&attention, &experts});
+  return buildDecoder(stack, {.vocabulary = 32000});
 }
 
 } // namespace lfc::models

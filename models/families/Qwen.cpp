@@ -1,84 +1,82 @@
-#include "models/blocks/Decoder.h"
-#include "models/families/Families.h"
+#include "models/families/Common.h"
 
 namespace lfc::models {
 namespace {
 
-Decoder readQwen(Config &config) {
+/// Unless `slides` is set, the layers from `max_window_layers` on have the window.
+Attention qwenAttention(const LayerStack &stack, AttentionSettings settings) {
+  Config &config = stack.config;
   // Published configs give a window even where it is turned off.
-  bool slides = config.flag("use_sliding_window", false);
-  if (!slides && config.has("sliding_window"))
+  if (config.flag("use_sliding_window", false))
+    settings.window = readWindow(config);
+  else if (config.has("sliding_window"))
     config.hide("sliding_window", "use_sliding_window: false");
-  return {.vocabulary = 151936,
-          .intermediate = 22016,
-          .maxPositions = 32768,
-          .kvHeads = 32,
-          .window = slides ? readWindow(config) : std::nullopt,
-          .slides = [first = config.integer("max_window_layers", 28, 0, INT32_MAX)](int64_t layer) {
-            return layer >= first;
-          }};
+  int64_t first = config.integer("max_window_layers", 28, 0, INT32_MAX);
+  if (!settings.slides)
+    settings.slides = [first](int64_t layer) { return layer >= first; };
+  settings.rope.maxPositions = 32768;
+  return {stack, settings};
 }
 
-Decoder readQwenMoe(Config &config, Experts experts, int64_t width) {
+Attention qwen3Attention(const LayerStack &stack, AttentionSettings settings) {
+  settings.keys.bias = "attention_bias";
+  settings.queryNorm = ".q_norm";
+  settings.keyNorm = ".k_norm";
+  return qwenAttention(stack, settings);
+}
+
+ModelOutput buildDenseQwen(LayerStack &stack, Attention attention) {
+  Mlp mlp(stack, {.width = 22016});
+  stack.assign({&attention, &mlp});
+  return buildDecoder(stack, {.vocabulary = 151936});
+}
+
+ModelOutput buildSparseQwen(LayerStack &stack, Attention attention, Experts &experts,
+                            int64_t width) {
+  Config &config = stack.config;
   experts.width = config.width("moe_intermediate_size", width);
   experts.router.renormalizes = config.flag("norm_topk_prob", false);
   experts.router.balanceLoss = config.share("router_aux_loss_coef", 0.001);
-  experts.isInLayer = [dense = config.integers("mlp_only_layers"),
-                       step = config.size("decoder_sparse_step", 1)](int64_t layer) {
+  const std::vector<int64_t> dense = config.integers("mlp_only_layers");
+  const int64_t step = config.size("decoder_sparse_step", 1);
+  stack.assign({&attention, &experts.dense});
+  stack.assign({&attention, &experts}, [&](int64_t layer) {
     return (layer + 1) % step == 0 && !llvm::is_contained(dense, layer);
-  };
-  Decoder family = readQwen(config);
-  family.hidden = 2048;
-  family.layers = 24;
-  family.experts = experts;
-  return family;
-}
-
-SelfAttention readQwen3Attention(Config &config) {
-  bool bias = config.flag("attention_bias", false);
-  return {.qkvBias = bias, .outputBias = bias, .queryNorm = ".q_norm", .keyNorm = ".k_norm"};
+  });
+  return buildDecoder(stack, {.vocabulary = 151936});
 }
 
 } // namespace
 
-ModelFacts buildQwen2(ModelBuilder &b, Config &config) {
-  Decoder family = readQwen(config);
-  family.attention.qkvBias = true;
-  return buildDecoder(b, config, family);
+ModelOutput buildQwen2(ModelBuilder &b, Config &config) {
+  LayerStack stack(b, config);
+  return buildDenseQwen(stack, qwenAttention(stack, {.kvHeads = 32, .qkvBias = true}));
 }
 
-ModelFacts buildQwen3(ModelBuilder &b, Config &config) {
-  Decoder family = readQwen(config);
-  family.headSize = 128;
-  family.attention = readQwen3Attention(config);
-  return buildDecoder(b, config, family);
+ModelOutput buildQwen3(ModelBuilder &b, Config &config) {
+  LayerStack stack(b, config);
+  return buildDenseQwen(stack, qwen3Attention(stack, {.kvHeads = 32, .headSize = 128}));
 }
 
-ModelFacts buildQwen2Moe(ModelBuilder &b, Config &config) {
-  Experts experts(config, "num_experts", 60, "num_experts_per_tok", 4);
-  experts.sharedWidth = config.width("shared_expert_intermediate_size", 5632);
-  experts.sharedModule = ".shared_expert";
-  experts.gatesShared = true;
+ModelOutput buildQwen2Moe(ModelBuilder &b, Config &config) {
   // Without the list, transformers would let every other layer slide.
   if (!config.has("layer_types"))
     config.refuseUnless("use_sliding_window", false);
-  Decoder family = readQwenMoe(config, experts, 1408);
-  family.intermediate = 5632;
-  family.kvHeads = family.heads = 16;
-  family.attention.qkvBias = config.flag("qkv_bias", true);
-  return buildDecoder(b, config, family);
+  LayerStack stack(b, config, {.hidden = 2048, .depth = 24});
+  Experts experts(Mlp(stack, {.width = 5632}), "num_experts", 60, "num_experts_per_tok", 4);
+  experts.sharedWidth = config.width("shared_expert_intermediate_size", 5632);
+  experts.sharedModule = ".shared_expert";
+  experts.gatesShared = true;
+  AttentionSettings settings{.heads = 16, .kvHeads = 16, .qkvBias = config.flag("qkv_bias", true)};
+  return buildSparseQwen(stack, qwenAttention(stack, settings), experts, 1408);
 }
 
-ModelFacts buildQwen3Moe(ModelBuilder &b, Config &config) {
-  Decoder family = readQwenMoe(
-      config,
-      {config, config.either("num_experts", "num_local_experts"), 128, "num_experts_per_tok", 8},
-      768);
-  family.intermediate = 6144;
-  family.kvHeads = 4;
-  family.attention = readQwen3Attention(config);
-  family.slides = [](int64_t) { return true; };
-  return buildDecoder(b, config, family);
+ModelOutput buildQwen3Moe(ModelBuilder &b, Config &config) {
+  LayerStack stack(b, config, {.hidden = 2048, .depth = 24});
+  Experts experts(Mlp(stack, {.width = 6144}), config.either("num_experts", "num_local_experts"),
+                  128, "num_experts_per_tok", 8);
+  AttentionSettings settings{.kvHeads = 4, .slides = [](int64_t) { return true; }};
+  return buildSparseQwen(stack, qwen3Attention(stack, settings), experts, 768);
 }
 
 } // namespace lfc::models

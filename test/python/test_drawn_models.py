@@ -60,7 +60,7 @@ def check(project, family, config, **recipe):
 def test_a_drawn_model(project, seed):
     pick = random.Random(seed).choice
     family, config = draw_model(pick)
-    rows = pick([1, 2, 3])
+    sequences = pick([1, 2, 3])
     check(
         project,
         family,
@@ -68,8 +68,8 @@ def test_a_drawn_model(project, seed):
         target=pick(TARGETS),
         recompute=pick(["none", "selective", "full"]),
         seq_length=pick([3, 16, 33, 67]),
-        micro_batch_size=rows,
-        global_batch_size=rows * pick([1, 2, 3]),
+        micro_batch_size=sequences,
+        global_batch_size=sequences * pick([1, 2, 3]),
         steps=2,
     )
 

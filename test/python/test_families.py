@@ -14,11 +14,11 @@ from harness import BYTE_MODEL, layout
 from token_files import write_tokens
 
 
-def long_rope(waves, trained, **more):
+def long_rope(pairs, trained, **more):
     return {
         "rope_type": "longrope",
-        "short_factor": [1 + wave / 7 for wave in range(waves)],
-        "long_factor": [2.0 + wave for wave in range(waves)],
+        "short_factor": [1 + i / 7 for i in range(pairs)],
+        "long_factor": [2.0 + i for i in range(pairs)],
         "original_max_position_embeddings": trained,
     } | more
 
@@ -30,7 +30,7 @@ def phi3_rope(trained):
 
 DYNAMIC = {"rope_type": "dynamic", "factor": 3.0}
 EMULATED = {"target": "emulated:cuda:sm_90"}
-LONG_ROWS = {"seq_length": 200, "steps": 2}
+LONG_SEQUENCES = {"seq_length": 200, "steps": 2}
 
 # The family, changes to its config, and a layout.
 IN_TRANSFORMERS = {
@@ -47,7 +47,7 @@ IN_TRANSFORMERS = {
     ),
     "minicpm3": ("minicpm3", {"rope_parameters": long_rope(4, 16, factor=4.0)}, {"tp": 2}),
     "phi3": ("phi3", phi3_rope(16) | {"sliding_window": 8}, {"tp": 2}),
-    "phi3-short-rows": ("phi3", phi3_rope(32), None),
+    "phi3-short-sequences": ("phi3", phi3_rope(32), None),
     "phimoe": (
         "phimoe",
         {"rope_parameters": long_rope(8, 16, short_mscale=1.1, long_mscale=1.3)},
@@ -139,7 +139,7 @@ def test_a_layout(project, case, parallel):
 @pytest.mark.parametrize(
     ("case", "recipe"),
     [
-        ("bloom", LONG_ROWS),
+        ("bloom", LONG_SEQUENCES),
         ("bloom", EMULATED | {"seq_length": 72, "steps": 2, "parallel": {"tp": 2, "cp": 2}}),
         ("gemma2", EMULATED),
         ("gemma2", {"precision": "bf16", "recompute": "full"}),
@@ -159,7 +159,7 @@ def test_experts_take_any_activation(project, activation):
     reference.assert_same_training(project, start, tokens)
 
 
-@pytest.mark.parametrize("case", ["bloom", "phi3-short-rows"])
+@pytest.mark.parametrize("case", ["bloom", "phi3-short-sequences"])
 def test_packed_samples_with_adapters(project, case):
     model, _ = add_case(project, case)
     samples = tuning.add_data(project, "sft", count=6, longest=16)
@@ -205,9 +205,11 @@ def test_a_request_has_the_frequencies_of_its_own_length(project, case, tp):
     flags = ["--batch", 2, "--length", 100, "--compile-to", "x.lfc"]
     project.run("lfc", "generate", "model", f"parallel.tp={tp}", *flags)
     ids = project.add_tokens().tolist()
-    # Each row's cache holds the start of its next request, at another length.
+    # Each sequence's KV cache holds the start of its next request, at another length.
     scored = [[ids[:first], ids[:second]] for first, second in ((10, 80), (40, 12), (60, 17))]
-    requests = [{"score": rows, "from": [len(row) - 4 for row in rows]} for rows in scored]
+    requests = [
+        {"score": batch, "from": [len(sequence) - 4 for sequence in batch]} for batch in scored
+    ]
     texts = [ids[100:114], ids[200:205]]  # the first grows past LongRoPE's 16 tokens
     requests += [{"start": texts}, *[{"next": [True, True]}] * 5]
     replies = project.serve("x.lfc", requests)
@@ -215,9 +217,9 @@ def test_a_request_has_the_frequencies_of_its_own_length(project, case, tp):
     def scores_of(tokens):
         return model(torch.tensor([tokens]), use_cache=False).logits[0].log_softmax(1)
 
-    for rows, reply in zip(scored, replies, strict=False):
-        for row, found in zip(rows, reply["log_probabilities"], strict=True):
-            expected = scores_of(row[:-1])[range(-4, 0), row[-4:]]
+    for batch, reply in zip(scored, replies, strict=False):
+        for sequence, found in zip(batch, reply["log_probabilities"], strict=True):
+            expected = scores_of(sequence[:-1])[range(-4, 0), sequence[-4:]]
             assert found == pytest.approx(expected.tolist(), abs=1e-4)
     for reply in replies[len(scored) :]:
         for text, token in zip(texts, reply["tokens"], strict=True):

@@ -69,19 +69,19 @@ def test_muon_takes_the_projections_whole_and_spares_the_convolution(project):
 def test_packed_samples_train_as_they_would_alone(project):
     """They start anywhere in a chunk, and some are shorter than one, or span several."""
     model = project.add_model("mamba2", chunk_size=5)
-    rows = tuning.add_data(project, "sft", longest=20)
+    records = tuning.add_data(project, "sft", longest=20)
     project.configure(data=RECIPE["data"] | {"pack": True}, seq_length=48)
     project.train()
-    tuning.assert_same_training(project, model.eval(), rows)
+    tuning.assert_same_training(project, model.eval(), records)
 
 
 def test_an_adapter_learns_preferences_as_in_peft(project):
     project.add_model("mamba2")
-    rows = tuning.add_data(project, "dpo", count=4)
+    records = tuning.add_data(project, "dpo", count=4)
     model = tuning.add_adapter(project, reference.load(project / "model"), targets=["in_proj"])
     project.configure(steps=2)
     project.train(layout(tp=2))
-    tuning.assert_same_training(project, model, rows)
+    tuning.assert_same_training(project, model, records)
 
 
 def test_fresh_weights_are_drawn_as_in_transformers(project):
@@ -104,12 +104,12 @@ def test_fresh_weights_are_drawn_as_in_transformers(project):
 @pytest.mark.parametrize(
     "settings", [["parallel.tp=2"], ["target=emulated:cuda:sm_90", "precision=f32"]], ids=str
 )
-def test_generating_carries_a_state_and_starts_again_where_a_row_differs(project, settings):
+def test_generating_carries_a_state_and_starts_again_where_a_sequence_differs(project, settings):
     model = project.add_model("mamba2").eval()
     flags = ["--batch", 2, "--length", 100, "--compile-to", "x.lfc"]
     project.run("lfc", "generate", "model", *settings, *flags)
     ids = project.add_tokens().tolist()
-    # The first row takes two chunks. Then it goes on while the other is changed, and the reverse.
+    # The first sequence takes two chunks. It then goes on while the other changes, and the reverse.
     scored = [
         {"score": [ids[:70], ids[200:203]], "from": [1, 2]},
         {"score": [ids[:90], ids[200:201] + ids[300:320]], "from": [80, 10]},
@@ -124,9 +124,13 @@ def test_generating_carries_a_state_and_starts_again_where_a_row_differs(project
         return model(torch.tensor([tokens]), use_cache=False).logits[0].log_softmax(1)
 
     for request, reply in zip(scored, replies, strict=False):
-        for row, (tokens, first) in enumerate(zip(request["score"], request["from"], strict=True)):
+        for sequence, (tokens, first) in enumerate(
+            zip(request["score"], request["from"], strict=True)
+        ):
             expected = scores_of(tokens)[range(first - 1, len(tokens) - 1), tokens[first:]]
-            assert reply["log_probabilities"][row] == pytest.approx(expected.tolist(), abs=1e-3)
+            assert reply["log_probabilities"][sequence] == pytest.approx(
+                expected.tolist(), abs=1e-3
+            )
     for flags, reply in zip(wanted, replies[len(scored) :], strict=True):
         for text, goes_on, token in zip(texts, flags, reply["tokens"], strict=True):
             if goes_on:

@@ -1,7 +1,7 @@
 #include "models/Models.h"
 
-#include "models/blocks/Heads.h"
 #include "models/families/Families.h"
+#include "models/objectives/Objectives.h"
 
 using namespace mlir;
 
@@ -14,18 +14,14 @@ constexpr std::array<StringLiteral, 9> passedThroughKeys = {
     "pad_token_id",  "torch_dtype",  "use_cache", "pretraining_tp"};
 
 void checkBalancing(ModuleOp module, const Balancing &balancing) {
-  bool hasExperts =
-      module.walk([](graph::ExpertsOp) { return WalkResult::interrupt(); }).wasInterrupted();
+  auto train = module.lookupSymbol<func::FuncOp>("train");
+  bool hasExperts = !train.getOps<graph::ExpertsOp>().empty();
   bool hasBias =
       llvm::any_of(module.getOps<graph::ParameterOp>(), [](graph::ParameterOp parameter) {
         return parameter.getBalancingRate().has_value();
       });
-  bool predicts = module
-                      .walk([](graph::ReportOp report) {
-                        return report.getOutput() == "mtp_loss" ? WalkResult::interrupt()
-                                                                : WalkResult::advance();
-                      })
-                      .wasInterrupted();
+  bool predicts = llvm::any_of(train.getOps<graph::ReportOp>(),
+                               [](graph::ReportOp op) { return op.getOutput() == "mtp_loss"; });
   auto check = [](StringRef key, double value, bool suits, StringRef what) {
     if (value != 0 && !suits)
       throw ConfigError("moe.{0} is {1}, but this model has no {2}; leave the key out", key,
@@ -52,6 +48,20 @@ void checkQuantization(Config &config) {
                       "scale for each block; use weights that are not quantized");
 }
 
+void addObjective(ModelBuilder &b, const ModelOutput &model, Config &config) {
+  switch (b.getObjective().task) {
+  case Task::Pretrain:
+  case Task::Sft:
+    return addCrossEntropy(b, model);
+  case Task::Dpo:
+    return addDpoLoss(b, model);
+  case Task::Reward:
+    return addRewardLoss(b, model, config);
+  case Task::Generate:
+    return addGenerationOutputs(b, model);
+  }
+}
+
 ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balancing &balancing,
                  const Objective &objective) {
   auto names = llvm::map_to_vector(families(), [](Family f) -> StringRef { return f.modelType; });
@@ -64,21 +74,21 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balanc
   config.refuseUnless("add_cross_attention", false);
   config.refuseUnless("use_bidirectional_attention", false);
   config.refuseUnless("attention_chunk_size", nullptr);
-  config.refuseUnless("per_layer_config", llvm::json::Object());
-  config.refuseUnless("pruned_heads", llvm::json::Object());
+  config.refuseUnless("per_layer_config", nlohmann::json::object());
+  config.refuseUnless("pruned_heads", nlohmann::json::object());
 
   auto add = [&](ModelBuilder::Mode mode) {
     ModelBuilder builder(module, batch, mode, balancing, objective);
-    ModelFacts facts = family.build(builder, config);
+    addObjective(builder, family.build(builder, config), config);
     for (StringRef cap : {"attn_logit_softcapping", "final_logit_softcapping"})
       if (!config.wasRead(cap))
         config.refuseUnless(cap, nullptr);
-    if (objective.patchBudget.value_or(0) > 0 && !facts.images)
+    if (objective.patchBudget.value_or(0) > 0 && !builder.facts.images)
       throw ConfigError("{0}, but a {1} model takes no images",
                         objective.task == Task::Generate ? "--patches is given"
                                                          : "data.patch_budget is set",
                         StringRef(family.modelType));
-    return facts;
+    return builder.facts;
   };
   using enum ModelBuilder::Mode;
   if (objective.task == Task::Generate) {
@@ -91,10 +101,7 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balanc
   }
   add(Train);
   checkBalancing(module, balancing);
-  ModelFacts facts = add(Evaluate);
-  if (objective.task == Task::Reward)
-    noteRewardHead(config, facts);
-  return facts;
+  return add(Evaluate);
 }
 
 } // namespace
@@ -102,14 +109,12 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balanc
 llvm::Expected<ModelFacts> buildModel(ModuleOp module, StringRef configJson, BatchShape batch,
                                       Overrides overrides, Balancing balancing,
                                       const Objective &objective) {
-  llvm::Expected<llvm::json::Value> parsed = llvm::json::parse(configJson);
-  if (!parsed)
-    return parsed.takeError();
-  if (!parsed->getAsObject())
+  auto parsed = nlohmann::json::parse(configJson, nullptr, /*allow_exceptions=*/false);
+  if (!parsed.is_object())
     return llvm::createStringError("it must hold a JSON object");
   module.getContext()->loadDialect<graph::GraphDialect>();
   try {
-    Config config(std::move(*parsed->getAsObject()));
+    Config config(std::move(parsed));
     for (const std::string &key : overrides.changed)
       config.markOverridden(key);
     if (objective.task != Task::Pretrain && !balancing.biasUpdateRate)

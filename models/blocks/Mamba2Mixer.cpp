@@ -1,4 +1,4 @@
-#include "models/blocks/StateSpace.h"
+#include "models/blocks/Mamba2Mixer.h"
 
 using namespace mlir;
 using namespace lfc::graph;
@@ -9,7 +9,7 @@ namespace {
 /// A longer chunk costs more within itself than it saves between chunks.
 constexpr int64_t longestChunk = 128;
 
-/// log(1 + exp(x)). Steps are small, so what the sum with 1 rounds away is added back.
+/// log(1 + exp(x)). Time steps are small, so what the sum with 1 rounds away is added back.
 Tensor softplus(Tensor x) {
   Tensor isNegative = less(x, x.filled(0));
   Tensor small = select(isNegative, x, -x).apply<math::ExpOp>(), sum = small + 1;
@@ -18,7 +18,7 @@ Tensor softplus(Tensor x) {
   return select(isNegative, rest, x + rest);
 }
 
-Tensor limited(Tensor steps, std::pair<double, double> limits) {
+Tensor clamped(Tensor steps, std::pair<double, double> limits) {
   if (limits.first > 0)
     steps = atLeast(steps, limits.first);
   if (std::isinf(static_cast<float>(limits.second)))
@@ -36,79 +36,82 @@ Initializer uniformFor(int64_t inputs, double scale = 1) {
 /// The `parts` are one tensor in a checkpoint. Each is convolved on its own, so that ranks can
 /// share each.
 SmallVector<Tensor, 3> convolve(ModelBuilder &b, const std::string &name, ArrayRef<Tensor> parts,
-                                Tensor positions, const StateSpace &mixer) {
+                                Tensor positions, const Mamba2Settings &settings) {
   b.setName(name);
   auto widths = llvm::map_to_vector(parts, [](Tensor part) { return part.shape().back(); });
   Axis channels{"heads", llvm::sum_of(widths)};
-  auto weights = b.weight(name + ".weight", {channels, {"scalar", 1}, {"taps", mixer.taps}},
-                          uniformFor(mixer.taps))
-                     .split(0, widths);
-  auto biases = mixer.convolutionBias ? b.weight(name + ".bias", channels, {}).split(0, widths)
-                                      : SmallVector<Tensor, 3>(parts.size());
+  auto weights =
+      b.weight(name + ".weight", {channels, {"scalar", 1}, {"kernel_size", settings.kernelSize}},
+               uniformFor(settings.kernelSize))
+          .split(0, widths);
+  auto biases = settings.convolutionBias ? b.weight(name + ".bias", channels, {}).split(0, widths)
+                                         : SmallVector<Tensor, 3>(parts.size());
   SmallVector<Tensor, 3> results;
   for (auto [part, weight, bias] : llvm::zip_equal(parts, weights, biases)) {
     Tensor sum = b(ConvolutionOp::create(b, part.getType(), part, weight, positions));
-    results.push_back(activate(mixer.activation, bias ? sum + bias.forEachRow(sum.shape()) : sum));
+    results.push_back(
+        activate(settings.activation, bias ? sum + bias.forEachRow(sum.shape()) : sum));
   }
   return results;
 }
 
 /// An RMS norm over each group's heads, as in mamba_ssm, which trained the published weights.
 /// transformers' PyTorch code takes one over all heads.
-Tensor normByGroup(ModelBuilder &b, const std::string &name, Tensor x, const StateSpace &mixer) {
-  if (mixer.groups == 1)
-    return rmsNorm(b, name, x, "heads", mixer.epsilon);
+Tensor normByGroup(ModelBuilder &b, const std::string &name, Tensor x, int64_t count,
+                   double epsilon) {
+  if (count == 1)
+    return rmsNorm(b, name, x, "heads", epsilon);
   b.setName(name);
-  const int64_t inner = x.shape()[2], width = inner / mixer.groups;
-  Tensor groups = x.reshape({x.shape()[0], x.shape()[1], mixer.groups, width});
+  const int64_t inner = x.shape()[2], width = inner / count;
+  Tensor groups = x.reshape({x.shape()[0], x.shape()[1], count, width});
   Tensor mean = (groups * groups).rowSum() * (1.0 / static_cast<double>(width));
-  Tensor normalized = groups * (mean + mixer.epsilon).apply<math::RsqrtOp>().alongRows(width);
+  Tensor normalized = groups * (mean + epsilon).apply<math::RsqrtOp>().alongRows(width);
   Tensor scale = b.weight(name + ".weight", Axis{"heads", inner}, {.mean = 1});
   return normalized.reshape(x.shape()) * scale.forEachRow(x.shape());
 }
 
 } // namespace
 
-Tensor stateSpaceMixer(ModelBuilder &b, const std::string &name, Tensor x,
-                       const StateSpace &mixer) {
-  const int64_t rows = x.shape()[0], length = x.shape()[1];
-  const int64_t inner = mixer.heads * mixer.headSize, shared = mixer.groups * mixer.stateSize;
-  const Axis hidden{"hidden", x.shape()[2]}, heads{"heads", mixer.heads};
-  const Shape widths = {inner, inner, shared, shared, mixer.heads};
-  // The gate z, then x, B, C and the step.
+Tensor Mamba2Mixer::forward(const std::string &name, Tensor x, int64_t /*layer*/) {
+  const int64_t batch = x.shape()[0], length = x.shape()[1];
+  const int64_t inner = settings.heads * settings.headSize,
+                shared = settings.groups * settings.stateSize;
+  const Axis hidden{"hidden", x.shape()[2]}, heads{"heads", settings.heads};
+  const Shape widths = {inner, inner, shared, shared, settings.heads};
+  // The gate z, then x, B, C and the time step.
   auto parts = linear(b, name + ".in_proj", x, hidden.name, {heads.name, llvm::sum_of(widths)},
-                      {mixer.deviation, mixer.projectionBias})
+                      {stack.deviation, settings.projectionBias})
                    .split(2, widths);
   Tensor positions = b.separatesSamples() ? b.positions() : Tensor();
-  auto convolved = convolve(b, name + ".conv1d", ArrayRef(parts).slice(1, 3), positions, mixer);
+  auto convolved = convolve(b, name + ".conv1d", ArrayRef(parts).slice(1, 3), positions, settings);
 
   b.setName(name);
   auto forEachToken = [&](Tensor ofHeads) { return ofHeads.forEachRow(parts[4].shape()); };
-  Tensor bias = b.weight(
-      name + ".dt_bias", heads,
-      {.distribution = Distribution::Steps, .bounds = llvm::to_vector<3>(mixer.freshSteps)});
-  Tensor steps = limited(softplus(parts[4] + forEachToken(bias)), mixer.stepLimits);
+  Tensor bias = b.weight(name + ".dt_bias", heads,
+                         {.distribution = Distribution::Steps,
+                          .bounds = llvm::to_vector<3>(settings.initialTimeSteps)});
+  Tensor steps = clamped(softplus(parts[4] + forEachToken(bias)), settings.timeStepLimits);
   Tensor rates = b.weight(name + ".A_log", heads, {.distribution = Distribution::LogCounts});
   Tensor logDecay = steps * -forEachToken(rates).apply<math::ExpOp>();
 
   // All but the scan sees a token's heads as one row, and so joins the kernels before and after it.
   Tensor input = convolved[0];
-  Tensor value = (input * steps.alongRows(mixer.headSize).reshape(input.shape()))
-                     .reshape({rows, length, mixer.heads, mixer.headSize});
-  Tensor key = convolved[1].reshape({rows, length, mixer.groups, mixer.stateSize});
+  Tensor value = (input * steps.alongRows(settings.headSize).reshape(input.shape()))
+                     .reshape({batch, length, settings.heads, settings.headSize});
+  Tensor key = convolved[1].reshape({batch, length, settings.groups, settings.stateSize});
   Tensor query = convolved[2].reshape(key.shape());
   auto scan = ScanOp::create(b, value.getType(), Type(), query, key, value, logDecay, positions,
-                             nullptr, std::min(mixer.chunk, longestChunk));
+                             nullptr, std::min(settings.chunk, longestChunk));
   Tensor y = b(scan.getOutput()).reshape(input.shape());
-  Tensor skip = b.weight(name + ".D", heads, {.mean = 1}).alongRows(mixer.headSize).flattened();
+  Tensor skip = b.weight(name + ".D", heads, {.mean = 1}).alongRows(settings.headSize).flattened();
   y = y + input * skip.forEachRow(y.shape());
 
   Tensor gate = activate(Activation::Silu, parts[0]);
-  y = normByGroup(b, name + ".norm", y * gate, mixer);
+  y = normByGroup(b, name + ".norm", y * gate, settings.groups, stack.norm.epsilon);
   b.setName(name + ".out_proj");
   Tensor weight = b.weight(name + ".out_proj.weight", {hidden, {heads.name, inner}},
-                           uniformFor(inner, mixer.outputScale));
-  Value shift = mixer.projectionBias ? b.weight(name + ".out_proj.bias", hidden, {}) : Value();
+                           uniformFor(inner, settings.outputScale));
+  Value shift = settings.projectionBias ? b.weight(name + ".out_proj.bias", hidden, {}) : Value();
   return matmul(y, weight, {.transposeRhs = true, .bias = shift});
 }
 

@@ -7,40 +7,41 @@
 namespace lfc::models {
 
 /// A family's defaults, and where transformers reads its settings in a way of their own.
-struct RotarySettings {
+struct RopeSettings {
   enum class Dialect {
     Common,
     Fixed,   ///< The config has no say.
     Phi3,    ///< `su` and `yarn` are older names of `longrope`.
-    Phimoe,  ///< The config gives both amplitudes.
+    Phimoe,  ///< The config gives both attention factors.
     Hunyuan, ///< `dynamic` with an `alpha` is one fixed stretch.
   };
 
+  int64_t maxPositions = 2048;
   double theta = 1e4;
   /// Element 2i pairs with 2i + 1, rather than i with i + size / 2.
   bool interleaved = false;
-  /// The share of a head that is rotated, in the families that have `partial_rotary_factor`.
-  std::optional<double> share;
+  /// The part of a head that is rotated, in the families that have `partial_rotary_factor`.
+  std::optional<double> rotaryFactor;
   Dialect dialect = Dialect::Common;
   /// `mrope_section`: how many frequencies follow each of a token's several positions.
   std::vector<int64_t> sections;
   /// Positions are divided by this.
-  double slowdown = 1;
+  double positionDivisor = 1;
 };
 
 /// What `longrope` and `dynamic` change for a sequence of more than `threshold` tokens.
 struct LongSequences {
   int64_t threshold = 0;
   llvm::SmallVector<float> frequencies;
-  double amplitude = 1;
+  double attentionFactor = 1;
   /// The last frequency is divided by 1 + growth x (length / threshold - 1), the first is kept, and
   /// the logarithms of the divisors in between are evenly spaced.
   double growth = 0;
 };
 
-struct Waves {
+struct RopeFrequencies {
   llvm::SmallVector<float> frequencies;
-  double amplitude = 1;
+  double attentionFactor = 1; ///< on cosines and sines
   /// What latent attention multiplies its scale by, under YaRN.
   double scoreFactor = 1;
   std::vector<int64_t> sections;
@@ -50,7 +51,6 @@ struct Waves {
 /// base^(-i / count) for each i below `count`.
 llvm::SmallVector<float> fallingFrequencies(float base, int64_t count);
 
-Waves readWaves(Config &config, const RotarySettings &settings, int64_t headSize,
-                int64_t maxPositions);
+RopeFrequencies readRopeFrequencies(Config &config, const RopeSettings &settings, int64_t headSize);
 
 } // namespace lfc::models

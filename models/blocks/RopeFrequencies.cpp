@@ -1,4 +1,4 @@
-#include "models/blocks/Waves.h"
+#include "models/blocks/RopeFrequencies.h"
 
 #include <numbers>
 
@@ -7,7 +7,7 @@ using namespace llvm;
 namespace lfc::models {
 namespace {
 
-using RopeDialect = RotarySettings::Dialect;
+using RopeDialect = RopeSettings::Dialect;
 
 /// The top level's wins.
 int64_t readTrainedLength(Config &config, Config &rope, int64_t fallback) {
@@ -15,9 +15,9 @@ int64_t readTrainedLength(Config &config, Config &rope, int64_t fallback) {
   return config.size(key, rope.size(key, fallback));
 }
 
-/// Llama 3 slows the long waves by `factor`, keeps the short ones, and blends those in between.
-void stretchLongWaves(Config &config, Config &rope, int64_t maxPositions,
-                      MutableArrayRef<float> frequencies) {
+/// Llama 3 divides the low frequencies by `factor`, keeps the high ones, and blends the rest.
+void applyLlama3(Config &config, Config &rope, int64_t maxPositions,
+                 MutableArrayRef<float> frequencies) {
   double factor = rope.positive("factor");
   double low = rope.positive("low_freq_factor"), high = rope.positive("high_freq_factor");
   if (high <= low)
@@ -31,32 +31,33 @@ void stretchLongWaves(Config &config, Config &rope, int64_t maxPositions,
   }
 }
 
-/// YaRN slows the waves that turn less than `beta_slow` times in the trained length, keeps those
-/// that turn over `beta_fast` times, blends the rest by their number, and sharpens the scores.
-void applyYarn(Config &config, Config &rope, int64_t maxPositions, double base, Waves &waves) {
+/// YaRN lowers the frequencies that turn less than `beta_slow` times in the trained length, keeps
+/// those that turn over `beta_fast` times, blends the rest by their index, and sharpens the scores.
+void applyYarn(Config &config, Config &rope, int64_t maxPositions, double base,
+               RopeFrequencies &result) {
   auto trained = static_cast<double>(readTrainedLength(config, rope, maxPositions));
   double factor = rope.positive("factor", maxPositions / trained);
-  auto count = static_cast<double>(waves.frequencies.size());
-  auto waveThatTurns = [&](double times) {
+  auto count = static_cast<double>(result.frequencies.size());
+  auto indexThatTurns = [&](double times) {
     return count * std::log(trained / (times * 2 * std::numbers::pi)) / std::log(base);
   };
-  double fast = waveThatTurns(rope.positive("beta_fast", 32));
-  double slow = waveThatTurns(rope.positive("beta_slow", 1));
+  double fast = indexThatTurns(rope.positive("beta_fast", 32));
+  double slow = indexThatTurns(rope.positive("beta_slow", 1));
   if (rope.flag("truncate", true))
     std::tie(fast, slow) = std::pair(std::floor(fast), std::ceil(slow));
   fast = std::max(fast, 0.0);
   slow = std::min(slow, 2 * count - 1);
-  for (auto [number, frequency] : llvm::enumerate(waves.frequencies)) {
-    double slowed = std::clamp((number - fast) / (slow == fast ? 0.001 : slow - fast), 0.0, 1.0);
-    frequency *= 1 - slowed + slowed / factor;
+  for (auto [number, frequency] : llvm::enumerate(result.frequencies)) {
+    double lowered = std::clamp((number - fast) / (slow == fast ? 0.001 : slow - fast), 0.0, 1.0);
+    frequency *= 1 - lowered + lowered / factor;
   }
 
   auto gain = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
   bool ofRope = rope.hasNonZero("mscale"), ofAll = rope.hasNonZero("mscale_all_dim");
   double all = ofAll ? gain(rope.positive("mscale_all_dim")) : 1;
-  waves.amplitude = rope.positive("attention_factor",
-                                  ofRope && ofAll ? gain(rope.positive("mscale")) / all : gain(1));
-  waves.scoreFactor = all * all;
+  result.attentionFactor = rope.positive(
+      "attention_factor", ofRope && ofAll ? gain(rope.positive("mscale")) / all : gain(1));
+  result.scoreFactor = all * all;
 }
 
 /// The object with RoPE's settings. As in transformers, the older key wins, and whole.
@@ -78,10 +79,10 @@ Config readRopeObject(Config &config) {
   return older;
 }
 
-/// LongRoPE has a divisor for each wave: one set for sequences within the trained length, and one
-/// for longer ones.
+/// LongRoPE has a divisor for each frequency: one set for sequences within the trained length, and
+/// one for longer ones.
 void applyLongRope(Config &config, Config &rope, RopeDialect dialect, int64_t maxPositions,
-                   Waves &waves) {
+                   RopeFrequencies &result) {
   StringRef key = "original_max_position_embeddings";
   int64_t trained = readTrainedLength(config, rope, maxPositions);
   if (dialect == RopeDialect::Phi3) // whose top level always has one
@@ -89,55 +90,55 @@ void applyLongRope(Config &config, Config &rope, RopeDialect dialect, int64_t ma
   else if (dialect == RopeDialect::Phimoe)
     trained = rope.size(key, trained);
   auto dividedBy = [&](StringRef divisors) {
-    SmallVector<float> result = waves.frequencies;
+    SmallVector<float> divided = result.frequencies;
     for (auto [frequency, divisor] :
-         zip_equal(result, rope.positives(divisors, std::ssize(result))))
+         zip_equal(divided, rope.positives(divisors, std::ssize(divided))))
       frequency /= divisor;
-    return result;
+    return divided;
   };
   SmallVector<float> shorter = dividedBy("short_factor");
 
   double factor = rope.positive("factor", 1.0 * maxPositions / trained);
-  waves.amplitude = rope.positive(
+  result.attentionFactor = rope.positive(
       "attention_factor", factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(trained)));
-  LongSequences longer{trained, dividedBy("long_factor"), waves.amplitude};
+  LongSequences longer{trained, dividedBy("long_factor"), result.attentionFactor};
   if (dialect == RopeDialect::Phimoe) {
-    waves.amplitude = rope.positive("short_mscale");
-    longer.amplitude = rope.positive("long_mscale");
+    result.attentionFactor = rope.positive("short_mscale");
+    longer.attentionFactor = rope.positive("long_mscale");
   }
-  waves.frequencies = shorter;
-  waves.whenLong = longer;
+  result.frequencies = shorter;
+  result.whenLong = longer;
 }
 
 void applyDynamic(Config &rope, RopeDialect dialect, int64_t maxPositions, float base,
-                  Waves &waves) {
-  int64_t count = std::ssize(waves.frequencies);
+                  RopeFrequencies &result) {
+  int64_t count = std::ssize(result.frequencies);
   if (dialect != RopeDialect::Hunyuan || !rope.has("alpha")) {
-    waves.whenLong = {maxPositions, waves.frequencies, 1, rope.positive("factor")};
+    result.whenLong = {maxPositions, result.frequencies, 1, rope.positive("factor")};
     return;
   }
   for (const char *idle : {"factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim"})
     rope.positive(idle, 1);
   base *= std::pow(rope.positive("alpha"), count / (count - 1.0));
-  waves.frequencies = fallingFrequencies(base, count);
+  result.frequencies = fallingFrequencies(base, count);
 }
 
-int64_t readRotatedSize(Config &config, Config &rope, const RotarySettings &settings,
+int64_t readRotatedSize(Config &config, Config &rope, const RopeSettings &settings,
                         int64_t headSize) {
   StringRef key = "partial_rotary_factor";
-  if (!settings.share)
+  if (!settings.rotaryFactor)
     for (Config *level : {&config, &rope})
       level->refuseUnless(key, 1);
-  double share =
-      rope.positive(key, config.positive(key, config.isNull(key) ? 1 : settings.share.value_or(1)));
+  double factor = rope.positive(
+      key, config.positive(key, config.isNull(key) ? 1 : settings.rotaryFactor.value_or(1)));
   if (rope.has(key))
     config.hide(key, "rope_parameters.partial_rotary_factor");
-  if (share == 1 && headSize % 2 != 0)
+  if (factor == 1 && headSize % 2 != 0)
     throw ConfigError("the head size is {0}, but RoPE needs an even one; set head_dim", headSize);
-  auto size = static_cast<int64_t>(headSize * std::min(share, 2.0));
+  auto size = static_cast<int64_t>(headSize * std::min(factor, 2.0));
   if (size < 2 || size > headSize || size % 2 != 0)
     throw ConfigError("{0} is {1}, but must leave an even part of a head's {2} elements", key,
-                      asWritten(share), headSize);
+                      asWritten(factor), headSize);
   return size;
 }
 
@@ -171,9 +172,11 @@ SmallVector<float> fallingFrequencies(float base, int64_t count) {
       seq(count), [&](int64_t i) { return 1 / std::pow(base, static_cast<float>(i) / count); });
 }
 
-Waves readWaves(Config &config, const RotarySettings &settings, int64_t headSize,
-                int64_t maxPositions) {
-  Config silent({});
+RopeFrequencies readRopeFrequencies(Config &config, const RopeSettings &settings,
+                                    int64_t headSize) {
+  int64_t maxPositions =
+      config.integer("max_position_embeddings", settings.maxPositions, 1, INT32_MAX);
+  Config silent(nlohmann::json::object());
   Config &top = settings.dialect == RopeDialect::Fixed ? silent : config;
   Config rope = readRopeObject(top);
   top.refuseUnless("rope_interleaved", false);
@@ -183,26 +186,26 @@ Waves readWaves(Config &config, const RotarySettings &settings, int64_t headSize
       static_cast<float>(rope.positive("rope_theta", top.positive("rope_theta", settings.theta)));
 
   std::string kind = readKind(rope, settings.dialect);
-  Waves waves{fallingFrequencies(base, count)};
+  RopeFrequencies result{fallingFrequencies(base, count)};
   if (kind == "llama3")
-    stretchLongWaves(top, rope, maxPositions, waves.frequencies);
+    applyLlama3(top, rope, maxPositions, result.frequencies);
   else if (kind == "yarn")
-    applyYarn(top, rope, maxPositions, base, waves);
+    applyYarn(top, rope, maxPositions, base, result);
   else if (kind == "longrope")
-    applyLongRope(top, rope, settings.dialect, maxPositions, waves);
+    applyLongRope(top, rope, settings.dialect, maxPositions, result);
   else if (kind == "dynamic" && count > 1)
-    applyDynamic(rope, settings.dialect, maxPositions, base, waves);
+    applyDynamic(rope, settings.dialect, maxPositions, base, result);
   else if (kind == "linear")
-    for (float &frequency : waves.frequencies)
+    for (float &frequency : result.frequencies)
       frequency /= rope.positive("factor");
-  for (float &frequency : waves.frequencies)
-    frequency /= settings.slowdown;
+  for (float &frequency : result.frequencies)
+    frequency /= settings.positionDivisor;
   if (!settings.sections.empty())
-    waves.sections = readSections(rope, settings.sections, count);
+    result.sections = readSections(rope, settings.sections, count);
   // Published configs carry other programs' keys, such as attn_factor, which transformers ignores.
   if (top.isOverridden("rope_scaling") || top.isOverridden("rope_parameters"))
     rope.refuseUnread();
-  return waves;
+  return result;
 }
 
 } // namespace lfc::models

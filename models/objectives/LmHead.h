@@ -1,0 +1,80 @@
+#pragma once
+
+#include "models/ModelOutput.h"
+
+namespace lfc::models {
+
+/// The language-modelling head, with its weights.
+class LmHead {
+public:
+  LmHead(ModelBuilder &b, const ModelOutput &model) : b(b), scale(model.head.scale) {
+    const Head &head = model.head;
+    b.setName(head.name);
+    auto shape = model.embedding.shape();
+    Axis vocabulary{"vocabulary", shape[0]}, hidden{"hidden", shape[1]};
+    std::string name = head.name + ".weight";
+    weight = head.tied ? b.tiedWeight(model.embedding, name)
+                       : b.weight(name, {vocabulary, hidden}, {.deviation = head.deviation});
+    if (head.bias)
+      bias = b.weight(head.name + ".bias", vocabulary, {});
+    if (head.unitRows || head.softcap > 0)
+      settings = graph::HeadAttr::get(b.getContext(), head.unitRows,
+                                      head.softcap > 0 ? b.getF32FloatAttr(head.softcap) : nullptr);
+  }
+
+  Tensor logProbabilities(Tensor hidden, Tensor targets) const {
+    return b(graph::LossHeadOp::create(b, typeOf(targets).clone(b.getF32Type()), hidden * scale,
+                                       weight, targets, bias, mlir::ValueRange(), weight.shape()[0],
+                                       settings));
+  }
+
+  Tensor logits(Tensor hidden) const {
+    graph::Shape shape(hidden.shape());
+    shape.back() = weight.shape()[0];
+    return b(graph::LogitsOp::create(b, typeOf(hidden).clone(shape), hidden * scale, weight, bias,
+                                     mlir::ValueRange(), settings));
+  }
+
+private:
+  ModelBuilder &b;
+  double scale;
+  Tensor weight, bias;
+  graph::HeadAttr settings;
+};
+
+/// The tokens that the loss head works on: where it can, only those that have a target.
+class TargetTokens {
+public:
+  explicit TargetTokens(ModelBuilder &b) : b(b) {
+    if (!b.getBatch().gathersTargets) {
+      targets = b.tokenInput("targets");
+      return;
+    }
+    graph::MicroBatch batch = b.microBatch();
+    graph::Shape shape = {b.getBatch().rows, b.getBatch().length};
+    graph::ExtentAttr counted = batch.extent("targets", shape[1]);
+    targets = batch.sequenceInput("counted_targets", shape, b.getI32Type(), counted);
+    tokens = batch.sequenceInput("target_tokens", shape, b.getI32Type(), counted);
+    indices = batch.tokenInput("token_targets");
+  }
+
+  /// From [batch, sequence, width] for each token, and back to [batch, sequence].
+  Tensor gather(Tensor x) const {
+    return tokens ? b(graph::MoveRowsOp::create(b, x.getType(), x, tokens, indices)) : x;
+  }
+  Tensor scatter(Tensor values) const {
+    if (!tokens)
+      return values;
+    Tensor column = values.reshape({values.shape()[0], values.shape()[1], 1});
+    return b(graph::MoveRowsOp::create(b, column.getType(), column, indices, tokens))
+        .reshape(values.shape());
+  }
+
+  Tensor targets;
+
+private:
+  ModelBuilder &b;
+  Tensor tokens, indices;
+};
+
+} // namespace lfc::models
