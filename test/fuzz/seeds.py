@@ -30,7 +30,7 @@ def words_in(*patterns):
 
 
 def configs():
-    registry = (ROOT / "models/Models.cpp").read_text()
+    registry = (ROOT / "models/families/Families.cpp").read_text()
     for number, family in enumerate(re.findall(r'\{"(\w+)", ', registry)):
         yield json.dumps(SMALL | {"model_type": family})
         yield json.dumps(SMALL | {"model_type": family, "rope_scaling": ROPES[number % len(ROPES)]})
