@@ -14,7 +14,6 @@ target_link_libraries(lfc_precompiled PRIVATE lfc_mlir)
 target_precompile_headers(lfc_precompiled PRIVATE
   <llvm/ADT/TypeSwitch.h>
   <llvm/Support/FormatVariadic.h>
-  <llvm/Support/JSON.h>
   <mlir/Dialect/Arith/IR/Arith.h>
   <mlir/Dialect/Func/IR/FuncOps.h>
   <mlir/Dialect/GPU/IR/GPUDialect.h>

@@ -1,10 +1,10 @@
 #pragma once
 
 #include "llvm/ADT/StringSet.h"
+#include "llvm/ADT/Twine.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/JSON.h"
 
-#include <nlohmann/json_fwd.hpp>
+#include <nlohmann/json.hpp>
 
 #include <array>
 #include <charconv>
@@ -33,15 +33,14 @@ public:
   static constexpr int64_t widest = 1 << 18;
 
   /// `used`, if any, gets each key that is read, with its value or fallback.
-  explicit Config(llvm::json::Object values, std::string prefix = "",
-                  nlohmann::json *used = nullptr)
+  explicit Config(nlohmann::json values, std::string prefix = "", nlohmann::json *used = nullptr)
       : values(std::move(values)), prefix(std::move(prefix)), used(used) {}
 
   bool isEmpty() const { return values.empty(); }
   bool has(llvm::StringRef key) { return find(key) != nullptr; }
-  bool isNull(llvm::StringRef key) { return values.get(key) && !has(key); }
+  bool isNull(llvm::StringRef key) { return values.contains(key.str()) && !has(key); }
   /// For the keys in which transformers takes 0 for absent.
-  bool hasNonZero(llvm::StringRef key) { return has(key) && find(key)->getAsNumber() != 0.0; }
+  bool hasNonZero(llvm::StringRef key) { return has(key) && *find(key) != 0; }
   bool wasRead(llvm::StringRef key) const { return read.contains(key); }
 
   /// Notes that the user set `key`, so that no part of its value may be without effect.
@@ -56,7 +55,7 @@ public:
 
   int64_t integer(llvm::StringRef key, int64_t fallback, int64_t least, int64_t most);
   int64_t size(llvm::StringRef key, int64_t fallback) { return integer(key, fallback, 1, 1 << 24); }
-  /// The length of a row of activations. A kernel may keep a total for each column on its stack.
+  /// The width of an activation. A kernel may keep a total for each column on its stack.
   int64_t width(llvm::StringRef key, int64_t fallback) { return integer(key, fallback, 1, widest); }
   /// A number above 0 that f32 can hold. Without a fallback the key must be there.
   double positive(llvm::StringRef key, std::optional<double> fallback = std::nullopt);
@@ -85,17 +84,22 @@ public:
   Config object(llvm::StringRef key);
 
   /// Refuses a setting that changes the mathematics, unless it is absent, null or `neutral`.
-  void refuseUnless(llvm::StringRef key, const llvm::json::Value &neutral);
+  void refuseUnless(llvm::StringRef key, const nlohmann::json &neutral);
+  /// Refuses the `value` of `key` unless it divides that of `wholeKey`.
+  void requireDivisor(llvm::StringRef key, int64_t value, llvm::StringRef wholeKey,
+                      int64_t whole) const;
   /// Refuses any key that was not read.
   void refuseUnread() const;
 
 private:
-  const llvm::json::Value *find(llvm::StringRef key);
+  const nlohmann::json *find(llvm::StringRef key);
+  /// The value or else the fallback, if it is a T that `suits`.
   template <typename T>
-  T use(llvm::StringRef key, T value);
+  T get(llvm::StringRef key, std::optional<T> fallback, const llvm::Twine &needed,
+        llvm::function_ref<bool(const T &)> suits = nullptr);
   [[noreturn]] void refuse(llvm::StringRef key, const llvm::Twine &needed) const;
 
-  llvm::json::Object values;
+  nlohmann::json values;
   std::string prefix;
   nlohmann::json *used;
   llvm::StringSet<> read, overridden;
