@@ -10,17 +10,6 @@ using namespace lfc::graph;
 namespace lfc::codegen {
 namespace {
 
-template <typename Op>
-double forwardFlopsOf(Op attention) {
-  AttentionAttr settings = attention.getSettings();
-  auto length = static_cast<double>(longestSequence(settings, shapeOf(attention.getQuery())[1]));
-  double reach = settings.getWindow() > 0 ? std::min<double>(settings.getWindow(), length) : length;
-  double keys = settings.getCausal() ? reach * (1 - reach / (2 * length)) : length;
-  return 2 * keys *
-         (typeOf(attention.getQuery()).getNumElements() +
-          typeOf(attention.getOutput()).getNumElements());
-}
-
 /// A fusion may take only some parts of an input, or some of its rows.
 int64_t elementsRead(Value value) {
   int64_t all = typeOf(value).getNumElements(), read = 0;
@@ -51,31 +40,18 @@ int64_t bytesOfFusion(exec::KernelOp kernel) {
 } // namespace
 
 double flopsOf(Operation *command) {
-  if (isa<exec::RepeatOp>(command->getParentOp()))
-    return 0;
-  return TypeSwitch<Operation *, double>(command)
-      .Case([](exec::GemmOp op) {
-        return 2.0 * op.getA().getType().getNumElements() * shapeOf(op.getC()).back();
-      })
-      .Case([](exec::GroupedGemmOp op) {
-        ArrayRef<int64_t> a = shapeOf(op.getA());
-        return 2.0 * op.getMeanRows().value_or(a[0]) * a[1] * shapeOf(op.getC()).back();
-      })
-      .Case([](exec::AttentionOp op) { return forwardFlopsOf(op); })
-      .Case([](exec::AttentionGradOp op) { return 2 * forwardFlopsOf(op); })
-      .Default(0.0);
+  return isa<exec::RepeatOp>(command->getParentOp()) ? 0 : costOf(command).flops;
 }
 
 bool servesModel(Operation *command) {
-  auto product = dyn_cast<exec::GemmOp>(command);
-  return phaseOf(command) != Phase::Recompute &&
-         !(product && typeOf(product.getC()).getRank() == 3);
+  auto gemm = dyn_cast<exec::GemmOp>(command);
+  return phaseOf(command) != Phase::Recompute && !(gemm && typeOf(gemm.getC()).getRank() == 3);
 }
 
 double filledShareOf(func::FuncOp task) {
-  for (auto product : task.getOps<exec::GroupedGemmOp>())
-    if (std::optional<int64_t> rows = product.getMeanRows())
-      return static_cast<double>(*rows) / shapeOf(product.getA())[0];
+  for (auto gemm : task.getOps<exec::GroupedGemmOp>())
+    if (std::optional<int64_t> rows = gemm.getMeanRows())
+      return static_cast<double>(*rows) / shapeOf(gemm.getA())[0];
   return 1;
 }
 

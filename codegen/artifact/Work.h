@@ -6,7 +6,7 @@
 
 namespace lfc::codegen {
 
-/// The arithmetic of a product or an attention, with experts evenly loaded; else 0. The first round
+/// The arithmetic of a matmul or an attention, with experts evenly loaded; else 0. The first round
 /// of experts counts the rows of all.
 double flopsOf(mlir::Operation *command);
 
@@ -16,7 +16,7 @@ bool servesModel(mlir::Operation *command);
 /// The share of the rows that are reserved for a task's experts which an even load fills.
 double filledShareOf(mlir::func::FuncOp task);
 
-/// What a kernel that is no product or attention must read and write, each element once; else 0.
+/// What a kernel that is no matmul or attention must read and write, each element once; else 0.
 /// One that is limited to a count of rows does `filledShare` of them.
 uint64_t bytesMovedBy(mlir::Operation *command, const mlir::SymbolTable &symbols,
                       double filledShare);

@@ -1,11 +1,12 @@
 #include "dialects/dist/Assignment.h"
 
 using namespace mlir;
+using namespace lfc::graph;
 
 namespace lfc::dist {
 
-Assignment::Assignment(const Rule &rule, const Mesh &mesh) : rule(rule), mesh(mesh) {
-  for (const Rule::Factor &factor : rule.factors) {
+Assignment::Assignment(const ShardingRule &rule, const Mesh &mesh) : rule(rule), mesh(mesh) {
+  for (const ShardingRule::Factor &factor : rule.factors) {
     axes.push_back(factor.fixed.value_or(Axes()));
     isFinal.push_back(factor.fixed.has_value());
   }
@@ -13,7 +14,7 @@ Assignment::Assignment(const Rule &rule, const Mesh &mesh) : rule(rule), mesh(me
 
 void Assignment::carry(const Axes &unreduced) { carried = unreduced; }
 
-void Assignment::offer(const Rule::Use &use, const Sharding &sharding, bool finally) {
+void Assignment::offer(const TensorMapping &use, const Sharding &sharding, bool finally) {
   auto isFree = [&](int64_t axis) {
     return !llvm::is_contained(carried, axis) &&
            llvm::none_of(axes, [&](const Axes &taken) { return llvm::is_contained(taken, axis); });
@@ -42,7 +43,7 @@ void Assignment::offer(const Rule::Use &use, const Sharding &sharding, bool fina
 /// An offer through one tensor may cut a factor that is an inner one in another.
 void Assignment::dropInnerCuts() {
   for (bool dropped = true; std::exchange(dropped, false);)
-    for (const Rule::Use &use : llvm::concat<const Rule::Use>(rule.operands, rule.results))
+    for (const TensorMapping &use : llvm::concat<const TensorMapping>(rule.operands, rule.results))
       for (const auto &factors : use.dimensions)
         for (auto [outer, inner] : llvm::zip(factors, llvm::drop_begin(factors, !factors.empty())))
           if (!axes[inner].empty() && mesh.sizeOf(axes[outer]) != rule.factors[outer].size) {
@@ -51,7 +52,7 @@ void Assignment::dropInnerCuts() {
           }
 }
 
-Sharding Assignment::dimensionsOf(const Rule::Use &use) const {
+Sharding Assignment::dimensionsOf(const TensorMapping &use) const {
   Sharding sharding;
   for (const auto &factors : use.dimensions) {
     Axes &all = sharding.dimensions.emplace_back();

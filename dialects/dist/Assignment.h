@@ -1,17 +1,17 @@
 #pragma once
 
-#include "dialects/dist/Rules.h"
+#include "dialects/dist/Mesh.h"
 
 namespace lfc::dist {
 
 /// Axes for the factors of a rule.
 class Assignment {
 public:
-  Assignment(const Rule &rule, const Mesh &mesh);
+  Assignment(const graph::ShardingRule &rule, const Mesh &mesh);
 
   /// Gives the factors of one tensor what they can still have of `sharding`'s axes: those that are
   /// free, that divide them, and that extend what they have. With `finally`, they get no more.
-  void offer(const Rule::Use &use, const Sharding &sharding, bool finally = false);
+  void offer(const graph::TensorMapping &use, const Sharding &sharding, bool finally = false);
   /// Lets sums over these axes pass through a linear op. It must precede any offer.
   void carry(const Axes &unreduced);
 
@@ -19,10 +19,10 @@ public:
   Sharding result(unsigned number) const;
 
 private:
-  Sharding dimensionsOf(const Rule::Use &use) const;
+  Sharding dimensionsOf(const graph::TensorMapping &use) const;
   void dropInnerCuts();
 
-  const Rule &rule;
+  const graph::ShardingRule &rule;
   const Mesh &mesh;
   llvm::SmallVector<Axes> axes;
   llvm::SmallVector<bool> isFinal;

@@ -14,8 +14,8 @@ def Dist_Dialect : Dialect {
     `dist.shardings` of an op says how each result is shared. Once it is *local*, its shapes are
     those of one rank, and all that is left of the sharing is collectives and slices.
 
-    A local attention or loss head, whose exchanges are still to be written out, keeps in
-    `dist.block_of` the sharding of its query or its weight. A task on a micro-batch has its
+    A local op such as attention or the loss head, whose exchanges are still to be written out,
+    keeps an operand's sharding in `dist.block_of`. A task on a micro-batch has its
     pipeline stage in `dist.stage`, and in `dist.parts` which of F, I and W it does. It may also do
     `dist.second_parts` of `dist.second_stage`, for the micro-batch `dist.lead` after its own.
   }];

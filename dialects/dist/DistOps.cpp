@@ -1,4 +1,5 @@
 #include "dialects/dist/Dist.h"
+#include "dialects/graph/Fusion.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -218,5 +219,16 @@ LogicalResult RepeatOp::verifyRegions() {
 
 MutableArrayRef<OpOperand> RepeatOp::getOverwritten() { return getCarriedMutable(); }
 bool RepeatOp::needsDenseMemory() { return true; }
+
+/// What is gathered is larger than its source, and is gathered again. Any other exchange is
+/// repeated only with its whole layer, and that of a token's statistics or of routes not even then.
+bool CollectiveOp::isSaved(Checkpointing mode) {
+  Value source = sourceOf(getInput());
+  Operation *from = source ? source.getDefiningOp() : nullptr;
+  if (sums(getKind()))
+    return mode != Checkpointing::Full || isa_and_present<ReduceOp>(from);
+  return isa_and_present<DispatchOp>(from) ||
+         (getKind() == CollectiveKind::AllToAll && mode != Checkpointing::Full);
+}
 
 } // namespace lfc::dist

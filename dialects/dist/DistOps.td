@@ -1,5 +1,5 @@
 include "dialects/dist/DistBase.td"
-include "dialects/graph/GraphBase.td"
+include "dialects/graph/Rules.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
@@ -13,7 +13,7 @@ def Dist_MeshOp : Dist_Op<"mesh", [HasParent<"::mlir::ModuleOp">]> {
     - `layout` maps a dimension's name to axes.
     - Attention's heads are cut by `attention_heads`, and its sequence by `ring` alone. Those
       axes deal in zigzag, and `ring_window` neighbours on them form an inner ring.
-    - With `scatters`, a product's unfinished sum is finished in parts along the sequence.
+    - With `scatters`, a matmul's unfinished sum is finished in parts along the sequence.
 
     ```mlir
     dist.mesh ["pp", "dp", "tp"] [1, 4, 2] {attention_heads = ["tp"], scatters,
@@ -54,8 +54,8 @@ def Dist_UnreduceOp : Dist_IdentityOp<"unreduce", (ins StrArrayAttr:$axes), "`ov
 //===-- Both --===//
 
 def Dist_CollectiveOp : Dist_Op<"collective", [
-    Pure, SameOperandsAndResultElementType,
-    DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten", "needsDenseMemory"]>]> {
+    Pure, SameOperandsAndResultElementType, DeclareOpInterfaceMethods<Graph_LibraryCall,
+    ["getOverwritten", "needsDenseMemory"]>, Graph_Collective, Graph_Defines<[Graph_Recompute]>]> {
   let summary = "An exchange among the members of a channel";
   let description = [{
     `all_gather` joins the members' tensors along dimension `joined`. `reduce_scatter` sums them
@@ -76,8 +76,8 @@ def Dist_CollectiveOp : Dist_Op<"collective", [
 //===-- Local graphs alone --===//
 
 def Dist_ExchangeOp : Dist_Op<"exchange", [
-    Pure, AllElementTypesMatch<["input", "result"]>,
-    DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten", "needsDenseMemory"]>]> {
+    Pure, AllElementTypesMatch<["input", "result"]>, DeclareOpInterfaceMethods<Graph_LibraryCall,
+    ["getOverwritten", "needsDenseMemory"]>, Graph_RecomputedWithLayer]> {
   let summary = "One round of sending tokens' rows to the ranks of their experts, or back";
   let description = [{
     `routes` has every member's offsets, as `graph.dispatch` gives them. A member's *queue* is all
@@ -115,8 +115,8 @@ def Dist_HandoverOp : Dist_Op<"handover", [
 }
 
 def Dist_RepeatOp : Dist_Op<"repeat", [
-    Pure, IsolatedFromAbove, AttrSizedOperandSegments,
-    DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten", "needsDenseMemory"]>]> {
+    Pure, IsolatedFromAbove, AttrSizedOperandSegments, DeclareOpInterfaceMethods<Graph_LibraryCall,
+    ["getOverwritten", "needsDenseMemory"]>, Graph_Recomputed]> {
   let summary = "Runs its body for each round of exchanges after the first that `routes` needs";
   let description = [{
     The body takes the operands and then the round's number. What it yields takes the place of

@@ -5,27 +5,6 @@ using namespace lfc::graph;
 
 namespace lfc::dist {
 
-Axes unionOf(ArrayRef<int64_t> first, ArrayRef<int64_t> second) {
-  Axes both = without(first, second);
-  llvm::append_range(both, second);
-  llvm::sort(both);
-  return both;
-}
-
-Axes without(ArrayRef<int64_t> axes, ArrayRef<int64_t> removed) {
-  Axes left = llvm::filter_to_vector<4>(
-      axes, [&](int64_t axis) { return !llvm::is_contained(removed, axis); });
-  llvm::sort(left);
-  return left;
-}
-
-Axes Sharding::cutting() const {
-  Axes all;
-  for (const Axes &axes : dimensions)
-    all = unionOf(all, axes);
-  return all;
-}
-
 Mesh::Mesh(Operation *inside) : context(inside->getContext()) {
   auto module =
       isa<ModuleOp>(inside) ? cast<ModuleOp>(inside) : inside->getParentOfType<ModuleOp>();
@@ -60,6 +39,20 @@ Sharding Mesh::shardingFor(ArrayAttr names) const {
     sharding.dimensions.push_back(axes);
   }
   return sharding;
+}
+
+void Mesh::rememberSharding(Operation *user, Value operand) const {
+  if (Sharding sharding = shardingOf(operand); !sharding.cutting().empty())
+    user->setDiscardableAttr(blockOfKey, attributeOf(sharding));
+}
+
+Axes Mesh::rememberedAxes(Operation *user, int64_t dimension) const {
+  auto sharding = user->getAttrOfType<ShardingAttr>(blockOfKey);
+  return sharding ? shardingOf(sharding).dimensions[dimension] : Axes();
+}
+
+Tensor Mesh::allGather(Tensor x, ArrayRef<int64_t> axes, int64_t dimension) const {
+  return collective(CollectiveKind::AllGather, x, channel("activations", axes), dimension);
 }
 
 Axes Mesh::attentionHeads() const { return axesOf(op ? op.getAttentionHeadsAttr() : nullptr); }

@@ -1,49 +1,28 @@
 #pragma once
 
 #include "dialects/dist/Dist.h"
-#include "dialects/graph/GraphBuilder.h"
+#include "dialects/graph/Sharding.h"
 
 namespace lfc::dist {
 
-/// Axes, by their place in the mesh.
-using Axes = llvm::SmallVector<int64_t, 4>;
-
-/// These two return sorted sets.
-Axes unionOf(llvm::ArrayRef<int64_t> first, llvm::ArrayRef<int64_t> second);
-Axes without(llvm::ArrayRef<int64_t> axes, llvm::ArrayRef<int64_t> removed);
-
-/// `ShardingAttr`, in a form to compute with.
-struct Sharding {
-  llvm::SmallVector<Axes, 4> dimensions;
-  Axes unreduced; ///< sorted
-
-  /// Every rank has the whole tensor.
-  static Sharding replicated(size_t rank) { return {llvm::SmallVector<Axes, 4>(rank), {}}; }
-  /// The axes that cut any dimension, sorted.
-  Axes cutting() const;
-
-  bool operator==(const Sharding &) const = default;
-};
+using graph::Axes, graph::Sharding, graph::unionOf, graph::without;
 
 /// A module's `dist.mesh`, or that of a single rank where it has none.
-class Mesh {
+class Mesh final : public graph::DeviceMesh {
 public:
   /// `op` is the module, or anything in it.
   explicit Mesh(mlir::Operation *op);
 
   llvm::ArrayRef<int64_t> sizes() const;
-  int64_t sizeOf(llvm::ArrayRef<int64_t> axes) const;
+  int64_t sizeOf(llvm::ArrayRef<int64_t> axes) const override;
   int64_t pipelineRanks() const { return sizes().front(); }
   /// All axes but the pipeline's: those that shardings may use.
   Axes stageAxes() const;
 
-  /// What cuts a dimension of this name. Of a merged one, `heads+kv_heads`, any part will tell.
-  Axes axesFor(llvm::StringRef name) const;
-  /// For dimensions with these names. An axis goes to the first that asks for it.
-  Sharding shardingFor(mlir::ArrayAttr names) const;
-  Axes attentionHeads() const;
-  /// The ring's axes. To deal in zigzag over each in turn is to do so over all at once.
-  Axes ring() const;
+  Axes axesFor(llvm::StringRef name) const override;
+  Sharding shardingFor(mlir::ArrayAttr names) const override;
+  Axes attentionHeads() const override;
+  Axes ring() const override;
   int64_t ringWindow() const;
   bool scatters() const;
 
@@ -53,8 +32,9 @@ public:
   Sharding shardingOf(ShardingAttr attribute) const;
   ShardingAttr attributeOf(const Sharding &sharding) const;
 
-  /// Of a value in a global graph.
-  Sharding shardingOf(mlir::Value value) const;
+  Sharding shardingOf(mlir::Value value) const override;
+  void rememberSharding(mlir::Operation *op, mlir::Value operand) const override;
+  Axes rememberedAxes(mlir::Operation *op, int64_t dimension) const override;
   void setShardings(mlir::Operation *op, llvm::ArrayRef<Sharding> shardings) const;
   graph::Shape localShape(llvm::ArrayRef<int64_t> global, const Sharding &sharding) const;
 
@@ -65,15 +45,15 @@ public:
 
   // For local graphs.
 
-  /// This rank's part of `whole`, whose dimensions are cut as `sharding` says. The ring deals
-  /// tokens in `zigzag`, which is the default; nothing deals weights so.
-  graph::Tensor slice(graph::Tensor whole, const Sharding &sharding) const;
+  /// The ring deals tokens in `zigzag`, which is the default; nothing deals weights so.
+  graph::Tensor slice(graph::Tensor whole, const Sharding &sharding) const override;
   graph::Tensor slice(graph::Tensor whole, const Sharding &sharding, const Axes &zigzag) const;
   /// The k-th of equal, consecutive parts along a dimension, for the rank at position k over
   /// `axes`.
   graph::Tensor block(graph::Tensor whole, int64_t dimension, llvm::ArrayRef<int64_t> axes) const;
-  /// This rank's row-major position over `axes`, as an i32 scalar.
-  graph::Tensor position(graph::GraphBuilder &builder, llvm::ArrayRef<int64_t> axes) const;
+  graph::Tensor position(graph::GraphBuilder &builder, llvm::ArrayRef<int64_t> axes) const override;
+  graph::Tensor allGather(graph::Tensor x, llvm::ArrayRef<int64_t> axes,
+                          int64_t dimension) const override;
 
 private:
   mlir::MLIRContext *context;

@@ -152,15 +152,15 @@ LogicalResult GemmOp::verify() {
                                  !getTransposeA() && getTransposeB())))
     return failure();
   if (getC().getType().getRank() == 3 && !getBias() && !getAccumulate())
-    return graph::verifyBatchProduct(*this, getA(), getTransposeA(), getB(), getTransposeB(),
-                                     getAddend(), getC());
+    return graph::verifyBatchMatmul(*this, getA(), getTransposeA(), getB(), getTransposeB(),
+                                    getAddend(), getC());
   if (getAddend() || getScale() || getAddendScale())
-    return emitOpError() << "may have scales and an addend only for a batch of products";
+    return emitOpError() << "may have scales and an addend only for a batch of matmuls";
   if (!llvm::all_of(ValueRange{getA(), getB(), getC()},
                     [](Value view) { return graph::typeOf(view).getRank() == 2; }))
     return emitOpError() << "needs matrices";
-  return graph::verifyProduct(*this, getA(), getTransposeA(), getB(), getTransposeB(), getBias(),
-                              getC());
+  return graph::verifyMatmul(*this, getA(), getTransposeA(), getB(), getTransposeB(), getBias(),
+                             getC());
 }
 
 LogicalResult AttentionOp::verify() {
@@ -195,8 +195,8 @@ LogicalResult GroupedGemmOp::verify() {
   return success(succeeded(verifyDense(*this)) &&
                  succeeded(graph::verifyScales(*this, getA(), getB(), getScales(),
                                                graph::Scaling::Squares, true, getTransposeB())) &&
-                 succeeded(graph::verifyGroupedProduct(*this, getA(), getB(), getOffsets(), getC(),
-                                                       getTransposeB(), getSumsRows())));
+                 succeeded(graph::verifyGroupedMatmul(*this, getA(), getB(), getOffsets(), getC(),
+                                                      getTransposeB(), getSumsRows())));
 }
 
 LogicalResult StartOp::verify() {
@@ -240,6 +240,18 @@ LogicalResult RepeatOp::verifyRegions() {
       !getOps<RepeatOp>().empty())
     return emitOpError() << "needs exchanges by its own routes, and no other collective or repeat";
   return success();
+}
+
+graph::Cost GemmOp::getCost() { return graph::matmulCost(getA(), getC()); }
+graph::Cost GroupedGemmOp::getCost() { return graph::matmulCost(getA(), getC(), getMeanRows()); }
+
+graph::Cost AttentionOp::getCost() {
+  return graph::attentionCost(getQuery(), getKey(), getOutput(), getSettings());
+}
+
+graph::Cost AttentionGradOp::getCost() {
+  return graph::attentionGradCost(
+      graph::attentionCost(getQuery(), getKey(), getOutput(), getSettings()));
 }
 
 } // namespace lfc::exec

@@ -1,6 +1,6 @@
 include "dialects/dist/DistBase.td"
 include "dialects/exec/ExecBase.td"
-include "dialects/graph/GraphBase.td"
+include "dialects/graph/Rules.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
@@ -162,7 +162,7 @@ def Exec_LaunchOp : Exec_Op<"launch", [AttrSizedOperandSegments, UsesSymbols]> {
 
 // A command that goes to the target's library, or with `generated` to a kernel of ours.
 class Exec_LibraryOp<string mnemonic, dag own, string format>
-    : Exec_Op<mnemonic, [AttrSizedOperandSegments]> {
+    : Exec_Op<mnemonic, [AttrSizedOperandSegments, Graph_Defines<[Graph_Cost]>]> {
   let arguments = !con(own, (ins Optional<Exec_Bytes>:$workspace, UnitAttr:$generated));
   let assemblyFormat = format # "(`workspace` $workspace^)? attr-dict `:` type(operands)";
   let hasVerifier = 1;
@@ -223,7 +223,8 @@ def Exec_DispatchOp : Exec_Op<"dispatch"> {
   let hasVerifier = 1;
 }
 
-def Exec_GroupedGemmOp : Exec_Op<"grouped_gemm", [AttrSizedOperandSegments]> {
+def Exec_GroupedGemmOp : Exec_Op<"grouped_gemm", [
+    AttrSizedOperandSegments, Graph_Defines<[Graph_Cost]>]> {
   let summary = "`graph.grouped_matmul` on dense memory: a library's, or with `generated` ours";
   let arguments = (ins Exec_View:$a, Exec_View:$b, Exec_View:$offsets, Exec_View:$c,
                        UnitAttr:$transpose_b, UnitAttr:$sums_rows, UnitAttr:$accumulate,

@@ -1,6 +1,6 @@
 // Ops that stay whole through autodiff, because their derivative and their kernel are special.
 
-include "dialects/graph/GraphBase.td"
+include "dialects/graph/Rules.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 class Graph_CompositeOp<string mnemonic, list<Trait> traits = []>
@@ -9,12 +9,14 @@ class Graph_CompositeOp<string mnemonic, list<Trait> traits = []>
 }
 
 def Graph_MatmulOp : Graph_CompositeOp<"matmul", [
-    AttrSizedOperandSegments, DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten"]>]> {
-  let summary = "op(lhs) x op(rhs) + bias + init, summed in f32";
+    AttrSizedOperandSegments, DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten"]>,
+    Graph_Stateless, Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Precision,
+    Graph_Recompute, Graph_Cost]>]> {
+  let summary = "op(lhs) x op(rhs) + bias + init, accumulated in f32";
   let description = [{
     Each tensor is read as a matrix whose rows are its leading dimensions. The operands share a
-    type, and the result has that type or f32. The result takes `init`'s place in memory. An
-    `exact` product stays f32 in any precision.
+    type, and the result has that type or f32. The result takes `init`'s place in memory. An `exact`
+    matmul stays f32 in any precision.
 
     FP8 operands come from `graph.quantize`, with one of the `scales` each. `scaling` is that of
     `rhs`, which must be transposed. The result is then bf16 or f32.
@@ -36,19 +38,27 @@ def Graph_MatmulOp : Graph_CompositeOp<"matmul", [
 }
 
 def Graph_AttentionOp : Graph_CompositeOp<"attention", [
-    AttrSizedOperandSegments, Graph_LibraryCall]> {
-  let summary = "Scaled dot-product attention, with the log-sum-exp of each row of scores";
+    AttrSizedOperandSegments, Graph_LibraryCall, Graph_RecomputedWithLayer, Graph_DefinesLocalForm,
+    Graph_Defines<[Graph_Derivative, Graph_Precision, Graph_Cost, Graph_Decode]>]> {
+  let summary = "Scaled dot-product attention, with the log-sum-exp of each query's scores";
   let description = [{
-    `query` and `output` are [batch, sequence, heads, size]. `key` and `value` may have fewer
+    `query` and `output` are [batch, sequence, heads, size]. With GQA, `key` and `value` have fewer
     heads, each shared by consecutive query heads. `lse` is [batch, heads, sequence].
 
-    For a block of a larger attention, `origin` holds the place there of its first row, head, query
-    and key, which the mask and dropout go by. A query that sees no key has an lse of -infinity.
-    Where the keys are a cache, and so more than the queries, each row has an origin of its own.
+    For a block of a larger attention, `origin` has the indices there of its first sequence, head,
+    query and key, which the mask and dropout go by. A query that sees no key has an lse of
+    -infinity. With a KV cache there are more keys than queries, and each sequence has an origin of
+    its own.
 
-    In packed rows a token sees only its own sample. `spans` is [batch, whole length, 2], and has
-    where each token's sample begins and ends. An image's patches are such a sample. With 5 in the
-    place of 2 it has the further words that `Attention` in Artifact.fbs defines.
+    In packed sequences a token sees only its own sample. `spans` is [batch, whole length, 2], and
+    has where each token's sample begins and ends. An image's patches are such a sample. With 5 in
+    the place of 2 it has the further words that `Attention` in Artifact.fbs defines.
+
+    ```mlir
+    %out, %lse = graph.attention %q, %k, %v <scale = 0.125 : f32, window = 32>
+        : (tensor<2x128x8x64xbf16>, tensor<2x128x2x64xbf16>, tensor<2x128x2x64xbf16>)
+        -> (tensor<2x128x8x64xbf16>, tensor<2x8x128xf32>)
+    ```
   }];
   let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
                        Optional<Graph_Integers>:$random, Optional<Graph_Integers>:$origin,
@@ -61,10 +71,18 @@ def Graph_AttentionOp : Graph_CompositeOp<"attention", [
 }
 
 def Graph_AttentionGradOp : Graph_CompositeOp<"attention_grad", [
-    AttrSizedOperandSegments, Graph_LibraryCall,
-    AllTypesMatch<["query", "d_query"]>, AllTypesMatch<["key", "d_key"]>,
-    AllTypesMatch<["value", "d_value"]>, AllTypesMatch<["output", "d_output"]>]> {
+    AttrSizedOperandSegments, Graph_LibraryCall, AllTypesMatch<["query", "d_query"]>,
+    AllTypesMatch<["key", "d_key"]>, AllTypesMatch<["value", "d_value"]>, AllTypesMatch<["output",
+    "d_output"]>, Graph_DefinesLocalForm, Graph_Defines<[Graph_Cost]>]> {
   let summary = "The gradients of an attention's query, key and value";
+  let description = [{
+    ```mlir
+    %dq, %dk, %dv = graph.attention_grad %q, %k, %v, %out, %lse, %dout <scale = 0.5 : f32>
+        : (tensor<1x8x2x4xf32>, tensor<1x8x2x4xf32>, tensor<1x8x2x4xf32>,
+           tensor<1x8x2x4xf32>, tensor<1x2x8xf32>, tensor<1x8x2x4xf32>)
+        -> (tensor<1x8x2x4xf32>, tensor<1x8x2x4xf32>, tensor<1x8x2x4xf32>)
+    ```
+  }];
   let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
                        Graph_Reals:$output, Graph_F32Tensor:$lse, Graph_Reals:$d_output,
                        Optional<Graph_Integers>:$random, Optional<Graph_Integers>:$origin,
@@ -78,9 +96,16 @@ def Graph_AttentionGradOp : Graph_CompositeOp<"attention_grad", [
 }
 
 def Graph_EmbeddingOp : Graph_CompositeOp<"embedding", [
-    AllElementTypesMatch<["table", "result"]>]> {
+    AllElementTypesMatch<["table", "result"]>, Graph_RunsInBf16, Graph_Recomputed, Graph_Stateless,
+    Graph_DefinesLocalForm, Graph_Defines<[Graph_Derivative, Graph_Cost]>]> {
   let summary = "The table's row for each id";
-  let description = [{ The row of `padding_id` gets no gradient from look-ups. }];
+  let description = [{
+    The row of `padding_id` gets no gradient from look-ups.
+
+    ```mlir
+    %x = graph.embedding %table[%ids] : (tensor<256x64xf32>, tensor<2x8xi32>) -> tensor<2x8x64xf32>
+    ```
+  }];
   let arguments = (ins Graph_Reals:$table, Graph_Integers:$ids,
                        OptionalAttr<Graph_Count>:$padding_id);
   let results = (outs Graph_Reals:$result);
@@ -88,10 +113,18 @@ def Graph_EmbeddingOp : Graph_CompositeOp<"embedding", [
 }
 
 def Graph_ScatterAddOp : Graph_CompositeOp<"scatter_add", [
-    AllTypesMatch<["init", "result"]>,
-    DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten", "needsDenseMemory"]>]> {
+    AllTypesMatch<["init", "result"]>, DeclareOpInterfaceMethods<Graph_LibraryCall,
+    ["getOverwritten", "needsDenseMemory"]>, Graph_StaysF32, Graph_Cheap, Graph_DefinesLocalForm,
+    Graph_Defines<[Graph_Derivative]>]> {
   let summary = "Adds each row to the table's row for its id, unless that is `skipped_id`";
-  let description = [{ An embedding's gradient. The result takes `init`'s place in memory. }];
+  let description = [{
+    An embedding's gradient. The result takes `init`'s place in memory.
+
+    ```mlir
+    %sums = graph.scatter_add %zeros[%ids], %dx
+        : (tensor<256x64xf32>, tensor<2x8xi32>, tensor<2x8x64xbf16>) -> tensor<256x64xf32>
+    ```
+  }];
   let arguments = (ins Graph_F32Tensor:$init, Graph_Integers:$ids, Graph_Reals:$rows,
                        OptionalAttr<Graph_Count>:$skipped_id);
   let results = (outs Graph_F32Tensor:$result);
@@ -102,9 +135,17 @@ def Graph_ScatterAddOp : Graph_CompositeOp<"scatter_add", [
 
 def Graph_ScatterOp : Graph_CompositeOp<"scatter", [
     AllTypesMatch<["init", "result"]>, AllElementTypesMatch<["init", "rows"]>,
-    DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten", "needsDenseMemory"]>]> {
+    DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten", "needsDenseMemory"]>,
+    Graph_StaysF32, Graph_Cheap, Graph_Defines<[Graph_Derivative, Graph_ShardingRule]>]> {
   let summary = "Puts each row in the place of the table's row for its id, unless that is negative";
-  let description = [{ No other id comes twice. The result takes `init`'s place in memory. }];
+  let description = [{
+    It fills a KV cache. No other id comes twice. The result takes `init`'s place in memory.
+
+    ```mlir
+    %cache = graph.scatter %old[%places], %keys
+        : (tensor<512x64xbf16>, tensor<4xi32>, tensor<4x64xbf16>) -> tensor<512x64xbf16>
+    ```
+  }];
   let arguments = (ins Graph_Reals:$init, Graph_Integers:$ids, Graph_Reals:$rows);
   let results = (outs Graph_Reals:$result);
   let assemblyFormat = [{
@@ -113,12 +154,18 @@ def Graph_ScatterOp : Graph_CompositeOp<"scatter", [
 }
 
 def Graph_MoveRowsOp : Graph_CompositeOp<"move_rows", [
-    AllElementTypesMatch<["input", "result"]>]> {
-  let summary = "Gives some of each sample's vectors new places, and zeros to the other places";
+    AllElementTypesMatch<["input", "result"]>, Graph_Cheap, Graph_Defines<[Graph_Derivative,
+    Graph_ShardingRule, Graph_Precision, Graph_Expansion]>]> {
+  let summary = "Gathers vectors within each sequence, with zeros where it takes none";
   let description = [{
     `input` is [batch, n, width], and the result [batch, m, width]. `sources`, [batch, m], has each
     place's vector, and `targets`, [batch, n], each vector's place; a negative number means none. As
     each is the other's inverse, the gradient is the same op with the two swapped.
+
+    ```mlir
+    %placed = graph.move_rows %patches from %sources to %targets
+        : (tensor<2x4x64xf32>, tensor<2x16xi32>, tensor<2x4xi32>) -> tensor<2x16x64xf32>
+    ```
   }];
   let arguments = (ins Graph_Reals:$input, Graph_Integers:$sources, Graph_Integers:$targets);
   let results = (outs Graph_Reals:$result);
@@ -127,17 +174,31 @@ def Graph_MoveRowsOp : Graph_CompositeOp<"move_rows", [
   }];
 }
 
-def Graph_PrefixSumOp : Graph_CompositeOp<"prefix_sum", [AllTypesMatch<["input", "result"]>]> {
-  let summary = "For each element, the sum of those before it along one dimension";
-  let description = [{ It has no derivative. }];
+def Graph_PrefixSumOp : Graph_CompositeOp<"prefix_sum", [
+    AllTypesMatch<["input", "result"]>, Graph_StaysF32, Graph_Cheap, Graph_DefinesLocalForm,
+    Graph_Defines<[Graph_Derivative, Graph_Expansion]>]> {
+  let summary = "An exclusive cumulative sum along one dimension";
+  let description = [{
+    ```mlir
+    %earlier = graph.prefix_sum %counts along 1 : tensor<2x16x8xf32>
+    ```
+  }];
   let arguments = (ins Graph_F32Tensor:$input, Graph_Count:$dimension);
   let results = (outs Graph_F32Tensor:$result);
   let assemblyFormat = "$input `along` $dimension attr-dict `:` type($result)";
 }
 
-def Graph_LogitsOp : Graph_CompositeOp<"logits", [AttrSizedOperandSegments]> {
+def Graph_LogitsOp : Graph_CompositeOp<"logits", [
+    AttrSizedOperandSegments, Graph_Recomputed, Graph_Stateless, Graph_DefinesLocalForm,
+    Graph_Defines<[Graph_Derivative, Graph_Precision, Graph_Cost]>]> {
   let summary = "hidden x weight^T + bias, but for the rows of `weight` that are padding";
-  let description = [{ It has no derivative: training goes through `graph.loss_head`. }];
+  let description = [{
+    It holds the logits of all tokens at once, so training is better served by `graph.loss_head`.
+
+    ```mlir
+    %logits = graph.logits %hidden, %weight : (tensor<2x1x64xf32>, tensor<128x64xf32>) -> tensor<2x1x100xf32>
+    ```
+  }];
   let arguments = (ins Graph_Reals:$hidden, Graph_Reals:$weight, Optional<Graph_Reals>:$bias,
                        Variadic<Graph_Reals>:$adapter, OptionalAttr<Graph_HeadAttr>:$settings);
   let results = (outs Graph_F32Tensor:$result);
@@ -147,11 +208,19 @@ def Graph_LogitsOp : Graph_CompositeOp<"logits", [AttrSizedOperandSegments]> {
   }];
 }
 
-def Graph_LossHeadOp : Graph_CompositeOp<"loss_head", [AttrSizedOperandSegments]> {
+def Graph_LossHeadOp : Graph_CompositeOp<"loss_head", [
+    AttrSizedOperandSegments, Graph_Saved, Graph_Stateless, Graph_DefinesLocalForm,
+    Graph_Defines<[Graph_Derivative, Graph_Precision, Graph_Cost]>]> {
   let summary = "Each target's log-probability under softmax(hidden x weight^T + bias)";
   let description = [{
-    Rows of `weight` from `vocabulary` on are padding. A negative target gives 0. An `adapter` is two
-    more factors of low rank, like `hidden` and `weight`, whose product is added to the logits.
+    A fused linear layer and cross-entropy. Rows of `weight` from `vocabulary` on are padding. A
+    negative target gives 0. An `adapter` is two low-rank matrices, like `hidden` and `weight`,
+    whose matmul is added to the logits.
+
+    ```mlir
+    %logp = graph.loss_head %hidden, %weight, %targets {vocabulary = 100}
+        : (tensor<2x8x64xf32>, tensor<128x64xf32>, tensor<2x8xi32>) -> tensor<2x8xf32>
+    ```
   }];
   let arguments = (ins Graph_Reals:$hidden, Graph_Reals:$weight, Graph_Integers:$targets,
                        Optional<Graph_Reals>:$bias, Variadic<Graph_Reals>:$adapter,
@@ -164,8 +233,16 @@ def Graph_LossHeadOp : Graph_CompositeOp<"loss_head", [AttrSizedOperandSegments]
 }
 
 def Graph_LossHeadGradOp : Graph_CompositeOp<"loss_head_grad", [
-    AttrSizedOperandSegments, AllTypesMatch<["hidden", "d_hidden"]>, AllShapesMatch<["weight", "d_weight"]>]> {
+    AttrSizedOperandSegments, AllTypesMatch<["hidden", "d_hidden"]>, AllShapesMatch<["weight",
+    "d_weight"]>, Graph_DefinesLocalForm]> {
   let summary = "The gradients of a loss head's hidden states and weight, then of its bias and adapter";
+  let description = [{
+    ```mlir
+    %dh, %dw = graph.loss_head_grad %hidden, %weight, %targets, %dlogp {vocabulary = 100}
+        : (tensor<2x8x64xf32>, tensor<128x64xf32>, tensor<2x8xi32>, tensor<2x8xf32>)
+        -> (tensor<2x8x64xf32>, tensor<128x64xf32>)
+    ```
+  }];
   let arguments = (ins Graph_Reals:$hidden, Graph_Reals:$weight, Graph_Integers:$targets,
                        Graph_F32Tensor:$d_result, Optional<Graph_Reals>:$bias,
                        Variadic<Graph_Reals>:$adapter, Graph_Count:$vocabulary,

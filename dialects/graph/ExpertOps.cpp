@@ -1,4 +1,5 @@
-#include "dialects/graph/Graph.h"
+#include "dialects/graph/ReverseSweep.h"
+#include "dialects/graph/Sharding.h"
 
 #include "mlir/IR/Builders.h"
 
@@ -39,10 +40,32 @@ LogicalResult verifyExperts(Op op) {
   return success();
 }
 
+/// Ranks may share the tokens, the experts and their width. The axes that cut the experts cut the
+/// tokens too, and along those the op itself takes each token to its experts.
+template <typename Op>
+void mapExperts(ShardingRule &rule, Op op) {
+  rule.scatters = true;
+  TensorMapping tokens = rule.freely(op.getHidden());
+  tokens.dimensions.back().clear();
+  Axes sharing = rule.mesh.axesFor("experts");
+  if (!sharing.empty())
+    for (auto [dimension, name] :
+         llvm::zip(ArrayRef(tokens.dimensions).drop_back(), std::array{"batch", "routed_sequence"}))
+      rule.factors[dimension.front()].fixed = rule.mesh.axesFor(name);
+  DimMapping all = rule.factor(shapeOf(op.getDown()).front(), sharing);
+  DimMapping width = rule.factor(shapeOf(op.getDown()).back());
+  rule.operands = {tokens, tokens, tokens, TensorMapping{{all, {}, width, {}}},
+                   TensorMapping{{all, {}, width}}};
+  if (op.getAdaptsGateUp())
+    rule.operands.append({TensorMapping{{all, {}, {}, {}}}, rule.operands[3]});
+  if (rule.operands.size() < 5 + op.getAdapters().size())
+    rule.operands.append({rule.operands[4], TensorMapping{{all, {}, {}}}});
+}
+
 } // namespace
 
-LogicalResult verifyGroupedProduct(Operation *op, Value lhs, Value rhs, Value offsets, Value result,
-                                   bool transposeRhs, bool sumsRows) {
+LogicalResult verifyGroupedMatmul(Operation *op, Value lhs, Value rhs, Value offsets, Value result,
+                                  bool transposeRhs, bool sumsRows) {
   ArrayRef<int64_t> left = shapeOf(lhs), stack = shapeOf(sumsRows ? result : rhs);
   ArrayRef<int64_t> other = shapeOf(sumsRows ? rhs : result);
   if (left.size() != 2 || other.size() != 2 || stack.size() < 3 || left[0] != other[0] ||
@@ -88,11 +111,54 @@ LogicalResult GroupedMatmulOp::verify() {
   if (failed(verifyScales(*this, getLhs(), getRhs(), getScales(), Scaling::Squares, true,
                           getTransposeRhs())))
     return failure();
-  return verifyGroupedProduct(*this, getLhs(), getRhs(), getOffsets(), getResult(),
-                              getTransposeRhs(), getSumsRows());
+  return verifyGroupedMatmul(*this, getLhs(), getRhs(), getOffsets(), getResult(),
+                             getTransposeRhs(), getSumsRows());
 }
 
 MutableArrayRef<OpOperand> GroupedMatmulOp::getOverwritten() { return getInitMutable(); }
 bool GroupedMatmulOp::needsDenseMemory() { return true; }
+
+Cost GroupedMatmulOp::getCost() { return matmulCost(getLhs(), getResult(), getMeanRows()); }
+
+/// Experts widen their input by their count a token, if not by their width.
+bool GroupedMatmulOp::isSaved(Checkpointing mode) {
+  return !getLowRank() && !isCheckpointed(*this, mode, Checkpointing::Selective);
+}
+
+bool ExpertsOp::takesBf16(OpOperand &operand) { return &operand != &getWeightsMutable(); }
+bool ExpertsOp::givesBf16(OpResult /*result*/) { return true; }
+
+/// Each pair of a token and an expert meets that expert's matrices.
+Cost ExpertsOp::getCost() {
+  int64_t elements = getGateUp().getType().getNumElements() + getDown().getType().getNumElements();
+  return {2.0 * getIds().getType().getNumElements() * elements / shapeOf(getDown())[0]};
+}
+
+LogicalResult ExpertsOp::differentiate(ReverseSweep &sweep) {
+  Tensor g = sweep.gradientOf(getResult());
+  GraphBuilder &b = sweep.builder;
+  sweep.flush();
+  auto grad = ExpertsGradOp::create(
+      b, getType(), getWeights().getType(), wideType(getGateUp()), wideType(getDown()),
+      llvm::map_to_vector(getAdapters(), wideType), getHidden(), getIds(), getWeights(),
+      getGateUp(), getDown(), getAdapters(), getAdaptsGateUpAttr(), getAdapterScaleAttr(),
+      getCapacityAttr(), getActivationAttr(), g);
+  SmallVector<Value> differentiated(getOperands());
+  llvm::erase(differentiated, getIds());
+  sweep.addEach(differentiated, grad->getResults());
+  return success();
+}
+
+void ExpertsOp::populateShardingRule(ShardingRule &rule) {
+  mapExperts(rule, *this);
+  rule.results = {rule.operands[0]};
+}
+
+void ExpertsGradOp::populateShardingRule(ShardingRule &rule) {
+  mapExperts(rule, *this);
+  rule.results = rule.operands;
+  rule.results.erase(&rule.results[1]);
+  rule.operands.push_back(rule.operands[0]);
+}
 
 } // namespace lfc::graph

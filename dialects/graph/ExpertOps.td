@@ -1,6 +1,6 @@
 // A mixture of experts: one op through autodiff and partitioning, and the two that it then becomes.
 
-include "dialects/graph/GraphBase.td"
+include "dialects/graph/Rules.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 class Graph_ExpertOp<string mnemonic, list<Trait> traits = []>
@@ -16,17 +16,25 @@ defvar ExpertOperands = (ins Graph_Reals:$hidden, Graph_Integers:$ids, Graph_F32
                              OptionalAttr<Graph_Count>:$capacity,
                              DefaultValuedAttr<Graph_Activation, "Activation::Silu">:$activation);
 
-def Graph_ExpertsOp : Graph_ExpertOp<"experts", [AllTypesMatch<["hidden", "result"]>]> {
+def Graph_ExpertsOp : Graph_ExpertOp<"experts", [
+    AllTypesMatch<["hidden", "result"]>, Graph_RecomputedWithLayer, Graph_Stateless,
+    Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Precision, Graph_Cost]>]> {
   let summary = "For each token, the weighted sum of the experts that were chosen for it";
   let description = [{
-    `ids` and `weights` have k entries for each row of `hidden`. `gate_up` is
-    [experts, 2, width, hidden] and `down` [experts, hidden, width]: an expert is
-    down(activation(gate(x)) x up(x)). With 1 in the place of 2 it is down(activation(up(x))).
-    With a `capacity`, no expert is chosen more often than that in a row of the batch, and an id may
-    be the count of experts: such a choice adds nothing, and its weight's gradient is zero.
+    `ids` and `weights` have k entries for each token of `hidden`. `gate_up` is [experts, 2, width,
+    hidden] and `down` [experts, hidden, width]: an expert is down(activation(gate(x)) x up(x)).
+    With 1 in the place of 2 it is down(activation(up(x))). With a `capacity`, no expert is chosen
+    more often than that in a sequence, and an id may be the count of experts: such a choice adds
+    nothing, and its weight's gradient is zero.
 
     `adapters` are pairs of A and B, shaped as their matrices but for the rank: those of `gate_up`
     if it `adapts_gate_up`, and then any of `down`. A matrix W acts as W + `adapter_scale` x B x A.
+
+    ```mlir
+    %y = graph.experts %x, %ids, %weights, %gate_up, %down
+        : (tensor<1x8x64xf32>, tensor<1x8x2xi32>, tensor<1x8x2xf32>,
+           tensor<4x2x32x64xf32>, tensor<4x64x32xf32>) -> tensor<1x8x64xf32>
+    ```
   }];
   let arguments = ExpertOperands;
   let results = (outs Graph_Reals:$result);
@@ -34,20 +42,34 @@ def Graph_ExpertsOp : Graph_ExpertOp<"experts", [AllTypesMatch<["hidden", "resul
 
 def Graph_ExpertsGradOp : Graph_ExpertOp<"experts_grad", [
     AllTypesMatch<["hidden", "d_result", "d_hidden"]>, AllTypesMatch<["weights", "d_weights"]>,
-    AllShapesMatch<["gate_up", "d_gate_up"]>, AllShapesMatch<["down", "d_down"]>]> {
+    AllShapesMatch<["gate_up", "d_gate_up"]>, AllShapesMatch<["down", "d_down"]>,
+    Graph_Defines<[Graph_ShardingRule]>]> {
   let summary = "The gradients of the experts' input, routing weights, matrices and adapters";
+  let description = [{
+    ```mlir
+    %d:4 = graph.experts_grad %x, %ids, %weights, %gate_up, %down, %dy
+        : (tensor<1x8x64xf32>, tensor<1x8x2xi32>, tensor<1x8x2xf32>,
+           tensor<4x2x32x64xf32>, tensor<4x64x32xf32>, tensor<1x8x64xf32>)
+        -> (tensor<1x8x64xf32>, tensor<1x8x2xf32>, tensor<4x2x32x64xf32>, tensor<4x64x32xf32>)
+    ```
+  }];
   let arguments = !con(ExpertOperands, (ins Graph_Reals:$d_result));
   let results = (outs Graph_Reals:$d_hidden, Graph_F32Tensor:$d_weights, Graph_F32Tensor:$d_gate_up,
                       Graph_F32Tensor:$d_down, Variadic<Graph_F32Tensor>:$d_adapters);
 }
 
 def Graph_DispatchOp : Graph_ExpertOp<"dispatch", [
-    DeclareOpInterfaceMethods<Graph_LibraryCall, ["needsDenseMemory"]>]> {
+    DeclareOpInterfaceMethods<Graph_LibraryCall, ["needsDenseMemory"]>, Graph_Saved]> {
   let summary = "Sorts the pairs of a token and one of its k experts by expert, stably";
   let description = [{
     `ids` is [tokens, k], and an id that is no expert's counts as the last. Each pair gets a row.
     For each row, `pairs` has its pair's number and `tokens` its token; for each pair, `places` has
     its row. `offsets` has each expert's first row, and then the count of rows.
+
+    ```mlir
+    %pairs, %tokens, %places, %offsets = graph.dispatch %ids
+        : (tensor<8x2xi32>) -> (tensor<16xi32>, tensor<16xi32>, tensor<8x2xi32>, tensor<5xi32>)
+    ```
   }];
   let arguments = (ins Graph_Integers:$ids);
   let results = (outs Graph_Integers:$pairs, Graph_Integers:$tokens, Graph_Integers:$places,
@@ -55,16 +77,21 @@ def Graph_DispatchOp : Graph_ExpertOp<"dispatch", [
 }
 
 def Graph_GroupedMatmulOp : Graph_ExpertOp<"grouped_matmul", [
-    AttrSizedOperandSegments,
-    DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten", "needsDenseMemory"]>]> {
-  let summary = "A product for each group of consecutive rows";
+    AttrSizedOperandSegments, DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten",
+    "needsDenseMemory"]>, Graph_Defines<[Graph_Recompute, Graph_Cost]>]> {
+  let summary = "A grouped GEMM: one matmul for each group of consecutive rows";
   let description = [{
     `rhs` has a matrix for each group, which multiplies that group's rows of `lhs`. With `sums_rows`
-    it is the f32 result that has one: lhs^T x rhs over the group's rows, added to `init`.
-    With `mean_rows`, the groups may end before the rows do, and on average have that many. What the
-    other rows hold, in the result too, is undefined.
-    FP8 operands have `scales`: for the lines of `lhs`, and the squares of a transposed `rhs`.
-    A `low_rank` product is an adapter's second, which is cheaper to repeat than to keep.
+    it is the f32 result that has one: lhs^T x rhs over the group's rows, added to `init`. With
+    `mean_rows`, the groups may end before the rows do, and on average have that many. What the
+    other rows hold, in the result too, is undefined. FP8 operands have `scales`: for the lines of
+    `lhs`, and the squares of a transposed `rhs`. A `low_rank` matmul is an adapter's second, which
+    is cheaper to repeat than to keep.
+
+    ```mlir
+    %y = graph.grouped_matmul %x, %down, %offsets {transpose_rhs}
+        : (tensor<16x32xf32>, tensor<4x64x32xf32>, tensor<5xi32>) -> tensor<16x64xf32>
+    ```
   }];
   let arguments = (ins Graph_Factors:$lhs, Graph_Factors:$rhs, Graph_Integers:$offsets,
                        Optional<Graph_F32Tensor>:$init, UnitAttr:$transpose_rhs, UnitAttr:$sums_rows,

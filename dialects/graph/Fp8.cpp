@@ -1,4 +1,4 @@
-// `graph.quantize`, and the scales that it makes for products.
+// `graph.quantize`, and the scales that it makes for matmuls.
 
 #include "dialects/graph/Graph.h"
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "dialects/graph/Rules.h"
+
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -41,6 +43,7 @@ constexpr int64_t spanWords = 2, longSpanWords = 5;
 inline mlir::ShapedType typeOf(mlir::Value value) {
   return mlir::cast<mlir::ShapedType>(value.getType());
 }
+inline mlir::Type elementOf(mlir::Value value) { return typeOf(value).getElementType(); }
 inline llvm::ArrayRef<int64_t> shapeOf(mlir::Value value) { return typeOf(value).getShape(); }
 
 /// In memory an i1 takes a whole word.
@@ -75,6 +78,8 @@ inline int64_t rowsBefore(llvm::ArrayRef<int64_t> shape, int64_t dimension) {
   return mlir::ShapedType::getNumElements(shape.take_front(dimension));
 }
 
+Shape otherDimensions(llvm::ArrayRef<int64_t> dimensions, int64_t rank);
+
 enum class Phase { Forward, Recompute, InputGradient, WeightGradient };
 
 Phase phaseOf(mlir::Operation *op);
@@ -89,10 +94,19 @@ void setExtent(mlir::Operation *op, ExtentAttr extent);
 bool covers(ExtentAttr outer, ExtentAttr inner);
 constexpr llvm::StringLiteral batchKey = "graph.batch";
 
-/// How many of its row's `length` tokens one sequence can have.
+/// How many of `length` tokens that lie end to end one sequence can have.
 inline int64_t longestSequence(AttentionAttr settings, int64_t length) {
   return settings.getLongest() > 0 ? std::min(settings.getLongest(), length) : length;
 }
+
+// The cost model's formulas, for tensors and for views of memory alike.
+
+/// A matmul, or a batch of them. Of a grouped one's `lhs`, only `rows` may be filled.
+Cost matmulCost(mlir::Value lhs, mlir::Value result, std::optional<int64_t> rows = std::nullopt);
+/// The two matmuls of an attention, over the keys that its mask and window let a query see.
+Cost attentionCost(mlir::Value query, mlir::Value key, mlir::Value output, AttentionAttr settings);
+/// The four of its gradient, which makes the scores again too.
+inline Cost attentionGradCost(Cost forward) { return {2 * forward.flops, forward.flops / 2}; }
 
 /// Of a parameter or a group.
 template <typename Op>
@@ -115,27 +129,27 @@ mlir::LogicalResult verifyAttention(mlir::Operation *op, mlir::Value query, mlir
                                     mlir::Value random, mlir::Value origin, mlir::Value spans,
                                     AttentionAttr settings);
 
-/// Checks the operands of a product, whether tensors or views of memory. `bias` may be null.
-mlir::LogicalResult verifyProduct(mlir::Operation *op, mlir::Value lhs, bool transposeLhs,
-                                  mlir::Value rhs, bool transposeRhs, mlir::Value bias,
-                                  mlir::Value result);
+/// Checks the operands of a matmul, whether tensors or views of memory. `bias` may be null.
+mlir::LogicalResult verifyMatmul(mlir::Operation *op, mlir::Value lhs, bool transposeLhs,
+                                 mlir::Value rhs, bool transposeRhs, mlir::Value bias,
+                                 mlir::Value result);
 
-/// And those of a batch of products. `addend` may be null.
-mlir::LogicalResult verifyBatchProduct(mlir::Operation *op, mlir::Value lhs, bool transposeLhs,
-                                       mlir::Value rhs, bool transposeRhs, mlir::Value addend,
-                                       mlir::Value result);
+/// And those of a batch of matmuls. `addend` may be null.
+mlir::LogicalResult verifyBatchMatmul(mlir::Operation *op, mlir::Value lhs, bool transposeLhs,
+                                      mlir::Value rhs, bool transposeRhs, mlir::Value addend,
+                                      mlir::Value result);
 
-/// Checks the operands of a grouped product, whether tensors or views of memory.
-mlir::LogicalResult verifyGroupedProduct(mlir::Operation *op, mlir::Value lhs, mlir::Value rhs,
-                                         mlir::Value offsets, mlir::Value result, bool transposeRhs,
-                                         bool sumsRows);
+/// Checks the operands of a grouped matmul, whether tensors or views of memory.
+mlir::LogicalResult verifyGroupedMatmul(mlir::Operation *op, mlir::Value lhs, mlir::Value rhs,
+                                        mlir::Value offsets, mlir::Value result, bool transposeRhs,
+                                        bool sumsRows);
 
-/// Checks that a product has scales just if its operands are FP8, and that they suit those.
+/// Checks that a matmul has scales just if its operands are FP8, and that they suit those.
 mlir::LogicalResult verifyScales(mlir::Operation *op, mlir::Value lhs, mlir::Value rhs,
                                  mlir::ValueRange scales, Scaling scaling, bool grouped,
                                  bool contractsColumns);
 
-/// The type that a product of such operands has, unless that is f32.
+/// The type that a matmul of such operands has, unless that is f32.
 mlir::Type narrowResultOf(mlir::Value operand);
 
 /// Checks a dispatch's ids and results, likewise.

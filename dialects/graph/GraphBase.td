@@ -18,6 +18,8 @@ def Graph_Dialect : Dialect {
     to. `graph.phase` is `recompute`, `input_gradient` or `weight_gradient`; an op without it is
     part of the forward pass. An op with a `graph.extent` need compute only that extent's rows, and
     a task's `graph.batch` says how its micro-batch is laid out.
+
+    An op of a model gives the passes its rules through the interfaces of `Rules.td`.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
                            "::mlir::math::MathDialect"];
@@ -190,9 +192,9 @@ def Graph_TrainingAttr : Graph_Attr<"Training", "training"> {
 def Graph_BatchAttr : Graph_Attr<"Batch", "batch"> {
   let summary = "How a task's micro-batch is laid out";
   let description = [{
-    A sequence has up to `sequence` tokens. With `slots`, each replica has one row, in which up to
-    that many sequences lie end to end; otherwise each row is one sequence. With `counted`, each
-    replica has one row, and the host says how much of it is filled.
+    A sequence has up to `sequence` tokens. With `slots`, each data-parallel rank has a batch of one,
+    in which up to that many sequences lie end to end. With `counted` it has a batch of one too, and
+    the host says how many of its tokens are real.
   }];
   let parameters = (ins "int64_t":$sequence, DefaultValuedParameter<"int64_t", "0">:$slots,
                         DefaultValuedParameter<"bool", "false">:$counted);
@@ -219,7 +221,7 @@ def Graph_AttentionAttr : Graph_Attr<"Attention", "attention"> {
     A `softcap` c turns a scaled score s into c x tanh(s / c). With `alibi` a score then loses
     i - j times its head's slope, which `Attention` in Artifact.fbs defines.
     A block of a larger attention has that one's `whole_heads` and `whole_length`.
-    Where a row holds several sequences, none is longer than `longest`.
+    Where several sequences lie end to end, none is longer than `longest`.
   }];
   let parameters = (ins "::mlir::FloatAttr":$scale,
                         DefaultValuedParameter<"bool", "true">:$causal,

@@ -241,6 +241,19 @@ Tensor concat(ArrayRef<Tensor> parts, int64_t dimension) {
                                   SmallVector<Value>(parts.begin(), parts.end()), dimension));
 }
 
+Tensor zeroPadded(Tensor x, int64_t dimension, int64_t size) {
+  Shape rest(x.shape());
+  rest[dimension] = size - rest[dimension];
+  if (rest[dimension] == 0)
+    return x;
+  return concat({x, x.getBuilder().constant(typeOf(x).clone(rest), 0)}, dimension);
+}
+
+Tensor withoutPadding(Tensor x, int64_t dimension, int64_t size) {
+  int64_t rest = x.shape()[dimension] - size;
+  return rest == 0 ? x : x.split(dimension, {size, rest}).front();
+}
+
 Tensor rowsAt(Tensor table, Tensor ids, std::optional<int64_t> paddingId) {
   GraphBuilder &b = table.getBuilder();
   Shape shape(ids.shape());
@@ -249,7 +262,7 @@ Tensor rowsAt(Tensor table, Tensor ids, std::optional<int64_t> paddingId) {
                                paddingId ? b.getI64IntegerAttr(*paddingId) : nullptr));
 }
 
-Tensor matmul(Tensor lhs, Tensor rhs, const ProductOptions &options) {
+Tensor matmul(Tensor lhs, Tensor rhs, const MatmulOptions &options) {
   Shape shape(options.transposeLhs ? lhs.shape().take_back() : lhs.shape().drop_back());
   shape.push_back(options.transposeRhs ? rowsOf(rhs.shape()) : columnsOf(rhs.shape()));
   auto type = RankedTensorType::get(shape, options.element ? options.element : lhs.element());

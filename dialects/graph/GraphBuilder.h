@@ -122,6 +122,10 @@ Tensor less(Tensor a, Tensor b);
 Tensor equal(Tensor a, Tensor b);
 Tensor select(Tensor condition, Tensor ifTrue, Tensor ifFalse);
 inline Tensor keepWhere(Tensor condition, Tensor x) { return select(condition, x, x.filled(0)); }
+/// The same for a real of any precision, by way of f32.
+inline Tensor zeroUnless(Tensor condition, Tensor x) {
+  return keepWhere(condition, x.widened()).to(x.element());
+}
 inline Tensor atLeast(Tensor x, double least) {
   Tensor bound = x.filled(least);
   return select(less(x, bound), bound, x);
@@ -129,11 +133,14 @@ inline Tensor atLeast(Tensor x, double least) {
 /// 1 in f32 where `condition` holds, and else 0.
 Tensor onesWhere(Tensor condition);
 Tensor concat(llvm::ArrayRef<Tensor> parts, int64_t dimension);
+/// `x` with zeros after it, so that a dimension has this size; and the reverse.
+Tensor zeroPadded(Tensor x, int64_t dimension, int64_t size);
+Tensor withoutPadding(Tensor x, int64_t dimension, int64_t size);
 
 /// The row of `table` for each of `ids`. That of `paddingId` gets no gradient.
 Tensor rowsAt(Tensor table, Tensor ids, std::optional<int64_t> paddingId = std::nullopt);
 
-struct ProductOptions {
+struct MatmulOptions {
   bool transposeLhs = false;
   bool transposeRhs = false;
   mlir::Value bias;
@@ -142,6 +149,6 @@ struct ProductOptions {
   bool exact = false;
 };
 
-Tensor matmul(Tensor lhs, Tensor rhs, const ProductOptions &options = {});
+Tensor matmul(Tensor lhs, Tensor rhs, const MatmulOptions &options = {});
 
 } // namespace lfc::graph

@@ -7,6 +7,7 @@
 #include "dialects/graph/GraphDialect.cpp.inc"
 #include "dialects/graph/GraphEnums.cpp.inc"
 #include "dialects/graph/GraphInterfaces.cpp.inc"
+#include "dialects/graph/Rules.cpp.inc"
 #define GET_ATTRDEF_CLASSES
 #include "dialects/graph/GraphAttrs.cpp.inc"
 
@@ -47,6 +48,7 @@ void GraphDialect::initialize() {
 #define GET_OP_LIST
 #include "dialects/graph/RecurrentOps.cpp.inc"
       >();
+  attachUpstreamRules(getContext());
 }
 
 LogicalResult GraphDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
@@ -111,6 +113,15 @@ void setLayer(Operation *op, std::optional<int64_t> layer) {
     op->setDiscardableAttr(layerKey, Builder(op->getContext()).getI64IntegerAttr(*layer));
   else
     op->removeDiscardableAttr(layerKey);
+}
+
+bool isCheckpointed(Operation *op, Checkpointing mode, Checkpointing least) {
+  return mode >= least && layerOf(op);
+}
+
+Shape otherDimensions(ArrayRef<int64_t> dimensions, int64_t rank) {
+  return llvm::filter_to_vector<4>(llvm::seq(rank),
+                                   [&](int64_t d) { return !llvm::is_contained(dimensions, d); });
 }
 
 int64_t SegmentAttr::getNumElements() const {

@@ -7,7 +7,8 @@ namespace {
 
 constexpr int64_t boundWords = 4;
 
-/// For each row, [m, n] x [n, ...]. Ones and zeros pick the terms, so sums of counts are exact.
+/// For each batch entry, [m, n] x [n, ...]. Ones and zeros pick the terms, so sums of counts are
+/// exact.
 Tensor combine(Tensor picks, bool transposed, Tensor x) {
   GraphBuilder &b = x.getBuilder();
   Shape shape(x.shape());
@@ -22,9 +23,9 @@ Tensor combine(Tensor picks, bool transposed, Tensor x) {
 
 } // namespace
 
-MicroBatch::MicroBatch(GraphBuilder &b, int64_t rows, int64_t length)
+MicroBatch::MicroBatch(GraphBuilder &b, int64_t batchSize, int64_t length)
     : b(b), layout(b.getInsertionBlock()->getParentOp()->getAttrOfType<BatchAttr>(batchKey)),
-      rows(rows), length(length) {}
+      batchSize(batchSize), length(length) {}
 
 ExtentAttr MicroBatch::extent(StringRef name, int64_t size) const {
   return layout && layout.getCounted()
@@ -33,7 +34,7 @@ ExtentAttr MicroBatch::extent(StringRef name, int64_t size) const {
 }
 
 Tensor MicroBatch::tokenInput(StringRef name, std::optional<int64_t> words) const {
-  Shape shape = {rows, length};
+  Shape shape = {batchSize, length};
   if (words)
     shape.push_back(*words);
   return sequenceInput(name, shape, b.getI32Type(), extent("tokens", length));
@@ -47,32 +48,33 @@ Tensor MicroBatch::sequenceInput(StringRef name, ArrayRef<int64_t> shape, Type e
 
 Tensor MicroBatch::rowInput(StringRef name, ArrayRef<int64_t> rest, Type element) const {
   constexpr std::array<StringRef, 3> axes = {"batch", "slots", "words"};
-  Shape shape = {rows};
+  Shape shape = {batchSize};
   llvm::append_range(shape, rest);
   return b.input(name, shape, element, ArrayRef(axes).take_front(shape.size()));
 }
 
 Tensor MicroBatch::isReal() const {
-  return less(b.iota({rows, length}, 1), rowInput("lengths", {}, b.getI32Type()).alongRows(length));
+  return less(b.iota({batchSize, length}, 1),
+              rowInput("lengths", {}, b.getI32Type()).alongRows(length));
 }
 
 SmallVector<Tensor, 3> MicroBatch::bounds() const {
   auto words = rowInput("bounds", {slots(), boundWords}, b.getI32Type()).splitEvenly(2, boundWords);
   for (Tensor &word : words)
-    word = word.reshape({rows, slots()});
+    word = word.reshape({batchSize, slots()});
   return words;
 }
 
 Tensor MicroBatch::lengths() const {
   if (!isEndToEnd())
-    return rowInput("lengths", {}, b.getI32Type()).reshape({rows, 1});
+    return rowInput("lengths", {}, b.getI32Type()).reshape({batchSize, 1});
   auto words = bounds();
   return words[1] - words[0] - (words[3] - words[2]);
 }
 
 Tensor MicroBatch::membership() const {
   auto words = bounds();
-  Tensor token = b.iota({rows, slots(), length}, 2);
+  Tensor token = b.iota({batchSize, slots(), length}, 2);
   auto isBefore = [&](int word) { return less(token, words[word].alongRows(length)); };
   Tensor never = less(token, token), isInGap = select(isBefore(2), never, isBefore(3));
   return select(isBefore(0), never, select(isInGap, never, isBefore(1)));
@@ -102,7 +104,7 @@ Tensor MicroBatch::sumOfEarlier(Tensor x) const {
   Tensor inRow = b(PrefixSumOp::create(b, x.getType(), x, 1));
   if (!isEndToEnd())
     return inRow;
-  Tensor isEarlier = less(b.iota({rows, slots(), length}, 2), bounds()[0].alongRows(length));
+  Tensor isEarlier = less(b.iota({batchSize, slots(), length}, 2), bounds()[0].alongRows(length));
   return inRow - forTokens(combine(isEarlier, false, x));
 }
 
@@ -112,7 +114,7 @@ Tensor MicroBatch::random(Tensor state, ArrayRef<int64_t> shape, int64_t draw) c
   int64_t stride = ShapedType::getNumElements(shape.drop_front(2));
   Tensor tokens = tokenInput("numbers").broadcast(shape, {0, 1});
   Tensor places =
-      shape.size() == 2 ? tokens.filled(0) : b.iota({rows, length, stride}, 2).reshape(shape);
+      shape.size() == 2 ? tokens.filled(0) : b.iota({batchSize, length, stride}, 2).reshape(shape);
   return b(RandomAtOp::create(b, RankedTensorType::get(shape, b.getF32Type()), state, tokens,
                               places, stride, draw));
 }

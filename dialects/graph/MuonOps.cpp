@@ -53,29 +53,4 @@ LogicalResult OrthogonalizeOp::verify() {
   return success();
 }
 
-LogicalResult verifyBatchProduct(Operation *op, Value lhs, bool transposeLhs, Value rhs,
-                                 bool transposeRhs, Value addend, Value result) {
-  for (Value value : {lhs, rhs, result})
-    if (typeOf(value).getRank() != 3 || shapeOf(value)[0] != shapeOf(lhs)[0] ||
-        typeOf(value).getElementType() != typeOf(lhs).getElementType())
-      return op->emitOpError() << "needs equally many matrices of one element type";
-  auto matrix = [](Value value, bool transposed) {
-    return std::pair(shapeOf(value)[transposed ? 2 : 1], shapeOf(value)[transposed ? 1 : 2]);
-  };
-  auto [m, k] = matrix(lhs, transposeLhs);
-  auto [rhsK, n] = matrix(rhs, transposeRhs);
-  if (k != rhsK || matrix(result, false) != std::pair(m, n))
-    return op->emitOpError() << "multiplies " << m << " x " << k << " by " << rhsK << " x " << n
-                             << " into " << result.getType();
-  if (addend && (shapeOf(addend) != shapeOf(result) ||
-                 typeOf(addend).getElementType() != typeOf(result).getElementType()))
-    return op->emitOpError() << "adds " << addend.getType() << " to " << result.getType();
-  return success();
-}
-
-LogicalResult BatchMatmulOp::verify() {
-  return verifyBatchProduct(*this, getLhs(), getTransposeLhs(), getRhs(), getTransposeRhs(),
-                            getAddend(), getResult());
-}
-
 } // namespace lfc::graph

@@ -1,6 +1,6 @@
-// What Muon does to a matrix: a slice function, the step that it is given, and that step's products.
+// What Muon does to a matrix: a slice function, the step that it is given, and its matmuls.
 
-include "dialects/graph/GraphBase.td"
+include "dialects/graph/Rules.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Graph_SliceFunctionOp : Graph_Op<"slice_function", [
@@ -33,6 +33,10 @@ def Graph_OrthogonalizeOp : Graph_Op<"orthogonalize", [Pure, AllTypesMatch<["inp
   let description = [{
     Its singular values are brought near 1, and it is then scaled by its shape, which is [out, in],
     or with `input_major` [in, out].
+
+    ```mlir
+    %direction = graph.orthogonalize %momentum : tensor<2x48x64xf32>
+    ```
   }];
   let arguments = (ins Graph_F32Tensor:$input, UnitAttr:$input_major);
   let results = (outs Graph_F32Tensor:$result);
@@ -40,9 +44,18 @@ def Graph_OrthogonalizeOp : Graph_Op<"orthogonalize", [Pure, AllTypesMatch<["inp
   let hasVerifier = 1;
 }
 
-def Graph_BatchMatmulOp : Graph_Op<"batch_matmul", [Pure, Graph_LibraryCall]> {
+def Graph_BatchMatmulOp : Graph_Op<"batch_matmul", [
+    Pure, Graph_LibraryCall, Graph_StaysF32, Graph_Recomputed, Graph_Stateless,
+    Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Cost]>]> {
   let summary = "scale x op(lhs) x op(rhs) + addend_scale x addend, for each of a batch";
-  let description = [{ All are [batch, rows, columns]. It is summed in f32, and rounded once. }];
+  let description = [{
+    All are [batch, rows, columns]. It is summed in f32, and rounded once.
+
+    ```mlir
+    %gram = graph.batch_matmul %x, %y {transpose_rhs}
+        : (tensor<4x8x16xf32>, tensor<4x8x16xf32>) -> tensor<4x8x8xf32>
+    ```
+  }];
   let arguments = (ins Graph_Reals:$lhs, Graph_Reals:$rhs, Optional<Graph_Reals>:$addend,
                        UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs,
                        OptionalAttr<F32Attr>:$scale, OptionalAttr<F32Attr>:$addend_scale);

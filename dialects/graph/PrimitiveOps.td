@@ -1,6 +1,6 @@
 // The ops that fusions are made of, beside `arith` and `math`, and the fusion itself.
 
-include "dialects/graph/GraphBase.td"
+include "dialects/graph/Rules.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
@@ -10,23 +10,29 @@ class Graph_UnaryOp<string mnemonic, list<Trait> traits = []>
   let assemblyFormat = "$input attr-dict `:` type($result)";
 }
 
-def Graph_LogisticOp : Graph_UnaryOp<"logistic", [Elementwise]> {
+def Graph_LogisticOp : Graph_UnaryOp<"logistic", [
+    Graph_ElementwiseRules, Graph_Defines<[Graph_Derivative]>]> {
   let summary = "1 / (1 + exp(-x))";
   let description = [{ One op, because the derivative of its parts overflows. }];
   let arguments = (ins Graph_F32Tensor:$input);
 }
 
-def Graph_CopyOp : Graph_UnaryOp<"copy", [Elementwise]> {
+def Graph_CopyOp : Graph_UnaryOp<"copy", [
+    Elementwise, Graph_StaysF32, Graph_Cheap, Graph_Defines<[Graph_Derivative,
+    Graph_ShardingRule]>]> {
   let summary = "The same value, in memory of its own";
   let arguments = (ins Graph_Tensor:$input);
 }
 
-def Graph_DetachOp : Graph_UnaryOp<"detach", [Elementwise]> {
+def Graph_DetachOp : Graph_UnaryOp<"detach", [
+    Graph_ElementwiseRules, Graph_NoGradient]> {
   let summary = "The same value, through which no gradient flows";
   let arguments = (ins Graph_F32Tensor:$input);
 }
 
-def Graph_BoundaryOp : Graph_UnaryOp<"boundary"> {
+def Graph_BoundaryOp : Graph_UnaryOp<"boundary", [
+    Graph_RecomputedWithLayer, Graph_NoFlops, Graph_Stateless, Graph_Defines<[Graph_Derivative,
+    Graph_ShardingRule, Graph_Precision]>]> {
   let summary = "The residual stream, where it passes from one block to the next";
   let description = [{
     The identity. It names the value's axes, and is where the stream is rounded to the storage
@@ -37,7 +43,8 @@ def Graph_BoundaryOp : Graph_UnaryOp<"boundary"> {
   let hasVerifier = 1;
 }
 
-def Graph_IotaOp : Graph_Op<"iota", [Pure]> {
+def Graph_IotaOp : Graph_Op<"iota", [
+    Pure, Graph_NoGradient, Graph_StaysF32, Graph_Cheap, Graph_DefinesLocalForm]> {
   let summary = "Each element's index along one dimension";
   let arguments = (ins Graph_Count:$dimension);
   let results = (outs Graph_Integers:$result);
@@ -45,10 +52,11 @@ def Graph_IotaOp : Graph_Op<"iota", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Graph_RandomOp : Graph_Op<"random", [Pure]> {
+def Graph_RandomOp : Graph_Op<"random", [
+    Pure, Graph_NoGradient, Graph_StaysF32, Graph_Cheap, Graph_DefinesLocalForm]> {
   let summary = "Uniform numbers in [0, 1) that depend on a site's state and the element's index";
   let description = [{
-    The first dimension counts rows from the state's first row, so a mask is the same however the
+    The first dimension counts sequences from the state's first, so a mask is the same however the
     global batch is cut. Different values of `draw` give independent numbers.
   }];
   let arguments = (ins Graph_Integers:$state, DefaultValuedAttr<Graph_Count, "0">:$draw);
@@ -57,7 +65,9 @@ def Graph_RandomOp : Graph_Op<"random", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Graph_RandomAtOp : Graph_Op<"random_at", [Pure, AllShapesMatch<["tokens", "places", "result"]>]> {
+def Graph_RandomAtOp : Graph_Op<"random_at", [
+    Pure, AllShapesMatch<["tokens", "places", "result"]>, Graph_NoGradient, Graph_StaysF32,
+    Graph_Cheap, Graph_Defines<[Graph_ShardingRule]>]> {
   let summary = "The numbers that `graph.random` gives to elements of the global batch";
   let description = [{
     For tokens that are not where the global batch has them. A token has `stride` elements, so an
@@ -77,7 +87,8 @@ class Graph_ShapeOp<string mnemonic, list<Trait> traits = []>
   let hasVerifier = 1;
 }
 
-def Graph_BroadcastOp : Graph_ShapeOp<"broadcast"> {
+def Graph_BroadcastOp : Graph_ShapeOp<"broadcast", [
+    Graph_StaysF32, Graph_Cheap, Graph_Defines<[Graph_Derivative, Graph_ShardingRule]>]> {
   let summary = "Reorders a tensor's dimensions, and repeats it along new ones";
   let description = [{
     Dimension i of the input becomes `dimensions[i]`. Only the last one may become the last.
@@ -87,14 +98,17 @@ def Graph_BroadcastOp : Graph_ShapeOp<"broadcast"> {
   let assemblyFormat = "$input $dimensions attr-dict `:` type($input) `->` type($result)";
 }
 
-def Graph_ReshapeOp : Graph_ShapeOp<"reshape"> {
+def Graph_ReshapeOp : Graph_ShapeOp<"reshape", [
+    Graph_Cheap, Graph_Defines<[Graph_Derivative, Graph_ShardingRule]>,
+    DeclareOpInterfaceMethods<Graph_Precision, ["commutesWithRounding"]>]> {
   let summary = "The same elements in row-major order, under another shape";
   let arguments = (ins Graph_Tensor:$input);
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
 }
 
-def Graph_SplitOp : Graph_ShapeOp<"split"> {
+def Graph_SplitOp : Graph_ShapeOp<"split", [
+    Graph_Cheap, Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Precision]>]> {
   let summary = "Cuts a tensor into consecutive parts along one dimension";
   let arguments = (ins Graph_Tensor:$input, Graph_Count:$dimension);
   let results = (outs Variadic<Graph_Tensor>:$parts);
@@ -105,7 +119,9 @@ def Graph_SplitOp : Graph_ShapeOp<"split"> {
   }];
 }
 
-def Graph_ConcatOp : Graph_ShapeOp<"concat"> {
+def Graph_ConcatOp : Graph_ShapeOp<"concat", [
+    Graph_Cheap, Graph_Defines<[Graph_Derivative, Graph_ShardingRule]>,
+    DeclareOpInterfaceMethods<Graph_Precision, ["commutesWithRounding"]>]> {
   let summary = "Joins tensors along one dimension";
   let description = [{ It costs nothing: each part is computed straight into its place. }];
   let arguments = (ins Variadic<Graph_Tensor>:$parts, Graph_Count:$dimension);
@@ -113,7 +129,9 @@ def Graph_ConcatOp : Graph_ShapeOp<"concat"> {
   let assemblyFormat = "$parts `along` $dimension attr-dict `:` type($parts) `->` type($result)";
 }
 
-def Graph_SliceOp : Graph_Op<"slice", [Pure, AllElementTypesMatch<["input", "result"]>]> {
+def Graph_SliceOp : Graph_Op<"slice", [
+    Pure, AllElementTypesMatch<["input", "result"]>, Graph_Recomputed,
+    Graph_Defines<[Graph_Derivative]>]> {
   let summary = "A rank's own part of a tensor";
   let description = [{
     Each of the `shares` is taken from what the ones before it left. A slice of an iota or of random
@@ -132,7 +150,9 @@ def Graph_SliceOp : Graph_Op<"slice", [Pure, AllElementTypesMatch<["input", "res
   }];
 }
 
-def Graph_ReduceOp : Graph_ShapeOp<"reduce"> {
+def Graph_ReduceOp : Graph_ShapeOp<"reduce", [
+    Graph_StaysF32, Graph_Saved, Graph_NoFlops, Graph_Stateless, Graph_Defines<[Graph_Derivative,
+    Graph_ShardingRule]>]> {
   let summary = "Removes dimensions, which increase, by summing or maximising over them";
   let arguments = (ins Graph_ReduceKind:$kind, Graph_F32Tensor:$input,
                        DenseI64ArrayAttr:$dimensions);
@@ -144,7 +164,8 @@ def Graph_ReduceOp : Graph_ShapeOp<"reduce"> {
   }];
 }
 
-def Graph_StripSumOp : Graph_ShapeOp<"strip_sum"> {
+def Graph_StripSumOp : Graph_ShapeOp<"strip_sum", [
+    Graph_Defines<[Graph_Derivative]>]> {
   let summary = "Sums the columns of each strip of rows";
   let description = [{
     The input's leading dimensions are its rows. The result is [strips, columns], and each strip
@@ -163,7 +184,7 @@ def Graph_QuantizeOp : Graph_Op<"quantize", [Pure]> {
     a scale (`lines`), or each 128 x 128 (`squares`). It is the least power of two that brings their
     largest magnitude down to 448. With `tensor` scaling the input has been scaled already.
 
-    `scales` are laid out as `Scales` in Artifact.fbs says, for a product or a `grouped` one. The
+    `scales` are laid out as `Scales` in Artifact.fbs says, for a matmul or a `grouped` one. The
     squares of the latter are those of a stack of matrices, along the first dimension.
   }];
   let arguments = (ins Graph_Reals:$input, Graph_Scaling:$scaling, UnitAttr:$transposed,

@@ -21,8 +21,9 @@ template <typename Op>
 LogicalResult verifyConvolution(Op op) {
   ArrayRef<int64_t> input = shapeOf(op.getInput()), weight = shapeOf(op.getWeight());
   if (input.size() != 3 || weight.size() != 3 || weight[0] != input[2] || weight[1] != 1)
-    return op.emitOpError() << "needs [batch, sequence, channels] and [channels, 1, taps], but has "
-                            << op.getInput().getType() << " and " << op.getWeight().getType();
+    return op.emitOpError()
+           << "needs [batch, sequence, channels] and [channels, 1, kernel size], but has "
+           << op.getInput().getType() << " and " << op.getWeight().getType();
   return verifyPositions(op, op.getPositions(), op.getInput());
 }
 

@@ -1,7 +1,7 @@
 // What a state-space layer does along the sequence. Each op stays whole until it has been
-// differentiated and shared among ranks, and is then written out in products and primitives.
+// differentiated and shared among ranks, and is then written out in matmuls and primitives.
 
-include "dialects/graph/GraphBase.td"
+include "dialects/graph/Rules.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 class Graph_RecurrentOp<string mnemonic, list<Trait> traits = []>
@@ -9,12 +9,20 @@ class Graph_RecurrentOp<string mnemonic, list<Trait> traits = []>
   let hasVerifier = 1;
 }
 
-def Graph_ConvolutionOp : Graph_RecurrentOp<"convolution", [AllTypesMatch<["input", "result"]>]> {
-  let summary = "For each channel, a weighted sum of a token and those just before it";
+def Graph_ConvolutionOp : Graph_RecurrentOp<"convolution", [
+    AllTypesMatch<["input", "result"]>, Graph_StaysF32, Graph_Recomputed,
+    Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Cost, Graph_Decode,
+    Graph_Expansion]>]> {
+  let summary = "A causal depthwise convolution along the sequence";
   let description = [{
-    `input` is [batch, sequence, channels], and `weight` [channels, 1, taps], whose last tap is for
-    the token itself. What lies before a row's start counts as zero. In packed rows so does what lies
-    before a sample's: `positions` is [batch, sequence], and has each token's place in its sample.
+    `input` is [batch, sequence, channels], and `weight` [channels, 1, kernel size], whose last
+    element is for the token itself. What lies before a sequence's start counts as zero. In packed
+    sequences so does what lies before a sample's: `positions` is [batch, sequence], and has each
+    token's place in its sample.
+
+    ```mlir
+    %y = graph.convolution %x, %w : (tensor<2x16x8xf32>, tensor<8x1x4xf32>) -> tensor<2x16x8xf32>
+    ```
   }];
   let arguments = (ins Graph_F32Tensor:$input, Graph_F32Tensor:$weight,
                        Optional<Graph_Integers>:$positions);
@@ -25,8 +33,16 @@ def Graph_ConvolutionOp : Graph_RecurrentOp<"convolution", [AllTypesMatch<["inpu
 }
 
 def Graph_ConvolutionGradOp : Graph_RecurrentOp<"convolution_grad", [
-    AllTypesMatch<["input", "d_result", "d_input"]>, AllTypesMatch<["weight", "d_weight"]>]> {
+    AllTypesMatch<["input", "d_result", "d_input"]>, AllTypesMatch<["weight", "d_weight"]>,
+    Graph_Defines<[Graph_ShardingRule, Graph_Expansion]>]> {
   let summary = "The gradients of a convolution's input and weight";
+  let description = [{
+    ```mlir
+    %dx, %dw = graph.convolution_grad %x, %w, %dy
+        : (tensor<2x16x8xf32>, tensor<8x1x4xf32>, tensor<2x16x8xf32>)
+        -> (tensor<2x16x8xf32>, tensor<8x1x4xf32>)
+    ```
+  }];
   let arguments = (ins Graph_F32Tensor:$input, Graph_F32Tensor:$weight, Graph_F32Tensor:$d_result,
                        Optional<Graph_Integers>:$positions);
   let results = (outs Graph_F32Tensor:$d_input, Graph_F32Tensor:$d_weight);
@@ -37,7 +53,9 @@ def Graph_ConvolutionGradOp : Graph_RecurrentOp<"convolution_grad", [
 }
 
 def Graph_ScanOp : Graph_RecurrentOp<"scan", [
-    AttrSizedOperandSegments, AllTypesMatch<["value", "output"]>]> {
+    AttrSizedOperandSegments, AllTypesMatch<["value", "output"]>, Graph_RecomputedWithLayer,
+    Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Precision, Graph_Cost, Graph_Decode,
+    Graph_Expansion]>]> {
   let summary = "A state for each head, which decays, takes in value x key^T, and is read by a query";
   let description = [{
     Along the sequence, state = exp(log_decay) x state + value x key^T, and output = state x query.
@@ -67,10 +85,20 @@ def Graph_ScanOp : Graph_RecurrentOp<"scan", [
 }
 
 def Graph_ScanGradOp : Graph_RecurrentOp<"scan_grad", [
-    AllTypesMatch<["query", "d_query"]>, AllTypesMatch<["key", "d_key"]>,
-    AllTypesMatch<["value", "d_output", "d_value"]>, AllTypesMatch<["log_decay", "d_log_decay"]>]> {
+    AllTypesMatch<["query", "d_query"]>, AllTypesMatch<["key", "d_key"]>, AllTypesMatch<["value",
+    "d_output", "d_value"]>, AllTypesMatch<["log_decay", "d_log_decay"]>,
+    Graph_Defines<[Graph_ShardingRule, Graph_Expansion]>]> {
   let summary = "The gradients of a scan's query, key, value and decay";
-  let description = [{ It makes the states again, so the forward pass keeps none. }];
+  let description = [{
+    It recomputes the states, so the forward pass saves none.
+
+    ```mlir
+    %dq, %dk, %dv, %da = graph.scan_grad %q, %k, %v, %a, %dy {chunk = 4}
+        : (tensor<1x8x1x5xf32>, tensor<1x8x1x5xf32>, tensor<1x8x2x4xf32>, tensor<1x8x2xf32>,
+           tensor<1x8x2x4xf32>)
+        -> (tensor<1x8x1x5xf32>, tensor<1x8x1x5xf32>, tensor<1x8x2x4xf32>, tensor<1x8x2xf32>)
+    ```
+  }];
   let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
                        Graph_F32Tensor:$log_decay, Graph_Reals:$d_output,
                        Optional<Graph_Integers>:$positions, Graph_Count:$chunk);

@@ -1,4 +1,5 @@
-#include "dialects/graph/Graph.h"
+#include "dialects/graph/ReverseSweep.h"
+#include "dialects/graph/Sharding.h"
 
 #include "mlir/IR/Builders.h"
 
@@ -125,5 +126,26 @@ LogicalResult InputOp::verify() {
     return emitOpError() << "names " << getAxes()->size() << " axes of " << getType();
   return success();
 }
+
+bool WeightOp::takesBf16(OpOperand & /*operand*/) { return false; }
+bool WeightOp::givesBf16(OpResult /*result*/) { return false; }
+bool WeightOp::commutesWithRounding() { return true; }
+
+LogicalResult MinimizeOp::differentiate(ReverseSweep &sweep) {
+  sweep.add(getValue(), [&] { return sweep.builder(getValue()).filled(1); });
+  return success();
+}
+
+/// The host gives each replica its own sequences, and all of any other dimension.
+void InputOp::populateShardingRule(ShardingRule &rule) {
+  rule.results = {rule.wholly(*this)};
+  if (getAxes())
+    for (auto [name, factor] :
+         llvm::zip_equal(getAxes()->getAsValueRange<StringAttr>(), rule.factors))
+      if (name == "batch")
+        factor.fixed = rule.mesh.axesFor(name);
+}
+
+void TableOp::populateShardingRule(ShardingRule &rule) { rule.results = {rule.wholly(*this)}; }
 
 } // namespace lfc::graph

@@ -13,7 +13,7 @@ namespace lfc::passes {
 
 namespace {
 
-/// How a product wants one of its operands. It is `transposed` if the sum runs down its columns.
+/// How a matmul wants one of its operands. It is `transposed` if the sum runs down its columns.
 struct Form {
   Scaling scaling;
   bool transposed = false, grouped = false, native = false;
@@ -26,7 +26,7 @@ struct Converted {
   Value values, scales;
 };
 
-/// The operands of one pass's products, forward or backward. All forms of a value are made
+/// The operands of one pass's matmuls, forward or backward. All forms of a value are made
 /// together, where it is computed or else where the first is needed, so that one kernel makes them.
 /// None is kept from one pass for the other.
 class Operands {
@@ -42,7 +42,7 @@ public:
     uses.emplace_back(&operand, form);
   }
 
-  /// Each product's scales are added in the order in which its operands were wanted.
+  /// Each matmul's scales are added in the order in which its operands were wanted.
   void convert() {
     for (auto &[value, own] : needs) {
       GraphBuilder b(own.first);
@@ -63,8 +63,8 @@ public:
       if (scales)
         scalesOf[operand->getOwner()].push_back(scales);
     }
-    for (auto &[product, scales] : scalesOf)
-      TypeSwitch<Operation *>(product).Case<MatmulOp, GroupedMatmulOp>([&](auto op) {
+    for (auto &[gemm, scales] : scalesOf)
+      TypeSwitch<Operation *>(gemm).Case<MatmulOp, GroupedMatmulOp>([&](auto op) {
         op.getScalesMutable().assign(scales);
         op.setTransposeRhs(true);
         if constexpr (std::is_same_v<decltype(op), MatmulOp>)
@@ -84,7 +84,7 @@ private:
            (phaseOf(source) == Phase::Forward) == (phaseOf(user) == Phase::Forward);
   }
 
-  /// What is recomputed for a product shares its f32 steps with a norm's gradient, whose kernel
+  /// What is recomputed for a matmul shares its f32 steps with a norm's gradient, whose kernel
   /// sweeps rows and would have to store them. With steps of its own, the tiles read bf16.
   static Value ownCopyOf(Value value, OpBuilder &builder, IRMapping &copies, bool isRoot = true) {
     Operation *op = value.getDefiningOp();
@@ -156,9 +156,9 @@ struct ApplyFp8 : impl::ApplyFp8Base<ApplyFp8> {
       for (Block *block : blocksOf(task)) {
         Operands forward(encoding == "e4m3fnuz" ? e4m3fnuz : e4m3), backward = forward;
         for (Operation &op : *block)
-          TypeSwitch<Operation *>(&op).Case<MatmulOp, GroupedMatmulOp>([&](auto product) {
-            if (layerOf(product) && typeOf(product.getLhs()).getElementType().isBF16())
-              plan(product, phaseOf(product) == Phase::Forward ? forward : backward);
+          TypeSwitch<Operation *>(&op).Case<MatmulOp, GroupedMatmulOp>([&](auto gemm) {
+            if (layerOf(gemm) && typeOf(gemm.getLhs()).getElementType().isBF16())
+              plan(gemm, phaseOf(gemm) == Phase::Forward ? forward : backward);
           });
         forward.convert();
         backward.convert();
@@ -171,22 +171,21 @@ struct ApplyFp8 : impl::ApplyFp8Base<ApplyFp8> {
   /// Whether the target multiplies FP8 itself, with a note if not.
   bool isNative(bool inBlocks) {
     if (!tensors)
-      note("the target has no FP8 products, so their operands are rounded to FP8 and multiplied in "
+      note("the target has no FP8 matmuls, so their operands are rounded to FP8 and multiplied in "
            "higher precision, which is slower than precision=bf16");
     else if (inBlocks && !blocks)
-      note(
-          "the target has no FP8 products with a scale for each block, so those are rounded to FP8 "
-          "and multiplied in bf16, which is slower than precision=bf16; fp8.scaling=tensor avoids "
-          "that, but for experts");
+      note("the target has no FP8 matmuls with a scale for each block, so those are rounded to FP8 "
+           "and multiplied in bf16, which is slower than precision=bf16; fp8.scaling=tensor avoids "
+           "that, but for experts");
     return inBlocks ? blocks : tensors;
   }
 
-  /// A linear layer's three products have the same three sizes, so all are FP8 or none.
+  /// A linear layer's three matmuls have the same three sizes, so all are FP8 or none.
   void plan(MatmulOp op, Operands &operands) {
     for (Value operand : {op.getLhs(), op.getRhs()})
       for (int64_t size : {rowsOf(shapeOf(operand)), columnsOf(shapeOf(operand))})
         if (size % fp8Multiple != 0)
-          return note("products with a size of " + Twine(size) + " on a rank stay in bf16: FP8 " +
+          return note("matmuls with a size of " + Twine(size) + " on a rank stay in bf16: FP8 " +
                       "takes multiples of " + Twine(fp8Multiple));
     bool inBlocks = scaling != "tensor", native = isNative(inBlocks);
     Scaling lhs = inBlocks ? Scaling::Lines : Scaling::Tensor;

@@ -15,16 +15,18 @@ namespace {
 
 class Rounder {
 public:
-  void roundOperands(Operation *op) {
-    auto experts = dyn_cast<ExpertsOp>(op);
-    auto scan = dyn_cast<ScanOp>(op);
+  void apply(PrecisionOpInterface op) {
+    // A result's rule may look at the operands, so it is asked before they change.
+    auto results = llvm::filter_to_vector(op->getResults(), [&](OpResult result) {
+      return elementOf(result).isF32() && op.givesBf16(result);
+    });
     for (OpOperand &operand : op->getOpOperands())
-      if (typeOf(operand.get()).getElementType().isF32() &&
-          !(experts && &operand == &experts.getWeightsMutable()) &&
-          !(scan && &operand == &scan.getLogDecayMutable()))
+      if (elementOf(operand.get()).isF32() && op.takesBf16(operand))
         operand.set(rounded(operand.get()));
+    llvm::for_each(results, roundResult);
   }
 
+private:
   /// Makes a result bf16. Its users see it widened again.
   static void roundResult(OpResult result) {
     GraphBuilder b(result.getOwner());
@@ -34,7 +36,6 @@ public:
     result.replaceAllUsesExcept(wide, wide.getDefiningOp());
   }
 
-private:
   /// Rounds as early as it can, so that what is moved about is already narrow.
   Value rounded(Value value) {
     if (Value known = cache.lookup(value))
@@ -42,10 +43,12 @@ private:
     Operation *op = value.getDefiningOp();
     GraphBuilder b(op ? op : &value.getParentBlock()->front());
     b.setInsertionPointAfterValue(value);
-    if (!isa_and_present<WeightOp, ReshapeOp, ConcatOp>(op))
+    if (auto rule = dyn_cast_if_present<PrecisionOpInterface>(op);
+        !rule || !rule.commutesWithRounding())
       return cache[value] = b(value).to(b.getBF16Type());
     Operation *narrow = b.clone(*op);
-    roundOperands(narrow);
+    for (OpOperand &operand : narrow->getOpOperands())
+      operand.set(rounded(operand.get()));
     narrow->getResult(0).setType(typeOf(value).clone(b.getBF16Type()));
     return cache[value] = narrow->getResult(0);
   }
@@ -76,22 +79,12 @@ struct ApplyPrecision : impl::ApplyPrecisionBase<ApplyPrecision> {
         Tensor narrow = b(op->getResult(0)).to(b.getBF16Type());
         op->getResult(0).replaceAllUsesExcept(narrow.widened(), narrow.getDefiningOp());
       }
-      bool viewsRounded = isView(op) && op->getOperand(0).getDefiningOp<arith::ExtFOp>();
-      if (!viewsRounded && !isa<MatmulOp, AttentionOp, EmbeddingOp, MoveRowsOp, BoundaryOp,
-                                LogitsOp, LossHeadOp, ExpertsOp, ScanOp>(op))
-        continue;
-      if (auto product = dyn_cast<MatmulOp>(op); product && product.getExact())
-        continue;
-      if (isa<MoveRowsOp>(op) &&
-          isa_and_present<LossHeadOp>(sourceOf(op->getOperand(0)).getDefiningOp()))
-        continue;
-      if (auto boundary = dyn_cast<BoundaryOp>(op); boundary && boundary.getExact())
-        continue;
-      rounder.roundOperands(op);
-      // What a head gives, and attention's log-sum-exp, stay f32.
-      if (!isa<LogitsOp, LossHeadOp>(op))
-        for (OpResult result : op->getResults().take_front(isView(op) ? op->getNumResults() : 1))
-          Rounder::roundResult(result);
+      if (auto rule = dyn_cast<PrecisionOpInterface>(op)) {
+        rounder.apply(rule);
+      } else if (op->getNumResults() > 0) {
+        std::ignore = reportMissing<PrecisionOpInterface>(op);
+        return signalPassFailure();
+      }
     }
     eraseUnused(block);
   }

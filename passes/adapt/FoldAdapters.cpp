@@ -32,7 +32,7 @@ Columns columnsBehind(Value value) {
   return {};
 }
 
-/// One adapter's product, and the sums that add its columns to those of a base.
+/// One adapter's matmul, and the sums that add its columns to those of a base.
 struct Change {
   int64_t first = 0; ///< among the base's columns
   int64_t added = 0; ///< how many of its own
@@ -53,7 +53,7 @@ void dropSums(const Change &change, bool baseHasBoth) {
   }
 }
 
-/// The thin products are written first. The base's has arithmetic enough to hide reading them.
+/// The thin matmuls are written first. The base's has arithmetic enough to hide reading them.
 void startBaseFrom(MatmulOp base, Changes &changes) {
   auto ordered = changes.takeVector();
   llvm::sort(ordered, [](auto &a, auto &b) { return a.second.first < b.second.first; });
@@ -66,10 +66,10 @@ void startBaseFrom(MatmulOp base, Changes &changes) {
     if (column > reached)
       parts.push_back(b.constant(typeOf(base).clone(shape), 0));
   };
-  for (auto &[product, change] : ordered) {
+  for (auto &[gemm, change] : ordered) {
     zerosUpTo(change.first);
     shape.back() = change.added;
-    parts.push_back(b(product).reshape(shape));
+    parts.push_back(b(gemm).reshape(shape));
     reached = change.first + change.added;
     dropSums(change, /*baseHasBoth=*/true);
   }
@@ -77,12 +77,12 @@ void startBaseFrom(MatmulOp base, Changes &changes) {
   base.getInitMutable().assign(concat(parts, std::ssize(shape) - 1));
 }
 
-/// Where a collective stands between the base's product and the sum, the thin one adds in place.
-bool addTo(Value base, MatmulOp product, const Change &change) {
-  if (product.getInit() || base.getType() != product.getType())
+/// Where a collective stands between the base's matmul and the sum, the thin one adds in place.
+bool addTo(Value base, MatmulOp gemm, const Change &change) {
+  if (gemm.getInit() || base.getType() != gemm.getType())
     return false;
   dropSums(change, /*baseHasBoth=*/false);
-  product.getInitMutable().assign(base);
+  gemm.getInitMutable().assign(base);
   return true;
 }
 
@@ -96,10 +96,10 @@ struct FoldAdapters : impl::FoldAdaptersBase<FoldAdapters> {
     if (thin.empty())
       return markAllAnalysesPreserved();
     auto sumsOverRank = [&](Value value) {
-      auto product = value.getDefiningOp<MatmulOp>();
-      auto weight = product ? product.getRhs().getDefiningOp<WeightOp>() : nullptr;
-      return weight && !product.getTransposeLhs() &&
-             thin.contains({weight.getParameterAttr().getAttr(), product.getTransposeRhs()});
+      auto gemm = value.getDefiningOp<MatmulOp>();
+      auto weight = gemm ? gemm.getRhs().getDefiningOp<WeightOp>() : nullptr;
+      return weight && !gemm.getTransposeLhs() &&
+             thin.contains({weight.getParameterAttr().getAttr(), gemm.getTransposeRhs()});
     };
     // An input's gradient has a term for each adapter that reads it, and each round folds one.
     for (auto task : getOperation().getOps<func::FuncOp>())
@@ -116,11 +116,11 @@ struct FoldAdapters : impl::FoldAdaptersBase<FoldAdapters> {
       if (!sides[0].whole || !sides[1].whole)
         continue;
       unsigned base = isChange(sides[1].whole) ? 0 : 1;
-      auto [product, first] = sides[1 - base];
-      if (!isChange(product) ||
-          typeOf(product).getElementType() != typeOf(sides[base].whole).getElementType())
+      auto [gemm, first] = sides[1 - base];
+      if (!isChange(gemm) ||
+          typeOf(gemm).getElementType() != typeOf(sides[base].whole).getElementType())
         continue;
-      Change &change = byBase[sides[base].whole][product.getDefiningOp<MatmulOp>()];
+      Change &change = byBase[sides[base].whole][gemm.getDefiningOp<MatmulOp>()];
       if (!change.sums.empty() && change.first != sides[base].first - first)
         continue;
       change.first = sides[base].first - first;
@@ -133,9 +133,9 @@ struct FoldAdapters : impl::FoldAdaptersBase<FoldAdapters> {
       changes.remove_if([](auto &each) { return each.second.added != shapeOf(each.first).back(); });
       if (changes.empty())
         continue;
-      auto product = base.getDefiningOp<MatmulOp>();
-      if (product && !product.getInit()) {
-        startBaseFrom(product, changes);
+      auto gemm = base.getDefiningOp<MatmulOp>();
+      if (gemm && !gemm.getInit()) {
+        startBaseFrom(gemm, changes);
         changed = true;
       } else {
         changed |= addTo(base, changes.front().first, changes.front().second);

@@ -12,25 +12,24 @@ namespace lfc::passes {
 
 namespace {
 
-/// Products of one input with [out, in] weights, all with a bias or all without, that are
+/// Matmuls of one input with [out, in] weights, all with a bias or all without, that are
 /// trained alike, and whose outputs are cut by the same mesh axes.
 using Siblings = SmallVector<MatmulOp, 3>;
 
 /// The weights that siblings use, and then the biases.
 ArrayAttr parametersOf(Siblings &siblings) {
   SmallVector<Attribute> names;
-  for (MatmulOp product : siblings)
-    names.push_back(product.getRhs().getDefiningOp<WeightOp>().getParameterAttr());
-  for (MatmulOp product : siblings)
-    if (product.getBias())
-      names.push_back(product.getBias().getDefiningOp<WeightOp>().getParameterAttr());
+  for (MatmulOp gemm : siblings)
+    names.push_back(gemm.getRhs().getDefiningOp<WeightOp>().getParameterAttr());
+  for (MatmulOp gemm : siblings)
+    if (gemm.getBias())
+      names.push_back(gemm.getBias().getDefiningOp<WeightOp>().getParameterAttr());
   return ArrayAttr::get(siblings.front().getContext(), names);
 }
 
-bool isProjection(MatmulOp product) {
-  return product.getTransposeRhs() && !product.getTransposeLhs() && !product.getInit() &&
-         !product.getExact() &&
-         llvm::all_of(product->getOperands().drop_front(),
+bool isProjection(MatmulOp gemm) {
+  return gemm.getTransposeRhs() && !gemm.getTransposeLhs() && !gemm.getInit() && !gemm.getExact() &&
+         llvm::all_of(gemm->getOperands().drop_front(),
                       [](Value operand) { return operand.getDefiningOp<WeightOp>(); });
 }
 
@@ -80,8 +79,8 @@ void merge(Siblings &siblings, ParameterOp weight, ParameterOp bias) {
   Tensor whole = matmul(b(siblings.front().getLhs()), rhs,
                         {.transposeRhs = true, .bias = bias ? use(bias) : Value()});
   auto widths = llvm::map_to_vector(siblings, [](MatmulOp op) { return shapeOf(op).back(); });
-  for (auto [product, part] : llvm::zip_equal(siblings, whole.split(whole.rank() - 1, widths)))
-    product.getResult().replaceAllUsesWith(part);
+  for (auto [gemm, part] : llvm::zip_equal(siblings, whole.split(whole.rank() - 1, widths)))
+    gemm.getResult().replaceAllUsesWith(part);
 }
 
 struct MergeProjections : impl::MergeProjectionsBase<MergeProjections> {
@@ -89,8 +88,8 @@ struct MergeProjections : impl::MergeProjectionsBase<MergeProjections> {
     ModuleOp module = getOperation();
     SymbolTable symbols(module);
     dist::Mesh mesh(module);
-    auto shardingOf = [&](MatmulOp product) {
-      StringRef name = product.getRhs().getDefiningOp<WeightOp>().getParameter();
+    auto shardingOf = [&](MatmulOp gemm) {
+      StringRef name = gemm.getRhs().getDefiningOp<WeightOp>().getParameter();
       return mesh.attributeOf(mesh.shardingFor(symbols.lookup<ParameterOp>(name).getAxes()));
     };
     auto trainingOf = [&](Value operand) -> Attribute {
@@ -104,10 +103,10 @@ struct MergeProjections : impl::MergeProjectionsBase<MergeProjections> {
     module.walk([&](Operation *op) {
       if (auto weight = dyn_cast<WeightOp>(op))
         uses[weight.getParameterAttr()] += weight->getResult(0).getNumUses();
-      if (auto product = dyn_cast<MatmulOp>(op); product && isProjection(product))
-        byInput[{product.getLhs(), product.getNumOperands(), shardingOf(product),
-                 trainingOf(product.getRhs()), trainingOf(product.getBias())}]
-            .push_back(product);
+      if (auto gemm = dyn_cast<MatmulOp>(op); gemm && isProjection(gemm))
+        byInput[{gemm.getLhs(), gemm.getNumOperands(), shardingOf(gemm), trainingOf(gemm.getRhs()),
+                 trainingOf(gemm.getBias())}]
+            .push_back(gemm);
     });
 
     // The same siblings recur in each task. They merge if their parameters have no other use.

@@ -13,8 +13,8 @@ namespace {
 
 /// Whether an op's result has a row for each of this operand's: the steps that add an adapter.
 bool keepsRows(OpOperand &use) {
-  auto product = dyn_cast<BatchMatmulOp>(use.getOwner());
-  return isa<ReshapeOp>(use.getOwner()) || (product && &use != &product.getRhsMutable());
+  auto gemm = dyn_cast<BatchMatmulOp>(use.getOwner());
+  return isa<ReshapeOp>(use.getOwner()) || (gemm && &use != &gemm.getRhsMutable());
 }
 
 /// Gives this many rows to a matrix that is computed from its indices.

@@ -12,7 +12,6 @@ namespace lfc::passes {
 
 namespace {
 
-enum class Mode { None, Selective, Full };
 constexpr std::array<StringLiteral, 3> modeNames = {"none", "selective", "full"};
 
 /// Whether a value lives on anyway: the next layer starts from it, or the loss head, whose forward
@@ -31,54 +30,20 @@ bool outlivesItsLayer(Operation *op) {
   return false;
 }
 
-/// Whether a product makes more elements than the rank had of its input, before any gather.
-bool widens(MatmulOp product) {
-  Value input = product.getLhs();
-  while (auto gather = input.getDefiningOp<dist::CollectiveOp>())
-    input = gather.getInput();
-  return typeOf(product).getNumElements() > typeOf(input).getNumElements();
-}
-
-bool isKept(Operation *op, Mode mode) {
-  if (isFree(op))
-    return false;
-  // What is gathered is larger than its source, and is gathered again. Any other exchange is
-  // repeated only with its whole layer, and that of a row's statistics or of routes not even then.
-  if (auto collective = dyn_cast<dist::CollectiveOp>(op); collective && !outlivesItsLayer(op)) {
-    Operation *source = sourceOf(collective.getInput()).getDefiningOp();
-    if (!dist::sums(collective.getKind()))
-      return isa_and_present<DispatchOp>(source) ||
-             (collective.getKind() == dist::CollectiveKind::AllToAll && mode != Mode::Full);
-    return mode != Mode::Full || isa_and_present<ReduceOp>(source);
-  }
-  if (op->getNumOperands() == 0 || isa<ReduceOp, LossHeadOp, DispatchOp>(op) ||
-      outlivesItsLayer(op))
-    return true;
-  if (!isa<MatmulOp, GroupedMatmulOp, AttentionOp, ScanOp, BoundaryOp, dist::ExchangeOp>(op))
-    return false;
-  if (auto grouped = dyn_cast<GroupedMatmulOp>(op); grouped && grouped.getLowRank())
-    return false;
-  auto product = dyn_cast<MatmulOp>(op);
-  if (mode == Mode::None || !layerOf(op))
-    return true;
-  // Experts widen by their count a token, if not by their width.
-  return mode == Mode::Selective && !isa<GroupedMatmulOp>(op) && !(product && widens(product));
-}
-
 struct ChooseRecompute : impl::ChooseRecomputeBase<ChooseRecompute> {
   using Base::Base;
 
   void runOnOperation() override {
     SmallVector<std::string> names(layers.begin(), layers.end());
     names.push_back(mode);
-    SmallVector<Mode> modes;
+    SmallVector<Checkpointing> modes;
     for (const std::string &name : names) {
       const auto *found = llvm::find(modeNames, name);
       if (found == modeNames.end()) {
         getOperation().emitError() << "mode is " << name << ", but must be none, selective or full";
         return signalPassFailure();
       }
-      modes.push_back(static_cast<Mode>(found - modeNames.begin()));
+      modes.push_back(static_cast<Checkpointing>(found - modeNames.begin()));
     }
     auto modeOf = [&](Operation *op) {
       return modes[std::min<size_t>(layerOf(op).value_or(INT32_MAX), modes.size() - 1)];
@@ -88,10 +53,16 @@ struct ChooseRecompute : impl::ChooseRecomputeBase<ChooseRecompute> {
     SmallVector<Operation *> backward;
     DenseMap<Operation *, size_t> dropped; // to their place in the forward pass
     for (auto [place, op] : llvm::enumerate(block.without_terminator())) {
-      if (phaseOf(&op) != Phase::Forward)
+      auto policy = dyn_cast<RecomputeOpInterface>(op);
+      if (phaseOf(&op) != Phase::Forward) {
         backward.push_back(&op);
-      else if (!isKept(&op, modeOf(&op)))
+      } else if (!policy && op.getNumResults() > 0) {
+        std::ignore = reportMissing<RecomputeOpInterface>(&op);
+        return signalPassFailure();
+      } else if (policy &&
+                 (isFree(&op) || !(policy.isSaved(modeOf(&op)) || outlivesItsLayer(&op)))) {
         dropped[&op] = place;
+      }
     }
 
     // Each dropped op is repeated once, just before the first backward op that needs it.

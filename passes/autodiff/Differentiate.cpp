@@ -1,6 +1,6 @@
+#include "dialects/graph/ReverseSweep.h"
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"
-#include "passes/autodiff/Derivatives.h"
 
 using namespace mlir;
 using namespace lfc::graph;
@@ -12,28 +12,26 @@ namespace lfc::passes {
 
 namespace {
 
+SmallVector<Value> trainedWeightsOf(func::FuncOp task) {
+  DenseSet<StringAttr> frozen;
+  for (auto parameter : task->getParentOfType<ModuleOp>().getOps<ParameterOp>())
+    if (optimizerOf(parameter) == Optimizer::Frozen || optimizerOf(parameter) == Optimizer::Local)
+      frozen.insert(parameter.getSymNameAttr());
+  SmallVector<Value> trained;
+  for (auto weight : task.getOps<WeightOp>())
+    if (!frozen.contains(weight.getParameterAttr().getAttr()))
+      trained.push_back(weight);
+  return trained;
+}
+
 struct Differentiate : impl::DifferentiateBase<Differentiate> {
   void runOnOperation() override {
     Block &block = getOperation().front();
     GraphBuilder b(block.getTerminator());
-    ReverseSweep sweep(b, block);
-    SmallVector<Operation *> forward =
-        llvm::to_vector(llvm::make_pointer_range(block.without_terminator()));
-    for (Operation *op : llvm::reverse(forward)) {
-      b.actFor(op);
-      b.phase = Phase::InputGradient;
-      if (auto objective = dyn_cast<MinimizeOp>(op)) {
-        sweep.add(objective.getValue(), [&] { return b(objective.getValue()).filled(1); });
-        objective.erase();
-        continue;
-      }
-      bool reached = llvm::any_of(op->getResults(), [&](Value result) {
-        return static_cast<bool>(sweep.gradientOf(result));
-      });
-      if (reached && failed(propagateGradients(op, sweep)))
-        return signalPassFailure();
-    }
-    sweep.flush();
+    if (failed(ReverseSweep(b, block, trainedWeightsOf(getOperation())).run()))
+      return signalPassFailure();
+    for (auto objective : llvm::make_early_inc_range(block.getOps<MinimizeOp>()))
+      objective.erase();
     for (auto detach : block.getOps<DetachOp>())
       detach.getResult().replaceAllUsesWith(detach.getInput());
     eraseUnused(block);

@@ -19,7 +19,7 @@ namespace lfc::passes {
 
 namespace {
 
-/// What the products of every round have in common.
+/// What the matmuls of every round have in common.
 struct Plan {
   Activation activation = Activation::Silu;
   ChannelAttr channel;
@@ -54,7 +54,7 @@ struct Batch {
 };
 
 /// An adapter's B, [experts, parts, width, rank], times its scale and as one matrix for each
-/// expert, in which each part's rows take only that part's columns of the first product.
+/// expert, in which each part's rows take only that part's columns of the first matmul.
 Tensor blockDiagonal(Tensor second, double scale) {
   GraphBuilder &b = second.getBuilder();
   ArrayRef<int64_t> own = second.shape();
@@ -126,7 +126,7 @@ public:
         return;
       size_t adapter = number == 1 && batch.gateUp.first ? 4 : 2;
       addGradient(adapter, own.first, dRows.thin, rows);
-      addGradient(adapter + 1, own.second, dOutput, thin ? thin : product(rows, own.first, true));
+      addGradient(adapter + 1, own.second, dOutput, thin ? thin : gemm(rows, own.first, true));
     };
 
     Tensor dRows = exchange(CollectiveKind::ToExperts, sorted(dResult));
@@ -150,7 +150,7 @@ public:
   }
 
 private:
-  /// The base's product, and with an adapter its first product and the change that follows from it.
+  /// The base's matmul, and with an adapter its first matmul and the change that follows from it.
   struct Projected {
     Tensor base, thin, change;
 
@@ -171,10 +171,10 @@ private:
     return withAdapter(dRows, own.matrices, own.second, own.first, false);
   }
   Projected withAdapter(Tensor rows, Value matrices, Value first, Value second, bool transposed) {
-    Projected result{product(rows, matrices, transposed)};
+    Projected result{gemm(rows, matrices, transposed)};
     if (first) {
-      result.thin = product(rows, first, transposed);
-      result.change = product(result.thin, second, transposed);
+      result.thin = gemm(rows, first, transposed);
+      result.change = gemm(result.thin, second, transposed);
       result.change.getDefiningOp<GroupedMatmulOp>().setLowRank(true);
     }
     return result;
@@ -204,7 +204,7 @@ private:
                                 init, plan.channel));
   }
 
-  Tensor product(Tensor rows, Value matrices, bool transposed) {
+  Tensor gemm(Tensor rows, Value matrices, bool transposed) {
     ArrayRef<int64_t> matrix = shapeOf(matrices).drop_front();
     Type type = typeOf(rows).clone({rows.shape()[0], transposed ? rowsOf(matrix) : matrix.back()});
     return b(GroupedMatmulOp::create(b, type, rows, matrices, offsets, nullptr, transposed, false,

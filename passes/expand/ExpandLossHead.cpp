@@ -1,5 +1,5 @@
 #include "dialects/dist/Mesh.h"
-#include "dialects/graph/Activations.h"
+#include "dialects/graph/HeadProjection.h"
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"
 
@@ -28,79 +28,6 @@ SmallVector<int64_t> chunkSizes(int64_t tokens, int64_t bytesPerToken, int64_t b
     sizes.push_back(tokens % size);
   return sizes;
 }
-
-/// The way from hidden states to logits and back, a chunk at a time.
-class Projection {
-public:
-  template <typename Op>
-  Projection(GraphBuilder &b, Op op) : weight(b(op.getWeight())), bias(b(op.getBias())) {
-    if (!op.getAdapter().empty())
-      up = b(op.getAdapter()[1]);
-    HeadAttr settings = op.getSettingsAttr();
-    if (settings && settings.getSoftcap())
-      cap = settings.getSoftcap().getValueAsDouble();
-    // The columns of the logits are scaled, which spares a copy of the weight.
-    if (settings && settings.getUnitRows())
-      inverseLengths = atLeast((weight.widened() * weight.widened()).rowSum(), 1e-24)
-                           .template apply<math::RsqrtOp>();
-  }
-
-  /// `rows` has the hidden states, and then any adapter's first product. The result is f32, from a
-  /// product of `element`, by default the weight's.
-  Tensor forward(ArrayRef<Tensor> rows, Type element = nullptr) {
-    ProductOptions options{.transposeRhs = true, .element = element};
-    if (up)
-      options.init = matmul(rows[1], up, options);
-    Tensor logits = matmul(rows[0], weight, options).widened();
-    if (inverseLengths)
-      logits = logits * inverseLengths.forEachRow(logits.shape());
-    if (bias)
-      logits = logits + bias.widened().forEachRow(logits.shape());
-    if (cap == 0)
-      return logits;
-    capped = shareOfCap(logits, cap);
-    return capped * cap;
-  }
-
-  /// Follows the same chunk's `forward`, and returns the gradients of its `rows`.
-  SmallVector<Tensor, 2> backward(ArrayRef<Tensor> rows, Tensor g) {
-    if (cap != 0)
-      g = g * (1 - capped * capped);
-    if (bias) {
-      Tensor sums = g.reduce(ReduceKind::Sum, 0);
-      dBias = dBias ? dBias + sums : sums;
-    }
-    if (inverseLengths)
-      g = g * inverseLengths.forEachRow(g.shape());
-    g = g.to(weight.element());
-    Type f32 = weight.getBuilder().getF32Type();
-    SmallVector<Tensor, 2> dRows = {matmul(g, weight)};
-    dWeight = matmul(g, rows[0], {.transposeLhs = true, .init = dWeight, .element = f32});
-    if (up) {
-      dRows.push_back(matmul(g, up));
-      dUp = matmul(g, rows[1], {.transposeLhs = true, .init = dUp, .element = f32});
-    }
-    return dRows;
-  }
-
-  /// As `graph.loss_head_grad` gives them, from those of all chunks' rows.
-  SmallVector<Value> gradients(ArrayRef<Tensor> dRows) const {
-    SmallVector<Value> all = {dRows[0], dWeight};
-    if (inverseLengths) { // a row's length has no effect
-      Tensor along = (dWeight * weight.widened()).rowSum() * inverseLengths * inverseLengths;
-      all[1] = dWeight - weight.widened() * along.alongRows(weight.shape()[1]);
-    }
-    if (bias)
-      all.push_back(dBias);
-    if (up)
-      all.append({dRows[1], dUp});
-    return all;
-  }
-
-private:
-  Tensor weight, bias, up, inverseLengths, capped, dWeight, dBias, dUp;
-  double cap = 0;
-};
 
 /// The softmax of one chunk's logits, [tokens, this rank's part of the padded vocabulary].
 class Softmax {
@@ -148,9 +75,7 @@ private:
   /// Each row's three numbers over the whole vocabulary, from one exchange.
   std::tuple<Tensor, Tensor, Tensor> joinRanks(Tensor largest, Tensor sum, Tensor picked) const {
     int64_t tokens = largest.shape()[0];
-    auto all = collective(dist::CollectiveKind::AllGather,
-                          concat({largest, sum, picked}, 0).reshape({1, 3 * tokens}),
-                          mesh.channel("activations", axes))
+    auto all = mesh.allGather(concat({largest, sum, picked}, 0).reshape({1, 3 * tokens}), axes, 0)
                    .splitEvenly(1, 3);
     largest = all[0].reduce(ReduceKind::Max, 0);
     Tensor scaled = all[1] * (all[0] - largest.forEachRow(all[0].shape())).apply<math::ExpOp>();
@@ -165,20 +90,6 @@ private:
   Tensor targets, logits, isTarget, isIgnored, exponentials, total;
 };
 
-dist::Axes vocabularyAxesOf(Operation *head, const dist::Mesh &mesh) {
-  auto sharding = head->getAttrOfType<dist::ShardingAttr>(dist::blockOfKey);
-  return sharding ? mesh.shardingOf(sharding).dimensions[0] : dist::Axes();
-}
-
-/// The operands that have a row for each token.
-template <typename Op>
-SmallVector<Tensor, 2> rowsOfHead(GraphBuilder &b, Op op) {
-  SmallVector<Tensor, 2> rows = {b(op.getHidden())};
-  if (!op.getAdapter().empty())
-    rows.push_back(b(op.getAdapter()[0]));
-  return rows;
-}
-
 /// Expands `head`, `grad` or both in one sweep, in the place of the first. If that `scalesLater`,
 /// it takes 1 for the gradient of each log-probability, which it does not know yet.
 template <typename First>
@@ -186,7 +97,7 @@ void expand(First first, LossHeadOp head, LossHeadGradOp grad, int64_t budget,
             bool scalesLater = false) {
   GraphBuilder b(first);
   dist::Mesh mesh(first);
-  dist::Axes axes = vocabularyAxesOf(first, mesh);
+  dist::Axes axes = mesh.rememberedAxes(first, 0);
   // The sweep cannot be taken apart, so a pipeline runs all of it with the input's gradient.
   if (grad)
     b.phase = Phase::InputGradient;
@@ -204,7 +115,7 @@ void expand(First first, LossHeadOp head, LossHeadGradOp grad, int64_t budget,
     seeds =
         (scalesLater ? b(head).filled(1) : b(grad.getDResult())).reshape(tokens).split(0, sizes);
 
-  Projection projection(b, first);
+  HeadProjection projection(b, first);
   for (size_t chunk = 0; chunk < sizes.size(); ++chunk) {
     if (grad)
       b.phase = head ? Phase::InputGradient : Phase::Recompute;
@@ -239,13 +150,10 @@ void expand(First first, LossHeadOp head, LossHeadGradOp grad, int64_t budget,
 void expand(LogitsOp op) {
   GraphBuilder b(op);
   dist::Mesh mesh(op);
-  Tensor logits = Projection(b, op).forward(rowsOfHead(b, op), b.getF32Type());
-  int64_t last = logits.rank() - 1, vocabulary = shapeOf(op).back();
-  logits = collective(dist::CollectiveKind::AllGather, logits,
-                      mesh.channel("activations", vocabularyAxesOf(op, mesh)), last);
-  if (int64_t padding = logits.shape().back() - vocabulary; padding > 0)
-    logits = logits.split(last, {vocabulary, padding})[0];
-  op.getResult().replaceAllUsesWith(logits);
+  Tensor logits = HeadProjection(b, op).forward(rowsOfHead(b, op), b.getF32Type());
+  int64_t last = logits.rank() - 1;
+  logits = mesh.allGather(logits, mesh.rememberedAxes(op, 0), last);
+  op.getResult().replaceAllUsesWith(withoutPadding(logits, last, shapeOf(op).back()));
 }
 
 bool dependsOn(Value value, Operation *source) {

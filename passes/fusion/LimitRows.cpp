@@ -1,5 +1,5 @@
 // A *limit* of a value is a vector of offsets, from whose last entry on its rows matter to nobody:
-// either a grouped product left them undefined, or nothing but such a product reads them. The first
+// either a grouped matmul left them undefined, or nothing but such a matmul reads them. The first
 // is found in a sweep forwards and the second in one backwards, both through fusions' bodies.
 // A value may have several, since the backward pass computes its offsets anew.
 
@@ -69,9 +69,9 @@ private:
 
   void followUndefinedRows(Block &block) {
     for (Operation &op : block) {
-      if (auto product = dyn_cast<GroupedMatmulOp>(op)) {
-        if (product.getMeanRows() && !product.getSumsRows())
-          add(product.getResult(), {product.getOffsets()});
+      if (auto gemm = dyn_cast<GroupedMatmulOp>(op)) {
+        if (gemm.getMeanRows() && !gemm.getSumsRows())
+          add(gemm.getResult(), {gemm.getOffsets()});
       } else if (auto fusion = dyn_cast<FusionOp>(op)) {
         Block &body = fusion.getBody().front();
         for (auto [argument, input] : llvm::zip_equal(body.getArguments(), fusion.getInputs()))
@@ -94,10 +94,10 @@ private:
   Offsets limitsOfUse(OpOperand &use) const {
     Operation *op = use.getOwner();
     unsigned number = use.getOperandNumber();
-    if (auto product = dyn_cast<GroupedMatmulOp>(op)) {
-      bool hasRows = number < (product.getSumsRows() ? 2 : 1) ||
-                     (isFp8(product.getLhs()) && use.get() == product.getScales().front());
-      return product.getMeanRows() && hasRows ? Offsets{product.getOffsets()} : Offsets();
+    if (auto gemm = dyn_cast<GroupedMatmulOp>(op)) {
+      bool hasRows = number < (gemm.getSumsRows() ? 2 : 1) ||
+                     (isFp8(gemm.getLhs()) && use.get() == gemm.getScales().front());
+      return gemm.getMeanRows() && hasRows ? Offsets{gemm.getOffsets()} : Offsets();
     }
     if (auto fusion = dyn_cast<FusionOp>(op))
       return of(fusion.getBody().getArgument(number));

@@ -59,7 +59,7 @@ int64_t blockOf(BroadcastOp op) {
   return elementsFrom(op.getInput(), dimension);
 }
 
-/// Of a product's operands, those whose rows are either the result's or the terms of its sums.
+/// Of a matmul's operands, those whose rows are either the result's or the terms of its sums.
 bool isStoredByRows(MatmulOp op, Value operand) {
   if (!op.getScales().empty())
     return false;
@@ -89,8 +89,8 @@ std::optional<int64_t> blockOf(OpOperand &use) {
       })
       .Case([&](EmbeddingOp lookUp) { return value == lookUp.getIds() ? Block(1) : Block(); })
       .Case<ScatterOp, dist::RepeatOp>([](auto) { return Block(); })
-      .Case([&](MatmulOp product) {
-        return isStoredByRows(product, value) ? columnsOf(shapeOf(value)) : all;
+      .Case([&](MatmulOp gemm) {
+        return isStoredByRows(gemm, value) ? columnsOf(shapeOf(value)) : all;
       })
       .Case([&](BatchMatmulOp) { return elementsFrom(value, 1); })
       .Case<AttentionOp, AttentionGradOp>([&](auto attention) {
@@ -132,6 +132,14 @@ int64_t rowsDealt(Operation *op) {
                  shapeOf(op->getResult(0))[1] < shapeOf(input)[1]
              ? shapeOf(input)[1]
              : 0;
+}
+
+/// Whether the model itself computes with an attention's log-sum-exp. Its tokens are its last
+/// dimension, so it follows no extent, and all of it must be defined.
+bool exposesLse(Operation *op) {
+  return isa<AttentionOp>(op) && llvm::any_of(op->getResult(1).getUsers(), [](Operation *user) {
+           return !isa<AttentionGradOp, WriteOp, CopyOp>(user);
+         });
 }
 
 class Limiter {
@@ -203,8 +211,8 @@ private:
       if (std::optional<int64_t> block = blockOf(use);
           block && known[use.get()].sharedRows != 0 && *block < elementsFrom(use.get(), 0))
         source = known[use.get()];
-    auto product = dyn_cast<MatmulOp>(op);
-    if (product && product.getTransposeLhs())
+    auto gemm = dyn_cast<MatmulOp>(op);
+    if (gemm && gemm.getTransposeLhs())
       return false;
     if (int64_t rows = rowsDealt(op); rows != 0 && known[op->getOperand(0)].extent) {
       source = known[op->getOperand(0)];
@@ -240,11 +248,11 @@ private:
         }
     if (mixes && op->hasTrait<OpTrait::Elementwise>())
       mixed.insert(op->getResult(0));
-    if (mixes)
+    if (mixes || exposesLse(op))
       return nullptr;
     // A sum of no terms has nothing to start from.
-    auto product = dyn_cast<MatmulOp>(op);
-    if (found && product && product.getTransposeLhs() && found.getFirst() > 0 && !product.getInit())
+    auto gemm = dyn_cast<MatmulOp>(op);
+    if (found && gemm && gemm.getTransposeLhs() && found.getFirst() > 0 && !gemm.getInit())
       return nullptr;
     return found;
   }
@@ -273,7 +281,7 @@ private:
     bool skips = works && !isAddress && (readsUndefined || !element.isInteger(1));
     if (skips)
       setExtent(op, extent);
-    if (auto product = dyn_cast<MatmulOp>(op); product && product.getTransposeLhs())
+    if (auto gemm = dyn_cast<MatmulOp>(op); gemm && gemm.getTransposeLhs())
       return;
     // An attention's log-sum-exp is read by its gradient alone, which follows the same extent.
     for (Value result : op->getResults().take_front(isa<AttentionOp>(op) ? 1 : op->getNumResults()))

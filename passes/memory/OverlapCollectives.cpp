@@ -77,7 +77,7 @@ struct OverlapCollectives : impl::OverlapCollectivesBase<OverlapCollectives> {
       backlog.release(block, op->getIterator(), [&](Operation *, ArrayRef<exec::Access> accesses) {
         return Backlog::conflict(accesses, own);
       });
-      // Experts' rows are soon needed anyway, and to wait for them early would hold products up.
+      // Experts' rows are soon needed anyway, and to wait for them early would hold matmuls up.
       if (auto start = dyn_cast<exec::StartOp>(op); start && !start.getRoutes())
         backlog.release(block, std::next(op->getIterator()),
                         [&](Operation *command, ArrayRef<exec::Access>) {

@@ -11,9 +11,9 @@ namespace lfc::passes {
 
 namespace {
 
-/// The product that makes a weight's gradient from the same output gradient as `product`, later.
-MatmulOp weightGradientBeside(MatmulOp product, Operation *after) {
-  for (Operation *user : product.getLhs().getUsers())
+/// The matmul that makes a weight's gradient from the same output gradient as `gemm`, later.
+MatmulOp weightGradientBeside(MatmulOp gemm, Operation *after) {
+  for (Operation *user : gemm.getLhs().getUsers())
     if (auto other = dyn_cast<MatmulOp>(user);
         other && phaseOf(other) == Phase::WeightGradient && after->isBeforeInBlock(other))
       return other;
@@ -39,24 +39,24 @@ struct AdvanceWeightGradients : impl::AdvanceWeightGradientsBase<AdvanceWeightGr
   void runOnOperation() override {
     // All is found before anything moves, since to compare places after a move takes a recount.
     struct Move {
-      Operation *product, *sum, *weightGradient;
+      Operation *gemm, *sum, *weightGradient;
       SmallVector<Operation *> needed;
     };
     SmallVector<Move> moves;
     for (auto sum : getOperation().getOps<CollectiveOp>()) {
-      auto product = sum.getInput().getDefiningOp<MatmulOp>();
-      if (!product || !sums(sum.getKind()) || phaseOf(product) != Phase::InputGradient)
+      auto gemm = sum.getInput().getDefiningOp<MatmulOp>();
+      if (!gemm || !sums(sum.getKind()) || phaseOf(gemm) != Phase::InputGradient)
         continue;
-      if (MatmulOp other = weightGradientBeside(product, sum))
-        if (auto needed = neededAfter(other, product))
-          moves.push_back({product, sum, other, std::move(*needed)});
+      if (MatmulOp other = weightGradientBeside(gemm, sum))
+        if (auto needed = neededAfter(other, gemm))
+          moves.push_back({gemm, sum, other, std::move(*needed)});
     }
 
     DenseSet<Operation *> moved;
     for (const Move &move : moves) {
       for (Operation *op : move.needed)
         if (moved.insert(op).second)
-          op->moveBefore(move.product);
+          op->moveBefore(move.gemm);
       move.weightGradient->moveAfter(move.sum);
     }
   }

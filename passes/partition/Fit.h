@@ -17,7 +17,7 @@ struct ModelSizes {
 
   int64_t layers = 0;
   int64_t length = 1;
-  /// The cells of images that a row has room for.
+  /// The cells of images that a sequence has room for.
   int64_t cells = 0;
   /// Of a micro-batch of all replicas.
   int64_t tokens = 0;

@@ -14,7 +14,7 @@ namespace {
 
 using Ops = DenseSet<Operation *>;
 
-bool isProduct(Operation *op) { return isa<MatmulOp, GroupedMatmulOp>(op); }
+bool isMatmul(Operation *op) { return isa<MatmulOp, GroupedMatmulOp>(op); }
 
 /// Nothing moves out of its block of the model, which keeps values' lives short.
 bool endsSearch(Operation *op) {
@@ -30,54 +30,54 @@ bool feeds(Operation *op, const Ops &users) {
   return llvm::any_of(op->getUsers(), [&](Operation *user) { return users.contains(user); });
 }
 
-/// Brings the next product that does not need `exchange` forward, if the exchange would otherwise
-/// be waited for first. Returns that product, or null.
-Operation *advanceProduct(Operation *exchange) {
+/// Brings the next matmul that does not need `exchange` forward, if the exchange would otherwise
+/// be waited for first. Returns that matmul, or null.
+Operation *advanceMatmul(Operation *exchange) {
   Ops dependents = {exchange};
   bool isWaitedFor = false;
-  Operation *product = exchange->getNextNode();
-  for (; !endsSearch(product); product = product->getNextNode()) {
-    if (reads(product, dependents)) {
-      dependents.insert(product);
-      isWaitedFor |= isLibraryCall(product);
-    } else if (isProduct(product)) {
+  Operation *gemm = exchange->getNextNode();
+  for (; !endsSearch(gemm); gemm = gemm->getNextNode()) {
+    if (reads(gemm, dependents)) {
+      dependents.insert(gemm);
+      isWaitedFor |= isLibraryCall(gemm);
+    } else if (isMatmul(gemm)) {
       break;
     }
   }
-  if (endsSearch(product))
+  if (endsSearch(gemm))
     return nullptr;
   if (!isWaitedFor)
-    return product;
-  SmallVector<Operation *> moved = {product};
-  Ops needed = {product};
-  for (Operation *op = product->getPrevNode(); op != exchange; op = op->getPrevNode())
+    return gemm;
+  SmallVector<Operation *> moved = {gemm};
+  Ops needed = {gemm};
+  for (Operation *op = gemm->getPrevNode(); op != exchange; op = op->getPrevNode())
     if (feeds(op, needed) && needed.insert(op).second)
       moved.push_back(op);
   for (Operation *op : moved)
     op->moveAfter(exchange);
-  return product;
+  return gemm;
 }
 
-/// Puts the last product off that `exchange` does not need and that hides no other.
-Operation *deferProduct(Operation *exchange, const Ops &taken) {
+/// Puts the last matmul off that `exchange` does not need and that hides no other.
+Operation *deferMatmul(Operation *exchange, const Ops &taken) {
   Ops needed = {exchange};
-  Operation *product = exchange->getPrevNode();
-  for (; !endsSearch(product); product = product->getPrevNode()) {
-    if (taken.contains(product) || isa<ExchangeOp>(product) || feeds(product, needed))
-      needed.insert(product);
-    else if (isProduct(product))
+  Operation *gemm = exchange->getPrevNode();
+  for (; !endsSearch(gemm); gemm = gemm->getPrevNode()) {
+    if (taken.contains(gemm) || isa<ExchangeOp>(gemm) || feeds(gemm, needed))
+      needed.insert(gemm);
+    else if (isMatmul(gemm))
       break;
   }
-  if (endsSearch(product))
+  if (endsSearch(gemm))
     return nullptr;
-  SmallVector<Operation *> moved = {product};
-  Ops dependents = {product};
-  for (Operation *op = product->getNextNode(); op != exchange; op = op->getNextNode())
+  SmallVector<Operation *> moved = {gemm};
+  Ops dependents = {gemm};
+  for (Operation *op = gemm->getNextNode(); op != exchange; op = op->getNextNode())
     if (reads(op, dependents) && dependents.insert(op).second)
       moved.push_back(op);
   for (Operation *op : llvm::reverse(moved))
     op->moveAfter(exchange);
-  return product;
+  return gemm;
 }
 
 struct HideExchanges : impl::HideExchangesBase<HideExchanges> {
@@ -86,8 +86,8 @@ struct HideExchanges : impl::HideExchangesBase<HideExchanges> {
     for (ExchangeOp exchange : llvm::to_vector(getOperation().getOps<ExchangeOp>())) {
       if (isa<ExchangeOp>(exchange->getNextNode())) // what hides that one hides both
         continue;
-      Operation *product = advanceProduct(exchange);
-      taken.insert(product ? product : deferProduct(exchange, taken));
+      Operation *gemm = advanceMatmul(exchange);
+      taken.insert(gemm ? gemm : deferMatmul(exchange, taken));
     }
   }
 };

@@ -26,7 +26,7 @@ struct PackCollectives : impl::PackCollectivesBase<PackCollectives> {
   void runOnOperation() override {
     for (CollectiveOp op : llvm::to_vector(getOperation().getOps<CollectiveOp>())) {
       CollectiveKind kind = op.getKind();
-      // A message for each row of the batch is cheaper than a copy; one for each token is not.
+      // A message for each sequence is cheaper than a copy; one for each token is not.
       if (kind == CollectiveKind::AllToAll ? op.getJoined() == op.getDealt()
                                            : std::max(op.getJoined(), op.getDealt()) <= 1)
         continue;

@@ -35,7 +35,7 @@ struct Known {
   bool isOnDemand = false;
 };
 
-/// A weight, or one with its adapter's product added.
+/// A weight, or one with its adapter's matmul added.
 bool isWeight(Value value) {
   Operation *op = value.getDefiningOp();
   return isa_and_present<WeightOp, ReshapeOp, BatchMatmulOp, arith::TruncFOp>(op) &&
@@ -65,10 +65,10 @@ public:
         Sharding term = Sharding::replicated(shapeOf(op->getOperand(0)).size());
         term.unreduced = mesh.stageAxes();
         op->setOperand(0, obtain(op->getOperand(0), term, op));
-      } else if (std::optional<Rule> rule = ruleOf(op, mesh)) {
-        decide(op, *rule);
+      } else if (auto shardable = dyn_cast<ShardingRuleOpInterface>(op)) {
+        decide(op, ShardingRule(shardable, mesh));
       } else {
-        return op->emitOpError() << "has no rule for sharding";
+        return reportMissing<ShardingRuleOpInterface>(op);
       }
     }
     // Only now is each gradient's whole sum known. What was obtained may lie after these ops.
@@ -96,7 +96,7 @@ private:
 
   /// The sums that can pass through a linear op: all operands must have some, and no other user.
   /// Through a weight they pass in any case, since what comes out is much smaller.
-  Axes carriedThrough(Operation *op, const Rule &rule) {
+  Axes carriedThrough(Operation *op, const ShardingRule &rule) {
     Axes unreduced, cutting;
     for (auto [operand, use] : llvm::zip_equal(op->getOperands(), rule.operands)) {
       const Sharding &own = known[operand].sharding;
@@ -109,7 +109,7 @@ private:
     return without(unreduced, cutting) == unreduced ? unreduced : Axes();
   }
 
-  void pinWeights(Operation *op, const Rule &rule, Assignment &assignment) {
+  void pinWeights(Operation *op, const ShardingRule &rule, Assignment &assignment) {
     for (auto [operand, use] : llvm::zip_equal(op->getOperands(), rule.operands))
       if (isWeight(operand))
         assignment.offer(use, known[operand].sharding, true);
@@ -120,7 +120,7 @@ private:
   }
 
   /// Without sums to carry, it is what the op would do with finished operands.
-  Assignment assign(Operation *op, const Rule &rule, const Axes &carried) {
+  Assignment assign(Operation *op, const ShardingRule &rule, const Axes &carried) {
     Assignment assignment(rule, mesh);
     assignment.carry(carried);
     pinWeights(op, rule, assignment);
@@ -131,8 +131,8 @@ private:
     return assignment;
   }
 
-  void decide(Operation *op, const Rule &rule) {
-    auto isOpen = llvm::map_to_vector(rule.factors, [&](const Rule::Factor &factor) {
+  void decide(Operation *op, const ShardingRule &rule) {
+    auto isOpen = llvm::map_to_vector(rule.factors, [&](const ShardingRule::Factor &factor) {
       return !factor.fixed && !isLibraryCall(op); // which is too dear to repeat
     });
     std::optional<unsigned> sequence;
@@ -194,7 +194,7 @@ private:
     if (known[value].isOnDemand) {
       Operation *op = value.getDefiningOp(), *copy = op->clone();
       unsigned number = cast<OpResult>(value).getResultNumber();
-      Rule rule = *ruleOf(op, mesh);
+      ShardingRule rule(cast<ShardingRuleOpInterface>(op), mesh);
       Assignment assignment(rule, mesh);
       assignment.carry(rule.isLinear ? sharding.unreduced : Axes());
       pinWeights(op, rule, assignment);

@@ -29,7 +29,7 @@ void interleave(SplitOp split, int64_t blocks) {
 }
 
 /// The dimensions of parameters that a split cuts into parts: a weight's own, or those that make a
-/// product's columns.
+/// matmul's columns.
 SmallVector<std::pair<ParameterOp, int64_t>, 2> dimensionsParted(SplitOp split,
                                                                  const SymbolTable &symbols) {
   auto parameterOf = [&](Value value) -> ParameterOp {
@@ -40,12 +40,11 @@ SmallVector<std::pair<ParameterOp, int64_t>, 2> dimensionsParted(SplitOp split,
     return {};
   if (ParameterOp own = parameterOf(split.getInput()))
     return {{own, split.getDimension()}};
-  auto product = split.getInput().getDefiningOp<MatmulOp>();
-  if (!product || !parameterOf(product.getRhs()) ||
-      split.getDimension() != typeOf(product).getRank() - 1)
+  auto gemm = split.getInput().getDefiningOp<MatmulOp>();
+  if (!gemm || !parameterOf(gemm.getRhs()) || split.getDimension() != typeOf(gemm).getRank() - 1)
     return {};
-  return {{parameterOf(product.getRhs()), product.getTransposeRhs() ? 0 : 1},
-          {parameterOf(product.getBias()), 0}};
+  return {{parameterOf(gemm.getRhs()), gemm.getTransposeRhs() ? 0 : 1},
+          {parameterOf(gemm.getBias()), 0}};
 }
 
 struct ShardParameters : impl::ShardParametersBase<ShardParameters> {
@@ -54,7 +53,7 @@ struct ShardParameters : impl::ShardParametersBase<ShardParameters> {
     Mesh mesh(module);
     SymbolTable symbols(module);
 
-    // A rank needs its own share of each part that a product or a weight is split into.
+    // A rank needs its own share of each part that a matmul or a weight is split into.
     DenseMap<std::pair<Operation *, int64_t>, Shape> runs; // by parameter and dimension
     SmallVector<SplitOp> splits;
     module.walk([&](SplitOp split) { splits.push_back(split); });

@@ -26,48 +26,47 @@ Tensor repeat(CollectiveOp op, Tensor slice) {
   return collective(op.getKind(), slice, op.getChannel(), op.getJoined(), op.getDealt());
 }
 
-bool isPlain(MatmulOp product) {
-  return product && !product.getTransposeLhs() && !product.getInit() &&
-         typeOf(product.getRhs()).getRank() == 2;
+bool isPlain(MatmulOp gemm) {
+  return gemm && !gemm.getTransposeLhs() && !gemm.getInit() && typeOf(gemm.getRhs()).getRank() == 2;
 }
 
 /// Each slice of columns is summed while the next is multiplied.
-void sliceColumns(MatmulOp product, CollectiveOp sum, int64_t wanted) {
-  GraphBuilder b(product);
-  int64_t count = sliceCount(shapeOf(product).back(), wanted);
-  auto weights = b(product.getRhs()).splitEvenly(product.getTransposeRhs() ? 0 : 1, count);
-  auto biases = product.getBias() ? b(product.getBias()).splitEvenly(0, count)
-                                  : SmallVector<Tensor, 3>(count);
+void sliceColumns(MatmulOp gemm, CollectiveOp sum, int64_t wanted) {
+  GraphBuilder b(gemm);
+  int64_t count = sliceCount(shapeOf(gemm).back(), wanted);
+  auto weights = b(gemm.getRhs()).splitEvenly(gemm.getTransposeRhs() ? 0 : 1, count);
+  auto biases =
+      gemm.getBias() ? b(gemm.getBias()).splitEvenly(0, count) : SmallVector<Tensor, 3>(count);
   SmallVector<Tensor> sums;
   for (auto [weight, bias] : llvm::zip_equal(weights, biases))
-    sums.push_back(repeat(sum, matmul(b(product.getLhs()), weight,
-                                      {.transposeRhs = product.getTransposeRhs(),
+    sums.push_back(repeat(sum, matmul(b(gemm.getLhs()), weight,
+                                      {.transposeRhs = gemm.getTransposeRhs(),
                                        .bias = bias,
-                                       .element = typeOf(product).getElementType()})));
+                                       .element = typeOf(gemm).getElementType()})));
   b.setInsertionPoint(sum);
   b.actFor(sum);
   sum.getResult().replaceAllUsesWith(concat(sums, sums.front().rank() - 1));
 }
 
 /// Each slice of the input's columns is multiplied while the next is gathered.
-void sliceTerms(CollectiveOp gather, MatmulOp product, int64_t wanted) {
-  GraphBuilder b(product);
+void sliceTerms(CollectiveOp gather, MatmulOp gemm, int64_t wanted) {
+  GraphBuilder b(gemm);
   Tensor input = b(gather.getInput());
   int64_t count = sliceCount(input.shape().back(), wanted);
   auto inputs = input.splitEvenly(input.rank() - 1, count);
-  auto weights = b(product.getRhs()).splitEvenly(product.getTransposeRhs() ? 1 : 0, count);
+  auto weights = b(gemm.getRhs()).splitEvenly(gemm.getTransposeRhs() ? 1 : 0, count);
   Tensor next = repeat(gather, inputs[0]), sum;
   for (int64_t slice = 0; slice < count; ++slice) {
     Tensor current = next;
     if (slice + 1 < count)
       next = repeat(gather, inputs[slice + 1]);
     sum = matmul(current, weights[slice],
-                 {.transposeRhs = product.getTransposeRhs(),
-                  .bias = slice == 0 ? product.getBias() : Value(),
+                 {.transposeRhs = gemm.getTransposeRhs(),
+                  .bias = slice == 0 ? gemm.getBias() : Value(),
                   .init = sum,
-                  .element = typeOf(product).getElementType()});
+                  .element = typeOf(gemm).getElementType()});
   }
-  product.getResult().replaceAllUsesWith(sum);
+  gemm.getResult().replaceAllUsesWith(sum);
 }
 
 struct SliceProducts : impl::SliceProductsBase<SliceProducts> {

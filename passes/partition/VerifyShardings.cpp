@@ -122,18 +122,19 @@ private:
   }
 
   LogicalResult verifyByRule(Operation *op) const {
-    std::optional<Rule> rule = ruleOf(op, mesh);
-    if (!rule)
-      return op->emitOpError() << "has no rule for sharding";
-    Assignment assignment(*rule, mesh);
-    if (rule->isLinear) {
-      Value first = op->getNumOperands() > 0 ? op->getOperand(rule->operands[0].isCoefficient)
+    auto shardable = dyn_cast<ShardingRuleOpInterface>(op);
+    if (!shardable)
+      return reportMissing<ShardingRuleOpInterface>(op);
+    ShardingRule rule(shardable, mesh);
+    Assignment assignment(rule, mesh);
+    if (rule.isLinear) {
+      Value first = op->getNumOperands() > 0 ? op->getOperand(rule.operands[0].isCoefficient)
                                              : op->getResult(0);
       assignment.carry(mesh.shardingOf(first).unreduced);
     }
-    for (auto [operand, use] : llvm::zip_equal(op->getOperands(), rule->operands))
+    for (auto [operand, use] : llvm::zip_equal(op->getOperands(), rule.operands))
       assignment.offer(use, mesh.shardingOf(operand));
-    for (auto [result, use] : llvm::zip_equal(op->getResults(), rule->results))
+    for (auto [result, use] : llvm::zip_equal(op->getResults(), rule.results))
       assignment.offer(use, mesh.shardingOf(result));
 
     for (auto [number, operand] : llvm::enumerate(op->getOperands()))

@@ -1,4 +1,4 @@
-// A task is cut into *stretches*, each of which ends by starting an exchange that its next product
+// A task is cut into *stretches*, each of which ends by starting an exchange that its next matmul
 // may have to wait for. The two tasks take turns, a stretch at a time:
 //
 //     backward   (little)               experts             attention
@@ -26,7 +26,7 @@ bool isExchange(Operation *command) {
   return start && start.getRoutes();
 }
 
-bool isProduct(Operation *command) {
+bool isMatmul(Operation *command) {
   return isa<exec::GemmOp, exec::GroupedGemmOp, exec::AttentionOp, exec::AttentionGradOp>(command);
 }
 
@@ -44,14 +44,14 @@ struct Strand {
     for (size_t next = placed; next < commands.size(); ++next) {
       if (isExchange(commands[next]))
         end = next + 1;
-      else if (end && (isProduct(commands[next]) || isa<exec::RepeatOp>(commands[next])))
+      else if (end && (isMatmul(commands[next]) || isa<exec::RepeatOp>(commands[next])))
         break;
     }
     return end.value_or(commands.size());
   }
 
-  int64_t productsInStretch() const {
-    return std::count_if(commands.begin() + placed, commands.begin() + stretchEnd(), isProduct);
+  int64_t matmulsInStretch() const {
+    return std::count_if(commands.begin() + placed, commands.begin() + stretchEnd(), isMatmul);
   }
 
   SmallVector<Operation *> commands;
@@ -77,7 +77,7 @@ SmallVector<size_t> findOrder(const Strand &first, const Strand &second) {
 void weave(Strand first, Strand second, Operation *end) {
   SmallVector<size_t> before = findOrder(first, second);
   // The opening stretch hides nothing, so it had better be the short one.
-  bool isSecondsTurn = second.productsInStretch() < first.productsInStretch();
+  bool isSecondsTurn = second.matmulsInStretch() < first.matmulsInStretch();
   for (; !first.isDone() || !second.isDone(); isSecondsTurn = !isSecondsTurn) {
     Strand &strand = isSecondsTurn ? second : first;
     for (size_t stop = strand.stretchEnd();

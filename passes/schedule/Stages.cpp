@@ -12,25 +12,9 @@ namespace {
 /// What reading or writing an element of a table costs: about a GPU's ratio of the two rates.
 constexpr double flopsPerElementMoved = 1000;
 
-double costOf(Operation *op) {
-  auto elements = [](Value value) { return static_cast<double>(typeOf(value).getNumElements()); };
-  auto scores = [&](auto attention) {
-    return (elements(attention.getQuery()) + elements(attention.getOutput())) / 2 *
-           longestSequence(attention.getSettings(), shapeOf(attention.getKey())[1]) *
-           (attention.getSettings().getCausal() ? 0.5 : 1);
-  };
-  return TypeSwitch<Operation *, double>(op)
-      .Case([&](MatmulOp product) {
-        return 2 * elements(product.getLhs()) * columnsOf(shapeOf(product));
-      })
-      .Case([](GroupedMatmulOp product) {
-        ArrayRef<int64_t> lhs = shapeOf(product.getLhs());
-        return 2.0 * product.getMeanRows().value_or(lhs[0]) * lhs[1] * columnsOf(shapeOf(product));
-      })
-      .Case([&](AttentionOp attention) { return 4 * scores(attention); })
-      .Case([&](AttentionGradOp attention) { return 10 * scores(attention); })
-      .Case([&](EmbeddingOp lookUp) { return flopsPerElementMoved * elements(lookUp); })
-      .Default([](Operation *) { return 0.0; });
+double workOf(Operation *op) {
+  Cost cost = costOf(op);
+  return cost.flops + cost.recomputedFlops + flopsPerElementMoved * cost.gathered;
 }
 
 /// The ops that nothing but a weight's gradient needs, with the gathers that feed them alone.
@@ -55,7 +39,7 @@ Anchors::Anchors(Block &block, int64_t layers) : depthCosts(layers + 2) {
   struct Past {
     bool layer = false, backwardLayer = false;
     Part part = Part::Forward;
-    bool tokens = false; ///< whether they have come in, by a look-up or a product
+    bool tokens = false; ///< whether they have come in, by a look-up or a matmul
   };
   DenseMap<Operation *, Past> pasts;
 
@@ -99,7 +83,7 @@ Anchors::Anchors(Block &block, int64_t layers) : depthCosts(layers + 2) {
       depth = source->depth;
     pasts[&op] = past;
     anchors[&op] = {depth, past.part};
-    depthCosts[depth] += costOf(&op);
+    depthCosts[depth] += workOf(&op);
   }
 }
 

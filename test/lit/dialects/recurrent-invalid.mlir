@@ -1,7 +1,7 @@
 // RUN: lfc-opt %s --split-input-file --verify-diagnostics
 
 func.func @f(%x: tensor<2x6x8xf32>, %w: tensor<4x1x4xf32>) {
-  // expected-error @+1 {{needs [batch, sequence, channels] and [channels, 1, taps]}}
+  // expected-error @+1 {{needs [batch, sequence, channels] and [channels, 1, kernel size]}}
   %y = graph.convolution %x, %w : (tensor<2x6x8xf32>, tensor<4x1x4xf32>) -> tensor<2x6x8xf32>
   return
 }

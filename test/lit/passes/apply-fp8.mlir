@@ -2,8 +2,8 @@
 // RUN: lfc-opt %s --apply-fp8="scaling=tensor tensors" | FileCheck %s --check-prefix=TENSOR
 // RUN: lfc-opt %s --apply-fp8=scaling=block | FileCheck %s --check-prefix=ROUNDED --implicit-check-not=f8E4M3FN
 
-// CHECK: exec.fallbacks = ["products with a size of 24 on a rank stay in bf16
-// ROUNDED: exec.fallbacks = ["the target has no FP8 products, so
+// CHECK: exec.fallbacks = ["matmuls with a size of 24 on a rank stay in bf16
+// ROUNDED: exec.fallbacks = ["the target has no FP8 matmuls, so
 !x = tensor<2x16x256xbf16>
 !y = tensor<2x16x384xbf16>
 !w = tensor<384x256xbf16>

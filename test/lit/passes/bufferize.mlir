@@ -3,8 +3,8 @@
 // CHECK: exec.buffer @s gradients 1024
 graph.state @s gradients : tensor<256xf32>
 
-// The two exponentials share a kernel, which stores over the product that dies there. The last
-// product adds into the state, and the halves are computed into their places.
+// The two exponentials share a kernel, which stores over the matmul that dies there. The last
+// matmul adds into the state, and the halves are computed into their places.
 // CHECK:       exec.kernel @[[EXP:.*]] [memref<4x4xf32>] -> [memref<4x4xf32>] overwrites [0] alignment 16
 // CHECK-NOT:   exec.kernel
 // CHECK-LABEL: func.func @task

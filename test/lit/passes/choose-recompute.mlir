@@ -37,7 +37,7 @@ func.func @train(%x: tensor<2x4xf32>, %up: tensor<4x8xf32>, %down: tensor<8x4xf3
   return %next, %0, %1, %2 : tensor<2x4xf32>, tensor<2x4xf32>, tensor<2x8xf32>, tensor<2xf32>
 }
 
-// Even `none` repeats the second product of an expert's adapter.
+// Even `none` repeats the second matmul of an expert's adapter.
 func.func @adapter(%x: tensor<2x2xf32>, %b: tensor<1x2x32xf32>, %offsets: tensor<2xi32>) -> tensor<2x32xf32> {
   %change = graph.grouped_matmul %x, %b, %offsets {low_rank, graph.layer = 0} : (tensor<2x2xf32>, tensor<1x2x32xf32>, tensor<2xi32>) -> tensor<2x32xf32>
   %0 = arith.negf %change {graph.layer = 0, graph.phase = "input_gradient"} : tensor<2x32xf32>

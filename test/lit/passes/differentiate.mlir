@@ -45,9 +45,10 @@ graph.parameter @b : tensor<4xf32> ["out"] [#graph.segment<name = "b", shape = [
 
 func.func @no_rule() {
   %b = graph.weight @b : tensor<4xf32>
-  // expected-error @+1 {{'math.floor' op has no derivative}}
-  %floor = math.floor %b : tensor<4xf32>
-  %loss = graph.reduce sum %floor [0] : tensor<4xf32> -> tensor<f32>
+  %matrix = graph.reshape %b : tensor<4xf32> -> tensor<2x2xf32>
+  // expected-error @+1 {{'graph.orthogonalize' op cannot be part of a model, since it does not implement DerivativeOpInterface}}
+  %direction = graph.orthogonalize %matrix : tensor<2x2xf32>
+  %loss = graph.reduce sum %direction [0, 1] : tensor<2x2xf32> -> tensor<f32>
   graph.minimize %loss : tensor<f32>
   return
 }

@@ -5,7 +5,7 @@
 !decays = tensor<1x42x6xf32>
 
 // 42 tokens are 11 chunks of 4. Scores are made once for a group, and states for all of its heads
-// in one product. The chunks are two runs of 6, between which the state is not rounded.
+// in one matmul. The chunks are two runs of 6, between which the state is not rounded.
 // CHECK-LABEL: @forward
 // CHECK:       graph.concat {{.*}} -> tensor<1x44x6xf32>
 // CHECK:       graph.batch_matmul {{.*}} -> tensor<22x4x4xbf16>

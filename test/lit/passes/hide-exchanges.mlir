@@ -4,7 +4,7 @@
 !routes = tensor<2x3xi32>
 #experts = #dist.channel<"experts" over ["dp"] of 2>
 
-// A shared expert's two products hide the way out and the way back.
+// A shared expert's two matmuls hide the way out and the way back.
 // CHECK-LABEL: func @forward
 // CHECK-NEXT: dist.exchange to_experts
 // CHECK-NEXT: graph.matmul %arg0, %arg0
@@ -24,7 +24,7 @@ func.func @forward(%x: !rows, %routes: !routes) {
   return
 }
 
-// With nothing free after it, an earlier product is put off, but none from another block.
+// With nothing free after it, an earlier matmul is put off, but none from another block.
 // CHECK-LABEL: func @backward
 // CHECK-NEXT: graph.matmul
 // CHECK-NEXT: graph.boundary

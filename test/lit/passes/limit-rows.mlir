@@ -7,7 +7,7 @@ graph.state @i other : tensor<64xi32>
 !matrices = tensor<2x8x8xf32>
 !offsets = tensor<3xi32>
 
-// What follows a product row for row, a row's sum too, ends where the last group does.
+// What follows a matmul row for row, a row's sum too, ends where the last group does.
 // CHECK-LABEL: @after_a_product
 // CHECK:       %[[PARTS:.*]]:2 = graph.split %{{.*}} along 0 : tensor<3xi32> -> tensor<2xi32>, tensor<1xi32>
 // CHECK:       %[[COUNT:.*]] = graph.reshape %[[PARTS]]#1
@@ -24,7 +24,7 @@ func.func @after_a_product() {
   return
 }
 
-// So does what only a product reads, but not the ids of a gather.
+// So does what only a matmul reads, but not the ids of a gather.
 // CHECK-LABEL: @before_a_product
 // CHECK:       graph.fusion({{.*}}) : (tensor<4x4xi32>) -> tensor<4x4xi32>
 // CHECK:       graph.fusion({{.*}}) {limit = 16 : i64}
@@ -61,7 +61,7 @@ func.func @two_offsets() {
   return
 }
 
-// Each of these needs all of its rows: a gather, a mask, and what follows a product that has all.
+// Each of these needs all of its rows: a gather, a mask, and what follows a matmul that has all.
 // CHECK-LABEL:   @whole
 // CHECK-COUNT-3: graph.fusion
 func.func @whole() {

@@ -10,42 +10,22 @@
 // makes the factors that span it zero.
 //
 // The gradient of log_decay[u] is the sum of output's gradient times those terms that span u. It is
-// taken case by case. As a difference of sums over the whole row it would cost less, but rounding
-// would swamp it.
+// taken case by case. As a difference of sums over the whole sequence it would cost less, but
+// rounding would swamp it.
 //
 // Chunks are the outermost dimension of everything, so that any run of them is dense.
 
 #include "dialects/graph/GraphBuilder.h"
-#include "passes/BlockUtils.h"
-#include "passes/Passes.h"
 
 using namespace mlir;
-using namespace lfc::graph;
 
-namespace lfc::passes {
-
-#define GEN_PASS_DEF_EXPANDSCANS
-#include "passes/Passes.h.inc"
-
+namespace lfc::graph {
 namespace {
 
 /// A run of chunks is unrolled, and its kernel has a result for each.
 constexpr int64_t mostChunksInRun = 8;
 
 Tensor exponential(Tensor x) { return x.apply<math::ExpOp>(); }
-
-Tensor zeroPadded(Tensor x, int64_t dimension, int64_t size) {
-  Shape rest(x.shape());
-  rest[dimension] = size - rest[dimension];
-  if (rest[dimension] == 0)
-    return x;
-  return concat({x, x.getBuilder().constant(typeOf(x).clone(rest), 0)}, dimension);
-}
-
-Tensor withoutPadding(Tensor x, int64_t dimension, int64_t size) {
-  int64_t rest = x.shape()[dimension] - size;
-  return rest == 0 ? x : x.split(dimension, {size, rest}).front();
-}
 
 struct BatchOptions {
   bool transposeLhs = false, transposeRhs = false;
@@ -102,17 +82,17 @@ Tensor carryStates(Tensor terms, Tensor factors, Direction direction) {
   return withoutPadding(concat(starts, 1).reshape({runs * run, heads, elements}), 0, steps);
 }
 
-/// A scan's operands, cut into chunks. There is a matrix for each chunk, row and group, or for each
-/// of a group's heads too. In the shapes below, `...` stands for [chunks, rows, groups].
+/// A scan's operands, cut into chunks. There is a matrix for each chunk, sequence and group, or for
+/// each of a group's heads too. In the shapes below, `...` stands for [chunks, batch, groups].
 class ChunkedScan {
 public:
   template <typename Op>
   ChunkedScan(GraphBuilder &b, Op op)
-      : b(b), element(op.getValue().getType().getElementType()), rows(shapeOf(op.getKey())[0]),
+      : b(b), element(op.getValue().getType().getElementType()), batch(shapeOf(op.getKey())[0]),
         length(shapeOf(op.getKey())[1]), groups(shapeOf(op.getKey())[2]),
         heads(shapeOf(op.getValue())[2] / groups), size(shapeOf(op.getValue())[3]),
         stateSize(shapeOf(op.getKey())[3]), tokens(std::min(op.getChunk(), length)),
-        chunks(llvm::divideCeilSigned(length, tokens)), matrices(chunks * rows * groups) {
+        chunks(llvm::divideCeilSigned(length, tokens)), matrices(chunks * batch * groups) {
     if (op.getPositions())
       positions = cut(b(op.getPositions()), {}).transpose({1, 0, 2});
     findDecays(b(op.getLogDecay()));
@@ -150,7 +130,7 @@ public:
     Gradients sums = gradientsWithin(g);
     if (chunks > 1)
       addGradientsBetween(g, sums);
-    Tensor ofValues = joined(sums.values); // before another product, to join the sum's kernel
+    Tensor ofValues = joined(sums.values); // before another matmul, to join the sum's kernel
     Tensor decays = sums.arriving + sumsAfter(sums.arriving);
     if (sums.leaving)
       decays = decays + sums.leaving;
@@ -159,7 +139,7 @@ public:
     };
     Tensor ofDecays = decays.transpose({1, 0, 4, 2, 3}).apply<CopyOp>();
     return {ofGroups(sums.queries), ofGroups(sums.keys), ofValues,
-            withoutPadding(ofDecays.reshape({rows, chunks * tokens, groups * heads}), 1, length)};
+            withoutPadding(ofDecays.reshape({batch, chunks * tokens, groups * heads}), 1, length)};
   }
 
 private:
@@ -266,12 +246,12 @@ private:
 
   /// From what each chunk adds, [matrices, heads x size, state size], to what each begins with.
   Tensor carried(Tensor added, Direction direction) const {
-    Shape shape = {chunks, rows * groups * heads, size * stateSize};
+    Shape shape = {chunks, batch * groups * heads, size * stateSize};
     Tensor terms = added.reshape(shape);
     return carryStates(terms, across.reshape({chunks, shape[1]}), direction).reshape(added.shape());
   }
 
-  /// The sums of two tensors' products, along the last dimension of `shape`.
+  /// The sums of two tensors' elementwise products, along the last dimension of `shape`.
   static Tensor dots(Tensor first, Tensor second, ArrayRef<int64_t> shape) {
     Tensor wide = first.reshape(shape).widened();
     return (wide * second.reshape(shape).widened()).rowSum();
@@ -280,21 +260,21 @@ private:
   //===-- Layouts --===//
 
   Shape withinGroups(ArrayRef<int64_t> inner) const {
-    Shape shape = {chunks, rows, groups};
+    Shape shape = {chunks, batch, groups};
     llvm::append_range(shape, inner);
     return shape;
   }
 
-  /// From [rows, length, ...] to [rows, chunks, tokens, inner...].
+  /// From [batch, length, ...] to [batch, chunks, tokens, inner...].
   Tensor cut(Tensor x, ArrayRef<int64_t> inner) const {
-    Shape shape = {rows, chunks, tokens};
+    Shape shape = {batch, chunks, tokens};
     llvm::append_range(shape, inner);
     return zeroPadded(x, 1, chunks * tokens).reshape(shape);
   }
 
   /// And back, to four dimensions in the operands' type.
   Tensor joined(Tensor x) const {
-    Shape shape = {rows, chunks * tokens, rowsOf(x.shape().drop_front(3)), x.shape().back()};
+    Shape shape = {batch, chunks * tokens, rowsOf(x.shape().drop_front(3)), x.shape().back()};
     return withoutPadding(x.apply<CopyOp>().to(element).reshape(shape), 1, length);
   }
 
@@ -325,17 +305,17 @@ private:
   GraphBuilder &b;
   Type element;
   /// `heads` are a group's, and `tokens` a chunk's.
-  int64_t rows, length, groups, heads, size, stateSize, tokens, chunks, matrices;
+  int64_t batch, length, groups, heads, size, stateSize, tokens, chunks, matrices;
   Tensor queries, keys; ///< [matrices, tokens, state size]
-  Tensor values;        ///< [rows, chunks, tokens, groups, heads, size]
-  Tensor positions;     ///< [chunks, rows, tokens], or null
+  Tensor values;        ///< [batch, chunks, tokens, groups, heads, size]
+  Tensor positions;     ///< [chunks, batch, tokens], or null
   Tensor triangle;      ///< [tokens, tokens], with ones above the diagonal
   /// [..., heads, tokens]: the decay from the chunk's start through a token, and on from a token.
   Tensor logFromStart, fromStart, toEnd;
   Tensor across; ///< [..., heads]
 };
 
-/// One token needs no products: its step is a single sweep of the state.
+/// One token needs no matmuls: its step is a single sweep of the state.
 SmallVector<Value> stepOnce(GraphBuilder &b, ScanOp op) {
   ArrayRef<int64_t> shape = shapeOf(op.getState());
   int64_t groups = shapeOf(op.getKey())[2];
@@ -355,22 +335,15 @@ SmallVector<Value> stepOnce(GraphBuilder &b, ScanOp op) {
   return {output.to(type.getElementType()).reshape(type.getShape()), next};
 }
 
-struct ExpandScans : impl::ExpandScansBase<ExpandScans> {
-  void runOnOperation() override {
-    Block &block = getOperation().front();
-    for (ScanOp op : block.getOps<ScanOp>()) {
-      GraphBuilder b(op);
-      bool isOneStep = op.getState() && shapeOf(op.getValue())[1] == 1;
-      op->replaceAllUsesWith(isOneStep ? stepOnce(b, op)
-                                       : ChunkedScan(b, op).forward(op.getState()));
-    }
-    for (ScanGradOp op : block.getOps<ScanGradOp>()) {
-      GraphBuilder b(op);
-      op->replaceAllUsesWith(ChunkedScan(b, op).backward(b(op.getDOutput())));
-    }
-    eraseUnused(block);
-  }
-};
-
 } // namespace
-} // namespace lfc::passes
+
+SmallVector<Value> ScanOp::expand(GraphBuilder &b, const DeviceMesh & /*mesh*/) {
+  bool isOneStep = getState() && shapeOf(getValue())[1] == 1;
+  return isOneStep ? stepOnce(b, *this) : ChunkedScan(b, *this).forward(getState());
+}
+
+SmallVector<Value> ScanGradOp::expand(GraphBuilder &b, const DeviceMesh & /*mesh*/) {
+  return ChunkedScan(b, *this).backward(b(getDOutput()));
+}
+
+} // namespace lfc::graph

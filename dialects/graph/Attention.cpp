@@ -1,0 +1,166 @@
+// `graph.attention` and its gradient.
+
+#include "dialects/graph/DecodeState.h"
+#include "dialects/graph/ReverseSweep.h"
+
+using namespace mlir;
+
+namespace lfc::graph {
+namespace {
+
+/// An attention's other operands are whole, but that spans go with their sequences.
+template <typename Op>
+void mapMasks(ShardingRule &rule, Op op) {
+  for (Value operand : op->getOperands().drop_front(rule.operands.size()))
+    rule.operands.push_back(rule.wholly(operand));
+  if (op.getSpans())
+    rule.operands.back().dimensions[0] = rule.operands[0].dimensions[0];
+}
+
+} // namespace
+
+LogicalResult verifyAttention(Operation *op, Value query, Value key, Value value, Value output,
+                              Value lse, Value random, Value origin, Value spans,
+                              AttentionAttr settings) {
+  ArrayRef<int64_t> q = shapeOf(query), k = shapeOf(key), v = shapeOf(value);
+  if (q.size() != 4 || k.size() != 4 || q[0] != k[0] || q[3] != k[3] || k[2] == 0 ||
+      q[2] % k[2] != 0 || v.size() != 4 || v.drop_back() != k.drop_back() || v[3] > k[3])
+    return op->emitOpError() << "cannot attend with " << query.getType() << " to " << key.getType()
+                             << " and " << value.getType();
+  if (shapeOf(output) != ArrayRef<int64_t>{q[0], q[1], q[2], v[3]} ||
+      shapeOf(lse) != ArrayRef<int64_t>{q[0], q[2], q[1]})
+    return op->emitOpError()
+           << "needs an output with the query's heads and the value's size, and lse of "
+           << "[batch, heads, sequence]";
+  if (!llvm::all_equal({elementOf(query), elementOf(key), elementOf(value), elementOf(output)}))
+    return op->emitOpError() << "needs one element type for query, key, value and output";
+  if (static_cast<bool>(random) != static_cast<bool>(settings.getDropout()))
+    return op->emitOpError() << "needs a random state if it has dropout, and only then";
+  bool isCached = origin && shapeOf(origin) == ArrayRef<int64_t>{q[0], originWords};
+  if (static_cast<bool>(origin) != (settings.getWholeLength() > 0) ||
+      (origin && !isCached && shapeOf(origin) != ArrayRef(originWords)))
+    return op->emitOpError() << "needs an origin of " << originWords
+                             << " words if it has a whole_length, and only then";
+  if (isCached ? spans || random : q[1] != k[1])
+    return op->emitOpError()
+           << "needs as many keys as queries, or else an origin for each sequence, "
+           << "and neither spans nor dropout";
+  // A rank's part of a sequence has the spans of all of it.
+  if (spans && (typeOf(spans).getRank() != 3 || shapeOf(spans)[0] != q[0] ||
+                shapeOf(spans)[1] < std::max(q[1], settings.getWholeLength()) ||
+                (shapeOf(spans)[2] != spanWords && shapeOf(spans)[2] != longSpanWords)))
+    return op->emitOpError() << "needs spans of [batch, length, 2 or 5]";
+  return success();
+}
+
+LogicalResult AttentionOp::verify() {
+  return verifyAttention(*this, getQuery(), getKey(), getValue(), getOutput(), getLse(),
+                         getRandom(), getOrigin(), getSpans(), getSettings());
+}
+
+LogicalResult AttentionGradOp::verify() {
+  return verifyAttention(*this, getQuery(), getKey(), getValue(), getOutput(), getLse(),
+                         getRandom(), getOrigin(), getSpans(), getSettings());
+}
+
+Cost attentionCost(Value query, Value key, Value output, AttentionAttr settings) {
+  auto length = static_cast<double>(longestSequence(settings, shapeOf(key)[1]));
+  double reach = settings.getWindow() > 0 ? std::min<double>(settings.getWindow(), length) : length;
+  double keys = settings.getCausal() ? reach * (1 - reach / (2 * length)) : length;
+  return {2 * keys * (typeOf(query).getNumElements() + typeOf(output).getNumElements())};
+}
+
+Cost AttentionOp::getCost() {
+  return attentionCost(getQuery(), getKey(), getOutput(), getSettings());
+}
+
+Cost AttentionGradOp::getCost() {
+  return attentionGradCost(attentionCost(getQuery(), getKey(), getOutput(), getSettings()));
+}
+
+bool AttentionOp::takesBf16(OpOperand & /*operand*/) { return true; }
+bool AttentionOp::givesBf16(OpResult result) { return result == getOutput(); }
+
+/// A score's gradient is its probability times d_output . (value - output) + d_lse. Kernels know
+/// only the first term, so the second is a call of its own, with operands that make the first equal
+/// it.
+LogicalResult AttentionOp::differentiate(ReverseSweep &sweep) {
+  GraphBuilder &b = sweep.builder;
+  auto backward = [&](Value value, Value output, Value dOutput) {
+    return AttentionGradOp::create(b, getQuery().getType(), getKey().getType(), value.getType(),
+                                   getQuery(), getKey(), value, output, getLse(), dOutput,
+                                   getRandom(), getOrigin(), getSpans(), getSettings())
+        .getResults();
+  };
+  sweep.flush();
+  if (Tensor g = sweep.gradientOf(getOutput()))
+    sweep.addEach(getOperands(), backward(getValue(), getOutput(), g));
+  if (Tensor g = sweep.gradientOf(getLse())) {
+    Tensor column = b.iota(shapeOf(getOutput()), 3), zeros = b(getValue()).filled(0);
+    Tensor output = (-onesWhere(equal(column, column.filled(0)))).to(zeros.element());
+    Tensor dOutput = g.broadcast(output.shape(), {0, 2, 1}).to(zeros.element());
+    sweep.addEach(getOperands(), backward(zeros, output, dOutput).drop_back());
+  }
+  return success();
+}
+
+void AttentionOp::populateShardingRule(ShardingRule &rule) {
+  auto [query, key, lse] = rule.groupedHeads(getQuery(), getKey());
+  rule.operands = {query, key, key};
+  rule.results = {query, lse};
+  rule.results[0].returnsTo = 0;
+  mapMasks(rule, *this);
+}
+
+void AttentionGradOp::populateShardingRule(ShardingRule &rule) {
+  auto [query, key, lse] = rule.groupedHeads(getQuery(), getKey());
+  rule.operands = {query, key, key, query, lse, query};
+  rule.results = {query, key, key};
+  for (auto [number, result] : llvm::enumerate(rule.results))
+    result.returnsTo = number;
+  mapMasks(rule, *this);
+}
+
+Value AttentionOp::localize(GraphBuilder & /*b*/, const DeviceMesh &mesh) {
+  mesh.rememberSharding(*this, getQuery());
+  return nullptr;
+}
+
+Value AttentionGradOp::localize(GraphBuilder & /*b*/, const DeviceMesh &mesh) {
+  mesh.rememberSharding(*this, getQuery());
+  return nullptr;
+}
+
+/// One that is not causal has all its keys at once.
+DecodeKind AttentionOp::getDecodeKind() {
+  return getSettings().getCausal() ? DecodeKind::KvCache : DecodeKind::None;
+}
+
+SmallVector<Value> AttentionOp::decode(DecodeState &state) {
+  GraphBuilder &b = state.builder;
+  AttentionAttr own = getSettings();
+  Tensor keys = state.cached(getKey()), values = state.cached(getValue());
+  Tensor query = state.bySequence(getQuery()), origin = state.origin;
+  int64_t heads = query.shape()[2];
+  // ALiBi's slopes go by a head's number among those of all ranks.
+  Axes axes = own.getAlibi() ? state.mesh.rememberedAxes(*this, 2) : Axes();
+  if (!axes.empty()) {
+    constexpr int64_t headWord = 1;
+    Tensor word = b.iota(origin.shape(), 1);
+    Tensor first = state.mesh.position(b, axes) * static_cast<double>(heads);
+    origin = select(equal(word, word.filled(headWord)), first.forEachRow(origin.shape()), origin);
+  }
+  auto cached = AttentionOp::create(
+      b, typeOf(query).clone({state.sequences, state.width, heads, values.shape()[3]}),
+      getLse().getType().clone({state.sequences, heads, state.width}), query, keys, values, nullptr,
+      origin, nullptr,
+      AttentionAttr::get(getContext(), own.getScale(), true, own.getWindow(), nullptr,
+                         heads * state.mesh.sizeOf(axes), state.cacheLength, own.getSoftcap(),
+                         own.getAlibi(), 0));
+  Tensor output = state.byToken(cached.getOutput()), lse = b(cached.getLse());
+  if (!getLse().use_empty())
+    lse = state.byToken(lse.transpose({0, 2, 1})).transpose({0, 2, 1});
+  return {output, lse};
+}
+
+} // namespace lfc::graph

@@ -1,0 +1,156 @@
+// `graph.convolution` and its gradient, which expand into sums of shifted tokens.
+
+#include "dialects/graph/DecodeState.h"
+#include "dialects/graph/ReverseSweep.h"
+
+using namespace mlir;
+
+namespace lfc::graph {
+namespace {
+
+/// Each sequence of [batch, sequence, ...] moved later by so many tokens, and round its end. It is
+/// a window on the sequence twice over, so it is an index map and no copy.
+Tensor rotated(Tensor x, int64_t tokens) {
+  int64_t length = x.shape()[1];
+  tokens = llvm::mod(tokens, length);
+  if (tokens == 0)
+    return x;
+  Shape twice(x.shape()), joined(x.shape()), places = {0};
+  twice.insert(twice.begin() + 1, 2);
+  joined[1] *= 2;
+  llvm::append_range(places, llvm::seq<int64_t>(2, x.rank() + 1));
+  return x.broadcast(twice, places).reshape(joined).split(1, {length - tokens, length, tokens})[1];
+}
+
+class ConvolutionKernel {
+public:
+  template <typename Op>
+  ConvolutionKernel(GraphBuilder &b, Op op)
+      : shape(shapeOf(op.getInput())), kernelSize(shapeOf(op.getWeight()).back()),
+        positions(op.getPositions() ? b(op.getPositions())
+                                    : b.iota(ArrayRef(shape).drop_back(), 1)) {
+    // The weights of one offset are copied together, to be read as vectors.
+    Tensor byOffset = b(op.getWeight()).reshape({shape.back(), kernelSize}).transpose({1, 0});
+    weights = byOffset.apply<CopyOp>().splitEvenly(0, kernelSize);
+  }
+
+  Tensor convolve(Tensor x) const {
+    return weightedSum([&](int64_t distance) { return earlier(x, distance); });
+  }
+
+  Tensor inputGradient(Tensor g) const {
+    return weightedSum([&](int64_t distance) { return later(g, distance); });
+  }
+
+  Tensor weightGradient(Tensor x, Tensor g) const {
+    auto sums = llvm::map_to_vector(llvm::seq(kernelSize), [&](int64_t offset) {
+      return (g * earlier(x, kernelSize - 1 - offset)).reduce(ReduceKind::Sum, {0, 1});
+    });
+    Tensor byOffset = concat(sums, 0).reshape({kernelSize, shape.back()});
+    return byOffset.transpose({1, 0}).apply<CopyOp>().reshape({shape.back(), 1, kernelSize});
+  }
+
+private:
+  Tensor weightedSum(function_ref<Tensor(int64_t)> atDistance) const {
+    Tensor sum;
+    for (auto [distance, weight] : llvm::enumerate(llvm::reverse(weights))) {
+      Tensor tokens = atDistance(static_cast<int64_t>(distance));
+      Tensor term = tokens * weight.flattened().forEachRow(shape);
+      sum = sum ? sum + term : term;
+    }
+    return sum;
+  }
+
+  /// `x` where the token with this position has so many before it in its sample, and else zero.
+  Tensor whereReaching(Tensor position, int64_t distance, Tensor x) const {
+    Tensor each = position.alongRows(shape.back());
+    return keepWhere(less(each.filled(distance - 1), each), x);
+  }
+
+  Tensor earlier(Tensor x, int64_t distance) const {
+    return distance == 0 ? x : whereReaching(positions, distance, rotated(x, distance));
+  }
+
+  /// A token that comes round from the sequence's start has too low a position to reach back.
+  Tensor later(Tensor x, int64_t distance) const {
+    if (distance == 0) // a view, or this term would join the kernel that makes `x`, and be stored
+      return x.flattened().reshape(shape);
+    Tensor moved = rotated(x, -distance);
+    return whereReaching(rotated(positions, -distance), distance, moved);
+  }
+
+  Shape shape;
+  int64_t kernelSize;
+  Tensor positions;
+  SmallVector<Tensor, 3> weights;
+};
+
+/// A rank has whole sequences, and the channels that its heads of a scan will need.
+std::array<TensorMapping, 3> mapConvolution(ShardingRule &rule, Value input) {
+  DimMapping batch = rule.factor(shapeOf(input)[0]);
+  DimMapping channels = rule.factor(shapeOf(input)[2], rule.mesh.attentionHeads());
+  return {{{{batch, {}, channels}}, {{channels, {}, {}}}, {{batch, {}}}}};
+}
+
+} // namespace
+
+Cost ConvolutionOp::getCost() {
+  return {2.0 * getType().getNumElements() * shapeOf(getWeight()).back()};
+}
+
+LogicalResult ConvolutionOp::differentiate(ReverseSweep &sweep) {
+  Tensor g = sweep.gradientOf(getResult());
+  GraphBuilder &b = sweep.builder;
+  auto grad = ConvolutionGradOp::create(b, getType(), getWeight().getType(), getInput(),
+                                        getWeight(), g, getPositions());
+  sweep.addEach(getOperands(), grad->getResults());
+  return success();
+}
+
+void ConvolutionOp::populateShardingRule(ShardingRule &rule) {
+  auto [input, weight, positions] = mapConvolution(rule, getInput());
+  rule.operands = {input, weight, positions};
+  rule.operands.truncate(getNumOperands());
+  rule.results = {input};
+  rule.results[0].returnsTo = 0;
+}
+
+void ConvolutionGradOp::populateShardingRule(ShardingRule &rule) {
+  auto [input, weight, positions] = mapConvolution(rule, getInput());
+  rule.operands = {input, weight, input, positions};
+  rule.operands.truncate(getNumOperands());
+  rule.results = {input, weight};
+  rule.results[0].returnsTo = 0;
+}
+
+DecodeKind ConvolutionOp::getDecodeKind() {
+  return shapeOf(getWeight()).back() > 1 ? DecodeKind::Recurrent : DecodeKind::None;
+}
+
+/// The earlier inputs go before the new ones, and the last of the real ones are kept.
+SmallVector<Value> ConvolutionOp::decode(DecodeState &state) {
+  GraphBuilder &b = state.builder;
+  Tensor x = state.bySequence(getInput());
+  int64_t sequences = state.sequences, width = state.width;
+  int64_t kept = shapeOf(getWeight()).back() - 1, channels = x.shape().back();
+  Tensor all = concat({state.recall({sequences, kept, channels}), x}, 1);
+  Tensor whole = b(ConvolutionOp::create(b, all.getType(), all, getWeight(), nullptr));
+  Tensor result = state.byToken(whole.split(1, {kept, width}).back());
+
+  Tensor first = b.iota(sequences, 0) * static_cast<double>(kept + width) + state.lengths;
+  Tensor places = first.alongRows(kept) + b.iota({sequences, kept}, 1);
+  state.keep(rowsAt(all.reshape({sequences * (kept + width), channels}), places));
+  return {result};
+}
+
+SmallVector<Value> ConvolutionOp::expand(GraphBuilder &b, const DeviceMesh & /*mesh*/) {
+  return {ConvolutionKernel(b, *this).convolve(b(getInput()))};
+}
+
+SmallVector<Value> ConvolutionGradOp::expand(GraphBuilder &b, const DeviceMesh & /*mesh*/) {
+  ConvolutionKernel kernel(b, *this);
+  Tensor g = b(getDResult()), dWeight = kernel.weightGradient(b(getInput()), g);
+  return {kernel.inputGradient(g), dWeight};
+}
+
+} // namespace lfc::graph

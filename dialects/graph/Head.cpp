@@ -1,0 +1,161 @@
+// `graph.logits`, `graph.loss_head` and its gradient.
+
+#include "dialects/graph/HeadProjection.h"
+#include "dialects/graph/ReverseSweep.h"
+#include "dialects/graph/Sharding.h"
+
+using namespace mlir;
+
+namespace lfc::graph {
+namespace {
+
+template <typename Op>
+LogicalResult verifyHead(Op op) {
+  if (op.getBias() && shapeOf(op.getBias()) != shapeOf(op.getWeight()).take_front())
+    return op.emitOpError() << "needs a bias for each row of " << op.getWeight().getType();
+  if (ValueRange factors = op.getAdapter();
+      !factors.empty() && (factors.size() != 2 || shapeOf(factors[0]).empty() ||
+                           shapeOf(factors[0]).drop_back() != shapeOf(op.getHidden()).drop_back() ||
+                           shapeOf(factors[1]) != ArrayRef<int64_t>{shapeOf(op.getWeight())[0],
+                                                                    shapeOf(factors[0]).back()}))
+    return op.emitOpError() << "needs an adapter of two factors with one rank, which have the rows "
+                            << "of the hidden states and of the weight";
+  if (HeadAttr settings = op.getSettingsAttr();
+      settings && settings.getSoftcap() && settings.getSoftcap().getValueAsDouble() <= 0)
+    return op.emitOpError() << "needs a softcap above 0";
+  return success();
+}
+
+template <typename Op>
+LogicalResult verifyLossHead(Op op, Value perTarget) {
+  Value weight = op.getWeight(), targets = op.getTargets();
+  int64_t vocabulary = op.getVocabulary();
+  if (failed(verifyLookUp(op, weight, targets, op.getHidden())))
+    return failure();
+  if (shapeOf(perTarget) != shapeOf(targets))
+    return op->emitOpError() << "has " << perTarget.getType() << " for " << targets.getType();
+  // A rank's part of the weight may have fewer.
+  if (vocabulary > shapeOf(weight)[0] && !op->hasAttr("dist.block_of"))
+    return op->emitOpError() << "has a vocabulary of " << vocabulary << ", but a weight of "
+                             << shapeOf(weight)[0] << " rows";
+  return verifyHead(op);
+}
+
+/// A bias goes with the weight's rows, and an adapter's factors with the two that they are like.
+template <typename Op>
+SmallVector<TensorMapping> mapHeadOthers(ShardingRule &rule, Op op) {
+  SmallVector<TensorMapping> others;
+  if (op.getBias())
+    others.push_back({{rule.operands[1].dimensions[0]}});
+  if (!op.getAdapter().empty())
+    for (const TensorMapping &like : ArrayRef(rule.operands).take_front(2)) {
+      others.push_back(like);
+      others.back().dimensions.back().clear();
+    }
+  llvm::append_range(rule.operands, others);
+  return others;
+}
+
+/// A softmax needs finished logits, so the hidden dimension stays whole.
+std::array<TensorMapping, 3> mapLossHead(ShardingRule &rule, Value weight, Value targets) {
+  std::array<TensorMapping, 3> uses = rule.lookUp(weight, targets);
+  rule.factors[uses[0].dimensions.back().front()].fixed = Axes();
+  return uses;
+}
+
+template <typename Op>
+Cost headCost(Op op) {
+  return {2.0 * op.getHidden().getType().getNumElements() * shapeOf(op.getWeight())[0]};
+}
+
+} // namespace
+
+LogicalResult LogitsOp::verify() {
+  ArrayRef<int64_t> hidden = shapeOf(getHidden()), weight = shapeOf(getWeight());
+  if (hidden.empty() || weight.size() != 2 || weight[1] != hidden.back() ||
+      getType().getRank() == 0 || shapeOf(*this).drop_back() != hidden.drop_back())
+    return emitOpError() << "cannot make " << getType() << " from " << getHidden().getType()
+                         << " and " << getWeight().getType();
+  return verifyHead(*this);
+}
+
+LogicalResult LossHeadOp::verify() { return verifyLossHead(*this, getResult()); }
+
+LogicalResult LossHeadGradOp::verify() {
+  if (getDOthers().size() != (getBias() ? 1 : 0) + getAdapter().size())
+    return emitOpError()
+           << "needs a gradient for a bias and for an adapter's factors, and no other";
+  return verifyLossHead(*this, getDResult());
+}
+
+bool LogitsOp::takesBf16(OpOperand & /*operand*/) { return true; }
+bool LogitsOp::givesBf16(OpResult /*result*/) { return false; }
+Cost LogitsOp::getCost() { return headCost(*this); }
+
+bool LossHeadOp::takesBf16(OpOperand & /*operand*/) { return true; }
+bool LossHeadOp::givesBf16(OpResult /*result*/) { return false; }
+Cost LossHeadOp::getCost() { return headCost(*this); }
+
+LogicalResult LogitsOp::differentiate(ReverseSweep &sweep) {
+  Tensor g = sweep.gradientOf(getResult());
+  HeadProjection projection(sweep.builder, *this);
+  SmallVector<Tensor, 2> rows = rowsOfHead(sweep.builder, *this);
+  projection.forward(rows, g.element()); // unused, but for a softcap's slope
+  g = zeroPadded(g, g.rank() - 1, shapeOf(getWeight())[0]);
+  sweep.addEach(getOperands(), projection.gradients(projection.backward(rows, g)));
+  return success();
+}
+
+LogicalResult LossHeadOp::differentiate(ReverseSweep &sweep) {
+  Tensor g = sweep.gradientOf(getResult());
+  GraphBuilder &b = sweep.builder;
+  SmallVector<Value> differentiated = {getHidden(), getWeight()};
+  llvm::append_range(differentiated, getOperands().drop_front(3));
+  SmallVector<Type> others;
+  for (Value other : ArrayRef(differentiated).drop_front(2))
+    others.push_back(other.getDefiningOp<WeightOp>() ? wideType(other) : other.getType());
+  auto grad = LossHeadGradOp::create(b, getHidden().getType(), wideType(getWeight()), others,
+                                     getHidden(), getWeight(), getTargets(), g, getBias(),
+                                     getAdapter(), getVocabulary(), getSettingsAttr());
+  sweep.addEach(differentiated, grad->getResults());
+  return success();
+}
+
+void LogitsOp::populateShardingRule(ShardingRule &rule) {
+  TensorMapping hidden = rule.freely(getHidden());
+  hidden.dimensions.back().clear();
+  rule.operands = {hidden, TensorMapping{{rule.factor(shapeOf(getWeight())[0]), {}}}};
+  rule.results = {{.dimensions = hidden.dimensions, .isFinished = true}};
+  mapHeadOthers(rule, *this);
+}
+
+Value LogitsOp::localize(GraphBuilder & /*b*/, const DeviceMesh &mesh) {
+  mesh.rememberSharding(*this, getWeight());
+  return nullptr;
+}
+
+void LossHeadOp::populateShardingRule(ShardingRule &rule) {
+  auto [weight, targets, hidden] = mapLossHead(rule, getWeight(), getTargets());
+  rule.operands = {hidden, weight, targets};
+  rule.results = {{.dimensions = targets.dimensions, .isFinished = true}};
+  mapHeadOthers(rule, *this);
+}
+
+Value LossHeadOp::localize(GraphBuilder & /*b*/, const DeviceMesh &mesh) {
+  mesh.rememberSharding(*this, getWeight());
+  return nullptr;
+}
+
+void LossHeadGradOp::populateShardingRule(ShardingRule &rule) {
+  auto [weight, targets, hidden] = mapLossHead(rule, getWeight(), getTargets());
+  rule.operands = {hidden, weight, targets, targets};
+  rule.results = {hidden, weight};
+  llvm::append_range(rule.results, mapHeadOthers(rule, *this));
+}
+
+Value LossHeadGradOp::localize(GraphBuilder & /*b*/, const DeviceMesh &mesh) {
+  mesh.rememberSharding(*this, getWeight());
+  return nullptr;
+}
+
+} // namespace lfc::graph
