@@ -58,6 +58,10 @@ def AddRecurrentState : ModulePass<"add-recurrent-state"> {
   let options = [Option<"generates", "generates", "bool", "true", "Whether to keep anything">];
 }
 
+def VerifyRules : TaskPass<"verify-rules"> {
+  let summary = "Checks that each op of a model implements the interfaces that the passes need";
+}
+
 def BuildMesh : ModulePass<"build-mesh"> {
   let summary = "Declares the mesh for a recipe's `parallel` keys";
   let description = [{
@@ -166,6 +170,10 @@ def ExpandScans : TaskPass<"expand-scans"> {
     Within a chunk it is a masked attention without a softmax. Between chunks a tree of sums carries
     the states. Time and memory are linear in the length, and the count of kernels logarithmic.
   }];
+}
+
+def ExpandComposites : TaskPass<"expand-composites"> {
+  let summary = "Writes out each op that is left with an `ExpansionOpInterface`, such as a plugin's";
 }
 
 def ExpandLossHead : TaskPass<"expand-loss-head"> {

@@ -6,6 +6,7 @@ std::vector<std::unique_ptr<mlir::Pass>>
 buildPipeline(const PipelineOptions &options, std::unique_ptr<mlir::Pass> assignLibraries) {
   std::vector<std::unique_ptr<mlir::Pass>> passes;
   const Parallelism &p = options.parallel;
+  passes.push_back(createVerifyRules());
   passes.push_back(
       createBuildMesh({p.dp, p.tp, p.sequence, p.tpY, p.pp, p.cp, p.cpMode, p.cpWindow, p.ep}));
   passes.push_back(createMergeProjections());
@@ -31,6 +32,7 @@ buildPipeline(const PipelineOptions &options, std::unique_ptr<mlir::Pass> assign
   passes.push_back(createExpandAttention());
   passes.push_back(createExpandConvolutions());
   passes.push_back(createExpandScans());
+  passes.push_back(createExpandComposites());
   passes.push_back(createAdvanceWeightGradients());
   passes.push_back(createHideExchanges());
   passes.push_back(createSliceProducts({static_cast<unsigned>(p.tpSlices)}));

@@ -12,6 +12,7 @@ endif()
 
 add_executable(lfc-opt lfc-opt/Main.cpp)
 lfc_use_mlir(lfc-opt)
+set_target_properties(lfc-opt PROPERTIES ENABLE_EXPORTS ON)
 target_link_libraries(lfc-opt PRIVATE lfc_codegen lfc_find_target lfc_passes)
 
 find_package(CLI11 REQUIRED)

@@ -190,7 +190,7 @@ private:
       Tensor kept = x * (1 / (1 - dropout));
       x = select(dropped, x.filled(0), kept);
     }
-    ProductOptions options{.transposeRhs = true, .exact = product.getExact()};
+    MatmulOptions options{.transposeRhs = true, .exact = product.getExact()};
     Tensor first = useAdapter(b, base, base.getSymName(), Side::A, !product.getTransposeRhs());
     Tensor thin = matmul(x, first, options) * (alpha / rank);
     Tensor second = useAdapter(b, base, base.getSymName(), Side::B, !product.getTransposeRhs());

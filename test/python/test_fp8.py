@@ -92,7 +92,7 @@ def test_products_see_what_pytorch_rounds_to(project, scaling, dtype, targets):
     expected = gradients()
     for target in targets:
         messages = project.train(f"target={target}", f"output={target[:3]}")
-        assert messages.count("has no FP8 products") == (target != HOPPER)
+        assert messages.count("has no FP8 matmuls") == (target != HOPPER)
         found = first_gradients(project, target[:3])
         assert distance(found, expected) < 0.4 * distance(plain, expected)
 
