@@ -18,13 +18,18 @@ add_library(lfc_support STATIC
   support/Log.cpp support/Subprocess.cpp)
 target_link_libraries(lfc_support PUBLIC lfc_fmt nlohmann_json::nlohmann_json)
 
+lfc_sources(sources artifact)
+add_library(lfc_artifact STATIC ${sources})
+target_link_libraries(lfc_artifact PUBLIC lfc_schema lfc_support)
+
 add_subdirectory(ranks)
 add_subdirectory(device)
 
 # Everything above the Device interface.
-lfc_sources(sources artifact artifact/verify checkpoint data generate profile train weights)
+lfc_sources(sources checkpoint data generate profile train weights)
 add_library(lfc_runtime STATIC ${sources})
-target_link_libraries(lfc_runtime PUBLIC lfc_schema lfc_device lfc_support)
+target_link_libraries(lfc_runtime PUBLIC lfc_device)
+add_subdirectory(launch)
 
 # Programs link it statically, so that lfc-run needs few libraries on the machine that trains.
 # Debian's archive cannot go into a shared library.
@@ -38,5 +43,6 @@ target_link_libraries(lfc_recipe PUBLIC lfc_fmt PRIVATE ${yaml})
 add_subdirectory(api)
 
 lfc_precompiled_header(lfc_runtime_header)
-lfc_reuse_header(lfc_runtime_header lfc_device lfc_launch lfc_ranks lfc_recipe lfc_runtime)
-lfc_compile_by_folder(lfc_recipe lfc_runtime)
+lfc_reuse_header(lfc_runtime_header
+  lfc_artifact lfc_device lfc_launch lfc_ranks lfc_recipe lfc_runtime)
+lfc_compile_by_folder(lfc_artifact lfc_recipe lfc_runtime)

@@ -1,6 +1,6 @@
 #include "runtime/api/lfc.h"
 
-#include "runtime/artifact/Finish.h"
+#include "runtime/device/gpu/Finish.h"
 #include "runtime/recipe/Recipe.h"
 #include "runtime/train/Session.h"
 

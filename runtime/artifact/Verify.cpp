@@ -1,7 +1,7 @@
 #include "runtime/artifact/Verify.h"
 
 #include "runtime/artifact/Objectives.h"
-#include "runtime/artifact/verify/Checker.h"
+#include "runtime/artifact/Checker.h"
 
 #include <set>
 

@@ -1,6 +1,6 @@
 #include "runtime/checkpoint/Checkpoint.h"
 
-#include "runtime/support/Agreement.h"
+#include "runtime/ranks/Agreement.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Hash.h"
 #include "runtime/support/Json.h"

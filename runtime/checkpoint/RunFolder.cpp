@@ -1,7 +1,7 @@
 #include "runtime/checkpoint/RunFolder.h"
 
 #include "runtime/checkpoint/Checkpoint.h"
-#include "runtime/support/Agreement.h"
+#include "runtime/ranks/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/weights/AdapterFolder.h"
 

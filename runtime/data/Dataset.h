@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/data/Row.h"
+#include "runtime/data/Sequence.h"
 #include "runtime/ranks/Job.h"
 #include "runtime/support/Log.h"
 #include "runtime/train/RunOptions.h"

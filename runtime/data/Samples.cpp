@@ -1,7 +1,7 @@
 #include "runtime/data/Samples.h"
 
 #include "runtime/data/SampleSurvey.h"
-#include "runtime/support/Agreement.h"
+#include "runtime/ranks/Agreement.h"
 
 #include <cstring>
 

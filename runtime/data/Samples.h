@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/data/Row.h"
+#include "runtime/data/Sequence.h"
 #include "runtime/data/TokenFile.h"
 #include "runtime/train/RunOptions.h"
 

@@ -1,9 +1,9 @@
 find_package(Threads REQUIRED)
 
-lfc_sources(sources . gpu gpu/check host)
+lfc_sources(sources . backends gpu gpu/base gpu/check host)
 add_library(lfc_device STATIC ${sources})
 target_link_libraries(lfc_device
-  PUBLIC lfc_ranks lfc_support PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC lfc_artifact lfc_ranks PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 # One source, compiled once for each instruction set. `name` is the VectorRoutines that it defines.
 function(lfc_vector_routines name)

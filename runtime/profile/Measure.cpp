@@ -1,7 +1,7 @@
 #include "runtime/profile/Measure.h"
 
 #include "runtime/device/host/Sharing.h"
-#include "runtime/support/Agreement.h"
+#include "runtime/ranks/Agreement.h"
 #include "runtime/support/Cache.h"
 #include "runtime/train/Start.h"
 

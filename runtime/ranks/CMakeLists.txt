@@ -3,26 +3,9 @@ find_package(Threads REQUIRED)
 find_path(LFC_OPEN_MPI_HEADERS mpi.h REQUIRED
   HINTS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openmpi/include PATH_SUFFIXES openmpi)
 
-# What devices build on.
-add_library(lfc_ranks STATIC Faults.cpp Job.cpp Launcher.cpp Mpi.cpp SupervisorLink.cpp)
+lfc_sources(sources .)
+add_library(lfc_ranks STATIC ${sources})
 target_include_directories(lfc_ranks SYSTEM PUBLIC ${LFC_OPEN_MPI_HEADERS})
 target_link_libraries(lfc_ranks
   PUBLIC lfc_schema lfc_fmt PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-
-# lfc-run carries this library within it, so that it stays one file. mpirun has no sanitizer.
-add_library(lfc_loopback MODULE loopback/Bind.cpp)
-target_compile_options(lfc_loopback PRIVATE -fno-sanitize=all)
-target_link_options(lfc_loopback PRIVATE
-  -fno-sanitize=all -s LINKER:--as-needed LINKER:-z,norelro LINKER:-z,noseparate-code)
-set(loopback_bytes ${CMAKE_CURRENT_BINARY_DIR}/LoopbackLibrary.inc)
-add_custom_command(
-  OUTPUT ${loopback_bytes}
-  COMMAND ${CMAKE_COMMAND} -DINPUT=$<TARGET_FILE:lfc_loopback> -DOUTPUT=${loopback_bytes}
-          -P ${PROJECT_SOURCE_DIR}/cmake/ListBytes.cmake
-  DEPENDS lfc_loopback ${PROJECT_SOURCE_DIR}/cmake/ListBytes.cmake)
-
-# What makes a job out of processes. It builds on devices, as GPUs can carry a job's messages.
-add_library(lfc_launch STATIC
-  FolderNote.cpp Launch.cpp Rendezvous.cpp Supervisor.cpp Watchdog.cpp ${loopback_bytes})
-target_link_libraries(lfc_launch PUBLIC lfc_runtime)
-lfc_compile_by_folder(lfc_launch lfc_ranks)
+lfc_compile_by_folder(lfc_ranks)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/ranks/Mesh.h"
+#include "runtime/artifact/Mesh.h"
 
 #include <algorithm>
 #include <set>

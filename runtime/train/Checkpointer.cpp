@@ -2,7 +2,7 @@
 
 #include "runtime/device/host/Machine.h"
 #include "runtime/device/host/Sharing.h"
-#include "runtime/support/Agreement.h"
+#include "runtime/ranks/Agreement.h"
 #include "runtime/support/Units.h"
 #include "runtime/weights/SaveTensors.h"
 

@@ -1,6 +1,6 @@
 #include "runtime/train/Diagnose.h"
 
-#include "runtime/ranks/Mesh.h"
+#include "runtime/artifact/Mesh.h"
 
 #include <fmt/core.h>
 

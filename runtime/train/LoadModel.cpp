@@ -1,7 +1,7 @@
 #include "runtime/train/LoadModel.h"
 
 #include "runtime/checkpoint/Checkpoint.h"
-#include "runtime/support/Agreement.h"
+#include "runtime/ranks/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/weights/AdapterFolder.h"
 #include "runtime/weights/TensorFiles.h"

@@ -1,6 +1,6 @@
 #include "runtime/train/Packing.h"
 
-#include "runtime/ranks/Mesh.h"
+#include "runtime/artifact/Mesh.h"
 #include "runtime/support/Json.h"
 
 #include <nlohmann/json.hpp>

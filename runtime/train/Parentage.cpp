@@ -1,7 +1,7 @@
 #include "runtime/train/Parentage.h"
 
 #include "runtime/checkpoint/Checkpoint.h"
-#include "runtime/support/Agreement.h"
+#include "runtime/ranks/Agreement.h"
 #include "runtime/weights/AdapterFolder.h"
 #include "runtime/weights/Safetensors.h"
 

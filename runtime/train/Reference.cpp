@@ -1,6 +1,6 @@
 #include "runtime/train/Reference.h"
 
-#include "runtime/support/Agreement.h"
+#include "runtime/ranks/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Hash.h"
 #include "runtime/train/Stepper.h"

@@ -1,6 +1,6 @@
 #include "runtime/train/ReferenceModel.h"
 
-#include "runtime/support/Agreement.h"
+#include "runtime/ranks/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/train/LoadModel.h"
 #include "runtime/train/ScoringPass.h"

@@ -1,6 +1,6 @@
 #include "runtime/train/ScoringPass.h"
 
-#include "runtime/support/Agreement.h"
+#include "runtime/ranks/Agreement.h"
 #include "runtime/support/Units.h"
 #include "runtime/train/Parentage.h"
 #include "runtime/train/Settings.h"

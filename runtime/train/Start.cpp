@@ -1,7 +1,7 @@
 #include "runtime/train/Start.h"
 
 #include "runtime/checkpoint/Checkpoint.h"
-#include "runtime/support/Agreement.h"
+#include "runtime/ranks/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/train/LoadModel.h"
 #include "runtime/train/ReferenceModel.h"

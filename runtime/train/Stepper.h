@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/device/Device.h"
-#include "runtime/ranks/Mesh.h"
+#include "runtime/artifact/Mesh.h"
 #include "runtime/train/Feeder.h"
 #include "runtime/train/Metrics.h"
 #include "runtime/train/RunOptions.h"

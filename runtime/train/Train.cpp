@@ -1,7 +1,7 @@
 #include "runtime/train/Train.h"
 
 #include "runtime/checkpoint/Checkpoint.h"
-#include "runtime/support/Agreement.h"
+#include "runtime/ranks/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Units.h"
 #include "runtime/train/Advance.h"

@@ -1,4 +1,4 @@
-#include "runtime/device/gpu/Library.h"
+#include "runtime/device/gpu/base/Library.h"
 #include "runtime/ranks/Launcher.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Pulse.h"

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/ranks/Launch.h"
+#include "runtime/launch/Launch.h"
 #include "test/device/Bf16.h"
 #include "test/device/Program.h"
 

@@ -1,6 +1,6 @@
 // Saving and loading on many ranks.
 
-#include "runtime/ranks/Mesh.h"
+#include "runtime/artifact/Mesh.h"
 #include "runtime/weights/SaveTensors.h"
 #include "runtime/weights/TensorFiles.h"
 #include "test/runtime/Fixtures.h"

@@ -2,8 +2,8 @@
 // for c^T = op(b)^T x op(a)^T: the operands change places and keep their own flags, and our bias,
 // which runs along a row, runs down its columns as the epilogue requires.
 
-#include "runtime/device/gpu/PlanKey.h"
-#include "runtime/device/gpu/Products.h"
+#include "runtime/device/gpu/base/PlanKey.h"
+#include "runtime/device/gpu/base/KernelLibrary.h"
 #include "runtime/support/Error.h"
 
 #include <cublasLt.h>

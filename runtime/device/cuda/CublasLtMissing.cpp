@@ -1,4 +1,4 @@
-#include "runtime/device/gpu/Products.h"
+#include "runtime/device/gpu/base/KernelLibrary.h"
 
 namespace lfc::runtime::gpu {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/device/gpu/Tuner.h"
+#include "runtime/device/gpu/base/Tuner.h"
 
 namespace lfc::runtime::gpu {
 

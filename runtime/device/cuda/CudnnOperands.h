@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/device/cuda/CudnnPlan.h"
-#include "runtime/device/gpu/Gpu.h"
+#include "runtime/device/gpu/base/Gpu.h"
 
 namespace lfc::runtime::gpu {
 

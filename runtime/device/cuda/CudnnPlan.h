@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/device/gpu/PlanKey.h"
+#include "runtime/device/gpu/base/PlanKey.h"
 
 #include <array>
 #include <map>

@@ -2,7 +2,7 @@
 
 #include "runtime/artifact/Workspace.h"
 #include "runtime/device/cuda/cutlass/Launch.h"
-#include "runtime/device/gpu/PlanKey.h"
+#include "runtime/device/gpu/base/PlanKey.h"
 #include "runtime/support/Error.h"
 
 #include <cuda.h>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/device/gpu/Gpu.h"
+#include "runtime/device/gpu/base/Gpu.h"
 
 namespace lfc::runtime::gpu {
 

@@ -2,7 +2,7 @@
 // c^T = op(b)^T x op(a)^T. It adds a product to nothing but its result, so a bias or an addend is
 // put there first, and the sum is still rounded once.
 
-#include "runtime/device/gpu/Products.h"
+#include "runtime/device/gpu/base/KernelLibrary.h"
 
 #include <limits>
 #include <utility>

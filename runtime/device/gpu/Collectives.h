@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/device/Rounds.h"
-#include "runtime/device/gpu/Gpu.h"
+#include "runtime/device/gpu/base/Gpu.h"
 #include "runtime/ranks/Faults.h"
 
 #include <array>

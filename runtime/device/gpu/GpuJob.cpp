@@ -1,4 +1,4 @@
-#include "runtime/device/Hosting.h"
+#include "runtime/device/gpu/GpuJob.h"
 #include "runtime/device/gpu/Collectives.h"
 #include "runtime/ranks/SupervisorLink.h"
 

@@ -2,7 +2,7 @@
 
 #include "runtime/device/cuda/Cudnn.h"
 #include "runtime/device/cuda/Cutlass.h"
-#include "runtime/device/gpu/Products.h"
+#include "runtime/device/gpu/base/KernelLibrary.h"
 
 namespace lfc::runtime::gpu {
 

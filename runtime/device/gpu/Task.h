@@ -2,7 +2,7 @@
 
 #include "runtime/device/Extents.h"
 #include "runtime/device/Rounds.h"
-#include "runtime/device/gpu/Gpu.h"
+#include "runtime/device/gpu/base/Gpu.h"
 
 namespace lfc::runtime::gpu {
 

@@ -1,6 +1,6 @@
 #include "runtime/device/host/Gemm.h"
 
-#include "runtime/device/host/Product.h"
+#include "runtime/device/host/Matmul.h"
 
 #include <algorithm>
 #include <chrono>

@@ -3,7 +3,7 @@
 
 #include "runtime/device/host/GroupedGemm.h"
 
-#include "runtime/device/host/Product.h"
+#include "runtime/device/host/Matmul.h"
 
 #include <algorithm>
 #include <vector>

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/device/gpu/Binding.h"
+#include "runtime/device/gpu/base/Binding.h"
 #include "tools/lib/conformance/Trial.h"
 
 namespace lfc::conformance {

@@ -1,7 +1,7 @@
 #include "tools/lib/conformance/Suite.h"
 
 #include "runtime/artifact/ArtifactFile.h"
-#include "runtime/artifact/Finish.h"
+#include "runtime/device/gpu/Finish.h"
 #include "runtime/support/Cache.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Subprocess.h"

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/device/gpu/Card.h"
+#include "runtime/device/gpu/base/GpuInfo.h"
 
 #include <filesystem>
 #include <string>

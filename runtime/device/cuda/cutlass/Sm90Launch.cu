@@ -1,7 +1,7 @@
 // The arguments of sm_90's kernels hold TMA descriptors, which only the host can make.
 
 #include "runtime/device/cuda/cutlass/Launch.h"
-#include "runtime/device/gpu/Driver.h"
+#include "runtime/device/gpu/base/Driver.h"
 
 #include <cuda.h>
 #include <cuda_runtime_api.h>

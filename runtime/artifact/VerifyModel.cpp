@@ -1,0 +1,177 @@
+// The named tensors, and how the ranks store them.
+
+#include "runtime/artifact/Nf4.h"
+#include "runtime/artifact/Checker.h"
+#include "runtime/support/Json.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace lfc::runtime::verify {
+namespace {
+
+using namespace schema;
+
+void verifyBucket(const Checker &check, const Bucket &bucket) {
+  check.require(bucket.pipeline_ranks()->size() > 0, "no pipeline rank stores a bucket");
+  check.verifyPipelineRanks("a bucket", *bucket.pipeline_ranks());
+  uint64_t shards = check.verifyAxes("a bucket", *bucket.shard_axes());
+  check.require(bucket.update() <= UpdateKind::MAX, "a bucket's kind of update is unknown");
+  if (bucket.summed_axes())
+    check.verifyAxes("a bucket", *bucket.summed_axes());
+  uint64_t bytes = multiply(bucket.shard_elements(), sizeof(float));
+  check.require(bytes > 0 && multiply(bytes, shards) <= maxArenaBytes,
+                "a bucket has {} shards of {} elements", shards, bucket.shard_elements());
+  bool isNf4 = bucket.format() == Format::NF4;
+  check.require(
+      bucket.format() <= Format::MAX &&
+          (bucket.is_base() ? bucket.state()->size() == 0 : bucket.format() == Format::F32),
+      "a bucket's format does not suit its use");
+  uint64_t run = bucket.scale_run();
+  check.require(!isNf4 || (run > 0 && run % 8 == 0 && nf4BlockElements % run == 0 &&
+                           bucket.shard_elements() % run == 0),
+                "an NF4 bucket has a scale for each {} elements", run);
+  uint64_t perWord = isNf4 ? 8 : bucket.format() == Format::BF16 ? 2 : 1;
+  for (uint32_t rank : *bucket.pipeline_ranks()) {
+    const Program &program = *check.artifact.programs()->Get(rank);
+    check.verifyInMemory(program, "a bucket", bucket.master(), bytes / perWord, sizeof(float));
+    if (isNf4)
+      check.verifyInMemory(program, "a bucket's scales", bucket.scales(), bytes / run,
+                           sizeof(float));
+    for (const OptimizerState *state : *bucket.state())
+      check.verifyInMemory(program, state->name()->string_view(), state->offset(), bytes,
+                           sizeof(float));
+  }
+}
+
+/// Returns the local size of the dimension, which has `size` in all, and `parts` ranks to share it.
+uint64_t verifyCut(const Checker &check, std::string_view tensor, const Cut &cut, uint64_t size,
+                   uint64_t parts) {
+  check.require(cut.runs()->size() == cut.blocks()->size(), "a cut of {} has {} runs but {} blocks",
+                tensor, cut.runs()->size(), cut.blocks()->size());
+  uint64_t named = 0, local = 0;
+  for (uint32_t index = 0; index < cut.runs()->size(); ++index) {
+    int64_t run = cut.runs()->Get(index), block = cut.blocks()->Get(index);
+    uint64_t covered = multiply(block, parts);
+    check.require(run > 0 && block > 0 && covered >= static_cast<uint64_t>(run) &&
+                      covered <= maxArenaBytes,
+                  "a run of {} in {} is not cut into {} blocks of {}", run, tensor, parts, block);
+    named = add(named, run);
+    local = add(local, block);
+  }
+  check.require(named == size, "the runs of {} add up to {}, not to its dimension of {}", tensor,
+                named, size);
+  return local;
+}
+
+/// Returns the number of elements in its local tensor.
+uint64_t verifyParameter(const Checker &check, const Parameter &parameter, const Bucket &bucket) {
+  std::string_view tensor = parameter.name()->string_view();
+  uint64_t bytes = sizeof(float);
+  for (int64_t size : *parameter.shape()) {
+    check.require(size > 0, "{} has a dimension of {}", tensor, size);
+    bytes = multiply(bytes, size);
+  }
+  check.require(bytes <= maxArenaBytes, "{} takes {} bytes", tensor, bytes);
+
+  // An axis that served twice would leave some elements on no rank.
+  std::vector<uint32_t> axes;
+  uint64_t shards = check.verifyAxes(tensor, *bucket.shard_axes(), axes);
+  uint64_t homes =
+      parameter.home_axes() ? check.verifyAxes(tensor, *parameter.home_axes(), axes) : 1;
+  check.require(parameter.home() < homes, "{} has home {} of {}", tensor, parameter.home(), homes);
+  std::vector<uint64_t> local(parameter.shape()->begin(), parameter.shape()->end());
+  std::set<uint32_t> dimensions;
+  for (const Cut *cut : *parameter.cuts()) {
+    uint32_t dimension = cut->dimension();
+    check.require(dimension < local.size(), "{} is cut in dimension {} of {}", tensor, dimension,
+                  local.size());
+    check.require(dimensions.insert(dimension).second, "{} is cut twice in dimension {}", tensor,
+                  dimension);
+    local[dimension] = verifyCut(check, tensor, *cut, local[dimension],
+                                 check.verifyAxes(tensor, *cut->axes(), axes));
+  }
+
+  uint64_t elements = 1;
+  for (uint64_t size : local)
+    elements = multiply(elements, size);
+  check.require(bucket.format() != Format::NF4 || (parameter.offset() % bucket.scale_run() == 0 &&
+                                                   elements % bucket.scale_run() == 0),
+                "{} shares an NF4 scale with its neighbour", tensor);
+  check.require(add(parameter.offset(), elements) <= shards * bucket.shard_elements(),
+                "{} takes {} elements from {} on, outside its bucket of {}", tensor, elements,
+                parameter.offset(), shards * bucket.shard_elements());
+  return elements;
+}
+
+bool shareRanks(const Parameter &a, const Parameter &b) {
+  const AxisList *first = a.home_axes(), *second = b.home_axes();
+  return a.home() == b.home() || !first || !second ||
+         !std::equal(first->begin(), first->end(), second->begin(), second->end());
+}
+
+using Place = std::pair<uint32_t, uint64_t>; // a bucket, and an offset in it
+/// A local tensor, and where it ends.
+using Tenant = std::pair<const Parameter *, Place>;
+
+/// `tenants` are keyed by where they begin.
+void verifyApart(const Checker &check, const std::multimap<Place, Tenant> &tenants) {
+  std::vector<Tenant> open;
+  for (const auto &[begin, tenant] : tenants) {
+    std::erase_if(open, [&](const Tenant &earlier) { return earlier.second <= begin; });
+    for (const Tenant &earlier : open)
+      check.require(!shareRanks(*earlier.first, *tenant.first),
+                    "two tensors overlap at element {} of bucket {}", begin.second, begin.first);
+    open.push_back(tenant);
+  }
+}
+
+void verifySliceFunction(const Checker &check, const SliceFunction &function) {
+  auto allBelow = [](const AxisList &numbers, uint64_t limit) {
+    return std::all_of(numbers.begin(), numbers.end(), [&](uint32_t each) { return each < limit; });
+  };
+  check.require(function.owners()->size() == function.parameters()->size() &&
+                    allBelow(*function.owners(), rankCount(check.artifact)) &&
+                    allBelow(*function.parameters(), check.artifact.model()->parameters()->size()),
+                "a slice function needs parameters of the model, and a rank for each");
+}
+
+} // namespace
+
+void verifyModel(const Checker &check) {
+  const Model &model = *check.artifact.model();
+  const auto &buckets = *check.artifact.buckets();
+  check.require(parseJson(model.config()->string_view(), "the config in " + check.name).is_object(),
+                "its config is not a JSON object");
+  check.require(model.vocabulary() > 0 && model.vocabulary() <= maxCount,
+                "its vocabulary has {} tokens", model.vocabulary());
+  for (const Bucket *bucket : buckets)
+    verifyBucket(check, *bucket);
+  if (const Optimizer *optimizer = check.artifact.optimizer())
+    for (const SliceFunction *function : *optimizer->slice_functions())
+      verifySliceFunction(check, *function);
+
+  std::set<std::string> names;
+  auto verifyName = [&](const std::string &name) {
+    check.require(names.insert(name).second, "two tensors are named {}", name);
+  };
+  std::multimap<Place, Tenant> tenants;
+  for (const Parameter *parameter : *model.parameters()) {
+    std::string tensor = parameter->name()->str();
+    uint32_t index = parameter->bucket();
+    check.require(index < buckets.size(), "{} is in bucket {} of {}", tensor, index,
+                  buckets.size());
+    uint64_t elements = verifyParameter(check, *parameter, *buckets[index]);
+    tenants.emplace(Place{index, parameter->offset()},
+                    Tenant{parameter, {index, parameter->offset() + elements}});
+    verifyName(tensor);
+    for (const OptimizerState *state : *buckets[index]->state())
+      verifyName(tensor + "." + state->name()->str());
+  }
+  verifyApart(check, tenants);
+}
+
+} // namespace lfc::runtime::verify

@@ -1,0 +1,47 @@
+#include "runtime/data/Sequence.h"
+
+#include <algorithm>
+
+namespace lfc::runtime {
+
+Row::Row(const RowFormat &format)
+    : tokens(samplesPerRow(format.objective) * format.seqLength), targets(tokens.size()),
+      positions(tokens.size()), spans(2 * tokens.size()), lengths(samplesPerRow(format.objective)),
+      images(format.images, format.seqLength), seqLength(format.seqLength) {
+  sequences.reserve(2 * format.pairsPerRow);
+  clear();
+}
+
+void Row::clear() {
+  std::ranges::fill(tokens, 0);
+  std::ranges::fill(targets, -1);
+  std::ranges::fill(positions, 0);
+  std::ranges::fill(lengths, 0);
+  images.clear();
+  sequences.clear();
+}
+
+Row::Room Row::append(size_t side, uint64_t count) {
+  int32_t begin = lengths[side], end = lengths[side] += static_cast<int32_t>(count);
+  size_t first = side * seqLength + begin;
+  for (size_t at = 0; at < count; ++at) {
+    positions[first + at] = static_cast<int32_t>(at);
+    spans[2 * (first + at)] = begin;
+    spans[2 * (first + at) + 1] = end;
+  }
+  if (lengths.size() == 2)
+    sequences.push_back({static_cast<uint32_t>(first), static_cast<uint32_t>(count)});
+  return {std::span(tokens).subspan(first, count), std::span(targets).subspan(first, count)};
+}
+
+uint32_t Row::sharedTokens(size_t pair) const {
+  Sequence chosen = sequences[2 * pair], rejected = sequences[2 * pair + 1];
+  uint32_t shared = 0;
+  for (; shared < std::min(chosen.count, rejected.count); ++shared)
+    if (uint32_t own = chosen.first + shared, other = rejected.first + shared;
+        tokens[own] != tokens[other] || targets[own] >= 0 || targets[other] >= 0)
+      break;
+  return shared;
+}
+
+} // namespace lfc::runtime

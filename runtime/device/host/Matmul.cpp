@@ -1,0 +1,178 @@
+// For each slice of k, a block packs that slice of b into the core's second-level cache, and
+// streams strips of a past it.
+//
+// The register tiles fetch the next strip of a while they compute.
+
+#include "runtime/device/host/Matmul.h"
+
+#include "runtime/device/host/Machine.h"
+
+#include <limits>
+
+namespace lfc::runtime::host {
+namespace {
+
+constexpr int64_t longestSlice = 384;
+constexpr int64_t tallestBlock = 2048;
+/// A transposed a is packed this many rows at a time, so that whole cache lines are read.
+constexpr int64_t transposedStripRows = 48;
+/// A packed slice shares the cache with the strips of a and c that stream past it.
+constexpr int64_t slicePercentOfCache = 40;
+/// In multiply-adds: what it costs to pack an element of b and to fetch one of a.
+constexpr int64_t bCost = 24, aCost = 8;
+
+/// `limit` is rounded down to units, but is at least one.
+Division fewestParts(int64_t length, int64_t unit, int64_t limit) {
+  int64_t parts = divideUp(divideUp(length, unit), std::max<int64_t>(1, limit / unit));
+  return {length, unit, std::max<int64_t>(1, parts)};
+}
+
+int64_t widestBlock(int64_t sliceLength) {
+  int64_t sliceFloats = coreCacheBytes() * slicePercentOfCache / 100 / sizeof(float);
+  return sliceFloats / std::max<int64_t>(sliceLength, 128);
+}
+
+} // namespace
+
+Product::Product(const ProductTerms &terms, const VectorRoutines &routines)
+    : routines(routines), a(terms.a), b(terms.b), c(terms.c), bias(terms.bias),
+      addend(terms.addend), accumulate(terms.accumulate), scale(terms.scale),
+      addendScale(terms.addendScale),
+      stripRows(a.isTransposed ? transposedStripRows : routines.tileRows),
+      slices(fewestParts(terms.k, 16, longestSlice)),
+      rowBlocks(fewestParts(terms.m, stripRows, tallestBlock)),
+      columnBlocks(fewestParts(terms.n, routines.tileColumns, widestBlock(slices.longest()))) {}
+
+void Product::divideAmong(int threads) {
+  const Division fewestRows = rowBlocks, fewestColumns = columnBlocks;
+  int64_t least = std::numeric_limits<int64_t>::max();
+  auto finer = [&](const Division &division, const Division &fewest) {
+    return division.parts < fewest.parts + threads &&
+           division.parts <= divideUp(division.length, division.unit);
+  };
+  for (Division rows = fewestRows; finer(rows, fewestRows); ++rows.parts)
+    for (Division columns = fewestColumns; finer(columns, fewestColumns); ++columns.parts) {
+      int64_t rounds = divideUp(rows.parts * columns.parts, threads);
+      // Over several rounds, the longer and the shorter parts even out.
+      auto extent = [&](const Division &division) {
+        return (division.longest() + (rounds - 1) * division.length / division.parts) / rounds;
+      };
+      int64_t cost = rounds * (extent(rows) + bCost) * (extent(columns) + aCost);
+      if (cost < least)
+        least = cost, rowBlocks = rows, columnBlocks = columns;
+    }
+}
+
+void Product::divideInto(int64_t leastBlocks) {
+  auto canSplit = [](const Division &division) { return division.longest() > division.unit; };
+  while (blocks() < leastBlocks && (canSplit(rowBlocks) || canSplit(columnBlocks))) {
+    // Each further block of rows packs b again, and each further one of columns fetches a again.
+    bool rowsAreCheaper = rowBlocks.longest() * aCost > columnBlocks.longest() * bCost;
+    bool splitsRows = canSplit(rowBlocks) && (rowsAreCheaper || !canSplit(columnBlocks));
+    ++(splitsRows ? rowBlocks : columnBlocks).parts;
+  }
+}
+
+int64_t Product::scratchFloats(int64_t height, int64_t width, int64_t depth) const {
+  return (width + stripRows) * depth + width + (sumsApart() ? height * width : 0);
+}
+
+int64_t Product::scratchFloats() const {
+  return scratchFloats(rowBlocks.longest(), columnBlocks.longest(), slices.longest());
+}
+
+int64_t Product::mostScratchFloats() const {
+  auto most = [](const Division &division, int64_t limit) {
+    return roundUp(std::min(division.length, limit), division.unit);
+  };
+  return scratchFloats(most(rowBlocks, tallestBlock), most(columnBlocks, widestBlock(0)),
+                       most(slices, longestSlice));
+}
+
+void Product::packB(Span slice, Span columns, float *panels) const {
+  int64_t width = routines.tileColumns;
+  if (!b.isTransposed) {
+    routines.packPanels(b.at(slice.begin, columns.begin), panels, slice.size, columns.size);
+    return;
+  }
+  for (int64_t column = 0; column < columns.size; column += width)
+    routines.transpose(b.at(slice.begin, columns.begin + column),
+                       matrixOf(panels + column * slice.size, width),
+                       std::min(width, columns.size - column), slice.size);
+}
+
+/// Completes `product` with a strip of a, and runs it.
+void Product::multiplyStrip(BlockProduct product, Span rows, Span slice, float *scratch) const {
+  Matrix strip = a.at(rows.begin, slice.begin);
+  product.m = rows.size;
+  if (a.isTransposed) {
+    // In place, its elements would lie so far apart that they would crowd a few cache sets.
+    routines.copy(strip, matrixOf(scratch, stripRows), slice.size, rows.size);
+    product.a = scratch, product.aRowStride = 1, product.aDepthStride = stripRows;
+  } else {
+    strip = widened(routines, strip, rows.size, slice.size, scratch, slice.size);
+    product.a = floatsOf(strip), product.aRowStride = strip.stride, product.aDepthStride = 1;
+  }
+  routines.multiply(product);
+}
+
+void Product::scaleAndAdd(Matrix sums, Span rows, Span columns, float *scratch) const {
+  std::fill_n(scratch, columns.size, 0.0F);
+  for (int64_t row = 0; row < rows.size; ++row) {
+    if (addend.data)
+      routines.copy(from(addend, rows.begin + row, columns.begin), matrixOf(scratch, 0), 1,
+                    columns.size);
+    std::transform(scratch, scratch + columns.size, floatsOf(from(sums, row, 0)),
+                   floatsOf(from(sums, row, 0)),
+                   [own = scale, other = addendScale](float term, float sum) {
+                     return own * sum + other * term;
+                   });
+  }
+}
+
+void Product::compute(int64_t block, float *scratch) const {
+  Span rows = rowsOf(block), columns = columnsOf(block);
+  int64_t width = columnBlocks.longest();
+  float *panels = scratch, *strip = panels + width * slices.longest();
+  float *wideBias = strip + stripRows * slices.longest();
+
+  // A bf16 result is summed in f32, and rounded once.
+  Matrix result = from(c, rows.begin, columns.begin);
+  Matrix sums = sumsApart() ? matrixOf(wideBias + width, width) : result;
+  if (c.isBf16 && accumulate)
+    routines.copy(result, sums, rows.size, columns.size);
+  if (bias.data)
+    routines.copy(from(bias, 0, columns.begin), matrixOf(wideBias, 0), 1, columns.size);
+
+  auto stripOf = [&](Span whole, int64_t row) {
+    return Span{whole.begin + row, std::min(stripRows, whole.size - row)};
+  };
+  for (int64_t index = 0; index < slices.parts; ++index) {
+    Span slice = slices[index], nextSlice = slices[(index + 1) % slices.parts];
+    // The next block is most likely this thread's too.
+    int64_t nextBlock = index + 1 < slices.parts ? block : std::min(block + 1, blocks() - 1);
+    packB(slice, columns, panels);
+    for (int64_t row = 0; row < rows.size; row += stripRows) {
+      Lookahead ahead = row + stripRows < rows.size
+                            ? a.lookahead(stripOf(rows, row + stripRows), slice)
+                            : a.lookahead(stripOf(rowsOf(nextBlock), 0), nextSlice);
+      multiplyStrip({.n = columns.size,
+                     .k = slice.size,
+                     .b = panels,
+                     .bRowStride = routines.tileColumns,
+                     .bPanelStride = routines.tileColumns * slice.size,
+                     .c = floatsOf(from(sums, row, 0)),
+                     .cRowStride = sums.stride,
+                     .accumulate = accumulate || index > 0,
+                     .bias = bias.data && index == 0 ? wideBias : nullptr,
+                     .lookahead = &ahead},
+                    stripOf(rows, row), slice, strip);
+    }
+  }
+  if (addend.data || scale != 1)
+    scaleAndAdd(sums, rows, columns, wideBias);
+  if (sumsApart())
+    routines.copy(sums, result, rows.size, columns.size);
+}
+
+} // namespace lfc::runtime::host

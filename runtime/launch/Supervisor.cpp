@@ -1,0 +1,366 @@
+#include "runtime/launch/Supervisor.h"
+
+#include "runtime/ranks/Launcher.h"
+#include "runtime/ranks/SupervisorLink.h"
+#include "runtime/support/Error.h"
+#include "runtime/support/File.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/signalfd.h>
+#include <sys/timerfd.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <optional>
+#include <thread>
+
+namespace lfc::runtime {
+namespace {
+
+int checked(int result, const char *action) {
+  if (result < 0)
+    throw RunError("cannot {} for the local ranks: {}", action, std::strerror(errno));
+  return result;
+}
+
+sigset_t setOf(std::initializer_list<int> numbers) {
+  sigset_t set;
+  sigemptyset(&set);
+  for (int number : numbers)
+    sigaddset(&set, number);
+  return set;
+}
+
+/// loopback/Bind.cpp as a shared object, in a file that has no name.
+Descriptor openLoopbackLibrary() {
+  using namespace std::string_view_literals;
+  constexpr std::string_view bytes =
+#include "runtime/launch/LoopbackLibrary.inc"
+      ""sv;
+  Descriptor file(checked(memfd_create("loopback", MFD_CLOEXEC), "make a buffer"));
+  checked(static_cast<int>(write(file.get(), bytes.data(), bytes.size())), "make a buffer");
+  return file;
+}
+
+void keepMpirunOnThisMachine() {
+  // Inside an allocation, these would make it spread the ranks over the nodes.
+  for (const char *name : {"SLURM_JOBID", "SLURM_JOB_ID", "SLURM_NODELIST", "PBS_JOBID"})
+    unsetenv(name);
+  for (auto [name, value] : {std::pair{"OMPI_MCA_plm", "isolated"},
+                             {"OMPI_MCA_oob_tcp_if_include", "lo"},
+                             {"OMPI_MCA_pml", "ob1"},
+                             {"OMPI_MCA_btl", "self,vader"},
+                             {"OMPI_MCA_odls_base_sigkill_timeout", "0"}})
+    setenv(name, value, /*overwrite=*/0);
+}
+
+class Supervisor {
+public:
+  Supervisor(int count, std::optional<double> timeoutSeconds)
+      : count(count), timeoutSeconds(timeoutSeconds) {
+    clock = Descriptor(checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "keep time"));
+    itimerspec eachSecond = {{.tv_sec = 1}, {.tv_sec = 1}};
+    checked(timerfd_settime(clock.get(), 0, &eachSecond, nullptr), "keep time");
+
+    sigset_t handled = setOf({SIGINT, SIGTERM, SIGTSTP, SIGCHLD});
+    if (struct sigaction hangUp = {};
+        sigaction(SIGHUP, nullptr, &hangUp) == 0 && hangUp.sa_handler != SIG_IGN) // as under nohup
+      sigaddset(&handled, SIGHUP);
+    sigprocmask(SIG_BLOCK, &handled, nullptr);
+    std::signal(SIGCHLD, SIG_DFL); // were it ignored, children would leave no status
+    signals = Descriptor(checked(signalfd(-1, &handled, SFD_CLOEXEC), "watch signals"));
+    startupOutput = Descriptor(checked(memfd_create("ranks", MFD_CLOEXEC), "make a buffer"));
+
+    // Bound without a name, it gets an abstract one, which leaves no file behind.
+    listener = Descriptor(checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), "listen"));
+    sockaddr_un address = {.sun_family = AF_UNIX};
+    auto *generic = reinterpret_cast<sockaddr *>(&address);
+    socklen_t length = sizeof address;
+    checked(bind(listener.get(), generic, sizeof address.sun_family), "listen");
+    checked(listen(listener.get(), count), "listen");
+    checked(getsockname(listener.get(), generic, &length), "listen");
+    setenv(supervisorVariable, address.sun_path + 1, /*overwrite=*/1);
+  }
+
+  void startThroughMpirun(std::vector<std::string> command) {
+    keepMpirunOnThisMachine();
+    // The ranks listen on nothing, and get the variable as it was.
+    const char *own = std::getenv("LD_PRELOAD");
+    std::string preload = fmt::format("LD_PRELOAD={}", own ? own : "");
+    command.insert(command.begin(), {"", "--allow-run-as-root", "--oversubscribe", "--bind-to",
+                                     "none", "-x", preload, "-n", std::to_string(count)});
+    loopbackLibrary = openLoopbackLibrary();
+    preload += fmt::format(":/proc/{}/fd/{}", std::filesystem::read_symlink("/proc/self").string(),
+                           loopbackLibrary.get());
+    int error = 0;
+    for (const char *name : {"mpirun.openmpi", "mpirun"}) {
+      command.front() = name;
+      // A scheduler sends these to every process, and mpirun would kill the ranks as they save.
+      error = spawn(command, setOf({SIGINT, SIGTERM}), preload);
+      if (error == 0)
+        return;
+    }
+    throw InputError("the artifact has {} ranks, which need mpirun to start them: {}; install Open "
+                     "MPI 4 or 5 (openmpi-bin on Debian), or add its folder to PATH",
+                     count, std::strerror(error));
+  }
+
+  void startDirectly(const std::vector<std::string> &command) {
+    for (const char *name : {"NCCL_SOCKET_IFNAME", "MCCL_SOCKET_IFNAME"})
+      setenv(name, "lo", /*overwrite=*/0);
+    setenv(rankCountVariable, std::to_string(count).c_str(), /*overwrite=*/1);
+    for (int rank = 0; rank < count; ++rank) {
+      setenv(rankVariable, std::to_string(rank).c_str(), /*overwrite=*/1);
+      if (int error = spawn(command, setOf({})))
+        throw RunError("cannot start rank {}: {}", rank, std::strerror(error));
+    }
+  }
+
+  Ending await() {
+    while (children > 0 || !ranks.empty()) {
+      std::vector<pollfd> watched = {
+          {signals.get(), POLLIN}, {listener.get(), POLLIN}, {clock.get(), POLLIN}};
+      for (const Rank &rank : ranks)
+        watched.push_back({rank.link.get(), POLLIN});
+      if (poll(watched.data(), watched.size(), -1) < 0)
+        continue;
+      for (size_t index = 0; index < ranks.size(); ++index)
+        if (watched[index + 3].revents != 0)
+          hear(ranks[index]);
+      std::erase_if(ranks, [](const Rank &rank) { return !rank.link; });
+      if (watched[1].revents != 0 && listener)
+        welcome();
+      if (watched[0].revents != 0)
+        takeSignal();
+      if (watched[2].revents != 0)
+        tick();
+    }
+    return outcome();
+  }
+
+private:
+  struct Rank {
+    Descriptor link;
+    pid_t process;
+    int number;
+    bool ended = false;
+    int silentTicks = 0;
+  };
+
+  /// In a session of its own, so that the terminal's signals come only through this process. A
+  /// `variable` is NAME=VALUE, for the child alone.
+  int spawn(std::vector<std::string> command, sigset_t blocked, std::string variable = {}) {
+    std::string name = variable.substr(0, variable.find('=') + 1);
+    std::vector<char *> variables;
+    for (char **each = environ; *each; ++each)
+      if (name.empty() || !std::string_view(*each).starts_with(name))
+        variables.push_back(*each);
+    if (!name.empty())
+      variables.push_back(variable.data());
+    variables.push_back(nullptr);
+    std::vector<char *> words(command.size() + 1);
+    std::ranges::transform(command, words.begin(), [](std::string &word) { return word.data(); });
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+    posix_spawnattr_setsigmask(&attributes, &blocked);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    for (int stream : {STDOUT_FILENO, STDERR_FILENO})
+      posix_spawn_file_actions_adddup2(&actions, startupOutput.get(), stream);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    pid_t child = 0;
+    int error =
+        posix_spawnp(&child, words[0], &actions, &attributes, words.data(), variables.data());
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    if (error == 0)
+      started.push_back(child), ++children;
+    return error;
+  }
+
+  void welcome() {
+    Descriptor link(checked(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC), "listen"));
+    ucred peer = {};
+    socklen_t length = sizeof peer;
+    RankReport report = {};
+    // Anyone can reach an abstract address.
+    if (getsockopt(link.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 ||
+        peer.uid != geteuid() || recv(link.get(), &report, sizeof report, 0) <= 0)
+      return;
+    sendmsg(link.get(), Welcome({STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}).header(),
+            MSG_NOSIGNAL);
+    ranks.push_back({std::move(link), peer.pid, report.value});
+    if (++attached == count)
+      listener = Descriptor();
+  }
+
+  void hear(Rank &rank) {
+    RankReport report = {};
+    if (recv(rank.link.get(), &report, sizeof report, 0) > 0) {
+      rank.silentTicks = 0;
+      if (report.kind == RankReport::Lives)
+        return;
+      rank.ended = true;
+      ++reports;
+      if (report.kind == RankReport::Ended) {
+        highestStatus = std::max(highestStatus, report.value);
+      } else if (!killing) {
+        abortStatus = report.value;
+        killRanks();
+      }
+      return;
+    }
+    rank.link = Descriptor();
+    if (rank.ended || killing)
+      return;
+    lostRank = rank.number;
+    // Lets its parent see this death first, as it tells only of one.
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    reap();
+    killRanks();
+  }
+
+  /// Ticks that were missed count as one, which leaves out the time of a suspension.
+  void tick() {
+    uint64_t missed = 0;
+    if (read(clock.get(), &missed, sizeof missed) <= 0)
+      return;
+    // mpirun can deadlock as it winds up after a rank's death.
+    if (ranks.empty() && !listener && ++lingeringTicks == mostLingeringTicks)
+      for (pid_t child : started)
+        if (child != 0)
+          kill(child, SIGKILL);
+    if (!timeoutSeconds)
+      return;
+    // The ranks' own verdict, which says more, comes first.
+    double patience = 1.25 * *timeoutSeconds + 3;
+    for (Rank &rank : ranks)
+      if (++rank.silentTicks > patience && !killing) {
+        frozenRank = rank.number;
+        killRanks();
+      }
+  }
+
+  void takeSignal() {
+    signalfd_siginfo info = {};
+    if (read(signals.get(), &info, sizeof info) <= 0)
+      return;
+    auto number = static_cast<int>(info.ssi_signo);
+    if (number == SIGCHLD) {
+      reap();
+    } else if (number == SIGTSTP) {
+      signalRanks(SIGSTOP);
+      raise(SIGSTOP);
+      signalRanks(SIGCONT);
+    } else {
+      passedSignal = number;
+      attached == count ? signalRanks(number) : killRanks();
+    }
+  }
+
+  void reap() {
+    for (pid_t &child : started) {
+      int status = 0;
+      if (child == 0 || waitpid(child, &status, WNOHANG) <= 0)
+        continue;
+      child = 0;
+      --children;
+      if (status != 0 && !failure && lingeringTicks < mostLingeringTicks)
+        failure = status;
+    }
+    if (failure || children == 0)
+      killRanks();
+  }
+
+  void signalRanks(int number) const {
+    for (const Rank &rank : ranks)
+      if (rank.link)
+        kill(rank.process, number);
+  }
+
+  /// One that has yet to attach ends when it finds that nobody listens.
+  void killRanks() {
+    killing = true;
+    listener = Descriptor();
+    signalRanks(SIGKILL);
+  }
+
+  Ending outcome() const {
+    if (abortStatus)
+      return {*abortStatus, abortStatus == EXIT_FAILURE && passedSignal == 0};
+    if (reports == count)
+      return {highestStatus};
+    if (frozenRank)
+      return {EXIT_FAILURE, passedSignal == 0,
+              fmt::format("rank {} gave no sign of life for the timeout of {:g} s, and may be "
+                          "frozen. The same command resumes from the last checkpoint",
+                          *frozenRank, timeoutSeconds.value_or(0))};
+    if (passedSignal != 0) {
+      sigset_t passed = setOf({passedSignal});
+      signal(passedSignal, SIG_DFL); // a shell starts background jobs with SIGINT ignored
+      raise(passedSignal);
+      sigprocmask(SIG_UNBLOCK, &passed, nullptr);
+    }
+    auto accident = [](std::string message) {
+      return Ending{EXIT_FAILURE, true, std::move(message)};
+    };
+    if (!lostRank || attached < count) {
+      std::string output = readFile(fmt::format("/proc/self/fd/{}", startupOutput.get()));
+      return accident(fmt::format("the {} ranks did not run to their end\n{}", count, output));
+    }
+    if (!failure)
+      return accident(fmt::format("rank {} ended early", *lostRank));
+    // As a shell does, mpirun tells of a signal by adding 128 to its number.
+    int status = *failure;
+    int number = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128;
+    if (number <= 0)
+      return accident(
+          fmt::format("rank {} ended early, with status {}", *lostRank, WEXITSTATUS(status)));
+    return accident(fmt::format("rank {} was ended by signal {} ({}){}", *lostRank, number,
+                                strsignal(number),
+                                number == SIGKILL ? ", which may mean that memory ran out" : ""));
+  }
+
+  static constexpr int mostLingeringTicks = 10;
+
+  int count;
+  std::optional<double> timeoutSeconds;
+  Descriptor signals, listener, clock, loopbackLibrary;
+  /// What mpirun writes, and the ranks until they attach.
+  Descriptor startupOutput;
+  /// This process's children; 0 for one that has ended.
+  std::vector<pid_t> started;
+  std::vector<Rank> ranks;
+  int children = 0, attached = 0, reports = 0, highestStatus = 0, passedSignal = 0;
+  /// Since the last rank ended.
+  int lingeringTicks = 0;
+  bool killing = false;
+  std::optional<int> abortStatus, lostRank, frozenRank;
+  /// The wait status of the first child that failed.
+  std::optional<int> failure;
+};
+
+} // namespace
+
+Ending superviseRanks(int count, StartedBy starter, const std::vector<std::string> &arguments,
+                      std::optional<double> timeoutSeconds) {
+  std::vector<std::string> command = arguments;
+  command.insert(command.begin(), std::filesystem::read_symlink("/proc/self/exe"));
+  Supervisor supervisor(count, timeoutSeconds);
+  if (starter == StartedBy::Mpirun)
+    supervisor.startThroughMpirun(command);
+  else
+    supervisor.startDirectly(command);
+  return supervisor.await();
+}
+
+} // namespace lfc::runtime
