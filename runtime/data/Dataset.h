@@ -3,7 +3,7 @@
 #include "runtime/data/Sequence.h"
 #include "runtime/ranks/Job.h"
 #include "runtime/support/Log.h"
-#include "runtime/train/RunOptions.h"
+#include "runtime/data/DataOptions.h"
 
 #include <cstdint>
 #include <memory>

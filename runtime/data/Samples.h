@@ -4,7 +4,7 @@
 
 #include "runtime/data/Sequence.h"
 #include "runtime/data/TokenFile.h"
-#include "runtime/train/RunOptions.h"
+#include "runtime/data/DataOptions.h"
 
 namespace lfc::runtime {
 

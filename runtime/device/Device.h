@@ -52,7 +52,7 @@ public:
   virtual void invoke(const schema::Invocation &invocation) = 0;
 
   /// Memory that is resident, and as quick to download to as any. The device must outlive it.
-  virtual std::shared_ptr<std::byte> allocateHostMemory(uint64_t bytes);
+  virtual std::shared_ptr<std::byte> allocateHostMemory(uint64_t bytes) = 0;
 
   /// The arena and whatever else lfc allocated on the device.
   virtual uint64_t allocatedBytes() const = 0;
@@ -68,14 +68,16 @@ public:
   /// Runs the tasks that `work` invokes a command at a time, and calls `look` after each. Its
   /// command has the offsets of that micro-batch's slots, and the sizes of its extent.
   using Look = std::function<void(const schema::Invocation &, uint32_t, const schema::Command &)>;
-  virtual void watch(const std::function<void()> &work, const Look & /*look*/) { work(); }
+  void watch(const std::function<void()> &work, const Look &look) {
+    watcher = &look;
+    work();
+    watcher = nullptr;
+  }
   /// The bytes a second that a large copy reads and writes; 0 if unknown.
   virtual double measureCopyRate() = 0;
-};
 
-/// Throws InputError if this machine cannot run the artifact, which must be verified already and
-/// must outlive the device, as must the job. All ranks call it together, and if one throws, all do.
-/// The caller uploads the artifact's constants.
-std::unique_ptr<Device> openDevice(const schema::Artifact &artifact, Job &job);
+protected:
+  const Look *watcher = nullptr; ///< during `watch`
+};
 
 } // namespace lfc::runtime

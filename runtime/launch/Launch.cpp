@@ -11,6 +11,7 @@
 #include "runtime/launch/Watchdog.h"
 #include "runtime/ranks/Agreement.h"
 #include "runtime/support/Error.h"
+#include "runtime/device/backends/Backends.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -21,10 +22,6 @@ namespace {
 
 using Report = std::function<int(const std::exception_ptr &)>;
 using Kind = Launcher::Kind;
-
-bool isForGpus(const RunRequest &request) {
-  return request.artifact->target()->device() != schema::DeviceKind::Host;
-}
 
 void checkRankCount(const RunRequest &request, const Launcher &launcher) {
   int needed = rankCount(*request.artifact);
@@ -179,8 +176,8 @@ private:
                                "MPI's mpirun, or srun");
     request = program.read();
     checkRankCount(request, launcher);
-    if (isForGpus(request))
-      job = openGpuJob(*request.artifact, launcher.rank, launcher.size, [&](const std::string &id) {
+    if (!isForHost(*request.artifact))
+      job = gpu::openGpuJob(*request.artifact, launcher.rank, launcher.size, [&](const std::string &id) {
         // This wait has its own limit, LFC_JOIN_SECONDS, and can name the rank that is missing.
         std::string shared = shareThroughFolder(launcher, request.output, id);
         limitMeeting();
@@ -280,7 +277,7 @@ int runAsRank(const RankProgram &program, const Report &report) {
   int count = rankCount(*request.artifact);
   if (count == 1 && request.restarts == 0)
     return runAlone(program, request, report);
-  StartedBy starter = count == 1 || isForGpus(request) ? StartedBy::Supervisor : StartedBy::Mpirun;
+  StartedBy starter = count == 1 || !isForHost(*request.artifact) ? StartedBy::Supervisor : StartedBy::Mpirun;
   if (count > 1)
     checkRoomForAllRanks(*request.artifact);
   if (starter == StartedBy::Mpirun)

@@ -33,14 +33,14 @@ Settings ReferenceModel::loadFolder(Stepper *target) const {
   return {{referenceKey, loadModel(artifact, folder, target, job)}};
 }
 
-std::array<Batch, 2> ReferenceModel::rowsAhead(const Start &start) const {
-  const Position &now = start.state.position;
-  uint64_t rows = (start.plan.steps - now.step) * artifact.global_batch_size();
-  return {Batch{&data.training, now.row, std::min(rows, start.plan.endRow - now.row)},
-          validationRows(*this)};
+std::array<Batch, 2> ReferenceModel::rowsAhead(const RunState &state, const Plan &plan) const {
+  const Position &now = state.position;
+  uint64_t rows = (plan.steps - now.step) * artifact.global_batch_size();
+  return {Batch{&data.training, now.row, std::min(rows, plan.endRow - now.row)},
+          validationBatch()};
 }
 
-void ReferenceModel::score(const Start &start, Stepper *target) const {
+void ReferenceModel::score(const RunState &state, const Plan &plan, Stepper *target) const {
   if (!target || !isUsed())
     return;
   if (std::any_of(artifact.inputs()->begin(), artifact.inputs()->end(), [](const auto *input) {
@@ -50,24 +50,24 @@ void ReferenceModel::score(const Start &start, Stepper *target) const {
              "puts noise in every margin; to be rid of it, set the rates to 0 in model_overrides "
              "and lora.dropout");
   target->refresh();
-  runScoringPass(*this, start.state, rowsAhead(start), *target, output);
+  runScoringPass(*this, state, rowsAhead(state, plan), *target, output);
 }
 
-void ReferenceModel::scoreWithFolder(Start &start, Stepper *target) const {
-  start.state.fixed.merge(loadFolder(target));
+void ReferenceModel::scoreWithFolder(RunState &state, const Plan &plan, Stepper *target) const {
+  state.fixed.merge(loadFolder(target));
   starting.warnOfOtherBase(referenceKey, starting.locateModel(*options.reference));
-  score(start, target);
+  score(state, plan, target);
 }
 
-void ReferenceModel::scoreWithStart(Start &start, Stepper *target) const {
-  start.state.fixed[referenceKey] = "start";
-  score(start, target);
+void ReferenceModel::scoreWithStart(RunState &state, const Plan &plan, Stepper *target) const {
+  state.fixed[referenceKey] = "start";
+  score(state, plan, target);
 }
 
-void ReferenceModel::resume(const Start &start, const Checkpoint &checkpoint,
+void ReferenceModel::resume(const RunState &state, const Plan &plan, const Checkpoint &checkpoint,
                             Stepper &target) const {
   target.reference.load(checkpoint.path(), artifact, job);
-  if (std::ranges::all_of(rowsAhead(start),
+  if (std::ranges::all_of(rowsAhead(state, plan),
                           [&](const Batch &rows) { return target.reference.covers(rows); }))
     return;
   Settings found = options.reference ? loadFolder(&target) : starting.load(&target);
@@ -76,7 +76,7 @@ void ReferenceModel::resume(const Start &start, const Checkpoint &checkpoint,
         "some pairs are yet to be scored, but the reference model has changed:{}\n"
         "Put the first one back.",
         describe(differences));
-  score(start, &target);
+  score(state, plan, &target);
 }
 
 Settings ReferenceModel::origin() const {

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "runtime/train/Start.h"
+#include "runtime/checkpoint/RunFolder.h"
+#include "runtime/train/Plan.h"
 #include "runtime/train/StartingModel.h"
 
 #include <array>
@@ -17,12 +18,12 @@ public:
 
   bool isUsed() const;
   /// Loads the folder that `dpo.reference` names, so it comes before the starting model is loaded.
-  void scoreWithFolder(Start &start, Stepper *target) const;
+  void scoreWithFolder(RunState &state, const Plan &plan, Stepper *target) const;
   /// Comes after the starting model is loaded.
-  void scoreWithStart(Start &start, Stepper *target) const;
+  void scoreWithStart(RunState &state, const Plan &plan, Stepper *target) const;
   /// Takes the checkpoint's scores. A run that was made longer, or has other validation data, meets
   /// pairs that have none, and then this overwrites the weights.
-  void resume(const Start &start, const Checkpoint &checkpoint, Stepper &target) const;
+  void resume(const RunState &state, const Plan &plan, const Checkpoint &checkpoint, Stepper &target) const;
   /// The fixed setting that says which model it is, unless its folder is gone.
   Settings origin() const;
 
@@ -30,8 +31,8 @@ private:
   /// Returns the settings that say which it is.
   Settings loadFolder(Stepper *target) const;
   /// The rows that are still to be trained on, and those of validation.
-  std::array<Batch, 2> rowsAhead(const Start &start) const;
-  void score(const Start &start, Stepper *target) const;
+  std::array<Batch, 2> rowsAhead(const RunState &state, const Plan &plan) const;
+  void score(const RunState &state, const Plan &plan, Stepper *target) const;
 
   StartingModel starting;
   RunFolder *output;

@@ -4,18 +4,15 @@
 
 #pragma once
 
+#include "runtime/data/DataOptions.h"
+
 #include <cstdint>
-#include <filesystem>
 #include <map>
-#include <optional>
-#include <string>
-#include <vector>
 
 namespace lfc::runtime {
 
 enum class Init { Pretrained, Random };
 enum class Schedule { Constant, Linear, Cosine, Wsd };
-enum class TooLong { Error, Drop, Cut };
 enum class DecayShape { Linear, Cosine, OneMinusSqrt };
 
 /// `from`: a new phase that starts at step 0 with a checkpoint's weights.
@@ -31,22 +28,6 @@ struct SeedOptions {
   std::optional<uint64_t> data;
   std::optional<uint64_t> attentionDropout;
   std::optional<uint64_t> hiddenDropout;
-};
-
-struct WeightedPath {
-  std::string path; ///< a .bin/.idx prefix, or `random`
-  double weight = 1;
-};
-
-struct DataOptions {
-  std::vector<WeightedPath> paths; ///< `data.path`: one entry, or a blend
-  bool shuffle = true;
-  /// `data.validation` is one of these two, or neither.
-  std::optional<std::string> validationPath;
-  std::optional<double> validationShare;
-  TooLong tooLong = TooLong::Error;
-  /// `data.template`, which checkpoints take in the place of the model's own.
-  std::optional<std::filesystem::path> chatTemplate;
 };
 
 struct EvalOptions {

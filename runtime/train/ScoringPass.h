@@ -1,6 +1,9 @@
 #pragma once
 
-#include "runtime/train/Start.h"
+#include "runtime/checkpoint/RunFolder.h"
+#include "runtime/checkpoint/RunState.h"
+#include "runtime/train/RunContext.h"
+#include "runtime/train/Stepper.h"
 
 #include <span>
 

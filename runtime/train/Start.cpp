@@ -133,13 +133,13 @@ private:
 
   void loadFirstWeights(Start &start) {
     if (options.reference)
-      reference.scoreWithFolder(start, openStepper());
+      reference.scoreWithFolder(start.state, start.plan, openStepper());
     if (!options.from && options.init == Init::Pretrained)
       checkModelFolder(artifact, options.model, job); // before a device is opened
     start.state.fixed.merge(starting.load(openStepper(), spareOf(start)));
     starting.noteSurprises();
     if (!options.reference && reference.isUsed())
-      reference.scoreWithStart(start, stepper.get());
+      reference.scoreWithStart(start.state, start.plan, stepper.get());
   }
 
   Start plan(const Position &position) const {
@@ -197,7 +197,7 @@ private:
 
     Device *target = start.plan.steps > step ? device() : nullptr;
     if (target && reference.isUsed())
-      reference.resume(start, checkpoint, *stepper);
+      reference.resume(start.state, start.plan, checkpoint, *stepper);
     if (artifact.adapter()) {
       fixed[baseKey] = starting.loadOwnModel(target ? stepper.get() : nullptr);
       checkSameRun(checkpoint);
@@ -226,14 +226,6 @@ private:
 };
 
 } // namespace
-
-Batch validationRows(const RunContext &context) {
-  if (!context.data.validation)
-    return {};
-  const Dataset &set = *context.data.validation;
-  uint64_t rows = context.options.eval.batches * context.artifact.global_batch_size();
-  return {&set, 0, std::min(rows, set.epochRows().value_or(rows))};
-}
 
 void checkJob(const schema::Artifact &artifact, const RunOptions &options, Job &job) {
   if (artifact.objective() == schema::Objective::Generate)

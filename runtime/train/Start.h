@@ -24,9 +24,6 @@ struct Start {
   std::vector<uint64_t> damaged;
 };
 
-/// The same rows each time, none of them twice. Empty if there is no validation data.
-Batch validationRows(const RunContext &context);
-
 // All ranks call these together, and share their InputError.
 
 /// Checks the options, and that the job has the artifact's ranks.

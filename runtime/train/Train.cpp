@@ -177,7 +177,7 @@ private:
   }
 
   void validate(StepRecord &record) {
-    Batch all = validationRows(*this);
+    Batch all = validationBatch();
     uint64_t batchSize = artifact.global_batch_size();
     double losses = 0, right = 0;
     for (uint64_t row = 0; row < all.rows; row += batchSize) {

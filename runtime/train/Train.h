@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/artifact/ArtifactFile.h"
-#include "runtime/device/Device.h"
+#include "runtime/device/backends/Backends.h"
 #include "runtime/support/Log.h"
 #include "runtime/train/RunOptions.h"
 

@@ -2,7 +2,7 @@
 // has it compile some. Whatever a chip's description lists must be among them.
 
 #include "codegen/targets/AttentionLibrary.h"
-#include "runtime/device/cuda/Cudnn.h"
+#include "runtime/device/cuda/CudaLibraries.h"
 #include "runtime/support/Error.h"
 #include "test/device/CudaTest.h"
 #include "test/device/mock/MockCudnn.h"
@@ -120,14 +120,16 @@ protected:
 
     schema::AttentionCall call = callOf(shape);
     schema::Packing packing = packingOf(call, description);
-    auto packed = [&](uint64_t workspaceBytes) {
+    auto prepare = [&](uint64_t workspaceBytes, bool isForward) {
       pass.workspace = rangeIf(true, workspaceBytes);
+      auto &commands = program.artifact.programs[0]->tasks[0]->commands;
+      *commands[0]->operation.AsAttention() = pass;
       const auto *task = program.pack().programs()->Get(0)->tasks()->Get(0);
-      return task->commands()->Get(1)->operation_as_AttentionGrad();
+      library->prepare(*task->commands()->Get(isForward ? 0 : 1));
     };
-    library->prepare(*packed(call.forwardBytes(packing))->forward());
+    prepare(call.forwardBytes(packing), /*isForward=*/true);
     if (shape.isTrained)
-      library->prepare(*packed(backwardBytes.value_or(call.backwardBytes(packing))));
+      prepare(backwardBytes.value_or(call.backwardBytes(packing)), /*isForward=*/false);
     return "accepted";
   } catch (const InputError &error) {
     return error.what();
@@ -147,7 +149,7 @@ protected:
   bool deterministic = false;
   std::optional<runtime::gpu::Gpu> card;
   std::optional<runtime::gpu::Tuner> tuner;
-  std::unique_ptr<runtime::gpu::Cudnn> library;
+  std::unique_ptr<runtime::gpu::KernelLibrary> library;
 };
 
 // clang-format off

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/device/Device.h"
+#include "runtime/device/backends/Backends.h"
 
 #include <random>
 #include <vector>

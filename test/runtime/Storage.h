@@ -44,6 +44,7 @@ struct MemoryDevice : runtime::Device {
   void download(uint64_t offset, std::span<std::byte> bytes) override;
   void setExtents(std::span<const uint32_t>, uint64_t) override {}
   void invoke(const schema::Invocation &) override {}
+  std::shared_ptr<std::byte> allocateHostMemory(uint64_t) override { return nullptr; }
   uint64_t allocatedBytes() const override { return 0; }
   double peakFlops() const override { return 0; }
   std::string name() const override { return "memory"; }

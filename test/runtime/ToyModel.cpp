@@ -132,6 +132,10 @@ public:
       throw std::runtime_error("the device is lost");
     std::memcpy(bytes.data(), address(offset, bytes.size()), bytes.size());
   }
+  std::shared_ptr<std::byte> allocateHostMemory(uint64_t bytes) override {
+    auto memory = std::make_shared<std::vector<std::byte>>(bytes);
+    return {memory, memory->data()};
+  }
   uint64_t allocatedBytes() const override { return sizeof arena + job.rank(); }
   double peakFlops() const override { return 1e9; }
   std::string name() const override { return "a toy"; }

@@ -13,7 +13,7 @@
 #include <cstring>
 #include <vector>
 
-namespace lfc::driver {
+namespace lfc {
 namespace fs = std::filesystem;
 namespace {
 
@@ -79,4 +79,4 @@ void NewFolder::moveEntries() const {
   syncFolder(destination);
 }
 
-} // namespace lfc::driver
+} // namespace lfc

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <string>
 
-namespace lfc::driver {
+namespace lfc {
 
 /// Where the `option`'s DIR leads. Throws InputError unless that is new or empty.
 std::filesystem::path checkNewFolder(const std::string &output, const char *option = "-o");
@@ -28,4 +28,4 @@ private:
   Draft draft;
 };
 
-} // namespace lfc::driver
+} // namespace lfc

@@ -9,7 +9,8 @@ find_path(LFC_CUDNN_FRONTEND_HEADERS cudnn_frontend.h
 if(LFC_CUDNN_HEADERS AND LFC_CUDNN_FRONTEND_HEADERS AND EXISTS ${LFC_CUDA_ROOT}/bin/nvcc)
   # CudnnOperands.cpp carries this image. The driver compiles its PTX for a chip that is not listed.
   set(image ${CMAKE_CURRENT_BINARY_DIR}/CudnnKernels.fatbin)
-  add_custom_command(OUTPUT ${image} DEPENDS CudnnKernels.cu CudnnKernels.h VERBATIM
+  add_custom_command(OUTPUT ${image} VERBATIM
+    DEPENDS CudnnKernels.cu CudnnKernels.h ../gpu/base/OnDevice.h
     COMMAND ${LFC_CUDA_ROOT}/bin/nvcc -std=c++17 -O3 -fatbin -I${PROJECT_SOURCE_DIR}
             -gencode arch=compute_80,code=[sm_80,sm_90,sm_100,sm_120,compute_80]
             ${CMAKE_CURRENT_SOURCE_DIR}/CudnnKernels.cu -o ${image})

@@ -3,7 +3,7 @@
 // which runs along a row, runs down its columns as the epilogue requires.
 
 #include "runtime/device/gpu/base/PlanKey.h"
-#include "runtime/device/gpu/base/KernelLibrary.h"
+#include "runtime/device/cuda/CudaLibraries.h"
 #include "runtime/support/Error.h"
 
 #include <cublasLt.h>
@@ -65,7 +65,7 @@ int64_t innerSizeOf(const schema::Gemm &gemm) {
   return gemm.a()->shape()->Get(gemm.a()->shape()->size() - (gemm.transpose_a() ? 2 : 1));
 }
 
-class CublasLt final : public Products {
+class CublasLt final : public KernelLibrary {
 public:
   CublasLt(const Gpu &gpu, Tuner &tuner) : gpu(gpu), tuner(tuner) {
     cublasLtHandle_t created = nullptr;
@@ -73,7 +73,8 @@ public:
     handle = {created, api.cublasLtDestroy};
   }
 
-  Enqueue prepare(const schema::Gemm &gemm) override {
+  Enqueue prepare(const schema::Command &call) override {
+    const schema::Gemm &gemm = *call.operation_as_Gemm();
     Gpu::Workspace workspace = gpu.workspace(gemm.workspace());
     PlanKey key = planKey({gemm.a(), gemm.b(), gemm.c(), gemm.bias(), gemm.addend()},
                           {gemm.transpose_a(), gemm.transpose_b(), workspace.bytes,
@@ -246,7 +247,7 @@ private:
 
 } // namespace
 
-std::unique_ptr<Products> openCublasLt(const Gpu &gpu, Tuner &tuner) {
+std::unique_ptr<KernelLibrary> openCublasLt(const Gpu &gpu, Tuner &tuner) {
   return std::make_unique<CublasLt>(gpu, tuner);
 }
 

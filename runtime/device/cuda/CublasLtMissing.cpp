@@ -1,8 +1,8 @@
-#include "runtime/device/gpu/base/KernelLibrary.h"
+#include "runtime/device/cuda/CudaLibraries.h"
 
 namespace lfc::runtime::gpu {
 
-std::unique_ptr<Products> openCublasLt(const Gpu &, Tuner &) {
+std::unique_ptr<KernelLibrary> openCublasLt(const Gpu &, Tuner &) {
   throw InputError("the artifact's products need cuBLASLt, but this program was built without the "
                    "CUDA toolkit; set CUDA_HOME and run scripts/setup.sh again");
 }

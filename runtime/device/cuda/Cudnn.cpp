@@ -1,5 +1,4 @@
-#include "runtime/device/cuda/Cudnn.h"
-
+#include "runtime/device/cuda/CudaLibraries.h"
 #include "runtime/device/cuda/CudnnOperands.h"
 #include "runtime/support/Error.h"
 
@@ -52,7 +51,7 @@ struct Choice {
   int64_t first = 0, chosen = 0;
 };
 
-class CudnnLibrary final : public Cudnn {
+class CudnnLibrary final : public KernelLibrary {
 public:
   CudnnLibrary(const Gpu &gpu, Tuner &tuner, bool deterministic)
       : gpu(gpu), tuner(tuner), operands(gpu, deterministic) {
@@ -68,11 +67,9 @@ public:
     planner = openCudnnPlanner(api.library.handle(), created);
   }
 
-  Enqueue prepare(const schema::Attention &attention) override {
-    return preparePass(attention, nullptr);
-  }
-  Enqueue prepare(const schema::AttentionGrad &gradient) override {
-    return preparePass(*gradient.forward(), &gradient);
+  Enqueue prepare(const schema::Command &call) override {
+    const schema::AttentionGrad *gradient = call.operation_as_AttentionGrad();
+    return preparePass(gradient ? *gradient->forward() : *call.operation_as_Attention(), gradient);
   }
 
 private:
@@ -155,7 +152,7 @@ private:
 
 } // namespace
 
-std::unique_ptr<Cudnn> openCudnn(const Gpu &gpu, Tuner &tuner, bool deterministic) {
+std::unique_ptr<KernelLibrary> openCudnn(const Gpu &gpu, Tuner &tuner, bool deterministic) {
   return std::make_unique<CudnnLibrary>(gpu, tuner, deterministic);
 }
 

@@ -7,14 +7,10 @@
 
 #pragma once
 
+#include "runtime/device/gpu/base/OnDevice.h"
+
 #include <cmath>
 #include <cstdint>
-
-#ifdef __CUDA_ARCH__
-#define LFC_ON_DEVICE __device__
-#else
-#define LFC_ON_DEVICE
-#endif
 
 namespace lfc::runtime::gpu {
 

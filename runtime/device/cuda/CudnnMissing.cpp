@@ -1,10 +1,8 @@
-#include "runtime/device/cuda/Cudnn.h"
-
-#include "runtime/support/Error.h"
+#include "runtime/device/cuda/CudaLibraries.h"
 
 namespace lfc::runtime::gpu {
 
-std::unique_ptr<Cudnn> openCudnn(const Gpu &, Tuner &, bool) {
+std::unique_ptr<KernelLibrary> openCudnn(const Gpu &, Tuner &, bool) {
   throw InputError("the artifact's attention needs cuDNN, but this program was built without its "
                    "headers or without nvcc; install cuDNN 9 and the CUDA toolkit and run "
                    "scripts/setup.sh again, or compile with precision=f32");

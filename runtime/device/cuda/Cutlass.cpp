@@ -1,5 +1,4 @@
-#include "runtime/device/cuda/Cutlass.h"
-
+#include "runtime/device/cuda/CudaLibraries.h"
 #include "runtime/artifact/Workspace.h"
 #include "runtime/device/cuda/cutlass/Launch.h"
 #include "runtime/device/gpu/base/PlanKey.h"
@@ -65,7 +64,7 @@ void checkViews(const schema::GroupedGemm &gemm, bool isSm90) {
   }
 }
 
-class CutlassKernels final : public Cutlass {
+class CutlassKernels final : public KernelLibrary {
 public:
   /// For a chip after sm_90, the driver compiles sm_80's kernels from their PTX.
   CutlassKernels(const Gpu &gpu, bool besideCollectives)
@@ -79,7 +78,8 @@ public:
     module = {loaded, driver.unloadModule};
   }
 
-  Enqueue prepare(const schema::GroupedGemm &gemm) override {
+  Enqueue prepare(const schema::Command &call) override {
+    const schema::GroupedGemm &gemm = *call.operation_as_GroupedGemm();
     checkViews(gemm, isSm90);
     Gpu::Workspace workspace = gpu.workspace(gemm.workspace());
     Carver carver(workspace.data ? workspace.data : gpu.at(0));
@@ -161,7 +161,7 @@ private:
 
 } // namespace
 
-std::unique_ptr<Cutlass> openCutlass(const Gpu &gpu, bool besideCollectives) {
+std::unique_ptr<KernelLibrary> openCutlass(const Gpu &gpu, bool besideCollectives) {
   return std::make_unique<CutlassKernels>(gpu, besideCollectives);
 }
 

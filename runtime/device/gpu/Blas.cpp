@@ -2,7 +2,7 @@
 // c^T = op(b)^T x op(a)^T. It adds a product to nothing but its result, so a bias or an addend is
 // put there first, and the sum is still rounded once.
 
-#include "runtime/device/gpu/base/KernelLibrary.h"
+#include "runtime/device/gpu/Blas.h"
 
 #include <limits>
 #include <utility>
@@ -57,7 +57,7 @@ uint64_t denseBytes(const schema::View &view) {
   return elements * (view.type() == ElementType::BF16 ? 2 : 4);
 }
 
-class Blas final : public Products {
+class Blas final : public KernelLibrary {
 public:
   explicit Blas(const Gpu &gpu) : gpu(gpu), api{{gpu.card.binding(), "products"}} {
     Handle created = nullptr;
@@ -71,7 +71,8 @@ public:
       check(api.setAtomicsMode(created, api.library.value("no_atomics")), "give up atomics");
   }
 
-  Enqueue prepare(const schema::Gemm &gemm) override {
+  Enqueue prepare(const schema::Command &call) override {
+    const schema::Gemm &gemm = *call.operation_as_Gemm();
     if (gemm.scales())
       throw InputError("a plain BLAS has no FP8 products; compile the artifact again");
     Matrix c = matrixOf(*gemm.c());
@@ -170,6 +171,6 @@ private:
 
 } // namespace
 
-std::unique_ptr<Products> openBlas(const Gpu &gpu) { return std::make_unique<Blas>(gpu); }
+std::unique_ptr<KernelLibrary> openBlas(const Gpu &gpu) { return std::make_unique<Blas>(gpu); }
 
 } // namespace lfc::runtime::gpu

@@ -130,12 +130,6 @@ public:
     return timings;
   }
 
-  void watch(const std::function<void()> &work, const Look &look) override {
-    watcher = &look;
-    work();
-    watcher = nullptr;
-  }
-
   std::shared_ptr<std::byte> allocateHostMemory(uint64_t bytes) override {
     Owned<void *> memory = gpu.makePinned(bytes);
     return {static_cast<std::byte *>(memory.get()), [this, memory](std::byte *) {
@@ -264,7 +258,6 @@ private:
   Tuner tuner;
   Copies copies;
   std::optional<Measurement> measurement;
-  const Look *watcher = nullptr;
   std::vector<Owned<Module>> modules;
   Libraries libraries;
   bool isConnected = false;

@@ -1,12 +1,12 @@
 #include "runtime/device/gpu/GpuJob.h"
+
 #include "runtime/device/gpu/Collectives.h"
 #include "runtime/ranks/SupervisorLink.h"
 
 #include <algorithm>
 #include <cstdlib>
 
-namespace lfc::runtime {
-namespace gpu {
+namespace lfc::runtime::gpu {
 namespace {
 
 /// Messages pass through a small arena of the job's own, a piece at a time. Its stream has a high
@@ -67,11 +67,10 @@ private:
 };
 
 } // namespace
-} // namespace gpu
 
 std::unique_ptr<Job> openGpuJob(const schema::Artifact &artifact, int rank, int size,
                                 const ShareText &share) {
-  return std::make_unique<gpu::GpuJob>(gpu::Binding(*artifact.target()), rank, size, share);
+  return std::make_unique<GpuJob>(Binding(*artifact.target()), rank, size, share);
 }
 
-} // namespace lfc::runtime
+} // namespace lfc::runtime::gpu

@@ -1,5 +1,3 @@
-// What starting a job asks of the devices, before any is opened.
-
 #pragma once
 
 #include "runtime/artifact/Artifact_generated.h"
@@ -7,10 +5,7 @@
 
 #include <memory>
 
-namespace lfc::runtime {
-
-/// Throws InputError unless this machine alone can hold all of the artifact's ranks.
-void checkRoomForAllRanks(const schema::Artifact &artifact);
+namespace lfc::runtime::gpu {
 
 /// Given a text on rank 0, and an empty one elsewhere, returns rank 0's on all ranks.
 using ShareText = std::function<std::string(const std::string &)>;
@@ -19,4 +14,4 @@ using ShareText = std::function<std::string(const std::string &)>;
 std::unique_ptr<Job> openGpuJob(const schema::Artifact &artifact, int rank, int size,
                                 const ShareText &share);
 
-} // namespace lfc::runtime
+} // namespace lfc::runtime::gpu

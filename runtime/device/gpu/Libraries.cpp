@@ -1,5 +1,8 @@
 #include "runtime/device/gpu/Libraries.h"
 
+#include "runtime/device/cuda/CudaLibraries.h"
+#include "runtime/device/gpu/Blas.h"
+
 namespace lfc::runtime::gpu {
 
 bool isLibraryCall(const schema::Command &command) {
@@ -10,22 +13,18 @@ bool isLibraryCall(const schema::Command &command) {
 }
 
 Enqueue Libraries::prepare(const schema::Command &call) {
-  auto opened = [&](auto &library, const auto &open) {
-    if (!library)
-      stamps[nameFor(call)] = Library::stampsOpenedBy([&] { library = open(); });
-    return library.get();
-  };
-  if (const schema::Gemm *gemm = call.operation_as_Gemm())
-    return opened(products,
-                  [&] { return hasPlainBlas() ? openBlas(gpu) : openCublasLt(gpu, tuner); })
-        ->prepare(*gemm);
-  if (const schema::GroupedGemm *gemm = call.operation_as_GroupedGemm())
-    return opened(cutlass, [&] { return openCutlass(gpu, options.besideCollectives); })
-        ->prepare(*gemm);
-  opened(cudnn, [&] { return openCudnn(gpu, tuner, options.deterministic); });
-  if (const schema::Attention *attention = call.operation_as_Attention())
-    return cudnn->prepare(*attention);
-  return cudnn->prepare(*call.operation_as_AttentionGrad());
+  std::string name = nameFor(call);
+  std::unique_ptr<KernelLibrary> &library = opened[name];
+  if (!library)
+    stamps[name] = Library::stampsOpenedBy([&] { library = openFor(call); });
+  return library->prepare(call);
+}
+
+std::unique_ptr<KernelLibrary> Libraries::openFor(const schema::Command &call) const {
+  if (call.operation_as_Gemm())
+    return hasPlainBlas() ? openBlas(gpu) : openCublasLt(gpu, tuner);
+  return call.operation_as_GroupedGemm() ? openCutlass(gpu, options.besideCollectives)
+                                         : openCudnn(gpu, tuner, options.deterministic);
 }
 
 std::string Libraries::nameFor(const schema::Command &call) const {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include "runtime/device/cuda/Cudnn.h"
-#include "runtime/device/cuda/Cutlass.h"
 #include "runtime/device/gpu/base/KernelLibrary.h"
 
 namespace lfc::runtime::gpu {
@@ -35,13 +33,12 @@ public:
 
 private:
   bool hasPlainBlas() const { return gpu.card.binding().lists("products.library", "blas"); }
+  std::unique_ptr<KernelLibrary> openFor(const schema::Command &call) const;
 
   const Gpu &gpu;
   Tuner &tuner;
-  std::unique_ptr<Products> products;
-  std::unique_ptr<Cudnn> cudnn;
-  std::unique_ptr<Cutlass> cutlass;
-  /// By name.
+  /// Both by name.
+  std::map<std::string, std::unique_ptr<KernelLibrary>> opened;
   std::map<std::string, std::string> stamps;
 };
 

@@ -164,10 +164,11 @@ public:
     return std::exchange(timings, {});
   }
 
-  void watch(const std::function<void()> &work, const Look &look) override {
-    watcher = &look;
-    work();
-    watcher = nullptr;
+  std::shared_ptr<std::byte> allocateHostMemory(uint64_t bytes) override {
+    auto memory = std::make_shared<Arena>(bytes);
+    for (uint64_t page = 0; page < bytes; page += 4096)
+      memory->data()[page] = std::byte();
+    return {memory, memory->data()};
   }
 
   double measureCopyRate() override {
@@ -291,7 +292,6 @@ private:
   /// Set while it measures.
   std::optional<Clock::time_point> timingBegan;
   std::vector<Timing> timings;
-  const Look *watcher = nullptr;
 };
 
 } // namespace

@@ -220,7 +220,7 @@ bool checkTarget(const fs::path &lfc, const TargetOptions &options) {
   codegen::Target target = findGpuTarget(options.target);
   Stager stager(lfc, options, target);
   if (options.stage) {
-    driver::NewFolder draft(*options.stage, "--stage");
+    NewFolder draft(*options.stage, "--stage");
     bool isReady = stager.fill(draft.path());
     draft.publish();
     fmt::print(stderr, "staged; to check, run: lfc-run --check {}\n", *options.stage);

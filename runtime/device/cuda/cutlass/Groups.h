@@ -3,13 +3,9 @@
 
 #pragma once
 
-#include <cstdint>
+#include "runtime/device/gpu/base/OnDevice.h"
 
-#ifdef __CUDA_ARCH__
-#define LFC_ON_DEVICE __device__
-#else
-#define LFC_ON_DEVICE
-#endif
+#include <cstdint>
 
 namespace lfc::runtime::gpu {
 

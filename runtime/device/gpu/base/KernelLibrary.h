@@ -4,17 +4,15 @@
 
 namespace lfc::runtime::gpu {
 
-/// Matrix products by a library. It must outlive the commands that it prepares, and their graphs.
-class Products {
+/// A vendor's library for matmuls, grouped matmuls or attention. It must outlive the commands that
+/// it prepares, and their graphs.
+class KernelLibrary {
 public:
-  virtual ~Products() = default;
+  virtual ~KernelLibrary() = default;
 
-  /// Throws InputError if the library cannot do it.
-  virtual Enqueue prepare(const schema::Gemm &gemm) = 0;
+  /// For a command of the library's kind, which must outlive the result. Throws InputError if the
+  /// library cannot do it. It may come after tuning, but not during a capture.
+  virtual Enqueue prepare(const schema::Command &call) = 0;
 };
-
-/// Any BLAS in the manner of cuBLAS, bound by the target's description.
-std::unique_ptr<Products> openBlas(const Gpu &gpu);
-std::unique_ptr<Products> openCublasLt(const Gpu &gpu, Tuner &tuner);
 
 } // namespace lfc::runtime::gpu
