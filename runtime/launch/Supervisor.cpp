@@ -2,13 +2,9 @@
 
 #include "runtime/ranks/Launcher.h"
 #include "runtime/ranks/SupervisorLink.h"
-#include "runtime/support/Error.h"
-#include "runtime/support/File.h"
+#include "runtime/support/Subprocess.h"
 
-#include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
-#include <sys/mman.h>
 #include <sys/signalfd.h>
 #include <sys/timerfd.h>
 #include <sys/un.h>
@@ -39,16 +35,11 @@ sigset_t setOf(std::initializer_list<int> numbers) {
   return set;
 }
 
-/// loopback/Bind.cpp as a shared object, in a file that has no name.
-Descriptor openLoopbackLibrary() {
-  using namespace std::string_view_literals;
-  constexpr std::string_view bytes =
+using namespace std::string_view_literals;
+/// loopback/Bind.cpp as a shared object.
+constexpr std::string_view loopbackBytes =
 #include "runtime/launch/LoopbackLibrary.inc"
-      ""sv;
-  Descriptor file(checked(memfd_create("loopback", MFD_CLOEXEC), "make a buffer"));
-  checked(static_cast<int>(write(file.get(), bytes.data(), bytes.size())), "make a buffer");
-  return file;
-}
+    ""sv;
 
 void keepMpirunOnThisMachine() {
   // Inside an allocation, these would make it spread the ranks over the nodes.
@@ -77,7 +68,6 @@ public:
     sigprocmask(SIG_BLOCK, &handled, nullptr);
     std::signal(SIGCHLD, SIG_DFL); // were it ignored, children would leave no status
     signals = Descriptor(checked(signalfd(-1, &handled, SFD_CLOEXEC), "watch signals"));
-    startupOutput = Descriptor(checked(memfd_create("ranks", MFD_CLOEXEC), "make a buffer"));
 
     // Bound without a name, it gets an abstract one, which leaves no file behind.
     listener = Descriptor(checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), "listen"));
@@ -97,20 +87,21 @@ public:
     std::string preload = fmt::format("LD_PRELOAD={}", own ? own : "");
     command.insert(command.begin(), {"", "--allow-run-as-root", "--oversubscribe", "--bind-to",
                                      "none", "-x", preload, "-n", std::to_string(count)});
-    loopbackLibrary = openLoopbackLibrary();
+    loopbackLibrary = MemoryFile(loopbackBytes);
     preload += fmt::format(":/proc/{}/fd/{}", std::filesystem::read_symlink("/proc/self").string(),
                            loopbackLibrary.get());
-    int error = 0;
-    for (const char *name : {"mpirun.openmpi", "mpirun"}) {
-      command.front() = name;
-      // A scheduler sends these to every process, and mpirun would kill the ranks as they save.
-      error = spawn(command, setOf({SIGINT, SIGTERM}), preload);
-      if (error == 0)
-        return;
-    }
+    std::string reason;
+    for (const char *name : {"mpirun.openmpi", "mpirun"})
+      try {
+        command.front() = name;
+        // A scheduler sends these to every process, and mpirun would kill the ranks as they save.
+        return start(command, setOf({SIGINT, SIGTERM}), preload);
+      } catch (const NotStarted &error) {
+        reason = error.reason;
+      }
     throw InputError("the artifact has {} ranks, which need mpirun to start them: {}; install Open "
                      "MPI 4 or 5 (openmpi-bin on Debian), or add its folder to PATH",
-                     count, std::strerror(error));
+                     count, reason);
   }
 
   void startDirectly(const std::vector<std::string> &command) {
@@ -119,8 +110,11 @@ public:
     setenv(rankCountVariable, std::to_string(count).c_str(), /*overwrite=*/1);
     for (int rank = 0; rank < count; ++rank) {
       setenv(rankVariable, std::to_string(rank).c_str(), /*overwrite=*/1);
-      if (int error = spawn(command, setOf({})))
-        throw RunError("cannot start rank {}: {}", rank, std::strerror(error));
+      try {
+        start(command, setOf({}));
+      } catch (const NotStarted &error) {
+        throw RunError("cannot start rank {}: {}", rank, error.reason);
+      }
     }
   }
 
@@ -155,36 +149,11 @@ private:
     int silentTicks = 0;
   };
 
-  /// In a session of its own, so that the terminal's signals come only through this process. A
-  /// `variable` is NAME=VALUE, for the child alone.
-  int spawn(std::vector<std::string> command, sigset_t blocked, std::string variable = {}) {
-    std::string name = variable.substr(0, variable.find('=') + 1);
-    std::vector<char *> variables;
-    for (char **each = environ; *each; ++each)
-      if (name.empty() || !std::string_view(*each).starts_with(name))
-        variables.push_back(*each);
-    if (!name.empty())
-      variables.push_back(variable.data());
-    variables.push_back(nullptr);
-    std::vector<char *> words(command.size() + 1);
-    std::ranges::transform(command, words.begin(), [](std::string &word) { return word.data(); });
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
-    posix_spawnattr_setsigmask(&attributes, &blocked);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    for (int stream : {STDOUT_FILENO, STDERR_FILENO})
-      posix_spawn_file_actions_adddup2(&actions, startupOutput.get(), stream);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    pid_t child = 0;
-    int error =
-        posix_spawnp(&child, words[0], &actions, &attributes, words.data(), variables.data());
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    if (error == 0)
-      started.push_back(child), ++children;
-    return error;
+  /// Detached, so that the terminal's signals come only through this process.
+  void start(const std::vector<std::string> &command, sigset_t blocked,
+             const std::string &variable = {}) {
+    started.push_back(spawn(command, startupOutput, {.detachedMask = blocked, .variable = variable}));
+    ++children;
   }
 
   void welcome() {
@@ -313,10 +282,9 @@ private:
     auto accident = [](std::string message) {
       return Ending{EXIT_FAILURE, true, std::move(message)};
     };
-    if (!lostRank || attached < count) {
-      std::string output = readFile(fmt::format("/proc/self/fd/{}", startupOutput.get()));
-      return accident(fmt::format("the {} ranks did not run to their end\n{}", count, output));
-    }
+    if (!lostRank || attached < count)
+      return accident(
+          fmt::format("the {} ranks did not run to their end\n{}", count, startupOutput.content()));
     if (!failure)
       return accident(fmt::format("rank {} ended early", *lostRank));
     // As a shell does, mpirun tells of a signal by adding 128 to its number.
@@ -336,7 +304,7 @@ private:
   std::optional<double> timeoutSeconds;
   Descriptor signals, listener, clock, loopbackLibrary;
   /// What mpirun writes, and the ranks until they attach.
-  Descriptor startupOutput;
+  MemoryFile startupOutput;
   /// This process's children; 0 for one that has ended.
   std::vector<pid_t> started;
   std::vector<Rank> ranks;
@@ -354,7 +322,7 @@ private:
 Ending superviseRanks(int count, StartedBy starter, const std::vector<std::string> &arguments,
                       std::optional<double> timeoutSeconds) {
   std::vector<std::string> command = arguments;
-  command.insert(command.begin(), std::filesystem::read_symlink("/proc/self/exe"));
+  command.insert(command.begin(), thisProgram());
   Supervisor supervisor(count, timeoutSeconds);
   if (starter == StartedBy::Mpirun)
     supervisor.startThroughMpirun(command);

@@ -1,9 +1,12 @@
 #include "runtime/profile/Describe.h"
 
+#include "runtime/support/Json.h"
+
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 namespace lfc::runtime {
@@ -154,21 +157,19 @@ std::string describeAsTable(const Profile &profile) {
 }
 
 std::string describeAsEvents(const Profile &profile) {
-  auto quoted = [](const std::string &text) {
-    return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  };
-  std::string text = fmt::format(
-      R"({{"ph":"M","name":"process_name","pid":{0},"args":{{"name":"pipeline rank {0}"}}}},)",
-      profile.pipelineRank);
+  uint32_t rank = profile.pipelineRank;
+  std::string text = dumpJson({{"ph", "M"}, {"name", "process_name"}, {"pid", rank},
+                               {"args", {{"name", fmt::format("pipeline rank {}", rank)}}}}) + ",";
+  auto microseconds = [](double seconds) { return std::round(seconds * 1e9) / 1e3; };
   for (const Timing &timing : profile.timings) {
     Event event(profile, timing);
-    text += fmt::format(
-        "\n"
-        R"({{"ph":"X","pid":{},"tid":0,"ts":{:.3f},"dur":{:.3f},"name":{},"cat":"{}",)"
-        R"("args":{{"location":{},"task":{},"micro_batch":{},"flops":{},"bytes":{}}}}},)",
-        profile.pipelineRank, timing.start * 1e6, timing.seconds * 1e6, quoted(event.name),
-        event.kind, quoted(event.location), quoted(event.task), timing.invocation.micro_batch(),
-        event.flops, event.bytes);
+    nlohmann::json trace = {{"ph", "X"}, {"pid", rank}, {"tid", 0}, {"cat", event.kind}};
+    trace["name"] = event.name;
+    trace["ts"] = microseconds(timing.start);
+    trace["dur"] = microseconds(timing.seconds);
+    trace["args"] = {{"location", event.location}, {"task", event.task}, {"micro_batch", timing.invocation.micro_batch()},
+                     {"flops", event.flops}, {"bytes", event.bytes}};
+    text += "\n" + dumpJson(trace) + ",";
   }
   return text;
 }

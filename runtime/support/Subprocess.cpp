@@ -1,59 +1,95 @@
 #include "runtime/support/Subprocess.h"
 
-#include "runtime/support/Error.h"
-#include "runtime/support/File.h"
 #include "runtime/support/Interruption.h"
 
-#include <fcntl.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
-#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <sstream>
 #include <thread>
 
 namespace lfc {
+namespace {
 
-Ended runCommand(std::vector<std::string> command, std::optional<std::chrono::seconds> limit,
-                 const std::filesystem::path &input) {
-  std::vector<char *> arguments;
-  arguments.reserve(command.size() + 1);
-  for (std::string &argument : command)
-    arguments.push_back(argument.data());
-  arguments.push_back(nullptr);
+/// The result points into `strings`.
+std::vector<char *> nullTerminated(std::vector<std::string> &strings) {
+  std::vector<char *> pointers(strings.size() + 1);
+  std::ranges::transform(strings, pointers.begin(), [](std::string &each) { return each.data(); });
+  return pointers;
+}
 
-  // A file, unlike a pipe, does not keep us waiting for whatever the program leaves running.
-  TemporaryFolder folder;
-  std::string log = folder / "output";
+/// This process's, with a `variable` that is not empty in the place of any of its name.
+std::vector<std::string> environmentWith(const std::string &variable) {
+  std::string name = variable.substr(0, variable.find('=') + 1);
+  std::vector<std::string> variables(name.empty() ? 0 : 1, variable);
+  for (char **each = environ; *each; ++each)
+    if (name.empty() || !std::string_view(*each).starts_with(name))
+      variables.emplace_back(*each);
+  return variables;
+}
+
+} // namespace
+
+MemoryFile::MemoryFile(std::string_view content) : Descriptor(memfd_create("lfc", MFD_CLOEXEC)) {
+  if (!*this || pwrite(get(), content.data(), content.size(), 0) != std::ssize(content))
+    throw RunError("cannot make a file in memory: {}", std::strerror(errno));
+}
+
+pid_t spawn(std::vector<std::string> command, const MemoryFile &output, const SpawnOptions &options) {
+  MemoryFile input(options.input);
+  std::vector<std::string> variables = environmentWith(options.variable);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, input.c_str(), O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
-  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, output.get(), STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, input.get(), STDIN_FILENO);
+  if (!options.sharesErrors)
+    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  if (options.detachedMask) {
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+    posix_spawnattr_setsigmask(&attributes, &*options.detachedMask);
+  }
   pid_t child = 0;
-  int error = posix_spawnp(&child, arguments.front(), &actions, nullptr, arguments.data(), environ);
+  int error = posix_spawnp(&child, command.front().c_str(), &actions, &attributes,
+                           nullTerminated(command).data(), nullTerminated(variables).data());
   posix_spawn_file_actions_destroy(&actions);
+  posix_spawnattr_destroy(&attributes);
   if (error)
-    throw InputError("{} does not start: {}", command.front(), std::strerror(error));
+    throw NotStarted(command.front(), std::strerror(error));
+  return child;
+}
 
+Ended runCommand(const std::vector<std::string> &command, std::optional<std::chrono::seconds> limit,
+                 const SpawnOptions &options) {
+  MemoryFile output;
+  pid_t child = spawn(command, output, options), ended = 0;
   listLeftover(child);
   int status = 0;
   auto start = std::chrono::steady_clock::now();
-  for (pid_t ended = 0; (ended = waitpid(child, &status, WNOHANG)) != child;) {
-    if (int cause = errno; ended < 0 && cause != EINTR) {
-      unlistLeftover(child);
-      throw RunError("lost track of {}: {}", command.front(), std::strerror(cause));
-    }
-    if (limit && std::chrono::steady_clock::now() - start > *limit)
+  while ((ended = TEMP_FAILURE_RETRY(waitpid(child, &status, limit ? WNOHANG : 0))) == 0) {
+    if (std::chrono::steady_clock::now() - start > limit)
       kill(child, SIGKILL);
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
+  int cause = errno;
   unlistLeftover(child);
-  return {WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status), readFile(log)};
+  if (ended < 0)
+    throw RunError("lost track of {}: {}", command.front(), std::strerror(cause));
+  int number = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  return {number ? 128 + number : WEXITSTATUS(status), number, output.content()};
+}
+
+void becomeCommand(std::vector<std::string> command) {
+  std::fflush(nullptr);
+  execvp(command.front().c_str(), nullTerminated(command).data());
+  throw NotStarted(command.front(), std::strerror(errno));
 }
 
 std::optional<std::string> findProgram(const std::string &name) {

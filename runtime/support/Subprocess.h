@@ -1,22 +1,62 @@
 #pragma once
 
+#include "runtime/support/Error.h"
+#include "runtime/support/File.h"
+
 #include <chrono>
-#include <filesystem>
+#include <csignal>
 #include <optional>
-#include <string>
 #include <vector>
 
 namespace lfc {
 
-struct Ended {
-  int status = 0;     ///< as a shell gives it: 128 and more for a signal
-  std::string output; ///< standard output and error together
+// A command runs with no shell, and its program is sought on PATH.
+
+struct NotStarted : InputError {
+  NotStarted(const std::string &program, const char *reason)
+      : InputError("{} does not start: {}", program, reason), reason(reason) {}
+
+  std::string reason;
 };
 
-/// Runs a program, with no shell. Throws InputError if it does not start. It is killed at the
-/// `limit`.
-Ended runCommand(std::vector<std::string> command, std::optional<std::chrono::seconds> limit = {},
-                 const std::filesystem::path &input = "/dev/null");
+/// A file without a name. Unlike a pipe it needs nobody to drain it, and keeps nobody waiting for
+/// what a child leaves running.
+struct MemoryFile : Descriptor {
+  explicit MemoryFile(std::string_view content = {});
+
+  std::string content() const { return readFile(fmt::format("/proc/self/fd/{}", get())); }
+};
+
+struct SpawnOptions {
+  std::string_view input;
+  /// Whether standard error stays this process's, rather than joining the output.
+  bool sharesErrors = false;
+  /// If set, the child has a session of its own, which the terminal's signals do not reach, and
+  /// starts with just these signals blocked.
+  std::optional<sigset_t> detachedMask;
+  /// NAME=VALUE, for the child alone.
+  std::string variable;
+};
+
+/// Starts a child that the caller must wait for. Throws NotStarted.
+pid_t spawn(std::vector<std::string> command, const MemoryFile &output, const SpawnOptions &options = {});
+
+struct Ended {
+  int status = 0; ///< as a shell gives it: 128 and more for a signal
+  int signal = 0; ///< the one that ended it, if any
+  std::string output;
+};
+
+/// Spawns a child and waits for it. It is killed at the `limit`.
+Ended runCommand(const std::vector<std::string> &command,
+                 std::optional<std::chrono::seconds> limit = {}, const SpawnOptions &options = {});
+
+/// Replaces this process. Throws NotStarted.
+[[noreturn]] void becomeCommand(std::vector<std::string> command);
+
+inline std::filesystem::path thisProgram() {
+  return std::filesystem::read_symlink("/proc/self/exe");
+}
 
 /// The program that a path names, or that PATH has under a plain name.
 std::optional<std::string> findProgram(const std::string &name);

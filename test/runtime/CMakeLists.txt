@@ -10,6 +10,7 @@ lfc_unit_test(runtime_test
     ScheduleTest.cpp
     ShardsTest.cpp
     Storage.cpp
+    SubprocessTest.cpp
     SurvivalTest.cpp
     ThreadJob.cpp
     ToyModel.cpp

@@ -2,6 +2,7 @@
 
 #include "tools/lib/Program.h"
 #include "tools/lib/conformance/Suite.h"
+#include "runtime/support/Subprocess.h"
 
 #include <sstream>
 
@@ -35,7 +36,7 @@ int checkCommand(std::vector<std::string> arguments) {
   if (!folder)
     throw InputError("--check needs a folder from `lfc targets --check TARGET --stage DIR`: {}",
                      usage);
-  return conformance::runSuite(std::filesystem::read_symlink("/proc/self/exe"), *folder, options)
+  return conformance::runSuite(thisProgram(), *folder, options)
              ? exitDone
              : exitFailed;
 }

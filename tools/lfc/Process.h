@@ -2,28 +2,23 @@
 
 #pragma once
 
+#include "runtime/support/Subprocess.h"
+
 #include <nlohmann/json_fwd.hpp>
 
-#include <filesystem>
-#include <string>
-#include <string_view>
-#include <vector>
-
 namespace lfc::driver {
-
-std::filesystem::path thisProgram();
 
 /// Runs a command of lfc's Python package on `input`, and returns what it prints. The package
 /// prints a failure's message too, which is thrown as an InputError or a RunError.
 std::string runPython(const std::vector<std::string> &arguments, std::string_view input = {});
 
-/// JSON for the package. Unlike a library's, it keeps the bytes of a path that is not UTF-8.
+/// JSON for the package. It keeps the bytes of a path that is not UTF-8.
 std::string requestText(const nlohmann::json &request);
 
 /// Replaces this process with a command of the package, which then has the user's own streams.
 [[noreturn]] void becomePython(const std::vector<std::string> &arguments);
 
 /// Replaces this process with the lfc-run beside it, so that training holds none of LLVM's memory.
-[[noreturn]] void becomeRuntime(const std::vector<std::string> &arguments);
+[[noreturn]] void becomeRuntime(std::vector<std::string> arguments);
 
 } // namespace lfc::driver

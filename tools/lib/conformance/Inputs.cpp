@@ -3,7 +3,7 @@
 #include "runtime/data/Permutation.h"
 #include "runtime/data/Samples.h"
 
-#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
 
 #include <cmath>
 
@@ -117,13 +117,14 @@ std::string writeData(Data data, const std::filesystem::path &folder) {
 std::string servedRequests() {
   Draws draws;
   std::vector<Tokens> sequences = {draws.tokens(300), draws.tokens(2), draws.tokens(70)};
-  std::string lines = fmt::format("{{\"score\": {}, \"from\": [1, 1, 20]}}\n", sequences);
+  std::string lines = nlohmann::json{{"score", sequences}, {"from", {1, 1, 20}}}.dump() + "\n";
   const Tokens choices = draws.tokens(100);
   auto askForNext = [&] {
     std::vector<size_t> lengths;
     std::ranges::transform(sequences, std::back_inserter(lengths), std::ranges::size);
-    lines += fmt::format("{{\"score\": {}, \"from\": {}, \"choices\": {}}}\n", sequences, lengths,
-                         std::vector(sequences.size(), choices));
+    nlohmann::json request = {{"score", sequences}, {"from", lengths}};
+    request["choices"] = std::vector(sequences.size(), choices);
+    lines += request.dump() + "\n";
   };
   // What the cache holds past a shared start is stale.
   sequences[0].resize(10);

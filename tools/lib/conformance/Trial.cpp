@@ -62,7 +62,7 @@ public:
 
   Results serve() const {
     std::istringstream lines(
-        runChild({lfcRun, folder, "--serve"}, scratch / "cache", folder / requestsFile));
+        runChild({lfcRun, folder, "--serve"}, scratch / "cache", readFile(folder / requestsFile)));
     Results results;
     int request = 0;
     for (std::string line; std::getline(lines, line);) {
@@ -93,14 +93,14 @@ private:
 
 } // namespace
 
-std::string runChild(std::vector<std::string> command, const fs::path &cache,
-                     const fs::path &input) {
+std::string runChild(const std::vector<std::string> &command, const fs::path &cache,
+                     std::string_view input) {
   // A collective that has gone wrong waits for ever.
   constexpr std::chrono::minutes timeLimit{10};
   setenv("LFC_CACHE", cache.c_str(), /*overwrite=*/1);
   // So that a read of memory that was never written spoils the result.
   setenv("LFC_POISON", "1", /*overwrite=*/0);
-  Ended ended = runCommand(std::move(command), timeLimit, input);
+  Ended ended = runCommand(command, timeLimit, {.input = input});
   if (ended.status == 0)
     return ended.output;
   size_t start = ended.output.find("error: ");

@@ -25,8 +25,8 @@ inline constexpr const char *requestsFile = "requests.jsonl";
 
 /// Runs lfc or lfc-run with that cache, and returns what it prints. Throws RunError with its
 /// message if it fails.
-std::string runChild(std::vector<std::string> command, const std::filesystem::path &cache,
-                     const std::filesystem::path &input = "/dev/null");
+std::string runChild(const std::vector<std::string> &command, const std::filesystem::path &cache,
+                     std::string_view input = {});
 
 /// `KEY=PATH`, as an argument for either.
 std::string pathSetting(std::string_view key, const std::filesystem::path &path);
