@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <cassert>
 #include <chrono>
 #include <cstring>
 
@@ -35,11 +34,10 @@ uint32_t maskedCrc(std::string_view bytes) {
   return (~crc >> 15 | ~crc << 17) + 0xa282ead8;
 }
 
-class Encoder {
-public:
-  Encoder &raw(std::string_view bytes) {
-    assert(length + bytes.size() <= buffer.size());
-    length += bytes.copy(buffer.data() + length, bytes.size());
+/// Appends to a message.
+struct Encoder {
+  Encoder &raw(std::string_view more) {
+    bytes += more;
     return *this;
   }
   Encoder &fixed(auto value) { return raw({reinterpret_cast<const char *>(&value), sizeof value}); }
@@ -48,16 +46,17 @@ public:
       fixed(static_cast<uint8_t>(value | 0x80));
     return fixed(static_cast<uint8_t>(value));
   }
-  Encoder &nested(Field field, std::string_view bytes) {
-    return fixed(field).varint(bytes.size()).raw(bytes);
+  Encoder &nested(uint8_t field, std::string_view body) {
+    return fixed(field).varint(body.size()).raw(body);
   }
 
-  std::string_view bytes() const { return {buffer.data(), length}; }
-
-private:
-  std::array<char, 48 * EventFile::mostScalars + 64> buffer;
-  size_t length = 0;
+  std::string &bytes;
 };
+
+Encoder startMessage(std::string &buffer) {
+  buffer.clear();
+  return {buffer};
+}
 
 double secondsSinceEpoch() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
@@ -65,18 +64,6 @@ double secondsSinceEpoch() {
 
 /// A length and its CRC, and then an event that begins with its time and its step.
 constexpr size_t recordHeaderBytes = 12, recordStepOffset = recordHeaderBytes + 10;
-
-void writeEvent(OutputFile &file, uint64_t step, Field field, std::string_view body) {
-  Encoder event, record;
-  event.fixed(WallTime)
-      .fixed(secondsSinceEpoch())
-      .fixed(EventStep)
-      .varint(step)
-      .nested(field, body);
-  record.fixed(uint64_t{event.bytes().size()});
-  record.fixed(maskedCrc(record.bytes())).raw(event.bytes()).fixed(maskedCrc(event.bytes()));
-  file.write(record.bytes());
-}
 
 /// The length of the whole records up to `lastStep`; 0 if none of them is a step's.
 uint64_t eventBytesUpTo(const InputFile &file, uint64_t lastStep) {
@@ -121,17 +108,27 @@ std::filesystem::path cutEventsAfter(const std::filesystem::path &folder, uint64
 
 EventFile::EventFile(const std::filesystem::path &folder, uint64_t lastStep)
     : file(cutEventsAfter(folder, lastStep)) {
-  writeEvent(file, 0, FileVersion, "brain.Event:2");
+  for (std::string *buffer : {&summary, &part, &record})
+    buffer->reserve(2048);
+  writeEvent(0, FileVersion, "brain.Event:2");
   // A TensorBoard that is open then forgets what it has from this step on.
-  writeEvent(file, lastStep + 1, SessionLog, Encoder().fixed(SessionStatus).varint(1).bytes());
+  writeEvent(lastStep + 1, SessionLog, std::string{SessionStatus, 1});
 }
 
-void EventFile::append(uint64_t step, std::span<const Scalar> scalars) {
-  Encoder summary;
-  for (auto [tag, value] : scalars)
-    summary.nested(SummaryValue,
-                   Encoder().nested(ValueTag, tag).fixed(SimpleValue).fixed(value).bytes());
-  writeEvent(file, step, EventSummary, summary.bytes());
+void EventFile::add(std::string_view tag, float value) {
+  Encoder{summary}.nested(SummaryValue,
+                          startMessage(part).nested(ValueTag, tag).fixed(SimpleValue).fixed(value).bytes);
+}
+
+void EventFile::endStep(uint64_t step) {
+  writeEvent(step, EventSummary, summary);
+  summary.clear();
+}
+
+void EventFile::writeEvent(uint64_t step, uint8_t field, std::string_view body) {
+  startMessage(part).fixed(WallTime).fixed(secondsSinceEpoch()).fixed(EventStep).varint(step).nested(field, body);
+  Encoder length = startMessage(record).fixed(uint64_t{part.size()});
+  file.write(length.fixed(maskedCrc(record)).raw(part).fixed(maskedCrc(part)).bytes);
 }
 
 } // namespace lfc::runtime

@@ -11,18 +11,17 @@ public:
   /// Cuts what came after `lastStep` off the files that earlier starts left in `folder`.
   EventFile(const std::filesystem::path &folder, uint64_t lastStep);
 
-  struct Scalar {
-    std::string_view tag;
-    float value = 0;
-  };
-  static constexpr size_t mostScalars = 24;
-
-  /// One write, and no allocation. Tags have at most 32 bytes.
-  void append(uint64_t step, std::span<const Scalar> scalars);
+  /// Neither allocates, but the first time that a step has more than a few dozen scalars.
+  void add(std::string_view tag, float value);
+  /// Writes what has been added as this step's, in one piece.
+  void endStep(uint64_t step);
 
 private:
+  void writeEvent(uint64_t step, uint8_t field, std::string_view body);
+
   /// Each start has its own, as TensorBoard never looks again at what it has read.
   OutputFile file;
+  std::string summary, part, record; ///< kept for their capacity
 };
 
 } // namespace lfc::runtime

@@ -1,8 +1,7 @@
 #include "runtime/train/Metrics.h"
 
-#include "runtime/support/Log.h"
+#include <fmt/core.h>
 
-#include <array>
 #include <charconv>
 #include <cmath>
 #include <string>
@@ -27,66 +26,46 @@ size_t lengthUpTo(std::string_view text, uint64_t lastStep) {
   return length;
 }
 
-/// JSON has no infinity or NaN.
-void appendNumber(Line &line, std::string_view key, float value) {
-  if (std::isfinite(value))
-    line.append(R"(, "{}": {})", key, value);
-  else
-    line.append(R"(, "{}": null)", key);
-}
-
-void appendNumber(Line &line, std::string_view key, std::optional<float> value) {
-  if (value)
-    appendNumber(line, key, *value);
-}
-
-void appendEvent(EventFile &events, const StepRecord &record) {
-  std::array<EventFile::Scalar, EventFile::mostScalars> scalars;
-  size_t count = 0;
-  auto add = [&](std::string_view tag, std::optional<double> value) {
-    if (value && count < scalars.size())
-      scalars.at(count++) = {tag, static_cast<float>(*value)};
-  };
-  add("loss", record.loss);
-  add("grad_norm", record.gradNorm);
-  add("lr", record.learningRate);
-  add("tokens_per_second", static_cast<double>(record.inputTokens) / record.seconds);
-  add("total_tokens", record.totalTokens);
-  add("seconds", record.seconds);
-  add("padding", record.padding);
-  add("val_loss", record.validationLoss);
-  add("val_accuracy", record.validationAccuracy);
-  for (const Metric &metric : record.metrics)
-    add(metric.name, metric.value);
-  events.append(record.step, std::span(scalars).first(count));
-}
-
 } // namespace
 
 MetricsFile::MetricsFile(const std::filesystem::path &path, uint64_t lastStep)
     : file(path), events(path.parent_path() / "tensorboard", lastStep) {
   file.truncate(lastStep == 0 ? 0 : lengthUpTo(readFile(path), lastStep));
+  line.reserve(2048);
 }
 
+// The JSON library would allocate, which a step must not.
 void MetricsFile::append(const StepRecord &record) {
-  Line line;
-  line.append("{}{}", lineStart, record.step);
-  appendNumber(line, "loss", record.loss);
-  appendNumber(line, "grad_norm", record.gradNorm);
-  line.append(R"(, "lr": {}, "tokens": {}, "total_tokens": {})", record.learningRate, record.tokens,
-              record.totalTokens);
-  line.append(R"(, "input_tokens": {}, "padding": {:.4f})", record.inputTokens, record.padding);
-  appendNumber(line, "seconds", static_cast<float>(record.seconds));
-  line.append(R"(, "device_bytes": {})", record.deviceBytes);
+  line.clear();
+  auto out = std::back_inserter(line);
+  auto writeToBoth = [&](std::string_view key, std::optional<float> value) {
+    if (!value)
+      return;
+    events.add(key, *value);
+    if (std::isfinite(*value))
+      fmt::format_to(out, R"(, "{}": {})", key, *value);
+    else // JSON has no infinity or NaN
+      fmt::format_to(out, R"(, "{}": null)", key);
+  };
+  fmt::format_to(out, "{}{}", lineStart, record.step);
+  writeToBoth("loss", record.loss);
+  writeToBoth("grad_norm", record.gradNorm);
+  fmt::format_to(out, R"(, "lr": {}, "tokens": {}, "total_tokens": {})", record.learningRate,
+                 record.tokens, record.totalTokens);
+  fmt::format_to(out, R"(, "input_tokens": {}, "padding": {:.4f})", record.inputTokens, record.padding);
+  writeToBoth("seconds", record.seconds);
+  fmt::format_to(out, R"(, "device_bytes": {})", record.deviceBytes);
   for (const Metric &metric : record.metrics)
-    appendNumber(line, metric.name, metric.value);
-  appendNumber(line, "val_loss", record.validationLoss);
-  appendNumber(line, "val_accuracy", record.validationAccuracy);
-  if (record.skipped)
-    line.append(R"(, "skipped": true)");
-  line.append("}}\n");
-  file.write(line.text());
-  appendEvent(events, record);
+    writeToBoth(metric.name, metric.value);
+  writeToBoth("val_loss", record.validationLoss);
+  writeToBoth("val_accuracy", record.validationAccuracy);
+  file.write(line.append(record.skipped ? R"(, "skipped": true})" : "}").append("\n"));
+
+  events.add("lr", static_cast<float>(record.learningRate));
+  events.add("tokens_per_second", static_cast<float>(static_cast<double>(record.inputTokens) / record.seconds));
+  events.add("total_tokens", static_cast<float>(record.totalTokens));
+  events.add("padding", static_cast<float>(record.padding));
+  events.endStep(record.step);
 }
 
 } // namespace lfc::runtime

@@ -40,13 +40,14 @@ public:
   /// Cuts off the lines after `lastStep`, which a run that was killed has left.
   MetricsFile(const std::filesystem::path &path, uint64_t lastStep);
 
-  /// Allocates nothing.
+  /// Allocates nothing, unless a step has dozens of metrics, and then only once.
   void append(const StepRecord &record);
   void sync() { file.sync(); }
 
 private:
   OutputFile file;
   EventFile events;
+  std::string line; ///< kept for its capacity
 };
 
 } // namespace lfc::runtime

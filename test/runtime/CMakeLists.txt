@@ -4,6 +4,7 @@ lfc_unit_test(runtime_test
     DataTest.cpp
     Fixtures.cpp
     JsonTest.cpp
+    MetricsTest.cpp
     PackingTest.cpp
     RanksTest.cpp
     ResumeTest.cpp
