@@ -34,14 +34,4 @@ Row::Room Row::append(size_t side, uint64_t count) {
   return {std::span(tokens).subspan(first, count), std::span(targets).subspan(first, count)};
 }
 
-uint32_t Row::sharedTokens(size_t pair) const {
-  Sequence chosen = sequences[2 * pair], rejected = sequences[2 * pair + 1];
-  uint32_t shared = 0;
-  for (; shared < std::min(chosen.count, rejected.count); ++shared)
-    if (uint32_t own = chosen.first + shared, other = rejected.first + shared;
-        tokens[own] != tokens[other] || targets[own] >= 0 || targets[other] >= 0)
-      break;
-  return shared;
-}
-
 } // namespace lfc::runtime

@@ -48,8 +48,6 @@ public:
   };
   /// In a row of pairs: each one's chosen sequence, and then its rejected one.
   std::vector<Sequence> sequences;
-  /// How many first tokens a pair's sequences have in common, none of them with a target.
-  uint32_t sharedTokens(size_t pair) const;
 
 private:
   uint64_t seqLength;

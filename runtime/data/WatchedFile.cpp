@@ -1,6 +1,5 @@
 #include "runtime/data/WatchedFile.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <mutex>
@@ -29,7 +28,7 @@ WatchedFile::WatchedFile(std::string name, const InputFile &file)
                           "learnt since its last checkpoint. Put the file back as it was, and the "
                           "same command resumes",
                           path)),
-      bytes(file.size()), mapping(file), stamp(look()) {
+      bytes(file.size()), mapping(file), stamp(FileStamp::of(path.c_str())) {
   std::scoped_lock lock(watched().mutex);
   struct sigaction action{};
   action.sa_sigaction = onBusError;
@@ -59,23 +58,14 @@ void WatchedFile::onBusError(int number, siginfo_t *fault, void * /*context*/) {
   raise(number);
 }
 
-WatchedFile::Stamp WatchedFile::look() const {
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0)
-    return {};
-  return {{status.st_dev, status.st_ino},
-          {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_ctim.tv_sec,
-           status.st_ctim.tv_nsec}};
-}
-
 // A file that was deleted, or replaced by rename, stays mapped as it was. And people touch their
 // files so that a scratch disk's purge spares them.
 void WatchedFile::checkUnchanged(const std::function<bool()> &isSame) const {
-  Stamp now = look();
-  if (now.identity != stamp.identity || now.version == stamp.version)
+  FileStamp now = FileStamp::of(path.c_str());
+  if (now.identity != stamp.identity || now == stamp)
     return;
   try {
-    if (std::cmp_not_equal(now.version[0], bytes) || !isSame())
+    if (std::cmp_not_equal(now.bytes, bytes) || !isSame())
       throw changed();
   } catch (const InputError &) {
     throw changed();

@@ -3,7 +3,6 @@
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
 
-#include <array>
 #include <csignal>
 #include <functional>
 
@@ -27,19 +26,13 @@ public:
   RunError changed() const { return RunError("{}", message); }
 
 private:
-  struct Stamp {
-    std::array<uint64_t, 2> identity{};
-    std::array<int64_t, 5> version{};
-  };
-
   WatchedFile(std::string path, const InputFile &file);
-  Stamp look() const;
   static void onBusError(int number, siginfo_t *fault, void *context);
 
   std::string path, message;
   uint64_t bytes;
   MappedFile mapping;
-  mutable Stamp stamp;
+  mutable FileStamp stamp;
 };
 
 } // namespace lfc::runtime

@@ -143,6 +143,15 @@ void OutputFile::sync() {
     failToWrite(path);
 }
 
+FileStamp FileStamp::of(const char *path) {
+  struct stat status{};
+  if (stat(path, &status) != 0)
+    return {};
+  return {{status.st_dev, status.st_ino},
+          status.st_size,
+          {status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec}};
+}
+
 std::string readFile(const fs::path &path) {
   InputFile file(path);
   std::string contents(file.size(), '\0');

@@ -4,6 +4,7 @@
 
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -74,6 +75,17 @@ public:
 private:
   std::filesystem::path path;
   Descriptor descriptor;
+};
+
+/// Tells of a change to a file without reading it, even of one that was undone.
+struct FileStamp {
+  /// All zero where the path cannot be examined.
+  static FileStamp of(const char *path);
+  bool operator==(const FileStamp &) const = default;
+
+  std::array<uint64_t, 2> identity{};
+  int64_t bytes = 0;
+  std::array<int64_t, 4> times{};
 };
 
 std::string readFile(const std::filesystem::path &path);

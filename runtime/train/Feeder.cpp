@@ -89,15 +89,15 @@ Feeder::Feeder(const schema::Artifact &artifact, Inputs &inputs, bool second)
   gridPositions = bind("grid_positions", 3 * length);
 }
 
-Counts Feeder::fill(const Batch &batch, std::span<const uint32_t> rows,
-                    const ReferenceMargins &reference) {
+Counts Feeder::fill(const Batch &batch, std::span<const uint32_t> rows, std::span<const uint32_t> sharedPrompts,
+ const ReferenceMargins &reference) {
   clear();
   Counts counts;
   for (uint32_t number : rows) {
     rowNumber = number;
     batch.data->readRow(batch.position + number, row);
     if (sides == 2)
-      appendPairs(batch, reference, counts);
+      appendPairs(batch, sharedPrompts, reference, counts);
     else
       appendRow();
     if (batching.slots() == 0)
@@ -150,15 +150,14 @@ void Feeder::appendRow() {
 }
 
 // A shared prompt lies before both replies, and the second does not see the first.
-void Feeder::appendPairs(const Batch &batch, const ReferenceMargins &reference, Counts &counts) {
+void Feeder::appendPairs(const Batch &batch, std::span<const uint32_t> sharedPrompts, const ReferenceMargins &reference, Counts &counts) {
   for (size_t pair = 0; 2 * pair < row.sequences.size(); ++pair) {
-    supply(pairNumbers, slot / 2,
-           static_cast<int32_t>(rowNumber * batching.pairs_per_row() + pair));
+    uint64_t number = rowNumber * batching.pairs_per_row() + pair, shared = sharedPrompts[number];
+    supply(pairNumbers, slot / 2, static_cast<int32_t>(number));
     if (!referenceMargins.empty())
       referenceMargins[slot / 2] =
           reference.at(*batch.data, batch.position + rowNumber, pair).value_or(0);
     Row::Sequence chosen = row.sequences[2 * pair], rejected = row.sequences[2 * pair + 1];
-    uint64_t shared = batching.shares_prompts() ? row.sharedTokens(pair) : 0;
     Range first{cursor, cursor + chosen.count};
     Range second{first.end, first.end + rejected.count - shared}, gap;
     takeSlot(first, {});

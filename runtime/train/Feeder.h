@@ -34,8 +34,8 @@ class Feeder {
 public:
   Feeder(const schema::Artifact &artifact, Inputs &inputs, bool second);
 
-  /// `rows` are places in the batch, which must fit.
-  Counts fill(const Batch &batch, std::span<const uint32_t> rows,
+  /// `rows` are places in the batch, which must fit. They and the prompts are a `Packing`'s.
+  Counts fill(const Batch &batch, std::span<const uint32_t> rows, std::span<const uint32_t> sharedPrompts,
               const ReferenceMargins &reference);
 
 private:
@@ -48,7 +48,7 @@ private:
   /// are given `sample`, with a `gap` that they do not see.
   void append(uint64_t first, uint64_t count, std::optional<Range> sample, Range gap);
   void appendRow();
-  void appendPairs(const Batch &batch, const ReferenceMargins &reference, Counts &counts);
+  void appendPairs(const Batch &batch, std::span<const uint32_t> sharedPrompts, const ReferenceMargins &reference, Counts &counts);
   void takeSlot(Range sequence, Range gap);
   /// Pads the rest of a row of the inputs, and moves to the next.
   void endRow(Counts &counts);

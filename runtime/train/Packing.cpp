@@ -9,6 +9,20 @@
 #include <bit>
 
 namespace lfc::runtime {
+namespace {
+
+/// How many first tokens a pair has in common, none of them with a target.
+uint32_t commonPrefix(const Row &row, size_t pair) {
+  Row::Sequence chosen = row.sequences[2 * pair], rejected = row.sequences[2 * pair + 1];
+  uint32_t shared = 0;
+  for (; shared < std::min(chosen.count, rejected.count); ++shared)
+    if (uint32_t own = chosen.first + shared, other = rejected.first + shared;
+        row.tokens[own] != row.tokens[other] || row.targets[own] >= 0 || row.targets[other] >= 0)
+      break;
+  return shared;
+}
+
+} // namespace
 
 RowFormat rowFormatOf(const schema::Artifact &artifact) {
   RowFormat format{artifact.seq_length(), artifact.model()->vocabulary(), artifact.objective(),
@@ -38,7 +52,7 @@ Packing::Packing(const schema::Artifact &artifact)
       sides(samplesPerRow(artifact.objective())),
       room(artifact.micro_batch_size() * sides * artifact.seq_length()),
       rowLoads(artifact.global_batch_size()), bins(microBatches * replicas),
-      order(rowLoads.size()) {
+      order(rowLoads.size()), prompts(rowLoads.size() * batching.pairs_per_row()) {
   if (batching.shares_prompts())
     scratch.emplace(rowFormatOf(artifact));
 }
@@ -78,7 +92,7 @@ void Packing::measure(const Batch &batch) {
     if (scratch) {
       batch.data->readRow(batch.position + row, *scratch);
       for (size_t pair = 0; pair < size.items; ++pair) {
-        uint64_t shared = scratch->sharedTokens(pair);
+        uint64_t shared = prompts[row * batching.pairs_per_row() + pair] = commonPrefix(*scratch, pair);
         rowLoads[row].tokens -= shared;
         size.squares -= static_cast<double>(shared * shared);
       }

@@ -34,6 +34,8 @@ public:
   bool runs(uint64_t microBatch) const { return turnOf(microBatch) < used; }
   /// By their places in the batch, in order.
   std::span<const uint32_t> rowsOf(uint64_t microBatch, uint64_t replica) const;
+  /// For each of the batch's pairs, by its number, the first tokens that are laid out only once.
+  std::span<const uint32_t> sharedPrompts() const { return prompts; }
 
 private:
   struct Load {
@@ -58,6 +60,7 @@ private:
   std::vector<Load> rowLoads, bins;
   /// The rows by length, and in the end by bin. A bin is one replica's part of a micro-batch.
   std::vector<uint32_t> order;
+  std::vector<uint32_t> prompts;
   std::span<const uint32_t> placed;
   uint64_t used = 0, laidTokens = 0;
   Workload work;

@@ -247,7 +247,7 @@ void Stepper::fillMicroBatch(const Batch &batch, uint32_t step, uint32_t microBa
   const AxisList &replicas = *artifact.replica_axes();
   if (batch.data)
     counts[second] = feeders[second].fill(
-        batch, packing.rowsOf(microBatch, point.positionOver(replicas)), reference);
+        batch, packing.rowsOf(microBatch, point.positionOver(replicas)), packing.sharedPrompts(), reference);
   uint32_t firstRow = artifact.micro_batch_size() * samplesPerRow(artifact.objective()) *
                       point.countOver(replicas) * microBatch;
   std::array<uint32_t, 3> counter = {step, firstRow, rank};
