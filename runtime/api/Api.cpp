@@ -117,20 +117,20 @@ lfc_status lfc_start(lfc_trainer *trainer) {
   return guarded([&] { trainer->started(); }, trainer);
 }
 
-lfc_status lfc_batch_shape(const lfc_trainer *trainer, size_t *rows, size_t *length) {
+lfc_status lfc_batch_shape(const lfc_trainer *trainer, size_t *sequences, size_t *length) {
   return guarded(
       [&] {
-        *rows = trainer->artifact->global_batch_size();
+        *sequences = trainer->artifact->global_batch_size();
         *length = trainer->artifact->seq_length();
       },
-      trainer, rows, length);
+      trainer, sequences, length);
 }
 
 lfc_status lfc_feed(lfc_trainer *trainer, const int32_t *tokens, const int32_t *targets,
-                    size_t rows) {
+                    size_t sequences) {
   return guarded(
       [&] {
-        size_t count = std::min<size_t>(rows, INT32_MAX) * trainer->artifact->seq_length();
+        size_t count = std::min<size_t>(sequences, INT32_MAX) * trainer->artifact->seq_length();
         trainer->started().feed({tokens, count}, {targets, count});
       },
       trainer, tokens, targets);

@@ -39,13 +39,13 @@ lfc_status lfc_set_option(lfc_trainer *trainer, const char *key, const char *val
  * so themselves if need be. */
 lfc_status lfc_start(lfc_trainer *trainer);
 
-/* The most rows that a step takes, and the tokens in each. */
-lfc_status lfc_batch_shape(const lfc_trainer *trainer, size_t *rows, size_t *length);
+/* The most sequences that a step takes, and the tokens in each. */
+lfc_status lfc_batch_shape(const lfc_trainer *trainer, size_t *sequences, size_t *length);
 
-/* Copies the batch for the steps to come. Both arrays are [rows, length], and targets[r][i] is what
- * should follow tokens[r][i]. A negative target does not count. */
+/* Copies the batch for the steps to come. Both arrays are [sequences, length], and targets[r][i] is
+ * what should follow tokens[r][i]. A negative target does not count. */
 lfc_status lfc_feed(lfc_trainer *trainer, const int32_t *tokens, const int32_t *targets,
-                    size_t rows);
+                    size_t sequences);
 
 /* A step that is not finite changes no weight, and is no failure: its metric `skipped` is 1. */
 lfc_status lfc_step(lfc_trainer *trainer);

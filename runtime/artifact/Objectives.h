@@ -13,7 +13,7 @@ inline bool takesPairs(Objective objective) {
   return objective == Objective::Dpo || objective == Objective::Reward;
 }
 
-inline uint64_t samplesPerRow(Objective objective) { return takesPairs(objective) ? 2 : 1; }
+inline uint64_t sideCount(Objective objective) { return takesPairs(objective) ? 2 : 1; }
 
 /// As a recipe's `task` has it.
 inline const char *taskName(Objective objective) {

@@ -1,4 +1,4 @@
-// Where a product's scales lie, as `Scales` in Artifact.fbs defines it.
+// Where a matmul's scales lie, as `Scales` in Artifact.fbs defines it.
 
 #pragma once
 

@@ -1,7 +1,7 @@
 #include "runtime/artifact/Verify.h"
 
-#include "runtime/artifact/Objectives.h"
 #include "runtime/artifact/Checker.h"
+#include "runtime/artifact/Objectives.h"
 
 #include <set>
 
@@ -39,18 +39,19 @@ void verifyBatch(const Checker &check) {
   uint64_t global = artifact.global_batch_size();
   check.require(micro > 0 && global > 0 && global <= maxCount &&
                     global % multiply(micro, replicas) == 0,
-                "a global batch of {} rows is not made of micro-batches of {} on {} replicas",
+                "a global batch of {} sequences is not made of micro-batches of {} on {} replicas",
                 global, micro, replicas);
   check.require(artifact.seq_length() > 0 && multiply(micro, artifact.seq_length()) <= maxCount,
-                "a micro-batch cannot have {} rows of {} tokens", micro, artifact.seq_length());
+                "a micro-batch cannot have {} sequences of {} tokens", micro,
+                artifact.seq_length());
   check.require(artifact.objective() <= Objective::MAX, "its task is unknown");
   check.require((artifact.chunk_length() > 0) == (artifact.objective() == Objective::Generate) &&
                     artifact.chunk_length() <= artifact.seq_length(),
                 "its task cannot have chunks of {} tokens", artifact.chunk_length());
 
-  // Any `micro_batch_size` rows must fit in one micro-batch.
+  // Any `micro_batch_size` sequences must fit in one micro-batch.
   const Batching &batching = *artifact.batching();
-  uint64_t sides = samplesPerRow(artifact.objective());
+  uint64_t sides = sideCount(artifact.objective());
   check.require(
       batching.pairs_per_row() > 0 && batching.slots() <= maxCount &&
           batching.slots() % sides == 0 &&
@@ -58,7 +59,7 @@ void verifyBatch(const Checker &check) {
                ? sides == 1 || !artifact.packed()
                : !artifact.vision() &&
                      batching.slots() >= multiply(micro * sides, batching.pairs_per_row())),
-      "a micro-batch of {} rows cannot have {} slots", micro, batching.slots());
+      "a micro-batch of {} sequences cannot have {} slots", micro, batching.slots());
   check.require(batching.granule() > 0 && batching.least_micro_batches() > 0,
                 "its batching has a zero");
   for (const Extent *extent : *artifact.extents())
@@ -181,7 +182,7 @@ void verifyOutputs(const Checker &check) {
     check.require(!output || elementsOf(*output) == count, "output {} needs {} values", name,
                   count);
   };
-  uint64_t rows = artifact.micro_batch_size();
+  uint64_t sequences = artifact.micro_batch_size();
   if (artifact.objective() != Objective::Generate) {
     require("loss", 1);
     require("grad_norm", 1);
@@ -189,11 +190,11 @@ void verifyOutputs(const Checker &check) {
             /*isOptional=*/true);
     return;
   }
-  require("logits", multiply(rows, artifact.model()->vocabulary()));
-  require("log_probabilities", rows * artifact.chunk_length());
-  require("shortfalls", rows * artifact.chunk_length());
+  require("logits", multiply(sequences, artifact.model()->vocabulary()));
+  require("log_probabilities", sequences * artifact.chunk_length());
+  require("shortfalls", sequences * artifact.chunk_length());
   if (const Vision *vision = artifact.vision())
-    require("cells", multiply(rows * cellsOf(*vision), vision->width()));
+    require("cells", multiply(sequences * cellsOf(*vision), vision->width()));
 }
 
 void verifyKernel(const Checker &check, const Kernel &kernel) {

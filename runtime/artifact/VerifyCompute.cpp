@@ -1,4 +1,4 @@
-// The commands that compute: kernels, products and attention.
+// The commands that compute: kernels, matmuls and attention.
 
 #include "runtime/artifact/Checker.h"
 
@@ -17,7 +17,7 @@ using Shape = std::vector<int64_t>;
 
 Shape shapeOf(const View &view) { return {view.shape()->begin(), view.shape()->end()}; }
 
-/// A product's result has its operands' type, or bf16 for FP8, or else f32.
+/// A matmul's result has its operands' type, or bf16 for FP8, or else f32.
 ElementType resultType(const View &operand, const View &result) {
   if (result.type() == ElementType::F32)
     return ElementType::F32;
@@ -72,13 +72,13 @@ void verifyDense(const ProgramChecker &check, std::string_view what, const View 
                   "{} is not dense", what);
 }
 
-template <typename Product>
-void verifyScales(const ProgramChecker &check, const Product &product) {
-  const Scales *scales = product.scales();
+template <typename Matmul>
+void verifyScales(const ProgramChecker &check, const Matmul &matmul) {
+  const Scales *scales = matmul.scales();
   if (!scales)
     return;
   check.require(scales->scaling() <= Scaling::MAX, "its kind of scaling is unknown");
-  auto [a, b] = scaleLayoutsOf(product);
+  auto [a, b] = scaleLayoutsOf(matmul);
   for (auto [range, layout] : {std::pair(scales->a(), a), std::pair(scales->b(), b)}) {
     check.require(range->bytes() / sizeof(float) >= layout.count, "{} bytes cannot hold {} scales",
                   range->bytes(), layout.count);
@@ -117,9 +117,9 @@ void verifyGemm(const ProgramChecker &check, const Gemm &gemm) {
   Shape a = verifyView(check, "a", *gemm.a(), rows + 2, gemm.scales());
   Shape b = verifyView(check, "b", *gemm.b(), rows + 2, gemm.scales());
   check.require(!gemm.scales() || (!isBatch && !gemm.transpose_a() && gemm.transpose_b()),
-                "a product of FP8 operands must be a single a x b^T");
+                "a matmul of FP8 operands must be a single a x b^T");
   check.require(!gemm.scales() || !gemm.bias() || gemm.bias()->type() == ElementType::BF16,
-                "a product of FP8 operands takes a bias only in bf16");
+                "a matmul of FP8 operands takes a bias only in bf16");
   verifyScales(check, gemm);
   if (gemm.transpose_a())
     std::swap(a[rows], a[columns]);
@@ -128,7 +128,7 @@ void verifyGemm(const ProgramChecker &check, const Gemm &gemm) {
   check.require(a[columns] == b[rows] && (!isBatch || a[0] == b[0]), "it multiplies {} by {}", a,
                 b);
   check.require(isBatch ? !gemm.bias() && !gemm.accumulate() : !gemm.addend() && gemm.scale() == 1,
-                "only a single product has a bias or accumulates, and only a batch has a scale or "
+                "only a single matmul has a bias or accumulates, and only a batch has a scale or "
                 "an addend");
   check.require(gemm.a()->type() == gemm.b()->type(), "a and b differ in type");
   ElementType result = isBatch ? gemm.a()->type() : resultType(*gemm.a(), *gemm.c());
@@ -147,7 +147,7 @@ void verifyGroupedGemm(const ProgramChecker &check, const GroupedGemm &gemm) {
   Shape b = verifyView(check, "b", *gemm.b(), gemm.sums_rows() ? 2 : 3, gemm.scales());
   check.require(!gemm.scales() || (gemm.transpose_b() && !gemm.sums_rows() &&
                                    gemm.scales()->scaling() == Scaling::Squares),
-                "a grouped product of FP8 operands must be a x b^T, with scales for b's squares");
+                "a grouped matmul of FP8 operands must be a x b^T, with scales for b's squares");
   verifyScales(check, gemm);
   check.require(gemm.a()->type() == gemm.b()->type(), "a and b differ in type");
   int64_t groups = 0;

@@ -12,7 +12,7 @@ namespace lfc::schema {
 
 constexpr uint64_t gemmWorkspaceBytes = 32 << 20;
 
-/// The rows of a grouped product's operands are multiples of so many elements.
+/// The rows of a grouped matmul's operands are multiples of so many elements.
 constexpr int64_t groupedGemmColumns = 8;
 
 /// For a table of the groups, a row of zeros, and each multiprocessor's TMA descriptors.

@@ -27,8 +27,8 @@ constexpr const char *stateFile = "lfc_state.json", *checksumKey = "checksum";
 constexpr std::array<std::pair<const char *, uint64_t Position::*>, 5> positionFields{{
     {"step", &Position::step},
     {"updates", &Position::updates},
-    {"row", &Position::row},
-    {"first_row", &Position::firstRow},
+    {"row", &Position::sequence},
+    {"first_row", &Position::firstSequence},
     {"tokens", &Position::tokens},
 }};
 
@@ -81,7 +81,7 @@ RunState readRunState(json &state) {
   RunState result;
   for (auto [key, field] : positionFields)
     result.position.*field = readCount(state, key);
-  if (result.position.firstRow > result.position.row)
+  if (result.position.firstSequence > result.position.sequence)
     throw invalidField("first_row");
   if (!state["config"].is_object())
     throw invalidField("config");

@@ -12,9 +12,9 @@ struct Position {
   /// The updates in the optimizer's state: skipped steps are not among them, and those of an
   /// earlier phase may be.
   uint64_t updates = 0;
-  uint64_t row = 0;      ///< the next one of the data set
-  uint64_t firstRow = 0; ///< where this phase began
-  uint64_t tokens = 0;   ///< targets counted in this phase
+  uint64_t sequence = 0;      ///< the next one of the data set
+  uint64_t firstSequence = 0; ///< where this phase began
+  uint64_t tokens = 0;        ///< targets counted in this phase
 };
 
 /// Values as text, by recipe key.

@@ -11,34 +11,35 @@ namespace lfc::runtime {
 namespace {
 
 constexpr uint64_t wholeShare = uint64_t{1} << 32;
-/// Validation rows do not depend on the run's seed, so that runs can be compared.
+/// Validation sequences do not depend on the run's seed, so that runs can be compared.
 constexpr uint64_t validationSeed = 0x76616C6964617465;
 
 uint64_t divideUp(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
 
-/// How many of the first `rows` go to a source with this share.
-uint64_t rowsTaken(uint64_t rows, uint64_t share) {
-  return static_cast<uint64_t>((static_cast<__uint128_t>(rows) * share + wholeShare / 2) >> 32);
+/// How many of the first `sequences` go to a source with this share.
+uint64_t sequencesTaken(uint64_t sequences, uint64_t share) {
+  return static_cast<uint64_t>((static_cast<__uint128_t>(sequences) * share + wholeShare / 2) >>
+                               32);
 }
 
-/// Pretraining's rows, which are cut from one stream of tokens.
-class StreamRows final : public RowSource {
+/// Pretraining's sequences, which are cut from one stream of tokens.
+class StreamSequences final : public SequenceSource {
 public:
-  StreamRows(std::shared_ptr<const TokenFile> tokens, const RowFormat &format)
+  StreamSequences(std::shared_ptr<const TokenFile> tokens, const SequenceFormat &format)
       : file(std::move(tokens)), format(format),
         text(fmt::format("{} tokens ({:016x})", file->size(), file->fingerprint())) {}
 
-  uint64_t rowCount() const override { return (file->size() - 1) / format.seqLength; }
-  RowSize sizeOf(uint64_t /*number*/) const override {
-    return RowSize::ofSample(format.seqLength, format.seqLength);
+  uint64_t sequenceCount() const override { return (file->size() - 1) / format.seqLength; }
+  SequenceSize sizeOf(uint64_t /*number*/) const override {
+    return SequenceSize::ofSample(format.seqLength, format.seqLength);
   }
   const std::string &fingerprint() const override { return text; }
   void checkUnchanged() const override { file->checkUnchanged(); }
 
-  void read(uint64_t number, Row &row) const override {
+  void read(uint64_t number, Sequence &sequence) const override {
     for (uint64_t first = number * format.seqLength, end = first + format.seqLength; first < end;) {
       uint64_t next = format.packed ? std::min(end, file->nextDocument(first)) : end;
-      auto [tokens, targets] = row.append(0, next - first);
+      auto [tokens, targets] = sequence.append(0, next - first);
       file->read(first, tokens);
       file->read(first + 1, targets);
       first = next;
@@ -47,7 +48,7 @@ public:
 
 private:
   std::shared_ptr<const TokenFile> file;
-  RowFormat format;
+  SequenceFormat format;
   std::string text;
 };
 
@@ -56,7 +57,7 @@ using Parts = std::pair<Dataset::Source, Dataset::Source>;
 
 bool isRandom(const TokenFile::Name &name) { return name.prefix == "random"; }
 
-/// How many of `count` rows or samples go to validation.
+/// How many of `count` sequences or samples go to validation.
 uint64_t heldOf(uint64_t count, std::optional<double> share, const TokenFile::Name &name,
                 const char *unit) {
   if (!share)
@@ -71,29 +72,30 @@ uint64_t heldOf(uint64_t count, std::optional<double> share, const TokenFile::Na
 }
 
 Parts partsOf(const std::shared_ptr<const TokenFile> &file, const TokenFile::Name &name,
-              const RowFormat &format, std::optional<double> share) {
+              const SequenceFormat &format, std::optional<double> share) {
   if (file->size() <= format.seqLength)
-    throw Shared<InputError>("{}: {} has {} tokens, but one row of seq_length {} needs {}; use "
-                             "more data or a shorter seq_length",
-                             name.key, name.prefix, file->size(), format.seqLength,
-                             format.seqLength + 1);
-  auto set = std::make_shared<StreamRows>(file, format);
-  uint64_t held = heldOf(set->rowCount(), share, name, "rows"), kept = set->rowCount() - held;
+    throw Shared<InputError>(
+        "{}: {} has {} tokens, but one sequence of seq_length {} needs {}; use "
+        "more data or a shorter seq_length",
+        name.key, name.prefix, file->size(), format.seqLength, format.seqLength + 1);
+  auto set = std::make_shared<StreamSequences>(file, format);
+  uint64_t held = heldOf(set->sequenceCount(), share, name, "sequences"),
+           kept = set->sequenceCount() - held;
   return {{set, 0, kept}, {set, kept, held}};
 }
 
 /// Samples are held out before they are packed, so that their lengths have no part in it.
 Parts partsOf(const Samples &samples, const TokenFile::Name &name, std::optional<double> share) {
   auto source = [&](uint64_t first, uint64_t count) {
-    auto set = count > 0 ? samples.rowsOf(first, count) : nullptr;
-    return Dataset::Source{set, 0, set ? set->rowCount() : 0};
+    auto set = count > 0 ? samples.sequencesOf(first, count) : nullptr;
+    return Dataset::Source{set, 0, set ? set->sequenceCount() : 0};
   };
   uint64_t held = heldOf(samples.size(), share, name, "samples"), kept = samples.size() - held;
   return {source(0, kept), source(kept, held)};
 }
 
 std::vector<Parts> openSets(const std::vector<TokenFile::Name> &names, const DataOptions &options,
-                            const RowFormat &format, Job &job, Log &log) {
+                            const SequenceFormat &format, Job &job, Log &log) {
   bool isText = format.objective == schema::Objective::Pretrain;
   std::vector<TokenFile::Name> texts = names;
   std::erase_if(texts, [&](const TokenFile::Name &name) { return !isText || isRandom(name); });
@@ -118,75 +120,77 @@ std::vector<Parts> openSets(const std::vector<TokenFile::Name> &names, const Dat
 
 } // namespace
 
-Dataset::Dataset(std::vector<Source> allSources, RowFormat format, bool shuffle, uint64_t seed)
+Dataset::Dataset(std::vector<Source> allSources, SequenceFormat format, bool shuffle, uint64_t seed)
     : sources(std::move(allSources)), shares(sources.size()), format(format), shuffle(shuffle),
       seed(seed) {
   double remaining = 0;
-  uint64_t rows = 0;
+  uint64_t sequences = 0;
   for (size_t index = sources.size(); index-- > 0;) {
     remaining += sources[index].weight;
     shares[index] = std::llround(sources[index].weight / remaining * wholeShare);
-    rows += sources[index].rows;
+    sequences += sources[index].sequences;
   }
   for (Source &source : sources)
     source.weight /= remaining;
   if (std::ranges::all_of(sources, [](const Source &source) { return source.set != nullptr; }))
-    rowsInEpoch = rows;
+    sequencesInEpoch = sequences;
 }
 
-uint64_t Dataset::batchRows(uint64_t position, uint64_t batchSize) const {
-  return rowsInEpoch ? std::min(batchSize, *rowsInEpoch - position % *rowsInEpoch) : batchSize;
+uint64_t Dataset::batchSequences(uint64_t position, uint64_t batchSize) const {
+  return sequencesInEpoch ? std::min(batchSize, *sequencesInEpoch - position % *sequencesInEpoch)
+                          : batchSize;
 }
 
 uint64_t Dataset::batchCount(uint64_t begin, uint64_t end, uint64_t batchSize) const {
-  if (!rowsInEpoch)
+  if (!sequencesInEpoch)
     return divideUp(end - begin, batchSize);
-  uint64_t head = std::min(end - begin, *rowsInEpoch - begin % *rowsInEpoch);
+  uint64_t head = std::min(end - begin, *sequencesInEpoch - begin % *sequencesInEpoch);
   uint64_t rest = end - begin - head;
-  return divideUp(head, batchSize) + rest / *rowsInEpoch * divideUp(*rowsInEpoch, batchSize) +
-         divideUp(rest % *rowsInEpoch, batchSize);
+  return divideUp(head, batchSize) +
+         rest / *sequencesInEpoch * divideUp(*sequencesInEpoch, batchSize) +
+         divideUp(rest % *sequencesInEpoch, batchSize);
 }
 
 Dataset::Place Dataset::locate(uint64_t position) const {
   // Each source in turn takes its share of the positions, evenly spaced, and the rest are numbered
   // anew for the next. The last has the whole share. So each sees positions 0, 1, 2... of its own.
   size_t index = 0;
-  while (rowsTaken(position + 1, shares[index]) == rowsTaken(position, shares[index]))
-    position -= rowsTaken(position, shares[index++]);
-  position = rowsTaken(position, shares[index]);
+  while (sequencesTaken(position + 1, shares[index]) == sequencesTaken(position, shares[index]))
+    position -= sequencesTaken(position, shares[index++]);
+  position = sequencesTaken(position, shares[index]);
 
   const Source &source = sources[index];
   uint64_t key = splitMix(seed, index);
   if (!source.set)
     return {nullptr, position, key};
-  uint64_t row = position % source.rows;
+  uint64_t sequence = position % source.sequences;
   if (shuffle)
-    row = permute(row, source.rows, splitMix(key, position / source.rows));
-  return {source.set.get(), source.firstRow + row, key};
+    sequence = permute(sequence, source.sequences, splitMix(key, position / source.sequences));
+  return {source.set.get(), source.firstSequence + sequence, key};
 }
 
-void Dataset::readRow(uint64_t position, Row &row) const {
-  row.clear();
+void Dataset::readSequence(uint64_t position, Sequence &sequence) const {
+  sequence.clear();
   Place place = locate(position);
   if (place.set)
-    return place.set->read(place.row, row);
+    return place.set->read(place.sequence, sequence);
   auto draw = [&](uint64_t at) {
-    return static_cast<int32_t>(splitMix(place.key, place.row * format.seqLength + at) %
+    return static_cast<int32_t>(splitMix(place.key, place.sequence * format.seqLength + at) %
                                 format.vocabulary);
   };
-  auto [tokens, targets] = row.append(0, format.seqLength);
+  auto [tokens, targets] = sequence.append(0, format.seqLength);
   for (size_t at = 0; at < tokens.size(); ++at) {
     tokens[at] = draw(at);
     targets[at] = draw(at + 1);
   }
 }
 
-RowSize Dataset::sizeOf(uint64_t position, uint64_t rows) const {
-  RowSize size{.items = 0};
-  for (uint64_t end = position + rows; position < end; ++position) {
+SequenceSize Dataset::sizeOf(uint64_t position, uint64_t sequences) const {
+  SequenceSize size{.items = 0};
+  for (uint64_t end = position + sequences; position < end; ++position) {
     Place place = locate(position);
-    size.add(place.set ? place.set->sizeOf(place.row)
-                       : RowSize::ofSample(format.seqLength, format.seqLength));
+    size.add(place.set ? place.set->sizeOf(place.sequence)
+                       : SequenceSize::ofSample(format.seqLength, format.seqLength));
   }
   return size;
 }
@@ -215,7 +219,8 @@ void Data::checkUnchanged() const {
     validation->checkUnchanged();
 }
 
-Data openData(const DataOptions &options, RowFormat format, uint64_t seed, Job &job, Log &log) {
+Data openData(const DataOptions &options, SequenceFormat format, uint64_t seed, Job &job,
+              Log &log) {
   std::vector<TokenFile::Name> names;
   names.reserve(options.paths.size() + 1);
   for (const WeightedPath &path : options.paths)

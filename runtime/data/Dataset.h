@@ -1,9 +1,9 @@
 #pragma once
 
+#include "runtime/data/DataOptions.h"
 #include "runtime/data/Sequence.h"
 #include "runtime/ranks/Job.h"
 #include "runtime/support/Log.h"
-#include "runtime/data/DataOptions.h"
 
 #include <cstdint>
 #include <memory>
@@ -14,38 +14,39 @@
 
 namespace lfc::runtime {
 
-/// An endless sequence of rows. Each is a pure function of its position, so a count of rows is all
-/// the state there is, whatever the batch size.
+/// An endless stream of sequences. Each is a pure function of its position, so a count of them is
+/// all the state there is, whatever the batch size.
 class Dataset {
 public:
-  /// A run of one set's rows, or endless random tokens where there is no set.
+  /// A run of one set's sequences, or endless random tokens where there is no set.
   struct Source {
-    std::shared_ptr<const RowSource> set;
-    uint64_t firstRow = 0;
-    uint64_t rows = 0;
+    std::shared_ptr<const SequenceSource> set;
+    uint64_t firstSequence = 0;
+    uint64_t sequences = 0;
     double weight = 1;
   };
 
-  Dataset(std::vector<Source> sources, RowFormat format, bool shuffle, uint64_t seed);
+  Dataset(std::vector<Source> sources, SequenceFormat format, bool shuffle, uint64_t seed);
 
-  /// The sum of the sources' rows; empty if one is endless.
-  std::optional<uint64_t> epochRows() const { return rowsInEpoch; }
-  /// The rows of the batch at `position`: `batchSize`, or fewer where an epoch ends.
-  uint64_t batchRows(uint64_t position, uint64_t batchSize) const;
+  /// The sum of the sources' sequences; empty if one is endless.
+  std::optional<uint64_t> epochSequences() const { return sequencesInEpoch; }
+  /// The sequences of the batch at `position`: `batchSize`, or fewer where an epoch ends.
+  uint64_t batchSequences(uint64_t position, uint64_t batchSize) const;
   /// How many batches lead from position `begin` to `end`.
   uint64_t batchCount(uint64_t begin, uint64_t end, uint64_t batchSize) const;
 
   // These three allocate nothing.
 
-  /// A row of a set. For random tokens there is no set, and the row counts all that were drawn.
+  /// A set and a number in it. Random tokens have no set, and the number counts all that were
+  /// drawn.
   struct Place {
-    const RowSource *set;
-    uint64_t row, key;
+    const SequenceSource *set;
+    uint64_t sequence, key;
   };
   Place locate(uint64_t position) const;
-  void readRow(uint64_t position, Row &row) const;
-  /// Of `rows` rows from `position` on.
-  RowSize sizeOf(uint64_t position, uint64_t rows = 1) const;
+  void readSequence(uint64_t position, Sequence &sequence) const;
+  /// Of so many sequences from `position` on.
+  SequenceSize sizeOf(uint64_t position, uint64_t sequences = 1) const;
 
   /// Identifies the sources by content and weight. Checkpoints compare this text.
   std::string fingerprint() const;
@@ -53,19 +54,20 @@ public:
 
 private:
   std::vector<Source> sources;
-  /// Of the rows that earlier sources leave, the share that each takes, in units of 2^-32.
+  /// Of the sequences that earlier sources leave, the share that each takes, in units of 2^-32.
   std::vector<uint64_t> shares;
-  RowFormat format;
+  SequenceFormat format;
   bool shuffle;
   uint64_t seed;
-  std::optional<uint64_t> rowsInEpoch;
+  std::optional<uint64_t> sequencesInEpoch;
 };
 
-/// `rows` rows of a data set from `position` on. The rest of a global batch counts for nothing.
+/// So many of a data set's sequences, from `position` on. The rest of a global batch does not
+/// count.
 struct Batch {
   const Dataset *data = nullptr;
   uint64_t position = 0;
-  uint64_t rows = 0;
+  uint64_t sequences = 0;
 
   bool operator==(const Batch &) const = default;
 };
@@ -79,6 +81,6 @@ struct Data {
 };
 
 /// Opens and checks every file, on all ranks together. Throws InputError.
-Data openData(const DataOptions &options, RowFormat format, uint64_t seed, Job &job, Log &log);
+Data openData(const DataOptions &options, SequenceFormat format, uint64_t seed, Job &job, Log &log);
 
 } // namespace lfc::runtime

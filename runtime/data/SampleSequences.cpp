@@ -1,4 +1,4 @@
-// Lays a set's samples out in rows: one to a row, or packed.
+// Lays a set's samples out in sequences: one to a sequence, or packed.
 
 #include "runtime/data/Samples.h"
 #include "runtime/support/Hash.h"
@@ -16,14 +16,15 @@ using Piece = Samples::Piece;
 using Side = Samples::Side;
 
 /// A sample's last token is only a target, unless it is to be scored.
-uint64_t inputsOf(const Piece &piece, const RowFormat &format) {
+uint64_t inputsOf(const Piece &piece, const SequenceFormat &format) {
   return format.objective == Objective::Reward ? piece.length
                                                : std::max<uint32_t>(piece.length, 1) - 1;
 }
 
-/// The tokens of a row that a sample takes up. Its patches count for the same share of the row as
-/// they take of the budget, if that is more, so a row that has room for this has room for both.
-uint64_t roomFor(const Piece &piece, const Side &side, const RowFormat &format) {
+/// The tokens of a sequence that a sample takes up. Its patches count for the same share of the
+/// sequence as they take of the budget, if that is more, so a sequence that has room for this has
+/// room for both.
+uint64_t roomFor(const Piece &piece, const Side &side, const SequenceFormat &format) {
   if (!side.images)
     return inputsOf(piece, format);
   uint64_t patches =
@@ -32,71 +33,72 @@ uint64_t roomFor(const Piece &piece, const Side &side, const RowFormat &format) 
                   (patches * format.seqLength + format.images.patches - 1) / format.images.patches);
 }
 
-/// Each sample, the longest first, goes to the fullest row that has room. A pair takes as much of
-/// either side as its longer sample does. Rows are then numbered in the order of their earliest
-/// samples, so that length does not order them. Gives each sample's or pair's row.
+/// Each sample, the longest first, goes to the fullest sequence that has room. A pair takes as much
+/// of either side as its longer sample does. Sequences are then numbered in the order of their
+/// earliest samples, so that length does not order them. Gives each sample's or pair's sequence.
 std::vector<uint64_t> pack(std::span<const Piece> pieces, std::span<const Side> sides,
-                           const RowFormat &format) {
+                           const SequenceFormat &format) {
   auto longerOf = [&](uint64_t item) -> const Piece & {
     return *std::ranges::max_element(pieces.subspan(item * sides.size(), sides.size()), {},
                                      &Piece::length);
   };
-  std::vector<uint64_t> order(pieces.size() / sides.size()), rows(order.size()), taken;
+  std::vector<uint64_t> order(pieces.size() / sides.size()), sequences(order.size()), taken;
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {},
                     [&](uint64_t each) { return std::pair(~longerOf(each).length, each); });
   std::multimap<uint64_t, uint64_t> byRoom;
   for (uint64_t item : order) {
     uint64_t needed = roomFor(longerOf(item), sides.front(), format), room = format.seqLength,
-             row = taken.size();
+             sequence = taken.size();
     if (auto found = byRoom.lower_bound(needed); found != byRoom.end()) {
-      std::tie(room, row) = *found;
+      std::tie(room, sequence) = *found;
       byRoom.erase(found);
     } else {
       taken.push_back(0);
     }
-    rows[item] = row;
-    if (++taken[row] < format.pairsPerRow || sides.size() == 1)
-      byRoom.emplace(room - needed, row);
+    sequences[item] = sequence;
+    if (++taken[sequence] < format.pairsPerSequence || sides.size() == 1)
+      byRoom.emplace(room - needed, sequence);
   }
   std::vector<std::optional<uint64_t>> numbers(taken.size());
-  for (uint64_t next = 0; uint64_t &row : rows) {
-    std::optional<uint64_t> &number = numbers[row];
+  for (uint64_t next = 0; uint64_t &sequence : sequences) {
+    std::optional<uint64_t> &number = numbers[sequence];
     if (!number)
       number = next++;
-    row = *number;
+    sequence = *number;
   }
-  return rows;
+  return sequences;
 }
 
-class SampleRows final : public RowSource {
+class SampleSequences final : public SequenceSource {
 public:
-  SampleRows(const RowFormat &format, std::vector<Side> allSides, std::span<const Piece> samples)
+  SampleSequences(const SequenceFormat &format, std::vector<Side> allSides,
+                  std::span<const Piece> samples)
       : format(format), sides(std::move(allSides)), pieces(samples.size()) {
-    std::vector<uint64_t> rows(samples.size() / sides.size());
-    std::iota(rows.begin(), rows.end(), 0);
+    std::vector<uint64_t> sequences(samples.size() / sides.size());
+    std::iota(sequences.begin(), sequences.end(), 0);
     if (format.packed)
-      rows = pack(samples, sides, format);
-    starts.resize(std::ranges::max(rows) + 2);
-    for (uint64_t row : rows)
-      starts[row + 1] += sides.size();
+      sequences = pack(samples, sides, format);
+    starts.resize(std::ranges::max(sequences) + 2);
+    for (uint64_t sequence : sequences)
+      starts[sequence + 1] += sides.size();
     std::partial_sum(starts.begin(), starts.end(), starts.begin());
     std::vector<uint64_t> next = starts;
     for (size_t piece = 0; piece < samples.size(); ++piece)
-      pieces[next[rows[piece / sides.size()]]++] = samples[piece];
+      pieces[next[sequences[piece / sides.size()]]++] = samples[piece];
 
     uint64_t hash = hashBytes(std::as_bytes(samples), 0);
     for (const Side &side : sides)
       for (const auto &file : {side.ids, side.labels, side.images})
         if (uint64_t own = file ? file->fingerprint() : 0; file)
           hash = hashBytes(std::as_bytes(std::span(&own, 1)), hash);
-    if (sides.front().images && format.packed) // the budget decides the rows
+    if (sides.front().images && format.packed) // the budget decides the sequences
       hash = hashBytes(std::as_bytes(std::span(&format.images.patches, 1)), hash);
     text = fmt::format("{} {} ({:016x})", samples.size() / sides.size(),
                        sides.size() == 2 ? "pairs" : "samples", hash);
   }
 
-  uint64_t rowCount() const override { return starts.size() - 1; }
+  uint64_t sequenceCount() const override { return starts.size() - 1; }
   const std::string &fingerprint() const override { return text; }
 
   void checkUnchanged() const override {
@@ -106,10 +108,10 @@ public:
           file->checkUnchanged();
   }
 
-  RowSize sizeOf(uint64_t number) const override {
-    RowSize size;
+  SequenceSize sizeOf(uint64_t number) const override {
+    SequenceSize size;
     for (uint64_t piece = starts[number]; piece < starts[number + 1]; ++piece)
-      size.add(RowSize::ofSample(inputsOf(pieces[piece], format), pieces[piece].counted));
+      size.add(SequenceSize::ofSample(inputsOf(pieces[piece], format), pieces[piece].counted));
     size.items = itemsBefore(number + 1) - itemsBefore(number);
     return size;
   }
@@ -118,18 +120,18 @@ public:
     return sides.size() == 2 ? starts[number] / 2 : number;
   }
 
-  void read(uint64_t number, Row &row) const override {
+  void read(uint64_t number, Sequence &sequence) const override {
     for (uint64_t index = starts[number]; index < starts[number + 1]; ++index) {
       const Piece &piece = pieces[index];
       size_t side = index % sides.size();
       bool isScored = format.objective == Objective::Reward;
-      auto [tokens, targets] = row.append(side, inputsOf(piece, format));
+      auto [tokens, targets] = sequence.append(side, inputsOf(piece, format));
       if (tokens.empty())
         continue;
       sides[side].ids->read(piece.first, tokens);
       if (format.images.patches > 0)
-        row.images.add(sides[side].imagesAt(piece.first), tokens,
-                       tokens.data() - row.tokens.data());
+        sequence.images.add(sides[side].imagesAt(piece.first), tokens,
+                            tokens.data() - sequence.tokens.data());
       if (!isScored) {
         sides[side].labels->read(piece.first + 1, targets);
         continue;
@@ -142,9 +144,9 @@ public:
   }
 
 private:
-  RowFormat format;
+  SequenceFormat format;
   std::vector<Side> sides;
-  /// Row r has those from starts[r] up to the next.
+  /// Sequence i has those from starts[i] up to the next.
   std::vector<Piece> pieces;
   std::vector<uint64_t> starts;
   std::string text;
@@ -163,8 +165,8 @@ StoredImages Side::imagesAt(uint64_t first) const {
   return images->bytesOf(images->sequence(number));
 }
 
-std::shared_ptr<const RowSource> Samples::rowsOf(uint64_t first, uint64_t count) const {
-  return std::make_shared<SampleRows>(
+std::shared_ptr<const SequenceSource> Samples::sequencesOf(uint64_t first, uint64_t count) const {
+  return std::make_shared<SampleSequences>(
       format, sides, std::span(pieces).subspan(first * sides.size(), count * sides.size()));
 }
 

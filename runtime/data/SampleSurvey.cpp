@@ -11,7 +11,7 @@ using Side = Samples::Side;
 
 class Survey {
 public:
-  Survey(const TokenFile::Name &name, const RowFormat &format, TooLong tooLong,
+  Survey(const TokenFile::Name &name, const SequenceFormat &format, TooLong tooLong,
          const std::vector<Side> &sides)
       : name(name), format(format), tooLong(tooLong), sides(sides),
         longest(longestSample(format.seqLength, format.objective)) {}
@@ -36,7 +36,7 @@ public:
                name.key, name.prefix);
     if (std::ranges::none_of(pieces, &Piece::counted))
       throw InputError("{}: no token of {} counts{}", name.key, name.prefix,
-                       cut + dropped > 0 ? " once its samples fit a row; raise seq_length"
+                       cut + dropped > 0 ? " once its samples fit a sequence; raise seq_length"
                                          : ", as none has a label; prepare the data again");
     return std::move(pieces);
   }
@@ -140,7 +140,7 @@ private:
   }
 
   const TokenFile::Name &name;
-  const RowFormat &format;
+  const SequenceFormat &format;
   TooLong tooLong;
   const std::vector<Side> &sides;
   uint64_t longest, cut = 0, dropped = 0;
@@ -149,7 +149,7 @@ private:
 
 } // namespace
 
-std::vector<Piece> surveySamples(const TokenFile::Name &name, const RowFormat &format,
+std::vector<Piece> surveySamples(const TokenFile::Name &name, const SequenceFormat &format,
                                  TooLong tooLong, const std::vector<Side> &sides,
                                  const TokenFile *mask, Log &log) {
   return Survey(name, format, tooLong, sides).run(mask, log);

@@ -43,8 +43,8 @@ std::vector<std::string> tokenFilesOf(const std::string &prefix, Objective objec
   return files;
 }
 
-Samples::Samples(const TokenFile::Name &name, const RowFormat &format, TooLong tooLong, Job &job,
-                 Log &log)
+Samples::Samples(const TokenFile::Name &name, const SequenceFormat &format, TooLong tooLong,
+                 Job &job, Log &log)
     : format(format) {
   // All ranks open the files that the first one finds.
   std::vector<uint64_t> present = listOnFirstRank(job, [&] {
@@ -56,7 +56,7 @@ Samples::Samples(const TokenFile::Name &name, const RowFormat &format, TooLong t
   });
   using enum TokenFile::Content;
   std::vector<std::string> prefixes = tokenFilesOf(name.prefix, format.objective);
-  const size_t needed = 2 * samplesPerRow(format.objective);
+  const size_t needed = 2 * sideCount(format.objective);
   std::vector<TokenFile::Name> names;
   names.reserve(needed + present.size());
   for (size_t file = 0; file < needed; ++file)

@@ -2,9 +2,9 @@
 
 #pragma once
 
+#include "runtime/data/DataOptions.h"
 #include "runtime/data/Sequence.h"
 #include "runtime/data/TokenFile.h"
-#include "runtime/data/DataOptions.h"
 
 namespace lfc::runtime {
 
@@ -15,21 +15,21 @@ std::string sampleFile(const std::string &prefix, std::string_view key);
 /// they are there.
 std::vector<std::string> tokenFilesOf(const std::string &prefix, schema::Objective objective);
 
-/// The most tokens of a sample that fits a row. But for a reward, its last is only a target.
+/// The most tokens of a sample that fits a sequence. But for a reward, its last is only a target.
 inline uint64_t longestSample(uint64_t seqLength, schema::Objective objective) {
   return seqLength + (objective == schema::Objective::Reward ? 0 : 1);
 }
 
-/// One set's samples or pairs that fit a row.
+/// One set's samples or pairs that fit a sequence.
 class Samples {
 public:
   /// All ranks call it together. Throws InputError.
-  Samples(const TokenFile::Name &name, const RowFormat &format, TooLong tooLong, Job &job,
+  Samples(const TokenFile::Name &name, const SequenceFormat &format, TooLong tooLong, Job &job,
           Log &log);
 
-  uint64_t size() const { return pieces.size() / samplesPerRow(format.objective); }
-  /// The rows that `count` of them make, from `first` on.
-  std::shared_ptr<const RowSource> rowsOf(uint64_t first, uint64_t count) const;
+  uint64_t size() const { return pieces.size() / sideCount(format.objective); }
+  /// The sequences that `count` of them make, from `first` on.
+  std::shared_ptr<const SequenceSource> sequencesOf(uint64_t first, uint64_t count) const;
 
   /// A sample, or one side of a pair.
   struct Piece {
@@ -46,7 +46,7 @@ public:
   };
 
 private:
-  RowFormat format;
+  SequenceFormat format;
   std::vector<Side> sides;
   std::vector<Piece> pieces;
 };

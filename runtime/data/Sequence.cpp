@@ -4,24 +4,24 @@
 
 namespace lfc::runtime {
 
-Row::Row(const RowFormat &format)
-    : tokens(samplesPerRow(format.objective) * format.seqLength), targets(tokens.size()),
-      positions(tokens.size()), spans(2 * tokens.size()), lengths(samplesPerRow(format.objective)),
+Sequence::Sequence(const SequenceFormat &format)
+    : tokens(sideCount(format.objective) * format.seqLength), targets(tokens.size()),
+      positions(tokens.size()), spans(2 * tokens.size()), lengths(sideCount(format.objective)),
       images(format.images, format.seqLength), seqLength(format.seqLength) {
-  sequences.reserve(2 * format.pairsPerRow);
+  segments.reserve(2 * format.pairsPerSequence);
   clear();
 }
 
-void Row::clear() {
+void Sequence::clear() {
   std::ranges::fill(tokens, 0);
   std::ranges::fill(targets, -1);
   std::ranges::fill(positions, 0);
   std::ranges::fill(lengths, 0);
   images.clear();
-  sequences.clear();
+  segments.clear();
 }
 
-Row::Room Row::append(size_t side, uint64_t count) {
+Sequence::Room Sequence::append(size_t side, uint64_t count) {
   int32_t begin = lengths[side], end = lengths[side] += static_cast<int32_t>(count);
   size_t first = side * seqLength + begin;
   for (size_t at = 0; at < count; ++at) {
@@ -30,7 +30,7 @@ Row::Room Row::append(size_t side, uint64_t count) {
     spans[2 * (first + at) + 1] = end;
   }
   if (lengths.size() == 2)
-    sequences.push_back({static_cast<uint32_t>(first), static_cast<uint32_t>(count)});
+    segments.push_back({static_cast<uint32_t>(first), static_cast<uint32_t>(count)});
   return {std::span(tokens).subspan(first, count), std::span(targets).subspan(first, count)};
 }
 

@@ -12,22 +12,23 @@
 
 namespace lfc::runtime {
 
-struct RowFormat {
+struct SequenceFormat {
   uint64_t seqLength = 0;
   uint64_t vocabulary = 0;
   schema::Objective objective = schema::Objective::Pretrain;
   bool packed = false;
-  uint64_t pairsPerRow = 1;
+  uint64_t pairsPerSequence = 1;
   /// transformers reads a reward at a sample's last token that is not this one.
   std::optional<int32_t> paddingToken;
   ImageFormat images;
 };
 
-/// One row of a data set. Pairs have two *sides*, one after the other in each array. Only
-/// construction allocates.
-class Row {
+/// What `global_batch_size` counts: a run of text, a sample, a pair, or several of those packed
+/// together. Pairs have two *sides*, one after the other in each array. Only construction
+/// allocates.
+class Sequence {
 public:
-  explicit Row(const RowFormat &format);
+  explicit Sequence(const SequenceFormat &format);
 
   /// Leaves only padding: token 0 with no target.
   void clear();
@@ -43,43 +44,43 @@ public:
   RowImages images;
 
   /// A run of the arrays.
-  struct Sequence {
+  struct Segment {
     uint32_t first, count;
   };
-  /// In a row of pairs: each one's chosen sequence, and then its rejected one.
-  std::vector<Sequence> sequences;
+  /// Where there are pairs: each one's chosen sample, and then its rejected one.
+  std::vector<Segment> segments;
 
 private:
   uint64_t seqLength;
 };
 
-/// What one row or several hold.
-struct RowSize {
+/// What one sequence or several hold.
+struct SequenceSize {
   uint64_t tokens = 0, targets = 0;
-  /// What the loss of pairs and the terms of routers are means over: pairs, or else rows.
+  /// What the loss of pairs and routers' auxiliary losses are means over: pairs, or else sequences.
   uint64_t items = 1;
   /// The sum of the squares of the samples' lengths, which attention's work goes by.
   double squares = 0;
 
-  void add(const RowSize &other) {
+  void add(const SequenceSize &other) {
     *this = {tokens + other.tokens, targets + other.targets, items + other.items,
              squares + other.squares};
   }
-  static RowSize ofSample(uint64_t tokens, uint64_t targets) {
+  static SequenceSize ofSample(uint64_t tokens, uint64_t targets) {
     return {tokens, targets, 1, static_cast<double>(tokens) * static_cast<double>(tokens)};
   }
 };
 
-/// The rows of one data set, in their stored order.
-class RowSource {
+/// The sequences of one data set, in their stored order.
+class SequenceSource {
 public:
-  virtual ~RowSource() = default;
+  virtual ~SequenceSource() = default;
 
-  virtual uint64_t rowCount() const = 0;
-  /// Adds to a cleared row, and allocates nothing.
-  virtual void read(uint64_t number, Row &row) const = 0;
-  virtual RowSize sizeOf(uint64_t number) const = 0;
-  /// The items of the rows before this one, which may be `rowCount`.
+  virtual uint64_t sequenceCount() const = 0;
+  /// Adds to a cleared sequence, and allocates nothing.
+  virtual void read(uint64_t number, Sequence &sequence) const = 0;
+  virtual SequenceSize sizeOf(uint64_t number) const = 0;
+  /// The items of the sequences before this one, which may be `sequenceCount`.
   virtual uint64_t itemsBefore(uint64_t number) const { return number; }
   /// Identifies the content. Checkpoints compare this text.
   virtual const std::string &fingerprint() const = 0;

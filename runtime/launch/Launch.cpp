@@ -1,17 +1,17 @@
 #include "runtime/launch/Launch.h"
 
-#include "runtime/device/gpu/GpuJob.h"
-#include "runtime/ranks/Faults.h"
-#include "runtime/launch/FolderNote.h"
 #include "runtime/artifact/Mesh.h"
-#include "runtime/ranks/Mpi.h"
+#include "runtime/device/backends/Backends.h"
+#include "runtime/device/gpu/GpuJob.h"
+#include "runtime/launch/FolderNote.h"
 #include "runtime/launch/Rendezvous.h"
 #include "runtime/launch/Supervisor.h"
-#include "runtime/ranks/SupervisorLink.h"
 #include "runtime/launch/Watchdog.h"
 #include "runtime/ranks/Agreement.h"
+#include "runtime/ranks/Faults.h"
+#include "runtime/ranks/Mpi.h"
+#include "runtime/ranks/SupervisorLink.h"
 #include "runtime/support/Error.h"
-#include "runtime/device/backends/Backends.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -176,13 +176,14 @@ private:
                                "MPI's mpirun, or srun");
     request = program.read();
     checkRankCount(request, launcher);
+    auto share = [&](const std::string &id) {
+      // This wait has its own limit, LFC_JOIN_SECONDS, and can name the rank that is missing.
+      std::string shared = shareThroughFolder(launcher, request.output, id);
+      limitMeeting();
+      return shared;
+    };
     if (!isForHost(*request.artifact))
-      job = gpu::openGpuJob(*request.artifact, launcher.rank, launcher.size, [&](const std::string &id) {
-        // This wait has its own limit, LFC_JOIN_SECONDS, and can name the rank that is missing.
-        std::string shared = shareThroughFolder(launcher, request.output, id);
-        limitMeeting();
-        return shared;
-      });
+      job = gpu::openGpuJob(*request.artifact, launcher.rank, launcher.size, share);
     else if (launcher.kind != Kind::Srun)
       throw Shared<InputError>("ranks on CPUs talk through Open MPI, which {} does not set up; "
                                "use mpirun or srun, or no launcher on one machine",
@@ -277,7 +278,8 @@ int runAsRank(const RankProgram &program, const Report &report) {
   int count = rankCount(*request.artifact);
   if (count == 1 && request.restarts == 0)
     return runAlone(program, request, report);
-  StartedBy starter = count == 1 || !isForHost(*request.artifact) ? StartedBy::Supervisor : StartedBy::Mpirun;
+  StartedBy starter =
+      count == 1 || !isForHost(*request.artifact) ? StartedBy::Supervisor : StartedBy::Mpirun;
   if (count > 1)
     checkRoomForAllRanks(*request.artifact);
   if (starter == StartedBy::Mpirun)

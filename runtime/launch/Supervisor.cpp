@@ -152,7 +152,8 @@ private:
   /// Detached, so that the terminal's signals come only through this process.
   void start(const std::vector<std::string> &command, sigset_t blocked,
              const std::string &variable = {}) {
-    started.push_back(spawn(command, startupOutput, {.detachedMask = blocked, .variable = variable}));
+    started.push_back(
+        spawn(command, startupOutput, {.detachedMask = blocked, .variable = variable}));
     ++children;
   }
 

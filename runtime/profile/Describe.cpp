@@ -12,12 +12,12 @@
 namespace lfc::runtime {
 namespace {
 
-/// Of products, as BLAS writes them.
-template <typename Product>
-std::string describeProduct(const Product &product, bool transposeA, int64_t m, int64_t k) {
-  return fmt::format("{} m={} n={} k={} {}{}", EnumNameElementType(product.a()->type()), m,
-                     *product.c()->shape()->rbegin(), k, transposeA ? 'T' : 'N',
-                     product.transpose_b() ? 'T' : 'N');
+/// Of matmuls, as BLAS writes them.
+template <typename Matmul>
+std::string describeMatmul(const Matmul &matmul, bool transposeA, int64_t m, int64_t k) {
+  return fmt::format("{} m={} n={} k={} {}{}", EnumNameElementType(matmul.a()->type()), m,
+                     *matmul.c()->shape()->rbegin(), k, transposeA ? 'T' : 'N',
+                     matmul.transpose_b() ? 'T' : 'N');
 }
 
 std::string nameOf(const schema::Artifact &artifact, const schema::Task &task,
@@ -28,12 +28,12 @@ std::string nameOf(const schema::Artifact &artifact, const schema::Task &task,
     const auto &a = *gemm->a()->shape();
     uint32_t rows = a.size() - 2, flip = gemm->transpose_a() ? 1 : 0;
     return (rows > 0 ? fmt::format("{} gemms ", a[0]) : "gemm ") +
-           describeProduct(*gemm, flip, a[rows + flip], a[rows + 1 - flip]);
+           describeMatmul(*gemm, flip, a[rows + flip], a[rows + 1 - flip]);
   }
   if (const schema::GroupedGemm *gemm = command.operation_as_GroupedGemm()) {
     const auto &a = *gemm->a()->shape();
     uint32_t flip = gemm->sums_rows() ? 1 : 0;
-    return "grouped gemm " + describeProduct(*gemm, flip, a[flip], a[1 - flip]);
+    return "grouped gemm " + describeMatmul(*gemm, flip, a[flip], a[1 - flip]);
   }
   if (const schema::Collective *collective = command.operation_as_Collective())
     return fmt::format("{} of {}", EnumNameCollectiveKind(collective->kind()),
@@ -147,7 +147,7 @@ std::string describeAsTable(const Profile &profile) {
     text = fmt::format("{}pipeline rank {}\n", profile.pipelineRank > 0 ? "\n" : "",
                        profile.pipelineRank);
   text += fmt::format("A step takes {:.3f} ms on {}; its commands, timed one by one, {:.3f} ms.\n"
-                      "The limits are {:.1f} GFLOP/s for products and {:.1f} GB/s for kernels, "
+                      "The limits are {:.1f} GFLOP/s for matmuls and {:.1f} GB/s for kernels, "
                       "which those that work in a cache exceed.\n",
                       profile.stepSeconds * 1e3, profile.device, total / profile.steps * 1e3,
                       profile.peakFlops / 1e9, profile.copyRate / 1e9);
@@ -158,8 +158,11 @@ std::string describeAsTable(const Profile &profile) {
 
 std::string describeAsEvents(const Profile &profile) {
   uint32_t rank = profile.pipelineRank;
-  std::string text = dumpJson({{"ph", "M"}, {"name", "process_name"}, {"pid", rank},
-                               {"args", {{"name", fmt::format("pipeline rank {}", rank)}}}}) + ",";
+  std::string text = dumpJson({{"ph", "M"},
+                               {"name", "process_name"},
+                               {"pid", rank},
+                               {"args", {{"name", fmt::format("pipeline rank {}", rank)}}}}) +
+                     ",";
   auto microseconds = [](double seconds) { return std::round(seconds * 1e9) / 1e3; };
   for (const Timing &timing : profile.timings) {
     Event event(profile, timing);
@@ -167,8 +170,11 @@ std::string describeAsEvents(const Profile &profile) {
     trace["name"] = event.name;
     trace["ts"] = microseconds(timing.start);
     trace["dur"] = microseconds(timing.seconds);
-    trace["args"] = {{"location", event.location}, {"task", event.task}, {"micro_batch", timing.invocation.micro_batch()},
-                     {"flops", event.flops}, {"bytes", event.bytes}};
+    trace["args"] = {{"location", event.location},
+                     {"task", event.task},
+                     {"micro_batch", timing.invocation.micro_batch()},
+                     {"flops", event.flops},
+                     {"bytes", event.bytes}};
     text += "\n" + dumpJson(trace) + ",";
   }
   return text;

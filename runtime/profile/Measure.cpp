@@ -14,9 +14,9 @@ constexpr int measuredSteps = 2;
 Profile measure(const RunContext &context, Start &start) {
   Position &position = start.state.position;
   const Dataset &data = context.data.training;
-  Batch batch{&data, position.row,
-              data.batchRows(position.row, context.artifact.global_batch_size())};
-  RowSize size;
+  Batch batch{&data, position.sequence,
+              data.batchSequences(position.sequence, context.artifact.global_batch_size())};
+  SequenceSize size;
   auto takeSteps = [&](int count) {
     for (int taken = 1; taken <= count; ++taken)
       size = start.stepper
@@ -38,7 +38,7 @@ Profile measure(const RunContext &context, Start &start) {
       std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count() /
       measuredSteps;
   profile.timings = device.measure([&] { takeSteps(measuredSteps); });
-  // An attention's work is given for samples that fill their rows.
+  // An attention's work is given for samples that fill their sequences.
   const schema::Program &program = *context.artifact.programs()->Get(profile.pipelineRank);
   for (Timing &timing : profile.timings)
     if (timing.invocation.action() == schema::Action::Run && size.tokens > 0)

@@ -149,7 +149,8 @@ FileStamp FileStamp::of(const char *path) {
     return {};
   return {{status.st_dev, status.st_ino},
           status.st_size,
-          {status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec}};
+          {status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_ctim.tv_sec,
+           status.st_ctim.tv_nsec}};
 }
 
 std::string readFile(const fs::path &path) {

@@ -41,7 +41,8 @@ MemoryFile::MemoryFile(std::string_view content) : Descriptor(memfd_create("lfc"
     throw RunError("cannot make a file in memory: {}", std::strerror(errno));
 }
 
-pid_t spawn(std::vector<std::string> command, const MemoryFile &output, const SpawnOptions &options) {
+pid_t spawn(std::vector<std::string> command, const MemoryFile &output,
+            const SpawnOptions &options) {
   MemoryFile input(options.input);
   std::vector<std::string> variables = environmentWith(options.variable);
   posix_spawn_file_actions_t actions;

@@ -39,7 +39,8 @@ struct SpawnOptions {
 };
 
 /// Starts a child that the caller must wait for. Throws NotStarted.
-pid_t spawn(std::vector<std::string> command, const MemoryFile &output, const SpawnOptions &options = {});
+pid_t spawn(std::vector<std::string> command, const MemoryFile &output,
+            const SpawnOptions &options = {});
 
 struct Ended {
   int status = 0; ///< as a shell gives it: 128 and more for a signal

@@ -12,9 +12,9 @@ StepRecord advance(Start &start, const Batch &batch, std::optional<Batch> next) 
   double learningRate = start.plan.learningRate.at(position.step);
   // Without a target there is no loss, yet momentum and weight decay would move the weights.
   StepResult result{.loss = NAN, .gradNorm = NAN};
-  if (batch.data->sizeOf(batch.position, batch.rows).targets > 0)
+  if (batch.data->sizeOf(batch.position, batch.sequences).targets > 0)
     result = start.stepper->train(batch, position.step, position.updates + 1, learningRate, next);
-  position.row += batch.rows;
+  position.sequence += batch.sequences;
   position.tokens += result.workload.size.targets;
   position.updates += result.isFinite() ? 1 : 0;
   return {.step = position.step,

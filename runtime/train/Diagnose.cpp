@@ -118,7 +118,7 @@ std::string findFirstBadTensor(const schema::Artifact &artifact, Device &device,
   std::vector<Finding> all = gatherValues(job, own);
   auto first = std::ranges::min_element(all, {}, &Finding::order);
   if (first->order == Finding().order)
-    return first->hasLooked ? "No product or attention has such a value, so it is the loss itself, "
+    return first->hasLooked ? "No matmul or attention has such a value, so it is the loss itself, "
                               "a vector's gradient or the gradient's norm that overflows"
                             : "";
   if (job.size() > 1)

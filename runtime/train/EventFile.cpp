@@ -116,8 +116,8 @@ EventFile::EventFile(const std::filesystem::path &folder, uint64_t lastStep)
 }
 
 void EventFile::add(std::string_view tag, float value) {
-  Encoder{summary}.nested(SummaryValue,
-                          startMessage(part).nested(ValueTag, tag).fixed(SimpleValue).fixed(value).bytes);
+  Encoder{summary}.nested(
+      SummaryValue, startMessage(part).nested(ValueTag, tag).fixed(SimpleValue).fixed(value).bytes);
 }
 
 void EventFile::endStep(uint64_t step) {
@@ -126,7 +126,12 @@ void EventFile::endStep(uint64_t step) {
 }
 
 void EventFile::writeEvent(uint64_t step, uint8_t field, std::string_view body) {
-  startMessage(part).fixed(WallTime).fixed(secondsSinceEpoch()).fixed(EventStep).varint(step).nested(field, body);
+  startMessage(part)
+      .fixed(WallTime)
+      .fixed(secondsSinceEpoch())
+      .fixed(EventStep)
+      .varint(step)
+      .nested(field, body);
   Encoder length = startMessage(record).fixed(uint64_t{part.size()});
   file.write(length.fixed(maskedCrc(record)).raw(part).fixed(maskedCrc(part)).bytes);
 }

@@ -32,34 +32,34 @@ uint64_t padSpans(std::span<int32_t> spans, uint64_t words, uint64_t first, uint
 } // namespace
 
 PatchInputs::PatchInputs(const schema::Artifact &artifact, Inputs &inputs, bool second)
-    : batching(*artifact.batching()), format(rowFormatOf(artifact).images) {
+    : batching(*artifact.batching()), format(sequenceFormatOf(artifact).images) {
   uint64_t count = artifact.micro_batch_size() * format.patches;
   patches = inputs.bind<float>("patches", count * format.valuesPerPatch(), second);
   places = inputs.bind<int32_t>("patch_places", 4 * count, second);
   spans = inputs.bind<int32_t>("patch_spans", 2 * count, second);
 }
 
-void PatchInputs::set(uint64_t row, const RowImages &images, Counts &counts) {
+void PatchInputs::set(uint64_t inputRow, const RowImages &images, Counts &counts) {
   if (spans.empty())
     return;
-  supply(patches, row * images.patches.size(), images.patches);
-  supply(places, row * images.patchPlaces.size(), images.patchPlaces);
-  supply(spans, row * images.patchSpans.size(), images.patchSpans);
+  supply(patches, inputRow * images.patches.size(), images.patches);
+  supply(places, inputRow * images.patchPlaces.size(), images.patchPlaces);
+  supply(spans, inputRow * images.patchSpans.size(), images.patchSpans);
   uint64_t perCell = format.patchesPerCell();
   counts.patches =
       perCell * roundCount(images.usedPatches() / perCell, format.patches / perCell, batching);
-  counts.segments += padSpans(spans.subspan(2 * row * format.patches, 2 * format.patches), 2,
+  counts.segments += padSpans(spans.subspan(2 * inputRow * format.patches, 2 * format.patches), 2,
                               images.usedPatches(), counts.patches, format.patches);
 }
 
 Feeder::Feeder(const schema::Artifact &artifact, Inputs &inputs, bool second)
-    : batching(*artifact.batching()), sides(samplesPerRow(artifact.objective())),
+    : batching(*artifact.batching()), sides(sideCount(artifact.objective())),
       seqLength(artifact.seq_length()),
-      rowCount(batching.slots() > 0 ? 1 : artifact.micro_batch_size() * sides),
-      length(artifact.micro_batch_size() * sides * seqLength / rowCount),
-      row(rowFormatOf(artifact)), patches(artifact, inputs, second) {
+      inputRows(batching.slots() > 0 ? 1 : artifact.micro_batch_size() * sides),
+      length(artifact.micro_batch_size() * sides * seqLength / inputRows),
+      sequence(sequenceFormatOf(artifact)), patches(artifact, inputs, second) {
   auto bind = [&](std::string_view name, uint64_t each) {
-    return inputs.bind<int32_t>(name, rowCount * each, second);
+    return inputs.bind<int32_t>(name, inputRows * each, second);
   };
   for (auto [input, name] : {std::pair(&tokens, "tokens"),
                              {&targets, "targets"},
@@ -73,39 +73,39 @@ Feeder::Feeder(const schema::Artifact &artifact, Inputs &inputs, bool second)
                              {&tokenCells, "token_cells"}})
     *input = bind(name, length);
   if (targets.empty()) { // the other inputs of targets follow from these
-    ownTargets.resize(rowCount * length);
+    ownTargets.resize(inputRows * length);
     targets = ownTargets;
   }
   if (const schema::Input *own = inputs.find("spans", second);
-      own && elementsOf(*own) == rowCount * length * longSpanWords)
+      own && elementsOf(*own) == inputRows * length * longSpanWords)
     spanWords = longSpanWords;
   spans = bind("spans", length * spanWords);
   lengths = bind("lengths", 1);
   bounds = bind("bounds", batching.slots() * boundWords);
-  uint64_t pairs = std::max(batching.slots(), rowCount) / 2;
+  uint64_t pairs = std::max(batching.slots(), inputRows) / 2;
   pairNumbers = inputs.bind<int32_t>("pair_numbers", pairs, second);
   referenceMargins = inputs.bind<float>("reference_margins", pairs, second);
-  cellTokens = bind("cell_tokens", row.images.cellTokens.size());
+  cellTokens = bind("cell_tokens", sequence.images.cellTokens.size());
   gridPositions = bind("grid_positions", 3 * length);
 }
 
-Counts Feeder::fill(const Batch &batch, std::span<const uint32_t> rows, std::span<const uint32_t> sharedPrompts,
- const ReferenceMargins &reference) {
+Counts Feeder::fill(const Batch &batch, std::span<const uint32_t> sequences,
+                    std::span<const uint32_t> sharedPrompts, const ReferenceMargins &reference) {
   clear();
   Counts counts;
-  for (uint32_t number : rows) {
-    rowNumber = number;
-    batch.data->readRow(batch.position + number, row);
+  for (uint32_t number : sequences) {
+    sequenceNumber = number;
+    batch.data->readSequence(batch.position + number, sequence);
     if (sides == 2)
       appendPairs(batch, sharedPrompts, reference, counts);
     else
-      appendRow();
+      appendInputRow();
     if (batching.slots() == 0)
-      endRow(counts);
+      endInputRow(counts);
   }
-  row.clear();
-  while (inputRow < rowCount)
-    endRow(counts);
+  sequence.clear();
+  while (inputRow < inputRows)
+    endInputRow(counts);
   counts.targets = roundCount(gatherTargets(), length, batching);
   return counts;
 }
@@ -121,16 +121,17 @@ void Feeder::clear() {
 
 void Feeder::append(uint64_t first, uint64_t count, std::optional<Range> sample, Range gap) {
   uint64_t place = inputRow * length + cursor;
-  supply(tokens, place, std::span(row.tokens).subspan(first, count));
-  supply(targets, place, std::span(row.targets).subspan(first, count));
-  supply(positions, place, std::span(row.positions).subspan(first, count));
+  supply(tokens, place, std::span(sequence.tokens).subspan(first, count));
+  supply(targets, place, std::span(sequence.targets).subspan(first, count));
+  supply(positions, place, std::span(sequence.positions).subspan(first, count));
   for (uint64_t at = 0; at < count && !sequenceLengths.empty(); ++at)
-    sequenceLengths[place + at] = row.spans[2 * (first + at) + 1] - row.spans[2 * (first + at)];
+    sequenceLengths[place + at] =
+        sequence.spans[2 * (first + at) + 1] - sequence.spans[2 * (first + at)];
   for (uint64_t at = 0; at < count && !(spans.empty() && numbers.empty()); ++at) {
-    uint64_t number = rowNumber * sides * seqLength + first + at;
+    uint64_t number = sequenceNumber * sides * seqLength + first + at;
     supply(numbers, place + at, static_cast<int32_t>(number));
-    Range own = sample.value_or(
-        Range{cursor + row.spans[2 * (first + at)], cursor + row.spans[2 * (first + at) + 1]});
+    Range own = sample.value_or(Range{cursor + sequence.spans[2 * (first + at)],
+                                      cursor + sequence.spans[2 * (first + at) + 1]});
     std::array words = {own.begin, own.end, number, gap.begin, gap.end};
     for (uint64_t word = 0; word < spanWords; ++word)
       supply(spans, (place + at) * spanWords + word, static_cast<int32_t>(words[word]));
@@ -138,26 +139,29 @@ void Feeder::append(uint64_t first, uint64_t count, std::optional<Range> sample,
   cursor += count;
 }
 
-void Feeder::takeSlot(Range sequence, Range gap) {
+void Feeder::takeSlot(Range segment, Range gap) {
   for (uint64_t at = boundWords * slot++;
-       uint64_t word : {sequence.begin, sequence.end, gap.begin, gap.end})
+       uint64_t word : {segment.begin, segment.end, gap.begin, gap.end})
     supply(bounds, at++, static_cast<int32_t>(word));
 }
 
-void Feeder::appendRow() {
-  takeSlot({cursor, cursor + row.lengths[0]}, {});
-  append(0, row.lengths[0], std::nullopt, {});
+void Feeder::appendInputRow() {
+  takeSlot({cursor, cursor + sequence.lengths[0]}, {});
+  append(0, sequence.lengths[0], std::nullopt, {});
 }
 
 // A shared prompt lies before both replies, and the second does not see the first.
-void Feeder::appendPairs(const Batch &batch, std::span<const uint32_t> sharedPrompts, const ReferenceMargins &reference, Counts &counts) {
-  for (size_t pair = 0; 2 * pair < row.sequences.size(); ++pair) {
-    uint64_t number = rowNumber * batching.pairs_per_row() + pair, shared = sharedPrompts[number];
+void Feeder::appendPairs(const Batch &batch, std::span<const uint32_t> sharedPrompts,
+                         const ReferenceMargins &reference, Counts &counts) {
+  for (size_t pair = 0; 2 * pair < sequence.segments.size(); ++pair) {
+    uint64_t number = sequenceNumber * batching.pairs_per_row() + pair,
+             shared = sharedPrompts[number];
     supply(pairNumbers, slot / 2, static_cast<int32_t>(number));
     if (!referenceMargins.empty())
       referenceMargins[slot / 2] =
-          reference.at(*batch.data, batch.position + rowNumber, pair).value_or(0);
-    Row::Sequence chosen = row.sequences[2 * pair], rejected = row.sequences[2 * pair + 1];
+          reference.at(*batch.data, batch.position + sequenceNumber, pair).value_or(0);
+    Sequence::Segment chosen = sequence.segments[2 * pair],
+                      rejected = sequence.segments[2 * pair + 1];
     Range first{cursor, cursor + chosen.count};
     Range second{first.end, first.end + rejected.count - shared}, gap;
     takeSlot(first, {});
@@ -168,12 +172,12 @@ void Feeder::appendPairs(const Batch &batch, std::span<const uint32_t> sharedPro
     takeSlot(second, gap);
     append(chosen.first, chosen.count, first, {});
     if (batching.slots() == 0) // each has a row, and so needs no spans
-      endRow(counts);
+      endInputRow(counts);
     append(rejected.first + shared, rejected.count - shared, second, gap);
   }
 }
 
-void Feeder::endRow(Counts &counts) {
+void Feeder::endInputRow(Counts &counts) {
   supply(lengths, inputRow, static_cast<int32_t>(cursor));
   counts.tokens = roundCount(cursor, length, batching);
   if (!spans.empty())
@@ -181,10 +185,10 @@ void Feeder::endRow(Counts &counts) {
                                 spanWords, cursor, counts.tokens, seqLength);
   supply(nextTargets, inputRow * length, targets.subspan(inputRow * length + 1, length - 1));
   supply(nextTargets, (inputRow + 1) * length - 1, -1);
-  supply(cellTokens, inputRow * row.images.cellTokens.size(), row.images.cellTokens);
-  supply(tokenCells, inputRow * length, row.images.tokenCells);
-  supply(gridPositions, inputRow * length * 3, row.images.gridPositions);
-  patches.set(inputRow, row.images, counts);
+  supply(cellTokens, inputRow * sequence.images.cellTokens.size(), sequence.images.cellTokens);
+  supply(tokenCells, inputRow * length, sequence.images.tokenCells);
+  supply(gridPositions, inputRow * length * 3, sequence.images.gridPositions);
+  patches.set(inputRow, sequence.images, counts);
   ++inputRow;
   cursor = 0;
 }

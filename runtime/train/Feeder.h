@@ -18,8 +18,8 @@ class PatchInputs {
 public:
   PatchInputs(const schema::Artifact &artifact, Inputs &inputs, bool second = false);
 
-  /// Sets the `row`-th row's, and adds to `counts`.
-  void set(uint64_t row, const RowImages &images, Counts &counts);
+  /// Sets one input row, and adds to `counts`.
+  void set(uint64_t inputRow, const RowImages &images, Counts &counts);
 
 private:
   const schema::Batching &batching;
@@ -28,15 +28,15 @@ private:
   std::span<int32_t> places, spans;
 };
 
-/// Lays a data set's rows out in the inputs of one of a task's micro-batches. Only construction
-/// allocates.
+/// Lays a data set's sequences out in the inputs of one of a task's micro-batches. Only
+/// construction allocates.
 class Feeder {
 public:
   Feeder(const schema::Artifact &artifact, Inputs &inputs, bool second);
 
-  /// `rows` are places in the batch, which must fit. They and the prompts are a `Packing`'s.
-  Counts fill(const Batch &batch, std::span<const uint32_t> rows, std::span<const uint32_t> sharedPrompts,
-              const ReferenceMargins &reference);
+  /// `sequences` are places in the batch, which must fit. They and the prompts are a `Packing`'s.
+  Counts fill(const Batch &batch, std::span<const uint32_t> sequences,
+              std::span<const uint32_t> sharedPrompts, const ReferenceMargins &reference);
 
 private:
   struct Range {
@@ -44,22 +44,23 @@ private:
   };
 
   void clear();
-  /// Copies the row's tokens from `first` on to the cursor. They keep their samples, unless they
-  /// are given `sample`, with a `gap` that they do not see.
+  /// Copies the sequence's tokens from `first` on to the cursor. They keep their samples, unless
+  /// they are given `sample`, with a `gap` that they do not see.
   void append(uint64_t first, uint64_t count, std::optional<Range> sample, Range gap);
-  void appendRow();
-  void appendPairs(const Batch &batch, std::span<const uint32_t> sharedPrompts, const ReferenceMargins &reference, Counts &counts);
-  void takeSlot(Range sequence, Range gap);
+  void appendInputRow();
+  void appendPairs(const Batch &batch, std::span<const uint32_t> sharedPrompts,
+                   const ReferenceMargins &reference, Counts &counts);
+  void takeSlot(Range segment, Range gap);
   /// Pads the rest of a row of the inputs, and moves to the next.
-  void endRow(Counts &counts);
+  void endInputRow(Counts &counts);
   uint64_t gatherTargets();
 
   const schema::Batching &batching;
   const uint64_t sides, seqLength;
   /// Of the inputs.
-  const uint64_t rowCount, length;
+  const uint64_t inputRows, length;
   uint64_t spanWords = 2;
-  Row row;
+  Sequence sequence;
   PatchInputs patches;
   std::span<int32_t> tokens, targets, nextTargets, positions, sequenceLengths, numbers, spans,
       lengths, bounds;
@@ -67,9 +68,9 @@ private:
   std::span<int32_t> cellTokens, tokenCells, gridPositions;
   std::span<float> referenceMargins;
   std::vector<int32_t> ownTargets;
-  /// Where the next token and sequence go, and the place in the batch of the row that has been
+  /// Where the next token and segment go, and the place in the batch of the sequence that has been
   /// read.
-  uint64_t inputRow = 0, cursor = 0, slot = 0, rowNumber = 0;
+  uint64_t inputRow = 0, cursor = 0, slot = 0, sequenceNumber = 0;
 };
 
 } // namespace lfc::runtime

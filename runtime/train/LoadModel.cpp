@@ -21,11 +21,11 @@ void checkHasWeights(const fs::path &folder, Job &job) {
   if (folder.empty())
     throw Shared<InputError>(
         "init is `pretrained`, but no model folder is named; set model=FOLDER, "
-        "or init=random for fresh weights");
+        "or init=random for random weights");
   if (!hasModelWeights(folder, job))
     throw Shared<InputError>(
         "init is `pretrained`, but {} has no weights: neither model.safetensors nor "
-        "model.safetensors.index.json; {}, or set init=random for fresh weights",
+        "model.safetensors.index.json; {}, or set init=random for random weights",
         folder.string(),
         isFile(folder / "pytorch_model.bin") ? "convert its pytorch_model.bin with save_pretrained"
                                              : "put them there");

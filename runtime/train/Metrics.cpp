@@ -52,7 +52,8 @@ void MetricsFile::append(const StepRecord &record) {
   writeToBoth("grad_norm", record.gradNorm);
   fmt::format_to(out, R"(, "lr": {}, "tokens": {}, "total_tokens": {})", record.learningRate,
                  record.tokens, record.totalTokens);
-  fmt::format_to(out, R"(, "input_tokens": {}, "padding": {:.4f})", record.inputTokens, record.padding);
+  fmt::format_to(out, R"(, "input_tokens": {}, "padding": {:.4f})", record.inputTokens,
+                 record.padding);
   writeToBoth("seconds", record.seconds);
   fmt::format_to(out, R"(, "device_bytes": {})", record.deviceBytes);
   for (const Metric &metric : record.metrics)
@@ -62,7 +63,8 @@ void MetricsFile::append(const StepRecord &record) {
   file.write(line.append(record.skipped ? R"(, "skipped": true})" : "}").append("\n"));
 
   events.add("lr", static_cast<float>(record.learningRate));
-  events.add("tokens_per_second", static_cast<float>(static_cast<double>(record.inputTokens) / record.seconds));
+  events.add("tokens_per_second",
+             static_cast<float>(static_cast<double>(record.inputTokens) / record.seconds));
   events.add("total_tokens", static_cast<float>(record.totalTokens));
   events.add("padding", static_cast<float>(record.padding));
   events.endStep(record.step);

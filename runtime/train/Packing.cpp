@@ -12,21 +12,23 @@ namespace lfc::runtime {
 namespace {
 
 /// How many first tokens a pair has in common, none of them with a target.
-uint32_t commonPrefix(const Row &row, size_t pair) {
-  Row::Sequence chosen = row.sequences[2 * pair], rejected = row.sequences[2 * pair + 1];
+uint32_t commonPrefix(const Sequence &sequence, size_t pair) {
+  Sequence::Segment chosen = sequence.segments[2 * pair],
+                    rejected = sequence.segments[2 * pair + 1];
   uint32_t shared = 0;
   for (; shared < std::min(chosen.count, rejected.count); ++shared)
     if (uint32_t own = chosen.first + shared, other = rejected.first + shared;
-        row.tokens[own] != row.tokens[other] || row.targets[own] >= 0 || row.targets[other] >= 0)
+        sequence.tokens[own] != sequence.tokens[other] || sequence.targets[own] >= 0 ||
+        sequence.targets[other] >= 0)
       break;
   return shared;
 }
 
 } // namespace
 
-RowFormat rowFormatOf(const schema::Artifact &artifact) {
-  RowFormat format{artifact.seq_length(), artifact.model()->vocabulary(), artifact.objective(),
-                   artifact.packed(), artifact.batching()->pairs_per_row()};
+SequenceFormat sequenceFormatOf(const schema::Artifact &artifact) {
+  SequenceFormat format{artifact.seq_length(), artifact.model()->vocabulary(), artifact.objective(),
+                        artifact.packed(), artifact.batching()->pairs_per_row()};
   if (format.objective == schema::Objective::Reward)
     if (nlohmann::json padding =
             parseJson(artifact.model()->config()->string_view(), "config.json")["pad_token_id"];
@@ -49,12 +51,12 @@ Packing::Packing(const schema::Artifact &artifact)
     : artifact(artifact), batching(*artifact.batching()),
       replicas(MeshPoint(artifact, 0).countOver(*artifact.replica_axes())),
       microBatches(artifact.global_batch_size() / artifact.micro_batch_size() / replicas),
-      sides(samplesPerRow(artifact.objective())),
+      sides(sideCount(artifact.objective())),
       room(artifact.micro_batch_size() * sides * artifact.seq_length()),
-      rowLoads(artifact.global_batch_size()), bins(microBatches * replicas),
-      order(rowLoads.size()), prompts(rowLoads.size() * batching.pairs_per_row()) {
+      sequenceLoads(artifact.global_batch_size()), bins(microBatches * replicas),
+      order(sequenceLoads.size()), prompts(sequenceLoads.size() * batching.pairs_per_row()) {
   if (batching.shares_prompts())
-    scratch.emplace(rowFormatOf(artifact));
+    scratch.emplace(sequenceFormatOf(artifact));
 }
 
 uint64_t Packing::turnOf(uint64_t microBatch) const {
@@ -63,76 +65,81 @@ uint64_t Packing::turnOf(uint64_t microBatch) const {
   return microBatch + 1 == microBatches ? used - 1 : microBatch + 1 < used ? microBatch : used;
 }
 
-std::span<const uint32_t> Packing::rowsOf(uint64_t microBatch, uint64_t replica) const {
-  return std::ranges::equal_range(placed, turnOf(microBatch) * replicas + replica, {},
-                                  [&](uint32_t row) -> uint64_t { return rowLoads[row].bin; });
+std::span<const uint32_t> Packing::sequencesOf(uint64_t microBatch, uint64_t replica) const {
+  return std::ranges::equal_range(
+      placed, turnOf(microBatch) * replicas + replica, {},
+      [&](uint32_t sequence) -> uint64_t { return sequenceLoads[sequence].bin; });
 }
 
 void Packing::plan(const Batch &batch) {
   measure(batch);
-  std::span rows = std::span(order).first(batch.rows);
-  std::iota(rows.begin(), rows.end(), 0);
+  std::span sequences = std::span(order).first(batch.sequences);
+  std::iota(sequences.begin(), sequences.end(), 0);
   used = microBatches;
   if (batching.slots() > 0)
-    spread(batch.rows);
+    spread(batch.sequences);
   else
-    for (uint32_t row : rows)
-      rowLoads[row].bin = row / artifact.micro_batch_size();
-  std::ranges::sort(rows, {}, [&](uint32_t row) { return std::pair(rowLoads[row].bin, row); });
-  placed = rows;
-  describe(batch.rows);
+    for (uint32_t sequence : sequences)
+      sequenceLoads[sequence].bin = sequence / artifact.micro_batch_size();
+  std::ranges::sort(sequences, {}, [&](uint32_t sequence) {
+    return std::pair(sequenceLoads[sequence].bin, sequence);
+  });
+  placed = sequences;
+  describe(batch.sequences);
 }
 
 void Packing::measure(const Batch &batch) {
   work = {};
   laidTokens = 0;
-  for (uint64_t row = 0; row < batch.rows; ++row) {
-    RowSize size = batch.data->sizeOf(batch.position + row);
-    rowLoads[row] = {size.tokens, size.items};
+  for (uint64_t sequence = 0; sequence < batch.sequences; ++sequence) {
+    SequenceSize size = batch.data->sizeOf(batch.position + sequence);
+    sequenceLoads[sequence] = {size.tokens, size.items};
     if (scratch) {
-      batch.data->readRow(batch.position + row, *scratch);
+      batch.data->readSequence(batch.position + sequence, *scratch);
       for (size_t pair = 0; pair < size.items; ++pair) {
-        uint64_t shared = prompts[row * batching.pairs_per_row() + pair] = commonPrefix(*scratch, pair);
-        rowLoads[row].tokens -= shared;
+        uint64_t shared = prompts[sequence * batching.pairs_per_row() + pair] =
+            commonPrefix(*scratch, pair);
+        sequenceLoads[sequence].tokens -= shared;
         size.squares -= static_cast<double>(shared * shared);
       }
     }
     work.size.add(size);
-    laidTokens += rowLoads[row].tokens;
+    laidTokens += sequenceLoads[sequence].tokens;
   }
 }
 
-void Packing::spread(uint64_t rows) {
-  std::ranges::sort(std::span(order).first(rows), {},
-                    [&](uint32_t row) { return std::pair(~rowLoads[row].tokens, row); });
+void Packing::spread(uint64_t sequences) {
+  std::ranges::sort(std::span(order).first(sequences), {}, [&](uint32_t sequence) {
+    return std::pair(~sequenceLoads[sequence].tokens, sequence);
+  });
   uint64_t least =
       batching.least_micro_batches() > 2 ? microBatches : batching.least_micro_batches();
   uint64_t wanted = laidTokens / replicas / std::clamp<uint64_t>(batching.fill_tokens(), 1, room);
-  for (used = std::max(least, std::min(wanted, rows / replicas)); used < microBatches;
+  for (used = std::max(least, std::min(wanted, sequences / replicas)); used < microBatches;
        used += 1 + used / 32)
-    if (fitsIn(used * replicas, rows))
+    if (fitsIn(used * replicas, sequences))
       return;
   used = microBatches;
-  if (!fitsIn(bins.size(), rows)) // but any micro_batch_size rows do
-    for (uint64_t place = 0; place < rows; ++place)
-      rowLoads[order[place]].bin = place % bins.size();
+  if (!fitsIn(bins.size(), sequences)) // but any micro_batch_size sequences do
+    for (uint64_t place = 0; place < sequences; ++place)
+      sequenceLoads[order[place]].bin = place % bins.size();
 }
 
-bool Packing::fitsIn(uint64_t binCount, uint64_t rows) {
+bool Packing::fitsIn(uint64_t binCount, uint64_t sequences) {
   auto isFuller = [](const Load &a, const Load &b) {
     return std::tie(a.tokens, a.items, a.bin) > std::tie(b.tokens, b.items, b.bin);
   };
   std::span open = std::span(bins).first(binCount);
   for (uint32_t bin = 0; bin < binCount; ++bin)
     open[bin] = {.bin = bin}; // which makes a heap
-  for (uint32_t row : std::span(order).first(rows)) {
+  for (uint32_t sequence : std::span(order).first(sequences)) {
     if (open.empty())
       return false;
     std::ranges::pop_heap(open, isFuller);
     Load &bin = open.back();
-    bin.tokens += rowLoads[row].tokens;
-    bin.items += rowLoads[row].items;
-    rowLoads[row].bin = bin.bin;
+    bin.tokens += sequenceLoads[sequence].tokens;
+    bin.items += sequenceLoads[sequence].items;
+    sequenceLoads[sequence].bin = bin.bin;
     if (bin.tokens > room || bin.items * sides > batching.slots())
       return false;
     if (bin.items * sides == batching.slots())
@@ -143,10 +150,10 @@ bool Packing::fitsIn(uint64_t binCount, uint64_t rows) {
   return true;
 }
 
-void Packing::describe(uint64_t rows) {
+void Packing::describe(uint64_t sequences) {
   std::ranges::fill(bins, Load());
-  for (const Load &row : std::span(rowLoads).first(rows))
-    bins[row.bin].tokens += row.tokens;
+  for (const Load &sequence : std::span(sequenceLoads).first(sequences))
+    bins[sequence.bin].tokens += sequence.tokens;
   double computed = 0;
   for (const Load &bin : std::span(bins).first(used * replicas))
     computed += static_cast<double>(room) -

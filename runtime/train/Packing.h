@@ -6,22 +6,23 @@
 
 namespace lfc::runtime {
 
-RowFormat rowFormatOf(const schema::Artifact &artifact);
+SequenceFormat sequenceFormatOf(const schema::Artifact &artifact);
 
 /// What a count becomes on the device, where `most` is all that there is room for. It is never 0.
 uint64_t roundCount(uint64_t count, uint64_t most, const schema::Batching &batching);
 
 /// What a step works on.
 struct Workload {
-  RowSize size{.items = 0};
+  SequenceSize size{.items = 0};
   /// The share of the tokens that all ranks compute which are not real.
   double padding = 0;
-  /// Of the products and attention that the real tokens need.
+  /// Of the matmuls and attention that the real tokens need.
   double flops = 0;
 };
 
-/// Shares a step's rows among its micro-batches and replicas: evenly by their tokens, and among no
-/// more micro-batches than they need. All ranks come to the same. Only construction allocates.
+/// Shares a step's sequences among its micro-batches and replicas: evenly by their tokens, and
+/// among no more micro-batches than they need. All ranks come to the same. Only construction
+/// allocates.
 class Packing {
 public:
   explicit Packing(const schema::Artifact &artifact);
@@ -33,7 +34,7 @@ public:
   uint64_t count() const { return used; }
   bool runs(uint64_t microBatch) const { return turnOf(microBatch) < used; }
   /// By their places in the batch, in order.
-  std::span<const uint32_t> rowsOf(uint64_t microBatch, uint64_t replica) const;
+  std::span<const uint32_t> sequencesOf(uint64_t microBatch, uint64_t replica) const;
   /// For each of the batch's pairs, by its number, the first tokens that are laid out only once.
   std::span<const uint32_t> sharedPrompts() const { return prompts; }
 
@@ -46,19 +47,19 @@ private:
   /// Its place among those that run.
   uint64_t turnOf(uint64_t microBatch) const;
   void measure(const Batch &batch);
-  void spread(uint64_t rows);
-  /// Gives each row, the longest first, to the emptiest bin. False if one does not fit there.
-  bool fitsIn(uint64_t binCount, uint64_t rows);
-  void describe(uint64_t rows);
+  void spread(uint64_t sequences);
+  /// Gives each sequence, the longest first, to the emptiest bin. False if one does not fit there.
+  bool fitsIn(uint64_t binCount, uint64_t sequences);
+  void describe(uint64_t sequences);
 
   const schema::Artifact &artifact;
   const schema::Batching &batching;
   const uint64_t replicas, microBatches, sides;
   /// The tokens that a replica's micro-batch has room for.
   const uint64_t room;
-  std::optional<Row> scratch; ///< for finding shared prompts
-  std::vector<Load> rowLoads, bins;
-  /// The rows by length, and in the end by bin. A bin is one replica's part of a micro-batch.
+  std::optional<Sequence> scratch; ///< for finding shared prompts
+  std::vector<Load> sequenceLoads, bins;
+  /// The sequences by length, and in the end by bin. A bin is one replica's part of a micro-batch.
   std::vector<uint32_t> order;
   std::vector<uint32_t> prompts;
   std::span<const uint32_t> placed;

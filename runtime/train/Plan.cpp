@@ -18,23 +18,25 @@ Plan planRun(const RunOptions &options, const Dataset &data, uint64_t batchSize,
     return {steps, std::numeric_limits<uint64_t>::max(), {options.optimizer, steps}};
   }
 
-  if (!data.epochRows())
+  if (!data.epochSequences())
     throw InputError("data.path: `random` data is endless, so it has no epochs; set steps");
   double epochs = options.epochs.value_or(1);
-  auto epochRows = static_cast<double>(*data.epochRows());
+  auto epochSequences = static_cast<double>(*data.epochSequences());
   // The upper bound only keeps the conversion defined: it is more than `maxSteps` batches.
-  auto rows = static_cast<uint64_t>(std::clamp(std::round(epochs * epochRows), 1.0, 0x1p63));
-  uint64_t endRow = position.firstRow + rows;
-  if (endRow < position.row)
+  auto sequences =
+      static_cast<uint64_t>(std::clamp(std::round(epochs * epochSequences), 1.0, 0x1p63));
+  uint64_t endSequence = position.firstSequence + sequences;
+  if (endSequence < position.sequence)
     throw InputError("epochs is {}, but the run in {} has already saved step {}, after {:.4g} "
                      "epochs; ask for at least that many, or name another output",
                      epochs, options.output.string(), position.step,
-                     static_cast<double>(position.row - position.firstRow) / epochRows);
-  uint64_t steps = position.step + data.batchCount(position.row, endRow, batchSize);
+                     static_cast<double>(position.sequence - position.firstSequence) /
+                         epochSequences);
+  uint64_t steps = position.step + data.batchCount(position.sequence, endSequence, batchSize);
   if (steps > maxSteps)
     throw InputError("epochs is {}, which takes more than the {} steps that a run may have", epochs,
                      maxSteps);
-  return {steps, endRow, {options.optimizer, steps}};
+  return {steps, endSequence, {options.optimizer, steps}};
 }
 
 } // namespace lfc::runtime

@@ -16,8 +16,8 @@ constexpr uint64_t maxSteps = std::numeric_limits<uint32_t>::max();
 /// Where a run ends, and its learning rates on the way.
 struct Plan {
   uint64_t steps = 0;
-  /// No batch reaches past this row. Only `epochs` sets a limit.
-  uint64_t endRow = 0;
+  /// No batch reaches past this sequence. Only `epochs` sets a limit.
+  uint64_t endSequence = 0;
   LearningRate learningRate;
 };
 

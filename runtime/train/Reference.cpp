@@ -33,40 +33,40 @@ std::optional<float> ReferenceMargins::at(const Dataset &data, uint64_t position
                                           uint64_t pair) const {
   Dataset::Place place = data.locate(position);
   auto set = sets.find(place.set->fingerprint());
-  pair += place.set->itemsBefore(place.row);
+  pair += place.set->itemsBefore(place.sequence);
   if (set == sets.end() || pair >= set->second.size() || std::isnan(set->second[pair]))
     return std::nullopt;
   return set->second[pair];
 }
 
-bool ReferenceMargins::covers(const Batch &rows) const {
-  for (uint64_t row = 0; row < rows.rows; ++row)
-    if (!at(*rows.data, rows.position + row))
+bool ReferenceMargins::covers(const Batch &all) const {
+  for (uint64_t sequence = 0; sequence < all.sequences; ++sequence)
+    if (!at(*all.data, all.position + sequence))
       return false;
   return true;
 }
 
-void ReferenceMargins::compute(const Batch &rows, const schema::Artifact &artifact,
-                               Stepper &stepper, Log &log,
-                               const std::function<void()> &afterBatch) {
+void ReferenceMargins::compute(const Batch &all, const schema::Artifact &artifact, Stepper &stepper,
+                               Log &log, const std::function<void()> &afterBatch) {
   using Clock = std::chrono::steady_clock;
-  uint64_t batchSize = artifact.global_batch_size(), perRow = artifact.batching()->pairs_per_row();
-  std::vector<float> margins(batchSize * perRow);
+  uint64_t batchSize = artifact.global_batch_size(),
+           perSequence = artifact.batching()->pairs_per_row();
+  std::vector<float> margins(batchSize * perSequence);
   Clock::time_point lastNote = Clock::now();
   uint64_t scored = 0;
-  for (uint64_t done = 0; done < rows.rows; done += batchSize) {
-    Batch batch{rows.data, rows.position + done, std::min(batchSize, rows.rows - done)};
+  for (uint64_t done = 0; done < all.sequences; done += batchSize) {
+    Batch batch{all.data, all.position + done, std::min(batchSize, all.sequences - done)};
     if (covers(batch))
       continue;
     stepper.evaluate(batch);
     stepper.download("margins", margins);
-    for (uint64_t row = 0; row < batch.rows; ++row) {
-      Dataset::Place place = rows.data->locate(batch.position + row);
+    for (uint64_t sequence = 0; sequence < batch.sequences; ++sequence) {
+      Dataset::Place place = all.data->locate(batch.position + sequence);
       std::vector<float> &set = sets[place.set->fingerprint()];
-      set.resize(place.set->itemsBefore(place.set->rowCount()), NAN);
-      const float *margin = &margins[row * perRow];
-      for (uint64_t pair = place.set->itemsBefore(place.row);
-           pair < place.set->itemsBefore(place.row + 1); ++pair, ++margin) {
+      set.resize(place.set->itemsBefore(place.set->sequenceCount()), NAN);
+      const float *margin = &margins[sequence * perSequence];
+      for (uint64_t pair = place.set->itemsBefore(place.sequence);
+           pair < place.set->itemsBefore(place.sequence + 1); ++pair, ++margin) {
         if (!std::isfinite(*margin))
           throw Shared<InputError>("dpo.reference gives a pair a score that is not finite; use "
                                    "undamaged weights, or set precision=f32");

@@ -15,11 +15,11 @@ class Stepper;
 
 class ReferenceMargins {
 public:
-  /// Of one of a row's pairs; empty if it has not been computed.
+  /// Of one of a sequence's pairs; empty if it has not been computed.
   std::optional<float> at(const Dataset &data, uint64_t position, uint64_t pair = 0) const;
-  bool covers(const Batch &rows) const;
-  /// Computes what is missing of these rows, with the weights that are on the devices.
-  void compute(const Batch &rows, const schema::Artifact &artifact, Stepper &stepper, Log &log,
+  bool covers(const Batch &all) const;
+  /// Computes what is missing of these sequences, with the weights that are on the devices.
+  void compute(const Batch &all, const schema::Artifact &artifact, Stepper &stepper, Log &log,
                const std::function<void()> &afterBatch);
 
   /// As a checkpoint holds them. What is missing or damaged there is simply not loaded, and what is

@@ -33,10 +33,10 @@ Settings ReferenceModel::loadFolder(Stepper *target) const {
   return {{referenceKey, loadModel(artifact, folder, target, job)}};
 }
 
-std::array<Batch, 2> ReferenceModel::rowsAhead(const RunState &state, const Plan &plan) const {
+std::array<Batch, 2> ReferenceModel::batchesAhead(const RunState &state, const Plan &plan) const {
   const Position &now = state.position;
-  uint64_t rows = (plan.steps - now.step) * artifact.global_batch_size();
-  return {Batch{&data.training, now.row, std::min(rows, plan.endRow - now.row)},
+  uint64_t sequences = (plan.steps - now.step) * artifact.global_batch_size();
+  return {Batch{&data.training, now.sequence, std::min(sequences, plan.endSequence - now.sequence)},
           validationBatch()};
 }
 
@@ -50,7 +50,7 @@ void ReferenceModel::score(const RunState &state, const Plan &plan, Stepper *tar
              "puts noise in every margin; to be rid of it, set the rates to 0 in model_overrides "
              "and lora.dropout");
   target->refresh();
-  runScoringPass(*this, state, rowsAhead(state, plan), *target, output);
+  runScoringPass(*this, state, batchesAhead(state, plan), *target, output);
 }
 
 void ReferenceModel::scoreWithFolder(RunState &state, const Plan &plan, Stepper *target) const {
@@ -67,8 +67,8 @@ void ReferenceModel::scoreWithStart(RunState &state, const Plan &plan, Stepper *
 void ReferenceModel::resume(const RunState &state, const Plan &plan, const Checkpoint &checkpoint,
                             Stepper &target) const {
   target.reference.load(checkpoint.path(), artifact, job);
-  if (std::ranges::all_of(rowsAhead(state, plan),
-                          [&](const Batch &rows) { return target.reference.covers(rows); }))
+  if (std::ranges::all_of(batchesAhead(state, plan),
+                          [&](const Batch &batch) { return target.reference.covers(batch); }))
     return;
   Settings found = options.reference ? loadFolder(&target) : starting.load(&target);
   if (auto differences = compareSettings(checkpoint.state().fixed, found); !differences.empty())

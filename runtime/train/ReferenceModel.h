@@ -23,15 +23,16 @@ public:
   void scoreWithStart(RunState &state, const Plan &plan, Stepper *target) const;
   /// Takes the checkpoint's scores. A run that was made longer, or has other validation data, meets
   /// pairs that have none, and then this overwrites the weights.
-  void resume(const RunState &state, const Plan &plan, const Checkpoint &checkpoint, Stepper &target) const;
+  void resume(const RunState &state, const Plan &plan, const Checkpoint &checkpoint,
+              Stepper &target) const;
   /// The fixed setting that says which model it is, unless its folder is gone.
   Settings origin() const;
 
 private:
   /// Returns the settings that say which it is.
   Settings loadFolder(Stepper *target) const;
-  /// The rows that are still to be trained on, and those of validation.
-  std::array<Batch, 2> rowsAhead(const RunState &state, const Plan &plan) const;
+  /// The sequences that are still to be trained on, and those of validation.
+  std::array<Batch, 2> batchesAhead(const RunState &state, const Plan &plan) const;
   void score(const RunState &state, const Plan &plan, Stepper *target) const;
 
   StartingModel starting;

@@ -14,12 +14,13 @@ struct RunContext {
   const Data &data;
   Log &log;
 
-  /// The same rows each time, none of them twice. Empty if there is no validation data.
+  /// The same sequences each time, none of them twice. Empty if there is no validation data.
   Batch validationBatch() const {
     if (!data.validation)
       return {};
-    uint64_t rows = options.eval.batches * artifact.global_batch_size();
-    return {&*data.validation, 0, std::min(rows, data.validation->epochRows().value_or(rows))};
+    uint64_t sequences = options.eval.batches * artifact.global_batch_size();
+    return {&*data.validation, 0,
+            std::min(sequences, data.validation->epochSequences().value_or(sequences))};
   }
 };
 

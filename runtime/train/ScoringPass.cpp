@@ -78,13 +78,13 @@ private:
 
 } // namespace
 
-void runScoringPass(const RunContext &context, const RunState &state, std::span<const Batch> rows,
-                    Stepper &stepper, RunFolder *folder) {
+void runScoringPass(const RunContext &context, const RunState &state,
+                    std::span<const Batch> batches, Stepper &stepper, RunFolder *folder) {
   std::optional<ScoringPass> pass;
   if (folder)
     pass.emplace(context, state, stepper, *folder);
   context.log.note("scoring the pairs under the reference model, once");
-  for (const Batch &each : rows)
+  for (const Batch &each : batches)
     stepper.reference.compute(each, context.artifact, stepper, context.log, [&] {
       if (pass)
         pass->afterBatch();

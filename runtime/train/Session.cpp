@@ -8,26 +8,26 @@
 namespace lfc::runtime {
 
 /// One global batch, of which an epoch consists.
-class Session::FedRows final : public RowSource {
+class Session::FedSequences final : public SequenceSource {
 public:
-  explicit FedRows(const schema::Artifact &artifact)
+  explicit FedSequences(const schema::Artifact &artifact)
       : length(artifact.seq_length()), capacity(artifact.global_batch_size()) {}
 
-  uint64_t rowCount() const override { return capacity; }
+  uint64_t sequenceCount() const override { return capacity; }
   uint64_t fedCount() const { return tokens.size() / length; }
   const std::string &fingerprint() const override { return name; }
 
-  void read(uint64_t number, Row &row) const override {
+  void read(uint64_t number, Sequence &sequence) const override {
     std::span own = targetsOf(number);
-    Row::Room room = row.append(0, own.size());
+    Sequence::Room room = sequence.append(0, own.size());
     std::copy_n(&tokens[number * length], own.size(), room.tokens.begin());
     std::ranges::copy(own, room.targets.begin());
   }
 
-  RowSize sizeOf(uint64_t number) const override {
+  SequenceSize sizeOf(uint64_t number) const override {
     std::span own = targetsOf(number);
-    return RowSize::ofSample(own.size(),
-                             std::ranges::count_if(own, [](int32_t each) { return each >= 0; }));
+    return SequenceSize::ofSample(
+        own.size(), std::ranges::count_if(own, [](int32_t each) { return each >= 0; }));
   }
 
   std::vector<int32_t> tokens, targets;
@@ -76,8 +76,9 @@ RunOptions forSession(const schema::Artifact &artifact, RunOptions options) {
 
 Session::Session(const schema::Artifact &artifact, RunOptions given)
     : artifact(artifact), options(forSession(artifact, std::move(given))), log(stderr),
-      rows(std::make_shared<FedRows>(artifact)),
-      data{Dataset({{rows, 0, rows->rowCount()}}, rowFormatOf(artifact), false, 0)},
+      sequences(std::make_shared<FedSequences>(artifact)),
+      data{Dataset({{sequences, 0, sequences->sequenceCount()}}, sequenceFormatOf(artifact), false,
+                   0)},
       context{artifact, options, environment, soleJob(), data, log},
       folder(options.output.empty() ? nullptr
                                     : std::make_unique<RunFolder>(options.output, soleJob(), log)),
@@ -110,23 +111,23 @@ Session::~Session() { start.stepper->device().bindThread(); }
 
 void Session::feed(std::span<const int32_t> tokens, std::span<const int32_t> targets) {
   uint64_t length = artifact.seq_length(), vocabulary = artifact.model()->vocabulary();
-  if (tokens.empty() || tokens.size() > rows->rowCount() * length)
-    throw InputError("the batch has {} rows, but must have from 1 to global_batch_size, {}",
-                     tokens.size() / length, rows->rowCount());
+  if (tokens.empty() || tokens.size() > sequences->sequenceCount() * length)
+    throw InputError("the batch has {} sequences, but must have from 1 to global_batch_size, {}",
+                     tokens.size() / length, sequences->sequenceCount());
   for (size_t at = 0; at < tokens.size(); ++at)
     if (bool isBad = tokens[at] < 0 || std::cmp_greater_equal(tokens[at], vocabulary);
         isBad || std::cmp_greater_equal(targets[at], vocabulary))
-      throw InputError("{} {} of row {} is {}, but the model's vocabulary has ids 0 to {}",
+      throw InputError("{} {} of sequence {} is {}, but the model's vocabulary has ids 0 to {}",
                        isBad ? "token" : "target", at % length, at / length,
                        isBad ? tokens[at] : targets[at], vocabulary - 1);
-  rows->tokens.assign(tokens.begin(), tokens.end());
-  rows->targets.resize(targets.size());
-  std::ranges::transform(targets, rows->targets.begin(),
+  sequences->tokens.assign(tokens.begin(), tokens.end());
+  sequences->targets.resize(targets.size());
+  std::ranges::transform(targets, sequences->targets.begin(),
                          [](int32_t target) { return std::max(target, -1); });
 }
 
 StepRecord Session::step() {
-  if (rows->fedCount() == 0)
+  if (sequences->fedCount() == 0)
     throw InputError("no batch has been fed yet");
   if (position().step == start.plan.steps)
     throw InputError("the run has taken its {} steps; set steps higher before it starts",
@@ -135,9 +136,9 @@ StepRecord Session::step() {
     folder->checkHeld();
   start.stepper->device().bindThread();
   auto began = std::chrono::steady_clock::now();
-  uint64_t first = position().row;
-  StepRecord record = advance(start, {&data.training, first, rows->fedCount()});
-  start.state.position.row = first + rows->rowCount();
+  uint64_t first = position().sequence;
+  StepRecord record = advance(start, {&data.training, first, sequences->fedCount()});
+  start.state.position.sequence = first + sequences->sequenceCount();
   record.seconds = secondsSince(began);
   record.deviceBytes = start.stepper->device().allocatedBytes();
   if (metrics)

@@ -4,9 +4,9 @@
 
 namespace lfc::runtime {
 
-/// A run of one rank whose caller brings the rows, and says when to step and to save. It handles no
-/// signal. With an empty `output` it reads and writes no folder of its own. Calls may come from any
-/// thread, one at a time.
+/// A run of one rank whose caller brings the sequences, and says when to step and to save. It
+/// handles no signal. With an empty `output` it reads and writes no folder of its own. Calls may
+/// come from any thread, one at a time.
 class Session {
 public:
   /// Resumes as `train` does. The artifact must outlive it. Throws InputError.
@@ -15,9 +15,9 @@ public:
   Session &operator=(const Session &) = delete;
   ~Session();
 
-  /// Rows of `seq_length`, up to a global batch. A negative target does not count.
+  /// Sequences of `seq_length`, up to a global batch. A negative target does not count.
   void feed(std::span<const int32_t> tokens, std::span<const int32_t> targets);
-  /// On the rows that were last fed.
+  /// On the sequences that were last fed.
   StepRecord step();
   std::filesystem::path save();
 
@@ -27,7 +27,7 @@ public:
   void read(const TensorTable::Entry &tensor, std::span<float> values);
 
 private:
-  class FedRows;
+  class FedSequences;
 
   Start begin();
 
@@ -35,7 +35,7 @@ private:
   RunOptions options;
   Environment environment;
   Log log;
-  std::shared_ptr<FedRows> rows;
+  std::shared_ptr<FedSequences> sequences;
   Data data;
   RunContext context;
   std::unique_ptr<RunFolder> folder;

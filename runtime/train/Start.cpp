@@ -45,7 +45,7 @@ public:
             "from.data is `continue`, but {} has its place in other data:{}\nSet "
             "from.data=restart.",
             path.string(), describe(differences));
-      position.row = position.firstRow = earlier.position.row;
+      position.sequence = position.firstSequence = earlier.position.sequence;
     }
 
     Start start = plan(position);
@@ -244,7 +244,7 @@ Data openInputs(const schema::Artifact &artifact, const RunOptions &options, Job
       checkModelConfig(options.model, options.modelOverrides,
                        artifact.model()->config()->string_view());
     });
-  return openData(options.data, rowFormatOf(artifact), streamSeed(options, "data"), job, log);
+  return openData(options.data, sequenceFormatOf(artifact), streamSeed(options, "data"), job, log);
 }
 
 Start startAfresh(const RunContext &context) {

@@ -36,7 +36,7 @@ Data openInputs(const schema::Artifact &artifact, const RunOptions &options, Job
 Start startAfresh(const RunContext &context);
 
 /// Resumes from the folder's newest whole checkpoint or, where it has none at all, starts from
-/// `from`, from the model's weights or from fresh ones. Writes nothing but the scores of a long or
+/// `from`, from the model's weights or from random ones. Writes nothing but the scores of a long or
 /// stopped reference pass, and throws ScoringStopped after the latter.
 Start startRun(const RunContext &context, RunFolder &folder);
 

@@ -74,7 +74,7 @@ Stepper::Stepper(const schema::Artifact &artifact, int rank, std::unique_ptr<Dev
   biasCorrection1 = scalar("bias_correction1");
   biasCorrection2 = scalar("bias_correction2");
   targetCount = scalar("target_count");
-  rowCount = scalar("row_count");
+  sequenceCount = scalar("row_count");
   microBatchCount = scalar("micro_batch_count");
   if (artifact.objective() == schema::Objective::Generate)
     return;
@@ -134,7 +134,7 @@ StepResult Stepper::train(const Batch &batch, uint64_t step, uint64_t update, do
   for (size_t index = 0; index < scalars.size(); ++index) {
     std::string_view name = scalars[index]->name()->string_view();
     std::string_view divisor = flatbuffers::GetStringView(scalars[index]->divisor());
-    const RowSize &size = result.workload.size;
+    const SequenceSize &size = result.workload.size;
     uint64_t count = divisor == "row_count" ? size.items : divisor.empty() ? 1 : size.targets;
     float value = scalarValues[index] / static_cast<float>(std::max<uint64_t>(1, count));
     if (name == "loss")
@@ -187,7 +187,7 @@ void Stepper::takeHeadStart(HeadStart next) {
 void Stepper::plan(const Batch &batch) {
   packing.plan(batch);
   setScalar(targetCount, std::max<uint64_t>(1, packing.workload().size.targets));
-  setScalar(rowCount, std::max<uint64_t>(1, packing.workload().size.items));
+  setScalar(sequenceCount, std::max<uint64_t>(1, packing.workload().size.items));
   setScalar(microBatchCount, packing.count());
 }
 
@@ -246,16 +246,17 @@ void Stepper::poisonScratch() {
 void Stepper::fillMicroBatch(const Batch &batch, uint32_t step, uint32_t microBatch, bool second) {
   const AxisList &replicas = *artifact.replica_axes();
   if (batch.data)
-    counts[second] = feeders[second].fill(
-        batch, packing.rowsOf(microBatch, point.positionOver(replicas)), packing.sharedPrompts(), reference);
-  uint32_t firstRow = artifact.micro_batch_size() * samplesPerRow(artifact.objective()) *
-                      point.countOver(replicas) * microBatch;
-  std::array<uint32_t, 3> counter = {step, firstRow, rank};
+    counts[second] =
+        feeders[second].fill(batch, packing.sequencesOf(microBatch, point.positionOver(replicas)),
+                             packing.sharedPrompts(), reference);
+  uint32_t firstSequence = artifact.micro_batch_size() * sideCount(artifact.objective()) *
+                           point.countOver(replicas) * microBatch;
+  std::array<uint32_t, 3> counter = {step, firstSequence, rank};
   for (const RandomSite &site : sites) {
     if (site.second != second)
       continue;
     uint64_t librarySeed = hashBytes(std::as_bytes(std::span(counter)), site.key);
-    schema::RandomState state(site.key, step, firstRow, librarySeed, 0);
+    schema::RandomState state(site.key, step, firstSequence, librarySeed, 0);
     std::memcpy(site.state.data(), &state, sizeof state);
   }
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/device/Device.h"
 #include "runtime/artifact/Mesh.h"
+#include "runtime/device/Device.h"
 #include "runtime/train/Feeder.h"
 #include "runtime/train/Metrics.h"
 #include "runtime/train/RunOptions.h"
@@ -39,7 +39,7 @@ public:
 
   Device &device() { return *ownedDevice; }
 
-  /// Draws fresh master weights.
+  /// Initialises the master weights at random.
   void initialize() { run("initialize"); }
   /// Must follow any change to the masters but a step.
   void refresh() { run("refresh"); }
@@ -100,7 +100,7 @@ private:
   std::unique_ptr<Device> ownedDevice;
   double beta1;
   double beta2;
-  std::span<float> learningRate, biasCorrection1, biasCorrection2, targetCount, rowCount,
+  std::span<float> learningRate, biasCorrection1, biasCorrection2, targetCount, sequenceCount,
       microBatchCount;
   std::vector<RandomSite> sites;
   std::vector<ExtentInputs> extents;

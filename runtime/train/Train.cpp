@@ -154,10 +154,10 @@ private:
     return verdict;
   }
 
-  Batch batchAt(uint64_t row) const {
-    return {&data.training, row,
-            std::min(data.training.batchRows(row, artifact.global_batch_size()),
-                     start.plan.endRow - row)};
+  Batch batchAt(uint64_t sequence) const {
+    return {&data.training, sequence,
+            std::min(data.training.batchSequences(sequence, artifact.global_batch_size()),
+                     start.plan.endSequence - sequence)};
   }
 
   bool validatesAfter(uint64_t step) const {
@@ -165,11 +165,12 @@ private:
   }
 
   StepRecord takeStep() {
-    batch = batchAt(position.row);
+    batch = batchAt(position.sequence);
     uint64_t step = position.step + 1;
     bool goesOn = step < start.plan.steps && !validatesAfter(step) && !savesAfter(step);
-    StepRecord record = advance(
-        start, batch, goesOn ? std::optional(batchAt(position.row + batch.rows)) : std::nullopt);
+    StepRecord record = advance(start, batch,
+                                goesOn ? std::optional(batchAt(position.sequence + batch.sequences))
+                                       : std::nullopt);
     record.deviceBytes = fleet.fullestBytes;
     if (!record.hasNoTarget())
       skippedInARow = record.skipped ? skippedInARow + 1 : 0;
@@ -180,13 +181,13 @@ private:
     Batch all = validationBatch();
     uint64_t batchSize = artifact.global_batch_size();
     double losses = 0, right = 0;
-    for (uint64_t row = 0; row < all.rows; row += batchSize) {
+    for (uint64_t sequence = 0; sequence < all.sequences; sequence += batchSize) {
       auto [loss, accuracy] =
-          stepper.evaluate({all.data, row, std::min(batchSize, all.rows - row)});
+          stepper.evaluate({all.data, sequence, std::min(batchSize, all.sequences - sequence)});
       losses += loss;
       right += accuracy.value_or(0);
     }
-    RowSize size = all.data->sizeOf(all.position, all.rows);
+    SequenceSize size = all.data->sizeOf(all.position, all.sequences);
     bool hasPairs = takesPairs(artifact.objective());
     // A loss is a mean over pairs, or else over the tokens that count.
     auto divisor = static_cast<double>(std::max<uint64_t>(1, hasPairs ? size.items : size.targets));

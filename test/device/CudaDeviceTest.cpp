@@ -18,7 +18,7 @@ using testing::AllOf;
 using testing::HasSubstr;
 using CudaDevice = CudaTest;
 
-TEST_F(CudaDevice, BatchesOfProductsMatchTheReference) {
+TEST_F(CudaDevice, BatchesOfMatmulsMatchTheReference) {
   std::vector<const schema::GemmT *> gemms;
   gemms.reserve(8);
   for (int options = 0; options < 8; ++options)
@@ -33,7 +33,7 @@ TEST_F(CudaDevice, BatchesOfProductsMatchTheReference) {
   expectMatch(program.run(*open()), expected, results, 2e-6);
 }
 
-TEST_F(CudaDevice, ProductsOfEveryKindMatchTheReference) {
+TEST_F(CudaDevice, MatmulsOfEveryKindMatchTheReference) {
   schema::Range workspace = program.reserve(4096);
   std::vector<const schema::GemmT *> gemms;
   for (auto [input, output] : {std::pair(F32, F32), std::pair(BF16, F32), std::pair(BF16, BF16)})
@@ -54,11 +54,11 @@ TEST_F(CudaDevice, ProductsOfEveryKindMatchTheReference) {
       ASSERT_NEAR(get(found, *gemm->c, element), wanted,
                   gemm->c->type == BF16 ? 0x1p-7 * std::abs(wanted) : 1e-5);
     }
-  // Each product came twice, and accumulation needs no plan of its own.
+  // Each matmul came twice, and accumulation needs no plan of its own.
   EXPECT_EQ(gpu.plans, 3 * 8);
 }
 
-TEST_F(CudaDevice, ProductsKeepToTheirOperandsAlignment) {
+TEST_F(CudaDevice, MatmulsKeepToTheirOperandsAlignment) {
   program.addGemm({4, 4, 4}); // a plan for aligned operands, which the next must not take
   schema::GemmT &gemm = program.addGemm({4, 4, 4});
   program.addGemm({4, 4, 4}).b->offset += 4;
@@ -117,7 +117,7 @@ TEST_F(CudaDevice, RunsOnlyCubinsThatFitTheChip) {
   }
 }
 
-TEST_F(CudaDevice, DetectsTheCardOrItsAbsence) {
+TEST_F(CudaDevice, DetectsTheGpuOrItsAbsence) {
   gpu.major = 12;
   EXPECT_EQ(targets::detectGpu().value().target, "cuda:sm_120");
   EXPECT_EQ(targets::detectGpu().value().card->usableBytes(), uint64_t{79} << 30);
@@ -128,14 +128,14 @@ TEST_F(CudaDevice, DetectsTheCardOrItsAbsence) {
   EXPECT_THAT(refusal(program.pack()), HasSubstr("no usable GPU"));
 }
 
-TEST_F(CudaDevice, TakesTheCardOfItsLocalRank) {
+TEST_F(CudaDevice, TakesTheGpuOfItsLocalRank) {
   ScopedVariable rank("RANK", "10"), size("WORLD_SIZE", "16"), local("LOCAL_RANK", "2");
   gpu.count = 4;
   open();
-  EXPECT_EQ(gpu.retainedCard, 2);
+  EXPECT_EQ(gpu.retainedGpu, 2);
   gpu.count = 1; // the launcher shows each rank its own
   open();
-  EXPECT_EQ(gpu.retainedCard, 0);
+  EXPECT_EQ(gpu.retainedGpu, 0);
   gpu.count = 2;
   EXPECT_THAT(refusal(program.pack()), AllOf(HasSubstr("3 ranks"), HasSubstr("2 GPUs")));
 
@@ -166,9 +166,9 @@ TEST_F(CudaDevice, RefusesCodeThatDoesNotLoad) {
   EXPECT_THAT(refusal(program.pack()), HasSubstr("cannot load the artifact's kernels"));
 }
 
-TEST_F(CudaDevice, RefusesAProductThatHasNoAlgorithm) {
+TEST_F(CudaDevice, RefusesAMatmulThatHasNoAlgorithm) {
   program.addGemm({.m = 2, .n = 3, .k = 4, .output = BF16});
-  EXPECT_THAT(refusal(program.pack()), HasSubstr("2 x 3 x 4 product from F32 to BF16"));
+  EXPECT_THAT(refusal(program.pack()), HasSubstr("2 x 3 x 4 matmul from F32 to BF16"));
 }
 
 TEST_F(CudaDevice, AFailedLaunchEndsTheCapture) {

@@ -18,11 +18,11 @@ using enum ElementType;
 using mock::gpu;
 using testing::HasSubstr;
 
-/// The products of a table, within the limits that CUTLASS has.
-void multiply(const GroupedProduct &product, GroupedForm form) {
-  const GroupTable &table = product.table;
+/// The matmuls of a table, within the limits that CUTLASS has.
+void multiply(const GroupedMatmul &matmul, GroupedForm form) {
+  const GroupTable &table = matmul.table;
   bool sums = form == GroupedForm::SumsOfRows, transposes = form == GroupedForm::RowsTransposed;
-  for (int32_t group = 0; group < product.groups; ++group) {
+  for (int32_t group = 0; group < matmul.groups; ++group) {
     auto [m, n, k] = table.extents[group];
     ASSERT_GT(k, 0);
     for (void **addresses : {table.a, table.b, table.c})
@@ -31,7 +31,7 @@ void multiply(const GroupedProduct &product, GroupedForm form) {
     for (int64_t i = 0; i < m; ++i)
       for (int64_t j = 0; j < n; ++j) {
         int64_t at = i * table.cStrides[group] + j;
-        float sum = product.accumulate ? readElement(table.c[group], at, false) : 0;
+        float sum = matmul.accumulate ? readElement(table.c[group], at, false) : 0;
         for (int64_t l = 0; l < k; ++l)
           sum += readElement(table.a[group], sums ? l * aStride + i : i * aStride + l, true) *
                  readElement(table.b[group], transposes ? j * bStride + l : l * bStride + j, true);
@@ -41,9 +41,9 @@ void multiply(const GroupedProduct &product, GroupedForm form) {
 }
 
 /// With `lag`, it takes the scales of b that belong to an earlier group.
-void multiplyScaled(const GroupedProduct &product, int lag) {
-  const GroupTable &table = product.table;
-  for (int32_t group = 0; group < product.groups; ++group) {
+void multiplyScaled(const GroupedMatmul &matmul, int lag) {
+  const GroupTable &table = matmul.table;
+  for (int32_t group = 0; group < matmul.groups; ++group) {
     int64_t m = table.extents[group].m, n = table.extents[group].n, k = table.extents[group].k;
     auto *a = static_cast<uint8_t *>(table.a[group]), *b = static_cast<uint8_t *>(table.b[group]);
     auto *aScales = static_cast<float *>(table.aScales[group]);
@@ -69,9 +69,9 @@ protected:
     program.aimAt("cuda:sm_" + std::to_string(GetParam()));
     gpu.standIns["describeGroups"] = [this](mock::LaunchSize size, const void *argument) {
       std::memcpy(&described, argument, sizeof described);
-      return [product = described, size] {
+      return [matmul = described, size] {
         for (unsigned thread = 0; thread < size.threads; ++thread)
-          describeShare(product, thread, size.threads);
+          describeShare(matmul, thread, size.threads);
       };
     };
     for (auto [name, form] : {std::pair("groupedRows", GroupedForm::Rows),
@@ -80,7 +80,7 @@ protected:
       gpu.standIns[name] = [this, form](mock::LaunchSize size, const void *) {
         EXPECT_EQ(size.blocks, blocksPerMultiprocessor * gpu.multiprocessors);
         EXPECT_EQ(size.threads, GetParam() == 90 ? 384 : 256);
-        return [product = described, form] { multiply(product, form); };
+        return [matmul = described, form] { multiply(matmul, form); };
       };
   }
 
@@ -93,7 +93,7 @@ protected:
   }
 
   schema::Range workspace = program.reserve(schema::groupedGemmWorkspaceBytes(groups, width, n));
-  GroupedProduct described{};
+  GroupedMatmul described{};
   int blocksPerMultiprocessor = 1;
 };
 
@@ -124,7 +124,7 @@ TEST_P(CudaGroupedGemm, EachReplayFollowsItsOffsets) {
 TEST_P(CudaGroupedGemm, HasMoreBlocksThanMultiprocessorsBesideCollectives) {
   add(true, true); // its epilogue has the most descriptors
   const schema::Artifact &artifact = program.pack();
-  Gpu own(Card::first(Binding(*artifact.target())), program.memory.size());
+  Gpu own(GpuInfo::first(Binding(*artifact.target())), program.memory.size());
   Tuner tuner(own);
   Libraries libraries(own, tuner, {.besideCollectives = true});
   blocksPerMultiprocessor = 3;
@@ -141,11 +141,11 @@ TEST_P(CudaGroupedGemm, TheFirstLoadFindsAKernelThatSkipsEmptyGroups) {
 
   std::filesystem::remove_all(cache);
   gpu.standIns["groupedSumsOfRows"] = [this](mock::LaunchSize, const void *) {
-    return [product = described] {
-      for (int32_t group = 0; group < product.groups; ++group)
-        if (product.offsets[group] == product.offsets[group + 1])
-          product.table.extents[group].m = 0;
-      multiply(product, GroupedForm::SumsOfRows);
+    return [matmul = described] {
+      for (int32_t group = 0; group < matmul.groups; ++group)
+        if (matmul.offsets[group] == matmul.offsets[group + 1])
+          matmul.table.extents[group].m = 0;
+      multiply(matmul, GroupedForm::SumsOfRows);
     };
   };
   EXPECT_THAT(refusal(program.pack()),
@@ -166,7 +166,7 @@ TEST_P(CudaGroupedGemm, TheFirstLoadFindsAKernelThatMisreadsScales) {
   gemm.workspace = std::make_unique<schema::Range>(workspace);
   for (int lag : {1, 0}) {
     gpu.standIns["groupedScaledRows"] = [this, lag](mock::LaunchSize, const void *) {
-      return [product = described, lag] { multiplyScaled(product, lag); };
+      return [matmul = described, lag] { multiplyScaled(matmul, lag); };
     };
     EXPECT_THAT(refusal(program.pack()), HasSubstr(lag > 0 ? "from E4M3 to BF16" : "accepted"));
   }

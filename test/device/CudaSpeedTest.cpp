@@ -95,7 +95,7 @@ TEST_F(CudaSpeed, ACacheThatCannotBeWrittenOnlyWarns) {
 }
 
 // The mock reads scales as cuBLASLt documents them, and the host as the schema does.
-TEST_F(CudaSpeed, Fp8ProductsMatchTheHosts) {
+TEST_F(CudaSpeed, Fp8MatmulsMatchTheHosts) {
   std::minstd_rand random(1); // NOLINT(bugprone-random-generator-seed)
   auto someScales = [&] {
     schema::Range range = program.reserve(4096);

@@ -39,21 +39,22 @@ protected:
     mock::gpu.minor = GetParam() % 10;
     program.aimAt(target);
     program.addAttention({"", 1, 1, 1, 1, 8, true, 0, 0.1F, ElementType::BF16});
-    card.emplace(runtime::gpu::Card::ofThisRank(runtime::gpu::Binding(*program.pack().target())),
-                 program.memory.size());
-    tuner.emplace(*card);
+    device.emplace(
+        runtime::gpu::GpuInfo::ofThisRank(runtime::gpu::Binding(*program.pack().target())),
+        program.memory.size());
+    tuner.emplace(*device);
     mock::gpu.driverWorks = false; // or NVRTC would ask the driver for its cache
     restart(false);
   }
   void TearDown() override {
     library.reset();
-    card.reset();
+    device.reset();
     CudaTest::TearDown();
   }
 
   void restart(bool isDeterministic) {
     library.reset();
-    library = openCudnn(*card, *tuner, deterministic = isDeterministic);
+    library = openCudnn(*device, *tuner, deterministic = isDeterministic);
   }
 
   schema::AttentionCall callOf(const Case &shape) const {
@@ -147,7 +148,7 @@ protected:
   std::string target = fmt::format("cuda:sm_{}", GetParam());
   codegen::GpuDescription description = *targets::findGpu(target).value().gpu;
   bool deterministic = false;
-  std::optional<runtime::gpu::Gpu> card;
+  std::optional<runtime::gpu::Gpu> device;
   std::optional<runtime::gpu::Tuner> tuner;
   std::unique_ptr<runtime::gpu::KernelLibrary> library;
 };

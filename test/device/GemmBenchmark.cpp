@@ -1,4 +1,4 @@
-// Times the host's products beside oneDNN's and OpenBLAS's, on the shapes of two training steps.
+// Times the host's matmuls beside oneDNN's and OpenBLAS's, on the shapes of two training steps.
 // The three take turns, so that a noisy machine treats them alike.
 
 #include "runtime/device/host/Gemm.h"
@@ -25,7 +25,7 @@ struct Layer {
   int64_t in, out, count;
 };
 
-struct Product {
+struct Matmul {
   int64_t m, n, k;
   bool transposeA, transposeB;
   float *a, *b, *c;
@@ -50,16 +50,16 @@ public:
     for (auto [in, out, count] : layers) {
       float *x = floats, *y = floats + regionFloats;
       // A null operand is the weights, or their gradient.
-      for (Product product : {Product{tokens, out, in, false, true, x, nullptr, y},
-                              Product{tokens, in, out, false, false, y, nullptr, x},
-                              Product{out, in, tokens, true, false, y, x, nullptr}}) {
-        fmt::print("m={:<6} n={:<6} k={:<6}{}{}", product.m, product.n, product.k,
-                   product.transposeA ? 'T' : 'N', product.transposeB ? 'T' : 'N');
+      for (Matmul matmul : {Matmul{tokens, out, in, false, true, x, nullptr, y},
+                            Matmul{tokens, in, out, false, false, y, nullptr, x},
+                            Matmul{out, in, tokens, true, false, y, x, nullptr}}) {
+        fmt::print("m={:<6} n={:<6} k={:<6}{}{}", matmul.m, matmul.n, matmul.k,
+                   matmul.transposeA ? 'T' : 'N', matmul.transposeB ? 'T' : 'N');
         std::array<std::array<double, rounds>, 3> times = {};
         for (int round = 0; round < rounds; ++round)
           for (int contender = 0; contender < 3; ++contender)
             times[contender][round] =
-                time(contender, product, in * out, std::min<int64_t>(count, 6));
+                time(contender, matmul, in * out, std::min<int64_t>(count, 6));
         for (int contender = 0; contender < 3; ++contender) {
           std::ranges::sort(times[contender]);
           double seconds = times[contender][rounds / 2];
@@ -69,13 +69,13 @@ public:
         fmt::print("\n");
       }
     }
-    fmt::print("{:28} {:8.2f} {:8.2f} {:8.2f}  seconds\n\n", "a step's products", step[0], step[1],
+    fmt::print("{:28} {:8.2f} {:8.2f} {:8.2f}  seconds\n\n", "a step's matmuls", step[0], step[1],
                step[2]);
   }
 
 private:
   /// The mean over several layers' weights.
-  double time(int contender, Product p, int64_t weightFloats, int64_t calls) {
+  double time(int contender, Matmul p, int64_t weightFloats, int64_t calls) {
     float *&weights = p.b ? p.c : p.b;
     // The result goes elsewhere, so that the operands stay finite.
     if (&weights != &p.c)
@@ -100,7 +100,7 @@ private:
     return elapsed.count() / calls;
   }
 
-  void multiplyWithLfc(const Product &p) {
+  void multiplyWithLfc(const Matmul &p) {
     flatbuffers::FlatBufferBuilder builder;
     auto view = [&](const float *data, int64_t elements, int64_t columns) {
       std::vector<int64_t> shape = {elements / columns, columns}, strides = {columns, 1};

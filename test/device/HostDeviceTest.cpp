@@ -178,9 +178,9 @@ TEST(ThreadPool, LosesNoItemWhenOversubscribedOrAsleep) {
 TEST(ThreadPool, FlushesSubnormalsOnlyInsideALoop) {
   runtime::host::ThreadPool pool(2);
   volatile float tiny = 1e-30F;
-  std::vector<float> products(64, 1);
-  pool.forEach(64, [&](int64_t item, int) { products[item] = tiny * 1e-10F; });
-  EXPECT_THAT(products, testing::Each(0));
+  std::vector<float> matmuls(64, 1);
+  pool.forEach(64, [&](int64_t item, int) { matmuls[item] = tiny * 1e-10F; });
+  EXPECT_THAT(matmuls, testing::Each(0));
   EXPECT_GT(tiny * 1e-10F, 0);
 }
 

@@ -19,7 +19,7 @@ struct GemmCase {
   int64_t m, n, k;
   bool transposeA = false, transposeB = false, bias = false, accumulate = false;
   ElementType input = ElementType::F32, output = ElementType::F32;
-  /// If not 0: a batch of products, with these scales. There is no addend where its scale is 0.
+  /// If not 0: a batch of matmuls, with these scales. There is no addend where its scale is 0.
   int64_t batch = 0;
   float scale = 1, addendScale = 0;
 };

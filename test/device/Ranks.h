@@ -159,7 +159,7 @@ class Ranks : public testing::TestWithParam<bool> {
   }
   void TearDown() override {
     EXPECT_EQ(mock::gpu.liveHandles, handles);
-    EXPECT_EQ(mock::gpu.retainedCard, onGpus ? job->rank() : -1);
+    EXPECT_EQ(mock::gpu.retainedGpu, onGpus ? job->rank() : -1);
   }
   int handles = 0;
 #endif

@@ -1,9 +1,9 @@
 #include "test/device/Ranks.h"
 
-#include "runtime/ranks/Faults.h"
 #include "runtime/launch/FolderNote.h"
-#include "runtime/ranks/Members.h"
 #include "runtime/launch/Rendezvous.h"
+#include "runtime/ranks/Faults.h"
+#include "runtime/ranks/Members.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Pulse.h"
 

@@ -188,7 +188,7 @@ TEST(Artifact, NamesEachInconsistency) {
   const std::vector<std::pair<std::string, void (*)(S &)>> cases = {
       {"add up to", [](S &s) { s.artifact.programs[0]->memory[0]->bytes += 1; }},
       {"micro-batches of 3", [](S &s) { s.artifact.micro_batch_size = 3; }},
-      {"rows of 0 tokens", [](S &s) { s.artifact.seq_length = 0; }},
+      {"sequences of 0 tokens", [](S &s) { s.artifact.seq_length = 0; }},
       {"not a JSON object", [](S &s) { s.artifact.model->config = "1"; }},
       {"vocabulary has 0", [](S &s) { s.artifact.model->vocabulary = 0; }},
       {"model.logits takes", [](S &s) { s.artifact.model->parameters[0]->shape = {huge, 4}; }},

@@ -14,17 +14,17 @@ using namespace runtime;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-class Rows : public testing::Test {
+class Sequences : public testing::Test {
 protected:
-  Rows() { writeTokens(prefix, counting(43)); }
+  Sequences() { writeTokens(prefix, counting(43)); }
 
   Data open(uint64_t seed = 0) { return openData(options, format, seed, soleJob(), log); }
   std::string refusal() {
     return errorOf([&] { open(); });
   }
-  std::vector<int32_t> row(const Dataset &data, uint64_t position) const {
-    Row read(format);
-    data.readRow(position, read);
+  std::vector<int32_t> sequence(const Dataset &data, uint64_t position) const {
+    Sequence read(format);
+    data.readSequence(position, read);
     read.targets.insert(read.targets.begin(), read.tokens.front());
     EXPECT_TRUE(std::equal(read.tokens.begin(), read.tokens.end(), read.targets.begin()));
     return read.targets;
@@ -32,7 +32,7 @@ protected:
   std::vector<int32_t> starts(const Dataset &data, uint64_t begin, uint64_t end) const {
     std::vector<int32_t> tokens;
     for (uint64_t position = begin; position < end; ++position)
-      tokens.push_back(row(data, position)[0]);
+      tokens.push_back(sequence(data, position)[0]);
     return tokens;
   }
 
@@ -40,26 +40,26 @@ protected:
   std::string prefix = temp / "a";
   Log log{stderr};
   DataOptions options{.paths = {{prefix}}, .shuffle = false};
-  RowFormat format{.seqLength = 4, .vocabulary = 70000};
+  SequenceFormat format{.seqLength = 4, .vocabulary = 70000};
 };
 
-TEST_F(Rows, OverlapByATokenInEveryIntegerType) {
+TEST_F(Sequences, OverlapByATokenInEveryIntegerType) {
   std::set<std::string> fingerprints;
   for (auto [code, width] : {std::pair{1, 1}, {2, 1}, {3, 2}, {4, 4}, {5, 8}, {8, 2}}) {
     writeTokens(prefix, counting(43), code, width);
     Dataset data = open().training;
-    EXPECT_EQ(data.epochRows(), 10);
-    EXPECT_THAT(row(data, 3), ElementsAre(12, 13, 14, 15, 16));
-    EXPECT_THAT(row(data, 10), ElementsAre(0, 1, 2, 3, 4));
+    EXPECT_EQ(data.epochSequences(), 10);
+    EXPECT_THAT(sequence(data, 3), ElementsAre(12, 13, 14, 15, 16));
+    EXPECT_THAT(sequence(data, 10), ElementsAre(0, 1, 2, 3, 4));
     fingerprints.insert(data.fingerprint());
   }
   EXPECT_EQ(fingerprints.size(), 1);
   writeTokens(prefix, counting(43, 60000), 8, 2);
-  EXPECT_EQ(row(open().training, 0)[0], 60000);
+  EXPECT_EQ(sequence(open().training, 0)[0], 60000);
   EXPECT_FALSE(fingerprints.contains(open().training.fingerprint()));
 }
 
-TEST_F(Rows, RefuseATokenOutsideTheVocabulary) {
+TEST_F(Sequences, RefuseATokenOutsideTheVocabulary) {
   std::vector<int64_t> tokens(300'000, 69999);
   for (int64_t bad : {int64_t{70000}, int64_t{-1}, int64_t{1} << 32}) {
     tokens.back() = bad;
@@ -69,16 +69,16 @@ TEST_F(Rows, RefuseATokenOutsideTheVocabulary) {
   }
 }
 
-TEST_F(Rows, NeedOneWholeRow) {
+TEST_F(Sequences, NeedOneWholeSequence) {
   writeTokens(prefix, counting(5));
-  EXPECT_EQ(open().training.epochRows(), 1);
+  EXPECT_EQ(open().training.epochSequences(), 1);
   writeTokens(prefix, counting(4));
-  EXPECT_THAT(refusal(), HasSubstr("has 4 tokens, but one row of seq_length 4 needs 5"));
+  EXPECT_THAT(refusal(), HasSubstr("has 4 tokens, but one sequence of seq_length 4 needs 5"));
   writeTokens(prefix, {});
   EXPECT_THAT(refusal(), HasSubstr("has 0 tokens"));
 }
 
-TEST_F(Rows, RefuseInconsistentFiles) {
+TEST_F(Sequences, RefuseInconsistentFiles) {
   std::string index = get(prefix + ".idx");
   for (size_t size = 0; size < index.size(); ++size) {
     put(prefix + ".idx", index.substr(0, size));
@@ -96,7 +96,7 @@ TEST_F(Rows, RefuseInconsistentFiles) {
   EXPECT_THAT(refusal(), HasSubstr("data.path: there is no file " + prefix + ".bin"));
 }
 
-TEST_F(Rows, RefuseFineTuningSamples) {
+TEST_F(Sequences, RefuseFineTuningSamples) {
   writeTokens(temp / "chat_packed_input_ids_document", counting(43));
   writeTokens(temp / "pairs_packed_chosen_input_ids_document", counting(43));
   for (const char *name : {"chat", "pairs", "chat_packed_input_ids_document.bin"}) {
@@ -105,7 +105,7 @@ TEST_F(Rows, RefuseFineTuningSamples) {
   }
 }
 
-TEST_F(Rows, EachEpochIsAShuffleOfItsOwn) {
+TEST_F(Sequences, EachEpochIsAShuffleOfItsOwn) {
   std::vector<int32_t> ordered = starts(open().training, 0, 10);
   options.shuffle = true;
   std::set<std::vector<int32_t>> orders = {ordered};
@@ -120,18 +120,18 @@ TEST_F(Rows, EachEpochIsAShuffleOfItsOwn) {
   EXPECT_EQ(orders.size(), 5);
 }
 
-TEST_F(Rows, ABlendKeepsItsProportionsThroughout) {
+TEST_F(Sequences, ABlendKeepsItsProportionsThroughout) {
   writeTokens(temp / "b", counting(21, 1000));
   writeTokens(temp / "c", counting(401, 2000));
   options.paths = {{prefix, 5}, {temp / "b", 3}, {temp / "c", 2}};
   Dataset data = open().training;
-  EXPECT_EQ(data.epochRows(), 115);
-  std::array<int, 3> rows = {10, 5, 100};
+  EXPECT_EQ(data.epochSequences(), 115);
+  std::array<int, 3> sequences = {10, 5, 100};
   std::array<int, 3> taken{};
   for (int position = 0; position < 1000; ++position) {
-    int32_t token = row(data, position)[0];
+    int32_t token = sequence(data, position)[0];
     int source = token / 1000;
-    ASSERT_EQ(token % 1000, taken[source]++ % rows[source] * 4);
+    ASSERT_EQ(token % 1000, taken[source]++ % sequences[source] * 4);
     ASSERT_NEAR(taken[source], (position + 1) * options.paths[source].weight / 10, 1);
   }
   options.paths = {{prefix, 0.5}, {temp / "b", 0.3}, {temp / "c", 0.2}};
@@ -140,7 +140,7 @@ TEST_F(Rows, ABlendKeepsItsProportionsThroughout) {
   EXPECT_NE(open().training.fingerprint(), data.fingerprint());
 }
 
-TEST_F(Rows, AValidationShareIsHeldOutWhateverTheSeed) {
+TEST_F(Sequences, AValidationShareIsHeldOutWhateverTheSeed) {
   options.shuffle = true;
   options.validationShare = 0.3;
   Data data = open(1);
@@ -148,28 +148,28 @@ TEST_F(Rows, AValidationShareIsHeldOutWhateverTheSeed) {
   EXPECT_THAT(starts(*data.validation, 0, 3), testing::UnorderedElementsAre(28, 32, 36));
   EXPECT_EQ(starts(*open(2).validation, 0, 9), starts(*data.validation, 0, 9));
   options.validationShare = 0.99;
-  EXPECT_THAT(refusal(), HasSubstr("takes all 10 rows"));
+  EXPECT_THAT(refusal(), HasSubstr("takes all 10 sequences"));
 }
 
-TEST_F(Rows, RandomTokensCoverTheVocabulary) {
+TEST_F(Sequences, RandomTokensCoverTheVocabulary) {
   options.paths = {{"random"}};
   format.vocabulary = 3;
   Dataset data = open().training;
-  EXPECT_EQ(data.epochRows(), std::nullopt);
+  EXPECT_EQ(data.epochSequences(), std::nullopt);
   std::vector<int32_t> tokens = starts(data, 0, 3000);
   for (int32_t token : {0, 1, 2})
     EXPECT_NEAR(std::ranges::count(tokens, token), 1000, 100);
   EXPECT_NE(starts(open(1).training, 0, 3000), tokens);
 }
 
-TEST_F(Rows, BatchesAreCountedAsTheyAreTaken) {
+TEST_F(Sequences, BatchesAreCountedAsTheyAreTaken) {
   Dataset data = open().training;
   for (uint64_t size : {1, 3, 5, 16}) {
     for (uint64_t begin : {0, 7, 10}) {
       for (uint64_t end = begin; end < 35; ++end) {
         uint64_t batches = 0;
         for (uint64_t position = begin; position < end; ++batches)
-          position += data.batchRows(position, size);
+          position += data.batchSequences(position, size);
         ASSERT_EQ(data.batchCount(begin, end, size), batches);
       }
     }

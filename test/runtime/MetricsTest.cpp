@@ -1,6 +1,6 @@
+#include "runtime/train/Metrics.h"
 #include "runtime/support/Json.h"
 #include "runtime/support/Subprocess.h"
-#include "runtime/train/Metrics.h"
 
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>

@@ -9,12 +9,14 @@
 namespace lfc::test {
 namespace {
 
-/// Rows that have only a length.
-struct Lengths final : runtime::RowSource {
-  uint64_t rowCount() const override { return lengths.size(); }
-  void read(uint64_t number, runtime::Row &row) const override { row.append(0, lengths[number]); }
-  runtime::RowSize sizeOf(uint64_t number) const override {
-    return runtime::RowSize::ofSample(lengths[number], 1);
+/// Sequences that have only a length.
+struct Lengths final : runtime::SequenceSource {
+  uint64_t sequenceCount() const override { return lengths.size(); }
+  void read(uint64_t number, runtime::Sequence &sequence) const override {
+    sequence.append(0, lengths[number]);
+  }
+  runtime::SequenceSize sizeOf(uint64_t number) const override {
+    return runtime::SequenceSize::ofSample(lengths[number], 1);
   }
   const std::string &fingerprint() const override { return name; }
 
@@ -22,19 +24,19 @@ struct Lengths final : runtime::RowSource {
   std::string name;
 };
 
-TEST(Packing, PlacesEachRowOnceWhereThereIsRoom) {
+TEST(Packing, PlacesEachSequenceOnceWhereThereIsRoom) {
   std::minstd_rand random(1); // NOLINT(bugprone-random-generator-seed)
   auto upTo = [&](uint64_t most) { return 1 + random() % most; };
   for (int trial = 0; trial < 500; ++trial) {
-    uint64_t length = 64, rows = upTo(3), count = upTo(6);
+    uint64_t length = 64, sequences = upTo(3), count = upTo(6);
     auto replicas = static_cast<uint32_t>(upTo(2));
     schema::ArtifactT own = toyArtifact({.seqLength = length,
-                                         .microBatchSize = rows,
-                                         .globalBatchSize = rows * replicas * count,
+                                         .microBatchSize = sequences,
+                                         .globalBatchSize = sequences * replicas * count,
                                          .replicas = replicas});
     own.objective = schema::Objective::Sft;
-    *own.batching = {.slots = rows + upTo(8) - 1,
-                     .fill_tokens = rows * length,
+    *own.batching = {.slots = sequences + upTo(8) - 1,
+                     .fill_tokens = sequences * length,
                      .least_micro_batches = upTo(3),
                      .skipped_share = 1};
     std::string bytes = packArtifact(own);
@@ -45,22 +47,23 @@ TEST(Packing, PlacesEachRowOnceWhereThereIsRoom) {
     uint64_t longest = upTo(length), total = 0;
     for (uint64_t &each : set->lengths)
       total += each = upTo(longest);
-    runtime::Dataset data({{set, 0, set->rowCount()}}, runtime::rowFormatOf(artifact), false, 0);
+    runtime::Dataset data({{set, 0, set->sequenceCount()}}, runtime::sequenceFormatOf(artifact),
+                          false, 0);
     runtime::Packing packing(artifact);
-    packing.plan({&data, 0, set->rowCount()});
+    packing.plan({&data, 0, set->sequenceCount()});
 
-    std::vector<int> seen(set->rowCount());
+    std::vector<int> seen(set->sequenceCount());
     uint64_t running = 0;
     for (uint64_t microBatch = 0; microBatch < count; ++microBatch) {
       running += packing.runs(microBatch) ? 1 : 0;
       for (uint64_t replica = 0; replica < replicas && packing.runs(microBatch); ++replica) {
         uint64_t tokens = 0;
-        for (uint32_t row : packing.rowsOf(microBatch, replica)) {
-          ++seen.at(row);
-          tokens += set->lengths[row];
+        for (uint32_t sequence : packing.sequencesOf(microBatch, replica)) {
+          ++seen.at(sequence);
+          tokens += set->lengths[sequence];
         }
-        ASSERT_LE(tokens, rows * length);
-        ASSERT_LE(packing.rowsOf(microBatch, replica).size(), own.batching->slots);
+        ASSERT_LE(tokens, sequences * length);
+        ASSERT_LE(packing.sequencesOf(microBatch, replica).size(), own.batching->slots);
       }
     }
     ASSERT_EQ(seen, std::vector(seen.size(), 1));
@@ -70,7 +73,7 @@ TEST(Packing, PlacesEachRowOnceWhereThereIsRoom) {
     ASSERT_TRUE(own.batching->least_micro_batches < 3 || running == count);
     ASSERT_EQ(packing.workload().size.tokens, total);
     if (own.batching->least_micro_batches == 1 && total <= length &&
-        set->rowCount() <= own.batching->slots) {
+        set->sequenceCount() <= own.batching->slots) {
       ASSERT_EQ(running, 1);
     }
   }

@@ -38,14 +38,14 @@ protected:
   }
 };
 
-TEST_F(Ranks, ReplicasTakeTheirOwnRows) {
+TEST_F(Ranks, ReplicasTakeTheirOwnSequences) {
   shape.microBatchSize = 2;
   shape.globalBatchSize = 8;
   options.steps = 2;
   run();
-  EXPECT_THAT(rowStarts(0), ElementsAre(0, 4, 16, 20, 32, 36));
-  EXPECT_THAT(rowStarts(1), ElementsAre(8, 12, 24, 28));
-  EXPECT_EQ(rowStarts(3), rowStarts(1));
+  EXPECT_THAT(sequenceStarts(0), ElementsAre(0, 4, 16, 20, 32, 36));
+  EXPECT_THAT(sequenceStarts(1), ElementsAre(8, 12, 24, 28));
+  EXPECT_EQ(sequenceStarts(3), sequenceStarts(1));
   std::set<uint64_t> librarySeeds;
   for (int rank = 0; rank < 4; ++rank) {
     const ToyJournal::MicroBatch &second = journalOf(rank).microBatches[1];

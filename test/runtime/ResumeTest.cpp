@@ -61,14 +61,14 @@ TEST_F(Resume, AnInterruptedRunEndsAsAnUnbrokenOne) {
   expectSameAsUnbroken();
 }
 
-TEST_F(Resume, ReportsNewSettingsAndKeepsItsRow) {
+TEST_F(Resume, ReportsNewSettingsAndKeepsItsSequence) {
   options.steps = 1;
   run();
   options.steps.reset();
   options.optimizer.lr = 0.2;
   shape.globalBatchSize = 2;
   run();
-  EXPECT_THAT(rowStarts(), ElementsAre(16, 20, 24, 28, 32, 36));
+  EXPECT_THAT(sequenceStarts(), ElementsAre(16, 20, 24, 28, 32, 36));
   EXPECT_THAT(log, HasSubstr("steps was 1, and is now 4"));
   EXPECT_THAT(log, HasSubstr("global_batch_size was 4, and is now 2"));
   EXPECT_THAT(log, HasSubstr("optimizer.lr was 0.1, and is now 0.2"));
@@ -259,7 +259,8 @@ TEST_F(Resume, RefusesANewerFormat) {
   EXPECT_THAT(refusal(), HasSubstr("format version 2, but this lfc reads versions up to 1"));
 }
 
-// The fixture is step 2 of this very run, and the rows are those that followed when it was made.
+// The fixture is step 2 of this very run, and the sequences are those that followed when it was
+// made.
 TEST_F(Resume, OpensFormatVersion1) {
   options.data = {.paths = {{temp / "data", 3}, {"random", 1}}, .validationPath = "random"};
   options.seed = 7;
@@ -267,7 +268,7 @@ TEST_F(Resume, OpensFormatVersion1) {
   fs::copy(LFC_FIXTURES "/checkpoint-v1", options.output / "checkpoint-2",
            fs::copy_options::recursive);
   run();
-  EXPECT_THAT(rowStarts(),
+  EXPECT_THAT(sequenceStarts(),
               ElementsAre(12, 20, 16, 24, 36, 36, 201, 0, 20, 24, 63, 32, 28, 16, 231, 8));
   std::vector<double> resumed = metric("loss");
   options.output = temp / "unbroken";
@@ -303,7 +304,7 @@ TEST_F(Resume, APhaseMayStartItsOptimizerAndDataAfresh) {
   startPhase(/*keepOptimizer=*/false, /*continueData=*/false);
   options.from->checkpoint = earlier;
   run();
-  EXPECT_EQ(rowStarts()[0], 0);
+  EXPECT_EQ(sequenceStarts()[0], 0);
   EXPECT_FLOAT_EQ(scalar(0, "bias_correction1"), 0.1);
   std::string weights = finalWeights();
 

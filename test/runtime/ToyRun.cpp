@@ -116,7 +116,7 @@ std::vector<std::string> ToyRun::outputs() const {
   return names;
 }
 
-std::vector<int32_t> ToyRun::rowStarts(int rank) {
+std::vector<int32_t> ToyRun::sequenceStarts(int rank) {
   std::vector<int32_t> starts;
   for (const ToyJournal::MicroBatch &batch : journalOf(rank).microBatches)
     for (size_t first = 0; first < batch.tokens.size(); first += shape.seqLength)

@@ -8,8 +8,8 @@
 
 namespace lfc::test {
 
-/// A model folder with zero logits, and ten rows in which token i has id i. The options train on
-/// them in order for six steps, with three steps an epoch.
+/// A model folder with zero logits, and ten sequences in which token i has id i. The options train
+/// on them in order for six steps, with three steps an epoch.
 class ToyRun : public testing::Test {
 protected:
   ToyRun();
@@ -25,8 +25,8 @@ protected:
   /// The output folder's entries but for the metrics and the lock, sorted.
   std::vector<std::string> outputs() const;
   std::string finalWeights() const { return get(options.output / "final/model.safetensors"); }
-  /// The first token of each row that the last run trained on.
-  std::vector<int32_t> rowStarts(int rank = 0);
+  /// The first token of each sequence that the last run trained on.
+  std::vector<int32_t> sequenceStarts(int rank = 0);
   float scalar(size_t update, std::string_view name) const;
   /// Has SIGTERM arrive during that step.
   void terminateAt(uint32_t step);

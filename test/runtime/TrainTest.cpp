@@ -17,7 +17,7 @@ using Train = ToyRun;
 TEST_F(Train, AnEpochEndsWithAShortBatch) {
   options.steps.reset();
   ASSERT_EQ(run(), Outcome::Done);
-  EXPECT_THAT(rowStarts(), ElementsAre(0, 4, 8, 12, 16, 20, 24, 28, 32, 36));
+  EXPECT_THAT(sequenceStarts(), ElementsAre(0, 4, 8, 12, 16, 20, 24, 28, 32, 36));
   ASSERT_EQ(journal.microBatches.size(), 6);
   EXPECT_THAT(journal.microBatches[1].tokens, ElementsAre(8, 9, 10, 11, 12, 13, 14, 15));
   EXPECT_THAT(journal.microBatches[1].targets, ElementsAre(9, 10, 11, 12, 13, 14, 15, 16));
@@ -49,7 +49,7 @@ TEST_F(Train, ReportsAFallingLoss) {
                                  "[0-9ms]+ left\n"));
 }
 
-TEST_F(Train, ReportsTheRoutersForEachRowThatCounts) {
+TEST_F(Train, ReportsTheRoutersForEachSequenceThatCounts) {
   run();
   EXPECT_THAT(metric("balance_loss"), IsEmpty());
 
@@ -94,7 +94,7 @@ TEST_F(Train, HandsOverTheOptimizersScalars) {
   EXPECT_EQ(scalar(1, "bias_correction2"), 0.4375);
 }
 
-TEST_F(Train, RandomStatesFollowTheStreamStepAndRow) {
+TEST_F(Train, RandomStatesFollowTheStreamStepAndSequence) {
   options.seed = 3;
   options.seeds.hiddenDropout = 9;
   run();
@@ -122,8 +122,8 @@ TEST_F(Train, FreshWeightsFollowTheirSeed) {
   EXPECT_NE(weightsWith(1, {}), weightsWith(2, {}));
 }
 
-TEST_F(Train, ValidationIsTheMeanOverItsRows) {
-  // Five rows, whose targets the next step trains on: the two losses must agree.
+TEST_F(Train, ValidationIsTheMeanOverItsSequences) {
+  // Five sequences, whose targets the next step trains on: the two losses must agree.
   writeTokens(temp / "data", std::vector<int64_t>(17, 7));
   writeTokens(temp / "held", std::vector<int64_t>(21, 7));
   options.data.validationPath = temp / "held";

@@ -1,8 +1,8 @@
 #include "tools/lfc-run/Check.h"
 
+#include "runtime/support/Subprocess.h"
 #include "tools/lib/Program.h"
 #include "tools/lib/conformance/Suite.h"
-#include "runtime/support/Subprocess.h"
 
 #include <sstream>
 
@@ -36,9 +36,7 @@ int checkCommand(std::vector<std::string> arguments) {
   if (!folder)
     throw InputError("--check needs a folder from `lfc targets --check TARGET --stage DIR`: {}",
                      usage);
-  return conformance::runSuite(thisProgram(), *folder, options)
-             ? exitDone
-             : exitFailed;
+  return conformance::runSuite(thisProgram(), *folder, options) ? exitDone : exitFailed;
 }
 
 } // namespace lfc

@@ -1,10 +1,10 @@
 // lfc-run: trains with a compiled artifact. It uses no LLVM, Python or network.
 
-#include "runtime/device/gpu/Finish.h"
 #include "runtime/checkpoint/RunFolder.h"
+#include "runtime/device/gpu/Finish.h"
 #include "runtime/generate/Serve.h"
-#include "runtime/profile/Measure.h"
 #include "runtime/launch/Launch.h"
+#include "runtime/profile/Measure.h"
 #include "runtime/recipe/Recipe.h"
 #include "runtime/support/Cache.h"
 #include "runtime/support/File.h"

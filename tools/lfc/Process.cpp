@@ -41,7 +41,8 @@ nlohmann::json fromLatin1(const nlohmann::json &value) {
   if (value.is_string()) {
     std::string text;
     for (unsigned char byte : value.get_ref<const std::string &>())
-      text += byte < 0x80 ? std::string{char(byte)} : std::string{char(0xC0 | byte >> 6), char(byte & 0xBF)};
+      text += byte < 0x80 ? std::string{char(byte)}
+                          : std::string{char(0xC0 | byte >> 6), char(byte & 0xBF)};
     return text;
   }
   if (!value.is_structured())
@@ -89,7 +90,8 @@ void becomeRuntime(std::vector<std::string> arguments) try {
   arguments.insert(arguments.begin(), thisProgram().parent_path() / "lfc-run");
   becomeCommand(arguments);
 } catch (const NotStarted &error) {
-  throw RunError("cannot start {}: {}; lfc needs lfc-run beside it", arguments.front(), error.reason);
+  throw RunError("cannot start {}: {}; lfc needs lfc-run beside it", arguments.front(),
+                 error.reason);
 }
 
 } // namespace lfc::driver

@@ -8,8 +8,8 @@
 #include "runtime/weights/AdapterFolder.h"
 #include "runtime/weights/Companions.h"
 #include "runtime/weights/ModelFolder.h"
-#include "tools/lib/NewFolder.h"
 #include "tools/lfc/Prepare.h"
+#include "tools/lib/NewFolder.h"
 #include "tools/lib/Program.h"
 
 namespace lfc::driver {

@@ -37,7 +37,7 @@ std::string lineOf(const targets::Probe &probe) {
 } // namespace
 
 std::string listTargets() {
-  std::string text = fmt::format("{:<16}{:<30}{:>8}{:>6}  {:<8}{}\n", "target", "card", "usable",
+  std::string text = fmt::format("{:<16}{:<30}{:>8}{:>6}  {:<8}{}\n", "target", "GPU", "usable",
                                  "warp", "route", "libraries");
   for (const codegen::Target &target : targets::shippedGpus())
     if (target.gpu->code.route != codegen::CodeDescription::Route::None)

@@ -2,8 +2,8 @@
 // for c^T = op(b)^T x op(a)^T: the operands change places and keep their own flags, and our bias,
 // which runs along a row, runs down its columns as the epilogue requires.
 
-#include "runtime/device/gpu/base/PlanKey.h"
 #include "runtime/device/cuda/CudaLibraries.h"
+#include "runtime/device/gpu/base/PlanKey.h"
 #include "runtime/support/Error.h"
 
 #include <cublasLt.h>
@@ -56,7 +56,7 @@ int32_t scaleModeOf(schema::Scaling scaling) {
                                            : CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F;
 }
 
-/// What the library calls C, and adds to the product. Its D is our c.
+/// What the library calls C, and adds to the matmul. Its D is our c.
 const schema::View &addedIn(const schema::Gemm &gemm) {
   return gemm.addend() ? *gemm.addend() : *gemm.c();
 }
@@ -120,7 +120,7 @@ private:
   void set(const Plan &plan, cublasLtMatmulDescAttributes_t attribute, Value value) const {
     check(api.cublasLtMatmulDescSetAttribute(plan.operation.get(), attribute,
                                              static_cast<const void *>(&value), sizeof(Value)),
-          "describe a product");
+          "describe a matmul");
   }
 
   /// The bias has c's type, which is the default.
@@ -210,7 +210,7 @@ private:
     // Unlike CUBLAS_COMPUTE_32F_FAST_TF32, this keeps all of an f32's bits.
     cublasLtMatmulDesc_t operation = nullptr;
     check(api.cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F),
-          "describe a product");
+          "describe a matmul");
     Plan plan = {.operation = {operation, api.cublasLtMatmulDescDestroy},
                  .a = layoutOf(*gemm.a()),
                  .b = layoutOf(*gemm.b()),
@@ -228,19 +228,18 @@ private:
       if (plan.algorithms.empty())
         plan.algorithms = findAlgorithms(plan, gemm, workspaceBytes, maySplit);
     if (uint32_t rowAxis = gemm.c()->shape()->size() - 2; plan.algorithms.empty())
-      throw InputError(
-          "cuBLASLt has no algorithm for a {} x {} x {} product from {} to {}{} within "
-          "{} bytes of workspace; update cuBLAS, or compile with another precision",
-          gemm.c()->shape()->Get(rowAxis), gemm.c()->shape()->Get(rowAxis + 1), innerSizeOf(gemm),
-          schema::EnumNameElementType(gemm.a()->type()),
-          schema::EnumNameElementType(gemm.c()->type()), gemm.bias() ? " with a bias" : "",
-          workspaceBytes);
+      throw InputError("cuBLASLt has no algorithm for a {} x {} x {} matmul from {} to {}{} within "
+                       "{} bytes of workspace; update cuBLAS, or compile with another precision",
+                       gemm.c()->shape()->Get(rowAxis), gemm.c()->shape()->Get(rowAxis + 1),
+                       innerSizeOf(gemm), schema::EnumNameElementType(gemm.a()->type()),
+                       schema::EnumNameElementType(gemm.c()->type()),
+                       gemm.bias() ? " with a bias" : "", workspaceBytes);
     return plan;
   }
 
   const Gpu &gpu;
   Tuner &tuner;
-  Api api{gpu.card.binding()};
+  Api api{gpu.info.binding()};
   Owned<cublasLtHandle_t> handle;
   std::map<PlanKey, Plan> plans;
 };

@@ -3,7 +3,7 @@
 namespace lfc::runtime::gpu {
 
 std::unique_ptr<KernelLibrary> openCublasLt(const Gpu &, Tuner &) {
-  throw InputError("the artifact's products need cuBLASLt, but this program was built without the "
+  throw InputError("the artifact's matmuls need cuBLASLt, but this program was built without the "
                    "CUDA toolkit; set CUDA_HOME and run scripts/setup.sh again");
 }
 

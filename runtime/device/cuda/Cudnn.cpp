@@ -29,7 +29,7 @@ constexpr size_t oldestVersion = 91501;
 
 struct Api {
   const Binding &binding;
-  /// The frontend asks the CUDA runtime about the card, and finds it only if it is loaded already
+  /// The frontend asks the CUDA runtime about the GPU, and finds it only if it is loaded already
   /// or on the loader's path.
   Library runtime{binding, fmt::format("libcudart.so.{}", CUDA_VERSION / 1000),
                   fmt::format("the CUDA {} runtime", CUDA_VERSION / 1000)};
@@ -142,7 +142,7 @@ private:
 
   const Gpu &gpu;
   Tuner &tuner;
-  Api api{gpu.card.binding()};
+  Api api{gpu.info.binding()};
   Owned<cudnnHandle_t> handle;
   CudnnOperands operands;
   std::unique_ptr<CudnnPlanner> planner;

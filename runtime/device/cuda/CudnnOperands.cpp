@@ -68,7 +68,7 @@ public:
       addDropout();
     if (forward.alibi())
       addSlopes();
-    schema::Packing packing = call().packing(gpu.card.binding().list("attention.ragged"));
+    schema::Packing packing = call().packing(gpu.info.binding().list("attention.ragged"));
     if (packing == schema::Packing::Ragged) {
       makeRagged();
     } else {
@@ -145,7 +145,7 @@ private:
                  fmt::format("find the kernel {}", Kernel::name));
     auto blocks =
         static_cast<unsigned>(std::min((items + cudnnKernelThreads - 1) / cudnnKernelThreads,
-                                       int64_t{8} * gpu.card.multiprocessors));
+                                       int64_t{8} * gpu.info.multiprocessors));
     return [&driver, stream = gpu.stream(), function, blocks, kernel]() mutable {
       void *argument = &kernel;
       driver.check(driver.launch(function, blocks, 1, 1, cudnnKernelThreads, 1, 1, 0, stream,

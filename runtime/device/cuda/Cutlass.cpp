@@ -1,5 +1,5 @@
-#include "runtime/device/cuda/CudaLibraries.h"
 #include "runtime/artifact/Workspace.h"
+#include "runtime/device/cuda/CudaLibraries.h"
 #include "runtime/device/cuda/cutlass/Launch.h"
 #include "runtime/device/gpu/base/PlanKey.h"
 #include "runtime/support/Error.h"
@@ -50,14 +50,14 @@ private:
 void checkViews(const schema::GroupedGemm &gemm, bool isSm90) {
   if (gemm.scales() && (!isSm90 || gemm.a()->shape()->Get(1) % scaledColumns != 0 ||
                         gemm.c()->shape()->Get(1) % scaledColumns != 0))
-    throw InputError("CUTLASS's grouped FP8 product needs sm_90, and rows that are multiples of {} "
+    throw InputError("CUTLASS's grouped FP8 matmul needs sm_90, and rows that are multiples of {} "
                      "elements; compile the artifact again",
                      scaledColumns);
   for (const schema::View *view : {gemm.a(), gemm.b(), gemm.c()}) {
     bool hasOwnType = view == gemm.c() ? gemm.sums_rows() : gemm.scales() != nullptr;
     if ((!hasOwnType && view->type() != schema::ElementType::BF16) || alignmentOf(*view) < 16 ||
         *view->shape()->rbegin() % schema::groupedGemmColumns != 0)
-      throw InputError("CUTLASS's grouped product needs bf16 rows that start at multiples of 16 "
+      throw InputError("CUTLASS's grouped matmul needs bf16 rows that start at multiples of 16 "
                        "bytes, which the tensor at offset {} does not have; compile the artifact "
                        "again",
                        view->offset());
@@ -69,7 +69,7 @@ public:
   /// For a chip after sm_90, the driver compiles sm_80's kernels from their PTX.
   CutlassKernels(const Gpu &gpu, bool besideCollectives)
       : gpu(gpu), blocksPerMultiprocessor(besideCollectives ? blocksBesideCollectives : 1),
-        isSm90(gpu.card.version == "9.0") {
+        isSm90(gpu.info.version == "9.0") {
     Module loaded = nullptr;
     if (Status result = driver.loadModule(&loaded, isSm90 ? lfcSm90Kernels : lfcSm80Kernels))
       throw InputError("the driver cannot load CUTLASS's kernels: {}; update it to match the CUDA "
@@ -83,31 +83,31 @@ public:
     checkViews(gemm, isSm90);
     Gpu::Workspace workspace = gpu.workspace(gemm.workspace());
     Carver carver(workspace.data ? workspace.data : gpu.at(0));
-    GroupedProduct product = productOf(gemm, carver);
+    GroupedMatmul matmul = matmulOf(gemm, carver);
     KernelLaunch launch;
     // On sm_90 each block has TMA descriptors in the workspace.
     for (int each = blocksPerMultiprocessor; each > 0; --each) {
-      int blocks = each * gpu.card.multiprocessors;
-      launch = isSm90 ? sm90Launch(driver, product, carver.rest(), blocks)
+      int blocks = each * gpu.info.multiprocessors;
+      launch = isSm90 ? sm90Launch(driver, matmul, carver.rest(), blocks)
                       : KernelLaunch{static_cast<unsigned>(blocks), sm80Threads, sm80SharedBytes,
-                                     bytesOf(product)};
+                                     bytesOf(matmul)};
       if (carver.usedBytes() + launch.scratchBytes <= workspace.bytes)
         break;
     }
     if (uint64_t needed = carver.usedBytes() + launch.scratchBytes; needed > workspace.bytes)
-      throw InputError("a grouped product needs {} bytes of workspace, and the artifact has {}; "
+      throw InputError("a grouped matmul needs {} bytes of workspace, and the artifact has {}; "
                        "compile it again",
                        needed, workspace.bytes);
-    return [describe = prepareLaunch("describeGroups", {1, describingThreads, 0, bytesOf(product)}),
-            multiply = prepareLaunch(kernelNames[static_cast<size_t>(product.form)], launch)] {
+    return [describe = prepareLaunch("describeGroups", {1, describingThreads, 0, bytesOf(matmul)}),
+            multiply = prepareLaunch(kernelNames[static_cast<size_t>(matmul.form)], launch)] {
       describe();
       multiply();
     };
   }
 
 private:
-  GroupedProduct productOf(const schema::GroupedGemm &gemm, Carver &carver) const {
-    GroupedProduct product{
+  GroupedMatmul matmulOf(const schema::GroupedGemm &gemm, Carver &carver) const {
+    GroupedMatmul matmul{
         .form = gemm.scales()        ? GroupedForm::ScaledRows
                 : gemm.sums_rows()   ? GroupedForm::SumsOfRows
                 : gemm.transpose_b() ? GroupedForm::RowsTransposed
@@ -122,17 +122,17 @@ private:
         .b = gpu.at(gemm.b()->offset()),
         .c = gpu.at(gemm.c()->offset())};
     if (const schema::Scales *scales = gemm.scales()) {
-      product.aScales = static_cast<float *>(gpu.at(scales->a()->offset()));
-      product.bScales = static_cast<float *>(gpu.at(scales->b()->offset()));
+      matmul.aScales = static_cast<float *>(gpu.at(scales->a()->offset()));
+      matmul.bScales = static_cast<float *>(gpu.at(scales->b()->offset()));
     }
-    GroupTable &table = product.table;
-    carver.take(table.extents, product.groups);
+    GroupTable &table = matmul.table;
+    carver.take(table.extents, matmul.groups);
     for (void ***addresses : {&table.a, &table.b, &table.c, &table.aScales, &table.bScales})
-      carver.take(*addresses, product.groups);
+      carver.take(*addresses, matmul.groups);
     for (int64_t **strides : {&table.aStrides, &table.bStrides, &table.cStrides})
-      carver.take(*strides, product.groups);
-    carver.take(product.zeros, int64_t{product.aColumns} + product.cColumns);
-    return product;
+      carver.take(*strides, matmul.groups);
+    carver.take(matmul.zeros, int64_t{matmul.aColumns} + matmul.cColumns);
+    return matmul;
   }
 
   Enqueue prepareLaunch(const char *name, const KernelLaunch &launch) const {
@@ -141,12 +141,12 @@ private:
     driver.check(cuFuncSetAttribute(reinterpret_cast<CUfunction>(function),
                                     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                     static_cast<int>(launch.sharedBytes)),
-                 "give a grouped product its shared memory");
+                 "give a grouped matmul its shared memory");
     return [this, function, own = launch]() mutable {
       void *argument = own.argument.data();
       driver.check(driver.launch(function, own.blocks, own.blockRows, 1, own.threads, 1, 1,
                                  own.sharedBytes, gpu.stream(), &argument, nullptr),
-                   "launch a grouped product");
+                   "launch a grouped matmul");
     };
   }
 

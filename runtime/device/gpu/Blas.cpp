@@ -1,5 +1,5 @@
 // A BLAS is column-major, and reads each of our row-major views as its transpose. So we ask it for
-// c^T = op(b)^T x op(a)^T. It adds a product to nothing but its result, so a bias or an addend is
+// c^T = op(b)^T x op(a)^T. It adds a matmul to nothing but its result, so a bias or an addend is
 // put there first, and the sum is still rounded once.
 
 #include "runtime/device/gpu/Blas.h"
@@ -42,7 +42,7 @@ struct Matrix {
 
 int narrowed(int64_t size) {
   if (size > std::numeric_limits<int>::max())
-    throw InputError("a product has a size of {}, and a BLAS takes less than 2^31; lower "
+    throw InputError("a matmul has a size of {}, and a BLAS takes less than 2^31; lower "
                      "micro_batch_size",
                      size);
   return static_cast<int>(size);
@@ -59,7 +59,7 @@ uint64_t denseBytes(const schema::View &view) {
 
 class Blas final : public KernelLibrary {
 public:
-  explicit Blas(const Gpu &gpu) : gpu(gpu), api{{gpu.card.binding(), "products"}} {
+  explicit Blas(const Gpu &gpu) : gpu(gpu), api{{gpu.info.binding(), "products"}} {
     Handle created = nullptr;
     check(api.create(&created), "start");
     handle = {created, api.destroy};
@@ -74,20 +74,20 @@ public:
   Enqueue prepare(const schema::Command &call) override {
     const schema::Gemm &gemm = *call.operation_as_Gemm();
     if (gemm.scales())
-      throw InputError("a plain BLAS has no FP8 products; compile the artifact again");
+      throw InputError("a plain BLAS has no FP8 matmuls; compile the artifact again");
     Matrix c = matrixOf(*gemm.c());
     int batch = gemm.c()->shape()->size() > 2 ? narrowed(gemm.c()->shape()->Get(0)) : 0;
     float beta = gemm.addend() ? gemm.addend_scale() : gemm.accumulate() || gemm.bias() ? 1 : 0;
-    Enqueue product =
+    Enqueue matmul =
         multiply(matrixOf(*gemm.a(), gemm.transpose_a()), matrixOf(*gemm.b(), gemm.transpose_b()),
                  c, batch, gemm.scale(), beta);
     Enqueue start = gemm.bias() ? addBias(gemm, c) : gemm.addend() ? placeAddend(gemm) : nullptr;
-    return [this, start, product, workspace = gpu.workspace(gemm.workspace())] {
+    return [this, start, matmul, workspace = gpu.workspace(gemm.workspace())] {
       if (api.setWorkspace)
         check(api.setWorkspace(handle.get(), workspace.data, workspace.bytes), "take a workspace");
       if (start)
         start();
-      product();
+      matmul();
     };
   }
 
@@ -131,7 +131,7 @@ private:
     };
   }
 
-  /// As the product of a column of ones and the bias. A longer column serves, so a shorter copy of
+  /// As the matmul of a column of ones and the bias. A longer column serves, so a shorter copy of
   /// a command allocates nothing.
   Enqueue addBias(const schema::Gemm &gemm, const Matrix &c) {
     auto longer = ones.lower_bound({c.type, c.rows});
@@ -155,7 +155,7 @@ private:
   Enqueue placeAddend(const schema::Gemm &gemm) const {
     uint64_t from = gemm.addend()->offset(), to = gemm.c()->offset(), bytes = denseBytes(*gemm.c());
     if (bytes == 0 || denseBytes(*gemm.addend()) != bytes)
-      throw InputError("a plain BLAS needs a product's addend and result to be dense; compile the "
+      throw InputError("a plain BLAS needs a matmul's addend and result to be dense; compile the "
                        "artifact again");
     if (from == to)
       return nullptr;

@@ -10,7 +10,7 @@ Channels::Channels(const schema::Artifact &artifact, Job &job, const Gpu &gpu)
       ready(gpu.makeEvent()) {
   for (uint32_t index : usedChannels(program)) {
     if (!collectives)
-      collectives.emplace(gpu.card.binding());
+      collectives.emplace(gpu.info.binding());
     channels.emplace(index, Channel{{artifact, *artifact.channels()->Get(index), job.rank()},
                                     gpu.makeStream(Gpu::Priority::High)});
   }

@@ -39,10 +39,10 @@ void notePassed(const std::vector<const Kind *> &kinds) try {
   fmt::print(stderr, "warning: the next run will check the libraries again: {}\n", error.what());
 }
 
-std::deque<Kind> uncheckedKinds(const Card &card, const Libraries &libraries,
+std::deque<Kind> uncheckedKinds(const GpuInfo &info, const Libraries &libraries,
                                 const std::vector<const schema::Task *> &tasks) {
   std::string setting = fmt::format(
-      "{} {} {} {} {} {}", card.name, card.version, card.driver->library.stamp(), stampOfRuntime(),
+      "{} {} {} {} {} {}", info.name, info.version, info.driver->library.stamp(), stampOfRuntime(),
       libraries.options.deterministic, libraries.options.besideCollectives);
   std::deque<Kind> kinds;
   std::set<std::string> seen;
@@ -120,7 +120,7 @@ private:
     throw InputError("{} differs from a plain computation on the {}. In {}: {}. Use another "
                      "version of it or of the driver, or compile with another precision; {}=0 runs "
                      "without this check",
-                     kind.library, gpu.card.name, small.description, difference, switchVariable);
+                     kind.library, gpu.info.name, small.description, difference, switchVariable);
   }
 
   Image run(Image image) {
@@ -143,17 +143,17 @@ private:
 
 } // namespace
 
-void checkLibraries(const Card &card, const Libraries &libraries,
+void checkLibraries(const GpuInfo &info, const Libraries &libraries,
                     const std::vector<const schema::Task *> &tasks) {
   if (wholeVariable(switchVariable) == 0)
     return;
-  std::deque<Kind> kinds = uncheckedKinds(card, libraries, tasks);
+  std::deque<Kind> kinds = uncheckedKinds(info, libraries, tasks);
   if (kinds.empty())
     return;
   uint64_t arenaBytes = 0;
   for (const Kind &kind : kinds)
     arenaBytes = std::max(arenaBytes, kind.small.arenaBytes);
-  Gpu gpu(card, arenaBytes);
+  Gpu gpu(info, arenaBytes);
   std::vector<const Kind *> passed;
   for (const Kind &kind : kinds)
     if (Trial trial(gpu, kind, libraries.options); trial.prepare()) {

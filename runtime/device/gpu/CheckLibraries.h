@@ -9,7 +9,7 @@ namespace lfc::runtime::gpu {
 /// that has passed is noted in the cache, for this GPU, driver, library and runtime.
 ///
 /// `libraries` has prepared the tasks. The cases have an arena and plans of their own.
-void checkLibraries(const Card &card, const Libraries &libraries,
+void checkLibraries(const GpuInfo &info, const Libraries &libraries,
                     const std::vector<const schema::Task *> &tasks);
 
 } // namespace lfc::runtime::gpu

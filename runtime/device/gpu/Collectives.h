@@ -47,7 +47,7 @@ struct Collectives {
 /// of them may block until a peer connects, or until earlier work has left room in a queue.
 class Communicator {
 public:
-  /// On the current card. Blocks until all members have come. `api` must outlive it.
+  /// On the current GPU. Blocks until all members have come. `api` must outlive it.
   Communicator(const Collectives &api, const std::string &id, int size, int own);
   Communicator(const Communicator &) = delete;
   Communicator &operator=(const Communicator &) = delete;

@@ -2,11 +2,11 @@
 
 #include "runtime/device/Slots.h"
 #include "runtime/device/gpu/Channels.h"
+#include "runtime/device/gpu/CheckLibraries.h"
 #include "runtime/device/gpu/Copies.h"
 #include "runtime/device/gpu/Libraries.h"
-#include "runtime/device/gpu/base/Stopwatch.h"
 #include "runtime/device/gpu/Task.h"
-#include "runtime/device/gpu/CheckLibraries.h"
+#include "runtime/device/gpu/base/Stopwatch.h"
 #include "runtime/device/host/Sharing.h"
 #include "runtime/ranks/Faults.h"
 #include "runtime/support/Error.h"
@@ -26,10 +26,10 @@ namespace {
 class GpuDevice final : public Device {
 public:
   /// Planning may allocate and synchronise, so all of it comes before any capture.
-  GpuDevice(const schema::Artifact &artifact, Job &job, Card card)
+  GpuDevice(const schema::Artifact &artifact, Job &job, GpuInfo info)
       : artifact(artifact), rank(job.rank()), program(MeshPoint(artifact, rank).program()),
         variants(program), extents(artifact),
-        gpu(std::move(card), program.arena_bytes(), program.host_bytes()), tuner(gpu), copies(gpu),
+        gpu(std::move(info), program.arena_bytes(), program.host_bytes()), tuner(gpu), copies(gpu),
         libraries(gpu, tuner, {artifact.deterministic(), !usedChannels(program).empty()}),
         channels(artifact, job, gpu) {
     gpu.explainShortage([&] {
@@ -39,7 +39,7 @@ public:
     for (const schema::Task *variant : variants.all())
       tasks.emplace_back(gpu, Rounds(artifact, *variant, rank), extents,
                          std::bind_front(&GpuDevice::prepare, this));
-    gpu.explainShortage([&] { checkLibraries(gpu.card, libraries, variants.all()); });
+    gpu.explainShortage([&] { checkLibraries(gpu.info, libraries, variants.all()); });
   }
 
   ~GpuDevice() override {
@@ -139,8 +139,8 @@ public:
   }
 
   double measureCopyRate() override try {
-    constexpr uint64_t bytes = 256 << 20; // more than caches hold, and less than a card keeps spare
-    Gpu own(gpu.card, 2 * bytes);
+    constexpr uint64_t bytes = 256 << 20; // more than caches hold, and less than a GPU keeps spare
+    Gpu own(gpu.info, 2 * bytes);
     return 2 * bytes / secondsFor(own, [&] { own.copy(0, bytes, bytes, own.stream()); });
   } catch (const InputError &) {
     return 0;
@@ -149,7 +149,7 @@ public:
   uint64_t allocatedBytes() const override { return program.arena_bytes(); }
   std::optional<uint64_t> freeBytes() const override { return gpu.freeBytes(); }
   double peakFlops() const override { return artifact.target()->peak_flops(); }
-  std::string name() const override { return gpu.card.name; }
+  std::string name() const override { return gpu.info.name; }
 
 private:
   struct Measurement {
@@ -278,17 +278,17 @@ std::unique_ptr<Device> openGpuDevice(const schema::Artifact &artifact, Job &job
   host::Neighbours neighbours = host::Neighbours::find(artifact, job);
   together(job, [&] {
     neighbours.checkOffloadedMemory();
-    device =
-        std::make_unique<GpuDevice>(artifact, job, Card::ofThisRank(Binding(*artifact.target())));
+    device = std::make_unique<GpuDevice>(artifact, job,
+                                         GpuInfo::ofThisRank(Binding(*artifact.target())));
   });
   device->settle(job);
   return device;
 }
 
 void checkRoomForAllRanks(const schema::Artifact &artifact) {
-  Card card = Card::first(Binding(*artifact.target()));
-  card.checkRoomFor(rankCount(artifact));
-  std::ignore = Collectives(card.binding());
+  GpuInfo info = GpuInfo::first(Binding(*artifact.target()));
+  info.checkRoomFor(rankCount(artifact));
+  std::ignore = Collectives(info.binding());
 }
 
 } // namespace lfc::runtime::gpu

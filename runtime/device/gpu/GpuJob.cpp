@@ -15,7 +15,8 @@ class GpuJob final : public Job {
 public:
   GpuJob(const Binding &binding, int rank, int size, const ShareText &share)
       : ownRank(rank), rankCount(size),
-        gpu(Card::ofThisRank(binding), stagingBytes, 0, Gpu::Priority::High), collectives(binding),
+        gpu(GpuInfo::ofThisRank(binding), stagingBytes, 0, Gpu::Priority::High),
+        collectives(binding),
         communicator(collectives, share(rank == 0 ? collectives.makeId() : ""), size, rank) {}
 
   int rank() const override { return ownRank; }

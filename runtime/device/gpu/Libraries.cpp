@@ -29,7 +29,7 @@ std::unique_ptr<KernelLibrary> Libraries::openFor(const schema::Command &call) c
 
 std::string Libraries::nameFor(const schema::Command &call) const {
   if (call.operation_as_Gemm())
-    return hasPlainBlas() ? "the BLAS of " + gpu.card.binding().target : "cuBLASLt";
+    return hasPlainBlas() ? "the BLAS of " + gpu.info.binding().target : "cuBLASLt";
   return call.operation_as_GroupedGemm() ? "CUTLASS" : "cuDNN";
 }
 

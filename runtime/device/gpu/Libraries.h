@@ -32,7 +32,7 @@ public:
   const Options options;
 
 private:
-  bool hasPlainBlas() const { return gpu.card.binding().lists("products.library", "blas"); }
+  bool hasPlainBlas() const { return gpu.info.binding().lists("products.library", "blas"); }
   std::unique_ptr<KernelLibrary> openFor(const schema::Command &call) const;
 
   const Gpu &gpu;

@@ -1,7 +1,7 @@
 // What attention's forward and backward passes share.
 //
 // Scores are made a block at a time, and transposed: k q^T. Keys and values are then only ever the
-// left operand of a product, which is read where it lies, in either orientation. A block of queries
+// left operand of a matmul, which is read where it lies, in either orientation. A block of queries
 // is transposed once, and meets every block of keys that it can see.
 
 #pragma once

@@ -1,9 +1,9 @@
 // The backward pass makes each block of scores again. dq sums over keys, and dk and dv over
 // queries, so threads can own all their sums in two ways:
 //
-// - together: an item is a whole kv head. Five products a block.
+// - together: an item is a whole kv head. Five matmuls a block.
 // - apart: some items make dk and dv for a run of keys, others dq for a block of queries. Seven
-//   products a block, but as many items as there are blocks, and little scratch memory.
+//   matmuls a block, but as many items as there are blocks, and little scratch memory.
 //
 // Both add the same terms in the same order, so the choice never shows in the result.
 

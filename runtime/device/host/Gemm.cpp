@@ -10,8 +10,8 @@
 namespace lfc::runtime::host {
 namespace {
 
-/// Of one product of a batch, or of the only one.
-ProductTerms termsOf(const schema::Gemm &gemm, int64_t number, std::byte *arena) {
+/// Of one matmul of a batch, or of the only one.
+MatmulProblem problemOf(const schema::Gemm &gemm, int64_t number, std::byte *arena) {
   int rowAxis = static_cast<int>(gemm.c()->shape()->size()) - 2;
   auto own = [&](const schema::View *view) {
     return view ? from(matrixOf(*view, arena, rowAxis), 0, number * view->strides()->Get(0))
@@ -30,21 +30,21 @@ ProductTerms termsOf(const schema::Gemm &gemm, int64_t number, std::byte *arena)
           .addendScale = gemm.addend_scale()};
 }
 
-/// To pack b would cost a product of so few rows several times its arithmetic.
-void multiplyThin(const ProductTerms &terms, const VectorRoutines &routines, Workers &workers) {
-  Division columns{terms.n, 64, std::min<int64_t>(workers.size(), divideUp(terms.n, 64))};
+/// To pack b would cost a matmul of so few rows several times its arithmetic.
+void multiplyThin(const MatmulProblem &problem, const VectorRoutines &routines, Workers &workers) {
+  Division columns{problem.n, 64, std::min<int64_t>(workers.size(), divideUp(problem.n, 64))};
   workers.forEach(columns.parts, [&](int64_t part, float *) {
     auto [first, count] = columns[part];
-    Matrix c = from(terms.c, 0, first);
-    for (int64_t row = 0; row < terms.m; ++row) {
+    Matrix c = from(problem.c, 0, first);
+    for (int64_t row = 0; row < problem.m; ++row) {
       float *sums = floatsOf(from(c, row, 0));
       for (int64_t at = 0; at < count; ++at)
-        sums[at] = (terms.accumulate ? sums[at] : 0) +
-                   (terms.bias.data ? floatsOf(terms.bias)[first + at] : 0);
+        sums[at] = (problem.accumulate ? sums[at] : 0) +
+                   (problem.bias.data ? floatsOf(problem.bias)[first + at] : 0);
     }
-    routines.multiplyThin({terms.m, count, terms.k, floatsOf(terms.a.stored),
-                           floatsOf(terms.b.at(0, first)), floatsOf(c), terms.a.stored.stride,
-                           terms.b.stored.stride, c.stride, terms.b.isTransposed});
+    routines.multiplyThin({problem.m, count, problem.k, floatsOf(problem.a.stored),
+                           floatsOf(problem.b.at(0, first)), floatsOf(c), problem.a.stored.stride,
+                           problem.b.stored.stride, c.stride, problem.b.isTransposed});
   });
 }
 
@@ -55,30 +55,30 @@ public:
       : gemm(gemm), context(context), isBatch(gemm.c()->shape()->size() == 3) {}
 
   int64_t scratchFloats() const override {
-    return Product(termsOf(gemm, 0, context.arena), context.routines).mostScratchFloats();
+    return Matmul(problemOf(gemm, 0, context.arena), context.routines).mostScratchFloats();
   }
 
   void run(Workers &workers) const override {
-    ProductTerms terms = termsOf(gemm, 0, context.arena);
+    MatmulProblem problem = problemOf(gemm, 0, context.arena);
     int64_t batch = isBatch ? context.share.of(gemm.c()->shape()->Get(0)) : 1;
-    if (int64_t &rows = gemm.transpose_a() ? terms.k : terms.m; !isBatch)
+    if (int64_t &rows = gemm.transpose_a() ? problem.k : problem.m; !isBatch)
       rows = context.share.of(rows);
-    if (batch == 0 || terms.m == 0 || (terms.k == 0 && terms.accumulate))
+    if (batch == 0 || problem.m == 0 || (problem.k == 0 && problem.accumulate))
       return;
-    if (!isBatch && terms.m <= mostThinRows && !gemm.transpose_a() && !terms.a.stored.isBf16)
-      return multiplyThin(terms, context.routines, workers);
+    if (!isBatch && problem.m <= mostThinRows && !gemm.transpose_a() && !problem.a.stored.isBf16)
+      return multiplyThin(problem, context.routines, workers);
 
-    // Whole products are the cheapest shares, where there are enough to keep the threads even.
+    // Whole matmuls are the cheapest shares, where there are enough to keep the threads even.
     int sharers = batch >= 8 * int64_t{context.threads}
                       ? 1
                       : context.threads / static_cast<int>(std::gcd(batch, context.threads));
-    Product first(terms, context.routines);
+    Matmul first(problem, context.routines);
     first.divideAmong(sharers);
     int64_t blocks = first.blocks();
     workers.forEach(batch * blocks, [&](int64_t item, float *scratch) {
       if (item < blocks)
         return first.compute(item, scratch);
-      Product own(termsOf(gemm, item / blocks, context.arena), context.routines);
+      Matmul own(problemOf(gemm, item / blocks, context.arena), context.routines);
       own.divideLike(first);
       own.compute(item % blocks, scratch);
     });

@@ -24,24 +24,24 @@ public:
   }
 
   int64_t scratchFloats() const override {
-    return Product(termsOf(0, {0, rows}), context.routines).mostScratchFloats();
+    return Matmul(problemOf(0, {0, rows}), context.routines).mostScratchFloats();
   }
 
   void run(Workers &workers) const override {
     workers.forEach(divideWork(), [&](int64_t item, float *scratch) {
       const Share &share = std::ranges::upper_bound(shares, item, {}, &Share::firstItem)[-1];
-      share.product.compute(item - share.firstItem, scratch);
+      share.matmul.compute(item - share.firstItem, scratch);
     });
   }
 
 private:
   /// A group that has work, and where its blocks begin in the loop.
   struct Share {
-    Product product;
+    Matmul matmul;
     int64_t firstItem;
   };
 
-  ProductTerms termsOf(int64_t group, Span span) const {
+  MatmulProblem problemOf(int64_t group, Span span) const {
     auto rowsOf = [&](const schema::View *view) {
       return from(matrixOf(*view, context.arena), span.begin, 0);
     };
@@ -80,10 +80,10 @@ private:
       end = std::clamp<int64_t>(offsets[group + 1], begin, rows);
       if (begin == end && !zeroesEmptyGroups)
         continue;
-      Product product(termsOf(group, {begin, end - begin}), context.routines);
-      product.divideInto(divideUp(wantedBlocks * (end - begin), usedRows));
-      shares.push_back({product, items});
-      items += product.blocks();
+      Matmul matmul(problemOf(group, {begin, end - begin}), context.routines);
+      matmul.divideInto(divideUp(wantedBlocks * (end - begin), usedRows));
+      shares.push_back({matmul, items});
+      items += matmul.blocks();
     }
     return items;
   }

@@ -34,16 +34,16 @@ int64_t widestBlock(int64_t sliceLength) {
 
 } // namespace
 
-Product::Product(const ProductTerms &terms, const VectorRoutines &routines)
-    : routines(routines), a(terms.a), b(terms.b), c(terms.c), bias(terms.bias),
-      addend(terms.addend), accumulate(terms.accumulate), scale(terms.scale),
-      addendScale(terms.addendScale),
+Matmul::Matmul(const MatmulProblem &problem, const VectorRoutines &routines)
+    : routines(routines), a(problem.a), b(problem.b), c(problem.c), bias(problem.bias),
+      addend(problem.addend), accumulate(problem.accumulate), scale(problem.scale),
+      addendScale(problem.addendScale),
       stripRows(a.isTransposed ? transposedStripRows : routines.tileRows),
-      slices(fewestParts(terms.k, 16, longestSlice)),
-      rowBlocks(fewestParts(terms.m, stripRows, tallestBlock)),
-      columnBlocks(fewestParts(terms.n, routines.tileColumns, widestBlock(slices.longest()))) {}
+      slices(fewestParts(problem.k, 16, longestSlice)),
+      rowBlocks(fewestParts(problem.m, stripRows, tallestBlock)),
+      columnBlocks(fewestParts(problem.n, routines.tileColumns, widestBlock(slices.longest()))) {}
 
-void Product::divideAmong(int threads) {
+void Matmul::divideAmong(int threads) {
   const Division fewestRows = rowBlocks, fewestColumns = columnBlocks;
   int64_t least = std::numeric_limits<int64_t>::max();
   auto finer = [&](const Division &division, const Division &fewest) {
@@ -63,7 +63,7 @@ void Product::divideAmong(int threads) {
     }
 }
 
-void Product::divideInto(int64_t leastBlocks) {
+void Matmul::divideInto(int64_t leastBlocks) {
   auto canSplit = [](const Division &division) { return division.longest() > division.unit; };
   while (blocks() < leastBlocks && (canSplit(rowBlocks) || canSplit(columnBlocks))) {
     // Each further block of rows packs b again, and each further one of columns fetches a again.
@@ -73,15 +73,15 @@ void Product::divideInto(int64_t leastBlocks) {
   }
 }
 
-int64_t Product::scratchFloats(int64_t height, int64_t width, int64_t depth) const {
+int64_t Matmul::scratchFloats(int64_t height, int64_t width, int64_t depth) const {
   return (width + stripRows) * depth + width + (sumsApart() ? height * width : 0);
 }
 
-int64_t Product::scratchFloats() const {
+int64_t Matmul::scratchFloats() const {
   return scratchFloats(rowBlocks.longest(), columnBlocks.longest(), slices.longest());
 }
 
-int64_t Product::mostScratchFloats() const {
+int64_t Matmul::mostScratchFloats() const {
   auto most = [](const Division &division, int64_t limit) {
     return roundUp(std::min(division.length, limit), division.unit);
   };
@@ -89,7 +89,7 @@ int64_t Product::mostScratchFloats() const {
                        most(slices, longestSlice));
 }
 
-void Product::packB(Span slice, Span columns, float *panels) const {
+void Matmul::packB(Span slice, Span columns, float *panels) const {
   int64_t width = routines.tileColumns;
   if (!b.isTransposed) {
     routines.packPanels(b.at(slice.begin, columns.begin), panels, slice.size, columns.size);
@@ -101,22 +101,22 @@ void Product::packB(Span slice, Span columns, float *panels) const {
                        std::min(width, columns.size - column), slice.size);
 }
 
-/// Completes `product` with a strip of a, and runs it.
-void Product::multiplyStrip(BlockProduct product, Span rows, Span slice, float *scratch) const {
+/// Completes `matmul` with a strip of a, and runs it.
+void Matmul::multiplyStrip(BlockMatmul matmul, Span rows, Span slice, float *scratch) const {
   Matrix strip = a.at(rows.begin, slice.begin);
-  product.m = rows.size;
+  matmul.m = rows.size;
   if (a.isTransposed) {
     // In place, its elements would lie so far apart that they would crowd a few cache sets.
     routines.copy(strip, matrixOf(scratch, stripRows), slice.size, rows.size);
-    product.a = scratch, product.aRowStride = 1, product.aDepthStride = stripRows;
+    matmul.a = scratch, matmul.aRowStride = 1, matmul.aDepthStride = stripRows;
   } else {
     strip = widened(routines, strip, rows.size, slice.size, scratch, slice.size);
-    product.a = floatsOf(strip), product.aRowStride = strip.stride, product.aDepthStride = 1;
+    matmul.a = floatsOf(strip), matmul.aRowStride = strip.stride, matmul.aDepthStride = 1;
   }
-  routines.multiply(product);
+  routines.multiply(matmul);
 }
 
-void Product::scaleAndAdd(Matrix sums, Span rows, Span columns, float *scratch) const {
+void Matmul::scaleAndAdd(Matrix sums, Span rows, Span columns, float *scratch) const {
   std::fill_n(scratch, columns.size, 0.0F);
   for (int64_t row = 0; row < rows.size; ++row) {
     if (addend.data)
@@ -130,7 +130,7 @@ void Product::scaleAndAdd(Matrix sums, Span rows, Span columns, float *scratch) 
   }
 }
 
-void Product::compute(int64_t block, float *scratch) const {
+void Matmul::compute(int64_t block, float *scratch) const {
   Span rows = rowsOf(block), columns = columnsOf(block);
   int64_t width = columnBlocks.longest();
   float *panels = scratch, *strip = panels + width * slices.longest();

@@ -1,4 +1,4 @@
-// A matrix product, divided into blocks of c that threads compute on their own.
+// A matmul, divided into blocks of c that threads compute on their own.
 //
 // The order of each element's sum depends on k alone, so the result does not depend on how c is
 // divided.
@@ -45,7 +45,7 @@ struct Operand {
 
 /// c = a x b [+ bias] [+ c], or scale x a x b [+ addendScale x addend], where c is m by n. k may be
 /// 0.
-struct ProductTerms {
+struct MatmulProblem {
   int64_t m, n, k;
   Operand a, b;
   Matrix c, bias;
@@ -55,24 +55,24 @@ struct ProductTerms {
 };
 
 /// Allocates nothing, so it can be made during a step.
-class Product {
+class Matmul {
 public:
   /// Starts with the fewest blocks that the caches allow.
-  Product(const ProductTerms &terms, const VectorRoutines &routines);
+  Matmul(const MatmulProblem &problem, const VectorRoutines &routines);
 
-  /// For a product that has the threads to itself: picks the division whose busiest thread has
+  /// For a matmul that has the threads to itself: picks the division whose busiest thread has
   /// least to do.
   void divideAmong(int threads);
   /// For one that shares them with others: makes at least this many blocks, if c has the tiles.
   void divideInto(int64_t leastBlocks);
   /// As another of the same sizes.
-  void divideLike(const Product &other) {
+  void divideLike(const Matmul &other) {
     std::tie(rowBlocks, columnBlocks) = std::tie(other.rowBlocks, other.columnBlocks);
   }
 
   int64_t blocks() const { return rowBlocks.parts * columnBlocks.parts; }
   int64_t scratchFloats() const;
-  /// Enough for any product of this n whose m and k are no greater, however it is divided.
+  /// Enough for any matmul of this n whose m and k are no greater, however it is divided.
   int64_t mostScratchFloats() const;
   void compute(int64_t block, float *scratch) const;
 
@@ -84,7 +84,7 @@ private:
   void scaleAndAdd(Matrix sums, Span rows, Span columns, float *scratch) const;
   int64_t scratchFloats(int64_t height, int64_t width, int64_t depth) const;
   void packB(Span slice, Span columns, float *panels) const;
-  void multiplyStrip(BlockProduct product, Span rows, Span slice, float *scratch) const;
+  void multiplyStrip(BlockMatmul matmul, Span rows, Span slice, float *scratch) const;
 
   const VectorRoutines &routines;
   Operand a, b;

@@ -37,19 +37,19 @@ private:
 /// A work item is a row of c.
 class ScaledGemm final : public Command {
 public:
-  template <typename Product>
-  ScaledGemm(const Product &product, const Context &context)
+  template <typename Matmul>
+  ScaledGemm(const Matmul &matmul, const Context &context)
       : routines(context.routines),
-        a(*product.a(), *product.scales()->a(), scaleLayoutsOf(product)[0], context.arena),
-        b(*product.b(), *product.scales()->b(), scaleLayoutsOf(product)[1], context.arena),
-        c(matrixOf(*product.c(), context.arena)), m(product.c()->shape()->Get(0)),
-        n(product.c()->shape()->Get(1)), k(product.a()->shape()->Get(1)),
-        accumulate(product.accumulate()) {
-    if constexpr (std::is_same_v<Product, schema::GroupedGemm>)
-      offsets = {reinterpret_cast<const int32_t *>(context.arena + product.offsets()->offset()),
-                 static_cast<size_t>(product.b()->shape()->Get(0) + 1)};
-    else if (product.bias())
-      bias = matrixOf(*product.bias(), context.arena);
+        a(*matmul.a(), *matmul.scales()->a(), scaleLayoutsOf(matmul)[0], context.arena),
+        b(*matmul.b(), *matmul.scales()->b(), scaleLayoutsOf(matmul)[1], context.arena),
+        c(matrixOf(*matmul.c(), context.arena)), m(matmul.c()->shape()->Get(0)),
+        n(matmul.c()->shape()->Get(1)), k(matmul.a()->shape()->Get(1)),
+        accumulate(matmul.accumulate()) {
+    if constexpr (std::is_same_v<Matmul, schema::GroupedGemm>)
+      offsets = {reinterpret_cast<const int32_t *>(context.arena + matmul.offsets()->offset()),
+                 static_cast<size_t>(matmul.b()->shape()->Get(0) + 1)};
+    else if (matmul.bias())
+      bias = matrixOf(*matmul.bias(), context.arena);
   }
 
   int64_t scratchFloats() const override { return 2 * n; }
@@ -90,7 +90,7 @@ private:
   Matrix c, bias{};
   int64_t m, n, k;
   bool accumulate;
-  /// Empty for a single product.
+  /// Empty for a single matmul.
   std::span<const int32_t> offsets;
 };
 

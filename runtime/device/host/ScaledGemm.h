@@ -1,4 +1,4 @@
-// Products of FP8 operands, which only an emulated GPU asks for. They are plain loops.
+// Matmuls of FP8 operands, which only an emulated GPU asks for. They are plain loops.
 
 #pragma once
 

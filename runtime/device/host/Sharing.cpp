@@ -1,7 +1,7 @@
 #include "runtime/device/host/Sharing.h"
 
-#include "runtime/device/host/Machine.h"
 #include "runtime/artifact/Mesh.h"
+#include "runtime/device/host/Machine.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Units.h"
 

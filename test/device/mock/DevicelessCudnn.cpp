@@ -1,4 +1,4 @@
-// The real cuDNN, made to plan for a described card instead of a present one. Its validation,
+// The real cuDNN, made to plan for a described GPU instead of a present one. Its validation,
 // heuristics and workspace sizes are its own; it compiles plans too, where a test asks for that.
 // Only running them is left out.
 
@@ -28,7 +28,7 @@ Function *real(const char *name) {
   return reinterpret_cast<Function *>(dlsym(library, name));
 }
 
-cudnnBackendDescriptor_t describeCard() {
+cudnnBackendDescriptor_t describeGpu() {
   int sharedKib = gpu.major == 9 || gpu.major == 10  ? 227
                   : gpu.major == 8 && gpu.minor == 0 ? 163
                                                      : 99;
@@ -41,18 +41,18 @@ cudnnBackendDescriptor_t describeCard() {
       "memClockRateKHz":2619000,"l2CacheSize":52428800,"maxGridSize":[2147483647,65535,65535],
       "supportCoopLaunch":1,"pciDeviceId":0,"isTccDriver":0,"cudaDeviceId":0,"driverVer":13000,
       "maxClusterSize":16,"deviceName":"Described GPU"})";
-  cudnnBackendDescriptor_t card = nullptr;
-  cudnnBackendCreateDescriptor(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &card);
-  cudnnBackendSetAttribute(card, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
+  cudnnBackendDescriptor_t properties = nullptr;
+  cudnnBackendCreateDescriptor(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &properties);
+  cudnnBackendSetAttribute(properties, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
                            json.size() + 1, json.c_str());
-  cudnnBackendFinalize(card);
-  return card;
+  cudnnBackendFinalize(properties);
+  return properties;
 }
 
-cudnnStatus_t attachCard(cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t name) {
-  cudnnBackendDescriptor_t card = describeCard();
+cudnnStatus_t attachGpu(cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t name) {
+  cudnnBackendDescriptor_t properties = describeGpu();
   return cudnnBackendSetAttribute(descriptor, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
-                                  static_cast<void *>(&card));
+                                  static_cast<void *>(&properties));
 }
 
 void noteKernel(cudnnBackendDescriptor_t plan) {
@@ -95,12 +95,12 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor,
   cudnnStatus_t status = real<decltype(cudnnBackendSetAttribute)>("cudnnBackendSetAttribute")(
       descriptor, name, type, count, values);
   if (status == CUDNN_STATUS_SUCCESS && name == CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH)
-    return attachCard(descriptor, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP);
+    return attachGpu(descriptor, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP);
   if (status == CUDNN_STATUS_SUCCESS && name == CUDNN_ATTR_ENGINE_OPERATION_GRAPH)
-    return attachCard(descriptor, CUDNN_ATTR_ENGINE_DEVICEPROP);
+    return attachGpu(descriptor, CUDNN_ATTR_ENGINE_DEVICEPROP);
   if (status == CUDNN_STATUS_SUCCESS && name == CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG) {
     unfinished = descriptor;
-    return attachCard(descriptor, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP);
+    return attachGpu(descriptor, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP);
   }
   return status;
 }

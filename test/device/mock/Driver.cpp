@@ -115,7 +115,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
-  gpu.retainedCard = device;
+  gpu.retainedGpu = device;
   if (primaryUsers++ == 0)
     primary = create<CUctx_st>();
   return give(context, primary);

@@ -55,7 +55,7 @@ struct Gpu {
   int connections = 0;
   int64_t lastEngine = -1, lastAlgorithm = -1;
   double clock = 0;
-  int retainedCard = -1;
+  int retainedGpu = -1;
 };
 extern Gpu gpu;
 /// NCCL's communicators then have an asynchronous error.

@@ -83,12 +83,12 @@ std::span<const Check> allChecks() {
   using enum Procedure;
   // clang-format off
   static const std::vector<Check> checks = {
-      {"kernels", "elementwise, row and column kernels, scatter, generated products and attention",
+      {"kernels", "elementwise, row and column kernels, scatter, generated matmuls and attention",
        {}, "chip", "{}", {}, inF32},
       {"kernels-bf16", "the same in bf16", {}, "chip", "{}", {bf16}, inBf16},
       {"kernels-dropout", "layer norm, GELU and random masks", {}, "chip", gpt2, {}, inF32},
       {"kernels-window", "attention in a window, with heads of 128", {}, "chip", windowed, {}, inF32},
-      {"kernels-experts", "routing, sorting and generated grouped products",
+      {"kernels-experts", "routing, sorting and generated grouped matmuls",
        {}, "chip", routed, {}, inF32},
       {"kernels-packed", "attention over packed samples of many lengths, and padding after them",
        {}, "chip", "{}", {sft, packed, longer}, inF32, {}, Samples},
@@ -97,7 +97,7 @@ std::span<const Check> allChecks() {
       {"offload", "copies to and from host memory",
        {}, "chip", "{}", {"offload=[optimizer, activations]"}, inF32},
 
-      {"products", "the library's products, with biases", {"products"}, products, biased, {}, inF32},
+      {"products", "the library's matmuls, with biases", {"products"}, products, biased, {}, inF32},
       {"products-bf16", "the same from bf16, to bf16 and f32",
        {"products"}, products, biased, {bf16}, inBf16},
       {"products-batched", "Muon's batches", {"products"}, products, "{}", {muon}, inF32},
@@ -123,7 +123,7 @@ std::span<const Check> allChecks() {
        {"attention"}, attention, dropping, {bf16, onlyQkv}, overMasks, {}, OneBatch, Descend},
       {"attention-cache", "generating over a KV cache",
        {"attention"}, attention, "{}", {bf16}, inBf16, {}, Random, Serve},
-      {"experts", "the library's grouped products",
+      {"experts", "the library's grouped matmuls",
        {"experts"}, "experts.library", unrouted, {bf16}, inBf16},
       {"experts-uneven", "64 groups, uneven and empty, that change between two micro-batches",
        {"experts"}, "experts.library", sparse,

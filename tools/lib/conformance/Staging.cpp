@@ -228,8 +228,8 @@ bool checkTarget(const fs::path &lfc, const TargetOptions &options) {
   }
   // Staging takes minutes, so what would stop the run is found first.
   if (!target.host && !options.compileOnly)
-    findCard(targets::bindingOf(target),
-             "add --compile-only or --stage DIR, or check emulated:" + options.target);
+    findGpu(targets::bindingOf(target),
+            "add --compile-only or --stage DIR, or check emulated:" + options.target);
   publishFile(options.run.report, "");
   TemporaryFolder scratch;
   createFolder(scratch / "suite");

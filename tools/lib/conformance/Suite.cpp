@@ -33,25 +33,24 @@ public:
       : lfcRun(std::move(lfcRun)), folder(std::move(folder)), manifest(manifest),
         binding(manifest.target, manifest.description) {
     if (!manifest.isEmulated && !manifest.isOnlyCompiled)
-      card =
-          findCard(binding, "run it beside the GPU, or stage it for emulated:" + manifest.target);
+      gpu = findGpu(binding, "run it beside the GPU, or stage it for emulated:" + manifest.target);
   }
 
   Json header() const {
     auto now = std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
     Json device;
-    if (card)
-      device = {{"name", card->name},
-                {"version", card->version},
-                {"count", card->count},
-                {"multiprocessors", card->multiprocessors},
-                {"memory", card->totalBytes}};
+    if (gpu)
+      device = {{"name", gpu->name},
+                {"version", gpu->version},
+                {"count", gpu->count},
+                {"multiprocessors", gpu->multiprocessors},
+                {"memory", gpu->totalBytes}};
     return {{"format_version", reportVersion},
             {"lfc", LFC_VERSION},
             {"date", fmt::format("{:%F}", fmt::gmtime(now))},
             {"target", manifest.target},
             {"how", manifest.isOnlyCompiled ? "compiled"
-                    : card                  ? "hardware"
+                    : gpu                   ? "hardware"
                                             : "emulated"},
             {"device", device},
             {"checks", Json::array()},
@@ -82,8 +81,8 @@ private:
     if (manifest.isOnlyCompiled)
       return "--compile-only is set";
     try {
-      if (card)
-        card->checkRoomFor(check.ranks);
+      if (gpu)
+        gpu->checkRoomFor(check.ranks);
     } catch (const InputError &) {
       return fmt::format("it needs {} GPUs, or LFC_SHARE_GPUS=1", check.ranks);
     }
@@ -117,7 +116,7 @@ private:
   fs::path lfcRun, folder;
   const Manifest &manifest;
   runtime::gpu::Binding binding;
-  std::optional<runtime::gpu::Card> card;
+  std::optional<runtime::gpu::GpuInfo> gpu;
 };
 
 Json entryFor(const StagedCheck &check, const Outcome &outcome) {
@@ -139,10 +138,10 @@ void requireCheck(std::string_view name, std::string_view place,
     throw InputError("{} names {}, but the checks are {}", place, name, fmt::join(names, ", "));
 }
 
-runtime::gpu::Card findCard(const runtime::gpu::Binding &binding, std::string_view wayOut) try {
-  auto card = runtime::gpu::Card::first(binding);
-  card.checkVersion();
-  return card;
+runtime::gpu::GpuInfo findGpu(const runtime::gpu::Binding &binding, std::string_view wayOut) try {
+  auto gpu = runtime::gpu::GpuInfo::first(binding);
+  gpu.checkVersion();
+  return gpu;
 } catch (const runtime::gpu::Absent &error) {
   throw InputError("{}. With no GPU here, {}", error.what(), wayOut);
 }

@@ -25,7 +25,7 @@ void requireCheck(std::string_view name, std::string_view place,
 
 /// The first GPU, which must run the target's code. Throws InputError, which ends with `wayOut` if
 /// there is none.
-runtime::gpu::Card findCard(const runtime::gpu::Binding &binding, std::string_view wayOut);
+runtime::gpu::GpuInfo findGpu(const runtime::gpu::Binding &binding, std::string_view wayOut);
 
 /// Prints a line for each check, and writes the report. Returns whether nothing failed but what the
 /// description lists. Throws InputError if none can run.

@@ -72,13 +72,13 @@ public:
       if (answer.contains("error"))
         throw RunError("the server refused a request: {}", answer["error"].dump());
       for (const char *key : {"log_probabilities", "choice_log_probabilities"})
-        for (int row = 0; const nlohmann::json &list : answer[key]) {
+        for (int sequence = 0; const nlohmann::json &list : answer[key]) {
           std::vector<float> values;
           for (const nlohmann::json &value : list)
             values.push_back(value.is_number() ? value.get<float>() : NAN);
-          ++row;
+          ++sequence;
           if (!values.empty())
-            results[fmt::format("sequence {} of request {}", row, request)] = sketchOf(values);
+            results[fmt::format("sequence {} of request {}", sequence, request)] = sketchOf(values);
         }
       ++request; // the first line answers none
     }

@@ -1,5 +1,5 @@
-// CUTLASS takes a grouped product as a table of plain ones, in device memory. A small kernel fills
-// that table from the offsets before each product, so the host never reads them.
+// CUTLASS takes a grouped matmul as a table of plain ones, in device memory. A small kernel fills
+// that table from the offsets before each matmul, so the host never reads them.
 
 #pragma once
 
@@ -20,14 +20,14 @@ enum class GroupedForm : int32_t {
 /// The side of a block of FP8 elements, of which both a and c have whole ones in a row.
 constexpr int scaledColumns = 128;
 
-struct ProductExtents {
+struct MatmulExtents {
   int32_t m, n, k;
 };
 
 /// Arrays with an entry for each group. A stride counts the elements between rows as they are
 /// stored.
 struct GroupTable {
-  ProductExtents *extents;
+  MatmulExtents *extents;
   void **a, **b, **c;
   /// For FP8 alone.
   void **aScales, **bScales;
@@ -35,7 +35,7 @@ struct GroupTable {
 };
 
 /// A `schema::GroupedGemm`, by device addresses.
-struct GroupedProduct {
+struct GroupedMatmul {
   GroupedForm form;
   bool accumulate;
   int32_t groups, rows, aColumns, cColumns;
@@ -47,62 +47,62 @@ struct GroupedProduct {
   uint16_t *zeros;
 };
 
-LFC_ON_DEVICE inline void describeGroup(const GroupedProduct &product, int32_t group) {
+LFC_ON_DEVICE inline void describeGroup(const GroupedMatmul &matmul, int32_t group) {
   auto rowAt = [&](int32_t offset, int32_t least) {
-    return offset < least ? least : offset > product.rows ? product.rows : offset;
+    return offset < least ? least : offset > matmul.rows ? matmul.rows : offset;
   };
-  int32_t begin = rowAt(product.offsets[group], 0);
-  int32_t count = rowAt(product.offsets[group + 1], begin) - begin;
-  int64_t aColumns = product.aColumns, cColumns = product.cColumns;
+  int32_t begin = rowAt(matmul.offsets[group], 0);
+  int32_t count = rowAt(matmul.offsets[group + 1], begin) - begin;
+  int64_t aColumns = matmul.aColumns, cColumns = matmul.cColumns;
   int64_t matrix = group * aColumns * cColumns;
 
-  const GroupTable &table = product.table;
-  bool isScaled = product.form == GroupedForm::ScaledRows;
+  const GroupTable &table = matmul.table;
+  bool isScaled = matmul.form == GroupedForm::ScaledRows;
   auto element = [&](void *operand, int64_t index) -> void * {
     return static_cast<char *>(operand) + index * (isScaled ? 1 : 2);
   };
   table.aStrides[group] = aColumns;
   table.bStrides[group] =
-      isScaled || product.form == GroupedForm::RowsTransposed ? aColumns : cColumns;
+      isScaled || matmul.form == GroupedForm::RowsTransposed ? aColumns : cColumns;
   table.cStrides[group] = cColumns;
-  table.a[group] = element(product.a, begin * aColumns);
+  table.a[group] = element(matmul.a, begin * aColumns);
   if (isScaled) {
-    table.aScales[group] = product.aScales + begin * aColumns / scaledColumns;
-    table.bScales[group] = product.bScales + matrix / scaledColumns / scaledColumns;
+    table.aScales[group] = matmul.aScales + begin * aColumns / scaledColumns;
+    table.bScales[group] = matmul.bScales + matrix / scaledColumns / scaledColumns;
   }
-  if (product.form != GroupedForm::SumsOfRows) {
-    table.extents[group] = {count, product.cColumns, product.aColumns};
-    table.b[group] = element(product.b, matrix);
-    table.c[group] = static_cast<uint16_t *>(product.c) + begin * cColumns;
+  if (matmul.form != GroupedForm::SumsOfRows) {
+    table.extents[group] = {count, matmul.cColumns, matmul.aColumns};
+    table.b[group] = element(matmul.b, matrix);
+    table.c[group] = static_cast<uint16_t *>(matmul.c) + begin * cColumns;
     return;
   }
-  table.extents[group] = {product.aColumns, product.cColumns, count};
-  table.b[group] = element(product.b, begin * cColumns);
-  table.c[group] = static_cast<float *>(product.c) + matrix;
+  table.extents[group] = {matmul.aColumns, matmul.cColumns, count};
+  table.b[group] = element(matmul.b, begin * cColumns);
+  table.c[group] = static_cast<float *>(matmul.c) + matrix;
   if (count == 0) {
     // CUTLASS does not promise to sum over nothing. So this sums one row of zeros, or has no tiles.
-    table.extents[group] = {product.accumulate ? 0 : product.aColumns, product.cColumns, 1};
-    table.a[group] = table.b[group] = product.zeros;
+    table.extents[group] = {matmul.accumulate ? 0 : matmul.aColumns, matmul.cColumns, 1};
+    table.a[group] = table.b[group] = matmul.zeros;
   }
 }
 
 /// One thread's part of the kernel `describeGroups`, which is a single block.
-LFC_ON_DEVICE inline void describeShare(const GroupedProduct &product, int32_t thread,
+LFC_ON_DEVICE inline void describeShare(const GroupedMatmul &matmul, int32_t thread,
                                         int32_t threads) {
-  for (int32_t group = thread; group < product.groups; group += threads)
-    describeGroup(product, group);
-  if (product.form == GroupedForm::SumsOfRows)
-    for (int32_t at = thread; at < product.aColumns + product.cColumns; at += threads)
-      product.zeros[at] = 0;
+  for (int32_t group = thread; group < matmul.groups; group += threads)
+    describeGroup(matmul, group);
+  if (matmul.form == GroupedForm::SumsOfRows)
+    for (int32_t at = thread; at < matmul.aColumns + matmul.cColumns; at += threads)
+      matmul.zeros[at] = 0;
 }
 
 #ifdef __CUDA_ARCH__
-extern "C" __global__ void describeGroups(GroupedProduct product) {
-  describeShare(product, threadIdx.x, blockDim.x);
+extern "C" __global__ void describeGroups(GroupedMatmul matmul) {
+  describeShare(matmul, threadIdx.x, blockDim.x);
 }
 #endif
 
-/// How the kernels of Sm80.cu are launched. Their one argument is a `GroupedProduct`.
+/// How the kernels of Sm80.cu are launched. Their one argument is a `GroupedMatmul`.
 constexpr unsigned sm80Threads = 256, sm80SharedBytes = 97 << 10;
 
 } // namespace lfc::runtime::gpu

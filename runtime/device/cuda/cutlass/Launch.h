@@ -26,8 +26,8 @@ std::vector<std::byte> bytesOf(const Object &object) {
   return bytes;
 }
 
-/// For the kernel of Sm90.cu that has the product's form.
-KernelLaunch sm90Launch(const Driver &driver, const GroupedProduct &product, void *scratch,
+/// For the kernel of Sm90.cu that has the matmul's form.
+KernelLaunch sm90Launch(const Driver &driver, const GroupedMatmul &matmul, void *scratch,
                         int multiprocessors);
 
 } // namespace lfc::runtime::gpu

@@ -1,4 +1,4 @@
-// CUTLASS's grouped products by mma.sync, which every chip from sm_80 on has.
+// CUTLASS's grouped matmuls by mma.sync, which every chip from sm_80 on has.
 
 #include "runtime/device/cuda/cutlass/Groups.h"
 
@@ -24,17 +24,17 @@ using Kernel = typename cutlass::gemm::kernel::DefaultGemmGrouped<
     cutlass::gemm::kernel::GroupScheduleMode::kDeviceOnly>::GemmKernel;
 
 template <typename LayoutA, typename LayoutB, typename Result>
-__device__ __forceinline__ void multiply(const GroupedProduct &product) {
+__device__ __forceinline__ void multiply(const GroupedMatmul &matmul) {
   using Own = Kernel<LayoutA, LayoutB, Result>;
   static_assert(Own::kThreadCount == sm80Threads &&
                 sizeof(typename Own::SharedStorage) <= sm80SharedBytes &&
-                sizeof(cutlass::gemm::GemmCoord) == sizeof(ProductExtents));
+                sizeof(cutlass::gemm::GemmCoord) == sizeof(MatmulExtents));
   extern __shared__ __align__(16) char shared[];
-  const GroupTable &table = product.table;
+  const GroupTable &table = matmul.table;
   auto c = reinterpret_cast<Result **>(table.c);
   typename Own::Arguments arguments(
-      reinterpret_cast<cutlass::gemm::GemmCoord *>(table.extents), product.groups, gridDim.x,
-      {1.F, product.accumulate ? 1.F : 0.F}, reinterpret_cast<Bf16 **>(table.a),
+      reinterpret_cast<cutlass::gemm::GemmCoord *>(table.extents), matmul.groups, gridDim.x,
+      {1.F, matmul.accumulate ? 1.F : 0.F}, reinterpret_cast<Bf16 **>(table.a),
       reinterpret_cast<Bf16 **>(table.b), c, c, table.aStrides, table.bStrides, table.cStrides,
       table.cStrides);
   Own()(typename Own::Params(arguments), *reinterpret_cast<typename Own::SharedStorage *>(shared));
@@ -43,8 +43,8 @@ __device__ __forceinline__ void multiply(const GroupedProduct &product) {
 } // namespace
 
 #define LFC_KERNEL(name, ...)                                                                      \
-  extern "C" __global__ __launch_bounds__(sm80Threads, 1) void name(GroupedProduct product) {      \
-    multiply<__VA_ARGS__>(product);                                                                \
+  extern "C" __global__ __launch_bounds__(sm80Threads, 1) void name(GroupedMatmul matmul) {      \
+    multiply<__VA_ARGS__>(matmul);                                                                \
   }
 
 LFC_KERNEL(groupedRows, RowMajor, RowMajor, Bf16)

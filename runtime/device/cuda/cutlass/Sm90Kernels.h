@@ -1,4 +1,4 @@
-// CUTLASS's grouped products by TMA and wgmma, which only sm_90 has.
+// CUTLASS's grouped matmuls by TMA and wgmma, which only sm_90 has.
 
 #pragma once
 
@@ -21,7 +21,7 @@ using Bf16 = cutlass::bfloat16_t;
 using cutlass::layout::ColumnMajor;
 using cutlass::layout::RowMajor;
 
-/// What a product's operands are, and how they are multiplied.
+/// What a matmul's operands are, and how they are multiplied.
 template <typename OwnLayoutA, typename OwnLayoutB>
 struct InBf16 {
   using Element = Bf16;
@@ -48,7 +48,7 @@ struct InFp8 {
 using Stacked = cute::Shape<cute::_2, cute::_1, cute::_1>;
 using SideBySide = cute::Shape<cute::_1, cute::_2, cute::_1>;
 
-/// `Addend` is c's type where it may be added to the product, and void where it never is.
+/// `Addend` is c's type where it may be added to the matmul, and void where it never is.
 template <typename Operands, typename Result, typename Addend, typename Cluster = SideBySide>
 struct Configuration {
   using Element = typename Operands::Element;

@@ -14,7 +14,7 @@ thread_local const Driver *driverInUse = nullptr;
 
 CUresult encodeTensorMap(auto... arguments) {
   decltype(&cuTensorMapEncodeTiled) encode = driverInUse->library.named("cuTensorMapEncodeTiled");
-  driverInUse->check(encode(arguments...), "describe a grouped product's matrix");
+  driverInUse->check(encode(arguments...), "describe a grouped matmul's matrix");
   return CUDA_SUCCESS;
 }
 
@@ -48,10 +48,10 @@ void pointAt(Own *&array, Entry *entries) {
 }
 
 template <typename Kernel>
-KernelLaunch launchOf(const GroupedProduct &product, void *scratch, int multiprocessors) {
-  const GroupTable &table = product.table;
+KernelLaunch launchOf(const GroupedMatmul &matmul, void *scratch, int multiprocessors) {
+  const GroupTable &table = matmul.table;
   typename Kernel::Arguments arguments{.mode = cutlass::gemm::GemmUniversalMode::kGrouped};
-  arguments.problem_shape.num_groups = product.groups;
+  arguments.problem_shape.num_groups = matmul.groups;
   pointAt(arguments.problem_shape.problem_shapes, table.extents);
   pointAt(arguments.mainloop.ptr_A, table.a);
   pointAt(arguments.mainloop.dA, table.aStrides);
@@ -68,7 +68,7 @@ KernelLaunch launchOf(const GroupedProduct &product, void *scratch, int multipro
   if constexpr (!std::is_void_v<typename Kernel::ElementC>) {
     pointAt(arguments.epilogue.ptr_C, table.c);
     pointAt(arguments.epilogue.dC, table.cStrides);
-    arguments.epilogue.thread.beta = product.accumulate ? 1 : 0;
+    arguments.epilogue.thread.beta = matmul.accumulate ? 1 : 0;
   }
   arguments.hw_info.sm_count = multiprocessors;
 
@@ -84,14 +84,14 @@ KernelLaunch launchOf(const GroupedProduct &product, void *scratch, int multipro
 
 } // namespace
 
-KernelLaunch sm90Launch(const Driver &driver, const GroupedProduct &product, void *scratch,
+KernelLaunch sm90Launch(const Driver &driver, const GroupedMatmul &matmul, void *scratch,
                         int multiprocessors) {
   driverInUse = &driver;
-  auto launch = product.form == GroupedForm::Rows             ? launchOf<sm90::Rows>
-                : product.form == GroupedForm::RowsTransposed ? launchOf<sm90::RowsTransposed>
-                : product.form == GroupedForm::ScaledRows     ? launchOf<sm90::ScaledRows>
+  auto launch = matmul.form == GroupedForm::Rows             ? launchOf<sm90::Rows>
+                : matmul.form == GroupedForm::RowsTransposed ? launchOf<sm90::RowsTransposed>
+                : matmul.form == GroupedForm::ScaledRows     ? launchOf<sm90::ScaledRows>
                                                               : launchOf<sm90::SumsOfRows>;
-  return launch(product, scratch, multiprocessors);
+  return launch(matmul, scratch, multiprocessors);
 }
 
 } // namespace lfc::runtime::gpu

@@ -14,8 +14,8 @@ constexpr uint64_t workspaceAlignment = 256;
 
 } // namespace
 
-Gpu::Gpu(Card used, uint64_t arenaBytes, uint64_t hostBytes, Priority priority)
-    : card(std::move(used)), arenaBytes(arenaBytes) {
+Gpu::Gpu(GpuInfo used, uint64_t arenaBytes, uint64_t hostBytes, Priority priority)
+    : info(std::move(used)), arenaBytes(arenaBytes) {
   enter();
   ownedStream = makeStream(priority);
   allocateArena();
@@ -30,20 +30,20 @@ Gpu::Gpu(Card used, uint64_t arenaBytes, uint64_t hostBytes, Priority priority)
 /// The primary context is the one that the vendor's libraries use too.
 void Gpu::enter() {
   Context primary = nullptr;
-  if (Status result = driver.setDevice ? driver.setDevice(card.device)
-                                       : driver.retainContext(&primary, card.device))
-    throw InputError("cannot use the {}: {}; see whether another program has it", card.name,
+  if (Status result = driver.setDevice ? driver.setDevice(info.device)
+                                       : driver.retainContext(&primary, info.device))
+    throw InputError("cannot use the {}: {}; see whether another program has it", info.name,
                      driver.describe(result));
   if (driver.setDevice)
     return;
   context = {primary,
-             [device = card.device, release = driver.releaseContext](Context) { release(device); }};
+             [device = info.device, release = driver.releaseContext](Context) { release(device); }};
   driver.check(driver.enterContext(primary), "enter the GPU's context");
 }
 
 void Gpu::bindThread() const noexcept {
   if (driver.setDevice)
-    driver.setDevice(card.device);
+    driver.setDevice(info.device);
   else
     driver.enterContext(context.get());
 }
@@ -90,7 +90,7 @@ void Gpu::allocateArena() {
     throw InputError("the artifact needs {:.2f} GiB, but the {} has {:.2f} of {:.2f} GiB free; end "
                      "other programs on it, or compile with a lower memory_limit or "
                      "micro_batch_size",
-                     arenaBytes / gibibyte, card.name, free / gibibyte, total / gibibyte);
+                     arenaBytes / gibibyte, info.name, free / gibibyte, total / gibibyte);
   }
   driver.check(result, "allocate the arena");
   arena = {base, driver.free};
@@ -116,7 +116,7 @@ void Gpu::explainShortage(const std::function<void()> &work, uint64_t needed) co
       "{}. The likely cause is that the {} has only {} MiB free beside the arena of {:.2f} GiB, "
       "and the libraries and graphs may need {} MiB; end other programs on it, or compile with a "
       "lower memory_limit",
-      error.what(), card.name, free >> 20, arenaBytes / gibibyte, needed >> 20);
+      error.what(), info.name, free >> 20, arenaBytes / gibibyte, needed >> 20);
   if (dynamic_cast<const InputError *>(&error))
     throw InputError("{}", message);
   throw RunError("{}", message);

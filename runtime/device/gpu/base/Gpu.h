@@ -12,15 +12,16 @@ namespace lfc::runtime::gpu {
 /// Puts a prepared command on the GPU's stream.
 using Enqueue = std::function<void()>;
 
-/// A card in use: its context, the stream that orders all work, and the zeroed arena and host
+/// A GPU in use: its context, the stream that orders all work, and the zeroed arena and host
 /// memory.
 class Gpu {
 public:
   enum class Priority { Normal, High };
 
-  Gpu(Card card, uint64_t arenaBytes, uint64_t hostBytes = 0, Priority priority = Priority::Normal);
+  Gpu(GpuInfo info, uint64_t arenaBytes, uint64_t hostBytes = 0,
+      Priority priority = Priority::Normal);
 
-  /// The driver keeps the current card by thread. Should this fail, so does the next call.
+  /// The driver keeps the current GPU by thread. Should this fail, so does the next call.
   void bindThread() const noexcept;
 
   Stream stream() const { return ownedStream.get(); }
@@ -72,8 +73,8 @@ public:
   /// What enqueues all the commands: a graph that is recorded now, where the driver has those.
   Enqueue capture(std::vector<Enqueue> commands) const;
 
-  const Card card;
-  const Driver &driver = *card.driver;
+  const GpuInfo info;
+  const Driver &driver = *info.driver;
   const uint64_t arenaBytes;
 
 private:

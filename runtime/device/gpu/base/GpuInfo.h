@@ -4,14 +4,14 @@
 
 namespace lfc::runtime::gpu {
 
-/// One of the cards that a vendor's driver shows this process.
-struct Card {
-  /// Each throws `Absent` if there is no driver or no card, and InputError if they do not work.
-  static Card first(const Binding &binding);
+/// One of the GPUs that a vendor's driver shows this process.
+struct GpuInfo {
+  /// Each throws `Absent` if there is no driver or no GPU, and InputError if they do not work.
+  static GpuInfo first(const Binding &binding);
   /// The one at this process's place among its host's ranks. It must run the target's code.
-  static Card ofThisRank(const Binding &binding);
+  static GpuInfo ofThisRank(const Binding &binding);
 
-  /// Throws InputError if so many ranks would have to share cards, and LFC_SHARE_GPUS does not let
+  /// Throws InputError if so many ranks would have to share GPUs, and LFC_SHARE_GPUS does not let
   /// them.
   void checkRoomFor(int ranks) const;
   /// Throws InputError unless the target's code runs here.
@@ -22,7 +22,7 @@ struct Card {
   uint64_t usableBytes() const;
 
   std::shared_ptr<const Driver> driver;
-  /// The cards that are visible, this one included.
+  /// The GPUs that are visible, this one included.
   int count = 0;
   int device = 0;
   std::string name;

@@ -34,9 +34,9 @@ Library::Library(Binding description, std::string name)
        fmt::format("the {} library of {}", section, binding.target), binding.adviceOnSdk());
 }
 
-Library::Library(const Binding &description, const std::string &name, const std::string &product)
+Library::Library(const Binding &description, const std::string &name, const std::string &package)
     : binding(description) {
-  open(binding.inSdk(std::vector{name, "{sdk}/lib64/" + name}), product, "install it");
+  open(binding.inSdk(std::vector{name, "{sdk}/lib64/" + name}), package, "install it");
 }
 
 void Library::open(const std::vector<std::string> &places, std::string_view what,

@@ -12,7 +12,7 @@ using Status = int;
 template <typename... Arguments>
 using Call = Status (*)(Arguments...);
 
-/// The machine lacks a vendor's library or card, rather than having one that is broken.
+/// The machine lacks a vendor's library or GPU, rather than having one that is broken.
 struct Absent : InputError {
   using InputError::InputError;
 };
@@ -25,8 +25,8 @@ public:
   /// constructors then look where pip puts the description's `sdk.python_package`.
   Library(Binding binding, std::string section);
   /// A library that lfc knows by its header: on the loader's path, or else in the SDK's lib64.
-  /// `product` says what to install.
-  Library(const Binding &binding, const std::string &file, const std::string &product);
+  /// `package` says what to install.
+  Library(const Binding &binding, const std::string &file, const std::string &package);
 
   /// A function of the type that it is assigned to.
   struct Symbol {

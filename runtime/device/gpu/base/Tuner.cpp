@@ -16,7 +16,7 @@ namespace {
 /// Less of a gain over an earlier candidate is noise.
 constexpr double leastGain = 1.02;
 
-/// A card multiplies zeros faster than real numbers, as they draw less power. These words are
+/// A GPU multiplies zeros faster than real numbers, as they draw less power. These words are
 /// modest numbers whether they are read as bf16, in pairs as f32, or in halves as FP8.
 void fillWithNumbers(Gpu &gpu) {
   std::vector<uint16_t> words(std::min<uint64_t>(gpu.arenaBytes, 1 << 20) / sizeof(uint16_t));
@@ -61,7 +61,7 @@ std::map<std::string, size_t> choicesIn(const std::string &proposals, bool onlyT
 
 void Tuner::add(std::string_view library, const PlanKey &problem, Candidates candidates) {
   CacheKey key;
-  key.add(gpu.card.name);
+  key.add(gpu.info.name);
   key.add(library);
   for (uint64_t field : problem)
     key.add(std::to_string(field));
@@ -84,7 +84,7 @@ size_t Tuner::fastestOf(const Candidates &candidates) const {
                     // again
     }
   }
-  // The first was timed while the card's clock may still have been rising.
+  // The first was timed while the GPU's clock may still have been rising.
   candidates.choose(0);
   return fastest != 0 && least * leastGain < secondsFor(gpu, candidates.run) ? fastest : 0;
 }

@@ -1,4 +1,4 @@
-// Products of blocks, a register tile at a time.
+// Matmuls of blocks, a register tile at a time.
 
 #pragma once
 
@@ -25,7 +25,7 @@ constexpr int64_t stepsPerFetch = 4;
 
 /// `p` is one tile: Rows by at most Vectors x lanes. Its m is ignored.
 template <int64_t Rows, int64_t Vectors, bool RowMajorA>
-[[gnu::noinline]] static void multiplyTile(const BlockProduct &p, Lookahead &ahead) {
+[[gnu::noinline]] static void multiplyTile(const BlockMatmul &p, Lookahead &ahead) {
   const int64_t aRowStride = RowMajorA ? p.aRowStride : 1;
   const int64_t aDepthStride = RowMajorA ? 1 : p.aDepthStride;
   const int64_t bRowStride = p.bRowStride, cRowStride = p.cRowStride;
@@ -118,7 +118,7 @@ template <int64_t Rows, int64_t Vectors, bool RowMajorA>
 
 /// Picks the smallest instance that covers the tile.
 template <bool RowMajorA, int64_t Rows = tileRows, int64_t Vectors = tileVectors>
-static void multiplyAnyTile(const BlockProduct &tile, Lookahead &lookahead) {
+static void multiplyAnyTile(const BlockMatmul &tile, Lookahead &lookahead) {
   if constexpr (Vectors > 1)
     if (tile.n <= (Vectors - 1) * lanes)
       return multiplyAnyTile<RowMajorA, Rows, Vectors - 1>(tile, lookahead);
@@ -128,23 +128,23 @@ static void multiplyAnyTile(const BlockProduct &tile, Lookahead &lookahead) {
   multiplyTile<Rows, Vectors, RowMajorA>(tile, lookahead);
 }
 
-static inline void multiply(const BlockProduct &product) {
+static inline void multiply(const BlockMatmul &matmul) {
   Lookahead nothing;
-  Lookahead &ahead = product.lookahead ? *product.lookahead : nothing;
-  BlockProduct tile = product;
-  for (int64_t row = 0; row < product.m; row += tileRows) {
-    tile.m = lesser(tileRows, product.m - row);
-    tile.a = product.a + row * product.aRowStride;
-    tile.b = product.b;
-    for (int64_t column = 0; column < product.n; column += tileColumns) {
-      tile.n = lesser(tileColumns, product.n - column);
-      tile.c = product.c + row * product.cRowStride + column;
-      tile.bias = product.bias ? product.bias + column : nullptr;
-      if (product.aDepthStride == 1)
+  Lookahead &ahead = matmul.lookahead ? *matmul.lookahead : nothing;
+  BlockMatmul tile = matmul;
+  for (int64_t row = 0; row < matmul.m; row += tileRows) {
+    tile.m = lesser(tileRows, matmul.m - row);
+    tile.a = matmul.a + row * matmul.aRowStride;
+    tile.b = matmul.b;
+    for (int64_t column = 0; column < matmul.n; column += tileColumns) {
+      tile.n = lesser(tileColumns, matmul.n - column);
+      tile.c = matmul.c + row * matmul.cRowStride + column;
+      tile.bias = matmul.bias ? matmul.bias + column : nullptr;
+      if (matmul.aDepthStride == 1)
         multiplyAnyTile<true>(tile, ahead);
       else
         multiplyAnyTile<false>(tile, ahead);
-      tile.b += product.bPanelStride;
+      tile.b += matmul.bPanelStride;
     }
   }
 }

@@ -1,4 +1,4 @@
-// Products with a few rows, as in generating a token. They read b where it lies, several of its
+// Matmuls with a few rows, as in generating a token. They read b where it lies, several of its
 // rows at a time, since one stream alone does not keep memory busy.
 
 #pragma once
@@ -9,7 +9,7 @@ namespace lfc::runtime::host {
 
 /// Finishes the columns of c from `first` on that these rows of a transposed b stand for.
 template <int64_t Rows, int64_t Streams>
-static void addDotProducts(const ThinProduct &p, int64_t first, int64_t apart) {
+static void addDotProducts(const ThinMatmul &p, int64_t first, int64_t apart) {
   Floats sums[Rows][Streams] = {};
   const float *b = p.b + first * p.bRowStride;
   int64_t whole = p.k / lanes * lanes, stride = apart * p.bRowStride;
@@ -32,7 +32,7 @@ static void addDotProducts(const ThinProduct &p, int64_t first, int64_t apart) {
 
 /// Adds to c the terms of these rows of b, in their order.
 template <int64_t Rows, int64_t Streams>
-static void addScaledRows(const ThinProduct &p, int64_t first) {
+static void addScaledRows(const ThinMatmul &p, int64_t first) {
   float factors[Rows][Streams];
   for (int64_t i = 0; i < Rows; ++i)
     for (int64_t j = 0; j < Streams; ++j)
@@ -54,7 +54,7 @@ static void addScaledRows(const ThinProduct &p, int64_t first) {
 }
 
 template <int64_t Rows = mostThinRows>
-static void multiplyThin(const ThinProduct &p) {
+static void multiplyThin(const ThinMatmul &p) {
   if constexpr (Rows > 1)
     if (p.m < Rows)
       return multiplyThin<Rows - 1>(p);

@@ -1,4 +1,4 @@
-// The inner loops of products and attention, on blocks that fit in a core's caches.
+// The inner loops of matmuls and attention, on blocks that fit in a core's caches.
 //
 // They are compiled once for each instruction set. So that the linker never hands AVX-512 code to
 // a caller on another processor, this header defines no function, and the rest of the folder has
@@ -18,14 +18,14 @@ struct Matrix {
   bool isBf16 = false;
 };
 
-/// Memory that will be read soon, and that a product fetches a line at a time as it computes.
+/// Memory that will be read soon, and that a matmul fetches a line at a time as it computes.
 struct Lookahead {
   const std::byte *row = nullptr;
   int64_t rowBytes = 0, strideBytes = 0, rowsLeft = 0, position = 0;
 };
 
 /// c = a x b [+ bias] [+ c], in f32. Each element's terms are added in the order of k.
-struct BlockProduct {
+struct BlockMatmul {
   int64_t m, n, k;
   /// One of the two strides is 1.
   const float *a;
@@ -41,7 +41,7 @@ struct BlockProduct {
 };
 
 /// c += a x b, or a x b^T, for so few rows that reading b once is the whole cost.
-struct ThinProduct {
+struct ThinMatmul {
   int64_t m, n, k;
   const float *a, *b;
   float *c;
@@ -88,11 +88,11 @@ struct DropoutBlock {
 struct VectorRoutines {
   const char *name;
   int64_t lanes;
-  /// The part of a product that is held in registers.
+  /// The part of a matmul that is held in registers.
   int64_t tileRows, tileColumns;
 
-  void (*multiply)(const BlockProduct &product);
-  void (*multiplyThin)(const ThinProduct &product);
+  void (*multiply)(const BlockMatmul &matmul);
+  void (*multiplyThin)(const ThinMatmul &matmul);
   /// Both convert between types. `rows` and `columns` are the source's.
   void (*copy)(Matrix source, Matrix target, int64_t rows, int64_t columns);
   void (*transpose)(Matrix source, Matrix target, int64_t rows, int64_t columns);
