@@ -16,8 +16,8 @@ target_link_libraries(lfc-opt PRIVATE lfc_codegen lfc_find_target lfc_passes)
 
 find_package(CLI11 REQUIRED)
 lfc_sources(sources lfc)
-add_executable(lfc ${sources} lib/conformance/Checks.cpp lib/conformance/Inputs.cpp
-  lib/conformance/Staging.cpp)
+add_executable(lfc ${sources} lib/NewFolder.cpp lib/conformance/Checks.cpp
+  lib/conformance/Inputs.cpp lib/conformance/Staging.cpp)
 target_link_libraries(lfc PRIVATE lfc_compiler lfc_conformance lfc_report lfc_planner CLI11::CLI11)
 # These are mostly templates that run once, and take several times as long to optimise.
 target_compile_options(lfc PRIVATE -O0)

@@ -31,7 +31,7 @@ CachedRows::CachedRows(const schema::Artifact &artifact, Stepper &stepper)
   gridPositions = inputs.bind<int32_t>("grid_positions", 3 * most);
   if (const schema::Vision *vision = artifact.vision()) {
     cellRows = inputs.bind<float>("cell_rows", most * vision->width());
-    images.assign(cached.size(), {rowFormatOf(artifact).images, artifact.seq_length()});
+    images.assign(cached.size(), {sequenceFormatOf(artifact).images, artifact.seq_length()});
     cells.resize(elementsOf(*findOutput(artifact, "cells")));
   }
   inputs.checkAllBound();

@@ -3,7 +3,7 @@
 #include "runtime/data/Permutation.h"
 #include "runtime/generate/Rows.h"
 #include "runtime/generate/Sampler.h"
-#include "runtime/support/Agreement.h"
+#include "runtime/ranks/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Json.h"
 #include "runtime/train/LoadModel.h"
@@ -84,7 +84,7 @@ private:
     auto images = request.value("images", std::vector<std::string>(prompts.size()));
     if (images.size() != prompts.size())
       throw InputError("`images` needs an entry for each of the {} rows", prompts.size());
-    const ImageFormat format = rowFormatOf(artifact).images;
+    const ImageFormat format = sequenceFormatOf(artifact).images;
     for (size_t row = 0; row < images.size(); ++row)
       try {
         if (!images[row].empty() && format.patches == 0)

@@ -1,6 +1,6 @@
 #include "runtime/weights/FilePlan.h"
 
-#include "runtime/ranks/Mesh.h"
+#include "runtime/artifact/Mesh.h"
 
 #include <algorithm>
 #include <map>

@@ -1,6 +1,6 @@
 #include "runtime/weights/Placement.h"
 
-#include "runtime/ranks/Mesh.h"
+#include "runtime/artifact/Mesh.h"
 
 #include <utility>
 

@@ -4,7 +4,7 @@
 
 #include "runtime/weights/SaveTensors.h"
 
-#include "runtime/support/Agreement.h"
+#include "runtime/ranks/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Hash.h"
 #include "runtime/weights/Placement.h"

@@ -1,7 +1,7 @@
 #include "runtime/weights/TensorFiles.h"
 
 #include "runtime/artifact/Nf4.h"
-#include "runtime/support/Agreement.h"
+#include "runtime/ranks/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Hash.h"
 #include "runtime/weights/Narrowing.h"

@@ -1,7 +1,7 @@
 // The input lacks its checksum, which no mutation would get right.
 
 #include "runtime/artifact/ArtifactFile.h"
-#include "runtime/ranks/Mesh.h"
+#include "runtime/artifact/Mesh.h"
 #include "runtime/weights/FilePlan.h"
 #include "runtime/weights/Placement.h"
 #include "test/fuzz/Fuzz.h"

@@ -130,9 +130,9 @@ def test_bad_input_raises_and_changes_nothing(llama):
         (rows[:, 1:], rows[:, 1:], r"must be \(rows, 32\)"),
         (rows / 2, rows, "must be integers"),
         (rows << 32, rows, "fit 32 bits"),
-        (rows, rows * 257, "target 0 of row 0 is 257"),
-        (-rows, rows, "token 0 of row 0 is -1"),
-        (np.tile(rows, (2, 1)), np.tile(rows, (2, 1)), "has 8 rows"),
+        (rows, rows * 257, "target 0 of sequence 0 is 257"),
+        (-rows, rows, "token 0 of sequence 0 is -1"),
+        (np.tile(rows, (2, 1)), np.tile(rows, (2, 1)), "has 8 sequences"),
     ]:
         with pytest.raises(ValueError, match=cause):
             trainer.step(tokens, targets)

@@ -1,7 +1,7 @@
 #include "tools/lfc/Compilation.h"
 
 #include "runtime/artifact/ArtifactFile.h"
-#include "runtime/artifact/Finish.h"
+#include "runtime/device/gpu/Finish.h"
 #include "runtime/support/Cache.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
@@ -70,8 +70,8 @@ Optimization withSources(Optimization optimization) {
   return optimization;
 }
 
-runtime::gpu::Card cardFor(const codegen::Target &target, const std::string &written) try {
-  auto card = runtime::gpu::Card::first(targets::bindingOf(target));
+runtime::gpu::GpuInfo cardFor(const codegen::Target &target, const std::string &written) try {
+  auto card = runtime::gpu::GpuInfo::first(targets::bindingOf(target));
   card.checkVersion();
   return card;
 } catch (const runtime::gpu::Absent &error) {
@@ -120,7 +120,7 @@ CompileOptions chooseOptions(const recipe::Recipe &recipe, RunsOn runsOn) {
   codegen::Target target = findTarget(detected                  ? detected->target
                                       : recipe.target == "auto" ? "cpu"
                                                                 : recipe.target);
-  std::optional<runtime::gpu::Card> card = detected ? detected->card : std::nullopt;
+  std::optional<runtime::gpu::GpuInfo> card = detected ? detected->card : std::nullopt;
   if (!card && runsOn == RunsOn::ThisMachine && !target.host)
     card = cardFor(target, recipe.target);
 

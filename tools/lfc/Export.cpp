@@ -7,10 +7,10 @@
 #include "runtime/weights/ExportTensors.h"
 #include "runtime/weights/ModelFolder.h"
 #include "tools/lfc/Compilation.h"
-#include "tools/lfc/NewFolder.h"
 #include "tools/lfc/Process.h"
 #include "tools/lfc/TokenizerFolder.h"
 #include "tools/lfc/Trained.h"
+#include "tools/lib/NewFolder.h"
 
 #include <nlohmann/json.hpp>
 

@@ -7,9 +7,9 @@
 #include "runtime/weights/Companions.h"
 #include "runtime/weights/ModelFolder.h"
 #include "tools/lfc/Export.h"
-#include "tools/lfc/NewFolder.h"
 #include "tools/lfc/Process.h"
 #include "tools/lfc/Trained.h"
+#include "tools/lib/NewFolder.h"
 
 #include <nlohmann/json.hpp>
 

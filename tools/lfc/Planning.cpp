@@ -27,7 +27,7 @@ int64_t countDevices(const recipe::Recipe &recipe, const codegen::Target &target
     return *recipe.devices;
   if (std::optional<runtime::Launcher> launcher = runtime::detectLauncher())
     return launcher->size;
-  return target.host ? 1 : runtime::gpu::Card::first(targets::bindingOf(target)).count;
+  return target.host ? 1 : runtime::gpu::GpuInfo::first(targets::bindingOf(target)).count;
 } catch (const runtime::gpu::Absent &) {
   throw InputError("this machine has no {} to count, so a layout cannot be chosen; add --devices N",
                    target.name);

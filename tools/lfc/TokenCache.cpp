@@ -3,8 +3,6 @@
 #include "runtime/data/Samples.h"
 #include "runtime/support/Cache.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <fstream>
 
@@ -59,15 +57,11 @@ bool isSound(const std::string &prefix, schema::Objective objective) {
 }
 
 /// These tell of a file that was changed and then changed back, which its content does not.
-std::vector<std::string> stampsOf(const TokenSources &sources) {
-  std::vector<std::string> stamps;
+std::vector<FileStamp> stampsOf(const TokenSources &sources) {
+  std::vector<FileStamp> stamps;
   stamps.reserve(sources.files.size());
-  for (const fs::path &file : sources.files) {
-    struct stat status{};
-    stat(file.c_str(), &status);
-    stamps.push_back(fmt::format("{} {} {}.{}", status.st_ino, status.st_size,
-                                 status.st_ctim.tv_sec, status.st_ctim.tv_nsec));
-  }
+  for (const fs::path &file : sources.files)
+    stamps.push_back(FileStamp::of(file.c_str()));
   return stamps;
 }
 
@@ -92,11 +86,11 @@ std::string cachedTokens(schema::Objective objective, const std::function<TokenS
       return prefix;
     Draft folder(prefix);
     std::string draft = folder.path() / "tokens";
-    std::vector<std::string> before = stampsOf(sources);
+    std::vector<FileStamp> before = stampsOf(sources);
     write(draft);
 
     TokenSources now = identify();
-    std::vector<std::string> after = stampsOf(now);
+    std::vector<FileStamp> after = stampsOf(now);
     if (now.name == sources.name && after == before) {
       publish(draft, prefix, objective);
       return prefix;

@@ -26,7 +26,7 @@ std::string targetFor(const std::string &vendor, const std::string &version) {
 Probe probe(const Binding &binding) {
   Probe found{binding.text("name")};
   try {
-    found.card = runtime::gpu::Card::first(binding);
+    found.card = runtime::gpu::GpuInfo::first(binding);
     found.target = targetFor(found.vendor, found.card->version);
     if (found.target.empty())
       found.obstacle = fmt::format("the {} has version {}, which no {} target runs on; "

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "codegen/targets/Target.h"
-#include "runtime/device/gpu/Card.h"
+#include "runtime/device/gpu/base/GpuInfo.h"
 
 namespace lfc::targets {
 
@@ -12,7 +12,7 @@ runtime::gpu::Binding bindingOf(const codegen::Target &target);
 /// What one vendor's driver shows.
 struct Probe {
   std::string vendor;
-  std::optional<runtime::gpu::Card> card;
+  std::optional<runtime::gpu::GpuInfo> card;
   /// The shipped target that suits the card; empty if none does.
   std::string target;
   /// Why there is no card or no target.

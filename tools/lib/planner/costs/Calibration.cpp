@@ -1,6 +1,6 @@
 #include "tools/lib/planner/costs/Calibration.h"
 
-#include "runtime/ranks/Mesh.h"
+#include "runtime/artifact/Mesh.h"
 #include "tools/lib/planner/costs/Messages.h"
 #include "tools/lib/planner/costs/Traffic.h"
 

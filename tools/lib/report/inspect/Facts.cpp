@@ -1,9 +1,9 @@
 #include "tools/lib/report/inspect/Facts.h"
 
+#include "runtime/artifact/Mesh.h"
 #include "runtime/artifact/Objectives.h"
 #include "runtime/checkpoint/Checkpoint.h"
 #include "runtime/profile/Describe.h"
-#include "runtime/ranks/Mesh.h"
 #include "runtime/support/Json.h"
 #include "tools/lib/planner/costs/Step.h"
 #include "tools/lib/report/inspect/Groups.h"
@@ -125,7 +125,7 @@ Facts::Facts(const schema::Artifact &artifact, const costs::ClusterFile &file)
   }
   bool decodes = artifact.objective() == schema::Objective::Generate;
   tokensPerSecond =
-      static_cast<double>(artifact.global_batch_size() * samplesPerRow(artifact.objective())) *
+      static_cast<double>(artifact.global_batch_size() * sideCount(artifact.objective())) *
       static_cast<double>(decodes ? 1 : artifact.seq_length()) / prediction.stepSeconds();
   if (double peak = artifact.target()->peak_flops(); peak > 0)
     utilisation = artifact.step_flops() / (peak * devices * prediction.stepSeconds());

@@ -1,6 +1,6 @@
 #include "tools/lib/report/inspect/Groups.h"
 
-#include "runtime/ranks/Mesh.h"
+#include "runtime/artifact/Mesh.h"
 
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
