@@ -13,6 +13,15 @@ struct RunContext {
   Job &job;
   const Data &data;
   Log &log;
+
+  /// The same sequences each time, none of them twice. Empty if there is no validation data.
+  Batch validationBatch() const {
+    if (!data.validation)
+      return {};
+    uint64_t sequences = options.eval.batches * artifact.global_batch_size();
+    return {&*data.validation, 0,
+            std::min(sequences, data.validation->epochSequences().value_or(sequences))};
+  }
 };
 
 } // namespace lfc::runtime

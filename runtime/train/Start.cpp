@@ -1,7 +1,7 @@
 #include "runtime/train/Start.h"
 
 #include "runtime/checkpoint/Checkpoint.h"
-#include "runtime/support/Agreement.h"
+#include "runtime/ranks/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/train/LoadModel.h"
 #include "runtime/train/ReferenceModel.h"
@@ -45,7 +45,7 @@ public:
             "from.data is `continue`, but {} has its place in other data:{}\nSet "
             "from.data=restart.",
             path.string(), describe(differences));
-      position.row = position.firstRow = earlier.position.row;
+      position.sequence = position.firstSequence = earlier.position.sequence;
     }
 
     Start start = plan(position);
@@ -133,13 +133,13 @@ private:
 
   void loadFirstWeights(Start &start) {
     if (options.reference)
-      reference.scoreWithFolder(start, openStepper());
+      reference.scoreWithFolder(start.state, start.plan, openStepper());
     if (!options.from && options.init == Init::Pretrained)
       checkModelFolder(artifact, options.model, job); // before a device is opened
     start.state.fixed.merge(starting.load(openStepper(), spareOf(start)));
     starting.noteSurprises();
     if (!options.reference && reference.isUsed())
-      reference.scoreWithStart(start, stepper.get());
+      reference.scoreWithStart(start.state, start.plan, stepper.get());
   }
 
   Start plan(const Position &position) const {
@@ -197,7 +197,7 @@ private:
 
     Device *target = start.plan.steps > step ? device() : nullptr;
     if (target && reference.isUsed())
-      reference.resume(start, checkpoint, *stepper);
+      reference.resume(start.state, start.plan, checkpoint, *stepper);
     if (artifact.adapter()) {
       fixed[baseKey] = starting.loadOwnModel(target ? stepper.get() : nullptr);
       checkSameRun(checkpoint);
@@ -227,14 +227,6 @@ private:
 
 } // namespace
 
-Batch validationRows(const RunContext &context) {
-  if (!context.data.validation)
-    return {};
-  const Dataset &set = *context.data.validation;
-  uint64_t rows = context.options.eval.batches * context.artifact.global_batch_size();
-  return {&set, 0, std::min(rows, set.epochRows().value_or(rows))};
-}
-
 void checkJob(const schema::Artifact &artifact, const RunOptions &options, Job &job) {
   if (artifact.objective() == schema::Objective::Generate)
     throw Shared<InputError>("the artifact generates text, and cannot train; compile a recipe");
@@ -252,7 +244,7 @@ Data openInputs(const schema::Artifact &artifact, const RunOptions &options, Job
       checkModelConfig(options.model, options.modelOverrides,
                        artifact.model()->config()->string_view());
     });
-  return openData(options.data, rowFormatOf(artifact), streamSeed(options, "data"), job, log);
+  return openData(options.data, sequenceFormatOf(artifact), streamSeed(options, "data"), job, log);
 }
 
 Start startAfresh(const RunContext &context) {

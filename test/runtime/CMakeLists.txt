@@ -4,12 +4,14 @@ lfc_unit_test(runtime_test
     DataTest.cpp
     Fixtures.cpp
     JsonTest.cpp
+    MetricsTest.cpp
     PackingTest.cpp
     RanksTest.cpp
     ResumeTest.cpp
     ScheduleTest.cpp
     ShardsTest.cpp
     Storage.cpp
+    SubprocessTest.cpp
     SurvivalTest.cpp
     ThreadJob.cpp
     ToyModel.cpp

@@ -1,5 +1,6 @@
 #include "tools/lfc-run/Check.h"
 
+#include "runtime/support/Subprocess.h"
 #include "tools/lib/Program.h"
 #include "tools/lib/conformance/Suite.h"
 
@@ -35,9 +36,7 @@ int checkCommand(std::vector<std::string> arguments) {
   if (!folder)
     throw InputError("--check needs a folder from `lfc targets --check TARGET --stage DIR`: {}",
                      usage);
-  return conformance::runSuite(std::filesystem::read_symlink("/proc/self/exe"), *folder, options)
-             ? exitDone
-             : exitFailed;
+  return conformance::runSuite(thisProgram(), *folder, options) ? exitDone : exitFailed;
 }
 
 } // namespace lfc

@@ -1,5 +1,4 @@
-#include "runtime/device/cuda/Cudnn.h"
-
+#include "runtime/device/cuda/CudaLibraries.h"
 #include "runtime/device/cuda/CudnnOperands.h"
 #include "runtime/support/Error.h"
 
@@ -30,7 +29,7 @@ constexpr size_t oldestVersion = 91501;
 
 struct Api {
   const Binding &binding;
-  /// The frontend asks the CUDA runtime about the card, and finds it only if it is loaded already
+  /// The frontend asks the CUDA runtime about the GPU, and finds it only if it is loaded already
   /// or on the loader's path.
   Library runtime{binding, fmt::format("libcudart.so.{}", CUDA_VERSION / 1000),
                   fmt::format("the CUDA {} runtime", CUDA_VERSION / 1000)};
@@ -52,7 +51,7 @@ struct Choice {
   int64_t first = 0, chosen = 0;
 };
 
-class CudnnLibrary final : public Cudnn {
+class CudnnLibrary final : public KernelLibrary {
 public:
   CudnnLibrary(const Gpu &gpu, Tuner &tuner, bool deterministic)
       : gpu(gpu), tuner(tuner), operands(gpu, deterministic) {
@@ -68,11 +67,9 @@ public:
     planner = openCudnnPlanner(api.library.handle(), created);
   }
 
-  Enqueue prepare(const schema::Attention &attention) override {
-    return preparePass(attention, nullptr);
-  }
-  Enqueue prepare(const schema::AttentionGrad &gradient) override {
-    return preparePass(*gradient.forward(), &gradient);
+  Enqueue prepare(const schema::Command &call) override {
+    const schema::AttentionGrad *gradient = call.operation_as_AttentionGrad();
+    return preparePass(gradient ? *gradient->forward() : *call.operation_as_Attention(), gradient);
   }
 
 private:
@@ -145,7 +142,7 @@ private:
 
   const Gpu &gpu;
   Tuner &tuner;
-  Api api{gpu.card.binding()};
+  Api api{gpu.info.binding()};
   Owned<cudnnHandle_t> handle;
   CudnnOperands operands;
   std::unique_ptr<CudnnPlanner> planner;
@@ -155,7 +152,7 @@ private:
 
 } // namespace
 
-std::unique_ptr<Cudnn> openCudnn(const Gpu &gpu, Tuner &tuner, bool deterministic) {
+std::unique_ptr<KernelLibrary> openCudnn(const Gpu &gpu, Tuner &tuner, bool deterministic) {
   return std::make_unique<CudnnLibrary>(gpu, tuner, deterministic);
 }
 

@@ -1,12 +1,12 @@
-#include "runtime/device/Hosting.h"
+#include "runtime/device/gpu/GpuJob.h"
+
 #include "runtime/device/gpu/Collectives.h"
 #include "runtime/ranks/SupervisorLink.h"
 
 #include <algorithm>
 #include <cstdlib>
 
-namespace lfc::runtime {
-namespace gpu {
+namespace lfc::runtime::gpu {
 namespace {
 
 /// Messages pass through a small arena of the job's own, a piece at a time. Its stream has a high
@@ -15,7 +15,8 @@ class GpuJob final : public Job {
 public:
   GpuJob(const Binding &binding, int rank, int size, const ShareText &share)
       : ownRank(rank), rankCount(size),
-        gpu(Card::ofThisRank(binding), stagingBytes, 0, Gpu::Priority::High), collectives(binding),
+        gpu(GpuInfo::ofThisRank(binding), stagingBytes, 0, Gpu::Priority::High),
+        collectives(binding),
         communicator(collectives, share(rank == 0 ? collectives.makeId() : ""), size, rank) {}
 
   int rank() const override { return ownRank; }
@@ -67,11 +68,10 @@ private:
 };
 
 } // namespace
-} // namespace gpu
 
 std::unique_ptr<Job> openGpuJob(const schema::Artifact &artifact, int rank, int size,
                                 const ShareText &share) {
-  return std::make_unique<gpu::GpuJob>(gpu::Binding(*artifact.target()), rank, size, share);
+  return std::make_unique<GpuJob>(Binding(*artifact.target()), rank, size, share);
 }
 
-} // namespace lfc::runtime
+} // namespace lfc::runtime::gpu

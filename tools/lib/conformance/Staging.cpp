@@ -1,12 +1,12 @@
 #include "tools/lib/conformance/Staging.h"
 
 #include "runtime/artifact/ArtifactFile.h"
-#include "runtime/ranks/Mesh.h"
+#include "runtime/artifact/Mesh.h"
 #include "runtime/recipe/Node.h"
 #include "runtime/support/Cache.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Subprocess.h"
-#include "tools/lfc/NewFolder.h"
+#include "tools/lib/NewFolder.h"
 #include "tools/lib/Program.h"
 #include "tools/lib/compiler/FindTarget.h"
 #include "tools/lib/compiler/targets/Descriptions.h"
@@ -220,7 +220,7 @@ bool checkTarget(const fs::path &lfc, const TargetOptions &options) {
   codegen::Target target = findGpuTarget(options.target);
   Stager stager(lfc, options, target);
   if (options.stage) {
-    driver::NewFolder draft(*options.stage, "--stage");
+    NewFolder draft(*options.stage, "--stage");
     bool isReady = stager.fill(draft.path());
     draft.publish();
     fmt::print(stderr, "staged; to check, run: lfc-run --check {}\n", *options.stage);
@@ -228,8 +228,8 @@ bool checkTarget(const fs::path &lfc, const TargetOptions &options) {
   }
   // Staging takes minutes, so what would stop the run is found first.
   if (!target.host && !options.compileOnly)
-    findCard(targets::bindingOf(target),
-             "add --compile-only or --stage DIR, or check emulated:" + options.target);
+    findGpu(targets::bindingOf(target),
+            "add --compile-only or --stage DIR, or check emulated:" + options.target);
   publishFile(options.run.report, "");
   TemporaryFolder scratch;
   createFolder(scratch / "suite");
