@@ -3,6 +3,7 @@
 #include "runtime/support/Error.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 
@@ -77,6 +78,18 @@ void normalize(const StoredImage &image, const ImageFormat &format, float *value
 
 } // namespace
 
+ImageFormat imageFormatOf(const schema::Artifact &artifact) {
+  const schema::Vision *vision = artifact.vision();
+  if (!vision)
+    return {};
+  return {vision->patches(),
+          vision->patch_size(),
+          vision->merge_size(),
+          vision->image_token(),
+          {vision->row_steps()->begin(), vision->row_steps()->end()},
+          {vision->column_steps()->begin(), vision->column_steps()->end()}};
+}
+
 void checkImages(StoredImages images, std::span<const int32_t> tokens, const ImageFormat &format) {
   forEachImage(images, tokens, format, [&](const StoredImage &, uint64_t first, uint64_t cells) {
     auto own = tokens.subspan(first, std::min(cells, tokens.size() - first));
@@ -107,13 +120,19 @@ uint64_t patchesFor(std::span<const int32_t> tokens, const ImageFormat &format) 
 RowImages::RowImages(const ImageFormat &format, uint64_t length)
     : patches(format.patches * format.valuesPerPatch()), patchPlaces(4 * format.patches),
       patchSpans(2 * format.patches), cellTokens(format.patches / format.patchesPerCell()),
-      tokenCells(format.patches > 0 ? length : 0), gridPositions(3 * tokenCells.size()),
-      format(format) {
+      tokenCells(format.patches > 0 ? length : 0),
+      gridPositions(format.positionAxes() * tokenCells.size()), format(format) {
   clear();
 }
 
-void RowImages::placeToken(uint64_t token, std::array<int32_t, 3> position) {
-  std::ranges::copy(position, &gridPositions[3 * token]);
+int64_t RowImages::placeToken(uint64_t token, int64_t start, int64_t row, int64_t column) {
+  int64_t greatest = start;
+  for (size_t axis = 0, axes = positionAxes(); axis < axes; ++axis) {
+    int64_t coordinate = start + row * format.rowSteps[axis] + column * format.columnSteps[axis];
+    gridPositions[token * axes + axis] = static_cast<int32_t>(coordinate);
+    greatest = std::max(greatest, coordinate);
+  }
+  return greatest;
 }
 
 void RowImages::clear() {
@@ -122,18 +141,16 @@ void RowImages::clear() {
   std::ranges::fill(patchPlaces, 0);
   std::ranges::fill(cellTokens, -1);
   std::ranges::fill(tokenCells, -1);
-  for (size_t at = 0; at < gridPositions.size(); ++at)
-    gridPositions[at] = static_cast<int32_t>(at / 3);
+  for (int64_t token = 0; token < std::ssize(tokenCells); ++token)
+    placeToken(token, token);
 }
 
-// An image's cells all have the time at which it begins, and rows and columns that count on from
-// that. The text after it goes on from the greatest of those.
 void RowImages::add(StoredImages images, std::span<const int32_t> tokens, uint64_t first) {
   uint64_t next = first;
-  int32_t time = 0;
+  int64_t position = 0;
   auto addText = [&](uint64_t end) {
-    for (; next < end; ++next, ++time)
-      placeToken(next, {time, time, time});
+    for (; next < end; ++next)
+      placeToken(next, position++);
   };
   const auto merge = static_cast<int32_t>(format.mergeSize);
   forEachImage(images, tokens, format, [&](const StoredImage &image, uint64_t at, uint64_t cells) {
@@ -144,9 +161,10 @@ void RowImages::add(StoredImages images, std::span<const int32_t> tokens, uint64
     std::array span = {static_cast<int32_t>(patch),
                        static_cast<int32_t>(patch + image.header.patches())};
     normalize(image, format, &patches[patch * format.valuesPerPatch()]);
+    const int64_t start = position;
     for (int32_t cell = 0; std::cmp_less(cell, cells); ++cell, ++next, ++usedCells) {
       int32_t row = cell / (width / merge), column = cell % (width / merge);
-      placeToken(next, {time, time + row, time + column});
+      position = placeToken(next, start, row, column) + 1; // the last cell has the greatest
       tokenCells[next] = static_cast<int32_t>(usedCells);
       cellTokens[usedCells] = static_cast<int32_t>(next);
       for (int32_t part = 0; part < merge * merge; ++part, ++patch) {
@@ -156,7 +174,6 @@ void RowImages::add(StoredImages images, std::span<const int32_t> tokens, uint64
         std::ranges::copy(span, &patchSpans[2 * patch]);
       }
     }
-    time += std::max(height, width) / merge;
   });
   addText(tokenCells.size());
 }

@@ -3,7 +3,8 @@
 
 #pragma once
 
-#include <array>
+#include "runtime/artifact/Artifact_generated.h"
+
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -16,10 +17,14 @@ struct ImageFormat {
   uint64_t patches = 0;
   uint32_t patchSize = 1, mergeSize = 1;
   int32_t imageToken = -1;
+  std::vector<uint8_t> rowSteps, columnSteps;
 
+  uint64_t positionAxes() const { return rowSteps.size(); }
   uint64_t patchesPerCell() const { return uint64_t{mergeSize} * mergeSize; }
   uint64_t valuesPerPatch() const { return uint64_t{3} * patchSize * patchSize; }
 };
+
+ImageFormat imageFormatOf(const schema::Artifact &artifact);
 
 /// One sample's stored images, back to back.
 using StoredImages = std::span<const std::byte>;
@@ -34,17 +39,18 @@ uint64_t lengthWithWholeImages(StoredImages images, std::span<const int32_t> tok
 
 uint64_t patchesFor(std::span<const int32_t> tokens, const ImageFormat &format);
 
-/// A row's images, and where its tokens stand among them. Only construction allocates.
+/// A sequence's images, and where its tokens stand among them. Only construction allocates.
 class RowImages {
 public:
   RowImages(const ImageFormat &format, uint64_t length);
 
-  /// Leaves only text, at its places in the row.
+  /// Leaves only text, at its places in the sequence.
   void clear();
-  /// Adds a checked sample that begins at the row's token `first`, and whose patches fit. `tokens`
-  /// may stop between two of its images. All the row's later tokens go on from it, as text.
+  /// Adds a checked sample that begins at token `first`, and whose patches fit. `tokens`
+  /// may stop between two of its images. All later tokens go on from it, as text.
   void add(StoredImages images, std::span<const int32_t> tokens, uint64_t first);
 
+  uint64_t positionAxes() const { return format.positionAxes(); }
   uint64_t usedPatches() const { return usedCells * format.patchesPerCell(); }
 
   // The inputs of these names. The spans of the patches that are not used mean nothing.
@@ -52,7 +58,8 @@ public:
   std::vector<int32_t> patchPlaces, patchSpans, cellTokens, tokenCells, gridPositions;
 
 private:
-  void placeToken(uint64_t token, std::array<int32_t, 3> position);
+  /// Returns its greatest coordinate.
+  int64_t placeToken(uint64_t token, int64_t start, int64_t row = 0, int64_t column = 0);
 
   ImageFormat format;
   uint64_t usedCells = 0;

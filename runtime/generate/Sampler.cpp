@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <unordered_set>
 #include <vector>
 
 namespace lfc::runtime {
@@ -17,6 +18,13 @@ double logSumExp(std::span<const float> logits) {
   for (float logit : logits)
     sum += std::exp(logit - largest);
   return largest + std::log(sum);
+}
+
+void penalizeRepetition(std::span<float> logits, std::span<const int32_t> seen, float penalty) {
+  if (penalty == 1)
+    return;
+  for (int32_t token : std::unordered_set(seen.begin(), seen.end()))
+    logits[token] = logits[token] < 0 ? logits[token] * penalty : logits[token] / penalty;
 }
 
 int32_t sample(std::span<const float> logits, const Sampling &settings, double uniform) {

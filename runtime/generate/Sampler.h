@@ -16,6 +16,9 @@ struct Sampling {
 int32_t likeliest(std::span<const float> logits);
 double logSumExp(std::span<const float> logits);
 
+/// transformers' `repetition_penalty`, once for each token in `seen`. It precedes any sampling.
+void penalizeRepetition(std::span<float> logits, std::span<const int32_t> seen, float penalty);
+
 /// `uniform` lies in [0, 1).
 int32_t sample(std::span<const float> logits, const Sampling &settings, double uniform);
 

@@ -1,8 +1,8 @@
 #include "runtime/generate/Serve.h"
 
 #include "runtime/data/Permutation.h"
-#include "runtime/generate/Rows.h"
 #include "runtime/generate/Sampler.h"
+#include "runtime/generate/Sequences.h"
 #include "runtime/support/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Json.h"
@@ -19,7 +19,7 @@ using nlohmann::json;
 namespace lfc::runtime {
 namespace {
 
-using Tokens = CachedRows::Tokens;
+using Tokens = CachedSequences::Tokens;
 
 std::string decodeHexadecimal(std::string_view text) {
   std::string bytes(text.size() / 2, '\0');
@@ -39,7 +39,7 @@ std::string decodeHexadecimal(std::string_view text) {
 class Server {
 public:
   Server(const schema::Artifact &artifact, Stepper &stepper)
-      : artifact(artifact), rows(artifact, stepper) {}
+      : artifact(artifact), sequences(artifact, stepper) {}
 
   json answer(const json &request) {
     if (request.contains("start"))
@@ -64,9 +64,10 @@ private:
     return tokens;
   }
 
-  std::vector<Tokens> readRows(const json &lists) const {
+  std::vector<Tokens> readSequences(const json &lists) const {
     if (!lists.is_array() || lists.size() > artifact.micro_batch_size())
-      throw InputError("a request may have a list of at most {} rows", artifact.micro_batch_size());
+      throw InputError("a request may have a list of at most {} sequences",
+                       artifact.micro_batch_size());
     std::vector<Tokens> all;
     for (const json &list : lists)
       all.push_back(readTokens(list));
@@ -75,33 +76,33 @@ private:
 
   void checkLength(size_t inputs) const {
     if (inputs == 0 || inputs > artifact.seq_length())
-      throw InputError("a row has {} input tokens, but must have 1 to {}; change --length", inputs,
-                       artifact.seq_length());
+      throw InputError("a sequence has {} input tokens, but must have 1 to {}; change --length",
+                       inputs, artifact.seq_length());
   }
 
   std::vector<std::string> readImages(const json &request,
                                       const std::vector<Tokens> &prompts) const {
     auto images = request.value("images", std::vector<std::string>(prompts.size()));
     if (images.size() != prompts.size())
-      throw InputError("`images` needs an entry for each of the {} rows", prompts.size());
-    const ImageFormat format = rowFormatOf(artifact).images;
-    for (size_t row = 0; row < images.size(); ++row)
+      throw InputError("`images` needs an entry for each of the {} sequences", prompts.size());
+    const ImageFormat format = imageFormatOf(artifact);
+    for (size_t sequence = 0; sequence < images.size(); ++sequence)
       try {
-        if (!images[row].empty() && format.patches == 0)
+        if (!images[sequence].empty() && format.patches == 0)
           throw InputError("has an image, but the model takes none");
-        images[row] = decodeHexadecimal(images[row]);
-        checkImages(std::as_bytes(std::span(images[row])), prompts[row], format);
-        if (uint64_t patches = patchesFor(prompts[row], format); patches > format.patches)
+        images[sequence] = decodeHexadecimal(images[sequence]);
+        checkImages(std::as_bytes(std::span(images[sequence])), prompts[sequence], format);
+        if (uint64_t patches = patchesFor(prompts[sequence], format); patches > format.patches)
           throw InputError("has {} patches, but there is room for {}; raise --patches", patches,
                            format.patches);
       } catch (const InputError &error) {
-        throw InputError("row {} {}", row + 1, error.what());
+        throw InputError("sequence {} {}", sequence + 1, error.what());
       }
     return images;
   }
 
   json start(const json &request) {
-    std::vector<Tokens> prompts = readRows(request.at("start"));
+    std::vector<Tokens> prompts = readSequences(request.at("start"));
     for (const Tokens &prompt : prompts)
       checkLength(prompt.size());
     Sampling wanted{request.value("temperature", 0.0), request.value("top_k", uint64_t{0}),
@@ -109,85 +110,93 @@ private:
     auto own = request.value("seeds", std::vector<uint64_t>(prompts.size()));
     if (own.size() != prompts.size() || !(wanted.temperature >= 0) || !(wanted.topP > 0))
       throw InputError(
-          "`start` needs a seed for each row, a temperature from 0 and a top_p above 0");
-    rows.setImages(prompts, readImages(request, prompts));
+          "`start` needs a seed for each sequence, a temperature from 0 and a top_p above 0");
+    float penalty = request.value("repetition_penalty", 1.0F);
+    if (!(penalty > 0))
+      throw InputError("repetition_penalty is {}, but must be above 0", penalty);
+    sequences.setImages(prompts, readImages(request, prompts));
+    repetitionPenalty = penalty;
     std::tie(texts, sampling, seeds) = std::tuple(std::move(prompts), wanted, std::move(own));
     return next(std::vector(texts.size(), true));
   }
 
   json next(const std::vector<bool> &wanted) {
     if (wanted.size() != texts.size())
-      throw InputError("`next` needs a flag for each of the {} rows that were started",
+      throw InputError("`next` needs a flag for each of the {} sequences that were started",
                        texts.size());
-    std::vector<CachedRows::Feed> feeds(texts.size());
-    for (size_t row = 0; row < texts.size(); ++row)
-      if (wanted[row]) {
-        checkLength(texts[row].size());
-        feeds[row].inputs = texts[row];
+    std::vector<CachedSequences::Feed> feeds(texts.size());
+    for (size_t sequence = 0; sequence < texts.size(); ++sequence)
+      if (wanted[sequence]) {
+        checkLength(texts[sequence].size());
+        feeds[sequence].inputs = texts[sequence];
       }
-    std::vector<CachedRows::Result> results = rows.advance(feeds);
+    std::vector<CachedSequences::Result> results = sequences.advance(feeds);
     json tokens = json::array();
-    for (size_t row = 0; row < texts.size(); ++row) {
-      if (wanted[row]) {
+    for (size_t sequence = 0; sequence < texts.size(); ++sequence) {
+      if (wanted[sequence]) {
         double uniform =
-            static_cast<double>(splitMix(seeds[row], texts[row].size()) >> 11) * 0x1p-53;
-        texts[row].push_back(sample(results[row].logits, sampling, uniform));
+            static_cast<double>(splitMix(seeds[sequence], texts[sequence].size()) >> 11) * 0x1p-53;
+        penalizeRepetition(results[sequence].logits, texts[sequence], repetitionPenalty);
+        texts[sequence].push_back(sample(results[sequence].logits, sampling, uniform));
       }
-      tokens.push_back(wanted[row] ? json(texts[row].back()) : json());
+      tokens.push_back(wanted[sequence] ? json(texts[sequence].back()) : json());
     }
     return {{"tokens", tokens}};
   }
 
   json score(const json &request) {
-    std::vector<Tokens> all = readRows(request.at("score"));
+    std::vector<Tokens> all = readSequences(request.at("score"));
     std::vector<std::optional<Tokens>> choices(all.size());
-    std::vector<CachedRows::Feed> feeds;
-    for (size_t row = 0; row < all.size(); ++row) {
-      std::span<const int32_t> tokens = all[row];
-      auto from = request.at("from").at(row).get<int64_t>();
+    std::vector<CachedSequences::Feed> feeds;
+    for (size_t sequence = 0; sequence < all.size(); ++sequence) {
+      std::span<const int32_t> tokens = all[sequence];
+      auto from = request.at("from").at(sequence).get<int64_t>();
       if (from < 1 || from > std::ssize(tokens))
-        throw InputError("`from` is {}, but must be from 1 to the row's {} tokens", from,
+        throw InputError("`from` is {}, but must be from 1 to the sequence's {} tokens", from,
                          tokens.size());
-      if (request.contains("choices") && !request.at("choices").at(row).is_null())
-        choices[row] = readTokens(request.at("choices").at(row));
+      if (request.contains("choices") && !request.at("choices").at(sequence).is_null())
+        choices[sequence] = readTokens(request.at("choices").at(sequence));
       feeds.push_back({tokens.first(tokens.size() - 1), tokens.subspan(from)});
-      checkLength(tokens.size() - (choices[row] ? 0 : 1));
+      checkLength(tokens.size() - (choices[sequence] ? 0 : 1));
     }
-    // What follows a row's last token takes that as one more input.
-    std::vector<CachedRows::Feed> whole(all.size());
-    for (size_t row = 0; row < all.size(); ++row) {
-      if (choices[row])
-        (feeds[row].targets.empty() ? feeds : whole)[row].inputs = all[row];
+    // What follows a sequence's last token takes that as one more input.
+    std::vector<CachedSequences::Feed> whole(all.size());
+    for (size_t sequence = 0; sequence < all.size(); ++sequence) {
+      if (choices[sequence])
+        (feeds[sequence].targets.empty() ? feeds : whole)[sequence].inputs = all[sequence];
     }
     if (artifact.vision()) // whatever was started loses its images
       texts.clear();
-    rows.setImages({}, {});
-    std::vector<CachedRows::Result> results = rows.advance(feeds), later = rows.advance(whole);
+    sequences.setImages({}, {});
+    std::vector<CachedSequences::Result> results = sequences.advance(feeds),
+                                         later = sequences.advance(whole);
 
     json reply;
     for (const char *key : {"log_probabilities", "greedy", "choice_log_probabilities", "likeliest"})
       reply[key] = json::array();
-    for (size_t row = 0; row < all.size(); ++row) {
-      reply["log_probabilities"].push_back(results[row].logProbabilities);
-      reply["greedy"].push_back(results[row].isGreedy);
-      const std::vector<float> &logits = (whole[row].inputs.empty() ? results : later)[row].logits;
+    for (size_t sequence = 0; sequence < all.size(); ++sequence) {
+      reply["log_probabilities"].push_back(results[sequence].logProbabilities);
+      reply["greedy"].push_back(results[sequence].isGreedy);
+      const std::vector<float> &logits =
+          (whole[sequence].inputs.empty() ? results : later)[sequence].logits;
       json each;
-      if (const std::optional<Tokens> &own = choices[row]) {
+      if (const std::optional<Tokens> &own = choices[sequence]) {
         each = json::array();
         for (double total = logSumExp(logits); int32_t token : *own)
           each.push_back(logits[token] - total);
       }
       reply["choice_log_probabilities"].push_back(each);
-      reply["likeliest"].push_back(choices[row] ? json(likeliest(logits)) : json());
+      reply["likeliest"].push_back(choices[sequence] ? json(likeliest(logits)) : json());
     }
     return reply;
   }
 
   const schema::Artifact &artifact;
-  CachedRows rows;
-  /// What was last started: each row's prompt and the tokens drawn since.
+  CachedSequences sequences;
+  /// What was last started: each sequence's prompt and the tokens drawn since.
   std::vector<Tokens> texts;
   Sampling sampling;
+  float repetitionPenalty = 1;
   std::vector<uint64_t> seeds;
 };
 
@@ -227,10 +236,8 @@ void serve(const ArtifactFile &artifact, const RunOptions &options,
                              rankCount(*artifact), job.size());
   if ((*artifact).adapter() && !options.loraInit)
     throw Shared<InputError>("the artifact has an adapter; add lora.init=FOLDER");
-  onFirstRank(job, [&] {
-    checkModelConfig(options.model, options.modelOverrides,
-                     (*artifact).model()->config()->string_view());
-  });
+  onFirstRank(
+      job, [&] { checkModelConfig(options.model, options.modelOverrides, *(*artifact).model()); });
   checkModelFolder(*artifact, options.model, job);
   std::unique_ptr<Device> device = environment.openDevice(*artifact, job);
   std::unique_ptr<Stepper> stepper;

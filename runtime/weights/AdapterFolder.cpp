@@ -4,6 +4,7 @@
 #include "runtime/support/File.h"
 #include "runtime/support/Hash.h"
 #include "runtime/support/Json.h"
+#include "runtime/weights/PeftKey.h"
 #include "runtime/weights/TensorTable.h"
 
 #include <nlohmann/json.hpp>
@@ -11,7 +12,6 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <regex>
 #include <set>
 
 namespace fs = std::filesystem;
@@ -24,43 +24,18 @@ namespace {
 constexpr std::array variantKeys = {"use_dora", "lora_bias", "layer_replication", "use_qalora",
                                     "alora_invocation_tokens"};
 
-bool isEndingOf(const std::string &ending, const std::string &name) {
-  return ("." + name).ends_with("." + ending);
-}
-
-/// Before 0.19, PEFT took a fused expert's matrix for [in, out]. Before 0.18 it names no version.
-bool transposesExperts(const json &version) {
-  return !version.is_string() || version.get<std::string>().starts_with("0.18.");
-}
-
-void readReach(json &config, const std::string &file, AdapterConfig &adapter) {
-  auto read = [&]<typename Value>(const char *key, Value &value) {
-    try {
-      if (!config[key].is_null())
-        config[key].get_to(value);
-    } catch (const json::exception &) {
-      throw InputError("{}: {} is {}, which PEFT does not write; restore the file", file, key,
-                       dumpJson(config[key]));
-    }
-  };
-  read("alpha_pattern", adapter.alphaPatterns);
-  read("modules_to_save", adapter.wholeModules);
-  read("target_parameters", adapter.targetParameters);
-  read("ensure_weight_tying", adapter.keepsTie);
-  if (const char *key = "trainable_token_indices"; config[key].is_array())
-    read(key, adapter.tokens[""]);
+void readTrainedTokens(const std::string &file, json &config, AdapterConfig &adapter) {
+  constexpr const char *key = "trainable_token_indices";
+  if (config[key].is_array())
+    readPeftKey(file, config, key, adapter.tokens[""]);
   else
-    read(key, adapter.tokens);
+    readPeftKey(file, config, key, adapter.tokens);
   for (const auto &[module, ids] : adapter.tokens) {
     if (std::ranges::any_of(ids, [](int64_t id) { return id < 0; }))
-      throw InputError("{}: trainable_token_indices has a negative id; restore the file", file);
+      throw InputError("{}: {} has a negative id; restore the file", file, key);
     if (ids != adapter.trainedTokens())
-      adapter.keyBeyondRecipes = "trainable_token_indices";
-  }
-  for (const char *key : {"rank_pattern", "alpha_pattern", "target_parameters"})
-    if (!config[key].empty())
       adapter.keyBeyondRecipes = key;
-  adapter.transposesExperts = transposesExperts(config["peft_version"]);
+  }
 }
 
 /// PEFT's other ways to begin, such as PiSSA, take the adapter's share out of the base.
@@ -130,45 +105,15 @@ AdapterConfig readAdapterConfig(const fs::path &folder) {
   AdapterConfig adapter{base.is_string() ? base.get<std::string>() : "", config["r"],
                         config["lora_alpha"], config["fan_in_fan_out"] == true,
                         config["task_type"] == "SEQ_CLS"};
-  readReach(config, file, adapter);
-  adapter.rsLora = config["use_rslora"] == true;
-  if (adapter.rsLora)
+  readTrainedTokens(file, config, adapter);
+  for (const char *key : {"rank_pattern", "alpha_pattern", "target_parameters"})
+    if (!config[key].empty())
+      adapter.keyBeyondRecipes = key;
+  if (config["use_rslora"] == true)
     adapter.alpha *= std::sqrt(adapter.rank);
   if (isFile(folder / adapterBaseFile))
     readBaseFile(folder / adapterBaseFile, adapter);
   return adapter;
-}
-
-double AdapterConfig::scaleOf(const std::string &key, int64_t ownRank) const {
-  double own = rsLora ? alpha / std::sqrt(rank) : alpha;
-  for (const auto &[pattern, value] : alphaPatterns)
-    try {
-      if (std::regex_match(key, std::regex("(.*\\.)?(" + pattern + ")"))) {
-        own = value;
-        break;
-      }
-    } catch (const std::regex_error &error) {
-      throw InputError("{}: lfc cannot read {} in alpha_pattern ({}); merge this adapter with PEFT",
-                       adapterConfigFile, pattern, error.what());
-    }
-  return own / (rsLora ? std::sqrt(ownRank) : static_cast<double>(ownRank));
-}
-
-bool AdapterConfig::savesWhole(const std::string &module) const {
-  return std::ranges::any_of(wholeModules,
-                             [&](const auto &each) { return module.ends_with(each); });
-}
-
-bool AdapterConfig::targetsParameter(const std::string &name) const {
-  return std::ranges::any_of(targetParameters,
-                             [&](const auto &each) { return isEndingOf(each, name); });
-}
-
-std::vector<int64_t> AdapterConfig::tokensOf(const std::string &module) const {
-  for (const auto &[ending, ids] : tokens)
-    if (module.ends_with(ending))
-      return ids;
-  return {};
 }
 
 std::vector<int64_t> AdapterConfig::trainedTokens() const {
@@ -176,14 +121,7 @@ std::vector<int64_t> AdapterConfig::trainedTokens() const {
 }
 
 std::vector<int64_t> trainedTokens(const schema::Adapter &adapter) {
-  constexpr std::string_view key = ", tokens: ";
-  std::string_view text = adapter.description()->string_view();
-  size_t at = text.rfind(key);
-  if (at == std::string_view::npos)
-    return {};
-  text.remove_prefix(at + key.size());
-  return parseJson(text.substr(0, text.find(']') + 1), "the artifact's tokens.train")
-      .get<std::vector<int64_t>>();
+  return {adapter.tokens()->begin(), adapter.tokens()->end()};
 }
 
 bool AdapterConfig::mayBelongTo(const fs::path &folder) const {

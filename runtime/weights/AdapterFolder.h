@@ -28,26 +28,14 @@ struct AdapterConfig {
   bool isClassifier = false;
   /// PEFT's trainable tokens, by the ending of a table's module. An empty one is the embedding.
   std::map<std::string, std::vector<int64_t>> tokens;
-
-  // Only merging reads these.
   /// A key that is set, and that `lora` has no twin of; or empty.
   std::string keyBeyondRecipes;
-  bool rsLora = false;
-  std::map<std::string, double> alphaPatterns;
-  std::vector<std::string> wholeModules, targetParameters;
-  bool keepsTie = false;          ///< whether a tied head follows what trains the embedding
-  bool transposesExperts = false; ///< whether A goes with a fused expert's outputs
 
   // Only an adapter that lfc trained says these.
   std::string overrides = "{}"; ///< that were laid over the base's config
   bool nf4 = false;
   std::string baseSample; ///< `random`, a hash of some of the base's weights, or empty
 
-  /// Of the pair of this rank on a module, or on one of `targetParameters`.
-  double scaleOf(const std::string &key, int64_t ownRank) const;
-  bool savesWhole(const std::string &module) const;
-  bool targetsParameter(const std::string &name) const;
-  std::vector<int64_t> tokensOf(const std::string &module) const;
   /// Those of any one table, which `tokens.train` gives to both.
   std::vector<int64_t> trainedTokens() const;
 

@@ -1,5 +1,5 @@
-// FP8 weights as DeepSeek-V3 publishes them: a matrix of F8_E4M3, and beside it NAME_scale_inv,
-// which has a factor for each block. The blocks at the ends may be cut short.
+// transformers' fine-grained FP8 format: a matrix of F8_E4M3, and beside it NAME_scale_inv, which
+// has a factor for each block. The blocks at the ends may be cut short.
 
 #pragma once
 

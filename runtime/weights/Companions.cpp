@@ -50,8 +50,6 @@ CompanionFiles templatesInSettings(const CompanionFiles &files) {
   return found;
 }
 
-} // namespace
-
 CompanionFiles overlayCompanions(CompanionFiles base, CompanionFiles own) {
   // Copies of some of the base's files are no set of their own.
   auto replaces = [&](bool (*isOfKind)(const File &)) {
@@ -76,6 +74,13 @@ CompanionFiles overlayCompanions(CompanionFiles base, CompanionFiles own) {
     std::erase_if(base, isSetting);
   own.merge(base);
   return own;
+}
+
+} // namespace
+
+CompanionFiles readCompanionFiles(const fs::path &base, const fs::path &adapter) {
+  CompanionFiles files = base.empty() ? CompanionFiles() : readCompanionFiles(base);
+  return adapter.empty() ? files : overlayCompanions(files, readCompanionFiles(adapter));
 }
 
 void replaceTemplates(CompanionFiles &files, const std::string &source) {

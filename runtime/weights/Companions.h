@@ -7,8 +7,10 @@
 
 namespace lfc::runtime {
 
-/// An adapter's files, and its base's of each kind that it lacks. Throws InputError.
-CompanionFiles overlayCompanions(CompanionFiles base, CompanionFiles own);
+/// An adapter's files, and its base's of each kind that it lacks. Either path may be empty. Throws
+/// InputError.
+CompanionFiles readCompanionFiles(const std::filesystem::path &base,
+                                  const std::filesystem::path &adapter);
 
 /// Makes this the only chat template.
 void replaceTemplates(CompanionFiles &files, const std::string &source);

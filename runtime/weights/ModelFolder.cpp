@@ -3,7 +3,6 @@
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Json.h"
-#include "runtime/support/PublishedConfig.h"
 
 #include <fnmatch.h>
 #include <nlohmann/json.hpp>
@@ -42,24 +41,19 @@ std::string describe(const json &config, const std::string &key) {
 
 } // namespace
 
-std::vector<Difference> compareConfigs(std::string_view beforeText, std::string_view afterText) {
-  json before = parseJson(beforeText, "config.json"), after = parseJson(afterText, "config.json");
-  // An uncorrected config was trained as it reads, which the later one may have chosen to keep.
-  if (const char *chosen = "hidden_activation"; before.is_object() && after.contains(chosen) &&
-                                                before.value(chosen, json()).is_null() &&
-                                                before.value("hidden_act", json()) == after[chosen])
-    before[chosen] = after[chosen];
-  correctConfig(before);
-  correctConfig(after);
+std::vector<Difference> compareConfigs(std::string_view config, const schema::Model &model) {
+  json before = parseJson(config, "config.json");
+  json after = parseJson(model.config()->string_view(), "config.json");
   std::set<std::string> keys;
-  for (const json *config : {&before, &after})
-    for (const auto &item : config->items())
+  for (const json *each : {&before, &after})
+    for (const auto &item : each->items())
       keys.insert(item.key());
   for (const char *key : recordKeys)
     keys.erase(key);
-  for (const char *key : familyVariantKeys)
-    if (!before.contains(key))
-      keys.erase(key);
+  if (const flatbuffers::String *text = model.equivalent_values())
+    for (json all = parseJson(text->string_view(), "the artifact"); const auto &item : all.items())
+      if (std::ranges::count(item.value(), before.value(item.key(), json())) > 0)
+        keys.erase(item.key());
 
   std::vector<Difference> differences;
   for (const std::string &key : keys) {
@@ -73,11 +67,11 @@ std::vector<Difference> compareConfigs(std::string_view beforeText, std::string_
 }
 
 void checkModelConfig(const fs::path &folder, std::string_view overrides,
-                      std::string_view compiled) {
+                      const schema::Model &model) {
   std::string list;
-  for (const Difference &difference : compareConfigs(compiled, readModelConfig(folder, overrides)))
-    list += fmt::format("\n  {} is {}, but the artifact has {}", difference.key, difference.after,
-                        difference.before);
+  for (const Difference &difference : compareConfigs(readModelConfig(folder, overrides), model))
+    list += fmt::format("\n  {} is {}, but the artifact has {}", difference.key, difference.before,
+                        difference.after);
   if (!list.empty())
     throw InputError("model: {} is not the config that the artifact was compiled for:{}\nName a "
                      "folder with that config, or compile for this one.",
@@ -86,7 +80,6 @@ void checkModelConfig(const fs::path &folder, std::string_view overrides,
 
 std::string configForType(std::string_view text, const char *type) {
   json config = parseJson(text, "config.json");
-  correctConfig(config);
   config.erase("quantization_config");
   config["dtype"] = type;
   if (config.contains("torch_dtype")) // its name before transformers 5
@@ -94,28 +87,9 @@ std::string configForType(std::string_view text, const char *type) {
   return dumpJson(config, 2) + "\n";
 }
 
-bool isClassifierFolder(const fs::path &folder) {
-  json names = readJsonObject(folder / "config.json")["architectures"];
-  return std::ranges::any_of(names, [](const json &name) {
-    return name.is_string() && name.get<std::string>().ends_with("ForSequenceClassification");
-  });
-}
-
-std::string configForReward(std::string_view text) {
-  json config = parseJson(text, "config.json");
-  std::string family;
-  if (const json &names = config["architectures"];
-      names.is_array() && !names.empty() && names[0].is_string())
-    family = names[0];
-  for (const char *head : {"ForCausalLM", "LMHeadModel", "ForSequenceClassification"})
-    family.resize(std::min(family.size(), family.find(head)));
-  config["architectures"] = {family + "ForSequenceClassification"};
-  config.erase("num_labels");
-  if (config["id2label"].size() != 1) {
-    config["id2label"] = {{"0", "LABEL_0"}};
-    config["label2id"] = {{"LABEL_0", 0}};
-  }
-  return dumpJson(config);
+std::string checkpointConfig(const schema::Model &model) {
+  return configForType(
+      (model.saved_config() ? model.saved_config() : model.config())->string_view(), "float32");
 }
 
 CompanionFiles readCompanionFiles(const fs::path &folder) {

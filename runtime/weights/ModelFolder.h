@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include "runtime/artifact/Artifact_generated.h"
+
 #include <filesystem>
 #include <map>
 #include <string>
@@ -17,22 +19,20 @@ struct Difference {
   std::string after;
 };
 
-/// The top-level keys in which two configs differ, apart from those that only keep records, such
-/// as `transformers_version`, or say how the weights are stored. Both are JSON objects.
-std::vector<Difference> compareConfigs(std::string_view before, std::string_view after);
+/// The top-level keys in which a config means another model than the artifact's, which is `after`.
+/// Those that only keep records, such as `transformers_version`, or say how the weights are stored,
+/// do not count.
+std::vector<Difference> compareConfigs(std::string_view config, const schema::Model &model);
 
-/// Throws InputError unless the folder's config, with `overrides` laid over it, is `compiled`.
+/// Throws InputError unless the folder's config, with `overrides` laid over it, is the artifact's.
 void checkModelConfig(const std::filesystem::path &folder, std::string_view overrides,
-                      std::string_view compiled);
+                      const schema::Model &model);
 
 /// The config.json that goes with weights of this type, as PyTorch names it.
 std::string configForType(std::string_view config, const char *type);
 
-/// Whether the folder's model is a sequence classifier.
-bool isClassifierFolder(const std::filesystem::path &folder);
-
-/// That of a one-label sequence classifier with the same body.
-std::string configForReward(std::string_view config);
+/// The one that goes with a checkpoint's weights.
+std::string checkpointConfig(const schema::Model &model);
 
 /// Contents by file name.
 using CompanionFiles = std::map<std::string, std::string>;

@@ -31,17 +31,14 @@ int lowestRankOf(const schema::Artifact &artifact, const schema::Parameter &para
   const auto &stages = *artifact.buckets()->Get(parameter.bucket())->pipeline_ranks();
   int rank =
       static_cast<int>(*std::min_element(stages.begin(), stages.end())) * rankStride(artifact, 0);
-  if (const AxisList *axes = parameter.home_axes())
-    rank += lowestRankAt(artifact, *axes, static_cast<int>(parameter.home()));
-  return rank;
+  return rank + lowestRankAt(artifact, *parameter.home_axes(), static_cast<int>(parameter.home()));
 }
 
 bool liesOn(const MeshPoint &point, const schema::Parameter &parameter,
             const schema::Bucket &bucket) {
   const auto &stages = *bucket.pipeline_ranks();
-  const AxisList *axes = parameter.home_axes();
   return std::count(stages.begin(), stages.end(), point.pipelineRank()) > 0 &&
-         (!axes || std::cmp_equal(point.positionOver(*axes), parameter.home()));
+         std::cmp_equal(point.positionOver(*parameter.home_axes()), parameter.home());
 }
 
 } // namespace

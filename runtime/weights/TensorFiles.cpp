@@ -101,8 +101,11 @@ StoredTensors findSpare(const fs::path &folder, const StoredTensors &rest,
 TensorFiles::TensorFiles(const fs::path &folder, TensorTable tensors, Job &job,
                          uint64_t pieceElements)
     : table(std::move(tensors)), job(job), pieceElements(pieceElements) {
-  std::string listing =
-      askFirstRank(job, [&] { return packListing(listWeights(folder, table.stem)); });
+  std::string listing = askFirstRank(job, [&] {
+    StoredTensors stored = listWeights(folder, table.stem);
+    return packListing(table.stem == "model" ? asPublished(stored, *table.artifact->model())
+                                             : stored);
+  });
   together(job, [&] {
     StoredTensors stored = unpackListing(listing, folder);
     copies = takeEntries(folder, stored, table);
@@ -189,8 +192,9 @@ uint64_t TensorFiles::check(size_t index, Device *device) const {
     });
     if (firstHash && firstHash != hash)
       throw InputError("{} and {} differ in {}, but the config ties them; set "
-                       "model_overrides.tie_word_embeddings=false",
-                       copies[index].begin()->first, copy.first, copy.second.file.string());
+                       "model_overrides.{}=false",
+                       copies[index].begin()->first, copy.first, copy.second.file.string(),
+                       flatbuffers::GetStringView(table.artifact->model()->tying_key()));
     firstHash = hash;
   }
   return *firstHash;
@@ -238,8 +242,8 @@ void TensorFiles::load(size_t index, Device &device) const {
 
 void TensorFiles::loadRows(const TensorTable::Entry &target, const std::string &source,
                            std::span<const int64_t> rows, Device &device) const {
-  std::vector<std::string> names = spellingsOf(source);
-  auto entry = std::ranges::find_first_of(table.entries, names, {}, &TensorTable::Entry::name);
+  auto entry = std::ranges::find(table.entries, savedName(*table.artifact->model(), source),
+                                 &TensorTable::Entry::name);
   if (entry == table.entries.end())
     throw RunError("the artifact trains rows of {}, which its model lacks", source);
   TensorReader reader(copies[entry - table.entries.begin()].begin()->second);

@@ -1,6 +1,7 @@
 #include "runtime/weights/TensorTable.h"
 
 #include "runtime/artifact/Objectives.h"
+
 #include <algorithm>
 #include <bit>
 #include <numeric>
@@ -12,9 +13,8 @@ using Strings = flatbuffers::Vector<flatbuffers::Offset<flatbuffers::String>>;
 
 std::vector<std::string> copyStrings(const Strings *strings) {
   std::vector<std::string> copies;
-  if (strings)
-    for (const flatbuffers::String *string : *strings)
-      copies.push_back(string->str());
+  for (const flatbuffers::String *string : *strings)
+    copies.push_back(string->str());
   return copies;
 }
 
@@ -65,13 +65,19 @@ TensorTable masterWeights(const schema::Artifact &artifact) {
   TensorTable table = weightsIn(artifact, /*base=*/false);
   if (!artifact.adapter())
     return table;
-  for (TensorTable::Entry &entry : table.entries)
+  // PEFT saves the frozen matrix under an adapter on the head too.
+  std::vector<std::string> frozen;
+  for (TensorTable::Entry &entry : table.entries) {
+    if (size_t end = entry.name.rfind(".lora_B.");
+        end != std::string::npos && !entry.shape.empty() &&
+        std::cmp_equal(entry.shape[0], artifact.model()->vocabulary()))
+      frozen.push_back(entry.name.substr(0, end) + ".base_layer.weight");
     entry.name.insert(0, adapterPrefix);
+  }
   return {.artifact = &artifact,
           .stem = "adapter_model",
           .entries = std::move(table.entries),
-          // PEFT saves the frozen matrix under the head's adapter too.
-          .ignoredSuffixes = {"lm_head.base_layer.weight"},
+          .ignoredSuffixes = std::move(frozen),
           .advice = "set lora.targets as the adapter has them. If it replaces whole tensors, merge "
                     "it into its base with `lfc export`",
           .needsOneFile = true};

@@ -74,7 +74,7 @@ bool isNewTensor(const schema::Artifact &artifact, const schema::Parameter &para
 /// Those of them that an optimizer trains unless they are frozen: all but routers' correction
 /// biases.
 TensorTable trainedWeights(const schema::Artifact &artifact);
-/// Each is named PARAMETER.STATE, such as `lm_head.weight.exp_avg`.
+/// Each is named PARAMETER.STATE, where a state is such as `exp_avg`.
 TensorTable optimizerState(const schema::Artifact &artifact);
 
 /// Gives each of `takers` a run of neighbours, all about equal in size. Returns each one's taker.

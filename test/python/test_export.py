@@ -49,12 +49,12 @@ def test_the_default_type_rounds_nothing(project):
 @pytest.mark.parametrize("family", ["gpt2", "mixtral"])
 def test_a_qlora_export_has_its_runs_loss(project, family):
     project.add_model(family).bfloat16().save_pretrained(project / "model")
-    rows = tuning.add_data(project, "sft", count=4)
+    samples = tuning.add_data(project, "sft", count=4)
     data = project.recipe["data"] | {"validation": "tokens"}
     project.configure(lora=tuning.LORA | {"base": "nf4"}, data=data, steps=1)
     project.train()
     project.run("lfc", "export", "out", "-o", "merged")
-    loss, _ = tuning.measure(reference.load(project / "merged"), None, rows, project.recipe)
+    loss, _ = tuning.measure(reference.load(project / "merged"), None, samples, project.recipe)
     assert project.metrics("val_loss")[-1] == pytest.approx(loss.item(), rel=1e-5)
 
 
@@ -188,3 +188,58 @@ def test_named_templates_are_kept_unless_the_run_had_its_own(project):
     project.train("data.template=own.jinja", "output=own")
     project.run("lfc", "export", "own", "-o", "own-merged")
     assert templates_of(project / "own-merged") == TEMPLATE
+
+
+def test_a_run_from_an_adapter_takes_its_tokenizer_and_templates(project):
+    tuning.add_adapter(project, project.add_model("llama", vocab_size=300))
+    add_tokenizer(project / "model", "<end>", chat_template="model:" + TEMPLATE)
+    add_tokenizer(project / "adapter", "<done>")
+    add_templates(project / "adapter")
+    (project / "adapter/generation_config.json").write_text('{"eos_token_id": 257}')
+    (project / "chats.jsonl").write_text(json.dumps({"prompt": "a", "response": "b"}))
+    project.configure(task="sft", data={"path": "chats.jsonl"}, tokens={"train": "none"}, steps=1)
+    assert "base:a<done>⟦b<done>⟧" in project.lfc("prepare", "--show", 1).stdout
+    project.train()
+    names = [file.relative_to(project / "adapter") for file in (project / "adapter").rglob("*.j*")]
+    for name in filter(lambda name: name.stem != "adapter_config", names):
+        assert (project / "out/final" / name).read_text() == (
+            project / "adapter" / name
+        ).read_text()
+    shutil.rmtree(project / "adapter")
+    messages = project.train("steps=2")
+    assert "resuming" in messages
+    assert "tokenizing" not in messages
+
+
+def test_a_run_that_began_with_the_bases_tokenizer_keeps_it(project):
+    """As the first release's did, whatever tokenizer their adapter had."""
+    tuning.add_adapter(project, project.add_model("llama", vocab_size=300))
+    add_tokenizer(project / "model", "<end>", chat_template=TEMPLATE)
+    (project / "chats.jsonl").write_text(json.dumps({"prompt": "a", "response": "b"}))
+    project.configure(task="sft", data={"path": "chats.jsonl"}, tokens={"train": "none"}, steps=1)
+    project.train()
+    add_tokenizer(project / "adapter", "<done>", chat_template="adapter:" + TEMPLATE)
+    assert "resuming" in project.train("steps=2")
+    assert "<end>" in (project / "out/final/tokenizer.json").read_text()
+
+
+def test_no_command_writes_over_what_it_reads(project):
+    tuning.add_adapter(project, project.add_model("llama"))
+    shutil.copy(BYTE_MODEL / "tokenizer.json", project / "model")
+    project.add_tokens()
+    (project / "text.txt").write_text("abc")
+    (project / "link").symlink_to(".")
+    model = ["adapter", "--base", "model", "--length", 16]
+    evaluate = ["eval", *model, "--perplexity", "text.txt", "-o"]
+    for command in [
+        [*evaluate, "adapter/adapter_config.json"],
+        [*evaluate, "model/model.safetensors"],
+        [*evaluate, "link/text.txt"],
+        ["generate", *model, "--compile-to", "adapter/adapter_model.safetensors"],
+        ["compile", "recipe.yaml", "-o", "link/recipe.yaml"],
+        ["prepare", "recipe.yaml", "data.path=tok*.idx", "-o", "link/tokens"],
+    ]:
+        project.refuses(["lfc", *command], "this command reads")
+    (project / "adapter/scores.json").write_text('{"length": 1, "perplexity": {}}')
+    project.run("lfc", *evaluate, "adapter/scores.json")
+    assert json.loads((project / "adapter/scores.json").read_text())["length"] == 16

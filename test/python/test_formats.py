@@ -10,6 +10,7 @@ import tarfile
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import write_reference
 from harness import PROGRAMS, ROOT
@@ -33,15 +34,55 @@ def test_an_artifact_of_version_1_trains_once_upgraded(project):
     project.run("lfc", "inspect", "x.lfc", "--html", "x.html")
 
 
-@pytest.mark.parametrize("name", ["lora", "dpo", "experts", "muon"])
-def test_a_staged_run_of_version_1_goes_on_to_the_same_losses(project, name):
-    """Between them they have both kinds of dropout, routers' jitter and capacity, and packing."""
+def unpack_run(project, name):
     with tarfile.open(FIXTURES / f"runs-v1/{name}.tar.xz") as archive:
         archive.extractall(project.folder, filter="data")
-    project.run("lfc", "upgrade", "staged", "target=cpu")
+
+
+def assert_goes_on_alike(project, *settings):
+    project.run("lfc", "upgrade", "staged", "target=cpu", *settings)
     project.run("lfc-run", "staged")
     losses = json.loads((project / "staged/losses.json").read_text())
     assert project.metrics("loss", "staged/out") == pytest.approx(losses, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["lora", "dpo", "experts", "muon"])
+def test_a_staged_run_of_version_1_goes_on_to_the_same_losses(project, name):
+    """Between them they have both kinds of dropout, routers' jitter and capacity, and packing."""
+    unpack_run(project, name)
+    assert_goes_on_alike(project)
+
+
+def test_a_gemma_run_of_version_1_may_keep_its_exact_gelu(project):
+    unpack_run(project, "gemma")
+    assert_goes_on_alike(project, "model_overrides.hidden_act=gelu")
+
+
+def test_a_gemma_run_of_version_1_is_corrected_and_is_still_its_childs_parent(project):
+    unpack_run(project, "gemma")
+    project.run("lfc", "upgrade", "staged", "target=cpu")
+    child = ["staged", "from.checkpoint=staged/out", "output=child"]
+    project.run("lfc-run", *child, "steps=1")
+    project.run("lfc-run", "staged")
+    saved = json.loads((project / "staged/out/final/config.json").read_text())
+    assert saved["hidden_act"] == "gelu_pytorch_tanh"
+    project.run("lfc-run", *child, "steps=2")
+    assert project.metrics("step", "child") == [1, 2]
+
+
+def test_an_ambiguous_chatglm_run_of_version_1_is_exported_and_upgraded(project):
+    unpack_run(project, "chatglm")
+    project.run("lfc", "export", "staged/out", "--base", "staged/model", "-o", "merged")
+    base, merged = (
+        load_file(project / f / "model.safetensors") for f in ("staged/model", "merged")
+    )
+    # No adapter is on it, so each block of 64 has at most NF4's 16 values.
+    name = "transformer.encoder.layers.0.mlp.dense_h_to_4h.weight"
+    assert len(set(merged[name].flat[:64])) <= 16 < len(set(base[name].flat[:64]))
+
+    message = project.run("lfc", "upgrade", "staged", "target=cpu", status=2).stderr
+    assert "model_overrides.rope_ratio_scales" in message
+    assert_goes_on_alike(project, "model_overrides.rope_ratio_scales=base")
 
 
 def test_a_damaged_artifact_is_not_upgraded(project):
@@ -101,10 +142,10 @@ def test_a_recipe_cannot_swell_through_aliases(llama):
 
 
 def test_tokens_past_4_gib_are_read(llama):
-    """All but the last rows are a hole in the file, and those rows are the validation set."""
+    """All but the last sequences are a hole in the file, and those are the validation set."""
     tail = np.random.default_rng(0).integers(0, 257, 4 * 32 + 1)
-    rows = 2**29 // 32 + 100
-    for name, count in [("large", rows * 32 + 1), ("small", 1024 * 32 + 1)]:
+    sequences = 2**29 // 32 + 100
+    for name, count in [("large", sequences * 32 + 1), ("small", 1024 * 32 + 1)]:
         header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 5, 2, 3)
         first = count - len(tail)
         tables = struct.pack("<2i2q3q", first, len(tail), 0, 8 * first, 0, 1, 2)
@@ -121,8 +162,8 @@ def test_tokens_past_4_gib_are_read(llama):
 def test_the_reference_is_what_the_definitions_give(project):
     for path, page in write_reference.pages(PROGRAMS / "lfc").items():
         assert path.read_text() == page, "run scripts/write_reference.py"
-    rows = project.run("lfc", "keys").stdout.splitlines()
-    assert set(rows) <= set((ROOT / "docs/recipe.md").read_text().splitlines())
+    lines = project.run("lfc", "keys").stdout.splitlines()
+    assert set(lines) <= set((ROOT / "docs/recipe.md").read_text().splitlines())
 
 
 def test_each_command_has_an_example(project):

@@ -1,4 +1,4 @@
-"""PaddleOCR-VL, from rows with images to a trained model and its replies, against transformers."""
+"""PaddleOCR-VL, from images to a trained model and its replies, against transformers."""
 
 import base64
 import json
@@ -55,8 +55,10 @@ def load(folder):
     return makers.corrected(model).eval()
 
 
-def write_rows(project, rows):
-    (project / "data/rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+def write_records(project, records):
+    (project / "data/rows.jsonl").write_text(
+        "".join(json.dumps(record) + "\n" for record in records)
+    )
 
 
 def row_of(question, images, answer):
@@ -92,7 +94,7 @@ def ocr(project):
     random = np.random.default_rng(0)
     for name, size in SIZES.items():
         Image.fromarray(random.integers(0, 256, (*size, 3), np.uint8)).save(project / "data" / name)
-    write_rows(project, [row_of(*sample) for sample in SAMPLES])
+    write_records(project, [row_of(*sample) for sample in SAMPLES])
     project.configure(task="sft", seq_length=48, data={"path": "data/rows.jsonl", "shuffle": False})
     return project
 
@@ -173,7 +175,7 @@ def test_adapters_train_as_in_peft_and_generate(ocr, monkeypatch):
 
 @pytest.mark.parametrize("lora", ["none", "{rank: 2}"])
 def test_a_run_keeps_its_tower_or_its_lack_of_one(ocr, lora):
-    write_rows(ocr, [row_of("Why?", [], "So.")])
+    write_records(ocr, [row_of("Why?", [], "So.")])
     for first, second in ((0, "auto"), ("auto", 0)):
         run = [f"lora={lora}", f"output=from-{first}"]
         ocr.train(*run, "steps=1", f"data.patch_budget={first}")
@@ -186,18 +188,18 @@ def test_a_run_keeps_its_tower_or_its_lack_of_one(ocr, lora):
 def test_text_is_generated_without_a_tower(ocr):
     [new] = generate(ocr, "model", "-p", "Read", "--chat")
     assert_greedy(ocr, load(ocr / "model"), "Read", [], new)
-    write_rows(ocr, [row_of("Why?", [], "So.")])
+    write_records(ocr, [row_of("Why?", [], "So.")])
     ocr.train("init=random", "data.patch_budget=0", "steps=1")
     assert generate(ocr, "out", "-p", "Read")
 
 
 def test_each_prompt_sees_its_own_images(ocr):
-    """The second batch has the tokens of the first, but another image; and one row has none."""
+    """The second batch has the tokens of the first, but another image; and one record has none."""
     shutil.copy(ocr / "data/square.png", ocr / "data/turned.png")
     Image.open(ocr / "data/square.png").rotate(90).save(ocr / "data/turned.png")
     prompts = [("?", ["square.png"]), ("Both", ["page.png", "page.png", "page.png", "line.png"])]
     prompts += [("?", ["turned.png"]), ("Text", [])]
-    write_rows(ocr, [{"messages": row_of(*prompt, "")["messages"][:1]} for prompt in prompts])
+    write_records(ocr, [{"messages": row_of(*prompt, "")["messages"][:1]} for prompt in prompts])
     replies = generate(ocr, "model", "parallel.tp=2", "--prompts", "data/rows.jsonl", "--batch", 2)
     model = load(ocr / "model")
     for prompt, new in zip(prompts, replies, strict=True):
@@ -224,27 +226,27 @@ def test_every_way_to_name_an_image_gives_the_same_files(ocr):
 
     url = "data:image/png;base64," + base64.b64encode((ocr / "data/line.png").read_bytes()).decode()
     text = {"type": "text", "text": "Q"}
-    rows = [
+    records = [
         row_of("Q", ["line.png"], "A"),
         {"messages": chat([{"type": "image_url", "image_url": {"url": url}}, text])},
         {"messages": chat([{"type": "image"}, text]), "images": ["line.png"]},
         {"messages": chat("<image>Q"), "images": [{"path": str(ocr / "data/line.png")}]},
         {"prompt": "Q", "response": "A", "image": "line.png"},
     ]
-    write_rows(ocr, rows[:1])
+    write_records(ocr, records[:1])
     one = prepared(ocr)
-    write_rows(ocr, rows)
+    write_records(ocr, records)
     assert len(one) == 4
-    assert prepared(ocr) == {name: len(rows) * content for name, content in one.items()}
+    assert prepared(ocr) == {name: len(records) * content for name, content in one.items()}
     assert "<start><cell> x 6 <stop>Q" in ocr.lfc("prepare", "--show", 1).stdout
 
     (ocr / "plain.jinja").write_text(
         "{% for m in messages %}{{ m.role[0] + ':' + m.content }}"
         "{{ eos_token if m.role == 'assistant' else ';' }}{% endfor %}"
     )
-    write_rows(ocr, rows[:1])
+    write_records(ocr, records[:1])
     assert prepared(ocr, "data.template=plain.jinja") == one
-    write_rows(ocr, [{"messages": chat("Q")}])
+    write_records(ocr, [{"messages": chat("Q")}])
     assert len(prepared(ocr)) == 3
 
 
@@ -261,7 +263,7 @@ def test_an_image_that_changes_is_prepared_again(ocr):
 
 def test_a_cut_never_splits_an_image(ocr):
     first, second = (row_of("Q", ["square.png"], "A")["messages"] for _ in range(2))
-    write_rows(ocr, [{"messages": first + second}])
+    write_records(ocr, [{"messages": first + second}])
     cut = prepared(ocr, "seq_length=24", "data.too_long=cut")
     ids = np.frombuffer(cut["set_packed_input_ids_document.bin"], np.int32)
     assert (np.count_nonzero(ids == IMAGE), ids[-1]) == (9, START)
@@ -282,17 +284,17 @@ def test_a_cut_never_splits_an_image(ocr):
         ("https://example.invalid/a.png", ["not downloaded"]),
     ],
 )
-def test_a_bad_image_is_named_with_its_row(ocr, image, causes):
+def test_a_bad_image_is_named_with_its_record(ocr, image, causes):
     (ocr / "data/broken.png").write_bytes((ocr / "data/page.png").read_bytes()[:999])
     Image.new("RGB", (2000, 8)).save(ocr / "data/thread.png")
-    write_rows(ocr, [row_of("Q", ["square.png"], "A"), row_of("Q", [image], "A")])
+    write_records(ocr, [row_of("Q", ["square.png"], "A"), row_of("Q", [image], "A")])
     ocr.refuses_to_train(["data.patch_budget=40"], "rows.jsonl:2", *causes)
 
 
 @pytest.mark.parametrize("images", [[], ["line.png", "line.png"]])
 def test_each_place_needs_one_image(ocr, images):
     sound = {"prompt": "Q", "response": "<image> is only text here", "note": "<image>"}
-    write_rows(ocr, [sound, {"prompt": "<image>Q", "response": "A", "images": images}])
+    write_records(ocr, [sound, {"prompt": "<image>Q", "response": "A", "images": images}])
     ocr.refuses_to_train([], "rows.jsonl:2", "1 place", f"lists {len(images)}")
 
 

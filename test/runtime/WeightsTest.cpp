@@ -1,3 +1,4 @@
+#include "runtime/weights/ModelFolder.h"
 #include "runtime/weights/SaveTensors.h"
 #include "runtime/weights/TensorFiles.h"
 #include "test/runtime/Fixtures.h"
@@ -109,6 +110,44 @@ TEST_F(Weights, RefusesTensorsThatAreNotTheModels) {
               HasSubstr("infinity"));
   EXPECT_THAT(refusal({embed, norm, {"head", "F32", {2, 2}, bytesOf<float>({1, 2, 3, 5})}}),
               HasSubstr("base.embed and head differ"));
+}
+
+TEST_F(Weights, FollowsTheArtifactsRenamingsAndFusedTensors) {
+  StorageBuilder storage;
+  storage.addBucket({0}, {});
+  for (const char *name : {"base.saved.b", "base.saved.a"})
+    storage.addParameter(name, {1, 2}).fused_name = "base.saved.both";
+  storage.addParameter("base.norm", {2});
+  storage.artifact.model->base_prefix = "base.";
+  append(storage.artifact.model->renamings) = {{}, "saved.", "loaded."};
+  artifact = storage.finish();
+
+  RawTensor first{"base.saved.b", "F32", {1, 2}, bytesOf<float>({1, 2})};
+  uint64_t apart = load({first, {"base.saved.a", "F32", {1, 2}, bytesOf<float>({3, 4})}, norm});
+  RawTensor fused{"base.loaded.both", "F32", {2, 1, 2}, embed.bytes};
+  EXPECT_EQ(load({fused, norm}), apart);
+  EXPECT_EQ(load({named(fused, "loaded.both"), norm}), apart);
+  EXPECT_THAT(refusal({fused, first, norm}), HasSubstr("base.saved.b twice"));
+  EXPECT_THAT(refusal({named(embed, fused.name), norm}), HasSubstr("[experts, outputs, inputs]"));
+}
+
+TEST_F(Weights, OnlyMeaningfulKeysOfAConfigMustMatch) {
+  StorageBuilder storage;
+  storage.addBucket({0}, {});
+  storage.addParameter("base.norm", {2});
+  storage.artifact.model->config =
+      R"({"a": 1, "b": NaN, "c": 2, "d": 3, "drop": 0, "transformers_version": "5"})";
+  storage.artifact.model->equivalent_values = R"({"c": [5], "d": [null]})";
+  artifact = storage.finish();
+  put(temp / "config.json", R"({"a": 1.0, "b": NaN, "c": 5, "drop": 0.1, "dtype": "float16"})");
+  auto check = [&](const char *overrides) {
+    checkModelConfig(temp.path(), overrides, *(*artifact).model());
+  };
+  EXPECT_NO_THROW(check(R"({"drop": 0.0})"));
+  std::string message = errorOf([&] { check(R"({"window": null, "c": 6})"); });
+  EXPECT_THAT(message, HasSubstr("c is 6, but the artifact has 2"));
+  EXPECT_THAT(message, HasSubstr("drop is 0.1, but the artifact has 0"));
+  EXPECT_THAT(message, HasSubstr("window is null, but the artifact has absent"));
 }
 
 TEST_F(Weights, RefusesMalformedFiles) {

@@ -1,16 +1,14 @@
 #include "tools/lfc/Export.h"
 
+#include "runtime/support/Cache.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Json.h"
-#include "runtime/weights/Companions.h"
-#include "runtime/weights/ExportTensors.h"
-#include "runtime/weights/ModelFolder.h"
-#include "tools/lfc/Compilation.h"
 #include "tools/lfc/NewFolder.h"
 #include "tools/lfc/Process.h"
 #include "tools/lfc/TokenizerFolder.h"
 #include "tools/lfc/Trained.h"
+#include "tools/lib/export/HubFolder.h"
 
 #include <nlohmann/json.hpp>
 
@@ -31,86 +29,23 @@ void writeStopIds(const fs::path &folder) {
     writeFile(file, dumpJson(settings, 2) + "\n");
 }
 
-/// The compiler says which these are, so that the export and the run cannot disagree.
-std::vector<std::string> quantizedTensorsOf(const TrainedModel &model) {
-  recipe::Settings settings("export");
-  settings.addArguments({"model_overrides=" + model.adapter.overrides, "target=cpu",
-                         model.isClassifier() ? "task=reward" : "task=sft", "lora.base=nf4",
-                         "seq_length=16", "micro_batch_size=1", "global_batch_size=1"});
-  const recipe::Recipe recipe = settings.read();
-  CompileOptions options = chooseOptions(recipe, RunsOn::AnyMachine);
-  addConfig(options, recipe, model.folder);
-  return quantizedTensors(options);
-}
-
-std::string changeConfig(const std::string &text, const runtime::ConfigChanges &changes) {
-  json config = parseJson(text, "config.json");
-  auto change = [&](json &part) {
-    if (changes.untiesHead)
-      part["tie_word_embeddings"] = false;
-    if (changes.vocabulary)
-      part["vocab_size"] = *changes.vocabulary;
-    if (changes.vocabulary && part.contains("padded_vocab_size"))
-      part["padded_vocab_size"] = *changes.vocabulary;
-  };
-  change(config);
-  if (config.contains("text_config") && config["text_config"].is_object())
-    change(config["text_config"]);
-  return dumpJson(config);
-}
-
-// These return the type that they have written.
-
-std::string writeTensors(const runtime::MergedTensors &tensors, const std::string &stem,
-                         const ExportOptions &options, const fs::path &folder) {
-  std::string type = options.type == "auto" ? runtime::exactType(tensors) : options.type;
-  runtime::exportTensors(tensors, stem, folder, type);
-  return type;
-}
-
-std::string writeWholeModel(const TrainedModel &model, const ExportOptions &options,
-                            const fs::path &folder) {
-  bool gainsScores = model.adapter.isClassifier && !runtime::isClassifierFolder(model.folder);
-  runtime::MergedTensors tensors = runtime::listForExport(model.folder, "model");
-  std::string config = readModelConfig(model.folder, model.adapter.overrides);
-  if (model.adapterFolder) {
-    runtime::Merge merge{*model.adapterFolder, model.adapter, gainsScores};
-    if (model.adapter.nf4)
-      merge.quantized = quantizedTensorsOf(model);
-    config = changeConfig(config, runtime::mergeAdapter(tensors, model.folder, merge));
+/// Returns the type of the weights.
+std::string writeHubFolder(const TrainedModel &model, const ExportOptions &options,
+                           const fs::path &folder) {
+  runtime::writeCompanionFiles(folder, model.companions());
+  if (options.adapterAlone && model.adapterFolder) {
+    if (model.adapter.overrides != "{}")
+      fmt::print(stderr,
+                 "note: the adapter was trained with model_overrides={}, which lfc will "
+                 "apply, but PEFT must be told\n",
+                 model.adapter.overrides);
+    return exporter::writeAdapter(*model.adapterFolder, options.base.value_or(model.adapter.base),
+                                  options.type, folder);
   }
-  std::string type = writeTensors(tensors, "model", options, folder);
-  const char *name = type == "bf16" ? "bfloat16" : type == "f16" ? "float16" : "float32";
-  writeFile(folder / "config.json",
-            runtime::configForType(gainsScores ? runtime::configForReward(config) : config, name));
+  std::string type = exporter::writeWholeModel(model, options.type, folder);
   if (!model.isClassifier() && isFile(folder / "tokenizer.json"))
     writeStopIds(folder);
   return type;
-}
-
-std::string writeAdapter(const TrainedModel &model, const fs::path &adapter,
-                         const ExportOptions &options, const fs::path &folder) {
-  std::string type = writeTensors(runtime::listForExport(adapter, "adapter_model"), "adapter_model",
-                                  options, folder);
-  json config = readJsonObject(adapter / runtime::adapterConfigFile);
-  config["base_model_name_or_path"] = options.base.value_or(model.adapter.base);
-  writeFile(folder / runtime::adapterConfigFile, dumpJson(config, 2) + "\n");
-  if (fs::path file = adapter / runtime::adapterBaseFile; isFile(file))
-    writeFile(folder / file.filename(), readFile(file));
-  if (model.adapter.overrides != "{}")
-    fmt::print(stderr,
-               "note: the adapter was trained with model_overrides={}, which lfc will "
-               "apply, but PEFT must be told\n",
-               model.adapter.overrides);
-  return type;
-}
-
-std::string writeHubFolder(const TrainedModel &model, const ExportOptions &options,
-                           const fs::path &folder) {
-  runtime::writeCompanionFiles(folder, companionsOf(model));
-  return options.adapterAlone && model.adapterFolder
-             ? writeAdapter(model, *model.adapterFolder, options, folder)
-             : writeWholeModel(model, options, folder);
 }
 
 /// It goes by way of a Hugging Face folder, which merges, widens and rounds as for serving.
@@ -121,7 +56,7 @@ std::string writeMegatronCheckpoint(const TrainedModel &model, const ExportOptio
                      "--format",
                      options.run);
   const MegatronLayout &layout = options.layout;
-  json request = {{"config", readModelConfig(model.folder, model.adapter.overrides)},
+  json request = {{"config", model.config()},
                   {"config_name", options.run},
                   {"model", folder / folderOfConfig},
                   {"output", folder},
@@ -144,13 +79,6 @@ std::string writeMegatronCheckpoint(const TrainedModel &model, const ExportOptio
 
 } // namespace
 
-runtime::CompanionFiles companionsOf(const TrainedModel &model) {
-  runtime::CompanionFiles files = runtime::readCompanionFiles(model.folder);
-  return model.adapterFolder
-             ? runtime::overlayCompanions(files, runtime::readCompanionFiles(*model.adapterFolder))
-             : files;
-}
-
 fs::path mergeIntoCache(const TrainedModel &model) {
   CacheKey key;
   for (const fs::path &source : {model.folder, model.adapterFolder.value_or(model.folder)})
@@ -159,7 +87,7 @@ fs::path mergeIntoCache(const TrainedModel &model) {
         key.add(file.filename().string());
         key.addFile(file);
       }
-  for (const auto &[name, contents] : companionsOf(model)) {
+  for (const auto &[name, contents] : model.companions()) {
     key.add(name);
     key.add(contents);
   }

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "runtime/weights/ModelFolder.h"
-
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,9 +30,6 @@ struct ExportOptions {
 };
 
 struct TrainedModel;
-
-/// The tokenizer, stop tokens and templates that a model is served with.
-runtime::CompanionFiles companionsOf(const TrainedModel &model);
 
 /// The folder in the cache that has an adapter merged into its base, with nothing rounded.
 std::filesystem::path mergeIntoCache(const TrainedModel &model);

@@ -10,7 +10,7 @@ namespace lfc::driver {
 using nlohmann::json;
 namespace {
 
-constexpr int64_t mostRows = 1 << 12, mostTokens = 1 << 24;
+constexpr int64_t mostSequences = 1 << 12, mostTokens = 1 << 24;
 
 /// A command whose flags become the fields of a request.
 class RequestCommand {
@@ -29,11 +29,11 @@ public:
         ->type_name("");
     command->add_option("--base", serving.base, "An adapter's base, if not the one that it names")
         ->type_name("MODEL");
-    command->add_option("--batch", batch, "Rows at a time")
-        ->check(CLI::Range(int64_t{1}, mostRows));
+    command->add_option("--batch", batch, "Sequences at a time")
+        ->check(CLI::Range(int64_t{1}, mostSequences));
     command
         ->add_option("--length", serving.length,
-                     "The most tokens of a row; the model's own up to 4096")
+                     "The most tokens of a sequence; the model's own up to 4096")
         ->check(CLI::Range(int64_t{1}, mostTokens));
     flag("--chat", "chat", "Put prompts into the chat template");
     command
@@ -101,7 +101,7 @@ void addGenerateCommand(CLI::App &app) {
       ->type_name("FILE");
   own->command
       ->add_option("--patches", own->serving.patches,
-                   "The most patches of a row's images; by default what the prompts need")
+                   "The most patches of a prompt's images; by default what the prompts need")
       ->check(CLI::Range(int64_t{0}, mostTokens));
   own->option<std::string>("--system", "system", nullptr, "A system message, with --chat");
   own->option<int64_t>("--max-tokens", "max_tokens", 256, "The most new tokens of a reply");
@@ -141,7 +141,7 @@ void addEvalCommand(CLI::App &app) {
       ->type_name("DIR");
   own->option<int64_t>("--shots", "shots", nullptr,
                        "Examples in each prompt; by default the task's own");
-  own->option<int64_t>("--limit", "limit", nullptr, "The most rows of each task");
+  own->option<int64_t>("--limit", "limit", nullptr, "The most records of each task");
   own->flag("--run-code", "run_code", "Let a task run the code that the model writes");
   own->option<std::string>("-o,--output", "output", nullptr, "All results, as JSON")
       ->type_name("FILE");

@@ -5,14 +5,17 @@
 #include "runtime/weights/TensorTable.h"
 #include "tools/lfc/Compilation.h"
 #include "tools/lfc/Export.h"
+#include "tools/lfc/OutputFile.h"
 #include "tools/lfc/Process.h"
 #include "tools/lfc/TokenizerFolder.h"
 #include "tools/lfc/Trained.h"
+#include "tools/lib/compiler/ModelConfig.h"
 
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <fstream>
 
 namespace lfc::driver {
 namespace fs = std::filesystem;
@@ -30,7 +33,7 @@ void checkSettings(const std::vector<std::string> &settings) {
           setting, fmt::join(keys, ", "));
 }
 
-/// The cache is allocated whole, so a model's very long context is left for --length to ask for.
+/// The KV cache is allocated whole, so a model's very long context is left for --length to ask for.
 int64_t defaultLength(const std::string &configText) {
   constexpr int64_t most = 4096;
   json config = parseJson(configText, "config.json");
@@ -111,11 +114,32 @@ CompileOptions compileOptionsFor(const recipe::Settings &settings, const Trained
   return options;
 }
 
+std::vector<fs::path> foldersOf(const TrainedModel &model) {
+  return {model.folder, model.adapterFolder.value_or(model.folder)};
+}
+
+bool holdsScores(const fs::path &file) {
+  json found = json::parse(std::ifstream(file), nullptr, /*allow_exceptions=*/false);
+  return found.contains("length") && found.contains("perplexity");
+}
+
+/// Earlier scores may lie in the model's folder, and are replaced.
+void checkScoresFile(const fs::path &output, const TrainedModel &model,
+                     const ServingOptions &options, const json &request) {
+  std::vector<fs::path> inputs = foldersOf(model);
+  inputs.emplace_back(options.chatTemplate.value_or(""));
+  for (const char *key : {"data", "task_folder", "perplexity"})
+    for (const json &path : request.at(key))
+      inputs.emplace_back(path.get<std::string>());
+  checkIsNoInput(output, inputs, holdsScores);
+}
+
 } // namespace
 
 void compileServer(const ServingOptions &options, const std::string &output) {
   checkSettings(options.settings);
   TrainedModel model(options.model, options.base, /*needsWeights=*/false);
+  checkIsNoInput(output, foldersOf(model), mayBeArtifact);
   if (needsMerging(model))
     throw InputError("lfc-run cannot put {} on its base as it loads; merge the two with `lfc "
                      "export`, and compile for the result",
@@ -127,9 +151,11 @@ void compileServer(const ServingOptions &options, const std::string &output) {
 json prepareServer(ServingOptions options, json request) {
   checkSettings(options.settings);
   TrainedModel model(options.model, options.base);
+  if (json output = request.value("output", json()); output.is_string())
+    checkScoresFile(output.get<std::string>(), model, options, request);
   if (needsMerging(model))
     model = TrainedModel(mergeIntoCache(model), std::nullopt);
-  const fs::path tokenizer = tokenizerFolder(model.folder, companionsOf(model));
+  const fs::path tokenizer = tokenizerFolder(model.folder, model.companions());
   const recipe::Recipe recipe = settingsFor(model, options).read();
   if (!isFile(tokenizer / "tokenizer.json"))
     throw InputError(

@@ -15,7 +15,7 @@ struct ServingOptions {
   std::string templateArguments = "{}"; ///< YAML
   int64_t batch = 1;
   std::optional<int64_t> length;
-  /// The patches of images that a row has room for.
+  /// The patches of images that a sequence has room for.
   std::optional<int64_t> patches;
 };
 

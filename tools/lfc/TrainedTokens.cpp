@@ -5,10 +5,11 @@
 #include "runtime/support/Json.h"
 #include "runtime/weights/AdapterFolder.h"
 #include "runtime/weights/Companions.h"
-#include "runtime/weights/UnlearntTokens.h"
-#include "runtime/weights/WeightNames.h"
+#include "runtime/weights/Safetensors.h"
 #include "tools/lfc/Process.h"
 #include "tools/lfc/TokenizerFolder.h"
+#include "tools/lib/export/TensorNames.h"
+#include "tools/lib/export/UnlearntTokens.h"
 
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
@@ -45,7 +46,7 @@ std::optional<Ids> tokensOfRun(const fs::path &output) {
 
 bool adaptsHead(const Lora &lora) {
   return std::ranges::any_of(lora.targets, [](const std::string &target) {
-    return std::ranges::any_of(runtime::headNames, [&](const char *head) {
+    return std::ranges::any_of(exporter::headNames, [&](const char *head) {
       return fmt::format(".{}", head).ends_with("." + target + ".weight");
     });
   });
@@ -53,19 +54,21 @@ bool adaptsHead(const Lora &lora) {
 
 Ids findUnlearntStops(const recipe::Recipe &recipe, const fs::path &model) {
   models::Task task = recipe.objective.task;
+  const fs::path tokenizer = tokenizerOfRun(recipe, model);
   if ((task != models::Task::Sft && task != models::Task::Dpo) || adaptsHead(*recipe.lora) ||
-      recipe.run.init != runtime::Init::Pretrained || !isFile(model / "tokenizer.json") ||
+      recipe.run.init != runtime::Init::Pretrained || !isFile(tokenizer / "tokenizer.json") ||
       !runtime::hasSafetensors(model, "model"))
     return {};
-  runtime::CompanionFiles files = runtime::readCompanionFiles(model);
+  runtime::CompanionFiles files = runtime::readCompanionFiles(tokenizer);
   if (const auto &file = recipe.run.data.chatTemplate; file && isFile(*file))
     runtime::replaceTemplates(files, readFile(*file));
-  Ids ids = runtime::findUnlearntTokens(model, findStopIds(tokenizerFolder(model, files)));
+  Ids ids = exporter::findUnlearntTokens(model, findStopIds(tokenizerFolder(model, files)));
   if (!ids.empty())
-    fmt::print(stderr,
-               "note: the base never learnt the stop tokens {}, so their rows train beside the "
-               "adapter; tokens.train sets which do\n",
-               ids);
+    fmt::print(
+        stderr,
+        "note: the base never learnt the stop tokens {}, so their embeddings train beside the "
+        "adapter; tokens.train sets which do\n",
+        ids);
   return ids;
 }
 
@@ -73,7 +76,8 @@ Ids chooseIds(const recipe::Recipe &recipe, const Model &model) {
   const runtime::RunOptions &run = recipe.run;
   if (!recipe.choosesTokens) {
     model.fetch(/*weights=*/false);
-    nlohmann::json request = {{"model", model.folder()}, {"tokens", recipe.namedTokens}};
+    nlohmann::json request = {{"model", tokenizerOfRun(recipe, model.folder())},
+                              {"tokens", recipe.namedTokens}};
     return parseJson(runPython({"token-ids"}, requestText(request)), "the ids").get<Ids>();
   }
   if (std::optional<Ids> ids = tokensOfRun(run.output))

@@ -1,12 +1,13 @@
 #include "tools/lfc/Upgrade.h"
 
+#include "models/families/PublishedConfigs.h"
 #include "runtime/artifact/ArtifactFile.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Json.h"
-#include "runtime/support/PublishedConfig.h"
 #include "tools/lfc/Compilation.h"
 #include "tools/lib/Program.h"
+#include "tools/lib/compiler/ModelConfig.h"
 
 namespace lfc::driver {
 namespace {
@@ -15,11 +16,10 @@ namespace {
 std::string configOf(const runtime::ArtifactSource &old, const recipe::Recipe &recipe) {
   nlohmann::json config = parseJson(old.config, "config.json");
   const nlohmann::json changes = parseJson(recipe.run.modelOverrides, "model_overrides");
-  for (const char *key : familyVariantKeys)
-    if (changes.contains(key))
-      config[key] = changes[key];
-  keepChosenActivation(config, changes);
-  correctConfig(config);
+  for (const nlohmann::json &variant : models::variantsOf(config))
+    for (const auto &item : variant.items())
+      if (changes.contains(item.key()))
+        config[item.key()] = changes[item.key()];
   return dumpJson(config);
 }
 
@@ -53,7 +53,8 @@ void upgrade(std::filesystem::path artifact, const std::vector<std::string> &ove
   settings.addArguments(overrides);
 
   CompileOptions options = chooseOptions(settings.read(), RunsOn::AnyMachine);
-  options.config = configOf(old, settings.read());
+  options.givenConfig = configOf(old, settings.read());
+  options.config = correctedConfig(options.givenConfig, settings.read().run.modelOverrides);
   options.configPath = artifact.string() + "'s config.json";
   options.recipe = settings.toYaml(stored);
   publishFile(kept, bytes);

@@ -20,8 +20,7 @@ void verifyBucket(const Checker &check, const Bucket &bucket) {
   check.verifyPipelineRanks("a bucket", *bucket.pipeline_ranks());
   uint64_t shards = check.verifyAxes("a bucket", *bucket.shard_axes());
   check.require(bucket.update() <= UpdateKind::MAX, "a bucket's kind of update is unknown");
-  if (bucket.summed_axes())
-    check.verifyAxes("a bucket", *bucket.summed_axes());
+  check.verifyAxes("a bucket", *bucket.summed_axes());
   uint64_t bytes = multiply(bucket.shard_elements(), sizeof(float));
   check.require(bytes > 0 && multiply(bytes, shards) <= maxArenaBytes,
                 "a bucket has {} shards of {} elements", shards, bucket.shard_elements());
@@ -80,8 +79,7 @@ uint64_t verifyParameter(const Checker &check, const Parameter &parameter, const
   // An axis that served twice would leave some elements on no rank.
   std::vector<uint32_t> axes;
   uint64_t shards = check.verifyAxes(tensor, *bucket.shard_axes(), axes);
-  uint64_t homes =
-      parameter.home_axes() ? check.verifyAxes(tensor, *parameter.home_axes(), axes) : 1;
+  uint64_t homes = check.verifyAxes(tensor, *parameter.home_axes(), axes);
   check.require(parameter.home() < homes, "{} has home {} of {}", tensor, parameter.home(), homes);
   std::vector<uint64_t> local(parameter.shape()->begin(), parameter.shape()->end());
   std::set<uint32_t> dimensions;
@@ -109,7 +107,7 @@ uint64_t verifyParameter(const Checker &check, const Parameter &parameter, const
 
 bool shareRanks(const Parameter &a, const Parameter &b) {
   const AxisList *first = a.home_axes(), *second = b.home_axes();
-  return a.home() == b.home() || !first || !second ||
+  return a.home() == b.home() ||
          !std::equal(first->begin(), first->end(), second->begin(), second->end());
 }
 
@@ -144,15 +142,24 @@ void verifySliceFunction(const Checker &check, const SliceFunction &function) {
 void verifyModel(const Checker &check) {
   const Model &model = *check.artifact.model();
   const auto &buckets = *check.artifact.buckets();
-  check.require(parseJson(model.config()->string_view(), "the config in " + check.name).is_object(),
-                "its config is not a JSON object");
+  for (const flatbuffers::String *text :
+       {model.config(), model.saved_config(), model.equivalent_values()})
+    check.require(!text ||
+                      parseJson(text->string_view(), "the config in " + check.name).is_object(),
+                  "its config is not a JSON object");
   check.require(model.vocabulary() > 0 && model.vocabulary() <= maxCount,
                 "its vocabulary has {} tokens", model.vocabulary());
   for (const Bucket *bucket : buckets)
     verifyBucket(check, *bucket);
-  if (const Optimizer *optimizer = check.artifact.optimizer())
-    for (const SliceFunction *function : *optimizer->slice_functions())
-      verifySliceFunction(check, *function);
+  for (const SliceFunction *function : *check.artifact.optimizer()->slice_functions())
+    verifySliceFunction(check, *function);
+  if (const Vision *vision = check.artifact.vision()) {
+    constexpr uint32_t mostAxes = 8;
+    uint32_t axes = vision->row_steps()->size();
+    check.require(axes > 0 && axes <= mostAxes && axes == vision->column_steps()->size(),
+                  "its images' positions have {} steps for a row and {} for a column", axes,
+                  vision->column_steps()->size());
+  }
 
   std::set<std::string> names;
   auto verifyName = [&](const std::string &name) {

@@ -1,4 +1,4 @@
-#include "runtime/generate/Rows.h"
+#include "runtime/generate/Sequences.h"
 
 #include "runtime/support/Error.h"
 #include "runtime/weights/TensorTable.h"
@@ -7,7 +7,7 @@
 
 namespace lfc::runtime {
 
-CachedRows::CachedRows(const schema::Artifact &artifact, Stepper &stepper)
+CachedSequences::CachedSequences(const schema::Artifact &artifact, Stepper &stepper)
     : artifact(artifact), stepper(stepper), cached(artifact.micro_batch_size()),
       logits(cached.size() * artifact.model()->vocabulary()),
       logProbabilities(cached.size() * artifact.chunk_length()),
@@ -28,26 +28,28 @@ CachedRows::CachedRows(const schema::Artifact &artifact, Stepper &stepper)
                              {&lastTokens, "last_tokens"}})
     *input = inputs.bind<int32_t>(name, cached.size());
   filled = inputs.bind<int32_t>("lengths", 1);
-  gridPositions = inputs.bind<int32_t>("grid_positions", 3 * most);
   if (const schema::Vision *vision = artifact.vision()) {
     cellRows = inputs.bind<float>("cell_rows", most * vision->width());
-    images.assign(cached.size(), {rowFormatOf(artifact).images, artifact.seq_length()});
+    images.assign(cached.size(), {imageFormatOf(artifact), artifact.seq_length()});
+    gridPositions = inputs.bind<int32_t>("grid_positions", most * images[0].positionAxes());
     cells.resize(elementsOf(*findOutput(artifact, "cells")));
   }
   inputs.checkAllBound();
 }
 
-void CachedRows::setImages(std::span<const Tokens> prompts, std::span<const std::string> stored) {
+void CachedSequences::setImages(std::span<const Tokens> prompts,
+                                std::span<const std::string> stored) {
   bool hasAny = false;
   Counts counts;
-  for (size_t row = 0; row < images.size(); ++row) {
-    bool has = row < stored.size() && !stored[row].empty(), had = images[row].cellTokens[0] >= 0;
+  for (size_t sequence = 0; sequence < images.size(); ++sequence) {
+    bool has = sequence < stored.size() && !stored[sequence].empty(),
+         had = images[sequence].cellTokens[0] >= 0;
     if (has || had) // the same tokens may stand for another image
-      cached[row].clear();
-    images[row].clear();
+      cached[sequence].clear();
+    images[sequence].clear();
     if (has)
-      images[row].add(std::as_bytes(std::span(stored[row])), prompts[row], 0);
-    patches.set(row, images[row], counts);
+      images[sequence].add(std::as_bytes(std::span(stored[sequence])), prompts[sequence], 0);
+    patches.set(sequence, images[sequence], counts);
     hasAny |= has;
   }
   if (!hasAny)
@@ -56,27 +58,27 @@ void CachedRows::setImages(std::span<const Tokens> prompts, std::span<const std:
   stepper.download("cells", cells);
 }
 
-// A sequence that is long already keeps its cache from one new token to the next, as in
-// transformers, though dynamic RoPE's frequencies drift meanwhile.
-bool CachedRows::keepsFrequencies(size_t row, const Feed &feed) const {
+// A sequence that is long already keeps its KV cache from one new token to the next, as in
+// transformers, though its keys were computed for a shorter one.
+bool CachedSequences::keepsCache(size_t sequence, const Feed &feed) const {
   auto isLong = [&](size_t length) { return static_cast<float>(length) > lengthThreshold; };
-  size_t length = cached[row].size();
+  size_t length = cached[sequence].size();
   if (!isLong(length))
     return !isLong(feed.inputs.size());
   return feed.targets.empty() &&
-         std::ranges::equal(cached[row], feed.inputs.first(feed.inputs.size() - 1));
+         std::ranges::equal(cached[sequence], feed.inputs.first(feed.inputs.size() - 1));
 }
 
-std::vector<CachedRows::Result> CachedRows::advance(std::span<const Feed> feeds) {
-  for (size_t row = 0; row < feeds.size(); ++row) {
-    auto [inputs, targets] = feeds[row];
+std::vector<CachedSequences::Result> CachedSequences::advance(std::span<const Feed> feeds) {
+  for (size_t sequence = 0; sequence < feeds.size(); ++sequence) {
+    auto [inputs, targets] = feeds[sequence];
     if (inputs.empty())
       continue;
     auto reusable = inputs.first(inputs.size() - std::max<size_t>(1, targets.size()));
-    auto stale = std::ranges::mismatch(cached[row], reusable).in1;
-    bool startsAgain =
-        (artifact.recurrent() && stale != cached[row].end()) || !keepsFrequencies(row, feeds[row]);
-    cached[row].erase(startsAgain ? cached[row].begin() : stale, cached[row].end());
+    auto stale = std::ranges::mismatch(cached[sequence], reusable).in1;
+    bool startsAgain = (artifact.recurrent() && stale != cached[sequence].end()) ||
+                       !keepsCache(sequence, feeds[sequence]);
+    cached[sequence].erase(startsAgain ? cached[sequence].begin() : stale, cached[sequence].end());
   }
   std::vector<Result> results(feeds.size());
   while (runChunk(feeds, results)) {
@@ -84,34 +86,37 @@ std::vector<CachedRows::Result> CachedRows::advance(std::span<const Feed> feeds)
   return results;
 }
 
-void CachedRows::placeToken(size_t row, const Feed &feed, size_t place) {
-  size_t position = cached[row].size(), left = feed.inputs.size() - position;
-  cached[row].push_back(feed.inputs[position]);
+void CachedSequences::placeToken(size_t sequence, const Feed &feed, size_t place) {
+  size_t position = cached[sequence].size(), left = feed.inputs.size() - position;
+  cached[sequence].push_back(feed.inputs[position]);
   supply(tokens, place, feed.inputs[position]);
   supply(positions, place, static_cast<int32_t>(position));
   supply(sequenceLengths, place, static_cast<int32_t>(feed.inputs.size()));
-  supply(cachePlaces, place, static_cast<int32_t>(row * artifact.seq_length() + position));
+  supply(cachePlaces, place, static_cast<int32_t>(sequence * artifact.seq_length() + position));
   if (left <= feed.targets.size())
     supply(targets, place, feed.targets[feed.targets.size() - left]);
   if (images.empty())
     return;
-  const RowImages &own = images[row];
-  supply(gridPositions, 3 * place, std::span(own.gridPositions).subspan(3 * position, 3));
+  const RowImages &own = images[sequence];
+  size_t axes = own.positionAxes();
+  supply(gridPositions, axes * place, std::span(own.gridPositions).subspan(axes * position, axes));
   int32_t cell = own.tokenCells[position];
   supply(tokenCells, place, cell);
   if (size_t size = artifact.vision()->width(); cell >= 0)
     supply(cellRows, place * size,
-           std::span(cells).subspan((row * own.cellTokens.size() + cell) * size, size));
+           std::span(cells).subspan((sequence * own.cellTokens.size() + cell) * size, size));
 }
 
-bool CachedRows::runChunk(std::span<const Feed> feeds, std::span<Result> results) {
+bool CachedSequences::runChunk(std::span<const Feed> feeds, std::span<Result> results) {
   size_t chunk = artifact.chunk_length(), longest = 0, end = 0;
   bool scores = false;
   std::ranges::fill(runs, std::pair(0, 0));
-  for (size_t row = 0; row < feeds.size(); ++row) {
-    size_t left = feeds[row].inputs.empty() ? 0 : feeds[row].inputs.size() - cached[row].size();
-    longest = std::max(longest, runs[row].second = std::min(left, chunk));
-    scores |= left > 0 && left - runs[row].second < feeds[row].targets.size();
+  for (size_t sequence = 0; sequence < feeds.size(); ++sequence) {
+    size_t left = feeds[sequence].inputs.empty()
+                      ? 0
+                      : feeds[sequence].inputs.size() - cached[sequence].size();
+    longest = std::max(longest, runs[sequence].second = std::min(left, chunk));
+    scores |= left > 0 && left - runs[sequence].second < feeds[sequence].targets.size();
   }
   if (longest == 0)
     return false;
@@ -123,17 +128,17 @@ bool CachedRows::runChunk(std::span<const Feed> feeds, std::span<Result> results
     std::ranges::fill(input, 0);
   for (std::span input : {targets, cachePlaces, tokenCells})
     std::ranges::fill(input, -1);
-  for (size_t row = 0; row < runs.size(); ++row) {
-    auto &[first, count] = runs[row];
-    first = decodes ? row : end;
+  for (size_t sequence = 0; sequence < runs.size(); ++sequence) {
+    auto &[first, count] = runs[sequence];
+    first = decodes ? sequence : end;
     end += count;
-    supply(chunkStarts, row, static_cast<int32_t>(count > 0 ? cached[row].size() : 0));
-    supply(chunkLengths, row, static_cast<int32_t>(count));
-    supply(lastTokens, row, static_cast<int32_t>(count > 0 ? end - 1 : 0));
+    supply(chunkStarts, sequence, static_cast<int32_t>(count > 0 ? cached[sequence].size() : 0));
+    supply(chunkLengths, sequence, static_cast<int32_t>(count));
+    supply(lastTokens, sequence, static_cast<int32_t>(count > 0 ? end - 1 : 0));
     for (size_t at = 0; at < count; ++at) {
-      placeToken(row, feeds[row], first + at);
-      supply(tokenPlaces, first + at, static_cast<int32_t>(row * chunk + at));
-      supply(chunkTokens, row * chunk + at, static_cast<int32_t>(first + at));
+      placeToken(sequence, feeds[sequence], first + at);
+      supply(tokenPlaces, first + at, static_cast<int32_t>(sequence * chunk + at));
+      supply(chunkTokens, sequence * chunk + at, static_cast<int32_t>(first + at));
     }
   }
   supply(filled, 0, static_cast<int32_t>(end));
@@ -145,7 +150,7 @@ bool CachedRows::runChunk(std::span<const Feed> feeds, std::span<Result> results
   return true;
 }
 
-void CachedRows::readResults(std::span<Result> results, bool scores) {
+void CachedSequences::readResults(std::span<Result> results, bool scores) {
   stepper.download("logits", logits);
   if (!sequenceLengths.empty())
     stepper.download("length_threshold", std::span(&lengthThreshold, 1));
@@ -154,19 +159,19 @@ void CachedRows::readResults(std::span<Result> results, bool scores) {
     stepper.download("shortfalls", shortfalls);
   }
   size_t vocabulary = artifact.model()->vocabulary();
-  for (size_t row = 0; row < results.size(); ++row) {
-    auto [first, count] = runs[row];
+  for (size_t sequence = 0; sequence < results.size(); ++sequence) {
+    auto [first, count] = runs[sequence];
     if (count == 0)
       continue;
-    auto own = std::span(logits).subspan(row * vocabulary, vocabulary);
+    auto own = std::span(logits).subspan(sequence * vocabulary, vocabulary);
     if (!allFinite(own))
       throw Shared<RunError>(
           "the model's logits are not finite; check its weights, or set precision=f32");
-    results[row].logits.assign(own.begin(), own.end());
+    results[sequence].logits.assign(own.begin(), own.end());
     for (size_t at = first; at < first + count && !targets.empty(); ++at)
       if (targets[at] >= 0) {
-        results[row].logProbabilities.push_back(logProbabilities[at]);
-        results[row].isGreedy &= shortfalls[at] == 0;
+        results[sequence].logProbabilities.push_back(logProbabilities[at]);
+        results[sequence].isGreedy &= shortfalls[at] == 0;
       }
   }
 }

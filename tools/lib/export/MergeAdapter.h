@@ -2,12 +2,12 @@
 
 #pragma once
 
-#include "runtime/weights/AdapterFolder.h"
 #include "runtime/weights/Safetensors.h"
+#include "tools/lib/export/TensorNames.h"
 
 #include <optional>
 
-namespace lfc::runtime {
+namespace lfc::exporter {
 
 /// scale x B x A. Fused experts share one pair: A is [experts, rank, in], and B [out, rank,
 /// experts].
@@ -22,7 +22,7 @@ struct LowRankChange {
 
 /// A stored tensor, and what happens to it, in this order.
 struct MergedTensor {
-  StoredTensor stored;
+  runtime::StoredTensor stored;
   bool roundsToNf4 = false;
   std::map<uint64_t, std::vector<float>> newRows;
   std::optional<LowRankChange> change;
@@ -30,24 +30,15 @@ struct MergedTensor {
 
 using MergedTensors = std::map<std::string, MergedTensor>;
 
-struct Merge {
-  std::filesystem::path folder;
-  AdapterConfig adapter;
-  /// Whether the adapter's `score` takes the place of the base's `lm_head`.
-  bool gainsScores = false;
-  /// The base's matrices that the run kept in NF4.
-  std::vector<std::string> quantized;
-};
-
 /// What the base's config no longer says rightly.
 struct ConfigChanges {
   bool untiesHead = false;
   std::optional<int64_t> vocabulary;
 };
 
-/// `tensors` are those of the folder `base`. Throws InputError.
-ConfigChanges mergeAdapter(MergedTensors &tensors, const std::filesystem::path &base,
-                           const Merge &merge);
+/// `tensors` are those of the model's base. Throws InputError.
+ConfigChanges mergeAdapter(MergedTensors &tensors, const StoredModel &model,
+                           const std::filesystem::path &adapter, CompiledNames &names);
 
 /// Reads a merged tensor's values.
 class MergedReader {
@@ -63,9 +54,9 @@ private:
   void addChange(const LowRankChange &change, uint64_t row, std::span<float> values);
 
   const MergedTensor &tensor;
-  TensorReader reader;
+  runtime::TensorReader reader;
   uint64_t columns = 1;
   std::vector<float> right, sums; ///< [rank, columns] and [columns]
 };
 
-} // namespace lfc::runtime
+} // namespace lfc::exporter

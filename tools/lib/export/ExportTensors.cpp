@@ -1,4 +1,4 @@
-#include "runtime/weights/ExportTensors.h"
+#include "tools/lib/export/ExportTensors.h"
 
 #include "runtime/support/Error.h"
 #include "runtime/weights/FilePlan.h"
@@ -7,10 +7,13 @@
 #include "runtime/weights/WeightNames.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 namespace fs = std::filesystem;
 
-namespace lfc::runtime {
+namespace lfc::exporter {
+using namespace runtime;
 namespace {
 
 /// A router compares sums with its correction bias, which rounding would reorder.
@@ -22,6 +25,10 @@ bool isBuffer(const std::string &name, const StoredTensor &tensor) {
          (name.ends_with(".bias") && tensor.shape.size() == 4);
 }
 
+bool holdsFusedExperts(const StoredTensors::value_type &stored) {
+  return stored.first.find(".experts.") != std::string::npos && stored.second.shape.size() == 3;
+}
+
 NamedShape headerOf(const std::string &name, const StoredTensor &tensor, const std::string &type) {
   uint64_t count = elementCount(tensor.shape);
   if (!tensor.isFloat())
@@ -29,6 +36,16 @@ NamedShape headerOf(const std::string &name, const StoredTensor &tensor, const s
   if (type == "f32" || staysF32(name))
     return {name, tensor.shape};
   return {name, tensor.shape, type == "bf16" ? "BF16" : "F16", sizeof(uint16_t)};
+}
+
+/// Rounds to the nearest, and ties to even. What is too large becomes infinite.
+uint16_t roundToF16(float value) {
+  constexpr uint32_t infinity = 0x7C00, exponentShift = (127 - 15) << 23;
+  float magnitude = std::abs(value);
+  uint32_t bits = magnitude < 0x1p-14F
+                      ? static_cast<uint32_t>(std::nearbyint(magnitude * 0x1p24F))
+                      : dropBits(std::bit_cast<uint32_t>(magnitude) - exponentShift, 13);
+  return (std::signbit(value) ? 0x8000 : 0) | std::min(bits, infinity);
 }
 
 void writeValues(OutputFile &file, const NamedShape &header, std::span<const float> values) {
@@ -73,12 +90,15 @@ uint64_t bytesOf(const NamedShape &header) {
 
 } // namespace
 
-MergedTensors listForExport(const fs::path &folder, const std::string &stem) {
+MergedTensors listForExport(const fs::path &folder, const std::string &stem, CompiledNames *names) {
   if (!hasSafetensors(folder, stem))
     throw InputError("{} has no {}.safetensors, whole or in shards, so there is nothing to export",
                      folder.string(), stem);
+  StoredTensors stored = listWeights(folder, stem);
+  if (names && std::ranges::any_of(stored, holdsFusedExperts) && names->model())
+    stored = asPublished(stored, *names->model());
   MergedTensors tensors;
-  for (const auto &[name, tensor] : listWeights(folder, stem)) {
+  for (const auto &[name, tensor] : stored) {
     if (!isBuffer(name, tensor))
       checkWeightType(name, tensor);
     tensors[name] = {tensor};
@@ -130,4 +150,4 @@ void exportTensors(const MergedTensors &tensors, const std::string &stem, const 
     writeSafetensorsIndex(to, stem, homes, total);
 }
 
-} // namespace lfc::runtime
+} // namespace lfc::exporter

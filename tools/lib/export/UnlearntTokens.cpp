@@ -1,13 +1,15 @@
-#include "runtime/weights/UnlearntTokens.h"
+#include "tools/lib/export/UnlearntTokens.h"
 
 #include "runtime/weights/Placement.h"
 #include "runtime/weights/TensorTable.h"
 #include "runtime/weights/WeightNames.h"
+#include "tools/lib/export/TensorNames.h"
 
 #include <limits>
 #include <numeric>
 
-namespace lfc::runtime {
+namespace lfc::exporter {
+using namespace runtime;
 namespace {
 
 /// A row is another's twin within this share of its typical distance from the others. The token
@@ -68,4 +70,4 @@ std::vector<int64_t> findUnlearntTokens(const std::filesystem::path &folder,
   return unlearnt;
 }
 
-} // namespace lfc::runtime
+} // namespace lfc::exporter

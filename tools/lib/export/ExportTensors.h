@@ -1,12 +1,13 @@
 #pragma once
 
-#include "runtime/weights/MergeAdapter.h"
+#include "tools/lib/export/MergeAdapter.h"
 
-namespace lfc::runtime {
+namespace lfc::exporter {
 
-/// The set of tensors `stem` in a folder. Throws InputError if it is quantized in a way that lfc
-/// does not decode.
-MergedTensors listForExport(const std::filesystem::path &folder, const std::string &stem);
+/// The set of tensors `stem` in a folder; given a model's `names`, with its experts as published.
+/// Throws InputError if it is quantized in a way that lfc does not decode.
+MergedTensors listForExport(const std::filesystem::path &folder, const std::string &stem,
+                            CompiledNames *names = nullptr);
 
 /// The type that loses nothing: bf16 or f16 where all weights are stored so and stay as they are,
 /// and else f32.
@@ -17,4 +18,4 @@ std::string exactType(const MergedTensors &tensors);
 void exportTensors(const MergedTensors &tensors, const std::string &stem,
                    const std::filesystem::path &to, const std::string &type);
 
-} // namespace lfc::runtime
+} // namespace lfc::exporter

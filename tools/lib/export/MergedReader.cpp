@@ -1,11 +1,12 @@
 #include "runtime/artifact/Nf4.h"
-#include "runtime/weights/MergeAdapter.h"
 #include "runtime/weights/Narrowing.h"
+#include "tools/lib/export/MergeAdapter.h"
 
 #include <algorithm>
 #include <numeric>
 
-namespace lfc::runtime {
+namespace lfc::exporter {
+using namespace runtime;
 namespace {
 
 /// One of a change's two factors, at a term of their sum and an input or output.
@@ -13,6 +14,19 @@ float factorAt(const LowRankChange &change, bool ofA, uint64_t term, uint64_t in
   uint64_t inputs = change.a->size() / (change.experts * change.rank);
   return ofA ? (*change.a)[(change.expert * change.rank + term) * inputs + index]
              : (*change.b)[(index * change.rank + term) * change.experts + change.expert];
+}
+
+/// Leaves what a run decodes from these values, the first of which begins a block.
+void roundToNf4(std::span<float> values) {
+  float scale = 0;
+  for (size_t first = 0; first + 8 <= values.size(); first += 8) {
+    std::span<float> rest = values.subspan(first);
+    if (first % schema::nf4BlockElements == 0)
+      scale = largestMagnitude(rest.first(std::min<size_t>(schema::nf4BlockElements, rest.size())));
+    uint32_t word = encodeNf4(rest.first<8>(), scale);
+    for (size_t at = 0; at < 8; ++at)
+      rest[at] = schema::nf4Values[word >> (4 * at) & 15] * scale;
+  }
 }
 
 } // namespace
@@ -54,4 +68,4 @@ void MergedReader::addChange(const LowRankChange &change, uint64_t row, std::spa
   std::ranges::transform(sums, values, values.begin(), std::plus());
 }
 
-} // namespace lfc::runtime
+} // namespace lfc::exporter

@@ -1,9 +1,10 @@
-#include "runtime/weights/MergeAdapter.h"
+#include "tools/lib/export/MergeAdapter.h"
 
 #include "runtime/support/Error.h"
 #include "runtime/support/Json.h"
 #include "runtime/weights/TensorTable.h"
 #include "runtime/weights/WeightNames.h"
+#include "tools/lib/export/PeftConfig.h"
 
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
@@ -12,7 +13,8 @@
 
 namespace fs = std::filesystem;
 
-namespace lfc::runtime {
+namespace lfc::exporter {
+using namespace runtime;
 namespace {
 
 std::vector<float> valuesOf(const StoredTensor &tensor) {
@@ -44,19 +46,21 @@ struct Part {
 
 class Merger {
 public:
-  Merger(MergedTensors &tensors, const fs::path &base, const Merge &merge)
-      : tensors(tensors), merge(merge), adapter(merge.adapter), experts(base),
+  Merger(MergedTensors &tensors, const StoredModel &model, const fs::path &folder,
+         CompiledNames &names)
+      : tensors(tensors), folder(folder), adapter(folder, model.adapter), names(names),
+        gainsScores(model.gainsScores()),
         embedding(findAnyName(tensors, embeddingNames).value_or("")),
         head(findAnyName(tensors, headNames).value_or(headNames[0])),
-        isTied(!merge.gainsScores && !embedding.empty() &&
+        isTied(!gainsScores && !embedding.empty() &&
                (!tensors.contains(head) ||
-                readJsonObject(base / "config.json")["tie_word_embeddings"] == true)) {}
+                readJsonObject(model.folder / "config.json")["tie_word_embeddings"] == true)) {}
 
   ConfigChanges run() {
-    for (const std::string &name : merge.quantized)
+    for (const std::string &name : names.quantized())
       if (auto found = findName(tensors, name))
         tensors.at(*found).roundsToNf4 = true;
-    if (merge.gainsScores) {
+    if (gainsScores) {
       tensors.erase(head);
       tensors.erase("lm_head.bias");
     }
@@ -88,13 +92,18 @@ private:
     if (!holds)
       throw InputError(
           "{} in {} {}; check that the adapter is for this base, or merge it with PEFT", stored,
-          merge.folder.string(), objection);
+          folder.string(), objection);
+  }
+
+  std::string published(const std::string &loaded) const {
+    return names.model() ? savedName(*names.model(), loaded) : loaded;
   }
 
   /// Its name in the base, or else as it is.
   std::string locate(const std::string &loaded) const {
-    return findName(tensors, loaded)
-        .value_or(findName(tensors, experts.published(loaded)).value_or(loaded));
+    if (std::optional<std::string> name = findName(tensors, loaded))
+      return *name;
+    return findName(tensors, published(loaded)).value_or(loaded);
   }
 
   std::optional<int64_t> rowsOf(const std::string &name) const {
@@ -107,7 +116,7 @@ private:
   std::vector<Part> listParts() const {
     constexpr std::array<std::array<std::string_view, 2>, 2> halves = {
         {{".lora_A.weight", ".lora_B.weight"}, {".lora_embedding_A", ".lora_embedding_B"}}};
-    const StoredTensors all = listSafetensors(merge.folder, "adapter_model");
+    const StoredTensors all = listSafetensors(folder, "adapter_model");
     std::vector<Part> parts;
     for (const auto &[stored, tensor] : all) {
       require(tensor.isFloat() && !tensor.isFp8(), stored, "is no F32, F16 or BF16 tensor");
@@ -174,11 +183,11 @@ private:
   void replaceWhole(const Part &part) {
     const Shape &shape = part.tensor.shape;
     std::string name = locate(part.name());
-    if (merge.gainsScores && name == "score.weight") {
+    if (gainsScores && name == "score.weight") {
       if (shape.size() != 2 || shape[0] != 1)
         throw InputError("{} in {} has shape {}, but a reward model has one label; merge this "
                          "adapter with PEFT",
-                         part.stored, merge.folder.string(), shape);
+                         part.stored, folder.string(), shape);
       tensors[name] = {part.tensor};
       return;
     }
@@ -245,29 +254,27 @@ private:
 
   /// The names of a layer's two pairs say only which wraps which, so their shapes tell them apart.
   void adaptExperts(const Part &pair) {
-    auto nameOf = [&](int64_t expert, ExpertNames::Matrix which) {
-      return locate(experts.matrix(pair.module, expert, which));
-    };
-    const Shape down = matrixFor(pair, nameOf(0, ExpertNames::Down)).stored.shape;
-    int64_t count = 1;
-    while (tensors.contains(nameOf(count, ExpertNames::Down)))
-      ++count;
+    if (fused.empty() && names.model())
+      fused = fusedTensors(*names.model());
+    const std::vector<std::string> &down = fused[published(pair.module + ".down_proj")];
+    require(!down.empty(), pair.stored, "adapts a weight that the base does not have");
+    int64_t count = std::ssize(down);
     Shape shape = shapeOf(pair, count, adapter.transposesExperts);
-    bool isDown = shape == down;
-    LowRankChange change = changeOf(pair, pair.module + (isDown ? ".down_proj" : ".gate_up_proj"),
-                                    count, adapter.transposesExperts);
-    auto matrices =
-        isDown ? std::vector{ExpertNames::Down} : std::vector{ExpertNames::Gate, ExpertNames::Up};
-    for (int64_t expert = 0; expert < count; ++expert)
-      for (ExpertNames::Matrix which : matrices) {
-        MergedTensor &weight = matrixFor(pair, nameOf(expert, which));
-        const Shape &own = weight.stored.shape;
-        require(shape == Shape{own[0] * std::ssize(matrices), own[1]} && !weight.change,
-                pair.stored, fmt::format("does not fit {} experts of {}", count, own));
-        change.expert = expert;
-        change.firstRow = which == ExpertNames::Up ? own[0] : 0;
-        weight.change = change;
-      }
+    std::string key =
+        pair.module +
+        (shape == matrixFor(pair, down[0]).stored.shape ? ".down_proj" : ".gate_up_proj");
+    LowRankChange change = changeOf(pair, key, count, adapter.transposesExperts);
+    const std::vector<std::string> &matrices = fused[published(key)];
+    int64_t perExpert = std::ssize(matrices) / count;
+    for (int64_t index = 0; index < std::ssize(matrices); ++index) {
+      MergedTensor &weight = matrixFor(pair, matrices[index]);
+      const Shape &own = weight.stored.shape;
+      require(shape == Shape{own[0] * perExpert, own[1]} && !weight.change, pair.stored,
+              fmt::format("does not fit {} experts of {}", count, own));
+      change.expert = index / perExpert;
+      change.firstRow = index % perExpert * own[0];
+      weight.change = change;
+    }
   }
 
   void checkTables(std::optional<int64_t> before) const {
@@ -276,21 +283,24 @@ private:
       if (std::optional<int64_t> rows = rowsOf(name); tokens && rows && rows != tokens)
         throw InputError("with {}, the embedding has {} rows and {} has {}, where the base has {}; "
                          "name the resized base that it was trained on with --base MODEL",
-                         merge.folder.string(), *tokens, name, *rows, before.value_or(0));
+                         folder.string(), *tokens, name, *rows, before.value_or(0));
   }
 
   MergedTensors &tensors;
-  const Merge &merge;
-  const AdapterConfig &adapter;
-  const ExpertNames experts;
+  const fs::path &folder;
+  const PeftConfig adapter;
+  CompiledNames &names;
+  std::map<std::string, std::vector<std::string>> fused;
+  const bool gainsScores;
   const std::string embedding, head;
   const bool isTied;
 };
 
 } // namespace
 
-ConfigChanges mergeAdapter(MergedTensors &tensors, const fs::path &base, const Merge &merge) {
-  return Merger(tensors, base, merge).run();
+ConfigChanges mergeAdapter(MergedTensors &tensors, const StoredModel &model,
+                           const fs::path &adapter, CompiledNames &names) {
+  return Merger(tensors, model, adapter, names).run();
 }
 
-} // namespace lfc::runtime
+} // namespace lfc::exporter

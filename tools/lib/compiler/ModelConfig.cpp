@@ -1,0 +1,46 @@
+#include "tools/lib/compiler/ModelConfig.h"
+
+#include "models/families/PublishedConfigs.h"
+#include "runtime/support/Json.h"
+
+namespace lfc {
+
+std::string correctedConfig(std::string_view given, std::string_view overrides) {
+  return dumpJson(models::correctConfig(parseJson(given, "config.json"),
+                                        parseJson(overrides, "model_overrides")));
+}
+
+std::string configForReward(std::string_view text) {
+  nlohmann::json config = parseJson(text, "config.json");
+  std::string family;
+  if (const nlohmann::json &names = config["architectures"];
+      names.is_array() && !names.empty() && names[0].is_string())
+    family = names[0];
+  for (const char *head : {"ForCausalLM", "LMHeadModel", "ForSequenceClassification"})
+    family.resize(std::min(family.size(), family.find(head)));
+  config["architectures"] = {family + "ForSequenceClassification"};
+  config.erase("num_labels");
+  if (config["id2label"].size() != 1) {
+    config["id2label"] = {{"0", "LABEL_0"}};
+    config["label2id"] = {{"LABEL_0", 0}};
+  }
+  return dumpJson(config);
+}
+
+bool takesImages(const nlohmann::json &config) { return config.contains("vision_config"); }
+
+void describeConfig(schema::ModelT &model, const CompileOptions &options) {
+  nlohmann::json config = parseJson(options.config, "config.json");
+  model.config = options.config;
+  model.equivalent_values = dumpJson(models::equivalentValues(
+      options.givenConfig.empty() ? config : parseJson(options.givenConfig, "config.json"),
+      config));
+  model.tying_key = "tie_word_embeddings";
+  if (options.objective.task != models::Task::Reward)
+    return;
+  model.saved_config = configForReward(options.config);
+  if (const nlohmann::json &padding = config["pad_token_id"]; padding.is_number_integer())
+    model.padding_token = padding.get<int32_t>();
+}
+
+} // namespace lfc

@@ -1,0 +1,24 @@
+// What the keys of a config.json mean outside the graph. This header needs no MLIR.
+
+#pragma once
+
+#include "runtime/artifact/Artifact_generated.h"
+#include "tools/lib/compiler/Compiler.h"
+
+#include <nlohmann/json_fwd.hpp>
+
+namespace lfc {
+
+/// A config as its weights were trained. It has the JSON object `overrides` laid over it already.
+std::string correctedConfig(std::string_view given, std::string_view overrides);
+
+/// That of a one-label sequence classifier with the same body.
+std::string configForReward(std::string_view config);
+
+/// Whether the model of this config has a vision tower.
+bool takesImages(const nlohmann::json &config);
+
+/// Stores the config, and all that the runtime would otherwise have to read in it.
+void describeConfig(schema::ModelT &model, const CompileOptions &options);
+
+} // namespace lfc

@@ -1,0 +1,58 @@
+#include "tools/lib/export/PeftConfig.h"
+
+#include "runtime/weights/PeftKey.h"
+
+#include <algorithm>
+#include <cmath>
+#include <regex>
+
+namespace lfc::exporter {
+using namespace runtime;
+
+PeftConfig::PeftConfig(const std::filesystem::path &folder, const AdapterConfig &basics)
+    : AdapterConfig(basics) {
+  std::string file = folder / adapterConfigFile;
+  nlohmann::json config = readJsonObject(file);
+  rsLora = config["use_rslora"] == true;
+  readPeftKey(file, config, "alpha_pattern", alphaPatterns);
+  readPeftKey(file, config, "modules_to_save", wholeModules);
+  readPeftKey(file, config, "target_parameters", targetParameters);
+  readPeftKey(file, config, "ensure_weight_tying", keepsTie);
+  // Before 0.19, PEFT took a fused expert's matrix for [in, out]. Before 0.18 it names no version.
+  const nlohmann::json &version = config["peft_version"];
+  transposesExperts = !version.is_string() || version.get<std::string>().starts_with("0.18.");
+}
+
+double PeftConfig::scaleOf(const std::string &key, int64_t ownRank) const {
+  double own = rsLora ? alpha / std::sqrt(rank) : alpha;
+  for (const auto &[pattern, value] : alphaPatterns)
+    try {
+      if (std::regex_match(key, std::regex("(.*\\.)?(" + pattern + ")"))) {
+        own = value;
+        break;
+      }
+    } catch (const std::regex_error &error) {
+      throw InputError("{}: lfc cannot read {} in alpha_pattern ({}); merge this adapter with PEFT",
+                       adapterConfigFile, pattern, error.what());
+    }
+  return own / (rsLora ? std::sqrt(ownRank) : static_cast<double>(ownRank));
+}
+
+bool PeftConfig::savesWhole(const std::string &module) const {
+  return std::ranges::any_of(wholeModules,
+                             [&](const auto &each) { return module.ends_with(each); });
+}
+
+bool PeftConfig::targetsParameter(const std::string &name) const {
+  return std::ranges::any_of(targetParameters,
+                             [&](const auto &each) { return ("." + name).ends_with("." + each); });
+}
+
+std::vector<int64_t> PeftConfig::tokensOf(const std::string &module) const {
+  for (const auto &[ending, ids] : tokens)
+    if (module.ends_with(ending))
+      return ids;
+  return {};
+}
+
+} // namespace lfc::exporter
