@@ -31,6 +31,7 @@ struct BatchShape {
 /// As the artifact's `Vision`.
 struct ImageFormat {
   int64_t patches = 0, patchSize = 0, mergeSize = 0, imageToken = 0, width = 0;
+  std::vector<int64_t> rowSteps, columnSteps;
 };
 
 /// What the runtime must know of a model, beside its graph.
@@ -45,7 +46,8 @@ struct ModelFacts {
   std::vector<std::string> newTensors;
   std::string head = "lm_head";
   std::optional<ImageFormat> images;
-  /// SAVED=LOADED, for the beginnings of names that transformers changes as it loads the model.
+  /// SAVED=LOADED, for the parts of names that transformers changes as it loads the model. Adapters
+  /// follow those that begin a name, and PEFT converts the others itself.
   std::vector<std::string> renamed;
   /// Parts of the names of modules whose adapters PEFT does not load.
   std::vector<std::string> beyondPeft;

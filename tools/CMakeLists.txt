@@ -18,7 +18,8 @@ find_package(CLI11 REQUIRED)
 lfc_sources(sources lfc)
 add_executable(lfc ${sources} lib/conformance/Checks.cpp lib/conformance/Inputs.cpp
   lib/conformance/Staging.cpp)
-target_link_libraries(lfc PRIVATE lfc_compiler lfc_conformance lfc_report lfc_planner CLI11::CLI11)
+target_link_libraries(lfc PRIVATE lfc_compiler lfc_conformance lfc_export lfc_report lfc_planner
+  CLI11::CLI11)
 # These are mostly templates that run once, and take several times as long to optimise.
 target_compile_options(lfc PRIVATE -O0)
 add_dependencies(lfc lfc-run)

@@ -181,6 +181,8 @@ private:
     for (auto [number, tensor] : llvm::enumerate(tensors)) {
       schema::ParameterT &record = append(artifact.model->parameters);
       writeParameter(tensor, op.getBucket(), record);
+      if (op.getSegment().getMatrices())
+        record.fused_name = op.getSegment().getName().str();
       if (experts) {
         record.home_axes = narrowed(experts.getAxes().asArrayRef());
         record.home = number * mesh.sizeOf(experts.getAxes().asArrayRef()) / tensors.size();

@@ -56,7 +56,9 @@ ModelFacts buildErnieMoe(ModelBuilder &b, Config &config) {
                        .block = "model.mtp_block.0",
                        .finalNorm = "model.norm",
                        .prefixes = {"model.mtp_"}};
-  return buildDecoder(b, config, family);
+  ModelFacts facts = buildDecoder(b, config, family);
+  facts.renamed = {".moe_statics.=.gate.moe_statics."};
+  return facts;
 }
 
 } // namespace lfc::models

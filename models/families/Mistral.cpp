@@ -22,15 +22,17 @@ ModelFacts buildMixtral(ModelBuilder &b, Config &config) {
   experts.jitter = config.share("router_jitter_noise", 0);
   experts.module = ".block_sparse_moe";
   experts.matrices = {"w1", "w3", "w2"};
-  return buildDecoder(b, config,
-                      {.vocabulary = 32000,
-                       .intermediate = 14336,
-                       .maxPositions = 131072,
-                       .kvHeads = 8,
-                       .norm = {.epsilon = 1e-5},
-                       .rotary = {.theta = 1e6},
-                       .window = readWindow(config, std::nullopt),
-                       .experts = experts});
+  ModelFacts facts = buildDecoder(b, config,
+                                  {.vocabulary = 32000,
+                                   .intermediate = 14336,
+                                   .maxPositions = 131072,
+                                   .kvHeads = 8,
+                                   .norm = {.epsilon = 1e-5},
+                                   .rotary = {.theta = 1e6},
+                                   .window = readWindow(config, std::nullopt),
+                                   .experts = experts});
+  facts.renamed = {".block_sparse_moe.=.mlp."};
+  return facts;
 }
 
 } // namespace lfc::models

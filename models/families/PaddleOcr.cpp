@@ -87,7 +87,9 @@ ModelFacts buildPaddleOcr(ModelBuilder &b, Config &config) {
   const int64_t mergeSize = vision.integer("spatial_merge_size", 2, 1, 8);
   const ImageFormat format{patchBudget(b, mergeSize), vision.integer("patch_size", 14, 1, 64),
                            mergeSize, config.integer("image_token_id", 100295, 0, INT32_MAX),
-                           family.readHidden(text)};
+                           family.readHidden(text),
+                           // M-RoPE's axes are the time, the row and the column.
+                           /*rowSteps=*/{0, 1, 0}, /*columnSteps=*/{0, 0, 1}};
   const bool encodes = b.getMode() == ModelBuilder::Mode::Encode;
   Tensor cells;
   if (format.patches > 0 && (encodes || b.getObjective().task != Task::Generate))

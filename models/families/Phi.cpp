@@ -43,6 +43,7 @@ ModelFacts buildPhimoe(ModelBuilder &b, Config &config) {
                     .head = {.bias = config.flag("lm_head_bias", false)},
                     .window = readWindow(config, std::nullopt),
                     .experts = experts});
+  facts.renamed = {".mlp.gate.=.mlp.router.", ".block_sparse_moe.=.mlp."};
   facts.beyondPeft = {experts.module};
   return facts;
 }

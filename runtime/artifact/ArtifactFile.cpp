@@ -135,11 +135,19 @@ ArtifactSource ArtifactSource::load(const std::filesystem::path &path) {
   flatbuffers::Verifier verifier = file.verifier();
   const auto *root = flatbuffers::GetRoot<flatbuffers::Table>(file.data());
   auto has = [&](auto field) { return root->VerifyOffsetRequired(verifier, field); };
+  // The rest of such a table may have changed.
+  auto hasTextIn = [&](auto field, auto textField) {
+    const auto *table = has(field) ? root->GetPointer<const flatbuffers::Table *>(field) : nullptr;
+    return table && table->VerifyTableStart(verifier) &&
+           table->VerifyOffsetRequired(verifier, textField) &&
+           verifier.VerifyString(
+               table->template GetPointer<const flatbuffers::String *>(textField));
+  };
   const Artifact &old = *schema::GetArtifact(file.data());
   if (file.version == 0 || !has(Artifact::VT_RECIPE) || !verifier.VerifyString(old.recipe()) ||
       !has(Artifact::VT_PRECISION) || !verifier.VerifyString(old.precision()) ||
-      !has(Artifact::VT_TARGET) || !verifier.VerifyTable(old.target()) ||
-      !has(Artifact::VT_MODEL) || !verifier.VerifyTable(old.model()))
+      !hasTextIn(Artifact::VT_TARGET, schema::Target::VT_NAME) ||
+      !hasTextIn(Artifact::VT_MODEL, schema::Model::VT_CONFIG))
     refuseMalformed(path.string());
   return {file.version, old.recipe()->str(), old.model()->config()->str(),
           old.target()->name()->str(), old.precision()->str()};

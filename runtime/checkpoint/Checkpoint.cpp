@@ -218,11 +218,8 @@ void completeCheckpoint(const fs::path &folder, const schema::Artifact &artifact
                         const RunState &runState, Fingerprints fingerprints,
                         const std::string &recipe, const CompanionFiles &companions) {
   writeCompanionFiles(folder, companions);
-  bool isReward = artifact.objective() == schema::Objective::Reward;
   if (!artifact.adapter())
-    writeFile(
-        folder / "config.json",
-        configForType(isReward ? configForReward(runState.config) : runState.config, "float32"));
+    writeFile(folder / "config.json", checkpointConfig(*artifact.model()));
   writeFile(folder / recipeFile, recipe);
   writeFile(folder / stateFile, stateText(runState, fingerprints.weights, fingerprints.optimizer));
   syncFolder(folder / optimizerFolder);

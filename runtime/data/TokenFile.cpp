@@ -213,7 +213,7 @@ uint64_t TokenFile::scan() const {
         ++at;
       throw InputError(
           "{}: token {} of {}.bin has id {}, but the model's vocabulary has ids 0 to "
-          "{}. If this model's tokenizer made it, that has more tokens than vocab_size, "
+          "{}. If this model's tokenizer made it, that has more tokens than the model, "
           "so grow the model with transformers' resize_token_embeddings; otherwise "
           "prepare the data with this model's tokenizer",
           key, first + at, prefix, type->load(&stored[at * type->bytes]), vocabulary - 1);

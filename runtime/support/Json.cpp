@@ -2,7 +2,6 @@
 
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
-#include "runtime/support/PublishedConfig.h"
 
 #include <nlohmann/json.hpp>
 
@@ -160,19 +159,13 @@ std::string readModelConfig(const std::filesystem::path &folder, std::string_vie
   if (!changes.is_object())
     throw InputError("model_overrides is a {}, but must map config.json keys to values",
                      changes.type_name());
-  // These are whole configs, and to replace one would quietly put its other keys at their defaults.
-  for (const char *part : {"text_config", "vision_config"})
-    if (changes.contains(part) && changes[part].is_object() && config.contains(part) &&
-        config[part].is_object()) {
-      config[part].update(changes[part]);
-      changes.erase(part);
-    }
-  config.update(changes);
-  keepChosenActivation(config, changes);
-  correctConfig(config);
+  // To replace a whole sub-config would quietly put its other keys at their defaults.
+  for (const auto &[key, value] : changes.items())
+    if (key.ends_with("_config") && value.is_object() && config[key].is_object())
+      config[key].update(value);
+    else
+      config[key] = value;
   return dumpJson(config);
 }
-
-bool takesImages(const json &config) { return config.contains("vision_config"); }
 
 } // namespace lfc

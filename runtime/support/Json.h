@@ -21,11 +21,8 @@ nlohmann::json readJsonObject(const std::filesystem::path &path);
 /// transformers. `parseJson` turns that back into the number.
 std::string dumpJson(const nlohmann::json &value, int indent = -1);
 
-/// An artifact's `Model.config`, as `dumpJson` writes it: the folder's config.json with each
+/// As `dumpJson` writes it: the folder's config.json with each
 /// top-level key of the JSON object `overrides` replaced. Throws InputError.
 std::string readModelConfig(const std::filesystem::path &folder, std::string_view overrides);
-
-/// Whether the model of this config has a vision tower.
-bool takesImages(const nlohmann::json &config);
 
 } // namespace lfc

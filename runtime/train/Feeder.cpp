@@ -86,7 +86,7 @@ Feeder::Feeder(const schema::Artifact &artifact, Inputs &inputs, bool second)
   pairNumbers = inputs.bind<int32_t>("pair_numbers", pairs, second);
   referenceMargins = inputs.bind<float>("reference_margins", pairs, second);
   cellTokens = bind("cell_tokens", row.images.cellTokens.size());
-  gridPositions = bind("grid_positions", 3 * length);
+  gridPositions = bind("grid_positions", row.images.positionAxes() * length);
 }
 
 Counts Feeder::fill(const Batch &batch, std::span<const uint32_t> rows,
@@ -184,7 +184,7 @@ void Feeder::endRow(Counts &counts) {
   supply(nextTargets, (inputRow + 1) * length - 1, -1);
   supply(cellTokens, inputRow * row.images.cellTokens.size(), row.images.cellTokens);
   supply(tokenCells, inputRow * length, row.images.tokenCells);
-  supply(gridPositions, inputRow * length * 3, row.images.gridPositions);
+  supply(gridPositions, inputRow * length * row.images.positionAxes(), row.images.gridPositions);
   patches.set(inputRow, row.images, counts);
   ++inputRow;
   cursor = 0;

@@ -1,26 +1,18 @@
 #include "runtime/train/Packing.h"
 
 #include "runtime/ranks/Mesh.h"
-#include "runtime/support/Json.h"
-
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 namespace lfc::runtime {
 
 RowFormat rowFormatOf(const schema::Artifact &artifact) {
   RowFormat format{artifact.seq_length(), artifact.model()->vocabulary(), artifact.objective(),
                    artifact.packed(), artifact.batching()->pairs_per_row()};
-  if (format.objective == schema::Objective::Reward)
-    if (nlohmann::json padding =
-            parseJson(artifact.model()->config()->string_view(), "config.json")["pad_token_id"];
-        padding.is_number_integer())
-      format.paddingToken = padding;
-  if (const schema::Vision *vision = artifact.vision())
-    format.images = {vision->patches(), vision->patch_size(), vision->merge_size(),
-                     vision->image_token()};
+  format.paddingToken = artifact.model()->padding_token();
+  format.images = imageFormatOf(artifact);
   return format;
 }
 

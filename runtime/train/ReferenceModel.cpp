@@ -27,9 +27,7 @@ Settings ReferenceModel::loadFolder(Stepper *target) const {
         "dpo.reference: {} has no model.safetensors, whole or in shards; name a "
         "model's folder, or `start`",
         folder.string());
-  onFirstRank(job, [&] {
-    checkModelConfig(folder, options.modelOverrides, artifact.model()->config()->string_view());
-  });
+  onFirstRank(job, [&] { checkModelConfig(folder, options.modelOverrides, *artifact.model()); });
   return {{referenceKey, loadModel(artifact, folder, target, job)}};
 }
 

@@ -67,8 +67,7 @@ RunOptions forSession(const schema::Artifact &artifact, RunOptions options) {
   checked.output = "."; // as it may have none
   checkOptions(checked);
   if (!options.model.empty())
-    checkModelConfig(options.model, options.modelOverrides,
-                     artifact.model()->config()->string_view());
+    checkModelConfig(options.model, options.modelOverrides, *artifact.model());
   return options;
 }
 

@@ -65,9 +65,8 @@ Settings fixedSettings(const schema::Artifact &artifact, const RunOptions &optio
   settings[towerKey] = artifact.vision() ? "in the model" : "left out";
   settings["task"] = taskName(artifact.objective());
   settings["lora"] = artifact.adapter() ? artifact.adapter()->description()->str() : "none";
-  const schema::Optimizer *optimizer = artifact.optimizer();
-  settings["optimizer.name"] = optimizer ? optimizer->name()->str() : "adamw";
-  settings["optimizer.groups"] = optimizer ? optimizer->groups()->str() : "[]";
+  settings["optimizer.name"] = artifact.optimizer()->name()->str();
+  settings["optimizer.groups"] = artifact.optimizer()->groups()->str();
   settings["from"] = describe(options.from);
   for (std::string stream : {"init", "attention_dropout", "hidden_dropout"})
     settings["seeds." + stream] = fmt::to_string(streamSeed(options, stream));
@@ -92,7 +91,7 @@ Settings adjustableSettings(const schema::Artifact &artifact, const RunOptions &
       {"optimizer.schedule", scheduleNames.at(static_cast<size_t>(rate.schedule))},
       {"optimizer.warmup_steps", fmt::to_string(rate.warmupSteps)}};
   settings.insert(options.expertKeys.begin(), options.expertKeys.end());
-  if (artifact.optimizer() && artifact.optimizer()->slice_functions()->size() > 0)
+  if (artifact.optimizer()->slice_functions()->size() > 0)
     settings["Muon"] = artifact.optimizer()->muon()->str();
   if (artifact.preference())
     settings["dpo"] = artifact.preference()->str();
@@ -108,6 +107,8 @@ Settings adjustableSettings(const schema::Artifact &artifact, const RunOptions &
 }
 
 uint64_t runIdentity(const RunState &state) {
+  if (auto kept = state.fixed.find(identityKey); kept != state.fixed.end())
+    return std::strtoull(kept->second.c_str(), nullptr, 16);
   uint64_t hash = hashText(state.config);
   for (const auto &[key, value] : state.fixed)
     hash = hashText(value, hashText(key, hash));

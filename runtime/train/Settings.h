@@ -21,6 +21,9 @@ constexpr const char *baseKey = "model (the adapter's base)";
 /// The fixed setting that identifies the run whose checkpoint `from` named.
 constexpr const char *sourceRunKey = "from (source run)";
 
+/// The one that keeps a run's `runIdentity` once a resume has spelt its config another way.
+constexpr const char *identityKey = "(the run's identity)";
+
 /// Whether the run has a vision tower, and so its optimizer state or its adapters.
 constexpr const char *towerKey = "data.patch_budget (the vision tower)";
 

@@ -156,9 +156,13 @@ private:
   Start ready(Start start, const fs::path &checkpoint) {
     if (!options.checkpoint.never())
       onFirstRank(job, [&] {
-        for (const fs::path &folder : {options.model, checkpoint})
-          if (!folder.empty())
-            start.companions.merge(readCompanionFiles(folder));
+        if (artifact.adapter() && (options.from || options.loraInit)) // as it was tokenized
+          start.companions = readCompanionFiles(
+              options.model, checkpoint.empty() ? findModelFolder(*options.loraInit) : checkpoint);
+        else
+          for (const fs::path &folder : {options.model, checkpoint})
+            if (!folder.empty())
+              start.companions.merge(readCompanionFiles(folder));
         if (options.data.chatTemplate)
           replaceTemplates(start.companions, readFile(*options.data.chatTemplate));
         if (artifact.adapter())
@@ -173,8 +177,7 @@ private:
 
   void checkSameRun(const Checkpoint &checkpoint) const {
     const RunState &saved = checkpoint.state();
-    std::vector<Difference> differences =
-        compareConfigs(saved.config, model.config()->string_view());
+    std::vector<Difference> differences = compareConfigs(saved.config, model);
     for (Difference &difference : differences)
       difference.key = fmt::format("model ({} in its config)", difference.key);
     for (Difference &difference : compareSettings(saved.fixed, fixed))
@@ -194,6 +197,8 @@ private:
     checkSameRun(checkpoint);
     Start start = plan(saved.position);
     start.state.fixed.insert(saved.fixed.begin(), saved.fixed.end()); // adds the origin
+    if (uint64_t identity = runIdentity(saved); identity != runIdentity(start.state))
+      start.state.fixed[identityKey] = hexadecimal(identity);
 
     Device *target = start.plan.steps > step ? device() : nullptr;
     if (target && reference.isUsed())
@@ -248,10 +253,8 @@ void checkJob(const schema::Artifact &artifact, const RunOptions &options, Job &
 Data openInputs(const schema::Artifact &artifact, const RunOptions &options, Job &job, Log &log) {
   noteIdleOptions(options, log);
   if (!options.model.empty())
-    onFirstRank(job, [&] {
-      checkModelConfig(options.model, options.modelOverrides,
-                       artifact.model()->config()->string_view());
-    });
+    onFirstRank(
+        job, [&] { checkModelConfig(options.model, options.modelOverrides, *artifact.model()); });
   return openData(options.data, rowFormatOf(artifact), streamSeed(options, "data"), job, log);
 }
 

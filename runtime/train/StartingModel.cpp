@@ -87,11 +87,10 @@ void StartingModel::noteSurprises() const {
   fs::path adapter = options.loraInit ? locateModel(*options.loraInit) : "";
   if (options.loraInit)
     warnOfOtherBase(loraInitKey, adapter);
-  if (artifact.model()->new_tensors())
-    for (const flatbuffers::String *name : *artifact.model()->new_tensors())
-      if (!options.loraInit ||
-          !adapterHolds(adapter, fmt::format("{}{}", adapterPrefix, name->string_view()), job))
-        log.note("the model is no reward model yet, so {} is new", name->string_view());
+  for (const flatbuffers::String *name : *artifact.model()->new_tensors())
+    if (!options.loraInit ||
+        !adapterHolds(adapter, fmt::format("{}{}", adapterPrefix, name->string_view()), job))
+      log.note("the model is no reward model yet, so {} is new", name->string_view());
 }
 
 Settings StartingModel::origin() const {

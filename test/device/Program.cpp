@@ -40,6 +40,7 @@ Program::Program(int64_t padding) : padding(padding) {
   artifact.target = std::make_unique<schema::TargetT>();
   artifact.target->name = "cpu:test";
   artifact.target->architecture = system.machine;
+  artifact.optimizer = std::make_unique<schema::OptimizerT>();
   artifact.model = std::make_unique<schema::ModelT>();
   artifact.batching = std::make_unique<schema::BatchingT>();
   artifact.input_block = std::make_unique<schema::Range>();

@@ -407,8 +407,6 @@ SUM = {"question": "1 + 1?", "answer": "#### 2"}
         (None, {}, {}, "nothing to score"),
         (None, {}, {"perplexity": ["absent.txt"]}, "--perplexity is absent.txt"),
         (None, {"a.txt": ""}, {"perplexity": ["data/a.txt"]}, "is empty"),
-        (None, {"a": "a"}, {"perplexity": ["data/a"], "output": "data/a"}, "this command reads"),
-        ("mmlu", {}, {"output": "model/config.json"}, "this command reads"),
         (None, {}, {"perplexity": ["a.txt"], "shots": 0}, "--shots applies only to tasks"),
     ],
 )

@@ -74,7 +74,7 @@ def test_a_run_in_its_models_folder_stands_for_the_trained_weights(llama):
 
 def test_an_artifact_is_not_written_over_an_input(llama):
     for name in ("model/config.json", "tokens.bin"):
-        llama.refuses(["lfc", "compile", "recipe.yaml", "-o", name], "model or data")
+        llama.refuses(["lfc", "compile", "recipe.yaml", "-o", name], "this command reads")
 
 
 def test_a_folder_that_exists_is_filled_and_not_replaced(llama):

@@ -23,15 +23,6 @@ def test_merging_keeps_documents_in_a_type_that_holds_them(tmp_path, monkeypatch
     assert len(list(tmp_path.iterdir())) == 6
 
 
-def test_a_merge_is_not_its_own_input(tmp_path):
-    write_tokens(tmp_path / "a", [1, 2, 3])
-    merge([tmp_path / "a"], tmp_path / "all", "pretrain")
-    (tmp_path / "link").symlink_to(tmp_path)
-    with pytest.raises(InputError, match="its own input"):
-        merge([tmp_path / "a", tmp_path / "all"], tmp_path / "link/all", "pretrain")
-    assert read_documents(tmp_path / "all") == [[1], [2, 3]]
-
-
 def write_samples(prefix, **keys):
     for key, tokens in keys.items():
         write_tokens(f"{prefix}_packed_{key}_document", tokens)

@@ -47,16 +47,5 @@ TEST(ModelConfig, OverridesReplaceWholeKeys) {
             R"({"a":1,"rope":{"x":3},"window":null})");
 }
 
-TEST(ModelConfig, OnlyMeaningfulKeysMustMatch) {
-  TempFolder temp;
-  put(temp / "config.json", R"({"a": 1.0, "b": NaN, "drop": 0.1, "dtype": "float16"})");
-  std::string compiled = R"({"a": 1, "b": NaN, "drop": 0, "transformers_version": "5"})";
-  EXPECT_NO_THROW(runtime::checkModelConfig(temp.path(), R"({"drop": 0.0})", compiled));
-  std::string message =
-      errorOf([&] { runtime::checkModelConfig(temp.path(), R"({"window": null})", compiled); });
-  EXPECT_THAT(message, HasSubstr("drop is 0.1, but the artifact has 0"));
-  EXPECT_THAT(message, HasSubstr("window is null, but the artifact has absent"));
-}
-
 } // namespace
 } // namespace lfc::test

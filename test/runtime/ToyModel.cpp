@@ -36,6 +36,9 @@ enum ToyTask : uint32_t { Draw, Copy, Accumulate, Update, Score, Report, TaskCou
 
 void addModel(ArtifactT &artifact, const ToyShape &shape) {
   artifact.model = std::make_unique<ModelT>();
+  artifact.optimizer = std::make_unique<OptimizerT>();
+  artifact.optimizer->name = "adamw";
+  artifact.optimizer->groups = "[]";
   artifact.model->config = shape.config;
   artifact.model->base_prefix = "model.";
   artifact.model->vocabulary = toyVocabulary;

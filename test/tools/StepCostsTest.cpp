@@ -40,6 +40,7 @@ protected:
 
   StepCosts() {
     artifact.target = std::make_unique<TargetT>();
+    artifact.optimizer = std::make_unique<OptimizerT>();
     artifact.model = std::make_unique<ModelT>();
     artifact.batching = std::make_unique<BatchingT>();
     artifact.input_block = std::make_unique<Range>();

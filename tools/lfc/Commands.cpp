@@ -9,10 +9,12 @@
 #include "tools/lfc/Data.h"
 #include "tools/lfc/EarlierTokens.h"
 #include "tools/lfc/Model.h"
+#include "tools/lfc/OutputFile.h"
 #include "tools/lfc/Planning.h"
 #include "tools/lfc/Prepare.h"
 #include "tools/lfc/Process.h"
 #include "tools/lfc/Stage.h"
+#include "tools/lfc/TokenizerFolder.h"
 #include "tools/lfc/TrainedTokens.h"
 #include "tools/lib/Program.h"
 #include "tools/lib/report/Report.h"
@@ -70,41 +72,28 @@ void noteIdleCluster(const recipe::Recipe &recipe) {
                "it as --cluster\n");
 }
 
-void checkOutputFile(const fs::path &output, const fs::path &recipeFile) {
-  std::error_code ignored;
-  if (!output.has_filename() || fs::is_directory(output, ignored))
+void checkOutputFile(const fs::path &output, const fs::path &recipeFile,
+                     const runtime::RunOptions &run, const fs::path &model) {
+  if (std::error_code ignored; !output.has_filename() || fs::is_directory(output, ignored))
     throw InputError("-o {}: it must name a file, not a folder", output.string());
-  if (fs::equivalent(output, recipeFile, ignored))
-    throw InputError("-o {}: that is the recipe; choose another name", output.string());
-}
-
-void checkOutputIsNoInput(const fs::path &output, const recipe::Recipe &recipe,
-                          const fs::path &model) {
-  std::vector<fs::path> inputs;
-  for (const fs::path &file : fs::directory_iterator(model))
-    if (file.extension() == ".json" || file.extension() == ".jinja" ||
-        file.extension() == ".safetensors")
-      inputs.push_back(file);
-  std::vector<runtime::WeightedPath> data = recipe.run.data.paths;
-  if (recipe.run.data.validationPath)
-    data.push_back({*recipe.run.data.validationPath});
+  std::vector<fs::path> inputs = {recipeFile, model, run.loraInit.value_or("")};
+  std::vector<runtime::WeightedPath> data = run.data.paths;
+  if (run.data.validationPath)
+    data.push_back({*run.data.validationPath});
   for (const runtime::WeightedPath &set : data)
     inputs.insert(inputs.end(), {set.path, set.path + ".bin", set.path + ".idx"});
-  std::error_code ignored;
-  for (const fs::path &input : inputs)
-    if (fs::equivalent(output, input, ignored))
-      throw InputError("-o {}: that is a file of the recipe's model or data; choose another name",
-                       output.string());
+  checkIsNoInput(output, inputs, mayBeArtifact);
 }
 
 /// A run that goes on from another's weights keeps the template that those were tuned with. Where
-/// they are gone, its own checkpoints have it.
+/// they are gone, its own checkpoints have it. An adapter's comes with `tokenizerOfRun`.
 void inheritTemplate(recipe::Settings &settings, const Model &model) {
   constexpr const char *name = "chat_template.jinja";
   const recipe::Recipe recipe = settings.read();
   const runtime::RunOptions &run = recipe.run;
   std::optional<fs::path> earlier = run.from ? run.from->checkpoint : run.loraInit;
-  if (!earlier || run.data.chatTemplate || recipe.objective.task == models::Task::Pretrain)
+  if (!earlier || recipe.lora || run.data.chatTemplate ||
+      recipe.objective.task == models::Task::Pretrain)
     return;
   std::error_code ignored;
   fs::path file =
@@ -176,12 +165,10 @@ void compile(const RecipeArguments &arguments, const std::optional<std::string> 
   recipe::Recipe recipe = settings.read();
   if (!output && !emit)
     throw InputError("add -o X.lfc to say where the artifact goes");
-  if (output)
-    checkOutputFile(*output, arguments.file);
   CompileOptions options = chooseOptions(recipe, RunsOn::AnyMachine);
   Model model(recipe);
   if (output)
-    checkOutputIsNoInput(*output, recipe, model.folder());
+    checkOutputFile(*output, arguments.file, recipe.run, model.folder());
   noteIdleCluster(recipe);
   if (recipe.choosesLayout) {
     chooseLayout(settings, model.folder(), RunsOn::AnyMachine);
@@ -225,7 +212,7 @@ void prepare(const RecipeArguments &arguments, const std::optional<std::string> 
     if (output)
       mergeSets(mergesShards ? set.shards : std::vector{prefix}, *output, recipe);
     if (show > 0)
-      fmt::print("{}", showSamples(prefix, show, recipe, model.folder()));
+      fmt::print("{}", showSamples(prefix, show, recipe, tokenizerOfRun(recipe, model.folder())));
     else
       fmt::print("{}\n", output.value_or(prefix));
   }

@@ -7,6 +7,7 @@
 #include "runtime/support/File.h"
 #include "runtime/support/Json.h"
 #include "tools/lib/compiler/FindTarget.h"
+#include "tools/lib/compiler/ModelConfig.h"
 #include "tools/lib/compiler/targets/Probe.h"
 #include "tools/lib/report/inspect/Facts.h"
 
@@ -149,7 +150,8 @@ CompileOptions chooseOptions(const recipe::Recipe &recipe, RunsOn runsOn) {
 }
 
 void addConfig(CompileOptions &options, const recipe::Recipe &recipe, const fs::path &modelFolder) {
-  options.config = readModelConfig(modelFolder, recipe.run.modelOverrides);
+  options.givenConfig = readModelConfig(modelFolder, recipe.run.modelOverrides);
+  options.config = correctedConfig(options.givenConfig, recipe.run.modelOverrides);
   options.configPath = modelFolder / "config.json";
   const nlohmann::json published = readJsonObject(options.configPath);
   const nlohmann::json overrides = parseJson(recipe.run.modelOverrides, "model_overrides");
@@ -197,14 +199,14 @@ void compileTo(const fs::path &file, const CompileOptions &options, RunsOn runsO
 
 void addOptions(CacheKey &key, const CompileOptions &options, const std::string &modelOverrides) {
   // A new option stops this binding from compiling until the key has taken it into account.
-  const auto &[config, configPath, changedKeys, addedKeys, target, precision, fp8Scaling, recompute,
-               offload, deterministic, seqLength, microBatchSize, choosesMicroBatch,
-               globalBatchSize, parallel, balancing, objective, lora, optimization, memoryLimit,
-               recipe] = options;
+  const auto &[config, givenConfig, configPath, changedKeys, addedKeys, target, precision,
+               fp8Scaling, recompute, offload, deterministic, seqLength, microBatchSize,
+               choosesMicroBatch, globalBatchSize, parallel, balancing, objective, lora,
+               optimization, memoryLimit, recipe] = options;
   addCompilerIdentity(key);
   // lfc-run lays the stored overrides over the model's folder, so they are part of the artifact.
   for (const std::string &field :
-       {config, modelOverrides, target.name, precision, fp8Scaling, recompute})
+       {config, givenConfig, modelOverrides, target.name, precision, fp8Scaling, recompute})
     key.add(field);
   for (const std::string &changed : changedKeys)
     key.add(changed);

@@ -22,8 +22,9 @@ constexpr const char *hashedFiles =
     "vocab.txt|merges.txt|added_tokens.json|chat_template.*|generation_config.json|"
     "*processor_config.json|special_tokens_map.json)";
 
-std::string nameInFormat2(const DataSet &set, const json &settings, const recipe::Recipe &recipe,
-                          const fs::path &modelFolder, bool withNamedTemplates) {
+std::string nameInFormat2(const DataSet &set, const json &settings,
+                          const std::optional<fs::path> &chatTemplate, const fs::path &modelFolder,
+                          bool withNamedTemplates) {
   json config = readJsonObject(modelFolder / "config.json");
   std::map<std::string, std::string> files;
   for (const fs::path &file : fs::directory_iterator(modelFolder))
@@ -35,8 +36,8 @@ std::string nameInFormat2(const DataSet &set, const json &settings, const recipe
     for (const fs::path &file :
          fs::directory_iterator(modelFolder / "additional_chat_templates", ignored))
       files["additional " + file.filename().string()] = readFile(file);
-  if (const auto &file = recipe.run.data.chatTemplate)
-    files["data.template"] = readFile(*file);
+  if (chatTemplate)
+    files["data.template"] = readFile(*chatTemplate);
 
   CacheKey key;
   key.add("tokens 2");
@@ -81,13 +82,19 @@ std::optional<std::string> findEarlierTokens(const fs::path &checkpoint, const D
   }
   if (entries.empty())
     return std::nullopt;
+  // An adapter's template then came as `data.template`, which the checkpoint has a copy of.
+  std::vector templates = {recipe.run.data.chatTemplate};
+  if (fs::path own = checkpoint / "chat_template.jinja";
+      recipe.lora && !templates[0] && isFile(own))
+    templates.emplace_back(own);
   // A download from the hub lacked the named templates then.
-  for (bool withNamedTemplates : {true, false}) {
-    fs::path prefix = cacheFolder("tokens") /
-                      nameInFormat2(set, settings, recipe, modelFolder, withNamedTemplates);
-    if (std::ranges::count(entries, prefix) > 0)
-      return prefix;
-  }
+  for (const std::optional<fs::path> &chatTemplate : templates)
+    for (bool withNamedTemplates : {true, false}) {
+      fs::path prefix = cacheFolder("tokens") /
+                        nameInFormat2(set, settings, chatTemplate, modelFolder, withNamedTemplates);
+      if (std::ranges::count(entries, prefix) > 0)
+        return prefix;
+    }
   return std::nullopt;
 }
 

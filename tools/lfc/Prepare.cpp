@@ -5,9 +5,12 @@
 #include "runtime/support/Json.h"
 #include "runtime/weights/ModelFolder.h"
 #include "tools/lfc/EarlierTokens.h"
+#include "tools/lfc/OutputFile.h"
 #include "tools/lfc/Process.h"
 #include "tools/lfc/Splits.h"
 #include "tools/lfc/TokenCache.h"
+#include "tools/lfc/TokenizerFolder.h"
+#include "tools/lib/compiler/ModelConfig.h"
 
 #include <nlohmann/json.hpp>
 
@@ -100,7 +103,8 @@ TokenSources sourcesOf(const std::vector<fs::path> &files, const json &settings,
 
 std::string tokenize(const DataSet &set, const recipe::Recipe &recipe, const fs::path &modelFolder,
                      const std::optional<fs::path> &continued) {
-  checkTokenizer(fmt::format("{}: {} is text", set.key, set.path), modelFolder);
+  const fs::path tokenizer = tokenizerOfRun(recipe, modelFolder, continued);
+  checkTokenizer(fmt::format("{}: {} is text", set.key, set.path), tokenizer);
   const auto &chatTemplate = recipe.run.data.chatTemplate;
   if (chatTemplate && !isFile(*chatTemplate))
     throw InputError("data.template is {}, which is no file", chatTemplate->string());
@@ -121,13 +125,13 @@ std::string tokenize(const DataSet &set, const recipe::Recipe &recipe, const fs:
   for (const fs::path &file : files)
     checkIsReadable(set.key, file);
   std::string prefix = cachedTokens(
-      objectiveOf(recipe), [&] { return sourcesOf(files, settings, recipe, modelFolder); },
+      objectiveOf(recipe), [&] { return sourcesOf(files, settings, recipe, tokenizer); },
       [&](const std::string &draft) {
         fmt::print(stderr, "tokenizing {}\n", set.path);
         json request = settings;
         request.update({{"key", set.key},
                         {"files", files},
-                        {"model", modelFolder},
+                        {"model", tokenizer},
                         {"prefix", draft},
                         {"template", chatTemplate ? json(*chatTemplate) : json()}});
         runPython({"prepare"}, requestText(request));
@@ -180,6 +184,13 @@ std::string prepareSet(const DataSet &set, const recipe::Recipe &recipe,
 
 void mergeSets(const std::vector<std::string> &prefixes, const std::string &output,
                const recipe::Recipe &recipe) {
+  // To leave such an input out instead would lose it, if it is a shard and no earlier result.
+  std::vector<fs::path> inputs;
+  for (const std::string &prefix : prefixes)
+    for (const std::string &pair : runtime::tokenFilesOf(prefix, objectiveOf(recipe)))
+      inputs.emplace_back(pair + ".bin");
+  for (const std::string &pair : runtime::tokenFilesOf(output, objectiveOf(recipe)))
+    checkIsNoInput(pair + ".bin", inputs);
   runPython({"merge"}, requestText({{"prefixes", prefixes},
                                     {"prefix", output},
                                     {"task", taskName(objectiveOf(recipe))}}));

@@ -9,10 +9,9 @@
 namespace lfc::runtime::gpu {
 
 Binding::Binding(const schema::Target &record) : target(record.name()->str()) {
-  if (record.settings())
-    for (const schema::Setting *setting : *record.settings())
-      for (const flatbuffers::String *value : *setting->values())
-        settings[setting->key()->str()].push_back(value->str());
+  for (const schema::Setting *setting : *record.settings())
+    for (const flatbuffers::String *value : *setting->values())
+      settings[setting->key()->str()].push_back(value->str());
 }
 
 std::span<const std::string> Binding::list(std::string_view key) const {

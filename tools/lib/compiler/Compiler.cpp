@@ -10,6 +10,7 @@
 #include "runtime/support/Error.h"
 #include "tools/lib/compiler/Batching.h"
 #include "tools/lib/compiler/Footprint.h"
+#include "tools/lib/compiler/ModelConfig.h"
 #include "tools/lib/compiler/RecomputeSearch.h"
 #include "tools/lib/compiler/SizeChecks.h"
 #include "tools/lib/compiler/Survey.h"
@@ -105,22 +106,6 @@ public:
     return found;
   }
 
-  std::vector<std::string> quantizedTensors() {
-    sizesToTry();
-    buildModel();
-    std::vector<std::string> names;
-    for (auto parameter : program->getOps<graph::ParameterOp>())
-      if (graph::storageKindOf(parameter) == graph::StorageKind::Nf4)
-        for (auto segment : parameter.getSegments().getAsRange<graph::SegmentAttr>()) {
-          if (ArrayAttr matrices = segment.getMatrices())
-            for (StringRef name : matrices.getAsValueRange<StringAttr>())
-              names.push_back(name.str());
-          else
-            names.push_back(segment.getName().str());
-        }
-    return names;
-  }
-
   /// Routers that are being balanced seldom send a rank twice its share, so to reserve only that
   /// costs less than to recompute.
   void search() {
@@ -193,7 +178,10 @@ public:
     artifact.optimizer->muon = describe(muon);
     artifact.optimizer->ns_steps = muon.steps;
     artifact.model = std::make_unique<schema::ModelT>();
-    artifact.model->config = options.config;
+    describeConfig(*artifact.model, options);
+    for (StringRef pair : facts.renamed)
+      artifact.model->renamings.push_back(std::make_unique<schema::RenamingT>(
+          schema::RenamingT{{}, pair.split('=').first.str(), pair.split('=').second.str()}));
     artifact.model->vocabulary = facts.vocabulary;
     artifact.model->base_prefix = facts.basePrefix;
     artifact.model->ignored_suffixes = facts.ignoredSuffixes;
@@ -206,7 +194,9 @@ public:
                           static_cast<uint32_t>(images->patchSize),
                           static_cast<uint32_t>(images->mergeSize),
                           static_cast<int32_t>(images->imageToken),
-                          static_cast<uint64_t>(images->width)};
+                          static_cast<uint64_t>(images->width),
+                          {images->rowSteps.begin(), images->rowSteps.end()},
+                          {images->columnSteps.begin(), images->columnSteps.end()}};
     }
     artifact.batching = describeBatching(options, traits);
     describeObjective(artifact);
@@ -253,7 +243,8 @@ private:
                            lora->dropout,
                            lora->targets,
                            describe(*lora),
-                           isInputMajor};
+                           isInputMajor,
+                           lora->tokens};
     }
   }
 
@@ -427,7 +418,6 @@ std::string describe(const Lora &lora) {
                          ? ""
                          : fmt::format(", local_layers: {}, local_lr: {}, local_lr_ratio: {}",
                                        localLayers, localLr, localLrRatio),
-                     // The runtime reads the ids from here.
                      tokens.empty() ? "" : fmt::format(", tokens: {}", tokens));
 }
 
@@ -452,10 +442,6 @@ ModelSurvey surveyModel(CompileOptions options) {
   options.microBatchSize = options.globalBatchSize = 1;
   options.choosesMicroBatch = false;
   return Compilation(options, /*isSketch=*/true).survey();
-}
-
-std::vector<std::string> quantizedTensors(const CompileOptions &options) {
-  return Compilation(options, /*isSketch=*/true).quantizedTensors();
 }
 
 std::string emitStage(const CompileOptions &options, const std::string &stage) {

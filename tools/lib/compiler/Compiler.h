@@ -20,8 +20,9 @@ namespace lfc {
 
 /// With the compiler itself, everything but `recipe` determines an artifact's code.
 struct CompileOptions {
-  std::string config;     ///< strict JSON, with `model_overrides` laid over it
-  std::string configPath; ///< for messages
+  std::string config;      ///< strict JSON, with `model_overrides` laid over it
+  std::string givenConfig; ///< before `correctedConfig`; empty for the same
+  std::string configPath;  ///< for messages
   /// The keys whose value `model_overrides` changes, and those of them that config.json lacks.
   std::vector<std::string> changedKeys, addedKeys;
   codegen::Target target;
@@ -67,9 +68,6 @@ Sketch sketchArtifact(const CompileOptions &options);
 
 /// Whatever the layout and the batch sizes are.
 ModelSurvey surveyModel(CompileOptions options);
-
-/// The names of the tensors that `lora.base` keeps in NF4.
-std::vector<std::string> quantizedTensors(const CompileOptions &options);
 
 /// The IR after `stage`, which lfc-opt reads; or for the last two, `source` and `ptx`, a GPU's
 /// kernels.

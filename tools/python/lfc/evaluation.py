@@ -2,7 +2,6 @@
 
 import json
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +43,6 @@ def check_settings(request: Request) -> None:
             )
     if request["output"] is not None:
         check_output(Path(request["output"]))
-        check_is_no_input(Path(request["output"]), request)
 
 
 def check_output(path: Path) -> None:
@@ -52,27 +50,6 @@ def check_output(path: Path) -> None:
     nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
     if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
         raise InputError(f"--output is {path}, where no file can be written; name another file")
-
-
-def is_report(path: Path) -> bool:
-    with suppress(ValueError, OSError):
-        found = json.loads(path.read_bytes())
-        return isinstance(found, dict) and {"length", "perplexity"} <= found.keys()
-    return False
-
-
-def check_is_no_input(output: Path, request: Request) -> None:
-    """Earlier scores may lie in the model's folder, and are replaced."""
-    if not output.is_file():
-        return
-    folders = [Path(request[key]) for key in ("model", "data", "task_folder") if request[key]]
-    places = {output.resolve(), output.parent.resolve() / output.name}  # the hub's cache has links
-    is_inside = any(p.is_relative_to(folder.resolve()) for p in places for folder in folders)
-    texts = [Path(name) for name in request["perplexity"]]
-    if any(text.exists() and output.samefile(text) for text in texts) or (
-        is_inside and not is_report(output)
-    ):
-        raise InputError(f"--output is {output}, which this command reads; name another file")
 
 
 def read_texts(names: list[str]) -> dict[str, str]:

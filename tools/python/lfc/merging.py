@@ -24,21 +24,9 @@ def append_no_images(writer: TokenWriter, samples: TokenReader) -> None:
         writer.add_documents([np.zeros(0, np.uint8)] * len(lengths))
 
 
-def check_is_no_input(output: Path, task: str, sets: list[dict[str, TokenReader]]) -> None:
-    """To leave that input out instead would lose it, if it is a shard and no earlier result."""
-    files = [Path(f"{prefix}.bin") for prefix in prefixes_by_key(output, task).values()]
-    for reader in (reader for readers in sets for reader in readers.values()):
-        if any(file.exists() and file.samefile(f"{reader.prefix}.bin") for file in files):
-            raise InputError(
-                f"-o {output}: data.path takes in {reader.prefix}.bin, so the output would be its "
-                "own input; choose another prefix, or delete that set if it is an earlier result"
-            )
-
-
 def merge(prefixes: list[Path], output: Path, task: str) -> None:
     """Each file takes the narrowest type that holds all its sources'. An absent mask is ones."""
     sets = [open_set(prefix, task) for prefix in prefixes]
-    check_is_no_input(output, task, sets)
     with folder_for(output), ExitStack() as stack:
         writers = []
         for key, prefix in prefixes_by_key(output, task).items():

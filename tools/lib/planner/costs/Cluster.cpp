@@ -118,10 +118,9 @@ Hardware Hardware::of(const schema::Target &target) {
   Hardware hardware{target.name()->str(), target.device() == schema::DeviceKind::Host};
   for (const flatbuffers::String *feature : *target.features())
     hardware.features.push_back(feature->str());
-  if (target.settings())
-    for (const schema::Setting *setting : *target.settings())
-      for (const flatbuffers::String *value : *setting->values())
-        hardware.settings[setting->key()->str()].push_back(value->str());
+  for (const schema::Setting *setting : *target.settings())
+    for (const flatbuffers::String *value : *setting->values())
+      hardware.settings[setting->key()->str()].push_back(value->str());
   return hardware;
 }
 

@@ -46,9 +46,8 @@ Settings settingsOf(const schema::Artifact &artifact, const schema::Bucket &buck
     return settings;
   }
   settings.weightDecay = bucket.weight_decay();
-  if (bucket.summed_axes())
-    for (uint32_t axis : *bucket.summed_axes())
-      settings.summedOver.push_back(artifact.mesh()->Get(axis)->name()->str());
+  for (uint32_t axis : *bucket.summed_axes())
+    settings.summedOver.push_back(artifact.mesh()->Get(axis)->name()->str());
   return settings;
 }
 
@@ -67,7 +66,7 @@ std::vector<Group> groupsOf(const schema::Artifact &artifact) {
 }
 
 bool usesMuon(const schema::Artifact &artifact) {
-  return artifact.optimizer() && artifact.optimizer()->slice_functions()->size() > 0;
+  return artifact.optimizer()->slice_functions()->size() > 0;
 }
 
 /// For each rank, the operations of plain Newton-Schulz steps on the slices that it owns.
