@@ -45,6 +45,7 @@ ModelOutput buildErnieMoe(ModelBuilder &b, Config &config) {
   stack.assign({&attention, &experts}, [&](int64_t layer) {
     return (layer + 1) % step == 0 && layer >= first && (last == -1 || layer <= last);
   });
+  b.facts.renamed = {".moe_statics.=.gate.moe_statics."};
   return buildWithMtp(
       stack, {.vocabulary = 103424, .paddingToken = 0, .head = {.tied = true, .bias = bias}},
       {.depth = config.integer("num_nextn_predict_layers", 0, 0, 1024),

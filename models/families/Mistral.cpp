@@ -24,6 +24,7 @@ ModelOutput buildMixtral(ModelBuilder &b, Config &config) {
   experts.router.balanceLoss = config.share("router_aux_loss_coef", 0.001);
   experts.jitter = config.share("router_jitter_noise", 0);
   experts.matrices = {"w1", "w3", "w2"};
+  b.facts.renamed = {".block_sparse_moe.=.mlp."};
   stack.assign({&attention, &experts});
   return buildDecoder(stack, {.vocabulary = 32000});
 }

@@ -72,7 +72,9 @@ ModelOutput buildPaddleOcr(ModelBuilder &b, Config &config) {
   const int64_t mergeSize = vision.integer("spatial_merge_size", 2, 1, 8);
   const ImageFormat format{patchBudget(b, mergeSize), vision.integer("patch_size", 14, 1, 64),
                            mergeSize, config.integer("image_token_id", 100295, 0, INT32_MAX),
-                           stack.hidden};
+                           stack.hidden,
+                           // M-RoPE's axes are the time, the row and the column.
+                           /*rowSteps=*/{0, 1, 0}, /*columnSteps=*/{0, 0, 1}};
   b.facts.renamed = {"model.=model.language_model.", "visual.=model.visual.",
                      "mlp_AR.=model.projector."};
   b.facts.sparePrefixes = {"visual.", "mlp_AR."};

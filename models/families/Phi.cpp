@@ -34,6 +34,7 @@ ModelOutput buildPhimoe(ModelBuilder &b, Config &config) {
   experts.router.balanceLoss = config.share("router_aux_loss_coef", 0.001);
   experts.jitter = config.share("input_jitter_noise", 0);
   experts.matrices = {"w1", "w3", "w2"};
+  b.facts.renamed = {".mlp.gate.=.mlp.router.", ".block_sparse_moe.=.mlp."};
   b.facts.beyondPeft = {experts.module};
   stack.assign({&attention, &experts});
   return buildDecoder(stack,

@@ -236,7 +236,7 @@ Data openData(const DataOptions &options, SequenceFormat format, uint64_t seed, 
       throw Shared<InputError>("data.path is a list, which is blended by size, but `random` has "
                                "none; give each set a weight");
     kept.weight = held.weight =
-        options.blendsBySize ? static_cast<double>(kept.rows) : options.paths[index].weight;
+        options.blendsBySize ? static_cast<double>(kept.sequences) : options.paths[index].weight;
     training.push_back(kept);
     if (options.validationShare)
       validation.push_back(held);

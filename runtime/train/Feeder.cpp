@@ -86,7 +86,7 @@ Feeder::Feeder(const schema::Artifact &artifact, Inputs &inputs, bool second)
   pairNumbers = inputs.bind<int32_t>("pair_numbers", pairs, second);
   referenceMargins = inputs.bind<float>("reference_margins", pairs, second);
   cellTokens = bind("cell_tokens", sequence.images.cellTokens.size());
-  gridPositions = bind("grid_positions", 3 * length);
+  gridPositions = bind("grid_positions", sequence.images.positionAxes() * length);
 }
 
 Counts Feeder::fill(const Batch &batch, std::span<const uint32_t> sequences,
@@ -187,7 +187,8 @@ void Feeder::endInputRow(Counts &counts) {
   supply(nextTargets, (inputRow + 1) * length - 1, -1);
   supply(cellTokens, inputRow * sequence.images.cellTokens.size(), sequence.images.cellTokens);
   supply(tokenCells, inputRow * length, sequence.images.tokenCells);
-  supply(gridPositions, inputRow * length * 3, sequence.images.gridPositions);
+  supply(gridPositions, inputRow * length * sequence.images.positionAxes(),
+         sequence.images.gridPositions);
   patches.set(inputRow, sequence.images, counts);
   ++inputRow;
   cursor = 0;
