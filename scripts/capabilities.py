@@ -3,7 +3,8 @@
 
 capabilities.py REPORT.json...
 
-Only hardware changes what hardware showed, and compiling does not replace emulation.
+Only hardware changes what hardware showed, and compiling does not replace emulation. Emulation
+runs kernels as C++ source, so it is `emulated` only for a target that ships that source.
 """
 
 import json
@@ -14,6 +15,7 @@ from typing import Any
 PAGE = Path(__file__).resolve().parents[1] / "docs/capabilities.md"
 HARDWARE, EMULATED, COMPILED = "run on hardware", "emulated", "only compiled"
 STAND_IN, UNSUPPORTED, NOT_RUN = "stand-in", "unsupported", "not run"
+SAME_IR = "same IR"
 GENERATED = "generated, "
 
 # By check, then by target.
@@ -25,14 +27,18 @@ def read_table(lines: list[str]) -> Table:
     return {row[0]: dict(zip(rows[0][1:], row[1:], strict=True)) for row in rows[2:]}
 
 
-def cell_for(how: str, check: dict[str, Any]) -> str:
+def cell_for(report: dict[str, Any], check: dict[str, Any]) -> str:
+    on_hardware = report["how"] == "hardware"
     if check["status"] in (COMPILED, UNSUPPORTED):
         return str(check["status"])
     if check["status"] != "passed":
-        return f"{UNSUPPORTED}: fails" + (" on hardware" if how == "hardware" else "")
-    if check["fallback"]:
-        return GENERATED + (HARDWARE if how == "hardware" else EMULATED)
-    return HARDWARE if how == "hardware" else STAND_IN if check["calls_libraries"] else EMULATED
+        return f"{UNSUPPORTED}: fails" + (" on hardware" if on_hardware else "")
+    prefix = GENERATED if check["fallback"] else ""
+    if on_hardware:
+        return prefix + HARDWARE
+    if check["calls_libraries"] and not check["fallback"]:
+        return STAND_IN
+    return prefix + (EMULATED if report["description"]["code.route"] == ["source"] else SAME_IR)
 
 
 def strength_of(cell: str) -> int:
@@ -42,7 +48,7 @@ def strength_of(cell: str) -> int:
 def add_report(table: Table, report: dict[str, Any]) -> None:
     for check in report["checks"]:
         row = table.setdefault(check["name"], {})
-        cell = cell_for(report["how"], check)
+        cell = cell_for(report, check)
         strength = 3 if report["how"] == "hardware" and cell != COMPILED else strength_of(cell)
         if strength >= strength_of(row.get(report["target"], NOT_RUN)):
             row[report["target"]] = cell
