@@ -15,17 +15,20 @@ auto sent(const char *channel, const char *kind, uint64_t bytes) {
   return testing::FieldsAre(channel, kind, bytes, testing::_);
 }
 
-/// A GPU that does 1 TFLOP/s and moves 1 GB/s, with links of 100 and 10 B/s and no delays.
+/// A GPU whose kernels do 1 TFLOP/s, and its GEMMs 2 in f32 and 4 in bf16. It moves 1 GB/s, and has
+/// links of 100 and 10 B/s and no delays.
 Cluster roundCluster(double devicesPerHost, bool isCpu = false) {
   ClusterFile file{.values = {{"devices_per_host", devicesPerHost},
                               {"tflops.generated", 1},
+                              {"tflops.f32", 2},
+                              {"tflops.bf16", 4},
                               {"gigabytes_per_second.memory", 1},
                               {"gigabytes_per_second.within_host", 1e-7},
                               {"gigabytes_per_second.between_hosts", 1e-8},
                               {"microseconds.command", 0},
                               {"microseconds.within_host", 0},
                               {"microseconds.between_hosts", 0}}};
-  return {{"card", isCpu}, file, 8};
+  return {{"gpu", isCpu}, file, 8};
 }
 
 template <typename Table>
@@ -85,6 +88,19 @@ protected:
     command.operation.Set(LaunchT());
     command.flops = flops;
     command.bytes = bytes;
+  }
+
+  /// Of square matrices.
+  void addGemm(ElementType type, int64_t size) {
+    GemmT gemm;
+    for (std::unique_ptr<ViewT> *view : {&gemm.a, &gemm.b, &gemm.c}) {
+      *view = std::make_unique<ViewT>();
+      (*view)->type = type;
+      (*view)->shape = (*view)->strides = {size, size};
+    }
+    CommandT &command = append(artifact.programs[0]->tasks[Forward]->commands);
+    command.operation.Set(std::move(gemm));
+    command.flops = 2.0 * double(size * size * size);
   }
 
   void addWait(uint32_t command) {
@@ -151,6 +167,16 @@ TEST_F(StepCosts, AStepIsItsTasksAndTheTransfersBetweenThem) {
   EXPECT_NEAR(apart.stepSeconds(), 4 * 60 + 3 * 20.1, 1e-6);
   EXPECT_NEAR(apart.spending.fallbacks, 3 * 60, 1e-6);
   EXPECT_NEAR(apart.spending.fallbacks + apart.spending.idle, apart.stepSeconds(), 1e-6);
+}
+
+TEST_F(StepCosts, AMatmulTakesItsArithmeticOrItsBytes) {
+  addGemm(ElementType::F32, 100'000);  // 1,000 s of arithmetic, beside 120 s for its bytes
+  addGemm(ElementType::BF16, 100'000); // 500 s, beside 60 s
+  addGemm(ElementType::BF16, 10'000);  // 0.5 s, beside 0.6 s
+  Spending spending = predictStep(pack(), roundCluster(8)).spending;
+  // One rank of two runs them, for three micro-batches.
+  EXPECT_NEAR(spending.matmuls, 1.5 * 1500.6, 1e-6);
+  EXPECT_EQ(spending.attention + spending.fallbacks + spending.kernels, 0);
 }
 
 TEST_F(StepCosts, ArithmeticHidesACollectiveOnAGpuAlone) {

@@ -72,7 +72,8 @@ public:
     return overrides;
   }
 
-  /// `auto` is what it would be with nothing but replicas, so that all layouts take the same step.
+  /// `auto` is what it would be with data parallelism alone, so that all layouts take the same
+  /// step.
   int64_t globalBatchFor(int64_t count) const {
     int64_t unit = recipe.microBatchSize * count;
     return recipe.globalBatchSize > 0 ? recipe.globalBatchSize : (8 + unit - 1) / unit * unit;
@@ -157,16 +158,17 @@ std::string describePlans(const recipe::Settings &settings, const std::filesyste
                           bool hadLayout, size_t count, bool json) {
   Planner planner(settings, model, RunsOn::AnyMachine, hadLayout);
   plan::Findings findings = planner.find(count);
-  int64_t rows = planner.globalBatchFor(planner.devices);
-  auto tokens = static_cast<double>(rows * planner.options.objective.samplesPerRow() *
+  int64_t sequences = planner.globalBatchFor(planner.devices);
+  auto tokens = static_cast<double>(sequences * planner.options.objective.samplesPerRow() *
                                     planner.options.seqLength);
-  std::string table = fmt::format(
-      "{} x {}, at {} rows of {} tokens a step. Of {} ways, {} were compiled; these fit best.\n"
-      "Memory is planned. Times are predicted, not measured.\n\n"
-      "{:>2} {:>14} {:>17} {:>11}  {}\n",
-      pages::withCommas(planner.devices), planner.options.target.name, rows,
-      planner.options.seqLength, pages::withCommas(findings.layouts), findings.compiled, "",
-      "predicted step", "tokens/s a device", "peak memory", "recompute");
+  std::string table =
+      fmt::format("{} x {}, at {} sequences of {} tokens a step. Of {} layouts, {} were compiled "
+                  "whole; these fit best.\n"
+                  "Memory is planned. Times are predicted, not measured.\n\n"
+                  "{:>2} {:>14} {:>17} {:>11}  {}\n",
+                  pages::withCommas(planner.devices), planner.options.target.name, sequences,
+                  planner.options.seqLength, pages::withCommas(findings.layouts), findings.compiled,
+                  "", "predicted step", "tokens/s a device", "peak memory", "recompute");
   auto list = nlohmann::ordered_json::array();
   for (const plan::Choice &choice : findings.choices) {
     std::vector<std::string> overrides = planner.overridesOf(choice, planner.devices);

@@ -50,13 +50,14 @@ Outcome compileLayout(const Layout &layout, const Problem &problem) try {
   options.recompute = layout.recompute;
   Sketch sketch = sketchArtifact(options);
   const schema::Artifact &artifact = *schema::GetArtifact(sketch.artifact.data());
+  costs::Prediction prediction = costs::predictStep(artifact, problem.cluster);
   Outcome outcome{.neededBytes = sketch.neededBytes,
                   .effort = sketch.effort,
-                  .stepSeconds = costs::predictStep(artifact, problem.cluster).stepSeconds()};
+                  .stepSeconds = prediction.stepSeconds()};
   if (sketch.neededBytes > options.memoryLimit.value_or(UINT64_MAX))
     return outcome;
   outcome.choice = {layout, artifact.recompute()->str(), 0, outcome.stepSeconds,
-                    costs::assumptionsOf(artifact, problem.cluster)};
+                    costs::assumptionsOf(artifact, problem.cluster, prediction)};
   for (const schema::Program *program : *artifact.programs())
     outcome.choice->peakBytes = std::max(outcome.choice->peakBytes, program->arena_bytes());
   return outcome;

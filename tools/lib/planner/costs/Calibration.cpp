@@ -95,7 +95,7 @@ ClusterFile calibrate(const runtime::Profile &profile) {
   if (memory > 0)
     file.values["gigabytes_per_second.memory"] = sharers * memory / 1e9;
   for (size_t kind = 0; kind < arithmeticNames.size(); ++kind) {
-    // A product whose bytes explain its time says nothing of the arithmetic.
+    // A matmul whose bytes explain its time says nothing of the arithmetic.
     double rate = meanRate(samples, &Work::flops, [&](const Sample &each) {
       return each.work.arithmetic == static_cast<Arithmetic>(kind) &&
              (memory == 0 || each.work.bytes / memory < each.seconds);

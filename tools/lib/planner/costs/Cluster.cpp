@@ -199,8 +199,8 @@ Cluster::Cluster(const Hardware &hardware, const ClusterFile &file, int64_t rank
 }
 
 double Cluster::secondsFor(const Work &work) const {
-  return commandSeconds + std::max(work.arithmetic ? work.flops / rateOf(*work.arithmetic) : 0,
-                                   work.bytes / memoryRate);
+  return commandSeconds +
+         work.secondsAt(work.arithmetic ? rateOf(*work.arithmetic) : 0, memoryRate);
 }
 
 } // namespace lfc::costs

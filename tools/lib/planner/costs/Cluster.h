@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "tools/lib/planner/costs/Work.h"
+#include "runtime/profile/Work.h"
 
 #include <filesystem>
 #include <map>
@@ -10,6 +10,8 @@
 #include <vector>
 
 namespace lfc::costs {
+
+using runtime::Arithmetic, runtime::arithmeticNames, runtime::Work, runtime::workOf;
 
 /// What is known of a target without measuring it.
 struct Hardware {
@@ -52,7 +54,6 @@ struct Cluster {
   Cluster(const Hardware &hardware, const ClusterFile &file, int64_t ranks);
 
   double rateOf(Arithmetic kind) const { return flops[static_cast<size_t>(kind)]; }
-  /// The longer of the arithmetic and of moving the bytes.
   double secondsFor(const Work &work) const;
 
   int64_t devicesPerHost = 1;

@@ -3,7 +3,6 @@
 #include "runtime/artifact/HostMemory.h"
 #include "runtime/artifact/Objectives.h"
 #include "runtime/ranks/Mesh.h"
-#include "tools/lib/planner/costs/Messages.h"
 #include "tools/lib/planner/costs/Step.h"
 #include "tools/lib/planner/costs/Traffic.h"
 
@@ -24,7 +23,6 @@ public:
     TaskTime time{std::vector<double>(commands.size())};
     std::vector<double> done(commands.size());
     std::map<int64_t, double> streams;
-    LinkTime busy;
     double now = 0;
     auto waitUntil = [&](double moment) {
       time.spending.communication += std::max(0.0, moment - now);
@@ -45,13 +43,13 @@ public:
         (!work->arithmetic                           ? time.spending.kernels
          : work->arithmetic == Arithmetic::Attention ? time.spending.attention
          : work->arithmetic == Arithmetic::Generated ? time.spending.fallbacks
-                                                     : time.spending.products) += seconds;
+                                                     : time.spending.matmuls) += seconds;
         now += seconds;
       } else if (const schema::Collective *collective = command.operation_as_Collective()) {
         Reach reach = reachFor(collective->channel());
         auto sent = static_cast<double>(ringCost(*collective, reach.members).second);
         LinkTime own = linkTimeOf(patternOf(collective->kind()), sent, reach, cluster);
-        busy = {busy.within + own.within, busy.between + own.between};
+        time.links = {time.links.within + own.within, time.links.between + own.between};
         start(place, collective->channel(), own.seconds());
       } else if (const schema::Copy *copy = command.operation_as_Copy()) {
         start(place, copy->source()->offset() < schema::hostBase ? -1 : -2,
@@ -65,8 +63,7 @@ public:
         waitUntil(now + 2 * cluster.toHost.latency);
       }
     }
-    // Channels share their links.
-    waitUntil(busy.seconds());
+    waitUntil(time.links.seconds());
     if (!time.ends.empty())
       time.ends.back() = now;
     return time;
@@ -116,7 +113,7 @@ Prediction predictStep(const schema::Artifact &artifact, const Cluster &cluster)
       own.transfers.push_back(clock.secondsOf(*transfer));
     for (const schema::Invocation *invocation : stepInvocations(*program))
       if (invocation->action() == schema::Action::Run)
-        for (auto part : {&Spending::products, &Spending::attention, &Spending::fallbacks,
+        for (auto part : {&Spending::matmuls, &Spending::attention, &Spending::fallbacks,
                           &Spending::kernels, &Spending::communication})
           mean.*part += share * tasks[invocation->index()].spending.*part;
   }
@@ -125,26 +122,19 @@ Prediction predictStep(const schema::Artifact &artifact, const Cluster &cluster)
   return prediction;
 }
 
-std::vector<std::string> assumptionsOf(const schema::Artifact &artifact, const Cluster &cluster) {
-  bool copies = false, hasExperts = false, fallsBack = false;
-  for (const schema::Program *program : *artifact.programs()) {
-    copies |= program->host_bytes() > 0;
-    for (const schema::Task *task : *program->tasks())
-      for (const schema::Command *command : *task->commands())
-        fallsBack |= workOf(*command).value_or(Work{}).arithmetic == Arithmetic::Generated;
-  }
-  hasExperts |= findOutput(artifact, "busiest_expert") != nullptr;
-  bool isWide = artifact.precision()->string_view() == "f32";
+std::vector<std::string> assumptionsOf(const schema::Artifact &artifact, const Cluster &cluster,
+                                       const Prediction &prediction) {
+  bool isF32 = artifact.precision()->string_view() == "f32";
   std::vector<std::string> sentences = {
       cluster.source,
       fmt::format("A command takes the longer of its arithmetic ({:.3g} TFLOP/s in a rank's {} "
-                  "products, {:.3g} in attention) and of its bytes ({:.4g} GB/s).",
-                  cluster.rateOf(isWide ? Arithmetic::F32 : Arithmetic::Bf16) / 1e12,
-                  isWide ? "f32" : "bf16", cluster.rateOf(Arithmetic::Attention) / 1e12,
+                  "matmuls, {:.3g} in attention) and of its bytes ({:.4g} GB/s).",
+                  cluster.rateOf(isF32 ? Arithmetic::F32 : Arithmetic::Bf16) / 1e12,
+                  isF32 ? "f32" : "bf16", cluster.rateOf(Arithmetic::Attention) / 1e12,
                   cluster.memoryRate / 1e9)};
-  if (fallsBack)
+  if (prediction.spending.fallbacks > 0)
     sentences.push_back(fmt::format(
-        "Fallbacks, the products and attention that no library runs, reach {:.3g} TFLOP/s.",
+        "Fallbacks, the matmuls and attention that no library runs, reach {:.3g} TFLOP/s.",
         cluster.rateOf(Arithmetic::Generated) / 1e12));
   if (runtime::rankCount(artifact) > 1)
     sentences.push_back(fmt::format(
@@ -153,14 +143,14 @@ std::vector<std::string> assumptionsOf(const schema::Artifact &artifact, const C
         cluster.devicesPerHost, cluster.withinHost.rate / 1e9, cluster.betweenHosts.rate / 1e9,
         cluster.overlaps ? "Collectives do not slow the arithmetic beside them."
                          : "Nothing hides a collective."));
-  if (copies)
+  if (std::ranges::any_of(*artifact.programs(), &schema::Program::host_bytes))
     sentences.push_back(
         fmt::format("Offloading moves {:.3g} GB/s each way.", cluster.toHost.rate / 1e9));
-  if (hasExperts)
+  if (findOutput(artifact, "busiest_expert"))
     sentences.emplace_back("Experts are evenly loaded.");
   if (artifact.packed() || artifact.extents()->size() > 0)
-    sentences.emplace_back("Every sample fills a whole row, and all its tokens count. Shorter ones "
-                           "take less.");
+    sentences.emplace_back(
+        "Every sample has seq_length tokens, and all count. Shorter ones take less.");
   if (artifact.target()->name()->string_view().starts_with("emulated:"))
     sentences.emplace_back("Kernels are the CPU's own, though emulated ones are far slower.");
   sentences.emplace_back("Reading data, validating and saving take no time.");

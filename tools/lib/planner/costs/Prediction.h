@@ -2,21 +2,23 @@
 
 #pragma once
 
-#include "tools/lib/planner/costs/Cluster.h"
+#include "tools/lib/planner/costs/Messages.h"
 #include "tools/lib/planner/costs/Playback.h"
 
 namespace lfc::costs {
 
-/// Seconds, by what a rank does meanwhile. `fallbacks` are the products and attention that no
+/// Seconds, by what a rank does meanwhile. `fallbacks` are the matmuls and attention that no
 /// library runs, and `communication` is what arithmetic does not hide.
 struct Spending {
-  double products = 0, attention = 0, fallbacks = 0, kernels = 0, communication = 0, idle = 0;
+  double matmuls = 0, attention = 0, fallbacks = 0, kernels = 0, communication = 0, idle = 0;
 };
 
 struct TaskTime {
   /// When each command ends, from the task's start.
   std::vector<double> ends;
   Spending spending;
+  /// How long its collectives occupy the links, which all channels share.
+  LinkTime links;
 
   double seconds() const { return ends.empty() ? 0 : ends.back(); }
 };
@@ -34,6 +36,7 @@ struct Prediction {
 Prediction predictStep(const schema::Artifact &artifact, const Cluster &cluster);
 
 /// What the prediction takes for granted, as sentences.
-std::vector<std::string> assumptionsOf(const schema::Artifact &artifact, const Cluster &cluster);
+std::vector<std::string> assumptionsOf(const schema::Artifact &artifact, const Cluster &cluster,
+                                       const Prediction &prediction);
 
 } // namespace lfc::costs

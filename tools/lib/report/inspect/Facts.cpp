@@ -116,7 +116,7 @@ Facts::Facts(const schema::Artifact &artifact, const costs::ClusterFile &file)
       checkpointBytes(runtime::checkpointBytes(artifact)), idleShare(costs::idleShare(artifact)),
       cluster(costs::Hardware::of(*artifact.target()), file, devices),
       prediction(costs::predictStep(artifact, cluster)),
-      assumptions(costs::assumptionsOf(artifact, cluster)) {
+      assumptions(costs::assumptionsOf(artifact, cluster, prediction)) {
   for (const schema::Program *program : *artifact.programs()) {
     countCommands(*program, commands);
     ranks.push_back(factsOfRank(artifact, ranks.size()));
@@ -128,7 +128,7 @@ Facts::Facts(const schema::Artifact &artifact, const costs::ClusterFile &file)
       static_cast<double>(artifact.global_batch_size() * samplesPerRow(artifact.objective())) *
       static_cast<double>(decodes ? 1 : artifact.seq_length()) / prediction.stepSeconds();
   if (double peak = artifact.target()->peak_flops(); peak > 0)
-    utilisation = artifact.step_flops() / (peak * devices * prediction.stepSeconds());
+    mfu = artifact.step_flops() / (peak * devices * prediction.stepSeconds());
 }
 
 LabelledValues Facts::setting() const {
@@ -137,7 +137,7 @@ LabelledValues Facts::setting() const {
           {"target", artifact.target()->name()->str() + ", " + describeRanks(artifact)},
           {"precision", artifact.precision()->str()},
           {"recompute", artifact.recompute()->str()},
-          {"step", fmt::format("{} rows of {} tokens, {} at a time; {:.3g} FLOP",
+          {"step", fmt::format("{} sequences of {} tokens, in micro-batches of {}; {:.3g} FLOP",
                                artifact.global_batch_size(), artifact.seq_length(),
                                artifact.micro_batch_size(), artifact.step_flops())},
           {"checkpoint", formatBytes(checkpointBytes)}};
@@ -155,7 +155,7 @@ LabelledValues Facts::contents() const {
       "kernels", fmt::format("{}, with {} launches that move {} a step", artifact.kernels()->size(),
                              withCommas(commands.launches), formatBytes(commands.kernelBytes)));
   rows.emplace_back("library calls",
-                    fmt::format("{} matrix products, {} attention forward and {} backward a step",
+                    fmt::format("{} GEMMs, {} attention forward and {} backward a step",
                                 withCommas(commands.gemms + commands.groupedGemms),
                                 withCommas(commands.attentions),
                                 withCommas(commands.attentionGrads)));
@@ -168,9 +168,9 @@ LabelledValues Facts::contents() const {
 }
 
 std::vector<std::pair<std::string, double>> Facts::spending() const {
-  const auto &[products, attention, fallbacks, kernels, communication, idle] = prediction.spending;
-  return {{"products", products}, {"attention", attention},         {"fallbacks", fallbacks},
-          {"kernels", kernels},   {"communication", communication}, {"idle", idle}};
+  const auto &[matmuls, attention, fallbacks, kernels, communication, idle] = prediction.spending;
+  return {{"matmuls", matmuls}, {"attention", attention},         {"fallbacks", fallbacks},
+          {"kernels", kernels}, {"communication", communication}, {"idle", idle}};
 }
 
 std::string summarize(const schema::Artifact &artifact) {

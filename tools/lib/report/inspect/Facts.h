@@ -10,12 +10,12 @@ namespace lfc::inspect {
 /// The commands that one training step runs, over all its micro-batches and stages.
 struct StepCommands {
   uint64_t launches = 0;
-  uint64_t kernelBytes = 0; ///< that kernels read and write, but for products and attention
+  uint64_t kernelBytes = 0; ///< that kernels read and write, but for matmuls and attention
   uint64_t gemms = 0;
   uint64_t groupedGemms = 0;
   uint64_t attentions = 0;
   uint64_t attentionGrads = 0;
-  /// Where ranks exchange experts' rows: the least room for them, as a multiple of an even load.
+  /// Where ranks exchange experts' tokens: the least room for them, as a multiple of an even load.
   std::optional<double> expertReserve;
   bool furtherRounds = false;
 };
@@ -68,8 +68,8 @@ struct Facts {
   costs::Prediction prediction;
   std::vector<std::string> assumptions;
   double tokensPerSecond = 0;
-  /// The model's FLOPs as a share of the cards' peak, where that is known.
-  std::optional<double> utilisation;
+  /// Model FLOPs utilization: the model's FLOPs as a share of the GPUs' peak, where that is known.
+  std::optional<double> mfu;
 };
 
 /// One line: parameters, precision, recompute and memory.

@@ -50,10 +50,10 @@ Json rankAsJson(const RankFacts &rank) {
 Json predictionAsJson(const Facts &facts) {
   Json parts = Json::object();
   for (const auto &[part, seconds] : facts.spending())
-    parts[part] = seconds;
+    parts[part == "matmuls" ? "products" : part] = seconds;
   return {{"step_seconds", facts.prediction.stepSeconds()},
           {"tokens_per_second", facts.tokensPerSecond},
-          {"utilisation", facts.utilisation ? Json(*facts.utilisation) : Json()},
+          {"utilisation", facts.mfu ? Json(*facts.mfu) : Json()},
           {"seconds", parts},
           {"assumptions", facts.assumptions},
           {"cluster", facts.cluster.resolved.values}};

@@ -23,8 +23,8 @@ Html headline(const Facts &facts) {
       {"Peak memory, planned", formatBytes(facts.fullest().program.arena_bytes())},
       {"Step, predicted", pages::formatSeconds(facts.prediction.stepSeconds())},
       {"Tokens/s a device, predicted", pages::formatRate(facts.tokensPerSecond / facts.devices)}};
-  if (facts.utilisation)
-    values.emplace_back("Utilisation, predicted", pages::formatShare(*facts.utilisation));
+  if (facts.mfu)
+    values.emplace_back("MFU, predicted", pages::formatShare(*facts.mfu));
   if (facts.ranks.size() > 1)
     values.emplace_back("Idle, predicted",
                         pages::formatShare(facts.prediction.timeline.idleShare()));

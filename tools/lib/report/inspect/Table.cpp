@@ -56,9 +56,7 @@ void addPrediction(TextTable &table, const Facts &facts) {
   table.row("predicted step",
             fmt::format("{:>10}, or {} tokens/s a device{}", pages::formatSeconds(step),
                         pages::formatRate(facts.tokensPerSecond / facts.devices),
-                        facts.utilisation
-                            ? fmt::format(" at {:.0f}% utilisation", 100 * *facts.utilisation)
-                            : ""));
+                        facts.mfu ? fmt::format(" at {:.0f}% MFU", 100 * *facts.mfu) : ""));
   for (const auto &[part, seconds] : facts.spending())
     table.row("  " + part,
               fmt::format("{:>10} {:5.1f}%", pages::formatSeconds(seconds), 100 * seconds / step));

@@ -1,4 +1,4 @@
-// What a command asks of its device.
+// What a command asks of its device, for the profiler and the cost model alike.
 
 #pragma once
 
@@ -8,10 +8,10 @@
 #include <optional>
 #include <string_view>
 
-namespace lfc::costs {
+namespace lfc::runtime {
 
-/// The kinds of arithmetic that have a rate of their own. The first four are dense products, and
-/// `Generated` is any product or attention that no library runs.
+/// The kinds of arithmetic that have a rate of their own. The first four are dense matmuls, and
+/// `Generated` is any matmul or attention that no library runs.
 enum class Arithmetic { F32, Bf16, Fp8, Fp8Blocks, Grouped, GroupedFp8, Attention, Generated };
 
 inline constexpr std::array<std::string_view, 8> arithmeticNames = {
@@ -21,9 +21,15 @@ inline constexpr std::array<std::string_view, 8> arithmeticNames = {
 struct Work {
   std::optional<Arithmetic> arithmetic;
   double flops = 0, bytes = 0;
+
+  /// The roofline: the longer of the arithmetic and of moving the bytes. A rate of 0 is unknown.
+  double secondsAt(double flopRate, double byteRate) const;
 };
+
+/// 0 for none.
+double bytesIn(const schema::View *view);
 
 /// Nothing for a command that only communicates or waits.
 std::optional<Work> workOf(const schema::Command &command);
 
-} // namespace lfc::costs
+} // namespace lfc::runtime

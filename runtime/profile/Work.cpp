@@ -1,18 +1,9 @@
-#include "tools/lib/planner/costs/Work.h"
+#include "runtime/profile/Work.h"
 
-namespace lfc::costs {
+#include <algorithm>
+
+namespace lfc::runtime {
 namespace {
-
-double bytesIn(const schema::View *view) {
-  if (!view)
-    return 0;
-  double bytes = view->type() == schema::ElementType::E4M3   ? 1
-                 : view->type() == schema::ElementType::BF16 ? 2
-                                                             : 4;
-  for (int64_t size : *view->shape())
-    bytes *= static_cast<double>(size);
-  return bytes;
-}
 
 Work workOf(const schema::Gemm &gemm, double flops) {
   using enum Arithmetic;
@@ -36,12 +27,27 @@ Work workOf(const schema::GroupedGemm &gemm, double flops) {
               bytesIn(matrices) * (gemm.accumulate() ? 2 : 1)};
 }
 
-double bytesIn(const schema::Attention &attention) {
+double operandBytes(const schema::Attention &attention) {
   return bytesIn(attention.q()) + bytesIn(attention.k()) + bytesIn(attention.v()) +
          bytesIn(attention.out());
 }
 
 } // namespace
+
+double Work::secondsAt(double flopRate, double byteRate) const {
+  return std::max(flopRate > 0 ? flops / flopRate : 0, byteRate > 0 ? bytes / byteRate : 0);
+}
+
+double bytesIn(const schema::View *view) {
+  if (!view)
+    return 0;
+  double bytes = view->type() == schema::ElementType::E4M3   ? 1
+                 : view->type() == schema::ElementType::BF16 ? 2
+                                                             : 4;
+  for (int64_t size : *view->shape())
+    bytes *= static_cast<double>(size);
+  return bytes;
+}
 
 std::optional<Work> workOf(const schema::Command &command) {
   double flops = command.flops();
@@ -50,13 +56,13 @@ std::optional<Work> workOf(const schema::Command &command) {
   if (const schema::GroupedGemm *gemm = command.operation_as_GroupedGemm())
     return workOf(*gemm, flops);
   if (const schema::Attention *attention = command.operation_as_Attention())
-    return Work{Arithmetic::Attention, flops, bytesIn(*attention)};
+    return Work{Arithmetic::Attention, flops, operandBytes(*attention)};
   if (const schema::AttentionGrad *gradient = command.operation_as_AttentionGrad())
-    return Work{Arithmetic::Attention, flops, 2 * bytesIn(*gradient->forward())};
+    return Work{Arithmetic::Attention, flops, 2 * operandBytes(*gradient->forward())};
   if (command.operation_as_Launch())
     return Work{flops > 0 ? std::optional(Arithmetic::Generated) : std::nullopt, flops,
                 static_cast<double>(command.bytes())};
   return std::nullopt;
 }
 
-} // namespace lfc::costs
+} // namespace lfc::runtime
