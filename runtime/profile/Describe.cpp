@@ -1,5 +1,7 @@
 #include "runtime/profile/Describe.h"
 
+#include "runtime/profile/Work.h"
+
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
@@ -61,12 +63,12 @@ struct Event {
     flops = timing.share * command.flops();
     bytes = timing.share * static_cast<double>(command.bytes());
 
-    const schema::Gemm *gemm = command.operation_as_Gemm();
-    const schema::GroupedGemm *grouped = command.operation_as_GroupedGemm();
-    bool isFp8 = (gemm && gemm->scales()) || (grouped && grouped->scales());
+    Work work = workOf(command).value_or(Work());
+    bool isFp8 = work.arithmetic == Arithmetic::Fp8 || work.arithmetic == Arithmetic::Fp8Blocks ||
+                 work.arithmetic == Arithmetic::GroupedFp8;
     double peak = isFp8 ? artifact.target()->peak_fp8_flops() : profile.peakFlops;
-    leastSeconds =
-        (peak > 0 ? flops / peak : 0) + (profile.copyRate > 0 ? bytes / profile.copyRate : 0);
+    // Only a kernel's limit is shown in bytes.
+    leastSeconds = timing.share * work.secondsAt(peak, flops > 0 ? 0 : profile.copyRate);
   }
 
   std::string task, kind = "Transfer", name, location = "pipeline";

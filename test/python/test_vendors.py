@@ -214,13 +214,18 @@ def test_each_kind_of_hardware_gives_a_sound_description(project):
 
 
 def test_the_capability_table_claims_no_more_than_ran():
-    def report(how, **statuses):
+    def report(how, route="source", **statuses):
         checks = [
             {"name": name, "status": status}
             | {"calls_libraries": name in "fg", "fallback": "why" if name == "g" else None}
             for name, status in statuses.items()
         ]
-        return {"target": "x:y", "how": how, "checks": checks}
+        return {
+            "target": "x:y",
+            "how": how,
+            "checks": checks,
+            "description": {"code.route": [route]},
+        }
 
     emulated = report("emulated", a="passed", b="passed", c="passed", d="unsupported")
     hardware = report("hardware", a="passed", b="known failure", c="only compiled")
@@ -233,6 +238,7 @@ def test_the_capability_table_claims_no_more_than_ran():
         broken,
         emulated,
         report("emulated", f="passed", g="passed"),
+        report("emulated", "nvvm", h="passed"),
         report("compiled", e="only compiled", f="only compiled"),
     ]:
         page = capabilities.update(page, [new])
@@ -245,6 +251,7 @@ def test_the_capability_table_claims_no_more_than_ran():
         "e": {"x:y": "only compiled"},
         "f": {"x:y": "stand-in"},
         "g": {"x:y": "generated, emulated"},
+        "h": {"x:y": "same IR"},
     }
 
 

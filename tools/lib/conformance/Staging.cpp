@@ -116,6 +116,7 @@ private:
       build(check, own, folder);
       auto artifact = runtime::ArtifactFile::load(folder / stagedArtifactName);
       staged.ranks = runtime::rankCount(*artifact);
+      staged.callsLibraries |= artifact->programs()->Get(0)->host_bytes() > 0; // the driver copies
       staged.fallback = fallbackIn(*artifact, check);
       if (!options.compileOnly)
         staged.expected = expect(check);
