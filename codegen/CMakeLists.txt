@@ -5,5 +5,5 @@ set_source_files_properties(SharedObject.cpp PROPERTIES
 
 add_subdirectory(gpu)
 
-lfc_mlir_library(lfc_codegen artifact cpu fusion targets)
+lfc_mlir_library(lfc_codegen artifact cpu fusion targets tiles)
 target_link_libraries(lfc_codegen PUBLIC lfc_codegen_gpu lfc_dialects lfc_schema)

@@ -8,6 +8,7 @@
 #include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Program.h"
+#include "llvm/Support/ScopedPrinter.h"
 #include "llvm/Support/TargetSelect.h"
 
 using namespace mlir;
@@ -15,7 +16,8 @@ using namespace mlir;
 namespace lfc::codegen {
 namespace {
 
-/// Through LLVM's C interface, whose headers are a small part of the C++ one's.
+/// Through LLVM's C interface, whose headers are a small part of the C++ one's. With no
+/// `path`, it only optimises.
 llvm::Error writeObject(llvm::Module &code, const Processor &processor, const char *path) {
   llvm::InitializeAllTargetInfos();
   llvm::InitializeAllTargets();
@@ -47,14 +49,21 @@ llvm::Error writeObject(llvm::Module &code, const Processor &processor, const ch
   LLVMDisposePassBuilderOptions(options);
   if (error)
     return llvm::unwrap(error);
-  if (LLVMTargetMachineEmitToFile(machine.get(), llvm::wrap(&code), path, LLVMObjectFile, &message))
+  if (path &&
+      LLVMTargetMachineEmitToFile(machine.get(), llvm::wrap(&code), path, LLVMObjectFile, &message))
     return messageError();
   return llvm::Error::success();
 }
 
 } // namespace
 
-llvm::Expected<std::string> buildSharedObject(llvm::Module &code, const Processor &processor) {
+llvm::Expected<std::string> buildSharedObject(llvm::Module &code, const Processor &processor,
+                                              bool stopsAtIr) {
+  if (stopsAtIr) {
+    if (llvm::Error error = writeObject(code, processor, nullptr))
+      return error;
+    return llvm::to_string(code);
+  }
   SmallString<128> object, library;
   std::error_code failure = llvm::sys::fs::createTemporaryFile("lfc", "o", object);
   llvm::FileRemover objectRemover(object, !failure);

@@ -16,7 +16,9 @@ struct Processor {
   bool isGpu = false;
 };
 
-/// Optimises, compiles and links `code`, and returns the bytes of the ELF file.
-llvm::Expected<std::string> buildSharedObject(llvm::Module &code, const Processor &processor);
+/// Optimises, compiles and links `code`, and returns the bytes of the ELF file. With `stopsAtIr` it
+/// returns the optimised IR's text.
+llvm::Expected<std::string> buildSharedObject(llvm::Module &code, const Processor &processor,
+                                              bool stopsAtIr);
 
 } // namespace lfc::codegen

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "dialects/exec/Exec.h"
+#include "passes/Optimization.h"
 
 #include "mlir/Pass/Pass.h"
 
@@ -10,5 +11,8 @@ namespace lfc::passes {
 #include "passes/Passes.h.inc"
 #define GEN_PASS_REGISTRATION
 #include "passes/Passes.h.inc"
+
+/// With a recipe's `optimizer.groups`, which no option of a pass can spell.
+std::unique_ptr<mlir::Pass> createApplyOptimizerRules(const Optimization &optimization);
 
 } // namespace lfc::passes

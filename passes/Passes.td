@@ -8,10 +8,18 @@ class TaskPass<string name> : LfcPass<name, "::mlir::func::FuncOp">;
 
 //===-- adapt --===//
 
+def VerifyModel : ModulePass<"verify-model"> {
+  let summary = "Checks that a module from outside is a model that the pipeline can train";
+  let description = [{
+    It has a `graph.model`, parameters that nothing has laid out, and the forward passes `@train`
+    and `@evaluate`. Those have static shapes, and only inputs and outputs that a trainer knows.
+  }];
+}
+
 def FreezeModel : ModulePass<"freeze-model"> {
   let summary = "Makes the parameters a base: loaded, and then neither trained nor saved";
-  let options = [Option<"nf4", "nf4", "bool", "false", "Whether the layers' matrices are kept as NF4">,
-                 ListOption<"spared", "spared", "std::string", "Parameters that stay as they are">];
+  let description = [{ The model's `new_tensors` stay as they are. }];
+  let options = [Option<"nf4", "nf4", "bool", "false", "Whether the layers' matrices are kept as NF4">];
 }
 
 def ApplyLora : ModulePass<"apply-lora"> {
@@ -27,9 +35,13 @@ def ApplyLora : ModulePass<"apply-lora"> {
                  Option<"localLayers", "local-layers", "int64_t", "0", "How many learn by Oja's rule">,
                  Option<"localLr", "local-lr", "double", "0", "A's rate there">,
                  Option<"localLrRatio", "local-lr-ratio", "double", "1", "B's, as a multiple of it">,
-                 Option<"samplesPerRow", "samples-per-row", "int64_t", "1", "2 for pairs">,
-                 ListOption<"renamed", "renamed", "std::string",
-                            "SAVED=LOADED: beginnings of names that transformers changes as it loads">];
+                 Option<"samplesPerRow", "samples-per-row", "int64_t", "1", "2 for pairs">];
+}
+
+def TrainTokens : ModulePass<"train-tokens"> {
+  let summary = "Gives a frozen embedding and head a small table each, for the tokens that train";
+  let description = [{ Tied ones share theirs. It follows apply-lora. }];
+  let options = [ListOption<"ids", "ids", "int64_t", "Those tokens">];
 }
 
 def FoldAdapters : ModulePass<"fold-adapters"> {
@@ -76,9 +88,9 @@ def BuildMesh : ModulePass<"build-mesh"> {
 }
 
 def MergeProjections : ModulePass<"merge-projections"> {
-  let summary = "Turns linear layers that share an input into one product";
+  let summary = "Turns linear layers that share an input into one matmul";
   let description = [{
-    Q, K and V, or gate and up, become segments of one parameter, and the product is split.
+    Q, K and V, or gate and up, become segments of one parameter, and the matmul is split.
   }];
 }
 
@@ -90,7 +102,7 @@ def PadVocabulary : ModulePass<"pad-vocabulary"> {
 def ShardParameters : ModulePass<"shard-parameters"> {
   let summary = "Says which part of each named tensor a rank holds";
   let description = [{
-    Where a product is split, as into Q, K and V, its weight is laid out as a block for each rank,
+    Where a matmul is split, as into Q, K and V, its weight is laid out as a block for each rank,
     with that rank's share of every part. To cut it evenly is then right. The same goes for a
     weight that is split itself.
   }];
@@ -107,9 +119,9 @@ def ApplyPrecision : TaskPass<"apply-precision"> {
 }
 
 def ApplyFp8 : ModulePass<"apply-fp8"> {
-  let summary = "Gives the layers' products FP8 operands";
+  let summary = "Gives the layers' matmuls FP8 operands";
   let description = [{
-    Each operand is scaled along the dimension that the product sums over: activations and gradients
+    Each operand is scaled along the dimension that the matmul sums over: activations and gradients
     by lines, weights by squares. Where the target cannot multiply those, the operands are rounded
     to the same values and stay bf16. It follows partitioning, so scales follow the shard.
   }];
@@ -132,9 +144,9 @@ def Differentiate : TaskPass<"differentiate"> {
 def ChooseRecompute : TaskPass<"choose-recompute"> {
   let summary = "Chooses which forward values the backward pass keeps, and recomputes the rest";
   let description = [{
-    Elementwise values and thin products, such as an adapter's second, are always recomputed; row
-    statistics, and what passes between layers, never. `none` keeps every other product, attention
-    and block boundary. `selective` also recomputes the products that widen their input, which take
+    Elementwise values and thin matmuls, such as an adapter's second, are always recomputed; row
+    statistics, and what passes between layers, never. `none` keeps every other matmul, attention
+    and block boundary. `selective` also recomputes the matmuls that widen their input, which take
     the most room. `full` recomputes whole layers.
   }];
   let options = [Option<"mode", "mode", "std::string", "\"none\"", "none, selective or full">,
@@ -142,13 +154,13 @@ def ChooseRecompute : TaskPass<"choose-recompute"> {
 }
 
 def ExpandExperts : TaskPass<"expand-experts"> {
-  let summary = "Writes experts out as a sort, grouped products, and the gathers around them";
+  let summary = "Writes experts out as a sort, grouped matmuls, and the gathers around them";
   let description = [{
     There is a row for each token and chosen expert, so memory does not depend on the routing. The
-    routing weight is applied before the second product, whose result the backward pass then does
+    routing weight is applied before the second matmul, whose result the backward pass then does
     not need. All sums are gathers, in a fixed order.
 
-    Where ranks share the experts, the rows are exchanged around the products. What does not fit a
+    Where ranks share the experts, the rows are exchanged around the matmuls. What does not fit a
     rank's reserve takes further rounds, which save nothing and are sent again for the gradient.
   }];
   let options = [Option<"reserve", "reserve", "double", "0",
@@ -157,11 +169,11 @@ def ExpandExperts : TaskPass<"expand-experts"> {
 
 def ExpandConvolutions : TaskPass<"expand-convolutions"> {
   let summary = "Writes a convolution and its gradients out as sums of shifted tokens";
-  let description = [{ A shift is an index map, so all taps are one kernel, with what follows. }];
+  let description = [{ A shift is an index map, so all its terms are one kernel, with what follows. }];
 }
 
 def ExpandScans : TaskPass<"expand-scans"> {
-  let summary = "Writes a scan and its gradients out as batches of products, chunk by chunk";
+  let summary = "Writes a scan and its gradients out as batches of matmuls, chunk by chunk";
   let description = [{
     Within a chunk it is a masked attention without a softmax. Between chunks a tree of sums carries
     the states. Time and memory are linear in the length, and the count of kernels logarithmic.
@@ -169,7 +181,7 @@ def ExpandScans : TaskPass<"expand-scans"> {
 }
 
 def ExpandLossHead : TaskPass<"expand-loss-head"> {
-  let summary = "Writes a loss head out as products and primitives, a chunk of tokens at a time";
+  let summary = "Writes a loss head out as matmuls and primitives, a chunk of tokens at a time";
   let description = [{
     Where each token's weight in the objective is known beforehand, one sweep gives the
     log-probabilities and both gradients, and the logits are made once.
@@ -217,7 +229,7 @@ def ExpandRowMoves : TaskPass<"expand-row-moves"> {
 }
 
 def HideExchanges : TaskPass<"hide-exchanges"> {
-  let summary = "Puts a product that does not need it, a shared expert's, behind each exchange";
+  let summary = "Puts a matmul that does not need it, a shared expert's, behind each exchange";
 }
 
 def AdvanceWeightGradients : TaskPass<"advance-weight-gradients"> {
@@ -228,7 +240,7 @@ def AdvanceWeightGradients : TaskPass<"advance-weight-gradients"> {
 }
 
 def SliceProducts : TaskPass<"slice-products"> {
-  let summary = "Cuts a product and its collective into slices, so that the two can overlap";
+  let summary = "Cuts a matmul and its collective into slices, so that the two can overlap";
   let options = [Option<"slices", "slices", "unsigned", "1", "The most slices to cut it into">];
 }
 
@@ -261,6 +273,15 @@ def VerifyRanks : ModulePass<"verify-ranks"> {
 
 //===-- optimizer --===//
 
+def ApplyOptimizerRules : ModulePass<"apply-optimizer-rules"> {
+  let summary = "Says how each parameter is trained, and gives Muon's matrices their slice functions";
+  let description = [{
+    The slice functions that the model has beforehand are what it offers, and are removed. An error
+    is the user's, and names the rule and the parameter.
+  }];
+  let options = [Option<"optimizer", "optimizer", "std::string", "\"adamw\"", "Or muon">];
+}
+
 def GroupParameters : ModulePass<"group-parameters"> {
   let summary = "Lays parameters out in the flat states of their groups";
   let description = [{
@@ -282,7 +303,7 @@ def AccumulateGradients : ModulePass<"accumulate-gradients"> {
   let summary = "Sums gradients and reports over a step's micro-batches, and gradients over ranks";
   let description = [{
     The first micro-batch overwrites gradients and outputs, so nothing is zeroed. The others add to
-    them, inside the product that makes the gradient where there is one. A bucket is reduced as soon
+    them, inside the matmul that makes the gradient where there is one. A bucket is reduced as soon
     as it is complete: in the last micro-batch, or from ZeRO's stage 2 on in each.
   }];
 }
@@ -310,11 +331,11 @@ def AddMuon : ModulePass<"add-muon"> {
 }
 
 def ExpandOrthogonalize : TaskPass<"expand-orthogonalize"> {
-  let summary = "Writes `graph.orthogonalize` out as Newton-Schulz steps, in batches of products";
+  let summary = "Writes `graph.orthogonalize` out as Newton-Schulz steps, in batches of matmuls";
   let options = [Option<"steps", "steps", "unsigned", "5", "How many">,
                  Option<"coefficients", "coefficients", "std::string", "\"simple\"", "Their set">,
                  Option<"scale", "scale", "std::string", "\"match_rms_adamw\"", "The result's">,
-                 Option<"bf16", "bf16", "bool", "false", "Whether the products are in bf16">];
+                 Option<"bf16", "bf16", "bool", "false", "Whether the matmuls are in bf16">];
 }
 
 def AddBiasUpdate : ModulePass<"add-bias-update"> {

@@ -2,77 +2,85 @@
 
 namespace lfc::passes {
 
-std::vector<std::unique_ptr<mlir::Pass>>
-buildPipeline(const PipelineOptions &options, std::unique_ptr<mlir::Pass> assignLibraries) {
-  std::vector<std::unique_ptr<mlir::Pass>> passes;
+std::vector<Stage> buildPipeline(const PipelineOptions &options,
+                                 std::unique_ptr<mlir::Pass> assignLibraries) {
+  std::vector<Stage> stages;
+  auto add = [&](std::unique_ptr<mlir::Pass> pass, bool runs = true) {
+    stages.push_back({std::move(pass), runs});
+  };
   const Parallelism &p = options.parallel;
-  passes.push_back(
-      createBuildMesh({p.dp, p.tp, p.sequence, p.tpY, p.pp, p.cp, p.cpMode, p.cpWindow, p.ep}));
-  passes.push_back(createMergeProjections());
-  passes.push_back(createPadVocabulary());
-  passes.push_back(createShardParameters());
-  passes.push_back(createApplyPrecision({options.bf16}));
-  passes.push_back(createDifferentiate());
+  const MuonSettings &m = options.optimization.muon;
+  const Lora l = options.lora.value_or(Lora());
+  bool trains = options.cacheLength == 0, adapts = options.lora.has_value();
 
-  passes.push_back(createPropagateShardings());
-  passes.push_back(createLowerReshards());
-  passes.push_back(createVerifyShardings());
-  passes.push_back(createLocalize());
+  add(createVerifyModel(), options.verifiesModel);
+  add(createFreezeModel({l.nf4}), adapts || !trains);
+  add(createApplyLora({l.rank, l.alpha, llvm::to_vector(l.targets), l.dropout, l.localLayers,
+                       l.localLr, l.localLrRatio, options.samplesPerRow}),
+      adapts);
+  add(createTrainTokens({llvm::to_vector(l.tokens)}), !l.tokens.empty());
+  add(createApplyOptimizerRules(options.optimization), trains); // which may match the adapters
 
-  passes.push_back(createFoldAdapters());
-  passes.push_back(createAddKvCache({options.cacheLength}));
-  passes.push_back(createAddRecurrentState({options.cacheLength > 0}));
-  passes.push_back(createExpandPrefixSums());
-  passes.push_back(createExpandRowMoves());
-  passes.push_back(createExpandExperts({options.expertReserve}));
-  passes.push_back(
-      createChooseRecompute({options.recompute.mode, llvm::to_vector(options.recompute.layers)}));
-  passes.push_back(createExpandLossHead({options.logitChunkBytes}));
-  passes.push_back(createExpandAttention());
-  passes.push_back(createExpandConvolutions());
-  passes.push_back(createExpandScans());
-  passes.push_back(createAdvanceWeightGradients());
-  passes.push_back(createHideExchanges());
-  passes.push_back(createSliceProducts({static_cast<unsigned>(p.tpSlices)}));
-  passes.push_back(createPackCollectives());
-  passes.push_back(createApplyFp8(options.fp8));
-  passes.push_back(
-      createCutStages({options.microBatches, p.schedule, static_cast<unsigned>(p.chunks),
+  add(createBuildMesh({p.dp, p.tp, p.sequence, p.tpY, p.pp, p.cp, p.cpMode, p.cpWindow, p.ep}));
+  add(createMergeProjections());
+  add(createPadVocabulary());
+  add(createShardParameters());
+  add(createApplyPrecision({options.bf16}));
+  add(createDifferentiate());
+
+  add(createPropagateShardings());
+  add(createLowerReshards());
+  add(createVerifyShardings());
+  add(createLocalize());
+
+  add(createFoldAdapters());
+  add(createAddKvCache({options.cacheLength}));
+  add(createAddRecurrentState({!trains}));
+  add(createExpandPrefixSums());
+  add(createExpandRowMoves());
+  add(createExpandExperts({options.expertReserve}));
+  add(createChooseRecompute({options.recompute.mode, llvm::to_vector(options.recompute.layers)}));
+  add(createExpandLossHead({options.logitChunkBytes}));
+  add(createExpandAttention());
+  add(createExpandConvolutions());
+  add(createExpandScans());
+  add(createAdvanceWeightGradients());
+  add(createHideExchanges());
+  add(createSliceProducts({static_cast<unsigned>(p.tpSlices)}));
+  add(createPackCollectives());
+  add(createApplyFp8(options.fp8));
+  add(createCutStages({options.microBatches, p.schedule, static_cast<unsigned>(p.chunks),
                        llvm::to_vector_of<unsigned>(p.layers)}));
 
-  passes.push_back(
-      createGroupParameters({static_cast<unsigned>(p.zero), options.offload.optimizer}));
-  passes.push_back(createReadWeights());
-  passes.push_back(createAccumulateGradients());
-  passes.push_back(createFinishSums());
-  bool trains = options.cacheLength == 0;
-  if (trains) {
-    passes.push_back(createAddAdamw());
-    const MuonSettings &m = options.muon;
-    passes.push_back(createAddMuon({m.momentum, m.nesterov, m.matmulType == "bf16"}));
-    passes.push_back(createExpandOrthogonalize(
-        {static_cast<unsigned>(m.steps), m.coefficients, m.scale, m.matmulType == "bf16"}));
-    passes.push_back(createAddBiasUpdate());
-    passes.push_back(createAddLocalUpdate());
-  }
-  passes.push_back(createAddInitializer({trains}));
+  add(createGroupParameters({static_cast<unsigned>(p.zero), options.offload.optimizer}));
+  add(createReadWeights());
+  add(createAccumulateGradients());
+  add(createFinishSums());
+  add(createAddAdamw(), trains);
+  add(createAddMuon({m.momentum, m.nesterov, m.matmulType == "bf16"}), trains);
+  add(createExpandOrthogonalize(
+          {static_cast<unsigned>(m.steps), m.coefficients, m.scale, m.matmulType == "bf16"}),
+      trains);
+  add(createAddBiasUpdate(), trains);
+  add(createAddLocalUpdate(), trains);
+  add(createAddInitializer({trains}));
 
-  passes.push_back(createSplitReductions({options.strips}));
-  passes.push_back(createInsertCopies());
-  passes.push_back(createLimitTokens());
-  passes.push_back(createFuse());
-  passes.push_back(createLimitRows());
+  add(createSplitReductions({options.strips}));
+  add(createInsertCopies());
+  add(createLimitTokens());
+  add(createFuse());
+  add(createLimitRows());
 
-  passes.push_back(createBufferize());
-  passes.push_back(std::move(assignLibraries));
-  passes.push_back(createPairTasks());
-  passes.push_back(createOverlapCollectives());
-  passes.push_back(createOffload({options.offload.optimizer, options.offload.activations}));
-  passes.push_back(createPlanMemory());
-  passes.push_back(createVerifyMemory());
-  passes.push_back(createVerifyStreams());
-  passes.push_back(createVerifyRanks());
-  return passes;
+  add(createBufferize());
+  add(std::move(assignLibraries));
+  add(createPairTasks());
+  add(createOverlapCollectives());
+  add(createOffload({options.offload.optimizer, options.offload.activations}));
+  add(createPlanMemory());
+  add(createVerifyMemory());
+  add(createVerifyStreams());
+  add(createVerifyRanks());
+  return stages;
 }
 
 } // namespace lfc::passes

@@ -1,11 +1,10 @@
 #pragma once
 
+#include "passes/Lora.h"
 #include "passes/MemoryOptions.h"
 #include "passes/Optimization.h"
 #include "passes/Parallelism.h"
 #include "passes/Passes.h"
-
-#include "mlir/Pass/Pass.h"
 
 #include <memory>
 #include <vector>
@@ -13,6 +12,11 @@
 namespace lfc::passes {
 
 struct PipelineOptions {
+  /// Whether a user wrote or changed the model.
+  bool verifiesModel = false;
+  std::optional<Lora> lora;
+  int64_t samplesPerRow = 1; ///< as apply-lora takes it
+  Optimization optimization; ///< whose `muon.matmulType` is not `auto`
   bool bf16 = false;
   ApplyFp8Options fp8;
   Recomputation recompute;
@@ -22,14 +26,19 @@ struct PipelineOptions {
   uint64_t logitChunkBytes = 0;
   unsigned strips = 0;
   Parallelism parallel;
-  /// Above 0 for a program that generates rows of up to this length, and trains nothing.
+  /// Above 0 for a program that generates sequences of up to this length, and trains nothing.
   int64_t cacheLength = 0;
-  MuonSettings muon; ///< whose `matmulType` is not `auto`
+};
+
+/// A pass that the options have no use for keeps its place, so that every pipeline has every name.
+struct Stage {
+  std::unique_ptr<mlir::Pass> pass;
+  bool runs = true;
 };
 
 /// The passes from a model's graph to a verified memory plan, in order. `assignLibraries` is the
 /// back end's pass that says which commands go to libraries, and gives them their workspaces.
-std::vector<std::unique_ptr<mlir::Pass>> buildPipeline(const PipelineOptions &options,
-                                                       std::unique_ptr<mlir::Pass> assignLibraries);
+std::vector<Stage> buildPipeline(const PipelineOptions &options,
+                                 std::unique_ptr<mlir::Pass> assignLibraries);
 
 } // namespace lfc::passes

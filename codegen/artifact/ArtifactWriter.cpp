@@ -1,6 +1,9 @@
 #include "codegen/artifact/ArtifactWriter.h"
 
 #include "codegen/artifact/ProgramWriter.h"
+#include "dialects/graph/Model.h"
+#include "dialects/graph/Nf4.h"
+#include "runtime/artifact/Nf4.h"
 
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/xxhash.h"
@@ -9,6 +12,9 @@ using namespace mlir;
 
 namespace lfc::codegen {
 namespace {
+
+static_assert(graph::nf4Values == schema::nf4Values &&
+              graph::nf4BlockElements == schema::nf4BlockElements);
 
 constexpr std::array<schema::UpdateKind, graph::getMaxEnumValForOptimizer() + 1> updateKinds = {
     schema::UpdateKind::AdamW, schema::UpdateKind::Muon, schema::UpdateKind::Frozen,
@@ -20,6 +26,7 @@ public:
       : program(program), target(target), artifact(artifact), mesh(program), symbols(program) {}
 
   LogicalResult write(Code wanted) {
+    writeModel();
     writeTarget();
     writeMesh();
     writeSharedBuffers();
@@ -41,7 +48,7 @@ public:
     }
     if (wanted == Code::LeftOut)
       return success();
-    FailureOr<std::string> code = std::move(kernels).compile();
+    FailureOr<std::string> code = std::move(kernels).compile(KernelForm::Loadable);
     if (failed(code))
       return failure();
     schema::ModuleT &module = append(artifact.modules);
@@ -53,6 +60,24 @@ public:
   }
 
 private:
+  void writeModel() {
+    graph::ModelFacts facts = graph::modelFactsOf(program);
+    artifact.model->vocabulary = facts.vocabulary;
+    artifact.model->base_prefix = facts.basePrefix;
+    artifact.model->ignored_suffixes = facts.ignoredSuffixes;
+    artifact.model->spare_prefixes = facts.sparePrefixes;
+    artifact.model->new_tensors = facts.newTensors;
+    if (const auto &images = facts.images) {
+      artifact.vision = std::make_unique<schema::VisionT>();
+      *artifact.vision = {{},
+                          static_cast<uint64_t>(images->patches),
+                          static_cast<uint32_t>(images->patchSize),
+                          static_cast<uint32_t>(images->mergeSize),
+                          static_cast<int32_t>(images->imageToken),
+                          static_cast<uint64_t>(images->width)};
+    }
+  }
+
   void writeTarget() {
     artifact.target = std::make_unique<schema::TargetT>();
     schema::TargetT &record = *artifact.target;

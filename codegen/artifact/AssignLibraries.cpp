@@ -37,7 +37,7 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
 
   StringRef getArgument() const override { return "assign-libraries"; }
   StringRef getDescription() const override {
-    return "Chooses a library or a generated kernel for each product and attention";
+    return "Chooses a library or a generated kernel for each matmul and attention";
   }
 
   template <typename Op>
@@ -111,7 +111,7 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
     if (!gpu.hasGroupedGemmLibrary)
       return "the target has no library for them";
     if (op.getA().getType().getElementType().isF32())
-      return "the library has no f32 grouped product; precision=bf16 is faster";
+      return "the library has no f32 grouped matmul; precision=bf16 is faster";
     for (Value operand : {op.getA(), op.getB(), op.getC()})
       if (int64_t size = graph::shapeOf(operand).back(); size % schema::groupedGemmColumns != 0)
         return "a rank's hidden size or expert width comes to " + std::to_string(size) +
@@ -138,21 +138,21 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
     };
     getOperation().walk([&](exec::GemmOp op) {
       if (!found->gpu->hasGemmLibrary)
-        generate(op, "each product runs", "the target has no library for them");
+        generate(op, "each matmul runs", "the target has no library for them");
       else if (op.getAddend() && !found->gpu->hasStridedAddends &&
                !(isDense(op.getAddend()) && isDense(op.getC())))
-        generate(op, "some of Muon's products run", "the library adds only to dense matrices");
+        generate(op, "some of Muon's matmuls run", "the library adds only to dense matrices");
       else
         giveWorkspace(op, schema::gemmWorkspaceBytes);
     });
     getOperation().walk([&](exec::GroupedGemmOp op) {
       if (std::string obstacle = obstacleTo(op, *found->gpu); !obstacle.empty())
-        return generate(op, "the experts' products run", obstacle);
+        return generate(op, "the experts' matmuls run", obstacle);
       giveWorkspace(op, schema::groupedGemmWorkspaceBytes(graph::shapeOf(op.getOffsets())[0] - 1,
                                                           graph::shapeOf(op.getA()).back(),
                                                           graph::shapeOf(op.getC()).back()));
       if (found->gpu->groupedGemmIsDated)
-        exec::noteFallback(getOperation(), "the experts' products run as kernels for an older "
+        exec::noteFallback(getOperation(), "the experts' matmuls run as kernels for an older "
                                            "chip, well below the peak of " +
                                                found->gpu->chip);
     });

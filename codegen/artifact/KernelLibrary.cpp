@@ -4,6 +4,7 @@
 #include "codegen/cpu/CpuKernels.h"
 #include "codegen/fusion/GpuFusion.h"
 #include "codegen/gpu/GpuBackends.h"
+#include "codegen/tiles/TileKernels.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -179,22 +180,29 @@ void KernelLibrary::emitForGpu(Operation *command, const std::string &name) {
       });
 }
 
-FailureOr<std::string> KernelLibrary::compile() && {
+bool hasForm(const Target &target, KernelForm form) {
+  using Route = CodeDescription::Route;
+  Route route = target.host ? Route::None : target.gpu->code.route;
+  return form == KernelForm::Llvm     ? !target.gpu || route == Route::Nvvm || route == Route::Rocdl
+         : form == KernelForm::Source ? target.gpu.has_value()
+                                      : form == KernelForm::Loadable || route == Route::Nvvm;
+}
+
+FailureOr<std::string> KernelLibrary::compile(KernelForm form) && {
   if (failed(verify(*code)))
     return failure();
+  bool stopsAtIr = form == KernelForm::Llvm;
   if (!target.gpu)
-    return compileHostLibrary(*code, *target.host);
+    return compileHostLibrary(*code, *target.host, stopsAtIr);
+  if (form == KernelForm::Source || form == KernelForm::Ptx)
+    return (form == KernelForm::Ptx ? compilePtx : printGpuSource)(gpuCode, target);
   if (target.isEmulated())
     return compileEmulated(gpuCode, target);
   using Route = CodeDescription::Route;
   Route route = target.gpu->code.route;
-  return (route == Route::Nvvm    ? compileCubin
-          : route == Route::Rocdl ? compileHsaco
+  return (route == Route::Nvvm    ? (stopsAtIr ? printNvvmIr : compileCubin)
+          : route == Route::Rocdl ? (stopsAtIr ? printRocdlIr : compileHsaco)
                                   : printGpuSource)(gpuCode, target);
 }
-
-FailureOr<std::string> KernelLibrary::printSource() && { return printGpuSource(gpuCode, target); }
-
-FailureOr<std::string> KernelLibrary::compileToPtx() && { return compilePtx(gpuCode, target); }
 
 } // namespace lfc::codegen

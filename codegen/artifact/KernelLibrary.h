@@ -10,6 +10,11 @@ namespace lfc::codegen {
 /// Registers what emitting and compiling kernels needs, for every target.
 void registerBackends(mlir::DialectRegistry &registry);
 
+/// `Loadable` is what an artifact holds: a shared object, what a driver loads, or source for a
+/// vendor's compiler. `Llvm` is optimised LLVM IR, `Source` is C++, and `Ptx` is what ptxas gets.
+enum class KernelForm { Loadable, Llvm, Source, Ptx };
+bool hasForm(const Target &target, KernelForm form);
+
 /// The code of an artifact: each distinct kernel that its commands need, emitted once.
 class KernelLibrary {
 public:
@@ -33,13 +38,8 @@ public:
 
   llvm::ArrayRef<Kernel> getKernels() const { return kernels; }
 
-  /// A shared object, what a driver loads, or source for a vendor's compiler. Failure comes with a
-  /// diagnostic.
-  mlir::FailureOr<std::string> compile() &&;
-  /// As C++, for any GPU.
-  mlir::FailureOr<std::string> printSource() &&;
-  /// What ptxas is given, for a CUDA target.
-  mlir::FailureOr<std::string> compileToPtx() &&;
+  /// In a form that the target has. Failure comes with a diagnostic.
+  mlir::FailureOr<std::string> compile(KernelForm form) &&;
 
 private:
   void emit(mlir::Operation *command);

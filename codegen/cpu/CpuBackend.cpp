@@ -64,7 +64,8 @@ void registerCpuBackend(DialectRegistry &registry) {
   registerLLVMDialectTranslation(registry);
 }
 
-FailureOr<std::string> compileHostLibrary(ModuleOp module, const HostDescription &host) {
+FailureOr<std::string> compileHostLibrary(ModuleOp module, const HostDescription &host,
+                                          bool stopsAtIr) {
   if (failed(lowerToLlvmDialect(module)))
     return failure();
   llvm::LLVMContext context;
@@ -74,7 +75,8 @@ FailureOr<std::string> compileHostLibrary(ModuleOp module, const HostDescription
   for (llvm::Function *function : llvm::to_vector(llvm::make_pointer_range(*code)))
     if (!function->isDeclaration())
       addEntryPoint(*function);
-  llvm::Expected<std::string> library = buildSharedObject(*code, {host.triple, host.cpu});
+  llvm::Expected<std::string> library =
+      buildSharedObject(*code, {host.triple, host.cpu}, stopsAtIr);
   if (!library)
     return module.emitError() << "cannot build the CPU kernels: " << toString(library.takeError());
   return std::move(*library);

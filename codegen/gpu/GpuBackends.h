@@ -23,6 +23,10 @@ mlir::FailureOr<std::string> compilePtx(mlir::gpu::GPUModuleOp module, const Tar
 /// A linked code object, through ROCDL. It needs nothing of AMD's.
 mlir::FailureOr<std::string> compileHsaco(mlir::gpu::GPUModuleOp module, const Target &target);
 
+/// The optimised LLVM IR of these two routes.
+mlir::FailureOr<std::string> printNvvmIr(mlir::gpu::GPUModuleOp module, const Target &target);
+mlir::FailureOr<std::string> printRocdlIr(mlir::gpu::GPUModuleOp module, const Target &target);
+
 /// The CUDA toolkit's folder: `CUDA_HOME`, or else the one this build found. Empty without either.
 std::string cudaToolkitPath();
 

@@ -11,7 +11,10 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
+#include "llvm/Bitcode/BitcodeReader.h"
+#include "llvm/IR/Module.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/ScopedPrinter.h"
 
 #include <cstdlib>
 
@@ -103,6 +106,14 @@ FailureOr<std::string> serialize(gpu::GPUModuleOp kernels, const Target &target,
 std::string cudaToolkitPath() {
   const char *chosen = std::getenv("CUDA_HOME");
   return chosen && *chosen ? chosen : LFC_CUDA_ROOT;
+}
+
+FailureOr<std::string> printNvvmIr(gpu::GPUModuleOp module, const Target &target) {
+  FailureOr<std::string> bitcode = serialize(module, target, gpu::CompilationTarget::Offload);
+  if (failed(bitcode))
+    return failure();
+  llvm::LLVMContext context;
+  return llvm::to_string(*cantFail(llvm::parseBitcodeFile({*bitcode, "kernels"}, context)));
 }
 
 FailureOr<std::string> compilePtx(gpu::GPUModuleOp module, const Target &target) {

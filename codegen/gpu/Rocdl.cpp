@@ -75,9 +75,8 @@ void makeArraysPrivate(llvm::Function &kernel) {
   }
 }
 
-} // namespace
-
-FailureOr<std::string> compileHsaco(gpu::GPUModuleOp kernels, const Target &target) {
+FailureOr<std::string> compileForAmd(gpu::GPUModuleOp kernels, const Target &target,
+                                     bool stopsAtIr) {
   Location location = kernels.getLoc();
   const GpuDescription &gpu = *target.gpu;
   if (llvm::AMDGPU::parseArchAMDGCN(gpu.chip) == llvm::AMDGPU::GK_NONE)
@@ -98,12 +97,22 @@ FailureOr<std::string> compileHsaco(gpu::GPUModuleOp kernels, const Target &targ
   llvm::for_each(*code, makeArraysPrivate);
   // The version that ROCm 6 and 7 both load.
   code->addModuleFlag(llvm::Module::Error, "amdhsa_code_object_version", 500);
-  llvm::Expected<std::string> linked =
-      buildSharedObject(*code, {"amdgcn-amd-amdhsa", gpu.chip, gpu.code.features, /*isGpu=*/true});
+  llvm::Expected<std::string> linked = buildSharedObject(
+      *code, {"amdgcn-amd-amdhsa", gpu.chip, gpu.code.features, /*isGpu=*/true}, stopsAtIr);
   if (!linked)
     return emitError(location) << "the kernels did not compile for " << gpu.chip << ": "
                                << toString(linked.takeError());
   return std::move(*linked);
+}
+
+} // namespace
+
+FailureOr<std::string> compileHsaco(gpu::GPUModuleOp module, const Target &target) {
+  return compileForAmd(module, target, /*stopsAtIr=*/false);
+}
+
+FailureOr<std::string> printRocdlIr(gpu::GPUModuleOp module, const Target &target) {
+  return compileForAmd(module, target, /*stopsAtIr=*/true);
 }
 
 } // namespace lfc::codegen

@@ -8,7 +8,7 @@
 namespace lfc::codegen {
 
 uint64_t GpuDescription::memoryOfCommunicators(std::span<const int64_t> peers) const {
-  // A host is taken to have eight cards. Peers on other hosts share their buffers.
+  // A host is taken to have eight GPUs. Peers on other hosts share their buffers.
   constexpr int64_t mostOnHost = 7;
   uint64_t bytes = 0;
   for (int64_t count : peers)

@@ -47,15 +47,15 @@ struct GpuDescription {
   /// on the same host to which that sends directly.
   uint64_t communicatorBytes = 0, peerBytes = 0;
   double peakF32Flops = 0;
-  double peakBf16Flops = 0; ///< 0 without bf16 matrix units
+  double peakBf16Flops = 0; ///< 0 without bf16 tensor cores
   double peakFp8Flops = 0;
   std::string fp8Encoding = "e4m3";
   /// Whether the library multiplies FP8 with a scale for each tensor.
   bool hasFp8Tensors = false;
-  /// Whether it also takes a scale for each block, in grouped products too.
+  /// Whether it also takes a scale for each block, in grouped matmuls too.
   bool hasFp8Blocks = false;
   bool hasGemmLibrary = false;
-  /// Whether that adds a product to any matrix, and not just to a dense copy of one.
+  /// Whether that adds a matmul to any matrix, and not just to a dense copy of one.
   bool hasStridedAddends = false;
   bool hasGroupedGemmLibrary = false;
   /// Whether that library leaves the chip's fastest matrix instructions unused.

@@ -1,4 +1,5 @@
 #include "dialects/graph/MicroBatch.h"
+#include "dialects/graph/Model.h"
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"
 #include "passes/adapt/PeftNames.h"
@@ -61,6 +62,7 @@ struct ApplyLora : impl::ApplyLoraBase<ApplyLora> {
   void runOnOperation() override {
     SymbolTable table(getOperation());
     symbols = &table;
+    facts = modelFactsOf(getOperation());
     for (const std::string &target : targets)
       matches[target] = false;
     for (auto task : getOperation().getOps<func::FuncOp>()) {
@@ -82,7 +84,9 @@ private:
     return parameter && storageKindOf(parameter) != StorageKind::Masters ? parameter : nullptr;
   }
 
-  std::string loadedName(StringRef weight) const { return passes::loadedName(weight, renamed); }
+  std::string loadedName(StringRef weight) const {
+    return passes::loadedName(weight, facts.renamed);
+  }
 
   bool isTarget(StringRef weight, bool byDefault) {
     std::string name = loadedName(weight);
@@ -116,12 +120,12 @@ private:
       return adaptHead(head);
     if (auto head = dyn_cast<LogitsOp>(op))
       return adaptHead(head);
-    auto product = dyn_cast<MatmulOp>(op);
-    if (ParameterOp base = product ? frozenParameterOf(product.getRhs()) : nullptr) {
-      firstReaders.try_emplace(product.getLhs(), product);
+    auto linear = dyn_cast<MatmulOp>(op);
+    if (ParameterOp base = linear ? frozenParameterOf(linear.getRhs()) : nullptr) {
+      firstReaders.try_emplace(linear.getLhs(), linear);
       bool isRouter = cast<StringAttr>(base.getAxes()[0]) == "scores";
       if (isTarget(base.getSymName(), !isRouter))
-        adaptProduct(product, base);
+        adaptMatmul(linear, base);
     }
     return success();
   }
@@ -156,6 +160,12 @@ private:
       auto segment = SegmentAttr::get(&getContext(), name, b.getDenseI64ArrayAttr(shape), 0,
                                       b.getF32FloatAttr(0), b.getF32FloatAttr(deviation), -1,
                                       nullptr, nullptr, matrices, nullptr);
+      for (StringRef part : facts.beyondPeft)
+        if (isTraining && name.getValue().contains(part))
+          exec::noteFallback(
+              getOperation(),
+              "PEFT does not load this family's adapters on *" + part +
+                  "; merge them with `lfc export`, or leave them out of lora.targets");
       OpBuilder plain(base);
       symbols->insert(ParameterOp::create(plain, base.getLoc(), name.getValue(), type,
                                           b.getArrayAttr(axes), b.getArrayAttr(segment), nullptr, 0,
@@ -175,13 +185,13 @@ private:
                              nullptr, nullptr, StorageKind::Masters);
   }
 
-  void adaptProduct(MatmulOp product, ParameterOp base) {
-    auto split = product->hasOneUse() ? dyn_cast<SplitOp>(*product->user_begin()) : nullptr;
-    GraphBuilder b(product);
-    Operation *whole = split ? split.getOperation() : product;
+  void adaptMatmul(MatmulOp linear, ParameterOp base) {
+    auto split = linear->hasOneUse() ? dyn_cast<SplitOp>(*linear->user_begin()) : nullptr;
+    GraphBuilder b(linear);
+    Operation *whole = split ? split.getOperation() : linear;
     // The adapters of one input come before all its base's matmuls, so that none stands between the
     // elementwise ops that follow those, or between their gradients.
-    Tensor x = b(product.getLhs());
+    Tensor x = b(linear.getLhs());
     b.setInsertionPoint(firstReaders.at(x));
     if (isTraining && dropout > 0) {
       Tensor state = b.randomState("hidden_dropout", moduleOf(base.getSymName()) + ".lora_dropout");
@@ -190,10 +200,10 @@ private:
       Tensor kept = x * (1 / (1 - dropout));
       x = select(dropped, x.filled(0), kept);
     }
-    ProductOptions options{.transposeRhs = true, .exact = product.getExact()};
-    Tensor first = useAdapter(b, base, base.getSymName(), Side::A, !product.getTransposeRhs());
+    ProductOptions options{.transposeRhs = true, .exact = linear.getExact()};
+    Tensor first = useAdapter(b, base, base.getSymName(), Side::A, !linear.getTransposeRhs());
     Tensor thin = matmul(x, first, options) * (alpha / rank);
-    Tensor second = useAdapter(b, base, base.getSymName(), Side::B, !product.getTransposeRhs());
+    Tensor second = useAdapter(b, base, base.getSymName(), Side::B, !linear.getTransposeRhs());
     Tensor change = matmul(thin, second, options);
     if (isTraining && isLocal(b)) {
       learnLocally(first, x, thin, samplesPerRow);
@@ -201,7 +211,7 @@ private:
     }
 
     b.setInsertionPointAfter(whole);
-    // Each part is added on its own, so that ranks can share both products part by part.
+    // Each part is added on its own, so that ranks can share both matmuls part by part.
     SmallVector<Tensor, 3> changes = {change};
     if (split)
       changes =
@@ -237,7 +247,7 @@ private:
     return success();
   }
 
-  /// The logits are never whole in memory, so the head itself takes the second product.
+  /// The logits are never whole in memory, so the head itself takes the second matmul.
   template <typename Op>
   LogicalResult adaptHead(Op op) {
     ParameterOp base = frozenParameterOf(op.getWeight());
@@ -284,6 +294,7 @@ private:
   }
 
   SymbolTable *symbols = nullptr;
+  ModelFacts facts;
   bool isTraining = false;
   int64_t layerCount = 0;
   DenseMap<Value, Operation *> firstReaders;

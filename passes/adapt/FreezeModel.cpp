@@ -1,5 +1,5 @@
+#include "dialects/graph/Model.h"
 #include "passes/Passes.h"
-#include "passes/optimizer/Rules.h"
 
 using namespace mlir;
 using namespace lfc::graph;
@@ -19,8 +19,8 @@ DenseSet<StringRef> findLayersMatrices(ModuleOp model) {
       names.insert(weight.getParameter());
   };
   model.walk([&](Operation *op) {
-    if (auto product = dyn_cast<MatmulOp>(op); product && layerOf(op) && !product.getExact())
-      add(product.getRhs());
+    if (auto linear = dyn_cast<MatmulOp>(op); linear && layerOf(op) && !linear.getExact())
+      add(linear.getRhs());
     if (auto experts = dyn_cast<ExpertsOp>(op)) {
       add(experts.getGateUp());
       add(experts.getDown());
@@ -35,8 +35,9 @@ struct FreezeModel : impl::FreezeModelBase<FreezeModel> {
   void runOnOperation() override {
     DenseSet<StringRef> quantized =
         nf4 ? findLayersMatrices(getOperation()) : DenseSet<StringRef>();
+    ModelFacts facts = modelFactsOf(getOperation());
     for (auto parameter : getOperation().getOps<ParameterOp>()) {
-      if (llvm::is_contained(spared, parameter.getSymName()))
+      if (llvm::is_contained(facts.newTensors, parameter.getSymName()))
         continue;
       StorageKind kind =
           quantized.contains(parameter.getSymName()) ? StorageKind::Nf4 : StorageKind::Base;

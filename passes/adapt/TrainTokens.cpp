@@ -1,21 +1,24 @@
-#include "passes/adapt/TrainTokens.h"
-
 #include "dialects/graph/GraphBuilder.h"
+#include "dialects/graph/Model.h"
 #include "passes/BlockUtils.h"
+#include "passes/Passes.h"
 #include "passes/adapt/PeftNames.h"
-
-#include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
 using namespace lfc::graph;
 
 namespace lfc::passes {
+
+#define GEN_PASS_DEF_TRAINTOKENS
+#include "passes/Passes.h.inc"
+
 namespace {
 
 class TokenTrainer {
 public:
-  TokenTrainer(ModuleOp model, ArrayRef<int64_t> ids, ArrayRef<std::string> renamed)
-      : symbols(model), ids(ids.begin(), ids.end()), count(std::ssize(ids)), renamed(renamed) {}
+  TokenTrainer(ModuleOp model, ArrayRef<int64_t> ids)
+      : symbols(model), ids(ids.begin(), ids.end()), count(std::ssize(ids)),
+        renamed(modelFactsOf(model).renamed) {}
 
   LogicalResult adapt(func::FuncOp task) {
     isTraining = !task.getOps<MinimizeOp>().empty();
@@ -118,19 +121,21 @@ private:
   SymbolTable symbols;
   SmallVector<int32_t> ids;
   int64_t count;
-  ArrayRef<std::string> renamed;
+  std::vector<std::string> renamed;
   bool isTraining = false;
   int64_t lastLayer = 0;
 };
 
+struct TrainTokens : impl::TrainTokensBase<TrainTokens> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    TokenTrainer trainer(getOperation(), *ids);
+    for (auto task : getOperation().getOps<func::FuncOp>())
+      if (!ids.empty() && failed(trainer.adapt(task)))
+        return signalPassFailure();
+  }
+};
+
 } // namespace
-
-LogicalResult trainTokens(ModuleOp model, ArrayRef<int64_t> ids, ArrayRef<std::string> renamed) {
-  TokenTrainer trainer(model, ids, renamed);
-  for (auto task : model.getOps<func::FuncOp>())
-    if (failed(trainer.adapt(task)))
-      return failure();
-  return success();
-}
-
 } // namespace lfc::passes

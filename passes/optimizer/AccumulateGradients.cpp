@@ -32,7 +32,7 @@ Tensor addInPlace(Tensor sum, Tensor term) {
   else if (!sumOp->isBeforeInBlock(start))
     return sum + term;
   TypeSwitch<Operation *>(start)
-      .Case<MatmulOp, GroupedMatmulOp>([&](auto product) { product.getInitMutable().assign(sum); })
+      .Case<MatmulOp, GroupedMatmulOp>([&](auto matmul) { matmul.getInitMutable().assign(sum); })
       .Default([&](Operation *) { initOf(first)->set(sum); });
   return term;
 }

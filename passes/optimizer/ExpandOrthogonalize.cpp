@@ -59,14 +59,14 @@ std::optional<double> scaleFor(StringRef name, double outputs, double inputs) {
       .Default(std::nullopt);
 }
 
-struct ProductForm {
+struct GemmOptions {
   bool transposeLhs = false, transposeRhs = false;
   double scale = 1;
   Value addend;
   double addendScale = 1;
 };
 
-Tensor product(Tensor lhs, Tensor rhs, const ProductForm &terms = {}) {
+Tensor gemm(Tensor lhs, Tensor rhs, const GemmOptions &terms = {}) {
   GraphBuilder &b = lhs.getBuilder();
   Type type = typeOf(lhs).clone({lhs.shape()[0], lhs.shape()[terms.transposeLhs ? 2 : 1],
                                  rhs.shape()[terms.transposeRhs ? 1 : 2]});
@@ -78,14 +78,14 @@ Tensor product(Tensor lhs, Tensor rhs, const ProductForm &terms = {}) {
 
 /// The Gram matrix is that of the shorter side, so a tall matrix needs no transposing.
 bool isTall(Tensor x) { return x.shape()[1] > x.shape()[2]; }
-Tensor gramOf(Tensor x) { return product(x, x, {isTall(x), !isTall(x)}); }
-Tensor transformed(Tensor x, Tensor square, const ProductForm &terms) {
-  return isTall(x) ? product(x, square, terms) : product(square, x, terms);
+Tensor gramOf(Tensor x) { return gemm(x, x, {isTall(x), !isTall(x)}); }
+Tensor transformed(Tensor x, Tensor square, const GemmOptions &terms) {
+  return isTall(x) ? gemm(x, square, terms) : gemm(square, x, terms);
 }
 
 /// b G + c G^2.
 Tensor higherTerms(Tensor gram, Polynomial p) {
-  return product(gram, gram, {.scale = p.c, .addend = gram, .addendScale = p.b});
+  return gemm(gram, gram, {.scale = p.c, .addend = gram, .addendScale = p.b});
 }
 
 Tensor plainStep(Tensor x, Polynomial p, double scale) {
@@ -102,16 +102,14 @@ Tensor gramSteps(Tensor x, ArrayRef<Polynomial> steps, double scale) {
   Tensor gram = gramOf(x), total;
   for (const Polynomial &p : steps) {
     Tensor higher = higherTerms(gram, p);
-    auto timesStep = [&](Tensor y) {
-      return product(y, higher, {.addend = y, .addendScale = p.a});
-    };
+    auto timesStep = [&](Tensor y) { return gemm(y, higher, {.addend = y, .addendScale = p.a}); };
     total = total ? timesStep(total)
                   : select(equal(b.iota(gram.shape(), 1), b.iota(gram.shape(), 2)),
                            (higher.widened() + p.a).to(x.element()), higher);
     if (&p == &steps.back())
       break;
     Tensor half = timesStep(gram);
-    gram = product(higher, half, {.addend = half, .addendScale = p.a});
+    gram = gemm(higher, half, {.addend = half, .addendScale = p.a});
   }
   return transformed(x, total, {.scale = scale});
 }
@@ -158,7 +156,7 @@ struct ExpandOrthogonalize : impl::ExpandOrthogonalizeBase<ExpandOrthogonalize> 
       x = now.size() > 1 ? gramSteps(x, now, factor) : plainStep(x, now.front(), factor);
     }
 
-    // What would be rounded again can be the last product's result itself.
+    // What would be rounded again can be the last matmul's result itself.
     x = x.reshape(shape);
     for (Operation *user : op->getUsers())
       if (bf16 && isa<arith::TruncFOp>(user))

@@ -1,7 +1,7 @@
+#include "dialects/graph/Nf4.h"
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"
 #include "passes/optimizer/Storage.h"
-#include "runtime/artifact/Nf4.h"
 
 #include <map>
 #include <numeric>
@@ -59,7 +59,7 @@ struct Kind {
 /// NF4 blocks are cut from the named tensor. Runs of this length, of a rank's own elements, never
 /// straddle two of them.
 int64_t scaleRunOf(ParameterOp parameter) {
-  int64_t run = schema::nf4BlockElements;
+  int64_t run = nf4BlockElements;
   for (auto segment : parameter.getSegments().getAsRange<SegmentAttr>()) {
     ArrayRef<int64_t> shape = segment.getShape();
     run = std::gcd(run, shape.back());

@@ -1,6 +1,6 @@
+#include "dialects/graph/Nf4.h"
 #include "passes/Passes.h"
 #include "passes/optimizer/Storage.h"
-#include "runtime/artifact/Nf4.h"
 
 using namespace mlir;
 using namespace lfc::dist;
@@ -35,7 +35,7 @@ Tensor decodeNf4(Tensor words, Tensor scales) {
   Tensor code = b(arith::ShRUIOp::create(b, word, b.iota(shape, 2) * 4));
   Tensor scale = scales.broadcast(shape, 0);
   auto candidates =
-      llvm::map_to_vector(schema::nf4Values, [&](float value) { return scale.filled(value); });
+      llvm::map_to_vector(nf4Values, [&](float value) { return scale.filled(value); });
   for (int bit = 1; candidates.size() > 1; bit *= 2) {
     Tensor isClear = equal(b(arith::AndIOp::create(b, code, code.filled(bit))), code.filled(0));
     for (size_t pair = 0; pair < candidates.size() / 2; ++pair)

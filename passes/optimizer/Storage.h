@@ -50,7 +50,7 @@ public:
   /// Decays a rank's masters and takes `change` from them, both times the group's share of the
   /// learning rate, and writes them and their copies.
   void descend(graph::GroupOp group, graph::Tensor change, const Step &step) const;
-  /// Writes what follows from a rank's masters: the copies that products read.
+  /// Writes what follows from a rank's masters: the copies that matmuls read.
   void writeCopies(graph::GroupOp group, graph::Tensor masters) const;
 
   /// Fails, with a diagnostic, if a parameter has no group yet.

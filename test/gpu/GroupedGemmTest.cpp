@@ -64,7 +64,7 @@ protected:
     return bounds;
   }
 
-  void expectRightProducts() {
+  void expectRightMatmuls() {
     std::mt19937 generator(rows);
     const Shape sharings[] = {
         boundsFrom([&](int64_t g) { return g * rows / groups; }),
@@ -95,7 +95,7 @@ protected:
     }
   }
 
-  /// A product with zero would let a neighbour's NaN in.
+  /// A matmul with zero would let a neighbour's NaN in.
   void expectGroupsToStayApart() {
     Shape bounds = boundsFrom([&](int64_t g) { return g * rows / groups; });
     std::vector<double> expected = run(bounds).values();
@@ -138,7 +138,7 @@ protected:
 
 // One test, as compiling the kernel takes longer than all the checks.
 TEST_P(GroupedGemm, MatchesPlainLoopsWhateverTheOffsets) {
-  expectRightProducts();
+  expectRightMatmuls();
   expectToStayInside();
   expectGroupsToStayApart();
   expectLaterRowsToBeIgnored();

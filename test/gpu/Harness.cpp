@@ -1,8 +1,8 @@
 #include "test/gpu/Harness.h"
 
 #include "codegen/artifact/KernelLibrary.h"
-#include "codegen/gpu/GeneratedKernels.h"
 #include "codegen/gpu/GpuBackends.h"
+#include "codegen/tiles/TileKernels.h"
 #include "tools/lib/compiler/FindTarget.h"
 
 #include "mlir/Parser/Parser.h"

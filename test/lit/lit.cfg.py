@@ -11,5 +11,6 @@ config.environment["PATH"] = os.pathsep.join(
     [lit_config.params["programs"], lit_config.params["llvm_programs"], os.environ["PATH"]]
 )
 config.environment["LFC_CACHE"] = os.path.join(config.test_exec_root, "cache")
+config.substitutions.append(("%plugin", lit_config.params["plugin"]))
 if lit_config.params["cuda"]:
     config.available_features.add("cuda")

@@ -1,5 +1,6 @@
 #include "codegen/artifact/AssignLibraries.h"
 #include "passes/Passes.h"
+#include "tools/lfc-opt/RecipePipeline.h"
 #include "tools/lib/compiler/FindTarget.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
@@ -18,6 +19,7 @@ int main(int argc, char **argv) {
   mlir::registerTransformsPasses();
   lfc::passes::registerLfcPasses();
   mlir::registerPass([] { return lfc::codegen::createAssignLibraries(findTarget); });
+  mlir::registerPass(lfc::createRecipePipeline);
   return mlir::asMainReturnCode(mlir::MlirOptMain(
       argc, argv, "Runs lfc's passes on the output of lfc compile --emit\n", registry));
 }

@@ -18,6 +18,8 @@
 #include "tools/lib/report/Report.h"
 #include "tools/lib/report/inspect/Inspect.h"
 
+#include <fmt/ranges.h>
+
 namespace lfc::driver {
 namespace fs = std::filesystem;
 namespace {
@@ -80,7 +82,7 @@ void checkOutputFile(const fs::path &output, const fs::path &recipeFile) {
 
 void checkOutputIsNoInput(const fs::path &output, const recipe::Recipe &recipe,
                           const fs::path &model) {
-  std::vector<fs::path> inputs;
+  std::vector<fs::path> inputs = {recipe.graph.value_or("")};
   for (const fs::path &file : fs::directory_iterator(model))
     if (file.extension() == ".json" || file.extension() == ".jinja" ||
         file.extension() == ".safetensors")
@@ -115,6 +117,25 @@ void inheritTemplate(recipe::Settings &settings, const Model &model) {
   fmt::print(stderr, "note: data.template is not set, so it is the earlier run's, {}\n",
              file.string());
   settings.set("data.template", recipe::literalPath(file.string()));
+}
+
+Instrumentation instrumentationFor(const CompileArguments &own) {
+  Instrumentation instrumentation;
+  for (const std::string &text : own.passesAfter) {
+    size_t equals = text.find('=');
+    if (equals == std::string::npos ||
+        std::ranges::count(stageNames(), text.substr(0, equals)) == 0)
+      throw InputError("--passes-after is {}, but must be STAGE=PASSES, with one of the stages {}",
+                       text, fmt::join(stageNames(), ", "));
+    instrumentation.added.push_back({text.substr(0, equals), text.substr(equals + 1)});
+  }
+  if (!own.passPlugins.empty() && own.passesAfter.empty())
+    throw InputError("--load-pass-plugin is given, but none of its passes would run; add "
+                     "--passes-after STAGE=PASS");
+  instrumentation.hasMlirFlags = !own.mlirFlags.empty();
+  if (instrumentation.hasMlirFlags || !own.passesAfter.empty() || !own.dialectPlugins.empty())
+    configureMlir(own.mlirFlags, own.passPlugins, own.dialectPlugins);
+  return instrumentation;
 }
 
 } // namespace
@@ -170,8 +191,9 @@ void train(const RecipeArguments &arguments, const std::optional<std::string> &s
   becomeRuntime(runArguments);
 }
 
-void compile(const RecipeArguments &arguments, const std::optional<std::string> &output,
-             const std::optional<std::string> &emit) {
+void compile(const RecipeArguments &arguments, const CompileArguments &own) {
+  const std::optional<std::string> &output = own.output, &emit = own.emit;
+  Instrumentation instrumentation = instrumentationFor(own);
   recipe::Settings settings = gatherSettings(arguments);
   recipe::Recipe recipe = settings.read();
   if (!output && !emit)
@@ -193,11 +215,11 @@ void compile(const RecipeArguments &arguments, const std::optional<std::string> 
   options.recipe = recipe.run.recipe;
 
   if (!emit)
-    compileTo(*output, options, RunsOn::AnyMachine);
+    compileTo(*output, options, RunsOn::AnyMachine, instrumentation);
   else if (output)
-    publishFile(*output, emitStage(options, *emit));
+    publishFile(*output, emitStage(options, *emit, instrumentation));
   else
-    fmt::print("{}", emitStage(options, *emit));
+    fmt::print("{}", emitStage(options, *emit, instrumentation));
 }
 
 void prepare(const RecipeArguments &arguments, const std::optional<std::string> &output,

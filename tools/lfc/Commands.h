@@ -21,9 +21,14 @@ struct RecipeArguments {
 void train(const RecipeArguments &arguments, const std::optional<std::string> &stageFolder,
            bool profile);
 
+struct CompileArguments {
+  std::optional<std::string> output, emit;
+  std::vector<std::string> mlirFlags, passPlugins, dialectPlugins;
+  std::vector<std::string> passesAfter; ///< STAGE=PASSES
+};
+
 /// Writes the artifact, or the IR after the stage `emit`, which goes to standard output by default.
-void compile(const RecipeArguments &arguments, const std::optional<std::string> &output,
-             const std::optional<std::string> &emit);
+void compile(const RecipeArguments &arguments, const CompileArguments &own);
 
 /// Prints each data set's prefix, or `show` of its samples. `output` is the prefix for the one set
 /// of `data.path`.

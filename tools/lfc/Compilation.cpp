@@ -2,6 +2,8 @@
 
 #include "runtime/artifact/ArtifactFile.h"
 #include "runtime/artifact/Finish.h"
+#include "runtime/checkpoint/Checkpoint.h"
+#include "runtime/checkpoint/RunFolder.h"
 #include "runtime/support/Cache.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
@@ -49,24 +51,19 @@ void addLayout(CacheKey &key, const Parallelism &parallel) {
   key.add(epReserve ? fmt::to_string(*epReserve) : "auto");
 }
 
-void addBalancing(CacheKey &key, const models::Balancing &balancing) {
-  const auto &[balanceLoss, zLoss, biasUpdateRate, orthogonalityLoss, capacityFactor, mtpLoss] =
-      balancing;
-  for (std::optional<double> value : {balanceLoss, biasUpdateRate})
-    key.add(value ? fmt::to_string(*value) : "auto");
-  key.add(fmt::format("{}", std::tie(zLoss, orthogonalityLoss, capacityFactor, mtpLoss)));
+std::string readMlirFile(const std::string &key, const fs::path &file) {
+  if (!isFile(file))
+    throw InputError("{} is {}, which is no file; a path in a recipe is relative to the recipe",
+                     key, file.string());
+  return readFile(file);
 }
 
 /// With the text of each file that a rule names.
 Optimization withSources(Optimization optimization) {
   for (size_t number = 0; number < optimization.rules.size(); ++number)
-    if (auto *written = std::get_if<WrittenSlices>(&optimization.rules[number].slice)) {
-      if (!isFile(written->file))
-        throw InputError("optimizer.groups[{}].slice.file is {}, which is no file; a path in a "
-                         "recipe is relative to the recipe",
-                         number, written->file);
-      written->source = readFile(written->file);
-    }
+    if (auto *written = std::get_if<WrittenSlices>(&optimization.rules[number].slice))
+      written->source =
+          readMlirFile(fmt::format("optimizer.groups[{}].slice.file", number), written->file);
   return optimization;
 }
 
@@ -130,6 +127,9 @@ CompileOptions chooseOptions(const recipe::Recipe &recipe, RunsOn runsOn) {
     limit = card           ? card->usableBytes()
             : !target.host ? target.gpu->usableBytes
                            : hostMemory() / ranksHere;
+  std::optional<GraphFile> graph;
+  if (recipe.graph)
+    graph = {*recipe.graph, readMlirFile("graph", *recipe.graph)};
   return {.target = target,
           .precision = recipe.precision,
           .fp8Scaling = recipe.fp8Scaling,
@@ -145,10 +145,24 @@ CompileOptions chooseOptions(const recipe::Recipe &recipe, RunsOn runsOn) {
           .objective = recipe.objective,
           .lora = recipe.lora,
           .optimization = withSources(recipe.optimization),
-          .memoryLimit = limit};
+          .memoryLimit = limit,
+          .graph = graph};
+}
+
+void checkNeedsNoGraph(const fs::path &trained) {
+  if (fs::path file = runtime::findTrainedFolder(trained) / runtime::graphFile; isFile(file))
+    throw InputError("these weights were trained through {0}, so config.json may not describe "
+                     "their model. To train them further, set graph={0}. To generate, evaluate or "
+                     "export, make config.json describe the same model, and then move that file",
+                     file.string());
 }
 
 void addConfig(CompileOptions &options, const recipe::Recipe &recipe, const fs::path &modelFolder) {
+  const runtime::RunOptions &run = recipe.run;
+  if (!options.graph)
+    for (const fs::path &start : {modelFolder, run.from ? run.from->checkpoint : modelFolder,
+                                  run.loraInit.value_or(modelFolder)})
+      checkNeedsNoGraph(start);
   options.config = readModelConfig(modelFolder, recipe.run.modelOverrides);
   options.configPath = modelFolder / "config.json";
   const nlohmann::json published = readJsonObject(options.configPath);
@@ -162,9 +176,10 @@ void addConfig(CompileOptions &options, const recipe::Recipe &recipe, const fs::
   }
 }
 
-void compileTo(const fs::path &file, const CompileOptions &options, RunsOn runsOn) {
+void compileTo(const fs::path &file, const CompileOptions &options, RunsOn runsOn,
+               const Instrumentation &instrumentation) {
   auto start = std::chrono::steady_clock::now();
-  std::string bytes = compileArtifact(options);
+  std::string bytes = compileArtifact(options, instrumentation);
   auto artifact = runtime::ArtifactFile::fromBytes(bytes, "the compiler's output");
   std::string obstacle;
   try {
@@ -191,7 +206,7 @@ void compileTo(const fs::path &file, const CompileOptions &options, RunsOn runsO
       artifact->recompute()->str() != "none")
     fmt::print(stderr,
                "note: recomputing saves little under parallel.schedule={}, which keeps each "
-               "product's operands for its weight's gradient; 1f1b does not\n",
+               "matmul's operands for its weight's gradient; 1f1b does not\n",
                parallel.schedule);
 }
 
@@ -200,7 +215,7 @@ void addOptions(CacheKey &key, const CompileOptions &options, const std::string 
   const auto &[config, configPath, changedKeys, addedKeys, target, precision, fp8Scaling, recompute,
                offload, deterministic, seqLength, microBatchSize, choosesMicroBatch,
                globalBatchSize, parallel, balancing, objective, lora, optimization, memoryLimit,
-               recipe] = options;
+               recipe, graph] = options;
   addCompilerIdentity(key);
   // lfc-run lays the stored overrides over the model's folder, so they are part of the artifact.
   for (const std::string &field :
@@ -219,7 +234,8 @@ void addOptions(CacheKey &key, const CompileOptions &options, const std::string 
   if (target.host)
     key.add(target.host->cpu);
   addLayout(key, parallel);
-  addBalancing(key, balancing);
+  key.add(describe(balancing));
+  key.add(graph ? "graph " + graph->text : "none");
   key.add(fmt::format("{} {} {}", static_cast<int>(objective.task), objective.packed,
                       objective.patchBudget.value_or(-1)));
   key.add(describe(objective.preference));

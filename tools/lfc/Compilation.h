@@ -20,11 +20,16 @@ uint64_t hostMemory();
 /// Throws InputError for an unknown target, or for a GPU that is needed here and is missing.
 CompileOptions chooseOptions(const recipe::Recipe &recipe, RunsOn runsOn);
 
+/// Throws InputError for a run or a checkpoint that was trained through a `graph`.
+void checkNeedsNoGraph(const std::filesystem::path &trained);
+
+/// Also checks that of the weights that the recipe starts from, unless it has a `graph`.
 void addConfig(CompileOptions &options, const recipe::Recipe &recipe,
                const std::filesystem::path &modelFolder);
 
 /// Compiles to `file`, and says what came of it on standard error.
-void compileTo(const std::filesystem::path &file, const CompileOptions &options, RunsOn runsOn);
+void compileTo(const std::filesystem::path &file, const CompileOptions &options, RunsOn runsOn,
+               const Instrumentation &instrumentation = {});
 
 /// All that an artifact depends on, this compiler included.
 void addOptions(CacheKey &key, const CompileOptions &options, const std::string &modelOverrides);

@@ -42,6 +42,31 @@ void addLayoutOptions(CLI::App &command, RecipeArguments &arguments) {
   command.add_option("--cluster", arguments.cluster, clusterHelp)->type_name("FILE");
 }
 
+void addCompileCommand(CLI::App &app, RecipeArguments &arguments, CompileArguments &own) {
+  CLI::App *command = addRecipeCommand(
+      app, arguments, "compile", "Compile an artifact; needs no weights, data or device",
+      "  lfc compile examples/gpt2.yaml target=cuda:sm_90 -o gpt2.lfc\n"
+      "  lfc compile examples/gpt2.yaml --emit=model\n"
+      "  lfc compile examples/gpt2.yaml -o gpt2.lfc --mlir-print-ir-after=fuse --mlir-timing\n\n"
+      "It takes the --mlir-* flags for printing and timing that `lfc-opt --help` lists.");
+  command->add_option("-o,--output", own.output, "Where the artifact or the IR goes")
+      ->type_name("FILE");
+  std::vector<std::string> stages = stageNames();
+  stages.insert(stages.end(), kernelStages.begin(), kernelStages.end());
+  command->add_option("--emit", own.emit, "Print the IR after this stage instead, or the kernels")
+      ->type_name("STAGE")
+      ->check(CLI::IsMember(stages));
+  auto addList = [&](const char *name, auto &values, const char *type, const char *description) {
+    command->add_option(name, values, description)->type_name(type)->allow_extra_args(false);
+  };
+  addList("--load-pass-plugin", own.passPlugins, "FILE", "A library of MLIR passes");
+  addList("--load-dialect-plugin", own.dialectPlugins, "FILE", "A library of MLIR dialects");
+  addList("--passes-after", own.passesAfter, "STAGE=PASSES",
+          "Run these too, written as in an MLIR pass pipeline");
+  addLayoutOptions(*command, arguments);
+  command->callback([&] { compile(arguments, own); });
+}
+
 void addPlanCommand(CLI::App &app, RecipeArguments &arguments) {
   struct Options {
     size_t count = 5;
@@ -142,8 +167,8 @@ void addTargetsCommand(CLI::App &app, conformance::TargetOptions &options, int &
       "targets", "List targets and this machine's devices, show a target, or check one");
   command->footer("Examples:\n"
                   "  lfc targets\n"
-                  "  lfc targets rocm:mi300x > my-card.yaml\n"
-                  "  lfc targets --check my-card.yaml -o report.json\n"
+                  "  lfc targets rocm:mi300x > my-gpu.yaml\n"
+                  "  lfc targets --check my-gpu.yaml -o report.json\n"
                   "  lfc targets --check cuda:sm_90 --stage suite");
   CLI::Option *name =
       command->add_option("TARGET", options.target, "Print its description")->type_name("");
@@ -157,7 +182,7 @@ void addTargetsCommand(CLI::App &app, conformance::TargetOptions &options, int &
       ->allow_extra_args(false)
       ->type_name("NAMES")
       ->needs(check);
-  command->add_flag("--compile-only", options.compileOnly, "Needs no card")->needs(check);
+  command->add_flag("--compile-only", options.compileOnly, "Needs no GPU")->needs(check);
   command->add_option("--stage", options.stage, "Do not run, but fill a folder for lfc-run --check")
       ->type_name("DIR")
       ->needs(check)
@@ -253,7 +278,7 @@ int run(int argc, char **argv) {
              "input,\n75 saved but unfinished.");
 
   RecipeArguments arguments;
-  std::optional<std::string> stageFolder, output, emit;
+  std::optional<std::string> stageFolder, output;
   bool profile = false;
 
   CLI::App *command = addRecipeCommand(
@@ -268,18 +293,8 @@ int run(int argc, char **argv) {
   addLayoutOptions(*command, arguments);
   command->callback([&] { train(arguments, stageFolder, profile); });
 
-  command = addRecipeCommand(app, arguments, "compile",
-                             "Compile an artifact; needs no weights, data or device",
-                             "  lfc compile examples/gpt2.yaml target=cuda:sm_90 -o gpt2.lfc\n"
-                             "  lfc compile examples/gpt2.yaml --emit=" +
-                                 stageNames().front());
-  command->add_option("-o,--output", output, "Where the artifact or the IR goes")
-      ->type_name("FILE");
-  command->add_option("--emit", emit, "Print the IR after this stage instead, for lfc-opt")
-      ->type_name("STAGE")
-      ->check(CLI::IsMember(stageNames()));
-  addLayoutOptions(*command, arguments);
-  command->callback([&] { compile(arguments, output, emit); });
+  CompileArguments compiling;
+  addCompileCommand(app, arguments, compiling);
 
   command = addRecipeCommand(app, arguments, "prepare",
                              "Tokenize the recipe's data, and print each set's prefix",
@@ -320,6 +335,11 @@ int run(int argc, char **argv) {
       argv[1] == std::string_view("import") && dashes != argv + argc) {
     afterDashes.assign(dashes + 1, argv + argc);
     argc = static_cast<int>(dashes - argv);
+  }
+  if (argv[1] == std::string_view("compile")) {
+    auto isMlirFlag = [](std::string_view word) { return word.starts_with("--mlir-"); };
+    std::copy_if(argv, argv + argc, std::back_inserter(compiling.mlirFlags), isMlirFlag);
+    argc = static_cast<int>(std::remove_if(argv, argv + argc, isMlirFlag) - argv);
   }
   try {
     app.parse(argc, argv);

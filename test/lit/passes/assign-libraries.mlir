@@ -7,7 +7,7 @@
 
 // CPU-NOT: {{workspace|generated}}
 
-// CUDA: exec.fallbacks = ["the experts' products run as a slower, generated kernel: a rank's hidden size or expert width comes to 12, and the library takes multiples of 8",
+// CUDA: exec.fallbacks = ["the experts' matmuls run as a slower, generated kernel: a rank's hidden size or expert width comes to 12, and the library takes multiples of 8",
 // CUDA-SAME: "attention runs as a slower, generated kernel: the library has no f32 attention; precision=bf16 is faster",
 // CUDA-SAME: "attention runs as a slower, generated kernel: on sm_90 the library may give NaN for a block of 64 keys with no causal mask; a multiple of 128 is safe"]
 // CUDA: exec.gemm {{.*}} workspace

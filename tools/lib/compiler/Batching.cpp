@@ -45,11 +45,10 @@ bool liesEndToEnd(const CompileOptions &options, const ModelTraits &model, int64
 
 } // namespace
 
-ModelTraits::ModelTraits(ModuleOp model, const models::ModelFacts &facts)
-    : takesImages(facts.images.has_value()) {
+ModelTraits::ModelTraits(ModuleOp model) : takesImages(graph::modelFactsOf(model).images) {
   model.walk([&](Operation *op) {
     if (auto boundary = dyn_cast<graph::BoundaryOp>(op))
-      width = std::max(width, graph::shapeOf(boundary).back());
+      width = std::max(width, graph::columnsOf(graph::shapeOf(boundary)));
     if (auto input = dyn_cast<graph::InputOp>(op)) {
       hasDropout |= input.getStream().has_value();
       followsLengths |= input.getName() == "sequence_lengths";
@@ -60,6 +59,8 @@ ModelTraits::ModelTraits(ModuleOp model, const models::ModelFacts &facts)
       keySize = graph::shapeOf(attention.getKey()).back();
       valueSize = graph::shapeOf(attention.getValue()).back();
     }
+    if (auto matmul = dyn_cast<graph::MatmulOp>(op))
+      isInputMajor |= !matmul.getTransposeRhs();
     hasScans |= isa<graph::ScanOp>(op);
   });
 }
@@ -121,8 +122,9 @@ std::unique_ptr<schema::BatchingT> describeBatching(const CompileOptions &option
   auto batching = std::make_unique<schema::BatchingT>();
   batching->slots = shape.slots;
   batching->pairs_per_row = pairsInRow(options);
+  bool hasDropout = model.hasDropout || (options.lora && options.lora->dropout > 0);
   // A scan's state cannot fork, and a ring skips the blocks that a window cannot reach in the row.
-  batching->shares_prompts = shape.hasLongSpans && !model.hasDropout && !model.hasScans &&
+  batching->shares_prompts = shape.hasLongSpans && !hasDropout && !model.hasScans &&
                              !model.followsLengths && options.balancing.capacityFactor == 0 &&
                              !(model.hasWindow && parallel.cp > 1 && parallel.cpMode == "ring");
   // A GPU captures a graph for each length, and its generated attention works in tiles.

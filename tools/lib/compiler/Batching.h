@@ -1,5 +1,5 @@
-// How a step's rows are laid out in micro-batches, which depends on the task, the model and the
-// target.
+// How a step's sequences are laid out in micro-batches, which depends on the task, the model and
+// the target.
 
 #pragma once
 
@@ -12,7 +12,8 @@ namespace lfc {
 /// What the layout needs to know of a model.
 struct ModelTraits {
   ModelTraits() = default;
-  ModelTraits(mlir::ModuleOp model, const models::ModelFacts &facts);
+  /// From its graph, before any pass.
+  explicit ModelTraits(mlir::ModuleOp model);
 
   int64_t width = 1;
   bool takesImages = false, hasDropout = false, hasScans = false, hasWindow = false;
@@ -21,6 +22,8 @@ struct ModelTraits {
   bool dropsScores = false;
   /// Whether a token's values depend on the length of its sequence, as under LongRoPE.
   bool followsLengths = false;
+  /// Whether it stores its matrices as [in, out].
+  bool isInputMajor = false;
 };
 
 /// The sizes to try where the compiler chooses, the best first: the smallest that runs at full

@@ -11,12 +11,18 @@
 #include "passes/Parallelism.h"
 #include "tools/lib/compiler/ModelSurvey.h"
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace lfc {
+
+/// The recipe's `graph`.
+struct GraphFile {
+  std::string path, text;
+};
 
 /// With the compiler itself, everything but `recipe` determines an artifact's code.
 struct CompileOptions {
@@ -41,6 +47,18 @@ struct CompileOptions {
   Optimization optimization;
   std::optional<uint64_t> memoryLimit; ///< empty for `none`
   std::string recipe;                  ///< YAML, stored as it is
+  std::optional<GraphFile> graph;      ///< in the place of the model that `config` describes
+};
+
+/// Passes to run after a stage, in the syntax of mlir-opt's --pass-pipeline.
+struct AddedPasses {
+  std::string stage, passes;
+};
+
+/// What `lfc compile` alone takes. No cache key covers it, so it is apart from `CompileOptions`.
+struct Instrumentation {
+  std::vector<AddedPasses> added;
+  bool hasMlirFlags = false; ///< whether `configureMlir` has been called
 };
 
 // These throw InputError for what the user can mend, and RunError otherwise.
@@ -48,9 +66,16 @@ struct CompileOptions {
 /// As text, so that equal text means equal training.
 std::string describe(const Lora &lora);
 std::string describe(const models::Preference &preference);
+std::string describe(const models::Balancing &balancing);
+
+/// Loads plugins, and takes MLIR's flags for printing and timing, for the whole process.
+void configureMlir(const std::vector<std::string> &flags,
+                   const std::vector<std::string> &passPlugins,
+                   const std::vector<std::string> &dialectPlugins);
 
 /// The bytes of an artifact file.
-std::string compileArtifact(const CompileOptions &options);
+std::string compileArtifact(const CompileOptions &options,
+                            const Instrumentation &instrumentation = {});
 
 /// All of compiling but the kernels' code and the last checks.
 struct Sketch {
@@ -71,11 +96,13 @@ ModelSurvey surveyModel(CompileOptions options);
 /// The names of the tensors that `lora.base` keeps in NF4.
 std::vector<std::string> quantizedTensors(const CompileOptions &options);
 
-/// The IR after `stage`, which lfc-opt reads; or for the last two, `source` and `ptx`, a GPU's
-/// kernels.
-std::string emitStage(const CompileOptions &options, const std::string &stage);
-
-/// What `emitStage` accepts, in pipeline order.
+/// `model`, and then the passes in order.
 std::vector<std::string> stageNames();
+/// The forms in which kernels can be printed.
+inline constexpr std::array<std::string_view, 3> kernelStages = {"llvm", "source", "ptx"};
+
+/// The IR after one of `stageNames`, which lfc-opt reads, or one of `kernelStages`.
+std::string emitStage(const CompileOptions &options, const std::string &stage,
+                      const Instrumentation &instrumentation = {});
 
 } // namespace lfc

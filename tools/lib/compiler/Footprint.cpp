@@ -62,6 +62,8 @@ void refuseFootprint(const Footprint &footprint, const CompileOptions &options,
     wayOut = "The communicators alone exceed it: use fewer kinds of parallelism";
   if (options.lora && !options.lora->nf4 && fixed > *options.memoryLimit)
     wayOut += ", set lora.base=nf4";
+  if (options.graph)
+    wayOut += " (and print the graph again for another batch)";
   if (options.objective.task == models::Task::Generate)
     wayOut = "Lower --batch or --length, raise parallel.tp";
   throw InputError("the plan needs {} with recompute={}, but memory_limit is {}. It holds {}. "

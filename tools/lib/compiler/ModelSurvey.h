@@ -20,7 +20,7 @@ struct ModelSurvey {
   /// The share of them that has gradients and optimizer state.
   double trainedShare = 1;
 
-  /// Of products that widen their input, of the layers' other dense ones, and so on.
+  /// Of matmuls that widen their input, of the layers' other dense ones, and so on.
   double wideningFlops = 0, narrowingFlops = 0, expertFlops = 0, attentionFlops = 0, headFlops = 0;
 
   /// Elements of the results of those that widen, and of attention; of the keys and values that it

@@ -36,12 +36,21 @@ void checkAddressable(ModuleOp model, const CompileOptions &options) {
   double elements = 0;
   model.walk([&](Operation *op) {
     for (Value result : op->getResults())
-      elements += graph::typeOf(result).getNumElements();
+      elements += llvm::product_of(graph::shapeOf(result), 1.0);
   });
   if (elements > 0x1p54)
     throw InputError("{}: with these sizes the model's tensors have {:.2g} elements, which no "
                      "memory could hold; check the config, micro_batch_size and seq_length",
-                     options.configPath, elements);
+                     options.graph ? options.graph->path : options.configPath, elements);
+}
+
+void checkCollectives(const CompileOptions &options) {
+  const codegen::Target &target = options.target;
+  if (!target.host && options.parallel.ranks() > 1 &&
+      !target.gpu->settings.contains("collectives.files"))
+    throw InputError("`parallel` comes to {} ranks, but the description of {} has no "
+                     "`collectives`; add that, or use one rank",
+                     options.parallel.ranks(), target.name);
 }
 
 void checkLayout(ModuleOp model, const CompileOptions &options) {

@@ -16,6 +16,7 @@ void checkBatch(const CompileOptions &options);
 /// And this keeps their sum there.
 void checkAddressable(mlir::ModuleOp model, const CompileOptions &options);
 
+void checkCollectives(const CompileOptions &options);
 void checkLayout(mlir::ModuleOp model, const CompileOptions &options);
 
 } // namespace lfc

@@ -13,18 +13,18 @@ runtime::gpu::Binding bindingOf(const codegen::Target &target);
 struct Probe {
   std::string vendor;
   std::optional<runtime::gpu::Card> card;
-  /// The shipped target that suits the card; empty if none does.
+  /// The shipped target that suits the GPU; empty if none does.
   std::string target;
-  /// Why there is no card or no target.
+  /// Why there is no GPU or no target.
   std::string obstacle;
-  /// Whether the machine just lacks this vendor's driver or cards.
+  /// Whether the machine just lacks this vendor's driver or GPUs.
   bool isAbsent = false;
 };
 
 /// For each shipped driver.
 std::vector<Probe> probeMachine();
 
-/// The first that has a target. Without a word, a broken driver or an unknown card would send a run
+/// The first that has a target. Without a word, a broken driver or an unknown GPU would send a run
 /// to the CPU, so it warns of those.
 std::optional<Probe> detectGpu();
 

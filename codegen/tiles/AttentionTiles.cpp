@@ -1,4 +1,4 @@
-#include "codegen/gpu/AttentionTiles.h"
+#include "codegen/tiles/AttentionTiles.h"
 
 #include "codegen/Philox.h"
 
@@ -160,7 +160,7 @@ Expr AttentionTiles::rowIndex(Expr batch, Expr head, Expr query) const {
   return (batch * sizes.heads + head) * sizes.sequence + query;
 }
 
-//===-- Products --===//
+//===-- Matmuls --===//
 
 Tile AttentionTiles::dotProducts(const Matrix &a, const Matrix &b, const TileAxis &queries,
                                  const TileAxis &keys) {

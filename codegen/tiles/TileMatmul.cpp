@@ -1,4 +1,4 @@
-#include "codegen/gpu/TileProduct.h"
+#include "codegen/tiles/TileMatmul.h"
 
 using namespace mlir;
 
@@ -91,7 +91,7 @@ void forEachPanel(KernelBuilder &kernel, Tile &sums, MutableArrayRef<PanelStream
   });
 }
 
-/// Adds the outer products of `b`'s rows with as many of `a`'s, from `firstOfA` on.
+/// Adds the outer matmuls of `b`'s rows with as many of `a`'s, from `firstOfA` on.
 void multiplyPanels(KernelBuilder &kernel, Tile &sums, const Staged &a, Expr firstOfA,
                     const Staged &b) {
   kernel.loop(0, panelDepth, 1, {&sums.values}, [&](Expr step) {
@@ -132,15 +132,15 @@ Tile Tile::transposed() const {
 
 int64_t stagingSize(int64_t rows, int64_t count) { return rows * pitchFor(count); }
 
-int64_t sumsPerSide(int64_t rows, int64_t columns, const GpuDescription &gpu, int64_t products) {
+int64_t sumsPerSide(int64_t rows, int64_t columns, const GpuDescription &gpu, int64_t matmuls) {
   // 8 x 8 halves the traffic to shared memory of 4 x 4, and is taken where that still leaves a
   // block for each multiprocessor.
   constexpr int64_t large = 8 * tileSide;
-  bool fillsGpu = products * ceilDiv(rows, large) * ceilDiv(columns, large) >= gpu.multiprocessors;
+  bool fillsGpu = matmuls * ceilDiv(rows, large) * ceilDiv(columns, large) >= gpu.multiprocessors;
   return fillsGpu && std::min(rows, columns) > large / 2 ? 8 : 4;
 }
 
-Value productStaging(KernelBuilder &kernel, int64_t count) {
+Value matmulStaging(KernelBuilder &kernel, int64_t count) {
   return kernel.sharedArray(2 * stagingSize(panelDepth, count), kernel.ops().getF32Type());
 }
 

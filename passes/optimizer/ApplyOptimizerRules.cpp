@@ -1,7 +1,7 @@
-#include "passes/optimizer/Rules.h"
-
+#include "dialects/graph/Model.h"
 #include "dialects/graph/Slicing.h"
 #include "passes/BlockUtils.h"
+#include "passes/Passes.h"
 
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
@@ -14,6 +14,10 @@ using namespace mlir;
 using namespace lfc::graph;
 
 namespace lfc::passes {
+
+#define GEN_PASS_DEF_APPLYOPTIMIZERRULES
+#include "passes/Passes.h.inc"
+
 namespace {
 
 /// What the graph does with a parameter.
@@ -28,12 +32,12 @@ DenseMap<StringAttr, Role> rolesIn(ModuleOp model) {
   model.walk([&](WeightOp weight) {
     Role &role = roles[weight.getParameterAttr().getAttr()];
     for (Operation *user : weight->getUsers()) {
-      auto product = dyn_cast<MatmulOp>(user);
-      bool multiplies = product && product.getRhs() == weight.getResult();
+      auto linear = dyn_cast<MatmulOp>(user);
+      bool multiplies = linear && linear.getRhs() == weight.getResult();
       // Nothing but an adapter is reshaped.
       role.isHiddenMatrix &=
-          isa<ExpertsOp, ReshapeOp, BatchMatmulOp>(user) || (multiplies && !product.getExact());
-      role.inputMajor |= multiplies && !product.getTransposeRhs();
+          isa<ExpertsOp, ReshapeOp, BatchMatmulOp>(user) || (multiplies && !linear.getExact());
+      role.inputMajor |= multiplies && !linear.getTransposeRhs();
     }
   });
   return roles;
@@ -41,9 +45,9 @@ DenseMap<StringAttr, Role> rolesIn(ModuleOp model) {
 
 class Matcher {
 public:
-  Matcher(ModuleOp model, const Optimization &optimization)
-      : model(model), rules(optimization.rules), usesMuon(optimization.name == "muon"),
-        b(model.getContext()), roles(rolesIn(model)), wins(rules.size()) {
+  Matcher(ModuleOp model, const std::vector<GroupRule> &rules, bool usesMuon)
+      : model(model), rules(rules), usesMuon(usesMuon), b(model.getContext()),
+        roles(rolesIn(model)), wins(rules.size()) {
     for (auto offer : llvm::make_early_inc_range(model.getOps<SliceFunctionOp>())) {
       offer->remove();
       offers[{offer.getMatrices()[0], offer.getTitleAttr()}] = offer;
@@ -289,25 +293,26 @@ private:
   llvm::MapVector<SliceFunctionOp, SmallVector<Attribute>> users;
 };
 
+struct ApplyOptimizerRules : impl::ApplyOptimizerRulesBase<ApplyOptimizerRules> {
+  using Base::Base;
+  explicit ApplyOptimizerRules(const Optimization &optimization) : rules(optimization.rules) {
+    optimizer = optimization.name;
+  }
+
+  void runOnOperation() override try {
+    Matcher(getOperation(), rules, optimizer == "muon").apply();
+  } catch (const std::invalid_argument &error) {
+    refuseRecipe(&getContext()) << Twine(error.what());
+    signalPassFailure();
+  }
+
+  std::vector<GroupRule> rules;
+};
+
 } // namespace
 
-void stopBalancing(ParameterOp parameter) {
-  if (!parameter.getBalancingRate())
-    return;
-  parameter.removeBalancingRateAttr();
-  for (auto task : parameter->getParentOfType<ModuleOp>().getOps<func::FuncOp>())
-    for (auto counts : llvm::make_early_inc_range(task.getOps<AccumulateOp>()))
-      if (counts.getParameter() == parameter.getSymName())
-        counts.erase();
-}
-
-llvm::Error applyRules(ModuleOp model, const Optimization &optimization) {
-  try {
-    Matcher(model, optimization).apply();
-    return llvm::Error::success();
-  } catch (const std::invalid_argument &error) {
-    return llvm::createStringError(error.what());
-  }
+std::unique_ptr<Pass> createApplyOptimizerRules(const Optimization &optimization) {
+  return std::make_unique<ApplyOptimizerRules>(optimization);
 }
 
 } // namespace lfc::passes

@@ -1,4 +1,4 @@
-// A block's matrix product, on which the generated products and attention are built.
+// A block's matmul, on which the generated matmuls and attention are built.
 //
 // The block's threads form a square, `tileSide` on a side. Together they hold a tile of f32 sums,
 // each a small rectangle of it in registers. Operands pass through shared memory in panels of
@@ -8,6 +8,7 @@
 #pragma once
 
 #include "codegen/gpu/KernelBuilder.h"
+#include "codegen/tiles/TileKernels.h"
 
 #include <optional>
 
@@ -88,11 +89,11 @@ struct Tile {
 /// The f32 elements of shared memory for `rows` rows of a tile that has `count` columns a thread.
 int64_t stagingSize(int64_t rows, int64_t count);
 
-/// The rows and columns a thread holds, for `products` results of `rows` x `columns`.
-int64_t sumsPerSide(int64_t rows, int64_t columns, const GpuDescription &gpu, int64_t products = 1);
+/// The rows and columns a thread holds, for `matmuls` results of `rows` x `columns`.
+int64_t sumsPerSide(int64_t rows, int64_t columns, const GpuDescription &gpu, int64_t matmuls = 1);
 
 /// The shared memory that `multiplyMatrices` needs where a thread holds `count` x `count` sums.
-mlir::Value productStaging(KernelBuilder &kernel, int64_t count);
+mlir::Value matmulStaging(KernelBuilder &kernel, int64_t count);
 
 // The block calls these together. Each begins with a barrier, so `staging` is free between them.
 // Sums that lie outside the result hold arbitrary values.

@@ -1,9 +1,9 @@
-// The generated grouped product: one tile of c for each block, and no tile across two groups.
+// The generated grouped matmul: one tile of c for each block, and no tile across two groups.
 //
 // The offsets are data, so the grid is sized for the worst of them, and each is held inside the
 // rows before it is used.
 
-#include "codegen/gpu/TileProduct.h"
+#include "codegen/tiles/TileMatmul.h"
 
 #include <bit>
 
@@ -12,7 +12,7 @@ using namespace mlir;
 namespace lfc::codegen {
 namespace {
 
-/// The arguments of either kind of grouped product, and the views of them that a group has.
+/// The arguments of either kind of grouped matmul, and the views of them that a group has.
 class GroupedOperands {
 public:
   GroupedOperands(KernelBuilder &kernel, const GroupedGemmProblem &problem)
@@ -46,7 +46,7 @@ Matrix matrixOf(Value array, MemRefType type, Expr group) {
 ///
 /// Group g's tiles of rows are numbered from firstRow(g) / extent + g on. That leaves each group
 /// enough numbers and at most one to spare, and a block finds its group by bisection.
-GpuKernel emitRowProducts(const KernelSite &site, const GroupedGemmProblem &problem) {
+GpuKernel emitRowMatmuls(const KernelSite &site, const GroupedGemmProblem &problem) {
   int64_t groups = problem.b.getDimSize(0);
   int64_t rows = problem.c.getDimSize(0);
   int64_t columns = problem.c.getDimSize(1);
@@ -58,7 +58,7 @@ GpuKernel emitRowProducts(const KernelSite &site, const GroupedGemmProblem &prob
   KernelBuilder kernel(site, {problem.a, problem.b, problem.offsets, problem.c},
                        rowTiles * columnTiles, tileThreads);
   GroupedOperands operands(kernel, problem);
-  Value staging = productStaging(kernel, count);
+  Value staging = matmulStaging(kernel, count);
   auto [rowTile, columnTile] = delinearize(kernel.block(), {rowTiles, columnTiles});
 
   auto firstTile = [&](Expr group) { return operands.firstRow(group) / extent + group; };
@@ -96,7 +96,7 @@ GpuKernel emitRowSums(const KernelSite &site, const GroupedGemmProblem &problem)
   KernelBuilder kernel(site, {problem.a, problem.b, problem.offsets, problem.c},
                        groups * rowTiles * columnTiles, tileThreads);
   GroupedOperands operands(kernel, problem);
-  Value staging = productStaging(kernel, count);
+  Value staging = matmulStaging(kernel, count);
   auto [group, rowTile, columnTile] = delinearize(kernel.block(), {groups, rowTiles, columnTiles});
 
   Expr begin = operands.firstRow(group);
@@ -116,7 +116,7 @@ GpuKernel emitRowSums(const KernelSite &site, const GroupedGemmProblem &problem)
 } // namespace
 
 GpuKernel emitGroupedGemmKernel(const KernelSite &site, const GroupedGemmProblem &problem) {
-  return problem.sumsRows ? emitRowSums(site, problem) : emitRowProducts(site, problem);
+  return problem.sumsRows ? emitRowSums(site, problem) : emitRowMatmuls(site, problem);
 }
 
 } // namespace lfc::codegen

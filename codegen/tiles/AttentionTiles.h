@@ -6,7 +6,7 @@
 
 #pragma once
 
-#include "codegen/gpu/TileProduct.h"
+#include "codegen/tiles/TileMatmul.h"
 
 namespace lfc::codegen {
 

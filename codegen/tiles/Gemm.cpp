@@ -1,6 +1,6 @@
-// The generated matrix product: one tile of c for each block.
+// The generated matmul: one tile of c for each block.
 
-#include "codegen/gpu/TileProduct.h"
+#include "codegen/tiles/TileMatmul.h"
 
 using namespace mlir;
 
@@ -36,7 +36,7 @@ GpuKernel emitGemmKernel(const KernelSite &site, const GemmProblem &problem) {
   std::optional<Matrix> addend =
       problem.addend ? std::optional(nextMatrix(problem.addend)) : std::nullopt;
   Matrix c = nextMatrix(problem.c);
-  Value staging = productStaging(kernel, count);
+  Value staging = matmulStaging(kernel, count);
 
   Tile sums{tileRows(kernel, (rowsFirst ? inner : outer) * extent, count),
             tileColumns(kernel, (rowsFirst ? outer : inner) * extent, count)};

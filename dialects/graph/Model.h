@@ -1,0 +1,73 @@
+// What a module says of its model beside the ops, in its `graph.model` attribute:
+//
+//   module attributes {graph.model = {base_prefix = "model.", vocabulary = 128 : i64}}
+//
+// The attribute has an entry for each field that differs from its default. To add a field, declare
+// it and name it in `fields`. It may be a bool, an int64_t, a double, a string, another struct with
+// `fields`, or a vector or an optional of any of these.
+
+#pragma once
+
+#include "dialects/graph/Graph.h"
+
+#include <string>
+#include <vector>
+
+namespace lfc::graph {
+
+/// As the artifact's `Vision`.
+struct ImageFormat {
+  int64_t patches = 0, patchSize = 0, mergeSize = 0, imageToken = 0, width = 0;
+
+  void fields(auto &&field) {
+    field("patches", patches);
+    field("patch_size", patchSize);
+    field("merge_size", mergeSize);
+    field("image_token", imageToken);
+    field("width", width);
+  }
+};
+
+struct ModelFacts {
+  int64_t vocabulary = 0;
+  std::string basePrefix;
+  /// Endings of the names of tensors in published files that are not weights.
+  std::vector<std::string> ignoredSuffixes;
+  /// Beginnings of the names of weights that the graph does not use.
+  std::vector<std::string> sparePrefixes;
+  /// Parameters that the task adds to the model.
+  std::vector<std::string> newTensors;
+  std::string head = "lm_head";
+  std::optional<ImageFormat> images;
+  /// SAVED=LOADED, for the beginnings of names that transformers changes as it loads the model.
+  std::vector<std::string> renamed;
+  /// Parts of the names of modules whose adapters PEFT does not load.
+  std::vector<std::string> beyondPeft;
+  /// KEY=VALUE, for the recipe's keys that shaped the ops and are not at their defaults.
+  std::vector<std::string> builtFor;
+
+  void fields(auto &&field) {
+    field("vocabulary", vocabulary);
+    field("base_prefix", basePrefix);
+    field("ignored_suffixes", ignoredSuffixes);
+    field("spare_prefixes", sparePrefixes);
+    field("new_tensors", newTensors);
+    field("head", head);
+    field("images", images);
+    field("renamed", renamed);
+    field("beyond_peft", beyondPeft);
+    field("built_for", builtFor);
+  }
+};
+
+constexpr llvm::StringLiteral modelKey = "graph.model";
+
+/// The defaults, for a module without the attribute.
+ModelFacts modelFactsOf(mlir::ModuleOp module);
+void setModelFacts(mlir::ModuleOp module, const ModelFacts &facts);
+mlir::LogicalResult verifyModelFacts(mlir::Operation *op, mlir::Attribute facts);
+
+/// If the parameter is a router's correction bias, leaves it as it is loaded.
+void stopBalancing(ParameterOp parameter);
+
+} // namespace lfc::graph

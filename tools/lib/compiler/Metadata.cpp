@@ -1,0 +1,90 @@
+#include "tools/lib/compiler/Metadata.h"
+
+#include "tools/lib/compiler/RecomputeSearch.h"
+#include "tools/lib/compiler/Stages.h"
+
+#include <fmt/ranges.h>
+
+#include <set>
+
+namespace lfc {
+
+std::string describe(const Lora &lora) {
+  const auto &[rank, alpha, targets, dropout, nf4, localLayers, localLr, localLrRatio, tokens] =
+      lora;
+  std::set<std::string> sorted(targets.begin(), targets.end());
+  return fmt::format("{{rank: {}, alpha: {}, targets: {}, dropout: {}, base: {}{}{}}}", rank, alpha,
+                     targets.empty() ? "all-linear" : fmt::format("[{}]", fmt::join(sorted, ", ")),
+                     dropout, nf4 ? "nf4" : "none",
+                     localLayers == 0
+                         ? ""
+                         : fmt::format(", local_layers: {}, local_lr: {}, local_lr_ratio: {}",
+                                       localLayers, localLr, localLrRatio),
+                     // The runtime reads the ids from here.
+                     tokens.empty() ? "" : fmt::format(", tokens: {}", tokens));
+}
+
+std::string describe(const models::Preference &preference) {
+  const auto &[beta, loss, labelSmoothing, sftLoss, margin] = preference;
+  return fmt::format("{{beta: {}, loss: {}, label_smoothing: {}, sft_loss: {}, margin: {}}}", beta,
+                     loss, labelSmoothing, sftLoss, margin);
+}
+
+std::string describe(const models::Balancing &balancing) {
+  const auto &[balanceLoss, zLoss, biasUpdateRate, orthogonalityLoss, capacityFactor, mtpLoss] =
+      balancing;
+  auto orAuto = [](std::optional<double> value) { return value ? fmt::to_string(*value) : "auto"; };
+  return fmt::format("{{balance_loss: {}, z_loss: {}, bias_update_rate: {}, orthogonality_loss: "
+                     "{}, capacity_factor: {}, mtp_loss: {}}}",
+                     orAuto(balanceLoss), zLoss, orAuto(biasUpdateRate), orthogonalityLoss,
+                     capacityFactor, mtpLoss);
+}
+
+schema::ArtifactT describeArtifact(const CompileOptions &options,
+                                   const passes::PipelineOptions &pipeline,
+                                   const ModelTraits &traits) {
+  schema::ArtifactT artifact;
+  artifact.compiler_version = LFC_VERSION;
+  artifact.recipe = options.recipe;
+  artifact.precision = precisionOf(pipeline);
+  artifact.recompute = describe(pipeline.recompute);
+  artifact.deterministic = options.deterministic;
+  artifact.seq_length = options.seqLength;
+  artifact.micro_batch_size = options.microBatchSize;
+  artifact.global_batch_size = options.globalBatchSize;
+  artifact.batching = describeBatching(options, traits);
+
+  const Optimization &optimization = pipeline.optimization;
+  artifact.optimizer = std::make_unique<schema::OptimizerT>();
+  artifact.optimizer->name = optimization.name;
+  artifact.optimizer->groups = describe(optimization.rules);
+  artifact.optimizer->muon = describe(optimization.muon);
+  artifact.optimizer->ns_steps = optimization.muon.steps;
+  artifact.model = std::make_unique<schema::ModelT>();
+  artifact.model->config = options.config;
+  if (options.graph)
+    artifact.model->graph = options.graph->text;
+
+  const models::Objective &objective = options.objective;
+  artifact.objective = static_cast<schema::Objective>(objective.task);
+  artifact.packed = objective.packed;
+  artifact.chunk_length = batchShapeOf(options, traits).chunk;
+  artifact.recurrent = objective.task == models::Task::Generate && traits.hasScans;
+  if (objective.task == models::Task::Dpo) {
+    artifact.preference = describe(objective.preference);
+    artifact.averages_tokens = objective.preference.averagesTokens();
+  }
+  if (const std::optional<Lora> &lora = options.lora) {
+    artifact.adapter = std::make_unique<schema::AdapterT>();
+    *artifact.adapter = {{},
+                         static_cast<uint64_t>(lora->rank),
+                         lora->alpha,
+                         lora->dropout,
+                         lora->targets,
+                         describe(*lora),
+                         traits.isInputMajor};
+  }
+  return artifact;
+}
+
+} // namespace lfc

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "tools/lib/compiler/Footprint.h"
+#include "tools/lib/compiler/FrontEnd.h"
+
+namespace lfc {
+
+/// Finds the fastest plan within `memory_limit`. It gives up, in this order, the micro-batch's
+/// size, room for the experts' worst case, and saved activations.
+class PlanSearch {
+public:
+  /// It changes `options.microBatchSize`.
+  PlanSearch(CompileOptions &options, PassRunner &runner, FrontEnd &frontEnd)
+      : pipeline(pipelineOptionsFor(options)), options(options), runner(runner),
+        frontEnd(frontEnd) {}
+
+  bool hasChoices() const { return choosesRecompute() || choosesReserve(); }
+  /// Leaves `program` as it is after `plannedStage`. If no plan fits, it is the last one tried.
+  void search();
+  /// Likewise, but refuses a plan that does not fit, and runs the remaining stages.
+  void plan();
+  /// Makes `program` anew with the present choices, up to `last`.
+  void lower(llvm::StringRef last);
+
+  const Footprint &fullest() const {
+    return *std::ranges::max_element(footprints, {}, &Footprint::total);
+  }
+
+  passes::PipelineOptions pipeline; ///< with the present choices
+  mlir::OwningOpRef<mlir::ModuleOp> program;
+  uint64_t effort = 0; ///< as `Sketch` has it
+
+private:
+  bool choosesRecompute() const { return options.recompute == "auto"; }
+  bool choosesReserve() const { return options.parallel.ep > 1 && !options.parallel.epReserve; }
+  bool isWithinLimit() const {
+    return fullest().total() <= options.memoryLimit.value_or(UINT64_MAX);
+  }
+  bool fits();
+  bool searchRecompute();
+
+  CompileOptions &options;
+  PassRunner &runner;
+  FrontEnd &frontEnd;
+  std::vector<Footprint> footprints; ///< of the last plan
+};
+
+} // namespace lfc

@@ -1,0 +1,76 @@
+#include "tools/lib/compiler/Stages.h"
+
+#include "codegen/artifact/AssignLibraries.h"
+#include "runtime/support/Error.h"
+#include "tools/lib/compiler/SizeChecks.h"
+
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Pass/PassRegistry.h"
+
+using namespace mlir;
+
+namespace lfc {
+
+passes::PipelineOptions pipelineOptionsFor(const CompileOptions &options) {
+  const std::optional<codegen::GpuDescription> &gpu = options.target.gpu;
+  bool hasTensorCores = gpu && gpu->peakBf16Flops > 0;
+  passes::PipelineOptions pipeline{
+      .verifiesModel = options.graph.has_value(),
+      .lora = options.lora,
+      .samplesPerRow = options.objective.samplesPerRow(),
+      .optimization = options.optimization,
+      .bf16 = options.precision == "auto" ? hasTensorCores : options.precision != "f32",
+      .recompute = {options.recompute == "auto" ? "none" : options.recompute},
+      .offload = options.offload,
+      .expertReserve = options.parallel.epReserve.value_or(0),
+      // A matmul needs some thousands of rows to reach a GPU's full rate, and hundreds on a CPU.
+      .logitChunkBytes = uint64_t{gpu ? 1024U : 256U} << 20,
+      .strips = static_cast<unsigned>(gpu ? 8 * gpu->multiprocessors : 64),
+      .parallel = options.parallel,
+      .cacheLength = options.objective.task == models::Task::Generate ? options.seqLength : 0};
+  if (std::string &type = pipeline.optimization.muon.matmulType; type == "auto")
+    type = hasTensorCores ? "bf16" : "f32";
+  if (options.precision == "fp8")
+    pipeline.fp8 = {options.fp8Scaling, gpu && gpu->hasFp8Tensors, gpu && gpu->hasFp8Blocks,
+                    gpu ? gpu->fp8Encoding : "e4m3"};
+  return pipeline;
+}
+
+std::string precisionOf(const passes::PipelineOptions &pipeline) {
+  return !pipeline.fp8.scaling.empty() ? "fp8" : pipeline.bf16 ? "bf16" : "f32";
+}
+
+void addStages(OpPassManager &manager, const CompileOptions &options,
+               passes::PipelineOptions pipeline, StringRef after, StringRef last,
+               ArrayRef<AddedPasses> added) {
+  pipeline.microBatches = microBatchesOf(options);
+  auto findTarget = [target = options.target](const std::string &) { return target; };
+  std::vector<passes::Stage> stages = passes::buildPipeline(
+      pipeline, codegen::createAssignLibraries(findTarget, options.deterministic));
+  stages.insert(stages.begin(), passes::Stage{.runs = false});
+  bool hasBegun = after.empty();
+  for (auto &[pass, runs] : stages) {
+    StringRef name = pass ? pass->getArgument() : StringRef(modelStage);
+    if (hasBegun && runs)
+      manager.addPass(std::move(pass));
+    for (const AddedPasses &each : added) {
+      std::string fault;
+      llvm::raw_string_ostream stream(fault);
+      if (hasBegun && each.stage == name && failed(parsePassPipeline(each.passes, manager, stream)))
+        throw InputError("--passes-after {}={}: {}", each.stage, each.passes,
+                         StringRef(fault).trim().str());
+    }
+    if (name == last)
+      break;
+    hasBegun |= name == after;
+  }
+}
+
+std::vector<std::string> stageNames() {
+  std::vector<std::string> names = {modelStage.str()};
+  for (passes::Stage &stage : passes::buildPipeline({}, codegen::createAssignLibraries(nullptr)))
+    names.push_back(stage.pass->getArgument().str());
+  return names;
+}
+
+} // namespace lfc
