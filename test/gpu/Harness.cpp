@@ -238,7 +238,7 @@ int64_t runFusion(const std::string &target, const std::string &text,
   KernelLibrary library(*program, found);
   library.callFor(launch);
   KernelLibrary::Kernel built = library.getKernels().front();
-  FailureOr<std::string> code = std::move(library).compile();
+  FailureOr<std::string> code = std::move(library).compile(KernelForm::Loadable);
   if (failed(code))
     throw std::runtime_error("the test's kernel does not compile");
 

@@ -102,8 +102,12 @@ void PassRunner::run(ModuleOp module, const passes::PipelineOptions &pipeline, S
 void PassRunner::check(LogicalResult result, StringRef what) const {
   if (succeeded(result))
     return;
-  if (!refusal.empty() || options.graph || addsPasses())
-    throw InputError("{}", refusal.empty() ? firstError : refusal);
+  if (!refusal.empty())
+    throw InputError("{}", refusal);
+  if (options.graph && !firstError.starts_with(options.graph->path)) // a kernel has only a name
+    throw InputError("{}: {}", options.graph->path, firstError);
+  if (options.graph || addsPasses())
+    throw InputError("{}", firstError);
   throw RunError("{}: {}", what.str(), firstError);
 }
 
