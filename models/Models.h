@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dialects/graph/Model.h"
 #include "models/Balancing.h"
 #include "models/Objective.h"
 
@@ -28,28 +29,8 @@ struct BatchShape {
   int64_t chunk = 0;
 };
 
-/// As the artifact's `Vision`.
-struct ImageFormat {
-  int64_t patches = 0, patchSize = 0, mergeSize = 0, imageToken = 0, width = 0;
-};
-
-/// What the runtime must know of a model, beside its graph.
-struct ModelFacts {
-  int64_t vocabulary = 0;
-  std::string basePrefix;
-  /// Endings of the names of tensors in published files that are not weights.
-  std::vector<std::string> ignoredSuffixes;
-  /// Beginnings of the names of weights that the graph does not use.
-  std::vector<std::string> sparePrefixes;
-  /// Parameters that the task adds to the model.
-  std::vector<std::string> newTensors;
-  std::string head = "lm_head";
-  std::optional<ImageFormat> images;
-  /// SAVED=LOADED, for the beginnings of names that transformers changes as it loads the model.
-  std::vector<std::string> renamed;
-  /// Parts of the names of modules whose adapters PEFT does not load.
-  std::vector<std::string> beyondPeft;
-};
+using graph::ImageFormat;
+using graph::ModelFacts;
 
 /// The keys of a config that the user set. So that none is set in vain, a changed key may not be
 /// one that another hides, and an added key must be one that the family reads.

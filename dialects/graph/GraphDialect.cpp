@@ -1,4 +1,5 @@
 #include "dialects/graph/Graph.h"
+#include "dialects/graph/Model.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -50,6 +51,8 @@ void GraphDialect::initialize() {
 }
 
 LogicalResult GraphDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  if (attribute.getName() == modelKey)
+    return verifyModelFacts(op, attribute.getValue());
   if (attribute.getName() == layerKey && isa<IntegerAttr>(attribute.getValue()))
     return success();
   if ((attribute.getName() == extentKey && isa<ExtentAttr>(attribute.getValue())) ||

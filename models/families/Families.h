@@ -5,14 +5,17 @@
 #include <span>
 #include <string_view>
 
+namespace lfc::graph {
+struct ModelFacts;
+}
+
 namespace lfc::models {
 
 class Config;
 class ModelBuilder;
-struct ModelFacts;
 
 /// Reads its config, builds one forward pass, and throws ConfigError if it cannot.
-using BuildFamily = ModelFacts(ModelBuilder &b, Config &config);
+using BuildFamily = graph::ModelFacts(ModelBuilder &b, Config &config);
 
 struct Family {
   /// What the parity tests train beside lfc.

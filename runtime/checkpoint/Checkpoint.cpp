@@ -224,6 +224,8 @@ void completeCheckpoint(const fs::path &folder, const schema::Artifact &artifact
         folder / "config.json",
         configForType(isReward ? configForReward(runState.config) : runState.config, "float32"));
   writeFile(folder / recipeFile, recipe);
+  if (const flatbuffers::String *graph = artifact.model()->graph())
+    writeFile(folder / graphFile, graph->string_view());
   writeFile(folder / stateFile, stateText(runState, fingerprints.weights, fingerprints.optimizer));
   syncFolder(folder / optimizerFolder);
   syncFolder(folder);

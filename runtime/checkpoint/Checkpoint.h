@@ -20,6 +20,8 @@ constexpr uint64_t checkpointFormatVersion = 1;
 /// Some servers load every .safetensors file that lies beside config.json.
 constexpr const char *optimizerFolder = "optimizer";
 constexpr const char *recipeFile = "recipe.yaml";
+/// Only in a checkpoint that was trained through the recipe's `graph`.
+constexpr const char *graphFile = "graph.mlir";
 /// The ranks that read a checkpoint through to check it. More would only load the file system with
 /// their listings.
 constexpr int mostAuditors = 64;

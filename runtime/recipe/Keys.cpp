@@ -48,6 +48,10 @@ std::vector<Key> makeKeys() {
         "that means nothing to the model is refused, and so is one that another key takes "
         "precedence over, as `rope_parameters` does over `rope_theta`.",
         READ(r.run.modelOverrides = v.jsonObject())},
+    {"graph", Compile, "none",
+        "An `.mlir` file, as `lfc compile --emit=model` writes it, in the place of the model that "
+        "`config.json` describes. `model_overrides` then changes only the config that is saved.",
+        READ(r.graph = UNLESS("none", v.path("an MLIR file")))},
     {"init", Run, "pretrained",
         "Or `random`. Missing weights are an error, never a fresh start.",
         READ(r.run.init = v.choice<Init>(

@@ -42,6 +42,7 @@ struct Recipe {
   /// Set where `model` is no folder and has the form of a hub name. `run.model` is then the folder
   /// that was looked for.
   std::optional<std::string> hubName;
+  std::optional<std::filesystem::path> graph;
   std::string target;
   std::string precision;
   std::string fp8Scaling;

@@ -63,6 +63,8 @@ Settings fixedSettings(const schema::Artifact &artifact, const RunOptions &optio
   Settings settings = dataSettings(artifact, options, data);
   settings.merge(predictionSetting(artifact));
   settings[towerKey] = artifact.vision() ? "in the model" : "left out";
+  if (const flatbuffers::String *graph = artifact.model()->graph())
+    settings["graph"] = fmt::format("a file with the hash {:016x}", hashText(graph->string_view()));
   settings["task"] = taskName(artifact.objective());
   settings["lora"] = artifact.adapter() ? artifact.adapter()->description()->str() : "none";
   const schema::Optimizer *optimizer = artifact.optimizer();

@@ -177,7 +177,10 @@ private:
         compareConfigs(saved.config, model.config()->string_view());
     for (Difference &difference : differences)
       difference.key = fmt::format("model ({} in its config)", difference.key);
-    for (Difference &difference : compareSettings(saved.fixed, fixed))
+    Settings before = saved.fixed, after = fixed;
+    for (Settings *settings : {&before, &after})
+      settings->emplace("graph", "none");
+    for (Difference &difference : compareSettings(before, after))
       differences.push_back(std::move(difference));
     if (!differences.empty())
       throw Shared<InputError>(
