@@ -221,6 +221,8 @@ void completeCheckpoint(const fs::path &folder, const schema::Artifact &artifact
   if (!artifact.adapter())
     writeFile(folder / "config.json", checkpointConfig(*artifact.model()));
   writeFile(folder / recipeFile, recipe);
+  if (const flatbuffers::String *graph = artifact.model()->graph())
+    writeFile(folder / graphFile, graph->string_view());
   writeFile(folder / stateFile, stateText(runState, fingerprints.weights, fingerprints.optimizer));
   syncFolder(folder / optimizerFolder);
   syncFolder(folder);

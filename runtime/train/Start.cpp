@@ -180,7 +180,10 @@ private:
     std::vector<Difference> differences = compareConfigs(saved.config, model);
     for (Difference &difference : differences)
       difference.key = fmt::format("model ({} in its config)", difference.key);
-    for (Difference &difference : compareSettings(saved.fixed, fixed))
+    Settings before = saved.fixed, after = fixed;
+    for (Settings *settings : {&before, &after})
+      settings->emplace("graph", "none");
+    for (Difference &difference : compareSettings(before, after))
       differences.push_back(std::move(difference));
     if (!differences.empty())
       throw Shared<InputError>(
