@@ -40,6 +40,10 @@ public:
   const Objective &getObjective() const { return objective; }
   const Balancing &getBalancing() const { return balancing; }
   bool isTraining() const { return mode == Mode::Train; }
+  /// Whether the config's dropout and routers' noise apply. Under DPO they would blur each margin.
+  bool isStochastic() const {
+    return isTraining() && (objective.task != Task::Dpo || objective.preference.dropout);
+  }
 
   /// i32 [batch, sequence].
   Tensor tokenInput(llvm::StringRef name) { return microBatch().tokenInput(name); }

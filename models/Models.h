@@ -1,8 +1,8 @@
 #pragma once
 
 #include "dialects/graph/Model.h"
-#include "models/Balancing.h"
-#include "models/Objective.h"
+#include "runtime/options/Balancing.h"
+#include "runtime/options/Objective.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/Support/Error.h"

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "dialects/exec/Exec.h"
-#include "passes/Optimization.h"
+#include "runtime/options/Optimization.h"
 
 #include "mlir/Pass/Pass.h"
 

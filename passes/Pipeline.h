@@ -1,10 +1,10 @@
 #pragma once
 
-#include "passes/Lora.h"
-#include "passes/MemoryOptions.h"
-#include "passes/Optimization.h"
-#include "passes/Parallelism.h"
 #include "passes/Passes.h"
+#include "runtime/options/Lora.h"
+#include "runtime/options/MemoryOptions.h"
+#include "runtime/options/Optimization.h"
+#include "runtime/options/Parallelism.h"
 
 #include <memory>
 #include <vector>

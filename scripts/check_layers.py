@@ -17,9 +17,9 @@ COMPILER = ["dialects", "models", "passes", "codegen"]
 # A file belongs to the longest of these folders that holds it.
 MAY_USE = {
     "dialects": [],
-    "models": COMPILER[:1],
-    "passes": COMPILER[:1],
-    "codegen": [*COMPILER[:1], "runtime/artifact"],
+    "models": ["dialects", "runtime/options"],
+    "passes": ["dialects", "runtime/options"],
+    "codegen": ["dialects", "runtime/artifact"],
     "runtime": [],
     "tools/lib": [*COMPILER, "runtime"],
     "tools": [*COMPILER, "runtime", "tools/lib"],

@@ -3,6 +3,7 @@
 #include "codegen/targets/Target.h"
 
 #include "mlir/Pass/Pass.h"
+#include "llvm/Support/Error.h"
 
 namespace lfc::codegen {
 

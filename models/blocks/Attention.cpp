@@ -49,7 +49,7 @@ Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key
   b.setName(name);
   Shape shape(query.shape());
   shape.back() = value.shape().back();
-  bool drops = static_cast<float>(settings.dropout) > 0 && b.isTraining();
+  bool drops = static_cast<float>(settings.dropout) > 0 && b.isStochastic();
   Value random = drops ? b.randomState("attention_dropout", name) : Value();
   auto attribute = AttentionAttr::get(
       b.getContext(), b.getF32FloatAttr(settings.scale), !settings.ofImages,

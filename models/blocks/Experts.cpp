@@ -18,7 +18,7 @@ Experts::Experts(const Mlp &dense, StringRef countKey, int64_t count, StringRef 
 Tensor Experts::forward(const std::string &name, Tensor x, int64_t layer) {
   const int64_t layers = llvm::count_if(
       stack.layers, [](Layer each) { return dynamic_cast<Experts *>(each.feedForward); });
-  if (jitter > 0 && b.isTraining()) {
+  if (jitter > 0 && b.isStochastic()) {
     b.setName(name);
     Tensor state = b.randomState("hidden_dropout", name + ".jitter");
     x = x * (b.microBatch().random(state, x.shape()) * (2 * jitter) + (1 - jitter));

@@ -68,7 +68,7 @@ Activation readActivation(Config &config, StringRef key, StringRef fallback) {
 }
 
 Tensor dropout(ModelBuilder &b, const std::string &name, Tensor x, double probability) {
-  if (probability == 0 || !b.isTraining())
+  if (probability == 0 || !b.isStochastic())
     return x;
   b.setName(name);
   Tensor uniform = b.microBatch().random(b.randomState("hidden_dropout", name), x.shape());

@@ -20,7 +20,7 @@ Pick pickOne(ModelBuilder &b, const std::string &site, Tensor logits, Tensor ope
   Tensor near = select(less(gap.filled(2 * epsilon), gap), never, open), isNear = less(never, near);
   Tensor exponentials = keepWhere(isNear, keepWhere(isNear, logits - best).apply<math::ExpOp>());
   Tensor weights = exponentials / exponentials.rowSum().alongRows(experts);
-  if (!b.isTraining())
+  if (!b.isStochastic())
     return {isInTopK(near, 1), weights};
 
   Tensor state = b.randomState("hidden_dropout", site);

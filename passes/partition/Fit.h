@@ -3,7 +3,7 @@
 #pragma once
 
 #include "dialects/graph/Graph.h"
-#include "passes/Parallelism.h"
+#include "runtime/options/Parallelism.h"
 
 #include <map>
 #include <set>

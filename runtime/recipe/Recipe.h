@@ -3,12 +3,12 @@
 
 #pragma once
 
-#include "models/Balancing.h"
-#include "models/Objective.h"
-#include "passes/Lora.h"
-#include "passes/MemoryOptions.h"
-#include "passes/Optimization.h"
-#include "passes/Parallelism.h"
+#include "runtime/options/Balancing.h"
+#include "runtime/options/Lora.h"
+#include "runtime/options/MemoryOptions.h"
+#include "runtime/options/Objective.h"
+#include "runtime/options/Optimization.h"
+#include "runtime/options/Parallelism.h"
 #include "runtime/recipe/Value.h"
 #include "runtime/train/RunOptions.h"
 

@@ -65,8 +65,16 @@ void keepBase(const RunContext &context) {
     try {
       keepCheckpoint(options.model);
     } catch (const RunError &error) {
-      context.log.note("warning: {}, so the run that it belongs to may prune the adapter's base; "
-                       "have its owner create that file",
+      // A finished run marks its last checkpoint before it goes on. An adapter that has
+      // checkpoints is better off going on.
+      if (isSameFolder(options.model, options.model / "../final"))
+        return;
+      if (!findCheckpoint(options.output))
+        throw InputError("model: {}, so its own run could prune the adapter's base. Have its owner "
+                         "create that file, or name a copy that `lfc export` has made",
+                         error.what());
+      context.log.note("warning: {}, so its own run may prune the adapter's base; have its owner "
+                       "create that file",
                        error.what());
     }
   });

@@ -41,19 +41,13 @@ std::array<Batch, 2> ReferenceModel::batchesAhead(const RunState &state, const P
 void ReferenceModel::score(const RunState &state, const Plan &plan, Stepper *target) const {
   if (!target || !isUsed())
     return;
-  if (std::any_of(artifact.inputs()->begin(), artifact.inputs()->end(), [](const auto *input) {
-        return input->stream() && input->stream()->string_view().ends_with("dropout");
-      }))
-    log.note("warning: the reference has no dropout or routers' jitter, but the model does, which "
-             "puts noise in every margin; to be rid of it, set the rates to 0 in model_overrides "
-             "and lora.dropout");
   target->refresh();
   runScoringPass(*this, state, batchesAhead(state, plan), *target, output);
 }
 
 void ReferenceModel::scoreWithFolder(RunState &state, const Plan &plan, Stepper *target) const {
+  starting.checkBase(referenceKey, starting.locateModel(*options.reference));
   state.fixed.merge(loadFolder(target));
-  starting.warnOfOtherBase(referenceKey, starting.locateModel(*options.reference));
   score(state, plan, target);
 }
 

@@ -137,7 +137,7 @@ private:
     if (!options.from && options.init == Init::Pretrained)
       checkModelFolder(artifact, options.model, job); // before a device is opened
     start.state.fixed.merge(starting.load(openStepper(), spareOf(start)));
-    starting.noteSurprises();
+    starting.checkAdapterAndHead();
     if (!options.reference && reference.isUsed())
       reference.scoreWithStart(start.state, start.plan, stepper.get());
   }

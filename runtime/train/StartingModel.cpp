@@ -73,20 +73,21 @@ Settings StartingModel::load(Stepper *target, SpareTensors *kept) const {
   return found;
 }
 
-void StartingModel::warnOfOtherBase(const char *key, const fs::path &folder) const {
+void StartingModel::checkBase(const char *key, const fs::path &folder) const {
   if (options.init == Init::Pretrained && holdsOnFirstRank(job, [&] {
         return isAdapterFolder(folder) && !readAdapterConfig(folder).mayBelongTo(options.model);
       }))
-    log.note("warning: {}: {} was trained on other weights than those in {}", key, folder.string(),
-             options.model.string());
+    throw Shared<InputError>("{}: {} was trained on other weights than those in {}; name its base "
+                             "as `model`, or remove its lfc_base.json to put it on these",
+                             key, folder.string(), options.model.string());
 }
 
-void StartingModel::noteSurprises() const {
+void StartingModel::checkAdapterAndHead() const {
   if (options.from)
-    return warnOfOtherBase("from.checkpoint", phaseCheckpoint().path());
+    return checkBase("from.checkpoint", phaseCheckpoint().path());
   fs::path adapter = options.loraInit ? locateModel(*options.loraInit) : "";
   if (options.loraInit)
-    warnOfOtherBase(loraInitKey, adapter);
+    checkBase(loraInitKey, adapter);
   for (const flatbuffers::String *name : *artifact.model()->new_tensors())
     if (!options.loraInit ||
         !adapterHolds(adapter, fmt::format("{}{}", adapterPrefix, name->string_view()), job))

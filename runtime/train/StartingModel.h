@@ -23,10 +23,10 @@ public:
   /// does not hinder a resume. An adapter's base is always needed, and is compared as it loads.
   Settings origin() const;
 
-  /// Logs the tensors that are new, and an adapter that was trained on another base.
-  void noteSurprises() const;
-  /// An adapter may be moved to another base on purpose, so this is no refusal.
-  void warnOfOtherBase(const char *key, const std::filesystem::path &folder) const;
+  /// Checks the base of the adapter that the run starts from, and logs the tensors that are new.
+  void checkAdapterAndHead() const;
+  /// Refuses an adapter that was trained on other weights than the model's.
+  void checkBase(const char *key, const std::filesystem::path &folder) const;
 
   /// A folder, or a run's newest checkpoint.
   std::filesystem::path locateModel(const std::filesystem::path &path) const;

@@ -191,15 +191,24 @@ def test_dropout_and_fresh_adapters_ignore_the_layout(project):
     project.add_model("gpt2")
     tuning.add_data(project, "dpo")
     project.configure(lora=tuning.LORA | {"dropout": 0.3})
-    assert "the reference has no dropout" in project.train()
+    project.train()
     project.train(layout(dp=2, tp=2), "micro_batch_size=1", "output=cut")
-    assert "no dropout" not in project.train("lora.dropout=0", "output=plain")
+    project.train("lora.dropout=0", "output=plain")
     assert project.metrics("grad_norm", "cut") == pytest.approx(
         project.metrics("grad_norm"), rel=1e-3
     )
     assert project.metrics("grad_norm", "plain") != pytest.approx(
         project.metrics("grad_norm"), rel=1e-2
     )
+
+
+def test_dpo_leaves_the_models_dropout_out(project):
+    project.add_model("gpt2", attn_pdrop=0.2, resid_pdrop=0.2)
+    tuning.add_data(project, "dpo")
+    project.train("steps=1")
+    assert project.metrics("margin") == pytest.approx([0], abs=1e-5)
+    project.train("steps=1", "dpo.dropout=true", "output=noisy")
+    assert project.metrics("margin", "noisy") != pytest.approx([0], abs=1e-3)
 
 
 def test_a_new_reward_head_is_saved_with_the_adapter(project):
@@ -311,7 +320,10 @@ def test_an_adapter_remembers_its_base(project):
     assert (
         "other weights" in project.run("lfc", "export", "out", "-o", "new", "--base=model").stderr
     )
-    assert "other weights" in project.train("lora.init=alone", "output=other")
+    for key in "lora.init=alone", "from=out":
+        project.refuses_to_train([key, "output=other"], "other weights", "lfc_base.json")
+    (project / "alone/lfc_base.json").unlink()
+    project.train("lora.init=alone", "output=other")
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,14 @@ def test_an_adapter_keeps_its_base_while_that_run_goes_on(llama, name):
     assert "checkpoint-3, which it began with" in llama.train(*adapter, "steps=4")
 
 
+def test_a_base_that_cannot_be_kept_is_refused(llama):
+    llama.train("checkpoint.every=1")
+    (llama / "out/checkpoint-2/keep").mkdir()  # which nobody can write, not even root
+    settings = ["model=out/checkpoint-2", "lora.rank=2", "output=tuned"]
+    assert "could prune the adapter's base" in llama.train(*settings, status=2)
+    assert not list((llama / "tuned").glob("checkpoint-*"))
+
+
 def test_an_export_into_a_checkpoint_is_not_pruned_with_it(llama):
     llama.train("checkpoint.every=1")
     llama.run("lfc", "export", "out/checkpoint-2", "-o", "out/checkpoint-2/merged")

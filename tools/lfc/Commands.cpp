@@ -75,10 +75,12 @@ void noteIdleCluster(const recipe::Recipe &recipe) {
 }
 
 void checkOutputFile(const fs::path &output, const fs::path &recipeFile,
-                     const runtime::RunOptions &run, const fs::path &model) {
+                     const recipe::Recipe &recipe, const fs::path &model) {
+  const runtime::RunOptions &run = recipe.run;
   if (std::error_code ignored; !output.has_filename() || fs::is_directory(output, ignored))
     throw InputError("-o {}: it must name a file, not a folder", output.string());
-  std::vector<fs::path> inputs = {recipeFile, model, run.loraInit.value_or(""), recipe.graph.value_or("")};
+  std::vector<fs::path> inputs = {recipeFile, model, run.loraInit.value_or(""),
+                                  recipe.graph.value_or("")};
   std::vector<runtime::WeightedPath> data = run.data.paths;
   if (run.data.validationPath)
     data.push_back({*run.data.validationPath});
@@ -190,7 +192,7 @@ void compile(const RecipeArguments &arguments, const CompileArguments &own) {
   CompileOptions options = chooseOptions(recipe, RunsOn::AnyMachine);
   Model model(recipe);
   if (output)
-    checkOutputFile(*output, arguments.file, recipe.run, model.folder());
+    checkOutputFile(*output, arguments.file, recipe, model.folder());
   noteIdleCluster(recipe);
   if (recipe.choosesLayout) {
     chooseLayout(settings, model.folder(), RunsOn::AnyMachine);

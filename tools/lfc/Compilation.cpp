@@ -1,9 +1,10 @@
 #include "tools/lfc/Compilation.h"
 
+#include "passes/optimizer/DescribeRules.h"
 #include "runtime/artifact/ArtifactFile.h"
-#include "runtime/device/gpu/Finish.h"
 #include "runtime/checkpoint/Checkpoint.h"
 #include "runtime/checkpoint/RunFolder.h"
+#include "runtime/device/gpu/Finish.h"
 #include "runtime/support/Cache.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
@@ -214,10 +215,10 @@ void compileTo(const fs::path &file, const CompileOptions &options, RunsOn runsO
 
 void addOptions(CacheKey &key, const CompileOptions &options, const std::string &modelOverrides) {
   // A new option stops this binding from compiling until the key has taken it into account.
-  const auto &[config, givenConfig, configPath, changedKeys, addedKeys, target, precision, fp8Scaling, recompute,
-               offload, deterministic, seqLength, microBatchSize, choosesMicroBatch,
-               globalBatchSize, parallel, balancing, objective, lora, optimization, memoryLimit,
-               recipe, graph] = options;
+  const auto &[config, givenConfig, configPath, changedKeys, addedKeys, target, precision,
+               fp8Scaling, recompute, offload, deterministic, seqLength, microBatchSize,
+               choosesMicroBatch, globalBatchSize, parallel, balancing, objective, lora,
+               optimization, memoryLimit, recipe, graph] = options;
   addCompilerIdentity(key);
   // lfc-run lays the stored overrides over the model's folder, so they are part of the artifact.
   for (const std::string &field :

@@ -49,6 +49,8 @@ void upgrade(std::filesystem::path artifact, const std::vector<std::string> &ove
   std::vector<std::string> found = {"precision=" + old.precision};
   if (std::string target = settings.read().target; target == "auto" || target == "cpu")
     found.push_back("target=" + old.target);
+  if (settings.read().objective.task == models::Task::Dpo && !settings.isSet("dpo.dropout"))
+    found.emplace_back("dpo.dropout=true"); // as format 1 trained
   settings.addArguments(found);
   settings.addArguments(overrides);
 

@@ -3,12 +3,12 @@
 #pragma once
 
 #include "codegen/targets/Target.h"
-#include "models/Balancing.h"
-#include "models/Objective.h"
-#include "passes/Lora.h"
-#include "passes/MemoryOptions.h"
-#include "passes/Optimization.h"
-#include "passes/Parallelism.h"
+#include "runtime/options/Balancing.h"
+#include "runtime/options/Lora.h"
+#include "runtime/options/MemoryOptions.h"
+#include "runtime/options/Objective.h"
+#include "runtime/options/Optimization.h"
+#include "runtime/options/Parallelism.h"
 #include "tools/lib/compiler/ModelSurvey.h"
 
 #include <array>

@@ -1,5 +1,6 @@
 #include "tools/lib/compiler/Metadata.h"
 
+#include "passes/optimizer/DescribeRules.h"
 #include "tools/lib/compiler/ModelConfig.h"
 #include "tools/lib/compiler/RecomputeSearch.h"
 #include "tools/lib/compiler/Stages.h"
@@ -25,9 +26,10 @@ std::string describe(const Lora &lora) {
 }
 
 std::string describe(const models::Preference &preference) {
-  const auto &[beta, loss, labelSmoothing, sftLoss, margin] = preference;
-  return fmt::format("{{beta: {}, loss: {}, label_smoothing: {}, sft_loss: {}, margin: {}}}", beta,
-                     loss, labelSmoothing, sftLoss, margin);
+  const auto &[beta, loss, labelSmoothing, sftLoss, margin, dropout] = preference;
+  return fmt::format("{{beta: {}, loss: {}, label_smoothing: {}, sft_loss: {}, margin: {}{}}}",
+                     beta, loss, labelSmoothing, sftLoss, margin,
+                     dropout ? "" : ", dropout: false");
 }
 
 std::string describe(const models::Balancing &balancing) {
@@ -82,7 +84,8 @@ schema::ArtifactT describeArtifact(const CompileOptions &options,
                          lora->dropout,
                          lora->targets,
                          describe(*lora),
-                         traits.isInputMajor, lora->tokens};
+                         traits.isInputMajor,
+                         lora->tokens};
   }
   return artifact;
 }

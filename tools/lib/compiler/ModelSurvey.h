@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "passes/Parallelism.h"
+#include "runtime/options/Parallelism.h"
 
 #include <functional>
 

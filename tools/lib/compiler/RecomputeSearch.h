@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/MemoryOptions.h"
+#include "runtime/options/MemoryOptions.h"
 
 #include <cstdint>
 #include <optional>

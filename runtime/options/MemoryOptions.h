@@ -1,4 +1,4 @@
-// How a plan trades time for memory. This header needs no MLIR.
+// How a plan trades time for memory.
 
 #pragma once
 

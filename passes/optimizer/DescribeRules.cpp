@@ -1,4 +1,4 @@
-#include "passes/Optimization.h"
+#include "passes/optimizer/DescribeRules.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"

@@ -1,4 +1,4 @@
-// What a program does with a model. This header needs no MLIR.
+// What a program does with a model.
 
 #pragma once
 
@@ -18,6 +18,7 @@ struct Preference {
   double labelSmoothing = 0;
   double sftLoss = 0;
   double margin = 0; ///< SimPO's gamma, over beta
+  bool dropout = false;
 
   bool hasReference() const { return loss != "simpo"; }
   bool averagesTokens() const { return loss == "ipo" || loss == "simpo"; }

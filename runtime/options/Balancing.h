@@ -1,4 +1,4 @@
-// A recipe's `moe` keys. This header needs no MLIR.
+// A recipe's `moe` keys.
 
 #pragma once
 

@@ -1,4 +1,4 @@
-// A recipe's `lora`. This header needs no MLIR.
+// A recipe's `lora`.
 
 #pragma once
 

@@ -1,4 +1,4 @@
-// A recipe's `parallel` keys. This header needs no MLIR.
+// A recipe's `parallel` keys.
 
 #pragma once
 

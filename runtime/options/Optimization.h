@@ -1,4 +1,4 @@
-// A recipe's `optimizer` keys that the compiler reads. This header needs no MLIR.
+// A recipe's `optimizer` keys that the compiler reads.
 
 #pragma once
 
@@ -56,11 +56,5 @@ struct Optimization {
   MuonSettings muon;
   std::vector<GroupRule> rules;
 };
-
-// As YAML that is equal just where the meaning is: a digest of its text stands for a file.
-
-std::string describe(const GroupRule &rule);
-std::string describe(const std::vector<GroupRule> &rules);
-std::string describe(const MuonSettings &muon);
 
 } // namespace lfc
