@@ -149,6 +149,7 @@ def add_tuning(project, pick, family, layers):
 
 @pytest.mark.parametrize("add_task", [add_pretraining, add_tuning])
 @pytest.mark.parametrize("seed", range(int(os.environ.get("LFC_DRAWS", "8"))))
+@pytest.mark.long("0-add_pretraining", "0-add_tuning", "1-add_pretraining", "1-add_tuning")
 def test_a_drawn_layout(project, seed, add_task):
     pick = random.Random(seed if add_task is add_pretraining else -1 - 1000 * seed).choice
     layers = pick([1, 2, 3, 5])

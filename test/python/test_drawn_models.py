@@ -57,6 +57,7 @@ def check(project, family, config, **recipe):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("LFC_DRAWS", "8"))))
+@pytest.mark.long("0", "1", "2")
 def test_a_drawn_model(project, seed):
     pick = random.Random(seed).choice
     family, config = draw_model(pick)

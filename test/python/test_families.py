@@ -132,6 +132,13 @@ def first_case_of(family):
     + [("hunyuan-four-layers", {"pp": 2, "layers": [1, 3]})],
     ids=str,
 )
+@pytest.mark.long(
+    "gemma2-{'tp': 2, 'cp': 2}",
+    "phimoe-{'tp': 2, 'ep': 2}",
+    "chatglm3-{'tp': 2}",
+    "bloom-{'tp': 2, 'pp': 2}",
+    "hunyuan-a13b-{'pp': 2}",
+)
 def test_a_layout(project, case, parallel):
     check(project, case, parallel=parallel)
 

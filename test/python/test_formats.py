@@ -141,6 +141,7 @@ def test_a_recipe_cannot_swell_through_aliases(llama):
         llama.refuses_to_train([], cause)
 
 
+@pytest.mark.long
 def test_tokens_past_4_gib_are_read(llama):
     """All but the last sequences are a hole in the file, and those are the validation set."""
     tail = np.random.default_rng(0).integers(0, 257, 4 * 32 + 1)

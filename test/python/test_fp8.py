@@ -106,6 +106,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.long("experts")
 def test_native_products_train_as_rounded_ones_and_transformers_do(project, case):
     family, sizes, parallel = CASES[case]
     model, tokens = project.add_model(family, **sizes), project.add_tokens()
@@ -125,6 +126,7 @@ def test_further_rounds_give_the_same_products(project):
     one_rank.assert_same_run(project)
 
 
+@pytest.mark.long
 def test_the_loss_after_300_steps_is_within_a_percent_of_bf16(project):
     """At higher rates chance decides when the loss leaves its first plateau, and even f32 and bf16
     end over a percent apart. So f32 is the control."""

@@ -79,6 +79,7 @@ def assert_same_logits(model, file):
 
 # One test, since importing Megatron takes longer than all of its jobs.
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="megatron-core needs Python 3.12")
+@pytest.mark.long
 def test_megatron_and_transformers_compute_the_same_from_converted_weights(project):
     jobs, sources = {}, {}
     for family, form, flags in SAVED:

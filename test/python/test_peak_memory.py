@@ -35,6 +35,7 @@ RECIPES = {
 
 
 @pytest.mark.parametrize(("family", "settings"), RECIPES.values(), ids=RECIPES)
+@pytest.mark.long("plain", "zero3-full", "expert-parallel")
 def test_the_peak_is_the_planned_one(project, family, settings):
     config = CONFIGS[family] | SIZES | (EXPERTS if "moe" in family else {})
     (project / "model").mkdir()

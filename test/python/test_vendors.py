@@ -256,6 +256,7 @@ def test_the_capability_table_claims_no_more_than_ran():
 
 
 @pytest.mark.parametrize("vendor", ["amd", "metax", "moore-threads-s4000", "moore-threads-s5000"])
+@pytest.mark.long("amd")
 def test_ernie_21b_fits_eight_of_each_vendors_cards(project, vendor):
     """The compiler refuses a plan that exceeds the card's usable memory."""
     config = json.loads((ROOT / "test/bench/models/ernie-moe/config.json").read_text())
