@@ -9,65 +9,62 @@ class TaskPass<string name> : LfcPass<name, "::mlir::func::FuncOp">;
 //===-- adapt --===//
 
 def VerifyModel : ModulePass<"verify-model"> {
-  let summary = "Checks that a module from outside is a model that the pipeline can train";
+  let summary = "Checks that a module from outside is a trainable model";
   let description = [{
-    It has a `graph.model`, parameters that nothing has laid out, and the forward passes `@train`
-    and `@evaluate`. Those have static shapes, and only inputs and outputs that a trainer knows.
+    It needs a `graph.model`, parameters that are not yet laid out, and the forward passes `@train`
+    and `@evaluate`, with static shapes and only the inputs and outputs that a trainer knows.
   }];
 }
 
 def FreezeModel : ModulePass<"freeze-model"> {
-  let summary = "Makes the parameters a base: loaded, and then neither trained nor saved";
-  let description = [{ The model's `new_tensors` stay as they are. }];
-  let options = [Option<"nf4", "nf4", "bool", "false", "Whether the layers' matrices are kept as NF4">];
+  let summary = "Makes all but the `new_tensors` a base model: loaded, never trained or saved";
+  let options = [Option<"nf4", "nf4", "bool", "false", "NF4 for the layers' matrices (QLoRA)">];
 }
 
 def ApplyLora : ModulePass<"apply-lora"> {
-  let summary = "Adds alpha / rank x B x A to linear layers of a base";
+  let summary = "Adds LoRA's alpha / rank x B x A to the linear layers of a frozen model";
   let description = [{
-    It follows freeze-model, and its errors are the user's. The adapters are trained if the first
-    task has an objective.
+    The adapters train if the first task has an objective. Its errors are the user's.
   }];
-  let options = [Option<"rank", "rank", "int64_t", "8", "A's rows, and B's columns">,
-                 Option<"alpha", "alpha", "double", "16", "The scale, times the rank">,
+  let options = [Option<"rank", "rank", "int64_t", "8", "LoRA's r">,
+                 Option<"alpha", "alpha", "double", "16", "LoRA's alpha">,
                  ListOption<"targets", "targets", "std::string", "Modules; by default all but routers">,
-                 Option<"dropout", "dropout", "double", "0", "Of an adapter's input">,
-                 Option<"localLayers", "local-layers", "int64_t", "0", "How many learn by Oja's rule">,
-                 Option<"localLr", "local-lr", "double", "0", "A's rate there">,
+                 Option<"dropout", "dropout", "double", "0", "Dropout on an adapter's input">,
+                 Option<"localLayers", "local-layers", "int64_t", "0", "Layers under Oja's rule">,
+                 Option<"localLr", "local-lr", "double", "0", "A's learning rate there">,
                  Option<"localLrRatio", "local-lr-ratio", "double", "1", "B's, as a multiple of it">,
                  Option<"samplesPerRow", "samples-per-row", "int64_t", "1", "2 for pairs">];
 }
 
 def TrainTokens : ModulePass<"train-tokens"> {
-  let summary = "Gives a frozen embedding and head a small table each, for the tokens that train";
-  let description = [{ Tied ones share theirs. It follows apply-lora. }];
-  let options = [ListOption<"ids", "ids", "int64_t", "Those tokens">];
+  let summary = "Gives a frozen embedding and head a small table of trainable tokens";
+  let description = [{ Tied weights share one. It follows apply-lora. }];
+  let options = [ListOption<"ids", "ids", "int64_t", "The tokens to train">];
 }
 
 def FoldAdapters : ModulePass<"fold-adapters"> {
-  let summary = "Adds an adapter's change inside a matmul, so that it is no tensor of its own";
+  let summary = "Fuses the addition of an adapter's output into a matmul, to save its tensor";
   let description = [{
-    The base's matmul starts from the change, forward and backward. Where a collective follows that
-    matmul, the adapter's own adds to the collective's result in place. It follows localize.
+    The base matmul accumulates onto that output, forward and backward. If a collective follows it,
+    the adapter's matmul accumulates onto the collective's result instead. It follows localize.
   }];
 }
 
 def AddKvCache : ModulePass<"add-kv-cache"> {
-  let summary = "Lets each attention keep its keys and values, and see those that it has kept";
+  let summary = "Gives each attention a KV cache";
   let description = [{
-    A row's real tokens are stored at their positions, which are consecutive. It follows localize,
-    so a rank keeps its own heads, and no cache needs a sharding.
+    A sequence's real tokens are stored at their positions, which are consecutive. It follows
+    localize, so a rank caches its own heads and no cache needs a sharding.
   }];
-  let options = [Option<"length", "length", "int64_t", "0", "Positions a row, or 0 for no cache">];
+  let options = [Option<"length", "length", "int64_t", "0", "Tokens per sequence; 0 for no cache">];
 }
 
 def AddRecurrentState : ModulePass<"add-recurrent-state"> {
-  let summary = "Lets each scan and convolution go on from where the task before left it";
+  let summary = "Carries each scan's state, and each convolution's last inputs, between tasks";
   let description = [{
-    A scan keeps its state, and a convolution its last inputs. Only real tokens change them, and a
-    row whose first token is at position 0 starts afresh. Like add-kv-cache, it follows localize.
+    Padding leaves them unchanged, and position 0 resets them. It follows localize.
   }];
-  let options = [Option<"generates", "generates", "bool", "true", "Whether to keep anything">];
+  let options = [Option<"generates", "generates", "bool", "true", "Keep state; else do nothing">];
 }
 
 def VerifyRules : TaskPass<"verify-rules"> {
@@ -75,364 +72,356 @@ def VerifyRules : TaskPass<"verify-rules"> {
 }
 
 def BuildMesh : ModulePass<"build-mesh"> {
-  let summary = "Declares the mesh for a recipe's `parallel` keys";
+  let summary = "Declares the device mesh for a recipe's `parallel` keys";
   let description = [{
-    It factors the ranks into axes so finely that every way of sharing a dimension, that of KV heads
-    which are fewer than the ranks too, is a list of them. One rank gets no mesh.
+    Its axes are so fine that every sharding is a list of them, even with fewer KV heads than ranks.
+    A single rank gets no mesh.
   }];
-  let options = [Option<"dp", "dp", "int64_t", "1", "Replicas">,
-                 Option<"tp", "tp", "int64_t", "1", "Tensor ranks">,
-                 Option<"sequence", "sequence", "bool", "true", "Whether those share the sequence">,
-                 Option<"tpY", "tp-y", "int64_t", "1", "Of those, how many share the hidden size">,
-                 Option<"pp", "pp", "int64_t", "1", "Pipeline ranks">,
-                 Option<"cp", "cp", "int64_t", "1", "Context ranks">,
+  let options = [Option<"dp", "dp", "int64_t", "1", "Data-parallel size">,
+                 Option<"tp", "tp", "int64_t", "1", "Tensor-parallel size">,
+                 Option<"sequence", "sequence", "bool", "true", "Sequence parallelism">,
+                 Option<"tpY", "tp-y", "int64_t", "1", "tp's factor along the hidden size">,
+                 Option<"pp", "pp", "int64_t", "1", "Pipeline-parallel size">,
+                 Option<"cp", "cp", "int64_t", "1", "Context-parallel size">,
                  Option<"cpMode", "cp-mode", "std::string", "\"ring\"", "ring or ulysses">,
                  Option<"cpWindow", "cp-window", "int64_t", "0", "The inner ring's size, or 0">,
-                 Option<"ep", "ep", "int64_t", "1", "Ranks that share the experts">];
+                 Option<"ep", "ep", "int64_t", "1", "Expert-parallel size">];
 }
 
 def MergeProjections : ModulePass<"merge-projections"> {
-  let summary = "Turns linear layers that share an input into one matmul";
-  let description = [{
-    Q, K and V, or gate and up, become segments of one parameter, and the matmul is split.
-  }];
+  let summary = "Fuses linear layers that share an input, such as Q, K and V, into one matmul";
 }
 
 def PadVocabulary : ModulePass<"pad-vocabulary"> {
-  let summary = "Pads a vocabulary with zero rows, so that ranks share it evenly and logits are aligned";
-  let options = [Option<"multiple", "multiple", "unsigned", "128", "Rows to round each rank's up to">];
+  let summary = "Pads the vocabulary with zero rows, so that shards are even and logits aligned";
+  let options = [Option<"multiple", "multiple", "unsigned", "128", "Alignment of a head's shard">];
 }
 
 def ShardParameters : ModulePass<"shard-parameters"> {
-  let summary = "Says which part of each named tensor a rank holds";
+  let summary = "Records each rank's shard of each checkpoint tensor";
   let description = [{
-    Where a matmul is split, as into Q, K and V, its weight is laid out as a block for each rank,
-    with that rank's share of every part. To cut it evenly is then right. The same goes for a
-    weight that is split itself.
+    A weight that is split, or whose matmul is (as in fused QKV), is laid out rank by rank, each
+    block with a share of every part, so that it shards evenly.
   }];
 }
 
 def ApplyPrecision : TaskPass<"apply-precision"> {
-  let summary = "Decides where values are rounded to bf16";
+  let summary = "Inserts the casts of bf16 mixed precision";
   let description = [{
-    Products, attention, embeddings and the residual stream take and give bf16. All arithmetic
-    between them stays f32. Since the rounding is explicit before autodiff, a recomputed value
-    is rounded where the forward one was, however the two are fused.
+    Matmuls, attention, embeddings and the residual stream are bf16, and the arithmetic between them
+    f32. Casts precede autodiff, so a recomputed value is rounded as the forward one, however fused.
   }];
-  let options = [Option<"bf16", "bf16", "bool", "true", "Whether to round at all">];
+  let options = [Option<"bf16", "bf16", "bool", "true", "Use bf16; else do nothing">];
 }
 
 def ApplyFp8 : ModulePass<"apply-fp8"> {
-  let summary = "Gives the layers' matmuls FP8 operands";
+  let summary = "Quantizes the operands of the layers' matmuls to FP8";
   let description = [{
-    Each operand is scaled along the dimension that the matmul sums over: activations and gradients
-    by lines, weights by squares. Where the target cannot multiply those, the operands are rounded
-    to the same values and stay bf16. It follows partitioning, so scales follow the shard.
+    Block scales run along the contracted dimension: 1D for activations and gradients, 2D for
+    weights. Where the target has no such GEMM, operands are rounded to the same values and stay
+    bf16. It follows partitioning, so scales are per shard.
   }];
   let options = [Option<"scaling", "scaling", "std::string", "\"\"", "block, tensor, or empty for no FP8">,
-                 Option<"tensors", "tensors", "bool", "false", "Whether the target multiplies those">,
-                 Option<"blocks", "blocks", "bool", "false", "And whether those">,
-                 Option<"encoding", "encoding", "std::string", "\"e4m3\"", "Or e4m3fnuz, which is only rounded to">];
+                 Option<"tensors", "tensors", "bool", "false", "Target has per-tensor FP8 GEMMs">,
+                 Option<"blocks", "blocks", "bool", "false", "Target has blockwise FP8 GEMMs">,
+                 Option<"encoding", "encoding", "std::string", "\"e4m3\"", "e4m3, or e4m3fnuz (rounding only)">];
 }
 
 //===-- autodiff --===//
 
 def Differentiate : TaskPass<"differentiate"> {
-  let summary = "Replaces `graph.minimize` by the backward pass";
+  let summary = "Replaces `graph.minimize` by the backward pass, by reverse-mode autodiff";
   let description = [{
-    Reverse mode. Each use of a parameter ends in its own `graph.accumulate`, so a tied weight needs
-    no care. The backward pass reads forward values directly; choose-recompute revises that.
+    Each use of a parameter gets its own `graph.accumulate`, which covers tied weights. Forward
+    values are read directly until choose-recompute.
   }];
 }
 
 def ChooseRecompute : TaskPass<"choose-recompute"> {
-  let summary = "Chooses which forward values the backward pass keeps, and recomputes the rest";
+  let summary = "Applies activation checkpointing";
   let description = [{
-    Elementwise values and thin matmuls, such as an adapter's second, are always recomputed; row
-    statistics, and what passes between layers, never. `none` keeps every other matmul, attention
-    and block boundary. `selective` also recomputes the matmuls that widen their input, which take
-    the most room. `full` recomputes whole layers.
+    Elementwise ops and low-rank matmuls, such as LoRA's B, are always recomputed; row statistics
+    and values that cross layers, never. `none` saves every other matmul, attention and block
+    boundary. `selective` also recomputes the matmuls that widen their input, whose results are the
+    largest. `full` recomputes whole layers.
   }];
   let options = [Option<"mode", "mode", "std::string", "\"none\"", "none, selective or full">,
-                 ListOption<"layers", "layers", "std::string", "The first layers' own modes">];
+                 ListOption<"layers", "layers", "std::string", "Modes of the first layers">];
 }
 
 def ExpandExperts : TaskPass<"expand-experts"> {
-  let summary = "Writes experts out as a sort, grouped matmuls, and the gathers around them";
+  let summary = "Lowers an MoE layer to a sort by expert, grouped GEMMs and gathers";
   let description = [{
-    There is a row for each token and chosen expert, so memory does not depend on the routing. The
-    routing weight is applied before the second matmul, whose result the backward pass then does
-    not need. All sums are gathers, in a fixed order.
+    There is a row per token and chosen expert, so memory does not depend on routing. Routing
+    weights apply before the second GEMM, so its result is not saved. Sums are gathers, in a fixed
+    order.
 
-    Where ranks share the experts, the rows are exchanged around the matmuls. What does not fit a
-    rank's reserve takes further rounds, which save nothing and are sent again for the gradient.
+    Expert parallelism adds an all-to-all on each side. Tokens beyond a rank's reserve take further
+    rounds, which save nothing and are sent again in the backward pass.
   }];
   let options = [Option<"reserve", "reserve", "double", "0",
-                        "Rows to make room for, as a multiple of an even load; 0 for the worst case">];
+                        "Capacity, as a multiple of a balanced load; 0 for the worst case">];
 }
 
 def ExpandConvolutions : TaskPass<"expand-convolutions"> {
-  let summary = "Writes a convolution and its gradients out as sums of shifted tokens";
-  let description = [{ A shift is an index map, so all its terms are one kernel, with what follows. }];
+  let summary = "Lowers a convolution and its gradients to sums of shifted tokens, which fuse";
 }
 
 def ExpandScans : TaskPass<"expand-scans"> {
-  let summary = "Writes a scan and its gradients out as batches of matmuls, chunk by chunk";
+  let summary = "Lowers a scan and its gradients to batched matmuls over chunks";
   let description = [{
-    Within a chunk it is a masked attention without a softmax. Between chunks a tree of sums carries
-    the states. Time and memory are linear in the length, and the count of kernels logarithmic.
+    Within a chunk it is masked attention without softmax, and a tree of sums carries states between
+    chunks. Time and memory are linear in the length, and the kernel count logarithmic.
   }];
 }
 
 def ExpandComposites : TaskPass<"expand-composites"> {
-  let summary = "Writes out each op that is left with an `ExpansionOpInterface`, such as a plugin's";
+  let summary = "Lowers each remaining op with an `ExpansionOpInterface`, such as a plugin's";
 }
 
 def ExpandLossHead : TaskPass<"expand-loss-head"> {
-  let summary = "Writes a loss head out as matmuls and primitives, a chunk of tokens at a time";
+  let summary = "Lowers a loss head to matmuls and primitives, a chunk of tokens at a time";
   let description = [{
-    Where each token's weight in the objective is known beforehand, one sweep gives the
-    log-probabilities and both gradients, and the logits are made once.
+    If each token's loss weight is known beforehand, the logits are computed once, for the
+    log-probabilities and both gradients.
   }];
   let options = [Option<"chunkBytes", "chunk-bytes", "uint64_t", "1 << 28",
-                        "The most that a chunk's logits may take">];
+                        "Limit on a chunk's logits">];
 }
 
 //===-- partition --===//
 
 def PropagateShardings : ModulePass<"propagate-shardings"> {
-  let summary = "Gives every value a sharding, with a `dist.reshard` wherever an op needs another";
+  let summary = "Gives every value a sharding, with a `dist.reshard` where an op needs another";
   let description = [{
-    It reads only the ops' rules and the mesh. Gradients and reports stay unfinished sums, and each
-    parameter is told over which axes.
+    It reads only the ops' sharding rules and the mesh. Gradients and metrics stay partial sums, and
+    each parameter records over which axes.
   }];
 }
 
 def LowerReshards : TaskPass<"lower-reshards"> {
-  let summary = "Turns each `dist.reshard` into collectives and local steps";
+  let summary = "Lowers each `dist.reshard` to collectives and local ops";
 }
 
 def VerifyShardings : ModulePass<"verify-shardings"> {
-  let summary = "Checks every op's shardings against its rule: no sum is lost, and none doubled";
+  let summary = "Checks each op's shardings against its rule: no reduction is lost or doubled";
 }
 
 def Localize : ModulePass<"localize"> {
-  let summary = "Rewrites a global graph as what one rank computes";
+  let summary = "Rewrites the global graph as one rank's SPMD program";
   let description = [{
-    Iotas and random numbers keep their global indices, and a look-up in a table that is cut by rows
-    gives zeros for other ranks' ids.
+    Iotas and random numbers keep their global indices. A vocabulary-parallel embedding gives zeros
+    for other ranks' ids.
   }];
 }
 
 def ExpandAttention : TaskPass<"expand-attention"> {
-  let summary = "Writes a sharded attention out as the blocks that a rank computes, and its ring";
+  let summary = "Lowers a sharded attention to a rank's blocks, and ring attention's sends";
 }
 
 def ExpandPrefixSums : TaskPass<"expand-prefix-sums"> {
-  let summary = "Writes a prefix sum out in primitives, with the totals of other ranks' pieces";
+  let summary = "Lowers a prefix sum to primitives, adding the totals of other ranks' shards";
 }
 
 def ExpandRowMoves : TaskPass<"expand-row-moves"> {
-  let summary = "Turns each move of rows into a look-up among a rank's own rows";
+  let summary = "Lowers `graph.move_rows` to a rank-local gather";
 }
 
 def HideExchanges : TaskPass<"hide-exchanges"> {
-  let summary = "Puts a matmul that does not need it, a shared expert's, behind each exchange";
+  let summary = "Overlaps each MoE all-to-all with an independent matmul, a shared expert's";
 }
 
 def AdvanceWeightGradients : TaskPass<"advance-weight-gradients"> {
-  let summary = "Puts a weight's gradient where it hides the sum of the input's gradient over ranks";
+  let summary = "Moves a weight gradient's matmul up, to overlap the input gradient's reduction";
   let description = [{
-    What it needs goes before the input's gradient, which thus hides a gather among that.
+    Its operands move above the input gradient's matmul, which thus overlaps their all-gather.
   }];
 }
 
 def SliceProducts : TaskPass<"slice-products"> {
-  let summary = "Cuts a matmul and its collective into slices, so that the two can overlap";
-  let options = [Option<"slices", "slices", "unsigned", "1", "The most slices to cut it into">];
+  let summary = "Slices a matmul and its collective, so that the two overlap";
+  let options = [Option<"slices", "slices", "unsigned", "1", "The most slices per matmul">];
 }
 
 def PackCollectives : TaskPass<"pack-collectives"> {
-  let summary = "Copies what a collective sends or gets, where its pieces would be many and small";
+  let summary = "Packs a collective's input or output, where it would be many small messages";
 }
 
 //===-- pipeline --===//
 
 def CutStages : ModulePass<"cut-stages"> {
-  let summary = "Turns each micro-batch function into tasks, and an entry point for each rank";
+  let summary = "Cuts each function into pipeline stages, and gives each rank its schedule";
   let description = [{
-    A task is a stage's forward pass, its input's gradient or its weights' gradients, or several of
-    those that the schedule never parts. What one task hands to another lies in a state, with a copy
-    for each micro-batch that is under way at a time.
+    A task is a stage's forward pass, input gradient or weight gradients, or several that the
+    schedule never separates. Values between tasks lie in states, with a copy per micro-batch in
+    flight.
   }];
-  let options = [Option<"microBatches", "micro-batches", "unsigned", "1", "Micro-batches a step">,
-                 Option<"schedule", "schedule", "std::string", "\"1f1b\"", "The table to follow">,
-                 Option<"chunks", "chunks", "unsigned", "1", "Stages a rank, when interleaved">,
-                 ListOption<"layers", "layers", "unsigned", "Each stage's, or none to balance">];
+  let options = [Option<"microBatches", "micro-batches", "unsigned", "1", "Micro-batches per step">,
+                 Option<"schedule", "schedule", "std::string", "\"1f1b\"", "The pipeline schedule">,
+                 Option<"chunks", "chunks", "unsigned", "1", "Virtual stages per rank">,
+                 ListOption<"layers", "layers", "unsigned", "Layers per stage; none to balance">];
 }
 
 def PairTasks : ModulePass<"pair-tasks"> {
-  let summary = "Weaves two paired tasks into one, so that each computes while the other exchanges";
+  let summary = "Interleaves two paired tasks, so that each computes during the other's all-to-all";
 }
 
 def VerifyRanks : ModulePass<"verify-ranks"> {
-  let summary = "Plays the ranks' programs against each other, to find a mismatch or a deadlock";
+  let summary = "Simulates the ranks' programs together, to find a mismatch or a deadlock";
 }
 
 //===-- optimizer --===//
 
 def ApplyOptimizerRules : ModulePass<"apply-optimizer-rules"> {
-  let summary = "Says how each parameter is trained, and gives Muon's matrices their slice functions";
+  let summary = "Assigns each parameter its optimizer, and Muon's matrices their slice functions";
   let description = [{
-    The slice functions that the model has beforehand are what it offers, and are removed. An error
-    is the user's, and names the rule and the parameter.
+    The model's own slice functions are offers, and are removed. An error is the user's, and names
+    the rule and the parameter.
   }];
-  let options = [Option<"optimizer", "optimizer", "std::string", "\"adamw\"", "Or muon">];
+  let options = [Option<"optimizer", "optimizer", "std::string", "\"adamw\"", "adamw or muon">];
 }
 
 def GroupParameters : ModulePass<"group-parameters"> {
-  let summary = "Lays parameters out in the flat states of their groups";
+  let summary = "Lays parameters out in the flat buffers of their groups";
   let description = [{
-    Parameters share a group if they are trained and decayed alike (those of two or more dimensions
-    are decayed), lie on the same ranks, and have gradients that are summed over the same axes.
-    Where there is such a sum, Muon or offloading, a group is one bucket of consecutive layers.
+    A group shares its optimizer settings, weight decay (from two dimensions on), ranks and gradient
+    reduction axes. With a reduction, Muon or offloading, it is one bucket of consecutive layers.
   }];
-  let options = [Option<"zero", "zero", "unsigned", "1", "The stage of ZeRO">,
-                 Option<"offloads", "offloads", "bool", "false", "Whether state goes to the host">,
+  let options = [Option<"zero", "zero", "unsigned", "1", "The ZeRO stage">,
+                 Option<"offloads", "offloads", "bool", "false", "Optimizer state is offloaded">,
                  Option<"bucketElements", "bucket-elements", "uint64_t", "1 << 25",
-                        "What a bucket need not outgrow for a collective to run at full rate">];
+                        "The bucket size at which a collective reaches full bandwidth">];
 }
 
 def ReadWeights : ModulePass<"read-weights"> {
-  let summary = "Turns each `graph.weight` into a read of a state, or at ZeRO's stage 3 a gather";
+  let summary = "Lowers each `graph.weight` to a read, or under FSDP (ZeRO-3) to an all-gather";
 }
 
 def AccumulateGradients : ModulePass<"accumulate-gradients"> {
-  let summary = "Sums gradients and reports over a step's micro-batches, and gradients over ranks";
+  let summary = "Accumulates gradients and metrics over micro-batches, and reduces gradients";
   let description = [{
-    The first micro-batch overwrites gradients and outputs, so nothing is zeroed. The others add to
-    them, inside the matmul that makes the gradient where there is one. A bucket is reduced as soon
-    as it is complete: in the last micro-batch, or from ZeRO's stage 2 on in each.
+    The first micro-batch overwrites, so nothing is zeroed. The others add, inside the gradient's
+    matmul if it has one. A bucket is reduced once complete: in the last micro-batch, or from ZeRO-2
+    on in each.
   }];
 }
 
 def FinishSums : ModulePass<"finish-sums"> {
-  let summary = "Sums outputs over all ranks, and the gradients that pipeline ranks share";
+  let summary = "All-reduces the outputs, and the gradients that pipeline ranks share";
 }
 
 def AddAdamw : ModulePass<"add-adamw"> {
-  let summary = "Ends the `train` entry with the gradient norm, clipping and AdamW";
-  let description = [{ Where the loss or the norm is not finite, every state keeps its value. }];
+  let summary = "Appends the gradient norm, clipping and AdamW to the `train` entry";
+  let description = [{ A step whose loss or norm is not finite changes no state. }];
 }
 
 def AddMuon : ModulePass<"add-muon"> {
-  let summary = "Ends the `train` entry with Muon, for the groups that take it";
+  let summary = "Appends Muon to the `train` entry, for the groups that use it";
   let description = [{
-    Momentum and the update are elementwise, on a rank's shards. Between them each matrix goes to
-    one owner, which runs its slice function on a stack of such. `optimizer/Owners.h` has the plan.
+    Momentum and the update are elementwise, on shards. Between them each matrix goes to one owner
+    rank, which runs its slice function on a stack of them; see `passes/optimizer/Owners.h`.
   }];
-  let options = [Option<"momentum", "momentum", "double", "0.95", "Its coefficient">,
-                 Option<"nesterov", "nesterov", "bool", "true", "Whether to look a step ahead">,
-                 Option<"bf16", "bf16", "bool", "false", "Whether matrices travel in bf16">,
+  let options = [Option<"momentum", "momentum", "double", "0.95", "The momentum coefficient">,
+                 Option<"nesterov", "nesterov", "bool", "true", "Use Nesterov momentum">,
+                 Option<"bf16", "bf16", "bool", "false", "Send matrices in bf16">,
                  Option<"waveElements", "wave-elements", "uint64_t", "1 << 27",
-                        "About the most of a rank's elements that are under way at a time">];
+                        "Rough limit on a rank's elements in flight">];
 }
 
 def ExpandOrthogonalize : TaskPass<"expand-orthogonalize"> {
-  let summary = "Writes `graph.orthogonalize` out as Newton-Schulz steps, in batches of matmuls";
-  let options = [Option<"steps", "steps", "unsigned", "5", "How many">,
-                 Option<"coefficients", "coefficients", "std::string", "\"simple\"", "Their set">,
-                 Option<"scale", "scale", "std::string", "\"match_rms_adamw\"", "The result's">,
-                 Option<"bf16", "bf16", "bool", "false", "Whether the matmuls are in bf16">];
+  let summary = "Lowers `graph.orthogonalize` to Newton-Schulz steps, as batched matmuls";
+  let options = [Option<"steps", "steps", "unsigned", "5", "Newton-Schulz steps">,
+                 Option<"coefficients", "coefficients", "std::string", "\"simple\"", "Coefficient set">,
+                 Option<"scale", "scale", "std::string", "\"match_rms_adamw\"", "Output scale">,
+                 Option<"bf16", "bf16", "bool", "false", "Run the matmuls in bf16">];
 }
 
 def AddBiasUpdate : ModulePass<"add-bias-update"> {
-  let summary = "Ends the `train` entry by moving each correction bias towards even counts";
+  let summary = "Appends the load-balancing update of each router's bias to the `train` entry";
 }
 
 def AddLocalUpdate : ModulePass<"add-local-update"> {
-  let summary = "Ends the `train` entry by taking its mean change from each `local` parameter";
+  let summary = "Ends the `train` entry by subtracting each `local` parameter's mean change";
 }
 
 def AddInitializer : ModulePass<"add-initializer"> {
-  let summary = "Adds the `initialize` and `refresh` entry points, and one that draws a base";
-  let options = [Option<"draws", "draws", "bool", "true", "Whether fresh weights are ever wanted">];
+  let summary = "Adds the entries `initialize`, `refresh` and, for a base model, `initialize_base`";
+  let options = [Option<"draws", "draws", "bool", "true", "Draw random initial weights">];
 }
 
 //===-- fusion --===//
 
 def SplitReductions : TaskPass<"split-reductions"> {
-  let summary = "Reduces along rows, or down few rows: what a kernel can do in parallel";
+  let summary = "Splits reductions into parallel ones: along rows, or down a few rows";
   let options = [Option<"strips", "strips", "unsigned", "64",
-                        "Strips of wide rows that keep the device busy">];
+                        "Strips of wide rows that fill the device">];
 }
 
 def InsertCopies : TaskPass<"insert-copies"> {
   let summary = "Copies the values that must lie in memory, or in a given place, and do not";
-  let description = [{ It also drops `graph.boundary`, which has served its purpose. }];
+  let description = [{ It also drops `graph.boundary`. }];
 }
 
 def Fuse : TaskPass<"fuse"> {
-  let summary = "Gathers the primitives between two library calls into as few kernels as it can";
+  let summary = "Fuses the primitives between library calls into as few kernels as it can";
 }
 
 def LimitTokens : ModulePass<"limit-tokens"> {
-  let summary = "Marks the ops that need compute only the tokens that a micro-batch really has";
+  let summary = "Marks the ops that can skip a micro-batch's padding tokens";
   let description = [{
-    An input's extent is followed through every op that keeps rows apart, and from task to task. An
-    op that works on blocks of tokens, as a scan's do, follows it in whole blocks. One that mixes all
-    rows gets zeros for those that were skipped, but a weight's gradient sums fewer terms.
+    An input's extent propagates through per-token ops and across tasks; in whole blocks through a
+    blockwise op, such as a scan's. An op that mixes all tokens gets zeros for the skipped ones, but
+    a weight gradient sums fewer terms.
   }];
 }
 
 def LimitRows : TaskPass<"limit-rows"> {
-  let summary = "Lets a fusion skip the rows past its extent, or those that no expert has";
+  let summary = "Lets a fusion skip the rows past its extent, or those routed to no expert";
 }
 
 //===-- memory --===//
 
 def Bufferize : ModulePass<"bufferize"> {
-  let summary = "Lowers the graph to commands on memory";
+  let summary = "Lowers the graph to commands on buffers";
   let description = [{
-    Values are computed straight into the state or the concatenation that they are bound for, and a
-    fusion stores over an input that dies with it. Equal fusions share one kernel.
+    Values are computed straight into their state or concatenation, and a fusion overwrites an input
+    that dies with it. Equal fusions share a kernel.
   }];
 }
 
 def OverlapCollectives : TaskPass<"overlap-collectives"> {
-  let summary = "Puts each wait off, so that other commands run beside its collective";
+  let summary = "Delays each wait, so that compute overlaps its collective";
   let description = [{
-    Kernels that need the collective are put off with it. The wait comes when a library call or
-    another collective needs it, or when the next one on its channel has started: so a channel is
-    never idle, and holds the memory of two collectives at most. Experts' rows wait until needed.
+    Dependent kernels move with it, until a library call or a collective needs the result or the
+    channel's next collective has started. So a channel is never idle, and holds the memory of two
+    at most. An MoE all-to-all is awaited only when needed.
   }];
 }
 
 def Offload : ModulePass<"offload"> {
-  let summary = "Keeps optimizer state, or saved activations, in host memory between their uses";
+  let summary = "Offloads optimizer state or saved activations to host memory between uses";
   let description = [{
-    A task is cut into periods: a layer's forward or backward pass, or in an optimizer's task the
-    work on one bucket. What a period needs is fetched during the one before, and what it has
-    written goes back during the one after. Masters go too, unless a micro-batch reads them.
+    A period is a layer's forward or backward pass, or one bucket's update. Its inputs are
+    prefetched during the one before, and what it wrote goes back during the next. Master weights go
+    too, unless a micro-batch reads them.
   }];
-  let options = [Option<"optimizer", "optimizer", "bool", "false", "Whether to offload its state">,
-                 Option<"activations", "activations", "bool", "false", "Whether to offload those">];
+  let options = [Option<"optimizer", "optimizer", "bool", "false", "Offload optimizer state">,
+                 Option<"activations", "activations", "bool", "false", "Offload activations">];
 }
 
 def PlanMemory : ModulePass<"plan-memory"> {
   let summary = "Gives every buffer and allocation its offset in the arena";
   let description = [{
-    Inputs come first, as one block. Allocations follow the buffers, largest first, each in the
-    smallest gap that is free for its whole life. Tasks share that space. Host memory is laid out
-    in the same way.
+    Inputs come first, as one block, then buffers. Allocations follow, largest first, each in the
+    smallest gap that is free for its lifetime; tasks share that space. Host memory is planned
+    alike.
   }];
 }
 
 def VerifyMemory : ModulePass<"verify-memory"> {
-  let summary = "Checks that nothing shares memory with something else that is alive";
+  let summary = "Checks that no two live buffers overlap";
 }
 
 def VerifyStreams : ModulePass<"verify-streams"> {
-  let summary = "Checks that no two streams touch the same memory without an order between them";
-  let description = [{ And that each task finds its own micro-batch in what others hand to it. }];
+  let summary = "Checks that streams never race, and that each task gets its own micro-batch";
 }
