@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from harness import PROGRAMS
-from lfc.megatron.config_reading import read_config
+from lfc.megatron.configs import read_config
 from lfc.megatron.exporting import check_export, export_checkpoint
 from lfc.megatron.importing import import_checkpoint
 from lfc.megatron.layout import Layout

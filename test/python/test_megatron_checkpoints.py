@@ -20,7 +20,7 @@ from converted import assert_same_bits, tensors_of
 from harness import BYTE_MODEL
 from lfc import InputError
 from lfc.megatron import hf_files
-from lfc.megatron.config_reading import FAMILIES, read_config
+from lfc.megatron.configs import FAMILIES, read_config
 
 YARN = {
     "rope_type": "yarn",

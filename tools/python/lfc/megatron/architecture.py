@@ -86,24 +86,15 @@ class Architecture:
         return self.experts is not None and min(layer, self.layers - 1) in self.experts.layers
 
 
-@dataclass(frozen=True)
-class Difference:
-    name: str
-    first: Any
-    second: Any
-
-    def describe(self, first_place: str, second_place: str) -> str:
-        first, second = (
-            "present" if is_dataclass(value) else "absent" if value is None else value
-            for value in (self.first, self.second)
-        )
-        return f"{self.name} is {first} in {first_place}, but {second} in {second_place}"
+def _shown(value: object) -> object:
+    return "present" if is_dataclass(value) else "absent" if value is None else value
 
 
-def differences(first: Any, second: Any, prefix: str = "") -> Iterator[Difference]:
+def differences(first: Any, here: str, second: Any, there: str) -> Iterator[str]:
+    """Each starts with its field's name. `here` and `there` say where the two come from."""
     for member in fields(first):
-        one, other = getattr(first, member.name), getattr(second, member.name)
+        name, one, other = member.name, getattr(first, member.name), getattr(second, member.name)
         if is_dataclass(one) and is_dataclass(other):
-            yield from differences(one, other, f"{prefix}{member.name}.")
+            yield from (f"{name}.{each}" for each in differences(one, here, other, there))
         elif member.compare and one != other:
-            yield Difference(prefix + member.name, one, other)
+            yield f"{name} is {_shown(one)} in {here}, but {_shown(other)} in {there}"

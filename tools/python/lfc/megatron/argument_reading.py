@@ -1,8 +1,6 @@
 """From Megatron's or MindSpeed's arguments to an `Architecture`. The defaults are Megatron's."""
 
 import ast
-from dataclasses import replace
-from typing import Any
 
 from lfc import InputError
 from lfc.megatron.architecture import (
@@ -14,57 +12,27 @@ from lfc.megatron.architecture import (
     Rope,
     differences,
 )
-from lfc.megatron.settings import Settings
+from lfc.megatron.settings import Settings, Values
 
-# Arguments that change what a model computes in a way that no `Architecture` says, each with the
-# value that changes nothing. Those that add tensors show in a checkpoint, but not in a script.
-_NEUTRAL: dict[str, Any] = {
+# Arguments that change what a model computes in a way that no `Architecture` says. Those that add
+# tensors show in a checkpoint, but not in a script.
+_SWITCHES = """
+    activation_func_clamp_value add_dense_bias add_output_layer_bias
+    apply_residual_connection_post_layernorm attention_output_gate dim_model_base enable_dsa_indexer
+    enable_mhc enable_mla_scale_kv_lora enable_mla_scale_q_lora experimental_attention_variant
+    full_attention_interval geglu gelu_tanh glu_linear_offset heterogeneous_layers_config_path
+    hybrid_layer_pattern hybrid_override_pattern input_embeds_norm interleave_sliding_window
+    moe_apply_probs_on_input moe_latent_size no_post_layer_norm no_rope_freq num_zero_experts
+    output_logit_softcapping output_multiplier_scale post_norm qk_l2_norm query_pre_attn_scalar
+    quick_geglu scale_depth scale_emb softmax_scale use_glm_rope use_mup
+""".split()  # noqa: SIM905
+_NEUTRAL: Values = {  # the value of each that changes nothing
     "rotary_percent": 1,
     "partial_rotary_factor": 1,
     "softmax_type": "vanilla",
     "embedding_multiplier_scale": 1,
     "cla_share_factor": 1,
-    **dict.fromkeys(
-        [
-            "activation_func_clamp_value",
-            "add_dense_bias",
-            "add_output_layer_bias",
-            "apply_residual_connection_post_layernorm",
-            "attention_output_gate",
-            "dim_model_base",
-            "enable_dsa_indexer",
-            "enable_mhc",
-            "enable_mla_scale_kv_lora",
-            "enable_mla_scale_q_lora",
-            "experimental_attention_variant",
-            "full_attention_interval",
-            "geglu",
-            "gelu_tanh",
-            "glu_linear_offset",
-            "heterogeneous_layers_config_path",
-            "hybrid_layer_pattern",
-            "hybrid_override_pattern",
-            "input_embeds_norm",
-            "interleave_sliding_window",
-            "moe_apply_probs_on_input",
-            "moe_latent_size",
-            "no_post_layer_norm",
-            "no_rope_freq",
-            "num_zero_experts",
-            "output_logit_softcapping",
-            "output_multiplier_scale",
-            "post_norm",
-            "qk_l2_norm",
-            "query_pre_attn_scalar",
-            "quick_geglu",
-            "scale_depth",
-            "scale_emb",
-            "softmax_scale",
-            "use_glm_rope",
-            "use_mup",
-        ],
-        False,
-    ),
+    **dict.fromkeys(_SWITCHES, False),
 }
 _WAY_OUT = (
     "; to accept the difference, name a config with --model and add --allow-mismatch. If "
@@ -72,6 +40,7 @@ _WAY_OUT = (
 )
 _KNOWN_SPECS = ("deepseek_spec", "qwen2_moe_spec", "qwen3_spec", "gpt_layer_specs")
 _EARLY_SOFTMAX = ("softmax_topk", "group_limited_greedy", "pai_megatron_aux_loss")
+_RENORMALIZING = ("aux_loss", "softmax_topk", "group_limited_greedy")  # under --norm-topk-prob
 _BALANCING = ("none", "aux_loss", "seq_aux_loss", "global_aux_loss", *_EARLY_SOFTMAX)
 
 
@@ -111,7 +80,7 @@ class Arguments(Settings):
     def norms_lack_one(self) -> bool:
         """Whether each norm stores its scale less 1."""
         keys = ("apply_layernorm_1p", "layernorm_zero_centered_gamma", "add_rmsnorm_offset")
-        return any(self.flag(key) for key in keys)
+        return any(map(self.flag, keys))
 
 
 def _evaluate_list(node: ast.expr) -> list[int] | int:
@@ -152,73 +121,58 @@ def _sparse_layers(arguments: Arguments) -> tuple[int, ...]:
     )
 
 
-def _routing(arguments: Arguments, experts: Experts) -> Experts:
-    balancing = arguments.balancing()[0]
-    scoring = arguments.choice("moe_router_score_function", ("softmax", "sigmoid"), "softmax")
-    is_early = arguments.flag("moe_router_pre_softmax") or balancing in _EARLY_SOFTMAX
-    divides = arguments.flag("norm_topk_prob") and balancing in (
-        "aux_loss",
-        "softmax_topk",
-        "group_limited_greedy",
-    )
-    scale = arguments.number(
-        arguments.either("moe_router_topk_scaling_factor", "routed_scaling_factor"), 1
-    )
-    if balancing in _EARLY_SOFTMAX and (balancing != "group_limited_greedy" or divides):
-        scale = 1
-    experts = replace(
-        experts,
-        scoring=scoring,
-        renormalizes=experts.top_k > 1 if scoring == "sigmoid" else divides or not is_early,
-        scale=scale or 1,
-        correction_bias=arguments.flag("moe_router_enable_expert_bias"),
-    )
-
+def _expert_groups(arguments: Arguments, balancing: str, top_k: int) -> tuple[int, int, int]:
+    """The groups, those that are kept, and the scores that are summed to rank a group."""
     by_best = balancing == "group_limited_greedy"
     if balancing in _EARLY_SOFTMAX and not by_best:
-        return experts
+        return 1, 1, 1
     ranks = arguments.count("expert_model_parallel_size", 1) if by_best else 1
-    groups = arguments.count(arguments.either("moe_router_num_groups", "n_group"), ranks)
-    kept = arguments.count(arguments.either("moe_router_group_topk", "topk_group"), groups)
-    if kept >= groups:
-        return experts
-    summed = 1 if by_best else experts.top_k // kept
-    return replace(experts, groups=groups, kept_groups=kept, scores_summed_in_group=summed)
+    groups = arguments.count(("moe_router_num_groups", "n_group"), ranks)
+    kept = arguments.count(("moe_router_group_topk", "topk_group"), groups)
+    return (groups, kept, 1 if by_best else top_k // kept) if kept < groups else (1, 1, 1)
 
 
 def _experts(arguments: Arguments, intermediate: int) -> Experts | None:
     if not arguments.get("num_experts") or not (layers := _sparse_layers(arguments)):
         return None
-    width = arguments.count(
-        arguments.either("moe_intermediate_size", "moe_ffn_hidden_size"), intermediate
-    )
+    width = arguments.count(("moe_intermediate_size", "moe_ffn_hidden_size"), intermediate)
     shared_width = width * arguments.count("n_shared_experts", 0, 0)
     shared_width = arguments.count("moe_shared_expert_intermediate_size", shared_width, 0)
     gates = [arguments.flag(key) for key in ("moe_shared_expert_gate", "shared_expert_gate")]
-    experts = Experts(
+    top_k, balancing = arguments.count("moe_router_topk", 2), arguments.balancing()[0]
+    scoring = arguments.choice("moe_router_score_function", ("softmax", "sigmoid"), "softmax")
+    is_early = arguments.flag("moe_router_pre_softmax") or balancing in _EARLY_SOFTMAX
+    divides = arguments.flag("norm_topk_prob") and balancing in _RENORMALIZING
+    scale = arguments.number(("moe_router_topk_scaling_factor", "routed_scaling_factor"), 1)
+    if balancing in _EARLY_SOFTMAX and (balancing != "group_limited_greedy" or divides):
+        scale = 1
+    groups, kept, summed = _expert_groups(arguments, balancing, top_k)
+    return Experts(
         layers=layers,
         count=arguments.count("num_experts", most=MOST_EXPERTS),
-        top_k=arguments.count("moe_router_topk", 2),
+        top_k=top_k,
         width=width,
         shared_width=shared_width,
         gates_shared=shared_width > 0 and any(gates),
+        scoring=scoring,
+        renormalizes=top_k > 1 if scoring == "sigmoid" else divides or not is_early,
+        scale=scale or 1,
+        correction_bias=arguments.flag("moe_router_enable_expert_bias"),
+        groups=groups,
+        kept_groups=kept,
+        scores_summed_in_group=summed,
         aux_loss=arguments.aux_loss(),
     )
-    return _routing(arguments, experts)
 
 
 def _latent(arguments: Arguments, epsilon: float) -> Mla | None:
-    if not any(
-        arguments.flag(key) for key in ("multi_latent_attention", "multi_head_latent_attention")
-    ):
+    if not any(map(arguments.flag, ("multi_latent_attention", "multi_head_latent_attention"))):
         return None
     return Mla(
         q_lora_rank=arguments.count("q_lora_rank") if arguments.get("q_lora_rank") else None,
         kv_lora_rank=arguments.count("kv_lora_rank", 32),
-        qk_nope_head_dim=arguments.count(arguments.either("qk_nope_head_dim", "qk_head_dim"), 128),
-        qk_rope_head_dim=arguments.count(
-            arguments.either("qk_rope_head_dim", "qk_pos_emb_head_dim"), 64
-        ),
+        qk_nope_head_dim=arguments.count(("qk_nope_head_dim", "qk_head_dim"), 128),
+        qk_rope_head_dim=arguments.count(("qk_rope_head_dim", "qk_pos_emb_head_dim"), 64),
         v_head_dim=arguments.count("v_head_dim", 128),
         epsilon=epsilon,
     )
@@ -230,8 +184,8 @@ def _yarn(arguments: Arguments, factor: float, prefix: str) -> dict[str, float]:
     return {
         "factor": factor,
         key: arguments.count(prefix + key, 4096),
-        "beta_fast": arguments.number(arguments.either(prefix + "beta_fast", "beta_fast"), 32),
-        "beta_slow": arguments.number(arguments.either(prefix + "beta_slow", "beta_slow"), 1),
+        "beta_fast": arguments.number((prefix + "beta_fast", "beta_fast"), 32),
+        "beta_slow": arguments.number((prefix + "beta_slow", "beta_slow"), 1),
         "mscale": arguments.number(prefix + "mscale", 1),
         "mscale_all_dim": arguments.number(prefix + "mscale_all_dim", 0),
     }
@@ -314,13 +268,12 @@ def read_arguments(arguments: Arguments, vocabulary: int) -> Architecture:
     _refuse_unmatched(arguments)
     layers = len(arguments.real_layers())
     hidden, heads = arguments.count("hidden_size"), arguments.count("num_attention_heads")
-    epsilon = arguments.number(arguments.either("norm_epsilon", "layernorm_epsilon"), 1e-5)
+    epsilon = arguments.number(("norm_epsilon", "layernorm_epsilon"), 1e-5)
     gated, latent = arguments.flag("swiglu"), _latent(arguments, epsilon)
-    intermediate = arguments.count(
-        "ffn_hidden_size", hidden * 8 // 3 // 64 * 64 if gated else 4 * hidden
-    )
+    usual = hidden * 8 // 3 // 64 * 64 if gated else 4 * hidden
+    intermediate = arguments.count("ffn_hidden_size", usual)
     experts = _experts(arguments, intermediate)
-    is_grouped = not latent and arguments.flag("group_query_attention")
+    is_gqa = not latent and arguments.flag("group_query_attention")
     rope = _rope(arguments, latent is not None)
     max_positions = arguments.count("max_position_embeddings")
     biased = arguments.flag("add_bias_linear", True)
@@ -329,7 +282,7 @@ def read_arguments(arguments: Arguments, vocabulary: int) -> Architecture:
         layers=layers,
         hidden=hidden,
         heads=heads,
-        kv_heads=arguments.count("num_query_groups", 1) if is_grouped else heads,
+        kv_heads=arguments.count("num_query_groups", 1) if is_gqa else heads,
         head_dim=0 if latent else arguments.count("kv_channels", hidden // heads),
         intermediate=0 if experts and len(experts.layers) == layers else intermediate,
         vocabulary=vocabulary,
@@ -361,4 +314,4 @@ def mismatches(arguments: Arguments, model: Architecture, config_name: str) -> l
         described = read_arguments(arguments, model.vocabulary)
     except InputError as error:
         return [str(error).removesuffix(_WAY_OUT)]
-    return [each.describe(config_name, arguments.source) for each in differences(model, described)]
+    return list(differences(model, config_name, described, arguments.source))

@@ -1,11 +1,9 @@
 """From an `Architecture` to the arguments with which Megatron or MindSpeed builds it."""
 
 import shlex
-from typing import Any
 
 from lfc.megatron.architecture import Architecture, Experts, Rope
-
-Values = dict[str, Any]
+from lfc.megatron.settings import Values
 
 # Flags that turn off an argument of another name.
 NEGATIONS = {
@@ -127,9 +125,6 @@ def as_flags(values: Values) -> list[str]:
             key, value = negated[key], not value
         if value is False:
             continue
-        if key == "spec" or value is True:
-            words = [] if value is True else value
-        else:
-            words = [str(value).replace(" ", "").strip("()")]
-        lines.append(shlex.join(["--" + key.replace("_", "-"), *words]))
+        words = value if key == "spec" else [str(value).replace(" ", "").strip("()")]
+        lines.append(shlex.join(["--" + key.replace("_", "-"), *([] if value is True else words)]))
     return lines

@@ -15,16 +15,16 @@ from typing import Any
 import numpy as np
 
 from lfc import InputError
-from lfc.megatron import torch_archives
+from lfc.megatron import reading, torch_archives
 from lfc.megatron.architecture import MOST_EXPERTS
 from lfc.megatron.checkpoint import Checkpoint, Name, is_weight, parse_name, saved_arguments
-from lfc.megatron.damage import reading
 from lfc.megatron.pickles import unpickle
 from lfc.megatron.tensors import STORAGE_CLASSES, Array, DType, Shape, Tensor
 from lfc.megatron.weights import Key
 
 METADATA = ".metadata"
 
+_Places = dict[tuple[str, Any], tuple[Path, range]]  # by name and start: an archive's file and span
 _TYPES = {f"torch.{kind.name}": kind for kind in STORAGE_CLASSES}
 _STACKED_EXPERTS = "mlp.experts.experts."
 _OPTIMIZER = ("optimizer", "chained_")
@@ -40,13 +40,10 @@ class _Block:
 
     def read(self, kind: DType) -> Array:
         stored = torch_archives.load(self.file, self.span)
-        if (
-            not isinstance(stored, Tensor)
-            or stored.type != kind
-            or (math.prod(stored.shape) != math.prod(self.shape))
-        ):
+        found = (stored.type, math.prod(stored.shape)) if isinstance(stored, Tensor) else None
+        if found != (kind, math.prod(self.shape)):
             raise InputError(f"{self.file} does not hold what {METADATA} says; copy both again")
-        return stored.read().reshape(self.shape)
+        return np.reshape(stored.read(), self.shape)
 
 
 def _assembled(blocks: list[_Block], index: Shape, shape: Shape, kind: DType) -> Tensor:
@@ -90,10 +87,7 @@ def _unstack(
         yield index, _assembled(own, index, shape[depth:], kind)
 
 
-def _read_places(
-    folder: Path, storage: dict[Any, Any]
-) -> dict[tuple[str, Any], tuple[Path, range]]:
-    """By name and start: the file, and the archive's bytes in it."""
+def _read_places(folder: Path, storage: dict[Any, Any]) -> _Places:
     places, sizes = {}, {}
     for index, place in storage.items():
         name, fields = index.state["fqn"], place.state
@@ -111,7 +105,7 @@ def _read_places(
 
 
 def _read_tensors(
-    stored: str, entry: dict[str, Any], places: dict[tuple[str, Any], tuple[Path, range]]
+    stored: str, entry: dict[str, Any], places: _Places
 ) -> Iterator[tuple[Name, int | None, Tensor]]:
     """Each layer's, and in that each expert's."""
     spans = [(chunk.state["offsets"], chunk.state["sizes"]) for chunk in entry["chunks"]]
@@ -127,19 +121,11 @@ def _read_tensors(
         yield own, index[-1] if stacks_experts else None, tensor
 
 
-def _read_common_state(checkpoint: Checkpoint, file: Path, span: range | None) -> None:
-    state = torch_archives.load(file, span)
-    state = state[0] if isinstance(state, list) else state
-    checkpoint.arguments = saved_arguments(state, checkpoint.folder)
-
-
 def read_distributed_files(folder: Path) -> Checkpoint:
     checkpoint = Checkpoint(folder, None)
     tensors: list[tuple[Name, int | None, Tensor]] = []
-    with (
-        reading(folder / METADATA, "an index of torch_dist"),
-        (folder / METADATA).open("rb") as file,
-    ):
+    index = folder / METADATA
+    with reading(index, "an index of torch_dist"), index.open("rb") as file:
         metadata = unpickle(file, {"torch.Size": tuple}).state
         places = _read_places(folder, metadata["storage_data"])
         for stored, entry in metadata["state_dict_metadata"].items():
@@ -150,10 +136,12 @@ def read_distributed_files(folder: Path) -> Checkpoint:
                 if kind.source not in _TYPES:
                     raise torch_archives.unreadable_weight(stored, kind.source, folder)
                 tensors += _read_tensors(stored, entry.state, places)
-        if (folder / "common.pt").exists():
-            _read_common_state(checkpoint, folder / "common.pt", None)
-        elif place := places.get(("common_state/shard_0_1", None)):
-            _read_common_state(checkpoint, *place)
+        common = folder / "common.pt"
+        place = (common, None) if common.exists() else places.get(("common_state/shard_0_1", None))
+        if place:
+            state = torch_archives.load(*place)
+            state = state[0] if isinstance(state, list) else state
+            checkpoint.arguments = saved_arguments(state, folder)
 
     # "decoder" sorts before "mtp".
     layers = sorted({(name.stack, name.number) for name, _, _ in tensors if name.stack})

@@ -4,17 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from lfc import InputError
-from lfc.megatron import check_mismatches, say, some_of
+from lfc.megatron import check_mismatches, misfits, say
 from lfc.megatron.architecture import Architecture, differences
 from lfc.megatron.argument_reading import Arguments, read_arguments
 from lfc.megatron.argument_writing import as_flags, write_arguments
-from lfc.megatron.config_reading import Config
+from lfc.megatron.configs import Config
 from lfc.megatron.hf_files import read_weights, weight_files
 from lfc.megatron.importing import TRACKER
 from lfc.megatron.layout import Layout
 from lfc.megatron.splitting import Splitter
 from lfc.megatron.tensors import Array, Tensor, are_identical
-from lfc.megatron.weights import HfWeight, MlaForm, Piece, describe_weights
+from lfc.megatron.weights import HfWeight, Piece, describe_weights
 
 FLAGS_FILE = "flags.txt"
 
@@ -28,22 +28,15 @@ def check_export(config: Config, layout: Layout, *, allows_mismatch: bool) -> No
     layout.settled(model)
     arguments = Arguments(write_arguments(model, layout.spec == "mindspeed"), FLAGS_FILE)
     findings = []
-    for each in differences(model, read_arguments(arguments, model.vocabulary)):
-        findings.append(f"{each.describe(config.source, 'Megatron')} with --spec {layout.spec}")
-        if each.name.endswith(("_bias", ".layers")):
+    built = read_arguments(arguments, model.vocabulary)
+    for finding in differences(model, config.source, built, "Megatron"):
+        findings.append(f"{finding} with --spec {layout.spec}")
+        if finding.split()[0].endswith(("_bias", ".layers")):
             raise InputError(
                 f"{findings[-1]}, so some tensors would have no place there; leave out --format"
             )
     way_out = "Megatron's flags cannot say these; try another --spec"
     check_mismatches(findings, way_out, are_allowed=allows_mismatch)
-
-
-def _with_full_names(stored: dict[str, Tensor], family: str) -> dict[str, Tensor]:
-    base = "transformer." if family == "gpt2" else "model."
-    return {
-        name if name.startswith((base, "lm_head.")) else base + name: tensor
-        for name, tensor in stored.items()
-    }
 
 
 def _count_mtp_layers(model: Architecture, stored: dict[str, Tensor]) -> Architecture:
@@ -64,11 +57,9 @@ def _drop_tied_head(stored: dict[str, Tensor], embedding: str, source: str) -> N
 
 
 def _check_tensors(stored: dict[str, Tensor], weights: list[HfWeight], source: str) -> None:
-    findings = []
-    if missing := {weight.name for weight in weights if not weight.is_copy} - stored.keys():
-        findings.append(f"lacks {some_of(missing)}")
-    if extra := stored.keys() - {weight.name for weight in weights}:
-        findings.append(f"has {some_of(extra)}, for which Megatron's GPTModel has no place")
+    missing = {weight.name for weight in weights if not weight.is_copy} - stored.keys()
+    extra = stored.keys() - {weight.name for weight in weights}
+    findings = misfits(missing, extra, "Megatron's GPTModel")
     for weight in weights:
         if not findings and weight.name in stored and stored[weight.name].shape != weight.shape:
             found = list(stored[weight.name].shape)
@@ -84,11 +75,15 @@ def _check_tensors(stored: dict[str, Tensor], weights: list[HfWeight], source: s
 def export_checkpoint(config: Config, folder: Path, layout: Layout, output: Path) -> None:
     """`folder` is a copy of the model. Its weights move to `output`, and its other files stay."""
     source, family = config.source, config.family
-    stored = _with_full_names(read_weights(folder, _BUFFERS), family)
+    base = "transformer." if family == "gpt2" else "model."
+    stored = {
+        name if name.startswith((base, "lm_head.")) else base + name: tensor
+        for name, tensor in read_weights(folder, _BUFFERS).items()
+    }
     model = _count_mtp_layers(config.model, stored)
     layout = layout.settled(model)
     for_mindspeed = layout.spec == "mindspeed"
-    results, sources = describe_weights(model, family, MlaForm(joins_down=for_mindspeed))
+    results, sources = describe_weights(model, family, joins_down=for_mindspeed)
     if model.tied:
         _drop_tied_head(stored, sources[0].name, source)
     _check_tensors(stored, sources, source)

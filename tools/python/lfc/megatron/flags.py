@@ -6,6 +6,7 @@ from typing import Any
 
 from lfc.megatron.argument_reading import Arguments
 from lfc.megatron.argument_writing import NEGATIONS
+from lfc.megatron.settings import Name
 from lfc.megatron.shell_values import gap_in, shown
 
 Keys = dict[str, Any]  # of a recipe
@@ -74,8 +75,8 @@ class Flags(Arguments):
             return f"`{shown(' '.join(values))}`"
         return "empty" if key in self.words else "not set"
 
-    def switch(self, key: str) -> bool:
-        return bool(self.get(key))
+    def switch(self, name: Name) -> bool:
+        return bool(self.get(name))
 
     def path(self, key: str) -> str | None:
         """None also for a value that is missing, or is a template's "your data path"."""

@@ -1,6 +1,7 @@
 """The weights of a Hugging Face folder."""
 
 import json
+import math
 from functools import partial
 from pathlib import Path
 
@@ -10,8 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from lfc import InputError
-from lfc.megatron.damage import reading
-from lfc.megatron.tensors import BF16, F16, F32, Array, Tensor
+from lfc.megatron import reading
+from lfc.megatron.tensors import BF16, F16, F32, Tensor
 
 SHARD_BYTES = 500 * 10**6  # a shard is in memory whole while it is written
 _TYPES = {"BF16": BF16, "F16": F16, "F32": F32}
@@ -19,12 +20,6 @@ _TYPES = {"BF16": BF16, "F16": F16, "F32": F32}
 
 def weight_files(folder: Path) -> list[Path]:
     return sorted(folder.glob("model*.safetensors*"))
-
-
-def _read(file: Path, opened: safe_open, name: str) -> Array:
-    with reading(file, "a safetensors file"):
-        values: Array = opened.get_tensor(name)
-        return values
 
 
 def read_weights(folder: Path, ignored_endings: tuple[str, ...]) -> dict[str, Tensor]:
@@ -41,7 +36,7 @@ def read_weights(folder: Path, ignored_endings: tuple[str, ...]) -> dict[str, Te
                     f"{name} is {entry.get_dtype()}, but Megatron's weights are BF16, F16 or F32; "
                     "export a model that is not quantized"
                 )
-            read = partial(_read, file, opened, name)
+            read = reading(file, "a safetensors file")(partial(opened.get_tensor, name))
             tensors[name] = Tensor(tuple(entry.get_shape()), dtype, read)
     return tensors
 
@@ -59,7 +54,7 @@ def _write_shard(file: Path, tensors: dict[str, Tensor]) -> None:
 def write_weights(folder: Path, tensors: dict[str, Tensor]) -> None:
     split = split_state_dict_into_shards_factory(
         tensors,
-        get_storage_size=lambda tensor: tensor.size_in_bytes,
+        get_storage_size=lambda tensor: math.prod(tensor.shape) * tensor.type.itemsize,
         filename_pattern="model{suffix}.safetensors",
         max_shard_size=SHARD_BYTES,
     )

@@ -3,15 +3,12 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from lfc import InputError
-from lfc.megatron import check_mismatches, say
+from lfc.megatron import check_mismatches, reading, say
 from lfc.megatron.argument_reading import Arguments, mismatches, read_arguments
 from lfc.megatron.checkpoint import Checkpoint
-from lfc.megatron.config_reading import Config
-from lfc.megatron.config_writing import write_config
-from lfc.megatron.damage import reading
+from lfc.megatron.configs import Config, write_config
 from lfc.megatron.distributed_files import METADATA, read_distributed_files
 from lfc.megatron.hf_files import write_weights
 from lfc.megatron.joining import Joiner
@@ -46,12 +43,10 @@ def read_checkpoint(given: Path) -> Checkpoint:
         raise InputError(f"{folder} lacks the hidden file {METADATA}; copy that too")
     if (folder / "config.json").exists():
         raise InputError(f"{folder} is a Hugging Face folder, which lfc opens with no import")
-    finding = (
-        "is a file" if folder.is_file() else "has neither" if folder.exists() else "is missing"
-    )
+    found = "is a file" if folder.is_file() else "has neither" if folder.exists() else "is missing"
     raise InputError(
         f"a checkpoint is a folder with mp_rank_NN folders (torch) or {METADATA} (torch_dist), "
-        f"and {folder} {finding}; name the folder of Megatron's --save, or an iter_ folder in it"
+        f"and {folder} {found}; name the folder of Megatron's --save, or an iter_ folder in it"
     )
 
 
@@ -108,7 +103,7 @@ def import_checkpoint(
     tensors = joiner.tensors()
     write_weights(output, tensors)
     stale = ("quantization_config", "torch_dtype")
-    values: dict[str, Any] = {k: v for k, v in config.values.items() if k not in stale}
+    values = {k: v for k, v in config.values.items() if k not in stale}
     values["dtype"] = checkpoint.shards[EMBEDDING][0].type.name
     (output / "config.json").write_text(json.dumps(values, indent=2) + "\n")
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from lfc.megatron.config_reading import read_config
+from lfc.megatron.configs import read_config
 from lfc.megatron.exporting import check_export, export_checkpoint
 from lfc.megatron.importing import import_checkpoint
 from lfc.megatron.layout import Layout
@@ -19,10 +19,8 @@ def run_job(job: str, request: dict[str, Any]) -> None:
     if job == "import-checkpoint":
         import_checkpoint(Path(request["checkpoint"]), config, output, allows_mismatch=allows)
     elif job == "import-script":
-        script, is_folder = request["script"], request.get("is_model_folder", False)
-        import_script(
-            script, config, is_folder, output, runs=request["run"], allows_mismatch=allows
-        )
+        is_folder, runs = request.get("is_model_folder", False), request["run"]
+        import_script(request["script"], config, is_folder, output, runs, allows)
     elif config and job == "check-export":
         check_export(config, Layout(**request["layout"]), allows_mismatch=allows)
     elif config:

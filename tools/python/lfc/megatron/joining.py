@@ -5,23 +5,11 @@ from functools import lru_cache, partial
 import numpy as np
 
 from lfc import InputError
-from lfc.megatron import some_of
+from lfc.megatron import misfits, some_of
 from lfc.megatron.architecture import Architecture
 from lfc.megatron.checkpoint import Checkpoint
 from lfc.megatron.tensors import F32, Array, DType, Tensor, are_identical
-from lfc.megatron.weights import (
-    EMBEDDING,
-    HEAD,
-    HfWeight,
-    MegatronWeight,
-    MlaForm,
-    describe_weights,
-)
-
-
-def _side_by_side(shards: list[Tensor], axis: int | None) -> Array:
-    parts = [shard.read() for shard in shards]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
+from lfc.megatron.weights import EMBEDDING, HEAD, HfWeight, MegatronWeight, describe_weights
 
 
 class Joiner:
@@ -32,11 +20,9 @@ class Joiner:
     ) -> None:
         self._checkpoint, self._model, self._described_by = checkpoint, model, described_by
         names = {key.name for key in checkpoint.shards}
-        form = MlaForm(
-            joins_down="self_attention.linear_qkv.weight" in names,
-            splits_up="self_attention.linear_v.weight" in names,
-        )
-        sources, self._results = describe_weights(model, family, form)
+        joins_down = "self_attention.linear_qkv.weight" in names
+        splits_up = "self_attention.linear_v.weight" in names
+        sources, self._results = describe_weights(model, family, joins_down, splits_up)
         self._check_names(sources)
         self._ranks = {weight.key: self._count_parts(weight) for weight in sources}
         self._homes = {piece: weight for weight in sources for piece in weight.fusion.pieces}
@@ -54,12 +40,7 @@ class Joiner:
         if (found := self._checkpoint.layers) != self._model.layers:
             raise self._mismatch(f"has {found} layers, but should have {self._model.layers}")
         stored, wanted = self._checkpoint.shards.keys(), {weight.key for weight in sources}
-        findings = []
-        if missing := wanted - stored:
-            findings.append(f"lacks {some_of(map(str, missing))}")
-        if extra := stored - wanted - {HEAD}:
-            findings.append(f"has {some_of(map(str, extra))}, for which the model has no place")
-        if findings:
+        if findings := misfits(wanted - stored, stored - wanted - {HEAD}, "the model"):
             raise self._mismatch(", and ".join(findings))
 
     def _count_parts(self, weight: MegatronWeight) -> int:
@@ -74,11 +55,8 @@ class Joiner:
         if is_padded and found[1:] == wanted[1:] and found[0] * len(shards) >= wanted[0]:
             return len(shards)
         for count in () if is_padded else range(1, len(shards) + 1):
-            joined = tuple(
-                size * (count if axis == weight.partition_dim else 1)
-                for axis, size in enumerate(found)
-            )
-            if joined == wanted:
+            joined = (n * count if at == weight.partition_dim else n for at, n in enumerate(found))
+            if tuple(joined) == wanted:
                 return count
         ranks = f" on each of {len(shards)} ranks" if len(shards) > 1 else ""
         raise self._mismatch(
@@ -90,7 +68,9 @@ class Joiner:
 
     def _read_whole(self, weight: MegatronWeight) -> Array:
         shards, count = self._checkpoint.shards[weight.key], self._ranks[weight.key]
-        whole = _side_by_side(shards[:count], weight.partition_dim)[: weight.fusion.shape[0]]
+        parts = [shard.read() for shard in shards[:count]]
+        whole = parts[0] if count == 1 else np.concatenate(parts, weight.partition_dim)
+        whole = whole[: weight.fusion.shape[0]]
         return whole.astype(F32) + 1 if self._lacks_one(weight) else whole
 
     def _read(self, result: HfWeight) -> Array:

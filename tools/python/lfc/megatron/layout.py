@@ -6,7 +6,7 @@ from typing import Self
 
 from lfc import InputError
 from lfc.megatron.architecture import Architecture
-from lfc.megatron.argument_writing import Values
+from lfc.megatron.settings import Values
 
 
 def _require_divisor(option: str, degree: int, count: int, things: str) -> None:
@@ -73,9 +73,8 @@ class Layout:
             sharded["the hidden size"] = model.hidden
         if (latent := model.latent) and self.spec == "local":
             sharded["q_lora_rank"] = latent.q_lora_rank or 0
-            sharded["kv_lora_rank + qk_rope_head_dim"] = (
-                latent.kv_lora_rank + latent.qk_rope_head_dim
-            )
+            cached = latent.kv_lora_rank + latent.qk_rope_head_dim
+            sharded["kv_lora_rank + qk_rope_head_dim"] = cached
         if experts := model.experts:
             sharded["the shared experts' width"] = experts.shared_width
             _require_divisor("--ep", self.ep, experts.count, "the experts")

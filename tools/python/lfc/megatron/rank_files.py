@@ -6,7 +6,7 @@ dealing out layers, since a stage numbers its own from 0 and stages follow each 
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -157,9 +157,7 @@ class _StageReader:
         return list(holders.values())
 
     def _add_experts(self, name: Name, layer: int | None) -> bool:
-        router = next(iter(self.chunks.values())).get(
-            Name("mlp.router.weight", name.stack, name.number)
-        )
+        router = next(iter(self.chunks.values())).get(replace(name, within="mlp.router.weight"))
         match = _SEQUENTIAL.fullmatch(name.within) or _GROUPED.fullmatch(name.within)
         if not router or len(router.shape) != 2 or not (match or name.within in _PACKED):
             return False

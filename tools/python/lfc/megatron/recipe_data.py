@@ -52,8 +52,8 @@ def data_keys(flags: Flags, task: str) -> Keys:
     flags.decline("prompt_type", "lfc renders chats by the model's template, or by data.template")
     if flags.switch("no_shuffle"):
         data["shuffle"] = False
-    packing = ["reset_attention_mask"] if task == "pretrain" else ["pack", "neat_pack"]
-    if flags.switch(flags.either(*packing)):
+    packing = "reset_attention_mask" if task == "pretrain" else ("pack", "neat_pack")
+    if flags.switch(packing):
         data["pack"] = True
         flags.get("reset_position_ids")
 

@@ -75,7 +75,7 @@ def _pipeline(flags: Flags, pp: int, has_mtp: bool) -> Keys:
 
 
 def _context(flags: Flags, cp: int) -> Keys:
-    key = flags.either("context_parallel_algo", "cp_comm_type")
+    key = flags.key_of(("context_parallel_algo", "cp_comm_type"))
     mode, window = _CONTEXT_MODES.get(str(flags.get(key, "p2p"))), flags.count("cp_window_size", 1)
     if cp == 1:
         return {}
@@ -103,21 +103,13 @@ def _data_parallel_size(flags: Flags, ranks: int | None, degrees: Keys) -> int:
 
 
 def parallel_keys(flags: Flags, ranks: int | None, has_mtp: bool) -> Keys:
-    degrees = {
-        key: flags.count(f"{name}_parallel_size", 1, most=MOST_LAYERS)
-        for key, name in (
-            ("tp", "tensor_model"),
-            ("pp", "pipeline_model"),
-            ("cp", "context"),
-            ("ep", "expert_model"),
-        )
-    }
+    names = {"tp": "tensor_model", "pp": "pipeline_model", "cp": "context", "ep": "expert_model"}
+    degrees = {k: flags.count(f"{v}_parallel_size", 1, most=MOST_LAYERS) for k, v in names.items()}
     tp, ep = degrees["tp"], degrees["ep"]
     if flags.switch("moe_tp_extend_ep"):
         degrees["ep"] = ep = ep * tp
-    if (expert_tp := tp // math.gcd(tp, ep)) != flags.count(
-        "expert_tensor_parallel_size", expert_tp
-    ):
+    expert_tp = tp // math.gcd(tp, ep)
+    if expert_tp != flags.count("expert_tensor_parallel_size", expert_tp):
         flags.decline("expert_tensor_parallel_size", f"lfc shards an expert {expert_tp} ways here")
     degrees = {"dp": _data_parallel_size(flags, ranks, degrees)} | degrees
     keys: Keys = {key: degree for key, degree in degrees.items() if degree > 1}
@@ -143,5 +135,5 @@ def memory_keys(flags: Flags) -> Keys:
         "optimizer": ("swap_optimizer", "optimizer_cpu_offload"),
         "activations": ("swap_attention", "fine_grained_activation_offloading"),
     }
-    offload = [what for what, keys in offloaded.items() if flags.switch(flags.either(*keys))]
+    offload = [what for what, keys in offloaded.items() if flags.switch(keys)]
     return {"recompute": recompute} | ({"offload": offload} if offload else {})

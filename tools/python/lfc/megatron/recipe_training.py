@@ -20,9 +20,8 @@ def steps_of(flags: Flags, stem: str, batch: int) -> int | None:
     """A length that may be given in iterations or in samples."""
     if flags.has(f"{stem}_iters"):
         return flags.count(f"{stem}_iters", least=0)
-    return (
-        flags.count(f"{stem}_samples", least=0) // batch if flags.has(f"{stem}_samples") else None
-    )
+    key = f"{stem}_samples"
+    return flags.count(key, least=0) // batch if flags.has(key) else None
 
 
 def _translated(flags: Flags, key: str, names: dict[str, str], default: str, nearest: str) -> str:
@@ -44,9 +43,8 @@ def _schedule(flags: Flags, steps: int | None, batch: int) -> Keys:
     keys |= {"min_lr": least} | ({"schedule_steps": length} if length else {})
     if schedule == "wsd":
         keys["decay_steps"] = steps_of(flags, "lr_wsd_decay", batch) or "auto"
-        keys["decay_shape"] = _translated(
-            flags, "lr_wsd_decay_style", _DECAY_SHAPES, "exponential", "linear"
-        )
+        shape = _translated(flags, "lr_wsd_decay_style", _DECAY_SHAPES, "exponential", "linear")
+        keys["decay_shape"] = shape
     return keys
 
 
@@ -73,7 +71,7 @@ def optimizer_keys(flags: Flags, steps: int | None, batch: int) -> Keys:
 
 def precision_keys(flags: Flags) -> Keys:
     flags.decline("fp16", "lfc trains in bf16 instead")
-    is_narrow = flags.switch(flags.either("bf16", "fp16"))
+    is_narrow = flags.switch(("bf16", "fp16"))
     if not flags.get("fp8_format"):
         return {"precision": "bf16" if is_narrow else "f32"}
     recipe = flags.text("fp8_recipe", "delayed")
@@ -122,15 +120,13 @@ def preference_keys(flags: Flags) -> Keys:
 
 
 def _adapted_modules(model: Architecture, family: str) -> dict[str, list[str]]:
-    if family == "gpt2":
-        names = (["c_attn"], ["attn.c_proj"], ["c_fc"], ["mlp.c_proj"])
-    elif family == "mixtral":
-        names = (["q_proj", "k_proj", "v_proj"], ["o_proj"], ["w1", "w3"], ["w2"])
-    else:
-        first = ["q_proj", "k_proj", "v_proj"]
-        if model.latent:
-            first = ["q_a_proj" if model.latent.q_lora_rank else "q_proj", "kv_a_proj_with_mqa"]
-        names = (first, ["o_proj"], ["gate_proj", "up_proj"], ["down_proj"])
+    qkv = ["q_proj", "k_proj", "v_proj"]
+    if model.latent:
+        qkv = ["q_a_proj" if model.latent.q_lora_rank else "q_proj", "kv_a_proj_with_mqa"]
+    names = {
+        "gpt2": (["c_attn"], ["attn.c_proj"], ["c_fc"], ["mlp.c_proj"]),
+        "mixtral": (qkv, ["o_proj"], ["w1", "w3"], ["w2"]),
+    }.get(family, (qkv, ["o_proj"], ["gate_proj", "up_proj"], ["down_proj"]))
     return dict(zip(("linear_qkv", "linear_proj", "linear_fc1", "linear_fc2"), names, strict=True))
 
 

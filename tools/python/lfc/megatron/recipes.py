@@ -9,12 +9,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from lfc import InputError
-from lfc.megatron import check_mismatches, recipe_training, say
+from lfc.megatron import check_mismatches, reading, recipe_training, say
 from lfc.megatron.architecture import Architecture
 from lfc.megatron.argument_reading import mismatches, read_arguments
-from lfc.megatron.config_reading import Config
-from lfc.megatron.config_writing import write_config
-from lfc.megatron.damage import reading
+from lfc.megatron.configs import Config, write_config
 from lfc.megatron.flags import Flags, Keys, split_flags
 from lfc.megatron.launches import Launch
 from lfc.megatron.recipe_data import data_keys, located, recipe_path
@@ -32,13 +30,8 @@ _IDLE_VALUES = re.compile(
 )
 _OTHER_MODELS = re.compile(r"pretrain_(bert|t5|ict|retro|vlm|vision_\w+)\.py$")
 _BPE_BY_FILE = (None, "GPT2BPETokenizer")
-_TOKENIZER_FLAGS = (
-    "tokenizer_type",
-    "tokenizer_name_or_path",
-    "tokenizer_model",
-    "vocab_file",
-    "merge_file",
-)
+_TOKENIZER_FLAGS = ("tokenizer_type", "tokenizer_name_or_path", "tokenizer_model")
+_VOCABULARY = ("padded_vocab_size", "vocab_size")
 
 
 def _count_ranks(launcher: list[str], launch: Launch) -> int | None:
@@ -61,9 +54,8 @@ def _require_known_words(words: list[str]) -> None:
 
 
 def _vocabulary(flags: Flags) -> int:
-    key = flags.either("padded_vocab_size", "vocab_size")
-    if flags.has(key):
-        return flags.count(key)
+    if flags.get(_VOCABULARY) is not None:
+        return flags.count(_VOCABULARY)
     path = flags.path("vocab_file") if flags.get("tokenizer_type") in _BPE_BY_FILE else None
     if path and (file := Path(located(flags, path))).is_file():
         with reading(file, "a vocab.json"):
@@ -76,11 +68,11 @@ def _vocabulary(flags: Flags) -> int:
 
 
 def _choose_config(flags: Flags, given: Config | None) -> Config:
-    for key in _TOKENIZER_FLAGS:
+    for key in (*_TOKENIZER_FLAGS, "vocab_file", "merge_file"):
         flags.decline(key, "text is tokenized with the tokenizer.json in the model's folder")
     flags.norms_lack_one()  # which changes only how a scale is stored
     if given:
-        flags.either("padded_vocab_size", "vocab_size")
+        flags.get(_VOCABULARY)
         flags.mismatches += mismatches(flags, given.model, given.source)
         return given
     config, findings = write_config(read_arguments(flags, _vocabulary(flags)), flags.source)
@@ -104,7 +96,7 @@ def _model_overrides(flags: Flags, model: Architecture, family: str) -> Keys:
 
 def _start(flags: Flags) -> str:
     """A script that loads the folder that it saves to does so only to resume."""
-    key = flags.either("pretrained_checkpoint", "load")
+    key = flags.key_of(("pretrained_checkpoint", "load"))
     for each in ("pretrained_checkpoint", "load"):
         flags.decline(each, "convert it with `lfc import`, and name the result as `model`")
     is_tuning = flags.switch("finetune")
@@ -121,7 +113,7 @@ def _batch_keys(flags: Flags, dp: int) -> Keys:
         reason = f"{dp} data-parallel ranks take {step} sequences at a time, so lfc takes {whole}"
         flags.mismatch("global_batch_size", reason)
     return {
-        "seq_length": flags.count(flags.either("seq_length", "encoder_seq_length")),
+        "seq_length": flags.count(("seq_length", "encoder_seq_length")),
         "micro_batch_size": micro,
         "global_batch_size": whole,
     }
@@ -129,12 +121,10 @@ def _batch_keys(flags: Flags, dp: int) -> Keys:
 
 def _run_keys(flags: Flags) -> Keys:
     keys: Keys = {"seed": flags.count("seed", 1234, 0)}
-    if flags.switch(flags.either("deterministic_mode", "npu_deterministic")):
+    if flags.switch(("deterministic_mode", "npu_deterministic")):
         keys["deterministic"] = True
-    for key, flag in (
-        ("time_limit", "exit_duration_in_mins"),
-        ("timeout", "distributed_timeout_minutes"),
-    ):
+    minutes = {"time_limit": "exit_duration_in_mins", "timeout": "distributed_timeout_minutes"}
+    for key, flag in minutes.items():
         if flags.has(flag):
             keys[key] = f"{flags.count(flag)}m"
     flags.decline("save", "`output` is a folder of its own, apart from Megatron's checkpoints")
@@ -194,11 +184,10 @@ def _yaml(keys: Keys, indent: str = "") -> str:
 
 
 def _account(flags: Flags) -> list[str]:
+    needless = textwrap.wrap(" ".join(flags.needless()), 96, break_on_hyphens=False)
     sections = {
         "Not carried over:": flags.not_carried(),
-        "Not needed, since they only tune Megatron or its logs:": textwrap.wrap(
-            " ".join(flags.needless()), 96, break_on_hyphens=False
-        ),
+        "Not needed, since they only tune Megatron or its logs:": needless,
         "Notes:": flags.notes,
     }
     return [
@@ -214,7 +203,6 @@ def import_script(
     given: Config | None,
     is_model_folder: bool,
     output: Path,
-    *,
     runs: bool = False,
     allows_mismatch: bool = False,
 ) -> None:

@@ -6,6 +6,9 @@ from typing import Any
 
 from lfc import InputError
 
+Values = dict[str, Any]
+Name = str | tuple[str, ...]  # of several names for one setting, the first that is present counts
+
 
 class Settings:
     """A value of None counts as absent. Without a default, a value is required."""
@@ -21,57 +24,49 @@ class Settings:
     def has(self, key: str) -> bool:
         return self.values.get(key) is not None
 
-    def either(self, *keys: str) -> str:
-        """The first of these names for one setting that is present."""
+    def key_of(self, name: Name) -> str:
+        keys = (name,) if isinstance(name, str) else name
         self.read.update(keys)
         return next((key for key in keys if self.has(key)), keys[0])
 
-    def get(self, key: str, default: Any = None) -> Any:
-        self.read.add(key)
-        return self.values[key] if self.has(key) else default
+    def get(self, name: Name, default: Any = None) -> Any:
+        return self.values[key] if self.has(key := self.key_of(name)) else default
 
     def found(self, key: str) -> str:
         return repr(self.values[key]) if self.has(key) else "not set"
 
-    def wrong(self, key: str, needed: str) -> InputError:
-        found = self.found(key)
+    def wrong(self, name: Name, needed: str) -> InputError:
+        found = self.found(key := self.key_of(name))
         return InputError(f"{self.source}: {self.spelled(key)} is {found}, but must be {needed}")
 
-    def flag(self, key: str, default: bool = False) -> bool:
-        value = self.get(key, default)
-        if not isinstance(value, bool):
-            raise self.wrong(key, "true or false")
+    def flag(self, name: Name, default: bool = False) -> bool:
+        if not isinstance(value := self.get(name, default), bool):
+            raise self.wrong(name, "true or false")
         return value
 
-    def count(self, key: str, default: int | None = None, least: int = 1, most: int = 2**62) -> int:
-        value = self.get(key, default)
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
-        if not isinstance(value, int) or isinstance(value, bool) or not least <= value <= most:
+    def count(
+        self, name: Name, default: int | None = None, least: int = 1, most: int = 2**62
+    ) -> int:
+        value = self.get(name, default)
+        if type(value) not in (int, float) or not least <= value <= most or value % 1:
             limit = "up" if most == 2**62 else f"to {most}"
-            raise self.wrong(key, f"a whole number from {least} {limit}")
-        return value
+            raise self.wrong(name, f"a whole number from {least} {limit}")
+        return int(value)
 
-    def number(self, key: str, default: float | None = None) -> float:
-        value = self.get(key, default)
-        if (
-            not isinstance(value, int | float)
-            or isinstance(value, bool)
-            or not 0 <= value < math.inf
-        ):
-            raise self.wrong(key, "a number from 0 up")
+    def number(self, name: Name, default: float | None = None) -> float:
+        value = self.get(name, default)
+        if type(value) not in (int, float) or not 0 <= value < math.inf:
+            raise self.wrong(name, "a number from 0 up")
         return float(value)
 
-    def text(self, key: str, default: str | None = None) -> str:
-        value = self.get(key, default)
-        if not isinstance(value, str):
-            raise self.wrong(key, "one word")
+    def text(self, name: Name, default: str | None = None) -> str:
+        if not isinstance(value := self.get(name, default), str):
+            raise self.wrong(name, "one word")
         return value
 
-    def choice(self, key: str, choices: Collection[str], default: str | None = None) -> str:
-        value = self.get(key, default)
-        if not isinstance(value, str) or value not in choices:
-            raise self.wrong(key, "one of " + ", ".join(choices))
+    def choice(self, name: Name, choices: Collection[str], default: str | None = None) -> str:
+        if not isinstance(value := self.get(name, default), str) or value not in choices:
+            raise self.wrong(name, "one of " + ", ".join(choices))
         return value
 
     def counts(self, key: str) -> list[int]:

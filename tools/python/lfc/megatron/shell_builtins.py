@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from tree_sitter import Node
@@ -29,16 +30,17 @@ _UNFOLLOWED = """
     alias break builtin command continue coproc declare enable export getopts let local mapfile read
     readarray readonly return select set shift shopt source . time trap typeset unset [ [[ ! { }
 """.split()  # noqa: SIM905
+_PLAIN_PATH = re.compile(r"/?([^-/][^/]*/)*[^-/][^/]*")
 _HARMLESS_OPTIONS = re.compile(
     r"([-+][euvxE]*o (pipefail|errexit|nounset|xtrace) |[-+][aeuvxE]+ )*"
 )
 
 
+@dataclass(eq=False)
 class JumpError(Exception):
-    """`exit`, `return`, `break` or `continue`."""
-
-    def __init__(self, kind: str, place: str, status: Status = True) -> None:
-        self.kind, self.place, self.status = kind, place, status
+    kind: str  # exit, return, break or continue
+    place: str
+    status: Status = True
 
 
 class Shell(ABC):
@@ -95,19 +97,13 @@ class Shell(ABC):
     def _fields(self, words: list[Word]) -> list[str]:
         return [field for word in words for field in self.variables.fields(word)]
 
-    def _set(self, name: str, text: str) -> None:
-        self.variables.values[name] = [text, *self.variables.values.get(name, [])[1:]]
-
     def _assignment(self, node: Node, rest: list[Node]) -> tuple[str, list[str]]:
         """`rest` are any further nodes of its word."""
         script, variables = self._script, self.variables
         name, sign, *value = node.children
         key, place = script.text(name), script.place(node)
-        if (
-            not re.fullmatch(NAME, key)
-            or key == "IFS"
-            or (value and value[0].start_byte > sign.end_byte)
-        ):
+        is_apart = value and value[0].start_byte > sign.end_byte
+        if not re.fullmatch(NAME, key) or key == "IFS" or is_apart:
             raise script.refuse(node)
         old, appends = variables.lookup(key, place), sign.type == "+="
         if value and value[0].type == "array":
@@ -121,14 +117,11 @@ class Shell(ABC):
         text = variables.text(script.word(value + rest)) if value + rest else ""
         return key, ["".join(old[:1]) * appends + text, *old[1:]]
 
-    def _assignments(self, nodes: list[Node]) -> Iterator[tuple[str, list[str]]]:
+    def _assign(self, nodes: list[Node]) -> None:
         for first, *rest in self._script.runs(nodes):
             if first.type != "variable_assignment":
                 raise self._script.refuse(first)
-            yield self._assignment(first, rest)
-
-    def _assign(self, nodes: list[Node]) -> None:
-        for name, value in self._assignments(nodes):
+            name, value = self._assignment(first, rest)
             self.variables.values[name] = value
 
     def _declare(self, node: Node) -> Status:
@@ -162,11 +155,9 @@ class Shell(ABC):
     def _call(self, name: str, given: list[str]) -> Status:
         outer, hidden = (self._hidden, self._loops), dict[str, list[str] | None]()
         self._hidden, self._loops = hidden, 0
+        source = gap(name, "$BASH_SOURCE")
         try:
-            with (
-                self._setting("@", given),
-                self._setting("BASH_SOURCE", [gap(name, "$BASH_SOURCE")]),
-            ):
+            with self._setting("@", given), self._setting("BASH_SOURCE", [source]):
                 return self._follow_in(*self._functions[name])
         except JumpError as jump:
             if jump.kind != "return":
@@ -181,9 +172,8 @@ class Shell(ABC):
 
     def _simple(self, node: Node, more: list[Node]) -> Status:
         script, place = self._script, self._script.place(node)
-        if any(
-            run[0].type == "variable_assignment" and run[1:] for run in script.runs(node.children)
-        ):
+        runs = script.runs(node.children)
+        if any(first.type == "variable_assignment" and rest for first, *rest in runs):
             raise script.refuse(node)
         nodes = [each for each in node.children if each.type != "herestring_redirect"]
         first = next(at for at, each in enumerate(nodes) if each.type in ("command_name", "unset"))
@@ -240,9 +230,8 @@ class Shell(ABC):
             case ["cd" | "pushd" | "popd", *rest]:
                 folder = os.path.normpath(os.path.join(self.variables.first("PWD", place), *rest))
                 is_known = words[0] == "cd" and len(rest) == 1 and os.path.isdir(folder)
-                values["PWD"] = [
-                    folder if is_known else gap(place, "the folder that this leads to")
-                ]
+                unknown = gap(place, "the folder that this leads to")
+                values["PWD"] = [folder if is_known else unknown]
                 return is_known or None
             case ["source" | ".", name] if self._hidden is None:
                 return self._source(name, place)
@@ -254,9 +243,7 @@ class Shell(ABC):
                 self._program(rest, place)
                 if rest:
                     raise JumpError("exit", place)
-            case [name, *_] if (
-                name in _UNFOLLOWED or name == "printf" or re.match(rf"{NAME}\+?=", name)
-            ):
+            case [name, *_] if name in (*_UNFOLLOWED, "printf") or re.match(rf"{NAME}\+?=", name):
                 raise self._script.refuse(node)
             case _:
                 self._program(words, place)
@@ -301,12 +288,8 @@ class Shell(ABC):
         match words:
             case ["pwd"]:
                 return self.variables.first("PWD", place)
-            case ["dirname", path] if not gap_in(path) and re.fullmatch(
-                r"/?([^-/][^/]*/)*[^-/][^/]*", path
-            ):
+            case ["dirname", path] if not gap_in(path) and _PLAIN_PATH.fullmatch(path):
                 return os.path.dirname(path) or "."
-            case ["expr", a, "+" | "-" | "*" | "/" | "%" as sign, b] if is_decimal(
-                a
-            ) and is_decimal(b):
+            case ["expr", a, sign, b] if sign in {*"+-*/%"} and is_decimal(a) and is_decimal(b):
                 return calculate(f"{a} {sign} {b}", str, place)
         return ""

@@ -68,9 +68,8 @@ class _Follower(Shell):
                 ends.append((status, self.variables.values))
             except JumpError as jump:  # what follows an `exit` is reached by the other path alone
                 if jump.kind != "exit":
-                    raise refusal(
-                        place, f"only a run would tell if `{jump.kind}` is reached"
-                    ) from jump
+                    cause = f"only a run would tell if `{jump.kind}` is reached"
+                    raise refusal(place, cause) from jump
             if scope != (self._functions, self._hidden or {}):
                 raise refusal(place, "only a run would tell what this defines")
         if not ends:
@@ -143,9 +142,8 @@ class _Follower(Shell):
             case "case_statement", _:
                 subject, items = self._before_and_after(node, "in")
                 [word] = script.words(subject[1:])
-                return self._case(
-                    self.variables.text(word), [n for n in items if n.type == "case_item"]
-                )
+                items = [item for item in items if item.type == "case_item"]
+                return self._case(self.variables.text(word), items)
             case ("for_statement", "for") | ("while_statement", _):
                 self._loop(node)
             case "function_definition", _ if len(parts(node)) == 2:
@@ -170,9 +168,7 @@ class _Follower(Shell):
         if "then" not in kinds:
             return self._block(nodes)
         then = kinds.index("then")
-        end = next(
-            at for at, kind in enumerate(kinds) if kind in ("elif_clause", "else_clause", "fi")
-        )
+        end = min(map(kinds.index, {"elif_clause", "else_clause", "fi"} & {*kinds}))
         return self._branch(
             self._block(nodes[:then]),
             partial(self._block, nodes[then:end]),
@@ -203,12 +199,11 @@ class _Follower(Shell):
             return
         values = self.variables.values["@"]
         if loop.children[2].type == "in":
-            values = self._fields(
-                script.words(n for n in loop.children[3:-1] if n.type not in (";", "comment"))
-            )
+            listed = (node for node in loop.children[3:-1] if node.type not in (";", "comment"))
+            values = self._fields(script.words(listed))
         for value in values:
             require_known(value, f"the loop at {place}")
-            self._set(script.text(loop.children[1]), value)
+            self.variables.assign(script.text(loop.children[1]), value)
             yield
 
     def _loop(self, loop: Node) -> None:
@@ -245,11 +240,9 @@ class _Follower(Shell):
             case [_, b"=" | b"==" | b"!=" as sign, _]:
                 holds = matches(self.variables.text(words[0]), self.variables.pattern(words[2]))
                 return negated(holds) if sign == b"!=" else holds
-            case (
-                [_]
-                | [b"-n" | b"-z", _]
-                | [_, b"-eq" | b"-ne" | b"-lt" | b"-le" | b"-gt" | b"-ge", _]
-            ):
+            case [_] | [b"-n" | b"-z", _]:
+                return outcome_of_test([self.variables.text(word) for word in words])
+            case [_, b"-eq" | b"-ne" | b"-lt" | b"-le" | b"-gt" | b"-ge", _]:
                 return outcome_of_test([self.variables.text(word) for word in words])
         return None
 

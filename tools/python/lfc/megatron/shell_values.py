@@ -102,14 +102,9 @@ def pattern_of(pieces: list[Piece]) -> re.Pattern[str] | None:
     if re.search(r"[\[(\\]", loose) or loose.count("*") > 3 or gap_in(*(t for t, _ in pieces)):
         return None
     wildcards = {"*": ".*", "?": "."}
-    return re.compile(
-        "".join(
-            wildcards[each] if each in wildcards and not is_quoted else re.escape(each)
-            for text, is_quoted in pieces
-            for each in text
-        ),
-        re.DOTALL,
-    )
+    letters = ((each, is_quoted) for text, is_quoted in pieces for each in text)
+    parts = (wildcards[c] if c in "*?" and not quoted else re.escape(c) for c, quoted in letters)
+    return re.compile("".join(parts), re.DOTALL)
 
 
 def matches(text: str, pieces: list[Piece]) -> Status:

@@ -26,6 +26,7 @@ _TOKEN = re.compile(
     .encode(),
     re.DOTALL,
 )  # fmt: skip
+_QUOTED = re.compile(rb"""\\.|'[^']*'|"(\\.|[^"\\])*"|\$\{[^{}]*\}""", re.DOTALL)
 _BREAK: Piece = ("\0", False)  # between an array's elements; no word can hold it
 
 
@@ -59,6 +60,9 @@ class Variables:
 
     def first(self, name: str, place: str) -> str:
         return "".join(self.lookup(name, place)[:1])
+
+    def assign(self, name: str, text: str) -> None:
+        self.values[name] = [text, *self.values.get(name, [])[1:]]
 
     def calculate(self, word: Word) -> str:
         formula = self._joined(self._scan(word, is_quoted=True))
@@ -112,7 +116,7 @@ class Variables:
             if index or not re.fullmatch(NAME, name):
                 raise refusal(word.place, f"lfc does not follow `${{{source[:60]}}}`")
             text = self._joined(iter(pieces))
-            self.values[name] = [text, *self.values.get(name, [])[1:]]
+            self.assign(name, text)
         elif not values and not operator:
             self.unset[name] = None
         return [("" if operator.endswith("+") else text, is_quoted)]
@@ -146,10 +150,8 @@ class Variables:
                 yield from self._parameter(_part(word, start + 1, at), inside)
             elif escaped := token["escaped"]:
                 if escaped != b"\n":
-                    yield (
-                        os.fsdecode(token[0] if inside and escaped not in b'$`"\\' else escaped),
-                        True,
-                    )
+                    keeps_backslash = inside and escaped not in b'$`"\\'
+                    yield os.fsdecode(token[0] if keeps_backslash else escaped), True
             elif plain == b'"':
                 # "$@" is no word at all if there are no arguments.
                 is_list = re.fullmatch(rb"\$@|\$\{(@|\w+\[@\])\}", text[opened:start])
@@ -192,13 +194,9 @@ class Variables:
         return pieces if is_simple else [(gap(word.place, "this pattern"), True)]
 
     def fields(self, word: Word) -> list[str]:
-        unquoted = re.sub(
-            rb"""\\.|'[^']*'|"(\\.|[^"\\])*"|\$\{[^{}]*\}""", b"", word.text, flags=re.S
-        )
-        if re.search(rb"\{.*(,|\.\.).*\}", unquoted):
-            raise refusal(
-                word.place, f"lfc does not expand the braces of `{os.fsdecode(word.text[:60])}`"
-            )
+        if re.search(rb"\{.*(,|\.\.).*\}", _QUOTED.sub(b"", word.text)):
+            cause = f"lfc does not expand the braces of `{os.fsdecode(word.text[:60])}`"
+            raise refusal(word.place, cause)
         runs: list[list[Piece]] = [[]]
         for text, is_quoted in self._scan(word, is_quoted=False, is_whole=True):
             for at, part in enumerate([text] if is_quoted else re.split(r"[ \t\n\0]+", text)):

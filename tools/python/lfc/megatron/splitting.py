@@ -1,23 +1,24 @@
 """Splits a Hugging Face folder's tensors into the files of Megatron's `torch` format."""
 
-import argparse
+from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from lfc.megatron.architecture import Architecture
-from lfc.megatron.argument_writing import Values
 from lfc.megatron.checkpoint import FUSED_NORMS, MOVED_FINAL_NORM
 from lfc.megatron.layout import Layout
 from lfc.megatron.rank_files import RANK_FILE
+from lfc.megatron.settings import Values
 from lfc.megatron.tensors import BF16, F32, Array
-from lfc.megatron.torch_archives import Writer, Written
+from lfc.megatron.torch_archives import Writer
 from lfc.megatron.weights import EMBEDDING, FINAL_NORM, HEAD, Key, MegatronWeight, Piece
+
+NamedShards = Iterator[tuple[str, list[Array]]]
 
 _AROUND_MTP_BLOCK = ("enorm.", "hnorm.", "eh_proj.", "final_layernorm.")
 
@@ -53,9 +54,8 @@ class Splitter:
         """Tensor rank n takes the one at n modulo their count."""
         layout, key = self._layout, weight.key
         count = layout.tp if key.expert is None else layout.expert_tp
-        if weight.partition_dim is None or (
-            layout.spec == "te" and key.name.endswith("down_proj.weight")
-        ):
+        is_replicated = layout.spec == "te" and key.name.endswith("down_proj.weight")
+        if weight.partition_dim is None or is_replicated:
             count = 1
         whole = weight.fusion_over(count).join([*map(self._read_piece, weight.fusion.pieces)])
         if key in (EMBEDDING, HEAD):
@@ -95,9 +95,7 @@ class Splitter:
             for matrices in zip(*map(self._shards, weights), strict=True)
         ]
 
-    def _layer(
-        self, layer: int, number: int, expert_rank: int
-    ) -> Iterator[tuple[str, list[Array]]]:
+    def _layer(self, layer: int, number: int, expert_rank: int) -> NamedShards:
         block = f"decoder.layers.{number}."
         if layer >= self._model.layers:
             inner = "transformer_layer" if self._layout.spec == "mindspeed" else "mtp_model_layer"
@@ -115,7 +113,7 @@ class Splitter:
         for is_first, weights in packed.items():
             yield f"{block}mlp.experts.weight{2 - is_first}", self._packed(weights, is_first)
 
-    def _stage(self, stage: int, expert_rank: int) -> Iterator[tuple[str, list[Array]]]:
+    def _stage(self, stage: int, expert_rank: int) -> NamedShards:
         model, sizes = self._model, self._layout.layers
         is_first, is_last = stage == 0, stage == len(sizes) - 1
         predictions = model.mtp_layers if is_last else 0
@@ -134,7 +132,7 @@ class Splitter:
             yield from self._layer(model.layers + number, number, expert_rank)
 
     def _write_tensor_ranks(
-        self, folder: Path, pipeline_rank: int, expert_rank: int, header: dict[str, Any]
+        self, folder: Path, pipeline_rank: int, expert_rank: int, header: Values
     ) -> None:
         """Their files grow together, so that each weight is put together once for all of them."""
         layout = self._layout
@@ -143,12 +141,10 @@ class Splitter:
             for rank in layout.tensor_ranks(expert_rank):
                 own = folder / layout.folder_name(rank, pipeline_rank, expert_rank)
                 own.mkdir(parents=True)
-                writers[rank] = stack.enter_context(Writer(own / RANK_FILE))
-            models: dict[int, dict[str, dict[str, Written]]] = {rank: {} for rank in writers}
-            for chunk in range(layout.chunks):
-                label = f"model{chunk}" if layout.chunks > 1 else "model"
-                for rank in writers:
-                    models[rank][label] = {}
+                writers[rank] = stack.enter_context(Writer(own / RANK_FILE, "w"))
+            labels = [f"model{n}" for n in range(layout.chunks)] if layout.chunks > 1 else ["model"]
+            models: dict[int, Values] = {rank: {label: {} for label in labels} for rank in writers}
+            for chunk, label in enumerate(labels):
                 for name, shards in self._stage(chunk * layout.pp + pipeline_rank, expert_rank):
                     for rank, writer in writers.items():
                         models[rank][label][name] = writer.add(shards[rank % len(shards)])
@@ -156,11 +152,7 @@ class Splitter:
                 writer.finish(header | models[rank])
 
     def write(self, folder: Path, arguments: Values) -> None:
-        header = {
-            "args": argparse.Namespace(**arguments),
-            "checkpoint_version": 3.0,
-            "iteration": 0,
-        }
+        header = {"args": Namespace(**arguments), "checkpoint_version": 3.0, "iteration": 0}
         for pipeline_rank in range(self._layout.pp):
             for expert_rank in range(self._layout.ep):
                 self._write_tensor_ranks(folder, pipeline_rank, expert_rank, header)

@@ -9,15 +9,14 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from types import TracebackType
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from lfc import InputError
-from lfc.megatron.damage import reading
+from lfc.megatron import reading
 from lfc.megatron.pickles import Record, unpickle
-from lfc.megatron.tensors import STORAGE_CLASSES, Array, DType, Shape, Tensor, bytes_of, in_file
+from lfc.megatron.tensors import STORAGE_CLASSES, Array, DType, Shape, Tensor
 
 _ENTRY_HEADER = struct.Struct("<26xHH")  # it ends with the sizes of the name and the extra field
 _STORAGE_TYPES = {f"torch.{name}": kind for kind, name in STORAGE_CLASSES.items()}
@@ -99,7 +98,11 @@ def load(file: Path, span: range | None = None) -> Any:
                 raise ValueError(f"storage {key} has the wrong size")
             stream.seek(entry.header_offset)
             skipped = sum(_ENTRY_HEADER.unpack(stream.read(_ENTRY_HEADER.size)))
-            return in_file(file, span.start + stream.tell() + skipped, (count,), kind)
+            offset = span.start + stream.tell() + skipped
+            if offset + entry.file_size > file.stat().st_size:
+                raise InputError(f"{file} ends in the middle of a tensor; copy it again")
+            # The mapping lasts only as long as the array, so what was read does not stay resident.
+            return Tensor((count,), kind, lambda: np.memmap(file, kind, "r", offset, (count,)))
 
         pickled = io.BytesIO(archive.read(entries["data.pkl"]))
         return unpickle(pickled, _FUNCTIONS, find_storage)
@@ -152,33 +155,23 @@ def _opcodes(value: Any) -> Iterator[bytes]:
         yield pickle.BUILD
     elif isinstance(value, dict):
         yield pickle.EMPTY_DICT + pickle.MARK
-        for item in value.items():
-            for part in item:
-                yield from _opcodes(part)
+        for key, item in value.items():
+            yield from (*_opcodes(key), *_opcodes(item))
         yield pickle.SETITEMS
     else:
         yield pickle.dumps(value, 2)[2:-1]  # without its opening and its stop
 
 
-class Writer:
+class Writer(zipfile.ZipFile):
     """Takes tensors one at a time, and then the object that holds them."""
 
-    def __init__(self, file: Path) -> None:
-        self._archive = zipfile.ZipFile(file, "w")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type | None, error: object, trace: TracebackType | None) -> None:
-        self._archive.close()
-
     def _write(self, name: str, content: bytes | memoryview) -> None:
-        with self._archive.open(f"archive/{name}", "w", force_zip64=True) as entry:
+        with self.open(f"archive/{name}", "w", force_zip64=True) as entry:
             entry.write(content)
 
     def add(self, values: Array) -> Written:
-        key = str(len(self._archive.filelist))
-        self._write(f"data/{key}", bytes_of(values))
+        key = str(len(self.filelist))
+        self._write(f"data/{key}", np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
         return Written(key, values.shape, values.dtype)
 
     def finish(self, value: Any) -> None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lfc.megatron.architecture import Architecture, Mla
+from lfc.megatron.architecture import Architecture, Experts, Mla
 from lfc.megatron.tensors import Array, Shape
 
 ROWS, COLUMNS = 0, 1
@@ -64,7 +64,6 @@ class Key(NamedTuple):
 
 
 EMBEDDING = Key("embedding.word_embeddings.weight")
-POSITIONS = Key("embedding.position_embeddings.weight")
 FINAL_NORM = Key("decoder.final_layernorm.weight")
 HEAD = Key("output_layer.weight")
 
@@ -93,14 +92,6 @@ class HfWeight:
         return self.fusion.shape[:: -1 if self.is_transposed else 1]
 
 
-@dataclass(frozen=True)
-class MlaForm:
-    """MindSpeed joins latent attention's first two matrices, and may split the next two."""
-
-    joins_down: bool = False
-    splits_up: bool = False
-
-
 Weight = MegatronWeight | HfWeight
 
 
@@ -109,7 +100,10 @@ class _Scope:
     """Describes the weights of one layer or expert, or those outside the layers."""
 
     model: Architecture
-    is_gpt2: bool
+    family: str
+    # MindSpeed joins latent attention's first two matrices, and may split the next two.
+    joins_down: bool
+    splits_up: bool
     prefix: str = ""  # of transformers' names
     layer: int | None = None
     expert: int | None = None
@@ -125,7 +119,7 @@ class _Scope:
         return MegatronWeight(key, Fusion(tuple(pieces), groups), partition_dim, is_gated)
 
     def in_hf(self, name: str, pieces: Sequence[Piece], groups: int = 1) -> HfWeight:
-        is_transposed = self.is_gpt2 and self.layer is not None
+        is_transposed = self.family == "gpt2" and self.layer is not None
         return HfWeight(self.prefix + name, Fusion(tuple(pieces), groups), is_transposed)
 
     def plain(
@@ -146,13 +140,11 @@ class _Scope:
             columns = [self.model.hidden] if end == ".weight" else []
             pieces = [self.piece(part + end, count, *columns) for part, count in rows.items()]
             yield self.in_megatron(name + end, pieces, ROWS, groups)
-            if self.is_gpt2 and len(pieces) == 3:
+            if self.family == "gpt2" and len(pieces) == 3:
                 yield self.in_hf("attn.c_attn" + end, pieces)
             else:
-                yield from (
-                    self.in_hf(part + end, [piece])
-                    for part, piece in zip(rows, pieces, strict=True)
-                )
+                for part, piece in zip(rows, pieces, strict=True):
+                    yield self.in_hf(part + end, [piece])
 
     def row_parallel(self, name: str, hf_name: str, inputs: int, biased: bool) -> Iterator[Weight]:
         hidden = self.model.hidden
@@ -181,63 +173,53 @@ def _attention(scope: _Scope) -> Iterator[Weight]:
     yield from scope.column_parallel(
         "self_attention.linear_qkv", rows, model.qkv_bias, model.kv_heads
     )
-    output = "attn.c_proj" if scope.is_gpt2 else "self_attn.o_proj"
+    output = "attn.c_proj" if scope.family == "gpt2" else "self_attn.o_proj"
     yield from scope.row_parallel("self_attention.linear_proj", output, queries, model.output_bias)
     for part in "qk" if model.qk_norm else "":
         name = f"self_attention.{part}_layernorm"
         yield from scope.norm(name, f"self_attn.{part}_norm", model.head_dim)
 
 
-def _latent_attention(scope: _Scope, latent: Mla, form: MlaForm) -> Iterator[Weight]:
+def _latent_attention(scope: _Scope, latent: Mla) -> Iterator[Weight]:
     heads, hidden = scope.model.heads, scope.model.hidden
 
     def up(name: str, hf_name: str, sizes: dict[str, int], inputs: int) -> Iterator[Weight]:
         pieces = [scope.piece(part, heads * size, inputs) for part, size in sizes.items()]
         yield scope.in_hf(f"self_attn.{hf_name}.weight", pieces, heads)
-        if form.splits_up:
+        if scope.splits_up:
             for part, piece in zip(sizes, pieces, strict=True):
                 yield scope.in_megatron(f"self_attention.{part}.weight", [piece], ROWS)
         else:
             yield scope.in_megatron(f"self_attention.{name}.weight", pieces, ROWS, heads)
 
-    query_rows = latent.q_lora_rank or heads * (latent.qk_nope_head_dim + latent.qk_rope_head_dim)
-    query_names = (
-        ("linear_q_down_proj", "q_a_proj") if latent.q_lora_rank else ("linear_q_proj", "q_proj")
-    )
+    rank, kv_rank = latent.q_lora_rank, latent.kv_lora_rank
+    nope, rope = latent.qk_nope_head_dim, latent.qk_rope_head_dim
+    query = ("linear_q_down_proj", "q_a_proj", rank) if rank else None
     pieces = []
-    for (name, hf_name), rows in (
-        (query_names, query_rows),
-        (
-            ("linear_kv_down_proj", "kv_a_proj_with_mqa"),
-            latent.kv_lora_rank + latent.qk_rope_head_dim,
-        ),
+    for name, hf_name, rows in (
+        query or ("linear_q_proj", "q_proj", heads * (nope + rope)),
+        ("linear_kv_down_proj", "kv_a_proj_with_mqa", kv_rank + rope),
     ):
         pieces.append(scope.piece(hf_name, rows, hidden))
         yield scope.in_hf(f"self_attn.{hf_name}.weight", pieces[-1:])
-        if not form.joins_down:
+        if not scope.joins_down:
             yield scope.in_megatron(f"self_attention.{name}.weight", pieces[-1:], ROWS)
-    if form.joins_down:
+    if scope.joins_down:
         yield scope.in_megatron("self_attention.linear_qkv.weight", pieces)
 
-    if rank := latent.q_lora_rank:
+    if rank:
         yield from scope.norm("self_attention.q_layernorm", "self_attn.q_a_layernorm", rank)
-        sizes = {
-            "linear_qk_nope": latent.qk_nope_head_dim,
-            "linear_qk_rope": latent.qk_rope_head_dim,
-        }
+        sizes = {"linear_qk_nope": nope, "linear_qk_rope": rope}
         yield from up("linear_q_up_proj", "q_b_proj", sizes, rank)
-    yield from scope.norm(
-        "self_attention.kv_layernorm", "self_attn.kv_a_layernorm", latent.kv_lora_rank
-    )
-    sizes = {"linear_kv_nope": latent.qk_nope_head_dim, "linear_v": latent.v_head_dim}
-    yield from up("linear_kv_up_proj", "kv_b_proj", sizes, latent.kv_lora_rank)
+    yield from scope.norm("self_attention.kv_layernorm", "self_attn.kv_a_layernorm", kv_rank)
+    sizes = {"linear_kv_nope": nope, "linear_v": latent.v_head_dim}
+    yield from up("linear_kv_up_proj", "kv_b_proj", sizes, kv_rank)
     inputs = heads * latent.v_head_dim
     yield from scope.row_parallel("self_attention.linear_proj", "self_attn.o_proj", inputs, False)
 
 
-def _experts(scope: _Scope, family: str) -> Iterator[Weight]:
-    experts, hidden = scope.model.experts, scope.model.hidden
-    assert experts
+def _experts(scope: _Scope, experts: Experts) -> Iterator[Weight]:
+    family, hidden = scope.family, scope.model.hidden
     module = "block_sparse_moe" if family == "mixtral" else "mlp"
     yield from scope.plain("mlp.router.weight", f"{module}.gate.weight", (experts.count, hidden))
     if experts.correction_bias:
@@ -255,17 +237,16 @@ def _experts(scope: _Scope, family: str) -> Iterator[Weight]:
         yield from scope.plain("mlp.shared_experts.gate_weight", name, (1, hidden))
 
 
-def _layer(scope: _Scope, family: str, form: MlaForm) -> Iterator[Weight]:
-    model = scope.model
-    assert scope.layer is not None
-    norms = ("ln_1", "ln_2") if scope.is_gpt2 else ("input_layernorm", "post_attention_layernorm")
+def _layer(scope: _Scope, has_experts: bool) -> Iterator[Weight]:
+    model, is_gpt2 = scope.model, scope.family == "gpt2"
+    norms = ("ln_1", "ln_2") if is_gpt2 else ("input_layernorm", "post_attention_layernorm")
     yield from scope.norm("input_layernorm", norms[0], model.hidden)
-    yield from _latent_attention(scope, model.latent, form) if model.latent else _attention(scope)
+    yield from _latent_attention(scope, model.latent) if model.latent else _attention(scope)
     yield from scope.norm("pre_mlp_layernorm", norms[1], model.hidden)
-    if model.has_experts(scope.layer):
-        yield from _experts(scope, family)
+    if model.experts and has_experts:
+        yield from _experts(scope, model.experts)
     else:
-        names = ["mlp.c_fc", "mlp.c_proj"] if scope.is_gpt2 else _gated("mlp")
+        names = ["mlp.c_fc", "mlp.c_proj"] if is_gpt2 else _gated("mlp")
         yield from scope.mlp("mlp", names, model.intermediate)
 
 
@@ -279,14 +260,11 @@ def _mtp(scope: _Scope, embedding: Piece, head: Piece) -> Iterator[Weight]:
     yield replace(scope.in_hf("shared_head.head.weight", [head]), is_copy=True)
 
 
-def _model(model: Architecture, family: str, form: MlaForm) -> Iterator[Weight]:
-    is_gpt2 = family == "gpt2"
-    outer = _Scope(model, is_gpt2)
-    base, words, layers, norm = (
-        ("transformer", "wte", "h", "ln_f")
-        if is_gpt2
-        else ("model", "embed_tokens", "layers", "norm")
-    )
+def _model(outer: _Scope) -> Iterator[Weight]:
+    model = outer.model
+    base, words, layers, norm = "model", "embed_tokens", "layers", "norm"
+    if outer.family == "gpt2":
+        base, words, layers, norm = "transformer", "wte", "h", "ln_f"
     table = (model.vocabulary, model.hidden)
     ends = outer.plain(EMBEDDING.name, f"{base}.{words}.weight", table, ROWS)
     if not model.tied:
@@ -294,19 +272,19 @@ def _model(model: Architecture, family: str, form: MlaForm) -> Iterator[Weight]:
     yield from ends
     if model.learned_positions:
         shape = (model.learned_positions, model.hidden)
-        yield from outer.plain(POSITIONS.name, f"{base}.wpe.weight", shape)
+        yield from outer.plain("embedding.position_embeddings.weight", f"{base}.wpe.weight", shape)
     yield from outer.norm("decoder.final_layernorm", f"{base}.{norm}", model.hidden)
     for layer in range(model.layers + model.mtp_layers):
         scope = replace(outer, prefix=f"{base}.{layers}.{layer}.", layer=layer)
-        yield from _layer(scope, family, form)
+        yield from _layer(scope, model.has_experts(layer))
         if layer >= model.layers:
             yield from _mtp(scope, ends[0].fusion.pieces[0], ends[-1].fusion.pieces[0])
 
 
 def describe_weights(
-    model: Architecture, family: str, form: MlaForm
+    model: Architecture, family: str, joins_down: bool, splits_up: bool = False
 ) -> tuple[list[MegatronWeight], list[HfWeight]]:
-    weights = list(_model(model, family, form))
+    weights = list(_model(_Scope(model, family, joins_down, splits_up)))
     return (
         [weight for weight in weights if isinstance(weight, MegatronWeight)],
         [weight for weight in weights if isinstance(weight, HfWeight)],
