@@ -49,8 +49,8 @@ def chat(*texts):
     return [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(texts)]
 
 
-def jsonl(rows):
-    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+def jsonl(records):
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
 
 
 class Workshop:
@@ -76,7 +76,7 @@ class Workshop:
         (self.model / "tokenizer_config.json").write_text(json.dumps(self.settings))
 
     def write(self, name, content):
-        """Takes bytes, text, or rows for JSONL."""
+        """Takes bytes, text, or records for JSONL."""
         content = jsonl(content) if isinstance(content, list) else content
         (self.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
         return self.folder / name

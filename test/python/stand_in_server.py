@@ -30,22 +30,24 @@ class StandIn:
 
     def start(self, request):
         assert len(request["start"]) == len(request["seeds"]) <= self.batch
-        self.rows = [list(row) for row in request["start"]]
+        self.sequences = [list(sequence) for sequence in request["start"]]
         self.generators = [np.random.default_rng(seed) for seed in request["seeds"]]
         self.temperature = request["temperature"]
         self.penalty = request["repetition_penalty"]
-        return self.advance([True] * len(self.rows))
+        return self.advance([True] * len(self.sequences))
 
     def advance(self, wanted):
         tokens = []
-        for row, generator, is_wanted in zip(self.rows, self.generators, wanted, strict=True):
+        for sequence, generator, is_wanted in zip(
+            self.sequences, self.generators, wanted, strict=True
+        ):
             if is_wanted:
-                assert 1 <= len(row) <= self.length
-                logits = self.logits(row)[-1].copy()
-                logits[row] *= np.where(logits[row] < 0, self.penalty, 1 / self.penalty)
+                assert 1 <= len(sequence) <= self.length
+                logits = self.logits(sequence)[-1].copy()
+                logits[sequence] *= np.where(logits[sequence] < 0, self.penalty, 1 / self.penalty)
                 noise = self.temperature * generator.gumbel(size=len(logits))
-                row.append(int((logits + noise).argmax()))
-            tokens.append(row[-1] if is_wanted else None)
+                sequence.append(int((logits + noise).argmax()))
+            tokens.append(sequence[-1] if is_wanted else None)
         return {"tokens": tokens}
 
     def score(self, request):

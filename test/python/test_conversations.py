@@ -1,4 +1,4 @@
-"""Rows are recognised by their fields: text, Alpaca, ShareGPT, OpenAI's messages, and pairs."""
+"""Records are recognised by their fields: text, Alpaca, ShareGPT, OpenAI's messages, and pairs."""
 
 import json
 
@@ -23,7 +23,7 @@ PARTS = [{"type": "text", "text": "r\n"}, {"type": "text", "text": "i"}]
 
 
 @pytest.mark.parametrize(
-    "row",
+    "record",
     [
         {"instruction": "r", "input": "i", "output": 42, "system": "s", "history": [["q", "a"]]},
         {"input": "r\ni", "completion": "42", "system": "s", "history": '[["q", "a"]]'},
@@ -33,17 +33,17 @@ PARTS = [{"type": "text", "text": "r\n"}, {"type": "text", "text": "i"}]
         {"messages": [SYSTEM, *chat("q", "a", "r\ni")], "response": "42"},
     ],
 )
-def test_each_format_gives_the_same_conversation(workshop, row):
-    assert workshop.prepare([row]).samples() == [TWO_TURNS]
+def test_each_format_gives_the_same_conversation(workshop, record):
+    assert workshop.prepare([record]).samples() == [TWO_TURNS]
     assert len(workshop.report().splitlines()) == 1
 
 
 def test_replies_of_no_weight_or_within_a_prompt_do_not_count(workshop):
     weighted = chat("q", "a", "r", "b")
     weighted[1]["weight"] = 0
-    rows = [{"messages": weighted}, {"prompt": chat("q", "a", "r"), "completion": weighted[3:]}]
+    records = [{"messages": weighted}, {"prompt": chat("q", "a", "r"), "completion": weighted[3:]}]
     expected = "<user>q<end>\n<assistant>a<end>\n<user>r<end>\n<assistant>«b<end>»\n"
-    assert workshop.prepare(rows).samples() == [expected] * 2
+    assert workshop.prepare(records).samples() == [expected] * 2
 
 
 def test_sharegpt_and_openai_tools_reach_the_template_alike(workshop):
@@ -55,7 +55,7 @@ def test_sharegpt_and_openai_tools_reach_the_template_alike(workshop):
         {"role": "assistant", "content": None, "tool_calls": [quoted]},
         {"role": "tool", "content": {"y": 1}},
     ]
-    rows = [
+    records = [
         {"conversations": share(*turns), "tools": json.dumps([tool])},
         {"messages": messages, "tools": [{"type": "function", "function": tool}]},
     ]
@@ -64,13 +64,13 @@ def test_sharegpt_and_openai_tools_reach_the_template_alike(workshop):
         '<user>q<end>\n<assistant>«<call>{"name": "f", "arguments": {"x": "é"}}<end>»\n'
         '<tool>{"y": 1}<end>\n'
     )
-    assert workshop.prepare(rows).samples() == [expected] * 2
+    assert workshop.prepare(records).samples() == [expected] * 2
 
 
 @pytest.mark.parametrize("task", ["dpo", "reward"])
 def test_each_form_of_pair_counts_only_its_last_reply(workshop, task):
     good, bad = share(("gpt", "yes"), ("gpt", "no"))
-    rows = [
+    records = [
         {"conversations": SHAREGPT[:3], "chosen": good, "rejected": bad},
         {"prompt": chat("q", "a", "r\ni"), "chosen": [good], "rejected": bad},
         {"prompt": "r", "input": "i", "history": [["q", "a"]], "chosen": "yes", "rejected": "no"},
@@ -78,27 +78,27 @@ def test_each_form_of_pair_counts_only_its_last_reply(workshop, task):
     ]
     prompt = "<user>q<end>\n<assistant>a<end>\n<user>r\ni<end>\n<assistant>"
     expected = f"{prompt}«yes<end>»\n", f"{prompt}«no<end>»\n"
-    assert workshop.prepare(rows, task=task).pairs() == [expected] * 4
+    assert workshop.prepare(records, task=task).pairs() == [expected] * 4
     assert len(list(workshop.prefix.parent.iterdir())) == 9
 
 
 def test_fields_and_roles_can_be_named(workshop):
     expected = ["<user>q<end>\n<assistant>«a<end>»\n"]
-    row = {"input": "q", "answer": "a", "output": "other", "id": 1}
+    record = {"input": "q", "answer": "a", "output": "other", "id": 1}
     fields = {"prompt": "input", "response": "answer", "system": "persona"}
-    assert workshop.prepare([row], fields=fields).samples() == expected
+    assert workshop.prepare([record], fields=fields).samples() == expected
     assert workshop.report().splitlines()[1:] == [
         "data.fields.system is 'persona', but no such field was used",
         "fields not used: 'output', 'id'",
     ]
 
-    row = {"log": [{"who": "Caller", "said": "q"}, {"who": "Agent", "said": "a"}]}
+    record = {"log": [{"who": "Caller", "said": "q"}, {"who": "Agent", "said": "a"}]}
     fields = {"messages": "log", "role": "who", "content": "said"}
     fields |= {"user_role": "caller", "assistant_role": "agent"}
-    assert workshop.prepare([row], fields=fields).samples() == expected
+    assert workshop.prepare([record], fields=fields).samples() == expected
 
-    row = {"messages": chat("q"), "chosen": "a", "rejected": "b"}
-    assert workshop.prepare([row], fields={"response": "chosen"}).samples() == expected
+    record = {"messages": chat("q"), "chosen": "a", "rejected": "b"}
+    assert workshop.prepare([record], fields={"response": "chosen"}).samples() == expected
 
 
 def test_records_and_plain_files_are_documents_with_a_token_between(workshop):
@@ -118,10 +118,10 @@ def test_records_and_plain_files_are_documents_with_a_token_between(workshop):
 
 
 def test_a_named_text_field_makes_chat_data_plain_text(workshop):
-    row = {"instruction": "q", "output": "a", "text": "both"}
+    record = {"instruction": "q", "output": "a", "text": "both"}
     with pytest.raises(InputError, match=r"chat data, but task is pretrain.*data\.fields\.text"):
-        workshop.prepare([row], task="pretrain")
-    workshop.prepare([row], task="pretrain", fields={"text": "text"})
+        workshop.prepare([record], task="pretrain")
+    workshop.prepare([record], task="pretrain", fields={"text": "text"})
     assert read_documents(workshop.prefix) == [list(b"both")]
 
 
@@ -131,7 +131,7 @@ BAD_CALL = {"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{x"}
 
 
 @pytest.mark.parametrize(
-    ("row", "keys", "message"),
+    ("record", "keys", "message"),
     [
         (PAIR, {"task": "pretrain"}, "a preference pair, but task is pretrain; set task=dpo"),
         (PAIR, {}, "a preference pair, but task is sft"),
@@ -168,6 +168,6 @@ BAD_CALL = {"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{x"}
         ({"text": "t"}, {"task": "pretrain", "template": "a"}, "data.template is set"),
     ],
 )
-def test_rows_that_do_not_fit_are_refused(workshop, row, keys, message):
+def test_records_that_do_not_fit_are_refused(workshop, record, keys, message):
     with pytest.raises(InputError, match=message):
-        workshop.prepare([row], **keys)
+        workshop.prepare([record], **keys)

@@ -69,18 +69,18 @@ class Session:
         self.model, self.tokenizer = make_model(folder / "model", style)
         self.logits = transformers_logits(self.model)
 
-    def write(self, name, rows, delimiter=","):
+    def write(self, name, records, delimiter=","):
         file = self.data / name
         file.parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(rows, str):
-            file.write_text(rows)
+        if isinstance(records, str):
+            file.write_text(records)
         elif file.suffix == ".csv":
             with file.open("w", newline="", encoding="utf-8-sig") as stream:
-                csv.writer(stream, delimiter=delimiter).writerows(rows)
+                csv.writer(stream, delimiter=delimiter).writerows(records)
         elif file.suffix == ".parquet":
-            pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), file)
+            pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), file)
         else:
-            lines = "".join(json.dumps(row) + "\n" for row in rows).encode()
+            lines = "".join(json.dumps(record) + "\n" for record in records).encode()
             file.write_bytes(gzip.compress(lines) if file.suffix == ".gz" else lines)
 
     def connect(self, length):
@@ -102,9 +102,9 @@ class Session:
         return Model(self.connect(length)([]), Vocabulary(self.folder / "model"), template)
 
     def compare(self, task, splits, length=400, shots=None, chat=False):
-        """`splits` has the rows as the hub's copy does. Returns lfc's report."""
+        """`splits` has the records as the hub's copy does. Returns lfc's report."""
         report = self.run(task, length=length, shots=shots, chat=chat)
-        hub = {name: datasets.Dataset.from_list(rows) for name, rows in splits.items()}
+        hub = {name: datasets.Dataset.from_list(records) for name, records in splits.items()}
         self.monkeypatch.setattr(datasets, "load_dataset", lambda **_: hub)
         self.monkeypatch.setattr("lm_eval.evaluator.add_env_info", lambda _: None)
         expected = lm_eval.simple_evaluate(
@@ -171,12 +171,12 @@ def test_each_kind_of_request_gets_the_answer_of_the_harness(tmp_path, monkeypat
     assert texts[0::2] != texts[1::2]
 
 
-def test_rows_with_one_context_share_a_pass_or_a_slot(session):
+def test_sequences_with_one_context_share_a_pass_or_a_slot(session):
     contexts = [[7, first, 9] for first in (4, 3, 5)]
     spans = [Span([*c, *end], 3) for end in ([1], [2], [8, 8], [9, 9]) for c in contexts]
     scores = score(session.connect(8)([]), spans)
     sent = session.server.requests
-    assert [[row[1] for row in request["score"]] for request in sent] == [[3, 4, 5]] * 3
+    assert [[sequence[1] for sequence in request["score"]] for request in sent] == [[3, 4, 5]] * 3
     assert sent[0]["choices"] == [[1, 2]] * 3
     for span, found in zip(spans, scores, strict=True):
         assert found == pytest.approx(score(session.connect(8)([]), [span])[0])
@@ -237,8 +237,8 @@ def test_a_text_is_scored_after_one_begin_token_and_a_chat_as_it_was_trained(tmp
     assert session.adapter(24, template).tok_encode("The Work") == ids[1:]
 
 
-def hub_mmlu(rows):
-    return [{"question": r[0], "choices": r[1:5], "answer": "ABCD".index(r[5])} for r in rows]
+def hub_mmlu(records):
+    return [{"question": r[0], "choices": r[1:5], "answer": "ABCD".index(r[5])} for r in records]
 
 
 @pytest.mark.parametrize(("chat", "length", "delimiter"), [(False, 100, ","), (True, 400, ";")])
@@ -276,36 +276,38 @@ def test_a_group_runs_the_subjects_that_are_there(session, capsys):
     ],
 )
 def test_chinese_exams(session, task, file, header, split):
-    names, rows = header.split(" "), [[n, *row] for n, row in enumerate(QUESTIONS)]
-    session.write(file, [names, *rows])
-    hub = [dict(zip(names[1:], row, strict=True)) for row in QUESTIONS]
+    names, records = header.split(" "), [[n, *record] for n, record in enumerate(QUESTIONS)]
+    session.write(file, [names, *records])
+    hub = [dict(zip(names[1:], record, strict=True)) for record in QUESTIONS]
     session.compare(task, {split: hub, "dev": hub})
 
 
 def test_boolq_in_its_first_release(session):
-    rows = [{"passage": TEXT[n : n + 90], "question": "is it"} for n in (0, 200, 400)]
-    session.write("boolq/dev.jsonl", [row | {"answer": n > 0} for n, row in enumerate(rows)])
-    hub = [row | {"label": int(n > 0)} for n, row in enumerate(rows)]
+    records = [{"passage": TEXT[n : n + 90], "question": "is it"} for n in (0, 200, 400)]
+    session.write(
+        "boolq/dev.jsonl", [record | {"answer": n > 0} for n, record in enumerate(records)]
+    )
+    hub = [record | {"label": int(n > 0)} for n, record in enumerate(records)]
     session.compare("boolq", {"validation": hub, "train": hub})
 
 
 def test_gsm8k_with_drawn_examples(session):
-    rows = [{"question": f"{n} + 1?", "answer": f"#### {n + 1}"} for n in range(9)]
-    session.write("gsm8k/train.jsonl", rows[1:])
-    session.write("gsm8k/test.jsonl.gz", rows[:1])
-    session.compare("gsm8k", {"train": rows[1:], "test": rows[:1]})
+    records = [{"question": f"{n} + 1?", "answer": f"#### {n + 1}"} for n in range(9)]
+    session.write("gsm8k/train.jsonl", records[1:])
+    session.write("gsm8k/test.jsonl.gz", records[:1])
+    session.compare("gsm8k", {"train": records[1:], "test": records[:1]})
 
 
 def test_bbh_and_agieval(session):
     session.write("bbh/navigate.json", json.dumps({"examples": [{"input": "Go", "target": "No"}]}))
-    row = {"query": "1+1? Answer:", "choices": ["(A)2", "(B)3"], "gold": [0]}
-    session.write("agieval-aqua-rat/data/test-00000-of-00001.parquet", [row])
+    record = {"query": "1+1? Answer:", "choices": ["(A)2", "(B)3"], "gold": [0]}
+    session.write("agieval-aqua-rat/data/test-00000-of-00001.parquet", [record])
     session.logits, logits = scripted_logits(lambda ids: 1, 420), session.logits
     assert (
         session.run("bbh_zeroshot_navigate")["n-samples"]["bbh_zeroshot_navigate"]["effective"] == 1
     )
     session.logits = logits
-    session.compare("agieval_aqua_rat", {"test": [row]})
+    session.compare("agieval_aqua_rat", {"test": [record]})
 
 
 def test_the_users_own_task(session):
@@ -331,8 +333,8 @@ class CodeEval(evaluate.Metric):
 
 
 def test_code_runs_only_on_request(session):
-    row = {"prompt": "def f(): return", "test": "def check(f): f()", "entry_point": "f"}
-    session.write("humaneval/HumanEval.jsonl", [row])
+    record = {"prompt": "def f(): return", "test": "def check(f): f()", "entry_point": "f"}
+    session.write("humaneval/HumanEval.jsonl", [record])
     with pytest.raises(InputError, match=r"humaneval runs code.* --run-code"):
         session.run("humaneval")
     with pytest.raises(InputError, match=r"copy the folder metrics/code_eval"):
@@ -359,7 +361,7 @@ def test_a_haystack_fills_the_length_and_runs_no_code_of_the_model(session, monk
     assert not witness.exists()
     assert report["results"]["niah_single_1"]["900,none"] == 0
     assert "4096,none" not in report["results"]["niah_single_1"]
-    assert all(450 < len(row) <= 900 - 128 for row in session.server.requests[0]["start"])
+    assert all(450 < len(sequence) <= 900 - 128 for sequence in session.server.requests[0]["start"])
 
 
 MMLU = "mmlu/test/anatomy_test.csv"
@@ -415,8 +417,8 @@ SUM = {"question": "1 + 1?", "answer": "#### 2"}
 )
 def test_bad_input_is_refused(session, monkeypatch, task, files, keys, message):
     monkeypatch.chdir(session.folder)
-    for name, rows in files.items():
-        session.write(name, rows)
+    for name, records in files.items():
+        session.write(name, records)
     with pytest.raises(InputError, match=message):
         session.run(*[task] * bool(task), **keys)
     assert not (session.folder / "new").exists()

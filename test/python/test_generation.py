@@ -33,9 +33,9 @@ class Session:
         """From now on the model answers any prompt with this text."""
         ids = self.encode(text)
 
-        def script(row):
+        def script(sequence):
             prompt = [r for r in self.server.requests if "start" in r][-1]["start"][0]
-            return ids[len(row) - len(prompt)]
+            return ids[len(sequence) - len(prompt)]
 
         self.logits = scripted_logits(script, self.tokenizer.get_vocab_size())
 
@@ -46,11 +46,13 @@ class Session:
         generation.main(GENERATE | {"model": str(self.folder)} | keys)
         return self.capsys.readouterr()
 
-    def rows(self, **keys):
+    def results(self, **keys):
         return [json.loads(line) for line in self.run(json=True, **keys).out.split("\n")[:-1]]
 
     def prompts(self):
-        return [row for request in self.server.requests for row in request.get("start", [])]
+        return [
+            sequence for request in self.server.requests for sequence in request.get("start", [])
+        ]
 
 
 @pytest.fixture
@@ -87,12 +89,12 @@ def test_the_start_of_a_stop_text_is_held_back_until_it_is_settled():
 
 def test_greedy_ids_are_those_of_transformers_in_the_order_of_the_prompts(session):
     prompts = ["The Work", "a", "You may reproduce and distribute", "<s>Once", ""]
-    rows = session.rows(prompts=prompts)
+    results = session.results(prompts=prompts)
     assert [len(r["start"]) for r in session.server.requests if "start" in r] == [2, 2, 1]
-    for prompt, row in zip(prompts, rows, strict=True):
+    for prompt, result in zip(prompts, results, strict=True):
         ids = session.tokenizer.encode(prompt, add_special_tokens="<s>" not in prompt).ids
         expected = session.model.generate(torch.tensor([ids]), max_new_tokens=12, do_sample=False)
-        assert row["ids"] == expected[0, len(ids) :].tolist()
+        assert result["ids"] == expected[0, len(ids) :].tolist()
 
 
 def test_one_prompt_is_printed_as_its_tokens_come(session, monkeypatch):
@@ -118,10 +120,10 @@ def test_one_prompt_is_printed_as_its_tokens_come(session, monkeypatch):
         ({"length": 3}, " of the", "length"),
     ],
 )
-def test_a_row_says_why_it_stopped(session, keys, text, reason):
+def test_a_result_says_why_it_stopped(session, keys, text, reason):
     session.recite("of the Work</s>")
-    [row] = session.rows(prompts=["the"], **keys)
-    assert (row["text"], row["stop"], row["prompt_tokens"]) == (text, reason, 2)
+    [result] = session.results(prompts=["the"], **keys)
+    assert (result["text"], result["stop"], result["prompt_tokens"]) == (text, reason, 2)
 
 
 @pytest.mark.parametrize("file", ["generation_config.json", "config.json"])
@@ -133,10 +135,10 @@ def test_stop_ids_come_from_each_file(session, file):
 
 def test_samples_depend_on_the_seed_and_the_number_but_not_on_the_batch(session):
     keys = {"prompts": ["the"] * 3, "temperature": 1.0, "top_k": 5, "top_p": 0.9}
-    rows = session.rows(batch=1, **keys)
+    results = session.results(batch=1, **keys)
     assert {"top_k": 5, "top_p": 0.9}.items() <= session.server.requests[0].items()
-    assert session.rows(batch=3, **keys) == rows
-    assert len({tuple(row["ids"]) for row in rows + session.rows(seed=1, **keys)}) == 6
+    assert session.results(batch=3, **keys) == results
+    assert len({tuple(result["ids"]) for result in results + session.results(seed=1, **keys)}) == 6
 
 
 def test_a_conversation_keeps_its_turns_and_stops_at_the_end_of_one(session):
@@ -157,8 +159,10 @@ def test_a_calls_arguments_are_rendered_alike_as_an_object_and_as_a_string(sessi
     (session.folder / "chat_template.jinja").write_text(source)
     calls = [{"name": "f", "arguments": arguments} for arguments in ({"x": 1}, '{"x":1}')]
     result = {"role": "tool", "content": "r"}
-    rows = [{"messages": [{"role": "assistant", "tool_calls": [call]}, result]} for call in calls]
-    (session.folder / "p.json").write_text(json.dumps(rows))
+    records = [
+        {"messages": [{"role": "assistant", "tool_calls": [call]}, result]} for call in calls
+    ]
+    (session.folder / "p.json").write_text(json.dumps(records))
     session.run(prompt_file=str(session.folder / "p.json"), max_tokens=1)
     assert session.prompts() == [session.encode(json.dumps(calls[0]))] * 2
 
@@ -230,7 +234,7 @@ def test_bad_settings_are_refused_before_any_text(session, keys, message):
         ('{"messages": [{"role": "assistant", "content": "a"}]}', "the assistant's"),
     ],
 )
-def test_a_broken_row_is_named_by_its_line(session, line, message):
+def test_a_broken_record_is_named_by_its_line(session, line, message):
     (session.folder / "p.jsonl").write_text(f'{{"prompt": "a"}}\n\n{line}\n')
     with pytest.raises(InputError, match=f"p.jsonl:3: .*{message}"):
         session.run(prompt_file=str(session.folder / "p.jsonl"))

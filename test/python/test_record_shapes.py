@@ -9,9 +9,8 @@ from contextlib import suppress
 import pytest
 
 from lfc import InputError
-from lfc.chat.conversations import read_chat, read_question
+from lfc.chat.conversations import read_chat, read_pair, read_question
 from lfc.chat.messages import counts
-from lfc.chat.pairs import read_pair
 from lfc.chat.record_shapes import read_sources
 from lfc.data.fields import FieldNames, Fields
 from lfc.data.records import Cell, RecordError

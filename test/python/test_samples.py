@@ -18,7 +18,7 @@ from token_files import read_documents
 PACKAGE = Path(__file__).resolve().parents[2] / "tools/python"
 
 # These have 8, 11 and 13 tokens.
-ROWS = [{"prompt": p, "response": r} for p, r in [("q", "a"), ("q", "abcd"), ("qrstuv", "a")]]
+RECORDS = [{"prompt": p, "response": r} for p, r in [("q", "a"), ("q", "abcd"), ("qrstuv", "a")]]
 SHORT = "<user>q<end>\n<assistant>«a<end>»\n"
 
 
@@ -28,18 +28,18 @@ def test_long_samples_are_refused_with_the_length_that_would_do(workshop):
         r".*rows.jsonl:3, has 13 tokens\. Set seq_length=12 or more"
     )
     with pytest.raises(InputError, match=message):
-        workshop.prepare(ROWS, max_tokens=8, bad_rows="skip")
+        workshop.prepare(RECORDS, max_tokens=8, bad_rows="skip")
     assert not list(workshop.prefix.parent.iterdir())
-    assert len(workshop.prepare(ROWS, max_tokens=13).samples()) == 3
+    assert len(workshop.prepare(RECORDS, max_tokens=13).samples()) == 3
 
 
 def test_long_samples_are_dropped_on_request(workshop):
-    assert workshop.prepare(ROWS, max_tokens=8, too_long="drop").samples() == [SHORT]
+    assert workshop.prepare(RECORDS, max_tokens=8, too_long="drop").samples() == [SHORT]
     assert "more than 8 tokens: 2 samples, as at rows.jsonl:2" in workshop.report()
 
 
 def test_a_cut_reply_counts_as_far_as_it_goes_and_gets_no_stop_token(workshop):
-    workshop.prepare(ROWS, max_tokens=8, too_long="cut")
+    workshop.prepare(RECORDS, max_tokens=8, too_long="cut")
     assert workshop.samples() == [SHORT, "<user>q<end>\n<assistant>«abc»"]
     assert workshop.sequences("attention_mask") == [[1] * 8] * 2
     assert workshop.report().splitlines() == [
@@ -52,14 +52,14 @@ def test_a_cut_reply_counts_as_far_as_it_goes_and_gets_no_stop_token(workshop):
 @pytest.mark.parametrize("too_long", ["cut", "drop"])
 def test_data_with_no_counted_token_is_refused(workshop, too_long):
     with pytest.raises(InputError, match=r"(?s)no counted token.*3 samples.*seq_length is 4"):
-        workshop.prepare(ROWS, max_tokens=5, too_long=too_long)
+        workshop.prepare(RECORDS, max_tokens=5, too_long=too_long)
     assert not list(workshop.prefix.parent.iterdir())
 
 
 def test_a_pair_that_is_or_becomes_the_same_is_dropped(workshop):
     replies = [("abcd", "abce"), ("a", "a"), ("a", "abcd")]
-    rows = [{"prompt": "q", "chosen": good, "rejected": bad} for good, bad in replies]
-    workshop.prepare(rows, task="dpo", max_tokens=8, too_long="cut")
+    records = [{"prompt": "q", "chosen": good, "rejected": bad} for good, bad in replies]
+    workshop.prepare(records, task="dpo", max_tokens=8, too_long="cut")
     assert workshop.pairs() == [(SHORT, "<user>q<end>\n<assistant>«abc»")]
     assert workshop.report().splitlines()[1:] == [
         "cut to 8 tokens: 1 pair, as at rows.jsonl:3",
@@ -70,10 +70,12 @@ def test_a_pair_that_is_or_becomes_the_same_is_dropped(workshop):
 
 @pytest.mark.parametrize(("task", "field"), [("sft", "response"), ("pretrain", "text")])
 def test_cores_and_batches_change_no_byte(workshop, monkeypatch, task, field):
-    rows = [{"prompt": "q", field: str(n) * (n % 7 + 1) if n % 11 else None} for n in range(1, 200)]
+    records = [
+        {"prompt": "q", field: str(n) * (n % 7 + 1) if n % 11 else None} for n in range(1, 200)
+    ]
 
     def files():
-        workshop.prepare(rows, task=task, bad_rows="skip")
+        workshop.prepare(records, task=task, bad_rows="skip")
         return {file.name: file.read_bytes() for file in workshop.prefix.parent.iterdir()}
 
     alone = files()
@@ -84,7 +86,7 @@ def test_cores_and_batches_change_no_byte(workshop, monkeypatch, task, field):
     monkeypatch.setattr(token_files, "CHUNK", 5)
     assert files() == alone
     with pytest.raises(InputError, match=r"rows\.jsonl:11: "):
-        workshop.prepare(rows, task=task)
+        workshop.prepare(records, task=task)
 
 
 def test_work_is_done_by_other_processes_and_a_death_is_an_error(monkeypatch):
@@ -117,7 +119,7 @@ def test_memory_does_not_grow_with_an_array(workshop, monkeypatch, task, field):
 
 def test_progress_goes_to_standard_error(workshop, monkeypatch, capsys):
     monkeypatch.setattr(progress, "LOG_SECONDS", 0)
-    workshop.prepare(ROWS)
+    workshop.prepare(RECORDS)
     assert capsys.readouterr().err.startswith("100% read, 32 tokens")
 
 
@@ -135,7 +137,7 @@ def test_the_commands_run_without_torch(workshop):
         assert "torch._C" not in imported
         return done.stdout
 
-    given = request([workshop.write("a.jsonl", ROWS)], workshop.model, workshop.prefix)
+    given = request([workshop.write("a.jsonl", RECORDS)], workshop.model, workshop.prefix)
     copy = str(workshop.folder / "new/copy")
     assert run("prepare", given) == ""
     run("merge", {"prefixes": [given["prefix"]], "prefix": copy, "task": "sft"})

@@ -9,7 +9,7 @@ from lfc import InputError
 from lfc.chat.templates import ChatTemplate
 from prepared import chat, prepare_files
 
-ROW = {"messages": chat("q", "a")}
+RECORD = {"messages": chat("q", "a")}
 
 
 def plain(start):
@@ -63,7 +63,7 @@ def test_special_tokens_map_names_tokens_in_older_folders(workshop):
         "model/special_tokens_map.json", json.dumps({"bos_token": {"content": "<tool>"}})
     )
     workshop.configure(chat_template=plain("{{ bos_token }}"))
-    assert workshop.prepare([ROW]).samples() == ["<tool>q<end>«a<end>»"]
+    assert workshop.prepare([RECORD]).samples() == ["<tool>q<end>«a<end>»"]
 
 
 @pytest.mark.parametrize(
@@ -86,12 +86,12 @@ def test_special_tokens_map_names_tokens_in_older_folders(workshop):
 def test_faulty_and_unsafe_templates_are_refused(workshop, source, arguments, message):
     workshop.configure(chat_template=source)
     with pytest.raises(InputError, match=message):
-        workshop.prepare([ROW], template_arguments=arguments)
+        workshop.prepare([RECORD], template_arguments=arguments)
 
 
 def test_a_missing_file_is_named(workshop):
     with pytest.raises(InputError, match=r"template is gone\.jinja, which cannot be read"):
-        workshop.prepare([ROW], template="gone.jinja")
+        workshop.prepare([RECORD], template="gone.jinja")
     with pytest.raises(InputError, match=r"data\.path: cannot read gone\.jsonl"):
         prepare_files(["gone.jsonl"], workshop.model, workshop.prefix)
 
@@ -100,5 +100,5 @@ def test_no_code_in_the_models_folder_is_run(workshop):
     trace = workshop.folder / "ran"
     workshop.write("model/own.py", f"open({str(trace)!r}, 'w').close()")
     workshop.configure(tokenizer_class="Own", auto_map={"AutoTokenizer": ["own.Own", "own.Own"]})
-    assert workshop.prepare([ROW]).samples() == ["<user>q<end>\n<assistant>«a<end>»\n"]
+    assert workshop.prepare([RECORD]).samples() == ["<user>q<end>\n<assistant>«a<end>»\n"]
     assert not trace.exists()

@@ -102,8 +102,8 @@ def test_no_begin_or_end_token_is_doubled(workshop, wrapped):
     assert [workshop.decode(vocabulary.encode(text)) for text in texts[2:]] == expected[2:]
 
     workshop.configure(chat_template=None)
-    rows = [{"prompt": "q", "completion": "a"}, {"prompt": "<s>q", "completion": "a<end>"}]
-    assert workshop.prepare(rows).samples() == ["<s>q«a<end>»"] * 2
+    records = [{"prompt": "q", "completion": "a"}, {"prompt": "<s>q", "completion": "a<end>"}]
+    assert workshop.prepare(records).samples() == ["<s>q«a<end>»"] * 2
 
 
 def test_a_document_that_begins_with_the_separator_gets_no_second(workshop):

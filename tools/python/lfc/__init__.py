@@ -1,11 +1,22 @@
 """What lfc leaves to Python's libraries: the hub, data sets, tokenizers, templates, benchmarks."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
 class InputError(Exception):
     """Bad input. The message names the file, what was found, and the way out."""
+
+
+@contextmanager
+def errors_at(place: str, kind: type[InputError] = InputError) -> Iterator[None]:
+    """Puts the place before the message of an error of that kind."""
+    try:
+        yield
+    except kind as error:
+        raise InputError(f"{place}: {error}") from error
 
 
 def note(message: str) -> None:

@@ -1,17 +1,42 @@
 """The commands that the `lfc` program calls.
 
-Standard output carries the result, or with a status other than 0 the error's message. A library is
-imported only by the command that needs it, which keeps each start short.
+Standard output carries the result, or with a status other than 0 the error's message. Only
+`generate` and `eval` have the user's own standard streams. A library is imported only by the
+command that needs it, which keeps each start short.
 """
 
+import ctypes
+import io
 import json
+import multiprocessing
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Any
 
-from lfc import InputError, missing_package
-from lfc.interruption import interrupt_on_signals
+from lfc import InputError, missing_package, note
+
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+PR_SET_PDEATHSIG = 1
+
+
+def _interrupt(*_: object) -> None:
+    for number in ENDING_SIGNALS:  # a second one would cut the cleaning short
+        signal.signal(number, lambda *_: None)
+    for worker in multiprocessing.active_children():
+        worker.kill()
+        worker.join()
+    raise KeyboardInterrupt
+
+
+def interrupt_on_signals() -> None:
+    """Ends a command with the `lfc` program, by an exception, so that it removes its drafts.
+    A signal that is ignored, as under nohup, stays so."""
+    for number in ENDING_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
 
 
 def read_request() -> dict[str, Any]:
@@ -69,8 +94,28 @@ def run(arguments: list[str]) -> str:
     return ""
 
 
-def main(arguments: list[str]) -> int:
+def infer(command: str, request: dict[str, Any]) -> None:
+    assert isinstance(sys.stdout, io.TextIOWrapper)
+    sys.stdout.reconfigure(encoding="utf-8")
+    if command == "generate":
+        from lfc.generate.generation import main
+    else:
+        from lfc.eval.evaluation import main
     try:
+        main(request)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Python would flush again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+
+
+def main(arguments: list[str]) -> int:
+    is_inference = arguments[:1] in (["generate"], ["eval"])
+    try:
+        if is_inference:
+            infer(arguments[0], json.loads(arguments[1]))
+            return 0
         interrupt_on_signals()
         status, output = 0, run(arguments)
     except InputError as error:
@@ -81,6 +126,9 @@ def main(arguments: list[str]) -> int:
         status, output = 1, str(error)
     except KeyboardInterrupt:
         status, output = 1, "interrupted"
+    if is_inference:
+        note(output)
+        return status
     try:
         sys.stdout.buffer.write(os.fsencode(output))
     except UnicodeEncodeError:  # text from the data, which the locale cannot write

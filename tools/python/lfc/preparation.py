@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from lfc import InputError
+from lfc import InputError, errors_at
 from lfc.chat.conversations import read_text
 from lfc.chat.tuning_data import write_samples
 from lfc.data.fields import Fields
@@ -14,9 +14,9 @@ from lfc.data.records import BrokenRecord, Format, RecordError, check_unicode
 from lfc.data.report import Event, Report, counted
 from lfc.data.request import Request
 from lfc.data.text import read_blocks
-from lfc.data.token_files import TokenWriter, draft_of, folder_for, publish, token_type
+from lfc.data.token_files import TokenWriter, draft_of, folder_for, publish
 from lfc.data.tokenization import encode_documents
-from lfc.data.tokenizer_files import load_tokenizer
+from lfc.data.vocabulary import Vocabulary
 
 
 def read_documents(request: Request, report: Report, progress: Progress) -> Iterator[Iterable[str]]:
@@ -28,14 +28,14 @@ def read_documents(request: Request, report: Report, progress: Progress) -> Iter
             continue
         for record in read_records(file, form, request.fields, progress.add_bytes):
             if isinstance(record, BrokenRecord):
-                request.skip_or_refuse(record, report)
+                request.skip_or_refuse(record.place, record.reason, report)
                 continue
             fields = Fields(record.fields, request.fields)
             try:
                 text = read_text(fields)
                 check_unicode(text)
             except RecordError as error:
-                request.skip_or_refuse(BrokenRecord(record.place, str(error)), report)
+                request.skip_or_refuse(record.place, str(error), report)
                 continue
             report.note_fields(fields)
             if text.strip():
@@ -49,11 +49,12 @@ def write_documents(request: Request, progress: Progress) -> list[str]:
     if request.template or request.template_arguments:
         key = "data.template" if request.template else "data.template_arguments"
         raise InputError(f"{key} is set, but task pretrain uses no chat template; set task=sft")
-    tokenizer = load_tokenizer(request.model)
+    vocabulary = Vocabulary(request.model)
     report = Report()
     documents = read_documents(request, report, progress)
-    with TokenWriter(request.prefix, token_type(tokenizer.get_vocab().values())) as writer:
-        for ids, ends_document in encode_documents(tokenizer, request.model, documents):
+    dtype = "<u2" if max(vocabulary.tokenizer.get_vocab().values()) < 2**16 else "<i4"
+    with TokenWriter(request.prefix, dtype) as writer:
+        for ids, ends_document in encode_documents(vocabulary, documents):
             writer.add_tokens(ids)
             progress.add_tokens(len(ids))
             if ends_document:
@@ -73,10 +74,8 @@ def prepare(request: Request) -> None:
     progress = Progress(sum(file.stat().st_size for file in request.files))
     write = write_documents if request.task == "pretrain" else write_samples
     try:
-        with folder_for(request.prefix):
+        with errors_at(request.key), folder_for(request.prefix):
             lines = write(request, progress)
-    except InputError as error:
-        raise InputError(f"{request.key}: {error}") from error
     finally:
         progress.clear()
 

@@ -67,10 +67,9 @@ def as_list(value: object, what: str) -> list[Any]:
 
 def as_function(item: object, what: str) -> dict[str, Any]:
     """Puts a bare tool or call within {"type": "function", "function": …}."""
-    function = item.get("function", item) if isinstance(item, dict) else None
-    if not (isinstance(item, dict) and isinstance(function, dict)) or not isinstance(
-        function.get("name"), str
-    ):
+    function: Any = item.get("function", item) if isinstance(item, dict) else None
+    name = function.get("name") if isinstance(function, dict) else None
+    if not (isinstance(item, dict) and isinstance(name, str)):
         raise RecordError(f"{what} must be an object with a name, but is {excerpt(item)}")
     if function is not item:
         wrapped = {key: value for key, value in item.items() if value is not None}

@@ -1,6 +1,7 @@
 """The shapes of record that hold a conversation without being a list of messages."""
 
 import re
+from itertools import cycle
 from typing import Any
 
 from lfc.chat import Message
@@ -68,13 +69,8 @@ def read_ranked(fields: Fields) -> list[list[Message]]:
     ranks: list[Any] = as_list(fields.take_other("sort"), "'sort'")
     match ranks:
         case [int() | float() as a, int() | float() as b] if a != b and len(responses) == 2:
-            return [
-                [
-                    turn(("assistant", "user")[n % 2], text)
-                    for n, text in enumerate(as_texts(side, "'response'"))
-                ]
-                for side in (responses if a > b else responses[::-1])
-            ]
+            sides = [as_texts(side, "'response'") for side in responses[:: 1 if a > b else -1]]
+            return [list(map(turn, cycle(("assistant", "user")), side)) for side in sides]
     raise RecordError(
         f"'response' has {len(responses)} replies and 'sort' is {excerpt(ranks)}; a pair needs two "
         "replies, and a higher number for the better one"

@@ -9,7 +9,7 @@ only what it writes *after* a given message, which stays the same in all those c
    the messages' anchors. A message whose mark does not come out was left out by the template.
 2. A reply starts after the anchor before it and its opening: what the template writes after that
    anchor when it is asked for a generation prompt. If there is no such prompt, or the conversation
-   does not go on with it, the opening is what it writes before a stand-in reply.
+   does not go on with it, the opening is what it writes before a placeholder reply.
 3. A reply ends after its own anchor and its closing: what the template writes after that anchor
    when the reply is the last message, up to the stop token.
 
@@ -129,20 +129,14 @@ class ReplyFinder:
     def next_header(self, role: str) -> str | None:
         """The stop token with which a turn of this role begins, where nothing closes a reply."""
         messages = [turn("user", "Hello"), turn("assistant", mark(1)), turn(role, "Hello")]
-        try:
-            following = self.template.render(messages).partition(mark(1))[2]
-        except TemplateRefusal:
-            return None
+        following = (self.template.attempt(messages) or "").partition(mark(1))[2]
         stop = self.stops.match(following.lstrip())
         return stop[0] if stop else None
 
     def _all_anchors(self, conversation: Conversation, text: str) -> dict[int, Anchor]:
         """In one rendering. None are found if the marks change what the template does."""
         marked = [next(marked_forms(m, i))[0] for i, m in enumerate(conversation.messages)]
-        try:
-            parts = MARKS.split(self.template.render(marked, conversation.tools))
-        except TemplateRefusal:
-            return {}
+        parts = MARKS.split(self.template.attempt(marked, conversation.tools) or "")
         if "".join(parts[::2]) != text:
             return {}
         anchors: dict[int, Anchor] = {}
@@ -156,10 +150,7 @@ class ReplyFinder:
         messages = conversation.messages
         for marked, keeps_start in marked_forms(messages[index], index):
             changed = [*messages[:index], marked, *messages[index + 1 :]]
-            try:
-                rendered = self.template.render(changed, conversation.tools)
-            except TemplateRefusal:
-                continue
+            rendered = self.template.attempt(changed, conversation.tools) or ""
             before, found, after = rendered.partition(mark(index))
             if found and text.endswith(after := MARKS.sub("", after)):
                 return Anchor(index, len(text) - len(after), marked)
@@ -173,11 +164,8 @@ class ReplyFinder:
         """What follows the anchor when just these messages are rendered, if that can be told."""
         if anchor:
             messages = [*messages[: anchor.index], anchor.marked, *messages[anchor.index + 1 :]]
-        try:
-            rendered = self.template.render(messages, conversation.tools, ask)
-        except TemplateRefusal:
-            return None
-        if not anchor:
+        rendered = self.template.attempt(messages, conversation.tools, ask)
+        if rendered is None or not anchor:
             return rendered
         _, found, after = rendered.partition(mark(anchor.index))
         return after.replace(found, "") if found else None
@@ -185,11 +173,8 @@ class ReplyFinder:
     def _start(
         self, conversation: Conversation, text: str, anchors: dict[int, Anchor], reply: Anchor
     ) -> int:
-        earlier = (
-            anchor
-            for anchor in anchors.values()
-            if anchor.index < reply.index and anchor.position <= reply.position
-        )
+        earlier = (a for a in anchors.values() if a.index < reply.index)
+        earlier = (a for a in earlier if a.position <= reply.position)
         previous = max(earlier, key=lambda anchor: (anchor.position, anchor.index), default=None)
         position = previous.position if previous else 0
         before = conversation.messages[: reply.index]
@@ -198,8 +183,8 @@ class ReplyFinder:
         if self.has_prompt:
             opening = self._written_after(conversation, previous, before, True)
         if opening is None or not text.startswith(opening, position):
-            stand_in = [*before, turn("assistant", mark(reply.index))]
-            written = self._written_after(conversation, previous, stand_in, False) or ""
+            placeholder = [*before, turn("assistant", mark(reply.index))]
+            written = self._written_after(conversation, previous, placeholder, False) or ""
             opening, found, _ = written.partition(mark(reply.index))
             if not found:
                 raise self._lost(reply, "starts")

@@ -19,10 +19,9 @@ from lfc.chat.templates import ChatTemplate, no_template
 from lfc.data.images import Image, ImageProcessor
 from lfc.data.records import RecordError, check_unicode, excerpt
 from lfc.data.report import Event, Report
-from lfc.data.special_tokens import end_of_text, lacking_end, lacking_start, stop_tokens, wrapping
 from lfc.data.token_files import NOT_COUNTED
 from lfc.data.tokenization import encode_with_offsets
-from lfc.data.tokenizer_files import load_tokenizer
+from lfc.data.vocabulary import Vocabulary, lacking_start
 
 Span = tuple[int, int]  # of characters
 
@@ -115,13 +114,12 @@ class SampleEncoder:
         generates: bool = True,
     ) -> None:
         self.model, self.template, self.images, self.generates = model, template, images, generates
-        self.tokenizer = load_tokenizer(model)
-        self.before = wrapping(self.tokenizer)[0]
+        self.vocabulary = Vocabulary(model)
+        self.tokenizer, self.added = self.vocabulary.tokenizer, self.vocabulary.added
         # The template writes all special tokens, and a post-processor would trim the offsets.
         self.tokenizer.post_processor = None
-        self.added = self.tokenizer.get_added_tokens_decoder()
-        self.stops = stop_tokens(self.tokenizer, model)
-        self.specials = [token.content for token in self.added.values() if token.special]
+        self.stops = [self.added[n].content for n in self.vocabulary.stop_ids if n in self.added]
+        self.specials = list(self.vocabulary.special)
         if images and template:
             template.take_images(images.written(self.tokenizer))
 
@@ -130,10 +128,6 @@ class SampleEncoder:
         if not self.template:
             raise no_template(self.model)
         return ReplyFinder(self.template, self.stops, self.specials + self.stops)
-
-    @cached_property
-    def end_of_text(self) -> int:
-        return end_of_text(self.tokenizer, self.model)
 
     @cached_property
     def closers(self) -> tuple[str, ...]:
@@ -199,17 +193,17 @@ class SampleEncoder:
                 role = "tool" if "tool_calls" in conversation.messages[last] else "user"
                 header = self.next_headers[role]
                 stop = self.tokenizer.token_to_id(header) if header else None
-                return sample.between([], [self.end_of_text if stop is None else stop])
+                return sample.between([], [self.vocabulary.end_of_text if stop is None else stop])
         return self._encode_text(layout.text, spans)
 
     def _encode_plain(self, pieces: Pieces) -> Sample:
         sample = self._encode_text("".join(text for text, _ in pieces), spans_of(pieces, 0, True))
-        start = lacking_start(self.before, sample.ids[: len(self.before)].tolist())
+        before, end = self.vocabulary.before, self.vocabulary.end_of_text
+        start = lacking_start(before, sample.ids[: len(before)].tolist())
         counted = np.flatnonzero(sample.labels != NOT_COUNTED)
-        if not pieces[-1][1] and counted.size and sample.ids[counted[-1]] == self.end_of_text:
+        if not pieces[-1][1] and counted.size and sample.ids[counted[-1]] == end:
             return sample.between(start, [])
-        end = lacking_end(self.tokenizer, sample.ids[-4:].tolist(), [self.end_of_text])
-        return sample.between(start, end)
+        return sample.between(start, self.vocabulary.lacking_end(sample.ids[-4:].tolist(), [end]))
 
     def _encode_text(self, text: str, spans: list[Span]) -> Sample:
         check_unicode(text)

@@ -4,17 +4,15 @@ from pathlib import Path
 
 from lfc.chat.messages import turn
 from lfc.chat.replies import mark
-from lfc.chat.templates import ChatTemplate, TemplateRefusal, find_sources
+from lfc.chat.templates import ChatTemplate, find_sources
 from lfc.data.vocabulary import Vocabulary
 
 
 def end_of_turn(template: ChatTemplate, vocabulary: Vocabulary) -> list[str]:
     """The special token that closes a reply, which a base model's files do not name."""
     turns = [turn("user", "?"), turn("assistant", mark(1))]
-    try:
-        after = template.render(turns).partition(mark(1))[2].lstrip()
-    except TemplateRefusal:  # a template that is at fault shows it on the real prompt
-        return []
+    # A template that is at fault shows it on the real prompt.
+    after = (template.attempt(turns) or "").partition(mark(1))[2].lstrip()
     return [token for token in vocabulary.special if after.startswith(token)]
 
 

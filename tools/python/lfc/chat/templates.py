@@ -1,7 +1,8 @@
 """Renders chat templates to the text that transformers' apply_chat_template gives.
 
 A template comes with a model and is not trusted. It runs in Jinja's sandbox with no loader, so it
-can read no file, reach none of Python's internals and change none of the messages.
+can read no file, reach none of Python's internals and change none of the messages. transformers
+keeps its own environment private, and reads the clock anew in each rendering.
 """
 
 import json
@@ -22,11 +23,12 @@ from lfc import InputError
 from lfc.chat import Message, Tools
 from lfc.chat.image_parts import TAG, as_parts
 from lfc.chat.message_forms import HIDDEN_TAG, MessageForms
-from lfc.data.special_tokens import named_tokens
 from lfc.data.text import read_whole
-from lfc.data.tokenizer_files import read_settings
+from lfc.data.tokenizer_files import named_tokens, read_settings
 
 SET_BY_LFC = {"messages", "tools", "add_generation_prompt"}
+
+read_template = partial(read_whole, "the chat template")
 
 
 class TemplateRefusal(InputError):
@@ -77,9 +79,7 @@ def find_sources(model: Path) -> tuple[Path, dict[str, str]]:
     if (default := model / "chat_template.jinja").exists():
         files["default"] = default
     if files:
-        return default, {
-            name: read_whole("the chat template", file) for name, file in files.items()
-        }
+        return default, {name: read_template(file) for name, file in files.items()}
     config = model / "tokenizer_config.json"
     entry = read_settings(config).get("chat_template") or []
     if isinstance(entry, str):
@@ -128,11 +128,7 @@ class ChatTemplate:
     @classmethod
     def load(cls, model: Path, file: Path | None, arguments: Mapping[str, Any]) -> Self:
         """The template in `file`, or else the model's own. `arguments` become its variables."""
-        origin, sources = (
-            (file, {"default": read_whole("the chat template", file)})
-            if file
-            else find_sources(model)
-        )
+        origin, sources = (file, {"default": read_template(file)}) if file else find_sources(model)
         if "default" not in sources:
             raise no_template(model)
         tokens = named_tokens(model)
@@ -154,31 +150,34 @@ class ChatTemplate:
         """From now on a message may have tags for images. A template that knows of images gets its
         content as parts, and any other gets `written` in the place of each tag."""
         self._content = as_parts
-        try:
-            takes_parts = "'text'" not in self.render([{"role": "user", "content": "?"}])
-        except TemplateRefusal:
-            takes_parts = False
-        if not takes_parts:
+        text = self.attempt([{"role": "user", "content": "?"}])
+        if text is None or "'text'" in text:
             self._content = lambda text: TAG.sub(lambda _: written, text)
 
     def render(
         self, messages: Sequence[Message], tools: Tools = None, add_generation_prompt: bool = False
     ) -> str:
         """Every chat goes through here: those of training, `lfc generate` and `lfc eval`."""
-        refusals = []
-        for given in (self._forms if tools is None else self._forms_with_tools).candidates(
-            messages
-        ):
+        forms, refusals = self._forms if tools is None else self._forms_with_tools, []
+        for given in forms.candidates(messages):
             try:
                 text = self._render(given, tools, add_generation_prompt)
             except TemplateRefusal as refusal:
                 refusals.append(refusal)
-            else:
-                begin = str(self._variables.get("bos_token", ""))
-                if text.startswith(begin * 2):  # the first message has its own
-                    text = text.removeprefix(begin)
-                return text.replace(HIDDEN_TAG, "</think>")
+                continue
+            begin = str(self._variables.get("bos_token", ""))
+            if text.startswith(begin * 2):  # the first message has its own
+                text = text.removeprefix(begin)
+            return text.replace(HIDDEN_TAG, "</think>")
         raise refusals[0]
+
+    def attempt(
+        self, messages: Sequence[Message], tools: Tools = None, add_generation_prompt: bool = False
+    ) -> str | None:
+        """As `render`, but None if the template refuses the messages."""
+        with suppress(TemplateRefusal):
+            return self.render(messages, tools, add_generation_prompt)
+        return None
 
     def _trial(self, messages: Sequence[Message], tools: Tools = None) -> str:
         for start in [], [{"role": "system", "content": "Help."}]:
@@ -186,20 +185,13 @@ class ChatTemplate:
                 return self._render([*start, *messages], tools, False)
         return ""
 
-    def _render(
-        self, messages: Sequence[Message], tools: Tools, add_generation_prompt: bool
-    ) -> str:
+    def _render(self, messages: Sequence[Message], tools: Tools, with_prompt: bool) -> str:
         template = self._default if tools is None else self._for_tools
-        given = {
-            "messages": [
-                m | {"content": self._content(m["content"])}
-                if isinstance(m.get("content"), str)
-                else m
-                for m in messages
-            ],
-            "tools": tools,
-            "add_generation_prompt": add_generation_prompt,
-        }
+        messages = [
+            m | {"content": self._content(m["content"])} if isinstance(m.get("content"), str) else m
+            for m in messages
+        ]
+        given = {"messages": messages, "tools": tools, "add_generation_prompt": with_prompt}
         try:
             return template.render({"documents": None} | self._variables | given)
         except Exception as error:  # an expression in a template can raise anything

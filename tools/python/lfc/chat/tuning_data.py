@@ -11,9 +11,8 @@ import numpy as np
 import xxhash
 
 from lfc import InputError
-from lfc.chat.conversations import read_chat
+from lfc.chat.conversations import read_chat, read_pair
 from lfc.chat.image_parts import TAG, RecordImages
-from lfc.chat.pairs import read_pair
 from lfc.chat.samples import Sample, SampleEncoder
 from lfc.chat.templates import ChatTemplate, TemplateRefusal
 from lfc.data.fields import Fields
@@ -116,9 +115,8 @@ def encode_record(
                 sample = sample.with_images(encoder.images, images[:shown])
             entries.append([sample])
     else:
-        entries = [
-            [encoder.encode(s, record.place, f) for s, f in zip(sides, findings, strict=True)]
-        ]
+        pair = zip(sides, findings, strict=True)
+        entries = [[encoder.encode(side, record.place, found) for side, found in pair]]
     for event in (Event.MESSAGE_REMOVED, Event.TOOLS_REMOVED):
         for later in findings[1:]:
             later.events.pop(event, None)  # a pair has one prompt
@@ -134,9 +132,9 @@ def encode_records(
     batch = Batch()
     report, samples = batch.report, []
     for record in records:
-        report.records += 1
+        report.totals["records"] += 1
         if isinstance(record, BrokenRecord):
-            request.skip_or_refuse(record, report)
+            request.skip_or_refuse(record.place, record.reason, report)
             continue
         try:
             entries = encode_record(record, request, encoder, batch)
@@ -144,12 +142,12 @@ def encode_records(
             reason = str(error)
             if isinstance(error, TemplateRefusal):
                 reason = f"{reason.rstrip('.!')}; change the record or data.template"
-            request.skip_or_refuse(BrokenRecord(record.place, reason), report)
+            request.skip_or_refuse(record.place, reason, report)
             continue
         for sides in filter(None, entries):
-            report.samples += 1
-            report.tokens += sum(len(side.ids) for side in sides)
-            report.counted_tokens += sum(side.counted() for side in sides)
+            report.totals["samples"] += 1
+            report.totals["tokens"] += sum(len(side.ids) for side in sides)
+            report.totals["counted"] += sum(side.counted() for side in sides)
             arrays: list[Integers] = [array for side in sides for array in (side.ids, side.labels)]
             if len(sides) == 1:
                 images = [image for image, _ in sides[0].images]
@@ -180,11 +178,11 @@ def all_records(
 
 
 def too_long_error(request: Request, report: Report, noun: str) -> InputError:
-    length, place = report.longest
+    (length, place), total = report.longest, counted(report.totals["records"], noun)
     needed = length + (request.seq_length or 0) - (request.max_tokens or 0)
     return InputError(
         f"seq_length is {request.seq_length}, which is too short for "
-        f"{report.events[Event.TOO_LONG]:,} of {counted(report.records, noun)}, the first at "
+        f"{report.events[Event.TOO_LONG]:,} of {total}, the first at "
         f"{report.first[Event.TOO_LONG]}. The longest, at {place}, has {length:,} tokens. Set "
         f"seq_length={needed} or more, data.too_long=cut or data.too_long=drop"
     )
@@ -213,7 +211,7 @@ def write_samples(request: Request, progress: Progress) -> list[str]:
         for batch in map_in_order(partial(encode_records, request, encoder), batches):
             report.add(batch.report)
             image_files |= dict.fromkeys(batch.image_files)
-            progress.add_tokens(batch.report.tokens)
+            progress.add_tokens(batch.report.totals["tokens"])
             # Reading goes on after a sample that is too long, to tell the length that would do.
             if batch.columns and not is_refused():
                 for writer, column in zip(writers, batch.columns, strict=True):
@@ -221,7 +219,7 @@ def write_samples(request: Request, progress: Progress) -> list[str]:
         if is_refused():
             raise too_long_error(request, report, noun)
         findings = report.findings(noun, request.max_tokens)
-        if not report.samples:
+        if not report.totals["samples"]:
             if request.max_tokens and report.longest[0] > request.max_tokens:
                 findings.append(f"seq_length is {request.seq_length}; raise it")
             raise request.nothing_left("counted token", findings)
@@ -229,14 +227,15 @@ def write_samples(request: Request, progress: Progress) -> list[str]:
     if image_files:
         Path(f"{request.prefix}.images.txt").write_bytes(b"".join(image_files))
 
+    totals = report.totals
     summary = (
-        f"{counted(report.samples, noun)}, {report.tokens:,} tokens, {report.counted_tokens:,} "
-        f"counted ({report.counted_tokens / report.tokens:.0%}); the longest had "
+        f"{counted(totals['samples'], noun)}, {totals['tokens']:,} tokens, {totals['counted']:,} "
+        f"counted ({totals['counted'] / totals['tokens']:.0%}); the longest had "
         f"{report.longest[0]:,} tokens"
     )
-    if report.images:
+    if totals["images"]:
         summary += (
-            f"\n{counted(report.images, 'image')}, {report.patches:,} patches; the most in a "
+            f"\n{counted(totals['images'], 'image')}, {totals['patches']:,} patches; the most in a "
             f"sample were {report.most_patches:,}"
         )
     warning = encoder.stop_warning() if request.task != "reward" else None

@@ -10,7 +10,7 @@ from typing import Any
 
 from lfc.data.records import RecordError
 
-CONSTANTS = ("None", "True", "False", "nan")
+CONSTANTS = ("None", "True", "False", "nan", "...")
 
 
 class WithoutNumpy(ast.NodeTransformer):
@@ -40,10 +40,7 @@ def with_commas(text: str) -> str:
     words, after_value = [], False
     for token in tokenize.generate_tokens(io.StringIO(text).readline):
         if word := token.string.strip():
-            is_atom = token.type in (tokenize.STRING, tokenize.NUMBER) or word in (
-                *CONSTANTS,
-                "...",
-            )
+            is_atom = token.type in (tokenize.STRING, tokenize.NUMBER) or word in CONSTANTS
             if after_value and (is_atom or word in ("[", "{", "(", "-", "array")):
                 words.append(",")
             words.append(word)

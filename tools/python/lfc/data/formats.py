@@ -55,12 +55,8 @@ def format_by_records(path: Path, names: FieldNames, takes_text: bool, ending: s
                 return Format.JSON
         elif not may_be_prose:
             records = list(islice(read_csv(path, read_lines(path), names), 2))
-            if records and all(
-                isinstance(record, Record)
-                and len(record.fields) > 1
-                and has_known_field(record, names)
-                for record in records
-            ):
+            wide = [r for r in records if isinstance(r, Record) and len(r.fields) > 1]
+            if records and wide == records and all(has_known_field(r, names) for r in records):
                 return Format.CSV
     return Format.TEXT
 

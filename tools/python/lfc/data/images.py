@@ -57,12 +57,12 @@ def find_source(value: object, folder: Path) -> Source:
         raise RecordError(f"an image must be a file's path or its bytes, but is {excerpt(value)}")
     if value.startswith(("http://", "https://")):
         raise RecordError(f"the image {value} is not downloaded by lfc; save it, and give its path")
-    if not value.startswith("data:") and len(value) > LONGEST_PATH:
+    if not value.startswith("data:"):
+        if len(value) <= LONGEST_PATH:
+            return folder / value.removeprefix("file://")
         raise RecordError(
             f"the image {excerpt(value)} is too long for a path; put data:;base64, before base64"
         )
-    if not value.startswith("data:"):
-        return folder / value.removeprefix("file://")
     try:
         return base64.b64decode(value.partition(";base64,")[2])
     except ValueError as error:
@@ -156,8 +156,7 @@ class ImageProcessor:
         from PIL import Image as pillow
         from PIL import ImageOps
 
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             with pillow.open(io.BytesIO(content)) as file:
                 upright = ImageOps.exif_transpose(file)
             if upright.mode.startswith("I;16"):
@@ -190,9 +189,8 @@ class ImageProcessor:
         except ImportError:
             raise
         except Exception as error:  # each of Pillow's decoders has errors of its own
-            reason = (
-                "it is in no format that Pillow reads" if "cannot identify" in str(error) else error
-            )
+            is_unknown = "cannot identify" in str(error)
+            reason = "it is in no format that Pillow reads" if is_unknown else error
             raise RecordError(f"{name} cannot be used: {reason}") from error
         finally:
             if isinstance(source, Path):

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from lfc import InputError
 from lfc.data import token_files
 from lfc.data.token_files import IMAGES, TokenReader, TokenWriter
 
@@ -19,11 +18,6 @@ def append(writer: TokenWriter, reader: TokenReader, as_ones: bool) -> None:
         writer.write(np.ones_like(tokens) if as_ones else tokens)
 
 
-def append_no_images(writer: TokenWriter, samples: TokenReader) -> None:
-    for lengths in samples.lengths():
-        writer.add_documents([np.zeros(0, np.uint8)] * len(lengths))
-
-
 def merge(prefixes: list[Path], output: Path, task: str) -> None:
     """Each file takes the narrowest type that holds all its sources'. An absent mask is ones."""
     sets = [token_files.open_set(prefix, task) for prefix in prefixes]
@@ -35,12 +29,11 @@ def merge(prefixes: list[Path], output: Path, task: str) -> None:
             try:
                 writers.append(stack.enter_context(TokenWriter(prefix, dtype)))
             except OSError as error:
-                raise InputError(
-                    f"cannot write {prefix}.bin: {error.strerror}; choose another prefix"
-                ) from error
+                raise token_files.unwritable(prefix, error) from error
             for readers, source in zip(sets, sources, strict=True):
                 if key == IMAGES and key not in readers:
-                    append_no_images(writers[-1], source)
+                    for lengths in source.lengths():
+                        writers[-1].add_documents([np.zeros(0, np.uint8)] * len(lengths))
                 else:
                     append(writers[-1], source, as_ones=key not in readers)
         token_files.publish(writers)

@@ -45,15 +45,12 @@ class Report:
     """Its size does not grow with the data. Those of batches add up, in order, to the whole's."""
 
     def __init__(self) -> None:
-        self.records = 0
-        self.samples = 0
-        self.tokens = 0
-        self.counted_tokens = 0
-        self.images = self.patches = self.most_patches = 0
+        # Of records, broken ones, samples, tokens, counted tokens, images and patches.
+        self.totals: Counter[str] = Counter()
+        self.most_patches = 0
         self.longest = (0, "")  # before any cut, with the place
         self.events: Counter[Event] = Counter()
         self.first: dict[Event, str] = {}
-        self.broken_count = 0
         self.broken: list[BrokenRecord] = []
         self.unused_fields: dict[str, None] = {}
         self.used_mappings: set[str] = set()
@@ -68,12 +65,11 @@ class Report:
 
     def note_images(self, patches: list[int]) -> None:
         """Of one sample."""
-        self.images += len(patches)
-        self.patches += sum(patches)
+        self.totals.update(images=len(patches), patches=sum(patches))
         self.most_patches = max(self.most_patches, sum(patches))
 
     def note_broken(self, record: BrokenRecord) -> None:
-        self.broken_count += 1
+        self.totals["broken"] += 1
         self.broken = [*self.broken, record][:NAMED_BROKEN_RECORDS]
 
     def note_fields(self, fields: Fields) -> None:
@@ -86,17 +82,11 @@ class Report:
                 self.unused_fields[name] = None
 
     def add(self, later: "Report") -> None:
-        self.records += later.records
-        self.images += later.images
-        self.patches += later.patches
+        self.totals.update(later.totals)
         self.most_patches = max(self.most_patches, later.most_patches)
-        self.samples += later.samples
-        self.tokens += later.tokens
-        self.counted_tokens += later.counted_tokens
         self.note_length(*later.longest)
         for event, count in later.events.items():
             self.note(event, later.first[event], count)
-        self.broken_count += later.broken_count
         self.broken = (self.broken + later.broken)[:NAMED_BROKEN_RECORDS]
         self._note_unused(list(later.unused_fields))
         self.used_mappings |= later.used_mappings
@@ -110,9 +100,9 @@ class Report:
                 count = counted(self.events[event], noun.format(sample=sample))
                 lines.append(f"{line.format(count=count, limit=limit)}, as at {self.first[event]}")
         if self.broken:
-            lines.append(f"skipped: {counted(self.broken_count, 'broken record')}")
+            lines.append(f"skipped: {counted(self.totals['broken'], 'broken record')}")
             lines += [f"  {record.place}: {record.reason}" for record in self.broken]
-            if more := self.broken_count - len(self.broken):
+            if more := self.totals["broken"] - len(self.broken):
                 lines.append(f"  and {more:,} more")
         return lines
 

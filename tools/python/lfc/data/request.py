@@ -33,12 +33,10 @@ class Request:
         given |= {"files": list(map(Path, given["files"])), "fields": FieldNames(given["fields"])}
         return cls(**given)
 
-    def skip_or_refuse(self, record: BrokenRecord, report: Report) -> None:
+    def skip_or_refuse(self, place: str, reason: str, report: Report) -> None:
         if self.bad_rows != "skip":
-            raise InputError(
-                f"{record.place}: {record.reason}. To skip such records, set data.bad_rows=skip"
-            )
-        report.note_broken(record)
+            raise InputError(f"{place}: {reason}. To skip such records, set data.bad_rows=skip")
+        report.note_broken(BrokenRecord(place, reason))
 
     def nothing_left(self, lacking: str, findings: list[str]) -> InputError:
         others = " and the files beside it" if len(self.files) > 1 else ""

@@ -15,7 +15,7 @@ from lfc.data.tokenizer_files import load_tokenizer
 
 OPEN, CLOSE = "⟦", "⟧"
 DOCUMENT_TOKENS = 512  # a document may be a whole book
-REPEATED_TOKEN = re.compile(r"(<[^<>\s]+>)\1+")
+REPEATED = re.compile(r"(<[^<>\s]+>)\1+")
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -73,8 +73,6 @@ def show(model: Path, prefix: Path, task: str, count: int) -> str:
                 title = f"{name}: {counted(length, 'token')}, {counts.sum():,} counted"
                 text = marked_text(tokenizer, ids, counts)
                 if IMAGES in readers:
-                    text = REPEATED_TOKEN.sub(
-                        lambda run: f"{run[1]} x {run[0].count(run[1])} ", text
-                    )
+                    text = REPEATED.sub(lambda run: f"{run[1]} x {run[0].count(run[1])} ", text)
                 sections.append(section(title, text))
     return f"Tokens between {OPEN} and {CLOSE} count in the loss.\n\n" + "".join(sections)

@@ -42,12 +42,12 @@ def prefixes_by_key(prefix: Path, task: str) -> dict[str, Path]:
     return {key: Path(f"{prefix}_packed_{key}_document") if key else prefix for key in KEYS[task]}
 
 
-def token_type(ids: Iterable[int]) -> str:
-    return "<u2" if max(ids) < 2**16 else "<i4"
-
-
 def draft_of(file: Path) -> Path:
     return Path(f"{file}.partial-{secrets.token_hex(4)}")
+
+
+def unwritable(prefix: Path, error: OSError) -> InputError:
+    return InputError(f"cannot write {prefix}.bin: {error.strerror}; choose another prefix")
 
 
 @contextmanager
@@ -57,9 +57,7 @@ def folder_for(prefix: Path) -> Iterator[None]:
     try:
         prefix.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(
-            f"cannot write {prefix}.bin: {error.strerror}; choose another prefix"
-        ) from error
+        raise unwritable(prefix, error) from error
     try:
         yield
     finally:
@@ -136,11 +134,6 @@ class TokenWriter:
         self.add_lengths([min(MAX_SEQUENCE, size - done) for done in range(0, size, MAX_SEQUENCE)])
         self.add_boundaries([self.sequences])
 
-    def withdraw(self) -> None:
-        """Removes what an earlier set of this name had."""
-        for file in self.files.values():
-            file.unlink(missing_ok=True)
-
     def finish_drafts(self) -> None:
         self._bin.close()
         code = next(code for code, name in TYPES.items() if self.dtype == name)
@@ -160,11 +153,10 @@ def publish(writers: list[TokenWriter]) -> None:
     """The indices appear last, so a new set that has them all is whole. Images come first, as their
     absence would not show, and a set that has none has no file for them."""
     writers = writers[::-1]
-    if (
-        writers[0].files[".bin"].name.endswith(f"_packed_{IMAGES}_document.bin")
-        and not writers[0].tokens
-    ):
-        writers.pop(0).withdraw()
+    has_images = writers[0].files[".bin"].name.endswith(f"_packed_{IMAGES}_document.bin")
+    if has_images and not writers[0].tokens:
+        for file in writers.pop(0).files.values():  # an earlier set of this name may have had them
+            file.unlink(missing_ok=True)
     for writer in writers:
         writer.finish_drafts()
     for end in (".bin", ".idx"):
@@ -180,16 +172,14 @@ class TokenReader:
         self._bin, self._index = Path(f"{prefix}.bin"), Path(f"{prefix}.idx")
         try:
             with self._index.open("rb") as index:
-                header = index.read(HEADER.size)
+                header = index.read(HEADER.size).ljust(HEADER.size, b"\0")
             self._bytes = self._bin.stat().st_size
         except OSError as error:
             raise InputError(
                 f"cannot read {error.filename}: {error.strerror}; token files come as a .bin and "
                 "an .idx for each of the task's keys"
             ) from error
-        magic, version, code, self.sequences, self._boundaries = HEADER.unpack(
-            header.ljust(HEADER.size, b"\0")
-        )
+        magic, version, code, self.sequences, self._boundaries = HEADER.unpack(header)
         if (magic, version) != (MAGIC, 1):
             raise self._damaged("is not an index in Megatron's format")
         if code not in TYPES:
@@ -259,13 +249,10 @@ def open_set(prefix: Path, task: str) -> dict[str, TokenReader]:
     first = next(iter(readers.values()))
     for key, reader in readers.items():
         ids = readers["rejected_input_ids"] if key.startswith("rejected") else first
+        is_aligned = ids is not reader and key != IMAGES
         if reader.sequences != first.sequences:
             found = f"{reader.sequences:,} samples, but {first.prefix} has {first.sequences:,}"
-        elif (
-            ids is not reader
-            and key != IMAGES
-            and not all(map(np.array_equal, reader.lengths(), ids.lengths()))
-        ):
+        elif is_aligned and not all(map(np.array_equal, reader.lengths(), ids.lengths())):
             found = f"samples of other lengths than those of {ids.prefix}"
         else:
             continue

@@ -9,15 +9,14 @@ no tokenizer takes the piece for the start of a text and adds a space to it.
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from lfc.data.special_tokens import end_of_text, lacking_end, lacking_start, wrapping
 from lfc.data.token_files import Integers
+from lfc.data.vocabulary import Vocabulary, lacking_start
 from lfc.data.workers import batched, map_in_order
 
 PIECE_CHARACTERS = 1 << 15
@@ -92,17 +91,11 @@ def encode_pieces(tokenizer: Tokenizer, pieces: list[Piece]) -> list[tuple[int, 
 
 
 def encode_documents(
-    tokenizer: Tokenizer, model: Path, documents: Iterable[Iterable[str]]
+    vocabulary: Vocabulary, documents: Iterable[Iterable[str]]
 ) -> Iterator[tuple[Integers, bool]]:
     """Runs of ids, each with whether it ends a document. An end-of-text token goes between two.
     No begin or end token is added beside one that is there already."""
-    before, after = wrapping(tokenizer)
-
-    @cache
-    def between() -> list[int]:
-        separator = [end_of_text(tokenizer, model)]
-        return after if after[-1:] == separator else after + separator
-
+    tokenizer, before, after = vocabulary.tokenizer, vocabulary.before, vocabulary.after
     pieces = (p for n, blocks in enumerate(documents) for p in split(tokenizer, blocks, n))
     batches = batched(pieces, lambda piece: len(piece.text))
     current = None
@@ -113,11 +106,13 @@ def encode_documents(
                 head = ids[:EDGE_TOKENS].tolist()
                 start = lacking_start(before, head)
                 if current is not None:
-                    end = lacking_start(lacking_end(tokenizer, tail, between()), start + head)
+                    separator = [vocabulary.end_of_text]
+                    between = after if after[-1:] == separator else after + separator
+                    end = lacking_start(vocabulary.lacking_end(tail, between), start + head)
                     yield np.array(end, np.int32), True
                 current, tail = document, []
                 yield np.array(start, np.int32), False
             tail = (tail + ids[-EDGE_TOKENS:].tolist())[-EDGE_TOKENS:]
             yield ids, False
     if current is not None:
-        yield np.array(lacking_end(tokenizer, tail, after), np.int32), True
+        yield np.array(vocabulary.lacking_end(tail, after), np.int32), True

@@ -44,7 +44,7 @@ def kind_of(tokenizer: Tokenizer) -> tuple[type, bool]:
     return type(tokenizer.model), "ByteLevel" in repr(tokenizer.pre_tokenizer)
 
 
-def ask_transformers(folder: Path, in_file: Tokenizer) -> Any:
+def ask_transformers(folder: Path, kind: tuple[type, bool]) -> Any:
     """The tokenizer of the class that the folder names. The class that keeps tokenizer.json's own
     steps stands in for one that transformers lacks, and for one of another kind than the file:
     DeepSeek's byte-level files name Llama's class, which would drop every space."""
@@ -55,9 +55,7 @@ def ask_transformers(folder: Path, in_file: Tokenizer) -> Any:
         found: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except (ValueError, TypeError, ImportError, AttributeError):
         found = None
-    if isinstance(found, TokenizersBackend) and kind_of(found.backend_tokenizer) == kind_of(
-        in_file
-    ):
+    if isinstance(found, TokenizersBackend) and kind_of(found.backend_tokenizer) == kind:
         return found
     return TokenizersBackend.from_pretrained(folder)
 
@@ -70,7 +68,7 @@ def build(description: str, settings: tuple[tuple[str, str], ...]) -> OpenedToke
         with tempfile.TemporaryDirectory() as folder:
             for name, text in ("tokenizer.json", description), *settings:
                 Path(folder, name).write_text(text, "utf-8")
-            found = ask_transformers(Path(folder), backend)
+            found = ask_transformers(Path(folder), kind_of(backend))
         backend = found.backend_tokenizer
         named = {k: v for k, v in found.special_tokens_map.items() if isinstance(v, str)}
     backend.no_truncation()
@@ -105,3 +103,14 @@ def load_tokenizer(model: Path) -> Tokenizer:
     tokenizer = copy.deepcopy(shared)
     tokenizer.encode_special_tokens = shared.encode_special_tokens
     return tokenizer
+
+
+def named_tokens(model: Path) -> dict[str, str]:
+    """The text of `bos_token`, `eos_token` and their like. What the tokenizer does not name comes
+    from the ids in config.json only if nothing but a tokenizer.json describes it."""
+    opened = open_tokenizer(model)
+    if opened.named:
+        return dict(opened.named)
+    config, added = read_settings(model / "config.json"), opened.backend.get_added_tokens_decoder()
+    ids = {name: config.get(f"{name}_id") for name in ("bos_token", "eos_token")}
+    return {name: added[n].content for name, n in ids.items() if isinstance(n, int) and n in added}

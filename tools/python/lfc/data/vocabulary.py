@@ -1,38 +1,56 @@
 """A model's tokenizer, with the tokens that begin and end its texts."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from lfc import InputError
-from lfc.data.special_tokens import lacking_end, lacking_start, named_tokens, wrapping
-from lfc.data.tokenizer_files import load_tokenizer, read_settings
+from lfc.data.tokenizer_files import load_tokenizer, named_tokens, read_settings
+
+
+def lacking_start(before: list[int], ids: Sequence[int]) -> list[int]:
+    """Those of `before` that the text has not written itself."""
+    written = next(n for n in range(len(before), -1, -1) if before[len(before) - n :] == [*ids[:n]])
+    return before[: len(before) - written]
 
 
 class Vocabulary:
+    """`before` and `after` are the special tokens that the tokenizer puts around a text."""
+
     def __init__(self, model: Path) -> None:
         self.model = model
         self.tokenizer = load_tokenizer(model)
-        self._before, self._after = wrapping(self.tokenizer)
-        added = self.tokenizer.get_added_tokens_decoder()
-        self.special: dict[str, int] = {t.content: n for n, t in added.items() if t.special}
+        probe = self.tokenizer.encode("a 1")
+        inside = [i for i, sequence in enumerate(probe.sequence_ids) if sequence is not None]
+        self.before: list[int] = probe.ids[: inside[0]] if inside else probe.ids
+        self.after: list[int] = probe.ids[inside[-1] + 1 :] if inside else []
+        self.added = self.tokenizer.get_added_tokens_decoder()
+        self.special: dict[str, int] = {t.content: n for n, t in self.added.items() if t.special}
         named = {key: self.tokenizer.token_to_id(text) for key, text in named_tokens(model).items()}
         self.bos: int | None = named.get("bos_token")
-        self.eos: int | None = named.get("eos_token")
-        if self.eos is None:
-            self.eos = next(iter(self.listed("config.json", "eos_token_id")), None)
-        self.stop_ids = {
-            *self.listed("generation_config.json", "eos_token_id"),
-            *self.listed("config.json", "eos_token_id"),
-            *([] if self.eos is None else [self.eos]),
-        }
+        own = [] if (eos := named.get("eos_token")) is None else [eos]
+        trained, generating = map(self._listed_eos, ("config.json", "generation_config.json"))
+        self.eos: int | None = next(iter(own + trained), None)
+        self.stop_ids: list[int] = list(dict.fromkeys(own + generating + trained))
 
-    def listed(self, file: str, key: str) -> list[int]:
-        value = read_settings(self.model / file).get(key)
+    def _listed_eos(self, name: str) -> list[int]:
+        value = read_settings(file := self.model / name).get("eos_token_id")
         ids = value if isinstance(value, list) else [] if value is None else [value]
         if not all(type(token) is int for token in ids):
             raise InputError(
-                f"{self.model / file}: {key} is {value!r}; make it a token's id or a list of ids"
+                f"{file}: eos_token_id is {value!r}; make it a token's id or a list of ids"
             )
         return [token for token in ids if token >= 0]
+
+    @cached_property
+    def end_of_text(self) -> int:
+        token = next(iter(self.stop_ids), None) if self.eos is None else self.eos
+        if token is None or self.tokenizer.id_to_token(token) is None:
+            raise InputError(
+                f"{self.model} names no end-of-text token to put after a document or a reply; set "
+                "eos_token in its tokenizer_config.json"
+            )
+        return token
 
     def generation_setting(self, key: str) -> object:
         return read_settings(self.model / "generation_config.json").get(key)
@@ -54,9 +72,17 @@ class Vocabulary:
         ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids
         if not wrap:
             return ids
-        return (
-            lacking_start(self._before, ids) + ids + lacking_end(self.tokenizer, ids, self._after)
-        )
+        return lacking_start(self.before, ids) + ids + self.lacking_end(ids, self.after)
+
+    def lacking_end(self, ids: Sequence[int], after: list[int]) -> list[int]:
+        """Those of `after` that the text has not written itself, perhaps before a line break."""
+        for written in range(len(after), 0, -1):
+            for end in range(len(ids), max(len(ids) - 4, written - 1), -1):
+                if [*ids[end - written : end]] == after[:written]:
+                    rest = self.tokenizer.decode([*ids[end:]], skip_special_tokens=False)
+                    if not rest.strip():
+                        return after[written:]
+        return after
 
     def decode(self, ids: list[int]) -> str:
         text: str = self.tokenizer.decode(ids, skip_special_tokens=True)
@@ -65,7 +91,7 @@ class Vocabulary:
 
 def token_ids(model: Path, tokens: list[str]) -> list[int]:
     """Of the tokens in `tokens.train`: each once, in order. Digits alone are an id already."""
-    tokenizer = Vocabulary(model).tokenizer
+    tokenizer = load_tokenizer(model)
     ids: list[int] = []
     for token in tokens:
         found = int(token) if token.isascii() and token.isdigit() else tokenizer.token_to_id(token)

@@ -125,10 +125,9 @@ class Splits(dict[str, Any]):
         if not records:
             raise InputError(f"{files[0]} has no records; fill it, or remove it")
         keys = dict.fromkeys(key for record in records for key in record)
+        values = {key: [record.get(key) for record in records] for key in keys}
         try:
-            self[split] = datasets.Dataset.from_dict(
-                {k: [record.get(k) for record in records] for k in keys}
-            )
+            self[split] = datasets.Dataset.from_dict(values)
         except (ValueError, TypeError) as error:
             raise InputError(
                 f"{files[0]}: a field has several types in its records ({error}); give it one"

@@ -55,9 +55,8 @@ class Model(TemplateLM):
             return self.template.render(messages, add_generation_prompt=True)
         # The task has begun the reply, so the text is cut before the turn closes.
         last = messages[-1] | {"content": messages[-1]["content"] + OPEN_END}
-        text, mark, after = self.template.render([*messages[:-1], last]).rpartition(
-            OPEN_END.strip()
-        )
+        rendered = self.template.render([*messages[:-1], last])
+        text, mark, after = rendered.rpartition(OPEN_END.strip())
         if not mark:
             raise InputError(
                 "the chat template leaves out the start of a reply, which the task gives; drop "
@@ -76,7 +75,8 @@ class Model(TemplateLM):
             self.concessions["lost their system message, which the chat template refuses"] += 1
             return text
 
-    def keep_last(self, ids: list[int], count: int) -> list[int]:
+    def keep_last(self, context: list[int], continuation: list[int], count: int) -> list[int]:
+        ids = (context or [self.prefix_token_id]) + continuation
         if len(ids) > count:
             self.concessions[f"lost their start to fit --length {self.server.length}"] += 1
         return ids[-count:]
@@ -96,9 +96,7 @@ class Model(TemplateLM):
                     f"the answer {answer!r:.60} adds no token to its question, so it cannot be "
                     "scored; check the task's choices and its target_delimiter"
                 )
-            ids = self.keep_last(
-                (context or [self.prefix_token_id]) + continuation, self.server.length + 1
-            )
+            ids = self.keep_last(context, continuation, self.server.length + 1)
             spans.append(Span(ids, len(ids) - len(continuation)))
         return [(total, greedy) for total, greedy in score(self.server, spans)]
 
@@ -106,14 +104,8 @@ class Model(TemplateLM):
         return list(super().loglikelihood(requests, disable_tqdm=None))
 
     def loglikelihood_rolling(self, requests: list[Any]) -> list[float]:
-        texts = [
-            list(
-                rolling_spans(
-                    self.prefix_token_id, self.tok_encode(r.args[0], True), self.server.length
-                )
-            )
-            for r in requests
-        ]
+        encoded = (self.tok_encode(request.args[0], True) for request in requests)
+        texts = [[*rolling_spans(self.prefix_token_id, ids, self.server.length)] for ids in encoded]
         spans = [span for text in texts for span in text]
         scores = iter(score(self.server, spans))
         return [sum(next(scores).log_probability for _ in text) for text in texts]
@@ -121,9 +113,8 @@ class Model(TemplateLM):
     def plan(self, task: str, given: dict[str, Any]) -> tuple[Limits, Sampling]:
         """Reads a task's `generation_kwargs`."""
         settings = dict(normalize_gen_kwargs(given))
-        limits = Limits.of(
-            self.vocabulary, settings.pop("max_gen_toks"), list(filter(None, settings.pop("until")))
-        )
+        stops = list(filter(None, settings.pop("until")))
+        limits = Limits.of(self.vocabulary, settings.pop("max_gen_toks"), stops)
         if not 0 < limits.max_tokens < self.server.length:
             raise InputError(
                 f"{task} generates up to {limits.max_tokens:,} tokens, and --length is "
@@ -135,13 +126,9 @@ class Model(TemplateLM):
             return default if found is None else found
 
         # As in transformers, the task's settings lie over the model's, and those over defaults.
-        greedy = Sampling(repetition_penalty=take("repetition_penalty", 1.0))
-        sampling = Sampling(
-            settings.pop("temperature", 0.0),
-            take("top_k", 50),
-            take("top_p", 1.0),
-            greedy.repetition_penalty,
-        )
+        penalty = take("repetition_penalty", 1.0)
+        temperature = settings.pop("temperature", 0.0)
+        sampling = Sampling(temperature, take("top_k", 50), take("top_p", 1.0), penalty)
         sampled = settings.pop("do_sample")
         for key in NEUTRAL | settings:
             origin = f"{task}'s generation_kwargs" if key in settings else "generation_config.json"
@@ -151,7 +138,7 @@ class Model(TemplateLM):
                     f"{origin} sets {key} to {value}, but lfc has only temperature, top_k, top_p "
                     "and repetition_penalty; remove it there (--include takes tasks of your own)"
                 )
-        return limits, sampling if sampled else greedy
+        return limits, sampling if sampled else Sampling(repetition_penalty=penalty)
 
     def generate_until(self, requests: list[Any]) -> list[str]:
         plans: dict[str, tuple[Limits, Sampling]] = {}
@@ -162,26 +149,16 @@ class Model(TemplateLM):
             if (key := json.dumps(settings, sort_keys=True)) not in plans:
                 plans[key] = self.plan(request.task_name, settings)
             limits, sampling = plans[key]
-            ids = self.tok_encode(context)
-            ids = self.keep_last(
-                ids or [self.prefix_token_id], self.server.length - limits.max_tokens
-            )
-            sequences.append(
-                Completion(self.vocabulary, ids, limits, seed_of(0, number), continues=False)
-            )
+            room, seed = self.server.length - limits.max_tokens, seed_of(0, number)
+            ids = self.keep_last(self.tok_encode(context), [], room)
+            sequences.append(Completion(self.vocabulary, ids, limits, seed, continues=False))
             queues[sampling].append(sequences[-1])
         completer = Completer(self.server)
         with tqdm(total=len(sequences), desc="generating", disable=None, leave=False) as bar:
             for sampling, queue in queues.items():
-                queue.sort(
-                    key=lambda sequence: sequence.prompt
-                )  # neighbours then share their examples
+                queue.sort(key=lambda each: each.prompt)  # neighbours then share their examples
                 for first in range(0, len(queue), self.server.batch):
                     completer.run(batch := queue[first : first + self.server.batch], sampling)
                     bar.update(len(batch))
-        return [
-            postprocess_generated_text(
-                self.vocabulary.decode(sequence.ids), sequence.limits.stop_texts, None
-            )
-            for sequence in sequences
-        ]
+        texts = ((self.vocabulary.decode(each.ids), each.limits.stop_texts) for each in sequences)
+        return [postprocess_generated_text(text, stops, None) for text, stops in texts]

@@ -67,10 +67,8 @@ class Benchmark:
 
     @contextlib.contextmanager
     def surroundings(self) -> Iterator[None]:
-        with (
-            contextlib.redirect_stdout(sys.stderr),
-            local_copies(self.data, self.request["run_code"]),
-        ):
+        run_code = self.request["run_code"]
+        with contextlib.redirect_stdout(sys.stderr), local_copies(self.data, run_code):
             yield
 
     def build(self, name: str, factory: Factory) -> list[Any]:
@@ -85,13 +83,10 @@ class Benchmark:
                     f"{name} needs the package {cause.name}; install it with "
                     f"`{sys.executable} -m pip install`"
                 ) from error
-            way_out = (
-                "check its definition, and the fields of its data"
-                if self.data
-                else "check its definition, or if its data cannot be downloaded, give --data FOLDER"
-            )
+            way_out = "or if its data cannot be downloaded, give --data FOLDER"
             raise InputError(
-                f"{name} does not load ({type(error).__name__}: {error}); {way_out}"
+                f"{name} does not load ({type(error).__name__}: {error}); check its definition, "
+                + ("and the fields of its data" if self.data else way_out)
             ) from error
 
     def load(self, length: int) -> None:

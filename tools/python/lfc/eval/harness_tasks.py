@@ -38,9 +38,8 @@ class Factory(TaskFactory):
             config["metadata"].setdefault("max_seq_lengths", [self.length])
         shots = count_shots(config.get("num_fewshot"), self.request["shots"])
         scored = config.get("test_split") or config.get("validation_split")
-        own_examples = {"split", "samples", "process_docs"} & set(
-            config.get("fewshot_config") or {}
-        )
+        fewshot = config.get("fewshot_config") or {}
+        own_examples = {"split", "samples", "process_docs"} & set(fewshot)
         if self.request["data"] is not None and scored and not shots and not own_examples:
             config["fewshot_split"] = scored  # the harness opens that split even to take none
         return config
@@ -71,11 +70,7 @@ def is_haystack(entry: Any) -> bool:
 
 
 def present(built: list[Any]) -> list[Any]:
-    return [
-        item
-        for item in built
-        if item is not None and not (isinstance(item, Group) and not len(item))
-    ]
+    return [one for one in built if (len(one) if isinstance(one, Group) else one is not None)]
 
 
 class Catalog:

@@ -1,4 +1,4 @@
-"""The perplexity of a text, reckoned as lm-evaluation-harness does for its own texts."""
+"""The perplexity of a text, computed as lm-evaluation-harness does for its own texts."""
 
 import math
 import re

@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 
 from lfc.data.vocabulary import Vocabulary
 from lfc.generate.server import Sampling, Server
@@ -25,27 +25,24 @@ class Limits:
     def of(cls, vocabulary: Vocabulary, max_tokens: int, stops: Sequence[str]) -> "Limits":
         """Special tokens are left out of the text, so one among `stops` is caught by its id."""
         ids = {vocabulary.special[stop] for stop in stops if stop in vocabulary.special}
-        return cls(max_tokens, vocabulary.stop_ids | ids, stops)
+        return cls(max_tokens, {*vocabulary.stop_ids, *ids}, stops)
 
 
+@dataclass
 class Completion:
-    """With `continues` the text follows on from the prompt's, as a chat's reply does not."""
+    vocabulary: Vocabulary
+    prompt: list[int]
+    limits: Limits
+    seed: int
+    continues: bool  # whether the text follows on from the prompt's, as a chat's reply does not
+    images: bytes = b""
+    ids: list[int] = field(default_factory=list)
+    text: str = ""
+    reason: str | None = None
 
-    def __init__(
-        self,
-        vocabulary: Vocabulary,
-        prompt: list[int],
-        limits: Limits,
-        seed: int,
-        continues: bool,
-        images: bytes = b"",
-    ) -> None:
-        self.prompt, self.limits, self.seed, self.images = prompt, limits, seed, images
-        self.ids: list[int] = []
-        self.text = ""
-        self.reason: str | None = None
-        self.stream = TextStream(vocabulary.decode, prompt if continues else [])
-        self.filter = StopFilter(limits.stop_texts)
+    def __post_init__(self) -> None:
+        self.stream = TextStream(self.vocabulary.decode, self.prompt if self.continues else [])
+        self.filter = StopFilter(self.limits.stop_texts)
 
     def add(self, token: int, length: int) -> str:
         """Returns the text that the token settles."""
@@ -94,9 +91,10 @@ class Completer:
     ) -> None:
         since = time.perf_counter()
         prompts = [each.prompt for each in batch]
-        tokens = self.server.start(
-            prompts, sampling, [each.seed for each in batch], [each.images for each in batch]
-        )
+        request = {"start": prompts, **asdict(sampling), "seeds": [each.seed for each in batch]}
+        if any(each.images for each in batch):
+            request["images"] = [each.images.hex() for each in batch]
+        tokens = self.server.ask(request)["tokens"]
         self.prompt_rate.count(sum(map(len, prompts)), since)
         while True:
             for each, token in zip(batch, tokens, strict=True):
@@ -106,5 +104,5 @@ class Completer:
             if not any(wanted):
                 return
             since = time.perf_counter()
-            tokens = self.server.advance(wanted)
+            tokens = self.server.ask({"next": wanted})["tokens"]
             self.decode_rate.count(sum(wanted), since)

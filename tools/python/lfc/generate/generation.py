@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from lfc import InputError, note
+from lfc.chat.stopping import end_of_turn
 from lfc.data.vocabulary import Vocabulary
 from lfc.generate import Request
 from lfc.generate.completion import Completer, Completion, Limits, seed_of
@@ -64,12 +65,11 @@ class Generator:
             )
         chat, vocabulary = self.encoder.is_chat(prompt), self.encoder.vocabulary
         if chat not in self.limits:
-            stops = self.request["stop"] + (self.encoder.end_of_turn() if chat else [])
+            closers = end_of_turn(self.encoder.template, vocabulary) if chat else []
+            stops = self.request["stop"] + closers
             self.limits[chat] = Limits.of(vocabulary, self.request["max_tokens"], stops)
         seed = seed_of(self.request["seed"], number)
-        return Completion(
-            vocabulary, ids, self.limits[chat], seed, continues=not chat, images=images
-        )
+        return Completion(vocabulary, ids, self.limits[chat], seed, not chat, images)
 
     def report(self, prompt: Prompt, sequence: Completion, streamed: bool) -> None:
         if self.request["json"]:
@@ -89,9 +89,7 @@ class Generator:
         self.report(prompt, sequence, streamed=True)
 
     def complete_all(self, prompts: list[tuple[Prompt, Encoded]]) -> None:
-        sequences = [
-            (prompt, self.sequence(n, prompt, own)) for n, (prompt, own) in enumerate(prompts)
-        ]
+        sequences = [(each, self.sequence(n, each, own)) for n, (each, own) in enumerate(prompts)]
         if len(sequences) == 1:
             self.complete_one(*sequences[0])
             return

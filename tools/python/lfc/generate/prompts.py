@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from lfc import InputError
+from lfc import InputError, errors_at
 from lfc.chat import Tools
 from lfc.chat.conversations import read_question
 from lfc.chat.image_parts import LISTS, RecordImages
 from lfc.chat.messages import turn
-from lfc.chat.stopping import end_of_turn
 from lfc.chat.templates import ChatTemplate
 from lfc.data.fields import FieldNames, Fields, folded, is_blank
 from lfc.data.formats import ENDINGS, ending_of
@@ -38,6 +37,9 @@ class Prompt:
     content: str | Messages
     tools: Tools = None
     images: list[Source] = field(default_factory=list)  # those that `content` has tags for
+
+    def messages(self) -> Messages:
+        return [turn("user", self.content)] if isinstance(self.content, str) else self.content
 
 
 @dataclass(frozen=True)
@@ -76,20 +78,15 @@ def parse_record(place: str, record: dict[str, Any]) -> Prompt:
 
 def with_images(place: str, record: dict[str, Any], folder: Path, first: list[str]) -> Prompt:
     """For a model that takes images. The `first` are for a record that has none of its own."""
-    try:
+    with errors_at(place, RecordError):
         tagged = RecordImages(record)
         if first and not tagged.has_any():
             tagged, folder = RecordImages(record | {"images": first}), Path()
         prompt = parse_record(place, tagged.fields)
-        content = prompt.content
-        messages, values = tagged.place(
-            [turn("user", content)] if isinstance(content, str) else content
-        )
+        messages, values = tagged.place(prompt.messages())
         if not values:
             return prompt
         return replace(prompt, content=messages, images=[find_source(v, folder) for v in values])
-    except RecordError as error:
-        raise InputError(f"{place}: {error}") from error
 
 
 def make_prompt(
@@ -122,11 +119,9 @@ def read_prompts(request: Request) -> list[Prompt]:
         make_prompt(request, f"--prompt {n}", {"prompt": text})
         for n, text in enumerate(request["prompts"], 1)
     ]
-    if request["prompt_file"] is not None:
-        if not (found := list(read_file(request, Path(request["prompt_file"])))):
-            raise InputError(
-                f"--prompts is {request['prompt_file']}, which is empty; write a prompt a line"
-            )
+    if (file := request["prompt_file"]) is not None:
+        if not (found := list(read_file(request, Path(file)))):
+            raise InputError(f"--prompts is {file}, which is empty; write a prompt a line")
         prompts += found
     elif not prompts:
         if sys.stdin.isatty():
@@ -143,11 +138,9 @@ def read_prompts(request: Request) -> list[Prompt]:
 def load_images(
     processor: ImageProcessor, prompt: Prompt, known: dict[Source, Image]
 ) -> list[Image]:
-    try:
+    with errors_at(prompt.place, RecordError):
         for source in prompt.images:
             known[source] = known.get(source) or processor.load(source)
-    except RecordError as error:
-        raise InputError(f"{prompt.place}: {error}") from error
     return [known[source] for source in prompt.images]
 
 
@@ -173,12 +166,8 @@ def load_template(request: Request) -> ChatTemplate:
 
 def refuse_chat_settings(request: Request) -> None:
     """For a job in which nothing goes through the chat template."""
-    flags = {
-        "system": "--system",
-        "template": "--template",
-        "template_arguments": "a template's argument",
-    }
-    for key, flag in flags.items():
+    flags = {"system": "--system", "template": "--template"}
+    for key, flag in (flags | {"template_arguments": "a template's argument"}).items():
         if request.get(key) not in (None, {}):
             raise InputError(f"{flag} is given, but applies only to a chat; add --chat, or drop it")
 
@@ -201,12 +190,8 @@ class Encoder:
     def is_chat(self, prompt: Prompt) -> bool:
         return self.request["chat"] or not isinstance(prompt.content, str)
 
-    def end_of_turn(self) -> list[str]:
-        return end_of_turn(self.template, self.vocabulary)
-
     def messages(self, prompt: Prompt) -> Messages:
-        content, system = prompt.content, self.request["system"]
-        messages = [turn("user", content)] if isinstance(content, str) else content
+        messages, system = prompt.messages(), self.request["system"]
         if messages[-1]["role"] == "assistant":
             raise InputError("the last message is the assistant's; remove it to have it generated")
         if system is None:
@@ -220,23 +205,17 @@ class Encoder:
         if not self.processor:
             return Encoded(ids, [])
         images = load_images(self.processor, prompt, self._images)
-        try:
+        with errors_at(prompt.place, RecordError):
             check_budget(images, self.request["patches"], "--patches")
             counts = self.processor.repeats(np.array(ids, np.int32), images)
-        except RecordError as error:
-            raise InputError(f"{prompt.place}: {error}") from error
         return Encoded(np.repeat(ids, counts).tolist(), images)
 
     def _encode_text(self, prompt: Prompt) -> list[int]:
         template = self.template if self.is_chat(prompt) else None
-        try:
+        with errors_at(prompt.place):
+            text = str(prompt.content)
             if template:
-                text = template.render(
-                    self.messages(prompt), prompt.tools, add_generation_prompt=True
-                )
-            else:
-                text = str(prompt.content)
+                messages = self.messages(prompt)
+                text = template.render(messages, prompt.tools, add_generation_prompt=True)
             check_unicode(text)
-        except InputError as error:
-            raise InputError(f"{prompt.place}: {error}") from error
         return self.vocabulary.encode(text, wrap=not template) or [self.vocabulary.prefix]

@@ -8,7 +8,7 @@ input closes. It knows only ids: text, and when a sequence stops, are decided he
 import contextlib
 import json
 import subprocess
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 from lfc import InputError
@@ -16,15 +16,8 @@ from lfc import InputError
 SECONDS_TO_END = 10
 
 
-class ServerError(Exception):
+class ServerError(OSError):
     """A failure while running."""
-
-
-class ServerRefusal(Exception):
-    """The server ended before its first line, and has printed why."""
-
-    def __init__(self, status: int) -> None:
-        self.status = status
 
 
 @dataclass(frozen=True)
@@ -40,15 +33,14 @@ class Server:
         try:
             self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         except OSError as error:
-            raise InputError(
-                f"{command[0]} does not start: {error.strerror}; rebuild lfc"
-            ) from error
+            message = f"{command[0]} does not start: {error.strerror}; rebuild lfc"
+            raise InputError(message) from error
         assert self.process.stdin and self.process.stdout
         self.requests, self.answers = self.process.stdin, self.process.stdout
         try:
             line = self.answers.readline()
             if not line and self.process.wait() > 0:
-                raise ServerRefusal(self.process.returncode)
+                raise SystemExit(self.process.returncode)  # it has printed why
             limits = self.parse(line)
             self.batch: int = limits["batch"]
             self.length: int = limits["length"]
@@ -92,16 +84,3 @@ class Server:
             self.requests.write(json.dumps(request).encode() + b"\n")
             self.requests.flush()
         return self.parse(self.answers.readline())
-
-    def start(
-        self, sequences: list[list[int]], sampling: Sampling, seeds: list[int], images: list[bytes]
-    ) -> list[int | None]:
-        """The first new token of each sequence."""
-        request = {"start": sequences, **asdict(sampling), "seeds": seeds}
-        if any(images):
-            request["images"] = [stored.hex() for stored in images]
-        return list(self.ask(request)["tokens"])
-
-    def advance(self, wanted: list[bool]) -> list[int | None]:
-        """The following token of each wanted sequence, and None for the others."""
-        return list(self.ask({"next": wanted})["tokens"])
