@@ -15,9 +15,10 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import yaml
+
+from kit import Record
 
 ROOT = Path(__file__).resolve().parents[1]
 BENCH = ROOT / "test/bench"
@@ -33,20 +34,14 @@ from kit.slices import main
 sys.exit(main())
 """
 
-Record = dict[str, Any]
-
-
-class PackError(Exception):
-    pass
-
 
 def output_of(*command: str | Path) -> str:
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
-        raise PackError(f"{' '.join(map(str, command))} failed:\n{done.stderr.strip()}")
+        sys.exit(f"error: {' '.join(map(str, command))} failed:\n{done.stderr.strip()}")
     if "--finish" in done.stderr:
-        raise PackError(
-            f"a kit holds machine code, so the vendor's compiler must be here:\n{done.stderr}"
+        sys.exit(
+            f"error: a kit holds machine code, so it needs the vendor's compiler:\n{done.stderr}"
         )
     return done.stdout
 
@@ -57,8 +52,8 @@ def needed_libraries(program: Path) -> dict[str, Path]:
     return {name: Path(file) for name, file in found if name.split(".")[0] not in SYSTEM_LIBRARIES}
 
 
-def bytes_in(folder: Path) -> int:
-    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+def mib_in(folder: Path) -> float:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 2**20
 
 
 class Packer:
@@ -83,7 +78,7 @@ class Packer:
         suite = self.folder / "suite"
         command = [str(self.lfc), "targets", "--check", self.target, "--stage", str(suite)]
         if subprocess.run(command + (["--only", only] if only else [])).returncode:
-            raise PackError("the checks could not be staged")
+            sys.exit("error: the checks could not be staged")
         return [
             {"name": check["name"], "ranks": check["ranks"], "runs": not check["status"]}
             for check in json.loads((suite / "suite.json").read_text())["checks"]
@@ -121,7 +116,7 @@ class Packer:
             "predicted_seconds": None if is_tuning else facts["predicted"]["step_seconds"],
         }
 
-    def cards(self) -> dict[str, str]:
+    def gpus(self) -> dict[str, str]:
         """By their usable memory, the targets of the GPUs that have this one's chip."""
         vendor = re.escape(self.target.partition(":")[0])
         others = re.findall(rf"^{vendor}:\S+", output_of(self.lfc, "targets"), re.M)
@@ -135,22 +130,21 @@ class Packer:
             if description["chip"] == descriptions[self.target]["chip"]
         }
 
-    def add_fill(self, workload: Path, card: str, memory: str) -> Record:
+    def add_fill(self, workload: Path, gpu: str, memory: str) -> Record:
         """Finds the largest batch that fits by the secant method, as memory is nearly linear."""
         recipe = yaml.safe_load(workload.read_text())
         memory = recipe.get("memory_limit", memory)
         if not (size := re.fullmatch(r"([\d.]+) ?([KMG])iB", str(memory))):
-            raise PackError(f"the memory to fill is {memory}, but must be in KiB, MiB or GiB")
+            sys.exit(f"error: the memory to fill is {memory}, but must be in KiB, MiB or GiB")
         limit = float(size[1]) * 1024 ** (1 + "KMG".index(size[2]))
         tried: dict[int, Record] = {}
         batch = recipe["micro_batch_size"]
         while batch not in tried:
-            name = f"fill-{Path(card).name.rpartition(':')[2]}-{batch}"
+            name = f"fill-{Path(gpu).name.rpartition(':')[2]}-{batch}"
             settings = [f"micro_batch_size={batch}", f"global_batch_size={batch}"]
-            facts = self.stage(
-                workload, name, card, *settings, "recompute=none", "memory_limit=none"
-            )
-            tried[batch] = {"name": name, "card": card, "bytes": facts["peak_bytes"]}
+            settings += ["recompute=none", "memory_limit=none"]
+            facts = self.stage(workload, name, gpu, *settings)
+            tried[batch] = {"name": name, "gpu": gpu, "bytes": facts["peak_bytes"]}
             if len(tried) == 1:
                 batch *= 2
                 continue
@@ -160,16 +154,12 @@ class Packer:
                 batch = max(1, batch + int((limit - tried[batch]["bytes"]) // slope))
         fitting = [each for each in tried.values() if each["bytes"] <= limit]
         if not fitting:
-            raise PackError(f"no batch of {workload} fits {memory}; give it a smaller model")
+            sys.exit(f"error: no batch of {workload} fits {memory}; give it a smaller model")
         fullest = max(fitting, key=lambda each: each["bytes"])
         for each in tried.values():
             if each is not fullest:
                 shutil.rmtree(self.folder / "staged" / each["name"])
         return fullest
-
-    def add_fills(self, workload: Path) -> list[Record]:
-        cards = self.cards() if workload.exists() else {}
-        return [self.add_fill(workload, card, memory) for memory, card in cards.items()]
 
 
 def commit() -> str:
@@ -181,31 +171,28 @@ def commit() -> str:
 def pack(folder: Path, args: argparse.Namespace) -> None:
     packer = Packer(folder, args.bin.resolve(), args.target)
     packer.add_programs()
+    fill = args.workloads / "fill.yaml"
+    gpus = packer.gpus() if fill.exists() else {}
     contents = {
         "id": secrets.token_hex(4),
         "commit": commit(),
         "target": args.target,
         "checks": packer.add_suite(args.checks),
-        "benchmarks": [
-            packer.add_benchmark(file) for file in sorted(args.workloads.glob("gpu-*.yaml"))
-        ],
-        "fills": packer.add_fills(args.workloads / "fill.yaml"),
+        "benchmarks": list(map(packer.add_benchmark, sorted(args.workloads.glob("gpu-*.yaml")))),
+        "fills": [packer.add_fill(fill, gpu, memory) for memory, gpu in gpus.items()],
     }
     (folder / "kit.json").write_text(json.dumps(contents, indent=1) + "\n")
-    parts = ", ".join(
-        f"{name} {bytes_in(folder / name) / 2**20:.1f}"
-        for name in ["bin", "lib", "suite", "staged"]
-    )
-    size = bytes_in(folder) / 2**20
+    parts = ", ".join(f"{n} {mib_in(folder / n):.1f}" for n in ["bin", "lib", "suite", "staged"])
+    size = mib_in(folder)
     if size >= args.most_mib:
-        raise PackError(
-            f"the kit takes {size:.1f} MiB ({parts}), but must stay under --most-mib "
+        sys.exit(
+            f"error: the kit takes {size:.1f} MiB ({parts}), but must stay under --most-mib "
             f"{args.most_mib:g}; name fewer --checks, or a folder of fewer --workloads"
         )
     print(f"{size:.1f} MiB ({parts}); beside the GPU, run: {args.folder}/run", file=sys.stderr)
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -229,14 +216,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory(dir=args.folder.parent) as scratch:
         draft = Path(scratch, "kit")
         draft.mkdir()
-        try:
-            pack(draft, args)
-        except PackError as error:
-            print(f"error: {error}", file=sys.stderr)
-            return 1
+        pack(draft, args)
         draft.rename(args.folder)
-    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

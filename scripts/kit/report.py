@@ -20,9 +20,8 @@ def page_of(report: Record) -> str:
         lines += ["", f"Still to run: {', '.join(report['left'])}."]
     lines.append("")
     for key, value in report["machine"].items():
-        lines.append(
-            f"- {key}: {('; '.join(value) if isinstance(value, list) else value) or 'none'}"
-        )
+        text = "; ".join(value) if isinstance(value, list) else value
+        lines.append(f"- {key}: {text or 'none'}")
     lines += ["", "| Step | Status | Seconds | Detail |", "|---|---|---|---|"]
     for name, result in results.items():
         detail = " ".join(result["detail"].split()).replace("|", "\\|")

@@ -14,7 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from kit import KIT, Record, machine
+from kit import KIT, Record
+from kit.machine import describe_machine, installed_peers
 from kit.plan import Step, plan_steps
 from kit.processes import OutOfTime
 from kit.report import summary_of, write_report
@@ -87,28 +88,11 @@ def make_parser(kit: Record) -> argparse.ArgumentParser:
     add("--retry", action="store_true", help="run those again that failed or timed out")
     add("--list", action="store_true", help="print the steps, and run none")
     add("--peers", help="for compare.py, with commas between; by default those installed")
-    add(
-        "--state",
-        type=Path,
-        default=Path(tempfile.gettempdir(), f"lfc-kit-{kit['id']}"),
-        help="the folder that keeps progress between slices",
-    )
-    add(
-        "--out",
-        type=Path,
-        default=Path(os.environ.get("OUT") or "kit-report"),
-        help="the report's folder; $OUT, or else kit-report",
-    )
+    state = Path(tempfile.gettempdir(), f"lfc-kit-{kit['id']}")
+    add("--state", type=Path, default=state, help="the folder that keeps progress between slices")
+    out = Path(os.environ.get("OUT") or "kit-report")
+    add("--out", type=Path, default=out, help="the report's folder; $OUT, or else kit-report")
     return parser
-
-
-def matching(names: list[str], option: str, globs: str) -> set[str]:
-    found = set()
-    for glob in filter(None, globs.split(",")):
-        if not (matches := fnmatch.filter(names, glob)):
-            raise ValueError(f"{option} names {glob}, but the steps are {', '.join(names)}")
-        found |= set(matches)
-    return found
 
 
 def main() -> int:
@@ -116,14 +100,18 @@ def main() -> int:
     kit = json.loads((KIT / "kit.json").read_text())
     parser = make_parser(kit)
     args = parser.parse_args()
-    peers = machine.installed_peers() if args.peers is None else args.peers.split(",")
+    peers = installed_peers() if args.peers is None else args.peers.split(",")
     plan = plan_steps(kit, list(filter(None, peers)))
     names = [step.name for step in plan]
-    try:
-        chosen = matching(names, "--only", args.only) - matching(names, "--skip", args.skip)
-        first = min(map(names.index, matching(names, "--from", args.first or "")), default=None)
-    except ValueError as error:
-        parser.error(str(error))
+
+    def matching(option: str, globs: str) -> set[str]:
+        found = {glob: fnmatch.filter(names, glob) for glob in globs.split(",") if glob}
+        if absent := [glob for glob, matches in found.items() if not matches]:
+            parser.error(f"{option} names {absent[0]}, but the steps are {', '.join(names)}")
+        return set().union(*found.values())
+
+    chosen = matching("--only", args.only) - matching("--skip", args.skip)
+    first = min(map(names.index, matching("--from", args.first or "")), default=None)
     if not args.minutes > 0:
         parser.error(f"--minutes is {args.minutes:g}, but must be above 0")
     steps = [step for step in plan if step.name in chosen]
@@ -140,11 +128,7 @@ def main() -> int:
         if args.again or (args.retry and has_failed(progress.results[name])):
             del progress.results[name]
     progress.save()
-    header = {
-        "commit": kit["commit"],
-        "target": kit["target"],
-        "machine": machine.describe_machine(),
-    }
+    header = {key: kit[key] for key in ("commit", "target")} | {"machine": describe_machine()}
 
     def report() -> None:
         results = {name: progress.results[name] for name in names if name in progress.results}

@@ -99,11 +99,10 @@ def fill(place: Place, fills: list[Record]) -> Record:
         program.wait_until(has_ended)
         status = program.wait()
     planned, least = chosen["bytes"] // 2**20, min(free, default=None)
-    detail = f"{planned} MiB planned for {chosen['card']}"
+    detail = f"{planned} MiB planned for {chosen['gpu']}"
     if total and least is not None:
-        detail += (
-            f"; {least} of {total} MiB stayed free, so {total - least - planned} went to the rest"
-        )
+        rest = total - least - planned
+        detail += f"; {least} of {total} MiB stayed free, so {rest} went to the rest"
     detail += "".join(f"; {line}" for line in program.lines if "GPU memory are free" in line)
     if status:
         detail += f"; {program.complaint()}"
@@ -153,10 +152,8 @@ def time_steps(place: Place, benchmark: Record) -> Record:
     figures = {"step_ms": 1e3 * statistics.median(step["seconds"] for step in steady)}
     if benchmark["predicted_seconds"]:
         figures["predicted_ms"] = 1e3 * benchmark["predicted_seconds"]
-    for key, name in [
-        ("input_tokens", "input_tokens_per_second"),
-        ("tokens", "targets_per_second"),
-    ]:
+    rates = {"input_tokens": "input_tokens_per_second", "tokens": "targets_per_second"}
+    for key, name in rates.items():
         if key in steady[0]:
             figures[name] = round(sum(step[key] for step in steady) / seconds)
     if "padding" in steady[0]:
@@ -179,16 +176,9 @@ def compare(place: Place, name: str, peers: list[str]) -> Record:
     """compare.py times lfc again, since this slice may be on another GPU than the last."""
     if not peers:
         return outcome(SKIPPED, "neither PyTorch with transformers nor JAX is installed")
-    command = [sys.executable, KIT / "bench/compare.py", KIT / f"bench/{name}.yaml"]
-    options = [
-        "--artifact",
-        KIT / "staged" / name,
-        "--bin",
-        KIT / "bin",
-        "--peers",
-        ",".join(peers),
-    ]
-    with place.start([*map(str, command + options)]) as program:
+    command = [sys.executable, f"{KIT}/bench/compare.py", f"{KIT}/bench/{name}.yaml"]
+    command += ["--artifact", f"{KIT}/staged/{name}", "--bin", f"{KIT}/bin"]
+    with place.start([*command, "--peers", ",".join(peers)]) as program:
         status = program.wait()
     figures = [json.loads(line) for line in program.lines if line.startswith('{"')]
     if status:
