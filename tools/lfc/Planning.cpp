@@ -12,6 +12,7 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include <iterator>
 #include <numeric>
 #include <sstream>
 
@@ -199,11 +200,8 @@ void chooseLayout(recipe::Settings &settings, const std::filesystem::path &model
     publishFile(file, line);
   }
   fmt::print(stderr, "parallel is auto, and comes to: {}", line.substr(line.find(' ') + 1));
-  std::vector<std::string> overrides;
   std::istringstream words(line);
-  for (std::string word; words >> word;)
-    overrides.push_back(word);
-  settings.addArguments(overrides);
+  settings.addArguments(std::vector(std::istream_iterator<std::string>(words), {}));
   settings.forget("cluster"); // which has had its effect
 }
 

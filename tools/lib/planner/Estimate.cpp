@@ -1,6 +1,6 @@
 #include "tools/lib/planner/Estimate.h"
 
-#include "tools/lib/planner/costs/Messages.h"
+#include "tools/lib/planner/costs/Traffic.h"
 
 #include <algorithm>
 #include <cmath>
@@ -11,20 +11,73 @@ namespace {
 
 using costs::Arithmetic;
 using costs::Pattern;
+using Fate = OpSurvey::Fate;
+using Kind = OpSurvey::Kind;
 
 /// Amounts are those of one rank, and unless said of one layer and one micro-batch.
 class Estimator {
 public:
   Estimator(const Layout &layout, const Problem &problem)
       : options(problem.options), model(problem.model), cluster(problem.cluster),
-        p(layout.parallel), isFull(layout.recompute == "full"),
-        keepsAll(layout.recompute == "none"), rows(static_cast<double>(layout.microBatchSize)) {}
+        p(layout.parallel), mode(layout.recompute == "none"   ? None
+                                 : layout.recompute == "full" ? Full
+                                                              : Selective),
+        sequences(static_cast<double>(layout.microBatchSize)) {
+    for (const auto &[op, count] : model.ops)
+      add(op, count);
+  }
 
   Estimate result() const { return {stepSeconds(), stateBytes(), activationBytes()}; }
 
 private:
-  /// Of a model's amount for one row.
-  double own(double amount) const { return amount / layers * rows / double(p.cp * p.tp); }
+  /// A rank's share of what one sequence has.
+  double own(double amount) const { return amount * sequences / double(p.cp * p.tp); }
+
+  Arithmetic arithmeticOf(Kind kind) const {
+    const auto &gpu = options.target.gpu;
+    bool isF32 = element == 4;
+    if (kind == Kind::Attention)
+      return options.target.host || (gpu->hasAttentionLibrary && !isF32) ? Arithmetic::Attention
+                                                                         : Arithmetic::Generated;
+    if (kind == Kind::Experts)
+      return options.target.host || (gpu->hasGroupedGemmLibrary && !isF32) ? Arithmetic::Grouped
+                                                                           : Arithmetic::Generated;
+    if (kind == Kind::Dense && model.precision == "fp8")
+      return Arithmetic::Fp8Blocks;
+    return isF32 ? Arithmetic::F32 : Arithmetic::Bf16;
+  }
+
+  /// An op is a library call and a fused kernel over its activations. Its backward pass has two of
+  /// each, unless its weights are frozen.
+  void add(const OpSurvey &op, double count) {
+    Fate fate = op.fates[mode];
+    double activations = own(op.inputs + op.outputs);
+    double weights = op.weights / double(op.kind == Kind::Experts ? expertShards : p.tp);
+    auto call = [&](double bytesOfWeight) {
+      return cluster.secondsFor(
+          {arithmeticOf(op.kind), own(op.flops), element * activations + bytesOfWeight * weights});
+    };
+    double kernel = cluster.secondsFor({.bytes = element * activations});
+    double once = call(element) + kernel;
+    double weightGradient = (weights > 0 ? model.trainedShare : 1) * call(microBatches > 1 ? 8 : 4);
+    double seconds = (fate == Fate::Recomputed ? 3 : 2) * once + weightGradient + kernel;
+    if (op.kind == Kind::Head) {
+      headSeconds += count * seconds;
+      return;
+    }
+    double share = count / layers;
+    computeSeconds += share * seconds;
+    forwardSeconds += share * once;
+    attentionSeconds += op.kind == Kind::Attention ? share * call(element) : 0;
+
+    double room = op.kind == Kind::Experts ? share * reserve : share;
+    savedElements += fate == Fate::Saved ? room * own(op.outputs) : 0;
+    // Ulysses saves attention's activations as they were exchanged, too.
+    if (op.kind == Kind::Attention && fate == Fate::Saved && p.cp > 1 && p.cpMode == "ulysses")
+      savedElements += share * (mode == None ? own(op.outputs) : activations);
+    madeElements += room * own(op.outputs);
+    deferredElements += weights > 0 ? room * activations : 0;
+  }
 
   /// Among so many ranks, which lie `stride` apart, for a tensor of so many bytes.
   double exchange(Pattern pattern, double bytes, int64_t members, int64_t stride) const {
@@ -38,10 +91,6 @@ private:
     return cluster.overlaps ? std::max(seconds - beside, seconds / 20) : seconds;
   }
 
-  double product(Arithmetic kind, double flops, double bytes) const {
-    return cluster.secondsFor({kind, flops, bytes});
-  }
-
   /// For a byte of each parameter, round the ranks that share it.
   double sharingSeconds(double dense, double experts) const {
     return exchange(Pattern::Ring, dense, p.dp * p.cp, p.tp) +
@@ -49,45 +98,25 @@ private:
   }
 
   double layerSeconds() const {
-    double denseFlops = own(model.wideningFlops + model.narrowingFlops);
-    auto products = [&](double bytesOfParameter) {
-      return product(denseKind, denseFlops, bytesOfParameter * denseLayer) +
-             product(groupedKind, own(model.expertFlops), bytesOfParameter * expertLayer);
-    };
-    double attention = own(model.attentionFlops) / cluster.rateOf(attentionKind);
-    double kernels = element *
-                         (10 * residual + own(1.5 * model.widened + 4 * model.attended +
-                                              4 * model.routed + 1.5 * model.expertInner)) /
-                         cluster.memoryRate +
-                     (model.experts > 0 ? 24 : 10) * cluster.commandSeconds;
-    double forward = products(element) + attention + kernels;
-    double again = isFull ? 0.85 * forward
-                   : keepsAll
-                       ? 0
-                       : (own(model.widened) * 2 * model.hidden) / cluster.rateOf(denseKind) +
-                             own(model.expertFlops) / cluster.rateOf(groupedKind);
-    double arithmetic = forward + again + products(element) + 2 * attention + 2 * kernels +
-                        model.trainedShare * products(microBatches > 1 ? 8 : 4);
-
-    double passes = isFull ? 3 : 2;
+    double queries = own(model.queries) / layers;
+    double passes = mode == Full ? 3 : 2;
     double gather = exchange(Pattern::Ring, element * residual * double(p.tp), p.tp, 1);
-    double messages = (4 * passes - 1) * gather + exposed(3 * gather, forward / 2);
-    double trade =
+    double messages = (4 * passes - 1) * gather + exposed(3 * gather, forwardSeconds / 2);
+    double allToAll =
         2 * passes *
-        exchange(Pattern::Scatter, element * own(model.routed), p.ep, p.tp / withExperts);
-    messages += p.schedule == "dualpipev" ? trade / 2 : trade;
-    double keys =
-        element * own(model.keysAndValues) * double(std::max<int64_t>(1, p.tp / model.kvHeads));
+        exchange(Pattern::Scatter, element * own(model.routed) / layers, p.ep, p.tp / withExperts);
+    messages += p.schedule == "dualpipev" ? allToAll / 2 : allToAll;
+    double keys = element * own(model.keysAndValues) / layers *
+                  double(std::max<int64_t>(1, p.tp / model.kvHeads));
     if (p.cpMode == "ulysses") {
-      messages +=
-          passes * exchange(Pattern::Scatter, 2 * element * own(model.attended) + keys, p.cp, p.tp);
+      messages += passes * exchange(Pattern::Scatter, 2 * element * queries + keys, p.cp, p.tp);
     } else if (p.cp > 1) {
       auto steps = static_cast<double>(p.cp);
       messages +=
-          exposed(5 * steps * exchange(Pattern::Pair, keys, p.cp, p.tp), 3 * attention) +
-          steps * (40 * own(model.attended) / cluster.memoryRate + 20 * cluster.commandSeconds);
+          exposed(5 * steps * exchange(Pattern::Pair, keys, p.cp, p.tp), 3 * attentionSeconds) +
+          20 * steps * cluster.secondsFor({.bytes = 2 * queries});
     }
-    return arithmetic + messages + exposed(shardingSeconds(), 0.6 * arithmetic);
+    return computeSeconds + messages + exposed(shardingSeconds(), 0.6 * computeSeconds);
   }
 
   /// What ZeRO 2 and 3 send.
@@ -96,32 +125,16 @@ private:
            ((p.zero >= 2 ? 4 * model.trainedShare : 0) + (p.zero == 3 ? 2 * element : 0));
   }
 
-  /// For all of its stages. They have whole layers, shared out by their FLOPs.
-  double busiestRank(double layerTime, double headTime) const {
-    if (p.pp == 1)
-      return layers * layerTime + headTime;
-    double stages = double(p.pp) * chunks;
-    double headLayers =
-        layers * model.headFlops /
-        (model.wideningFlops + model.narrowingFlops + model.expertFlops + model.attentionFlops);
-    double last = std::max(0.0, std::round((layers + headLayers) / stages - headLayers));
-    double other = (layers - last) / (stages - 1);
-    return std::max(std::ceil(chunks * other) * layerTime,
-                    (last + (chunks - 1) * std::ceil(other)) * layerTime + headTime);
-  }
-
   double stepSeconds() const {
-    double layer = layerSeconds();
-    double head = 3 * model.headFlops * rows / double(p.cp * p.tp) / cluster.rateOf(headKind);
+    double layer = layerSeconds(), turn = 0;
+    for (const ScheduleSurvey::Rank &rank : schedule.ranks)
+      turn = std::max(turn, rank.layers * layer + (rank.hasHead ? headSeconds : 0));
     // A task's first gather and last sum have nothing to hide behind.
-    double turn = busiestRank(layer, head) + chunks * shardingSeconds();
+    turn += chunks * shardingSeconds();
     if (p.pp > 1)
       turn += exposed(2 * chunks * exchange(Pattern::Pair, element * residual, 2, p.ranks() / p.pp),
                       turn);
-    double gain = p.schedule == "zero-bubble" ? 3 : p.schedule == "dualpipev" ? 6 : chunks;
-    if (microBatches < double(p.pp) * (p.schedule == "dualpipev" ? 2 : 1))
-      gain = 1.2;
-    double seconds = turn * (microBatches + double(p.pp - 1) / gain);
+    double seconds = turn * (microBatches + schedule.bubble);
 
     double sharing = model.trainedShare * sharingSeconds(denseHere, expertsHere);
     if (p.zero < 2)
@@ -129,7 +142,7 @@ private:
     if (p.zero == 1 || p.zero == 2)
       seconds += element * sharing;
     double updated = model.trainedShare * (p.zero == 0 ? denseHere + expertsHere : shard);
-    return seconds + 34 * updated / cluster.memoryRate +
+    return seconds + cluster.secondsFor({.bytes = 34 * updated}) +
            (options.offload.optimizer ? 12 * updated / cluster.toHost.rate : 0);
   }
 
@@ -161,52 +174,35 @@ private:
   }
 
   double activationBytes() const {
-    double reserve = p.ep == 1 ? 1 : p.epReserve > 0 ? *p.epReserve : double(p.ep);
-    double stream = residual * (p.sequence ? 1 : double(p.tp));
-    double narrow = 2 * stream + own(model.attended + model.routed);
-    double all =
-        narrow + own(model.widened + reserve * (model.expertInner + (p.ep > 1 ? model.routed : 0)));
-    double kept = keepsAll ? all : isFull ? stream : narrow;
-    auto ranks = static_cast<double>(p.pp);
-    double held = kept * std::min(microBatches, p.schedule == "interleaved" ? 1.7 * ranks : ranks);
-    if (p.schedule == "gpipe")
-      held = kept * microBatches;
-    else if (p.pp > 1 && (p.schedule == "zero-bubble" || p.schedule == "dualpipev"))
-      held = (1.6 * all + 0.3 * kept) * std::min(microBatches, ranks);
-    double saved = held * (options.offload.activations && options.target.gpu ? 3 : layersHere);
-
-    double logits =
-        std::min(model.tokens * rows / double(p.cp) * model.vocabulary / double(p.tp) * element,
-                 options.target.gpu ? 0x1p30 : 0x1p28);
+    double stream = residual * (p.sequence ? 1 : double(p.tp)), held = 0;
+    bool offloads = options.offload.activations && options.target.gpu;
+    for (const ScheduleSurvey::Rank &rank : schedule.ranks)
+      held = std::max(
+          held, (rank.inFlight * (stream + savedElements) + rank.deferred * deferredElements) *
+                    (offloads ? 3 / std::max(3.0, rank.layers) : 1));
+    double logits = std::min(own(model.tokens * model.vocabulary) * element,
+                             options.target.gpu ? 0x1p30 : 0x1p28);
     double largest = std::max(denseLayer + expertLayer, outer / 2);
-    double inFlight = p.zero == 3 ? 4 + 2 * element : shard < denseHere + expertsHere ? 4 : 0;
-    return element * (saved + 1.5 * all) + (p.pp > 1 ? 0 : logits) +
-           inFlight * model.trainedShare * largest;
+    double buffers = p.zero == 3 ? 4 + 2 * element : shard < denseHere + expertsHere ? 4 : 0;
+    return element * (held + 1.5 * madeElements) + (p.pp > 1 ? 0 : logits) +
+           buffers * model.trainedShare * largest;
   }
 
   const CompileOptions &options;
   const ModelSurvey &model;
   const costs::Cluster &cluster;
   const Parallelism &p;
-  bool isFull, keepsAll;
-  double rows;
+  enum { None, Selective, Full } mode;
+  double sequences;
 
   double element = model.precision == "f32" ? 4 : 2;
-  Arithmetic headKind = model.precision == "f32" ? Arithmetic::F32 : Arithmetic::Bf16;
-  Arithmetic denseKind = model.precision == "fp8" ? Arithmetic::Fp8Blocks : headKind;
-  bool isGpu = !options.target.host;
-  Arithmetic attentionKind = isGpu && (!options.target.gpu->hasAttentionLibrary || element == 4)
-                                 ? Arithmetic::Generated
-                                 : Arithmetic::Attention;
-  Arithmetic groupedKind = isGpu && (!options.target.gpu->hasGroupedGemmLibrary || element == 4)
-                               ? Arithmetic::Generated
-                               : Arithmetic::Grouped;
-
   double layers = static_cast<double>(std::max<int64_t>(1, model.layers));
-  double layersHere = std::ceil(layers / double(p.pp));
   double chunks = p.schedule == "dualpipev" ? 2 : double(p.chunks);
-  double microBatches = double(options.globalBatchSize) / rows / double(p.dp);
-  double residual = model.tokens * model.hidden * rows / double(p.cp * p.tp);
+  double microBatches = double(options.globalBatchSize) / sequences / double(p.dp);
+  const ScheduleSurvey &schedule = model.scheduleOf(p, std::llround(microBatches));
+  double layersHere = std::ranges::max(schedule.ranks, {}, &ScheduleSurvey::Rank::layers).layers;
+  double reserve = p.ep == 1 ? 1 : p.epReserve > 0 ? *p.epReserve : double(p.ep);
+  double residual = own(model.tokens * model.hidden);
   /// The tensor ranks that hold different experts, and the ranks that hold the same.
   int64_t withExperts = std::gcd(p.tp, p.ep);
   int64_t expertReplicas = p.dp * p.cp * withExperts / p.ep;
@@ -220,6 +216,11 @@ private:
       layersHere * denseLayer + (p.pp == 1 || p.schedule == "dualpipev" ? outer : outer / 2);
   double expertsHere = layersHere * expertLayer;
   double shard = denseHere / double(p.dp * p.cp) + expertsHere / double(expertReplicas);
+
+  /// Summed over the ops. Elements are those that a layer makes, those that it saves for the
+  /// backward pass, and those that its weight gradients read.
+  double computeSeconds = 0, forwardSeconds = 0, attentionSeconds = 0, headSeconds = 0;
+  double madeElements = 0, savedElements = 0, deferredElements = 0;
 };
 
 } // namespace

@@ -1,9 +1,9 @@
-// A layout's time and memory by formula. They only choose what is worth compiling: no user sees
-// them.
+// Guesses which commands a layout would have, and has the cost model price them. Estimates only
+// choose what is worth compiling: no user sees them.
 
 #pragma once
 
-#include "tools/lib/planner/Problem.h"
+#include "tools/lib/planner/Layouts.h"
 
 namespace lfc::plan {
 

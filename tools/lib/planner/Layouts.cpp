@@ -8,7 +8,8 @@ namespace lfc::plan {
 namespace {
 
 /// Beyond these nothing is gained, or the compile time is out of proportion.
-constexpr int64_t mostTensorRanks = 64, mostRingRanks = 8, mostUlyssesRanks = 64, mostRows = 256;
+constexpr int64_t mostTensorRanks = 64, mostRingRanks = 8, mostUlyssesRanks = 64,
+                  mostSequences = 256;
 
 std::vector<int64_t> divisorsUpTo(int64_t number, int64_t most) {
   std::vector<int64_t> divisors;
@@ -75,7 +76,7 @@ void chooseDegrees(Enumeration &all) {
   });
 }
 
-void chooseManners(Enumeration &all) {
+void chooseOtherKeys(Enumeration &all) {
   using Words = std::vector<std::string>;
   using Counts = std::vector<int64_t>;
   const Problem &problem = all.problem;
@@ -100,10 +101,11 @@ void chooseManners(Enumeration &all) {
     return counts;
   });
   all.expand([&](Layout &layout, auto keep) {
-    int64_t rows = problem.options.globalBatchSize / layout.parallel.dp;
+    int64_t sequences = problem.options.globalBatchSize / layout.parallel.dp;
     bool isPinned = problem.pins("micro_batch_size");
-    for (int64_t size : isPinned ? Counts{layout.microBatchSize} : divisorsUpTo(rows, mostRows))
-      if (rows % size == 0 && problem.model.findClash(layout.parallel, size).empty()) {
+    for (int64_t size :
+         isPinned ? Counts{layout.microBatchSize} : divisorsUpTo(sequences, mostSequences))
+      if (sequences % size == 0 && problem.model.findClash(layout.parallel, size).empty()) {
         layout.microBatchSize = size;
         keep();
       }
@@ -117,7 +119,7 @@ void chooseManners(Enumeration &all) {
 std::vector<Layout> layoutsFor(const Problem &problem) {
   Enumeration all(problem);
   chooseDegrees(all);
-  chooseManners(all);
+  chooseOtherKeys(all);
   // With one micro-batch, stage 1 keeps no whole gradients either.
   if (!problem.pins("parallel.zero"))
     std::erase_if(all.layouts, [&](const Layout &layout) {
@@ -133,14 +135,14 @@ std::string obstacleTo(const Problem &problem) {
                        ranks);
   Enumeration all(problem);
   chooseDegrees(all);
-  int64_t rows = problem.pins("micro_batch_size") ? problem.options.microBatchSize : 1;
+  int64_t sequences = problem.pins("micro_batch_size") ? problem.options.microBatchSize : 1;
   if (!all.layouts.empty()) {
     Parallelism p = all.layouts.front().parallel;
     if (p.chunks > 1 && !problem.pins("parallel.schedule"))
       p.schedule = "interleaved";
     if (!p.layers.empty() && !problem.pins("parallel.pp"))
       p.pp = std::ssize(p.layers) / p.chunks;
-    if (std::string clash = problem.model.findClash(p, rows); !clash.empty())
+    if (std::string clash = problem.model.findClash(p, sequences); !clash.empty())
       return fmt::format("with dp={} tp={} pp={} cp={}, for one, {}", p.dp, p.tp, p.pp, p.cp,
                          clash);
   }
@@ -149,25 +151,25 @@ std::string obstacleTo(const Problem &problem) {
                      problem.options.globalBatchSize);
 }
 
-std::vector<Layout> economiesOf(const Layout &layout, const Problem &problem) {
+std::vector<Layout> memoryOptionsOf(const Layout &layout, const Problem &problem) {
   std::vector<std::string> modes = {"none", "selective", "full"};
   if (problem.options.recompute != "auto" && problem.pins("recompute"))
     modes = {problem.options.recompute};
   bool reserves = layout.parallel.ep > 1 && !layout.parallel.epReserve;
-  std::vector<Layout> ways;
+  std::vector<Layout> options;
   for (const std::string &mode : modes) {
-    Layout way = layout;
-    way.recompute = mode;
+    Layout option = layout;
+    option.recompute = mode;
     // As in compiling, room for any routing goes before anything is recomputed.
-    if (reserves && ways.empty() && layout.parallel.ep > 2) {
-      way.parallel.epReserve = 0;
-      ways.push_back(way);
+    if (reserves && options.empty() && layout.parallel.ep > 2) {
+      option.parallel.epReserve = 0;
+      options.push_back(option);
     }
     if (reserves)
-      way.parallel.epReserve = 2;
-    ways.push_back(way);
+      option.parallel.epReserve = 2;
+    options.push_back(option);
   }
-  return ways;
+  return options;
 }
 
 std::vector<std::string> overridesFor(const Layout &layout) {

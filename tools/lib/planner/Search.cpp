@@ -6,7 +6,6 @@
 #include "runtime/device/host/Machine.h"
 #include "runtime/support/Error.h"
 #include "tools/lib/planner/Estimate.h"
-#include "tools/lib/planner/Layouts.h"
 #include "tools/lib/planner/costs/Prediction.h"
 
 #include <fmt/ranges.h>
@@ -25,14 +24,30 @@ constexpr double tightnessPenalty = 0.04;
 /// Near-twins of what already fits would fill the list, and all share its estimate's error.
 constexpr double twinPenalty = 0.03;
 
+/// What was compiled, over what was estimated.
+struct Ratio {
+  double real = 0, estimated = 0;
+
+  double value() const { return estimated > 0 ? real / estimated : 1; }
+};
+
+/// Shared by the layouts whose estimates are wrong alike.
+struct Correction {
+  Ratio time, activations;
+};
+
 struct Trial {
   Layout layout;
   Estimate estimate;
-  /// Those of one family differ only in their economy, and follow one another.
+  /// Those of one family differ only in how they save memory, and follow one another.
   size_t family = 0;
-  /// Those of one kind have estimates that are wrong alike.
-  size_t kind = 0;
+  Correction *correction = nullptr;
   bool isSettled = false;
+
+  double seconds() const { return correction->time.value() * estimate.seconds; }
+  double bytes(double doubt = 1) const {
+    return estimate.stateBytes + correction->activations.value() * estimate.activationBytes / doubt;
+  }
 };
 
 struct Outcome {
@@ -91,89 +106,60 @@ public:
   explicit Search(const Problem &problem)
       : problem(problem),
         limit(problem.options.memoryLimit ? double(*problem.options.memoryLimit) : INFINITY) {
-    std::map<std::tuple<std::string, bool, bool>, size_t> kinds;
     size_t families = 0;
     for (const Layout &layout : layoutsFor(problem)) {
       const Parallelism &p = layout.parallel;
-      for (const Layout &way : economiesOf(layout, problem)) {
-        auto kind = kinds.try_emplace(
-            {p.pp > 1 ? p.schedule : "", p.ep > 1, way.recompute == "none"}, kinds.size());
-        trials.push_back({way, estimate(way, problem), families, kind.first->second});
-      }
+      for (const Layout &option : memoryOptionsOf(layout, problem))
+        trials.push_back(
+            {option, estimate(option, problem), families,
+             &corrections[{p.pp > 1 ? p.schedule : "", p.ep > 1, option.recompute == "none"}]});
       ++families;
     }
-    corrections.resize(kinds.size());
     findings.layouts = trials.size();
   }
 
-  Findings runToFirst() && {
+  Findings runToFirst() {
     bool mayFit = std::ranges::any_of(
-        trials, [&](const Trial &trial) { return bytesOf(trial, memoryDoubt) <= 1.05 * limit; });
+        trials, [&](const Trial &trial) { return trial.bytes(memoryDoubt) <= 1.05 * limit; });
     while (mayFit && fitted.empty() && findings.compiled < mostTrials / 4 && tryRound(1)) {
     }
-    for (auto &[number, choice] : fitted)
-      findings.choices.push_back(std::move(choice));
-    std::ranges::sort(findings.choices, {}, &Choice::stepSeconds);
-    return std::move(findings);
+    return fastest(1);
   }
 
-  Findings run(size_t wanted) && {
+  Findings run(size_t wanted) {
     while (findings.compiled < mostTrials &&
            findings.effort < effortLimit * (fitted.empty() ? 2 : 1) && tryRound(wanted)) {
     }
     if (!findings.leastBytes && !refusal.empty())
       throw InputError("{}", refusal);
     refine(wanted);
-    for (auto &[number, choice] : fitted)
-      findings.choices.push_back(std::move(choice));
-    std::ranges::sort(findings.choices, {}, [](const Choice &choice) {
-      return std::pair(choice.stepSeconds, choice.peakBytes);
-    });
-    findings.choices.resize(std::min(wanted, findings.choices.size()));
-    return std::move(findings);
+    return fastest(wanted);
   }
 
 private:
-  /// What was compiled, over what was estimated.
-  struct Ratio {
-    double real = 0, estimated = 0;
-
-    double value() const { return estimated > 0 ? real / estimated : 1; }
-  };
-  struct Correction {
-    Ratio time, activations;
-  };
-
-  double secondsOf(const Trial &trial) const {
-    return corrections[trial.kind].time.value() * trial.estimate.seconds;
-  }
-  double bytesOf(const Trial &trial, double doubt = 1) const {
-    return trial.estimate.stateBytes +
-           corrections[trial.kind].activations.value() * trial.estimate.activationBytes / doubt;
-  }
-  bool seemsToFit(const Trial &trial) const { return bytesOf(trial, memoryDoubt) <= limit; }
-
-  /// The estimated time that a layout must beat to be listed.
-  double bar(size_t wanted) const {
-    std::vector<double> times;
-    times.reserve(fitted.size());
+  /// The findings so far.
+  Findings fastest(size_t wanted) const {
+    Findings found = findings;
     for (const auto &[number, choice] : fitted)
-      times.push_back(choice.stepSeconds);
-    std::ranges::sort(times);
-    return times.size() < wanted ? INFINITY : timeDoubt * times[wanted - 1];
+      found.choices.push_back(choice);
+    std::ranges::sort(found.choices, {}, [](const Choice &choice) {
+      return std::pair(choice.stepSeconds, choice.peakBytes);
+    });
+    found.choices.resize(std::min(wanted, found.choices.size()));
+    return found;
   }
 
   std::vector<size_t> nextRound(size_t wanted) const {
-    std::map<std::array<int64_t, 4>, int> twins;
+    std::multiset<std::array<int64_t, 4>> twins;
     for (const auto &[number, choice] : fitted)
-      ++twins[degreesOf(choice.layout)];
-    std::vector<int> ofKind(corrections.size());
+      twins.insert(degreesOf(choice.layout));
+    std::multiset<const Correction *> kinds;
     auto time = [&](const Trial &trial) {
-      auto found = twins.find(degreesOf(trial.layout));
-      int alike = (found == twins.end() ? 0 : found->second) + ofKind[trial.kind];
-      double tightness = std::max(0.0, 10 * bytesOf(trial) / limit - 9);
-      return seemsToFit(trial)
-                 ? secondsOf(trial) * (1 + twinPenalty * alike + tightnessPenalty * tightness)
+      size_t alike = twins.count(degreesOf(trial.layout)) + kinds.count(trial.correction);
+      double tightness = std::max(0.0, 10 * trial.bytes() / limit - 9);
+      return trial.bytes(memoryDoubt) <= limit
+                 ? trial.seconds() *
+                       (1 + twinPenalty * double(alike) + tightnessPenalty * tightness)
                  : INFINITY;
     };
     std::vector<size_t> round;
@@ -188,15 +174,18 @@ private:
       }
       if (best) {
         round.push_back(*best);
-        ++twins[degreesOf(trials[*best].layout)];
-        ++ofKind[trials[*best].kind];
+        twins.insert(degreesOf(trials[*best].layout));
+        kinds.insert(trials[*best].correction);
       }
       return best.has_value();
     };
-    while (round.size() < roundSize && take(time, bar(wanted))) {
+    // The estimated time that a layout must beat to be listed.
+    double bar =
+        fitted.size() < wanted ? INFINITY : timeDoubt * fastest(wanted).choices.back().stepSeconds;
+    while (round.size() < roundSize && take(time, bar)) {
     }
     // Only a compile may say that nothing fits, so the leanest is tried however it looks.
-    auto bytes = [&](const Trial &trial) { return bytesOf(trial); };
+    auto bytes = [&](const Trial &trial) { return trial.bytes(); };
     if (round.empty() && findings.compiled == 0)
       take(bytes, INFINITY);
     while (round.size() < roundSize && fitted.empty() && take(bytes, 1.3 * limit)) {
@@ -230,7 +219,7 @@ private:
       return;
     }
     findings.leastBytes = std::min(outcome.neededBytes, findings.leastBytes.value_or(UINT64_MAX));
-    auto &[time, activations] = corrections[trial.kind];
+    auto &[time, activations] = *trial.correction;
     time.real += outcome.stepSeconds;
     time.estimated += trial.estimate.seconds;
     activations.real +=
@@ -254,7 +243,7 @@ private:
       double seconds = choice.stepSeconds;
       if (choice.layout.recompute != "none") {
         const Trial &lean = trials[number], &fuller = trials[number - 1];
-        double share = (limit - bytesOf(lean)) / std::max(1.0, bytesOf(fuller) - bytesOf(lean));
+        double share = (limit - lean.bytes()) / std::max(1.0, fuller.bytes() - lean.bytes());
         seconds *= std::lerp(1.0, fuller.estimate.seconds / lean.estimate.seconds,
                              std::clamp(share, 0.0, 1.0));
       }
@@ -277,7 +266,8 @@ private:
   const Problem &problem;
   double limit;
   std::vector<Trial> trials;
-  std::vector<Correction> corrections; ///< by kind
+  /// By schedule, whether experts are sharded, and whether all activations are saved.
+  std::map<std::tuple<std::string, bool, bool>, Correction> corrections;
   /// By trial, at most one of each family.
   std::map<size_t, Choice> fitted;
   Findings findings;

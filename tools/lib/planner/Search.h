@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tools/lib/planner/Problem.h"
+#include "tools/lib/planner/Layouts.h"
 
 namespace lfc::plan {
 

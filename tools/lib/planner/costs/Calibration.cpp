@@ -1,7 +1,6 @@
 #include "tools/lib/planner/costs/Calibration.h"
 
 #include "runtime/artifact/Mesh.h"
-#include "tools/lib/planner/costs/Messages.h"
 #include "tools/lib/planner/costs/Traffic.h"
 
 #include <fmt/core.h>
@@ -31,9 +30,8 @@ std::vector<Sample> samplesOf(const runtime::Profile &profile) {
   std::vector<Sample> samples;
   for (const runtime::Timing &timing : profile.timings)
     if (const schema::Command *command = commandOf(profile, timing))
-      if (std::optional<Work> work = workOf(*command); work && work->flops + work->bytes > 0) {
-        if (timing.share == 0)
-          continue;
+      if (std::optional<Work> work = workOf(*command);
+          work && work->flops + work->bytes > 0 && timing.share != 0) {
         double seconds = scale * timing.seconds / timing.share; // as for a full micro-batch
         samples.push_back({*work, std::max(seconds - defaultCommandSeconds, seconds / 2)});
       }

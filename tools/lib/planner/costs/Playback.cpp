@@ -10,8 +10,12 @@
 namespace lfc::costs {
 namespace {
 
-class Channel {
-public:
+struct Channel {
+  /// When each receive, and each send, started.
+  std::array<std::vector<double>, 2> starts;
+  /// Of the messages whose two ends have started.
+  std::vector<double> arrivals;
+
   /// Returns the message's place on the channel.
   size_t start(bool sending, double time, double duration) {
     size_t place = starts[sending].size();
@@ -21,60 +25,12 @@ public:
           std::max({time, starts[!sending][place], place > 0 ? arrivals.back() : 0}) + duration);
     return place;
   }
-
-  /// Of the messages whose two ends have started.
-  std::vector<double> arrivals;
-
-private:
-  std::array<std::vector<double>, 2> starts;
 };
 
-class Player {
-public:
-  Player(const schema::Artifact &artifact, uint32_t rank, const Durations &durations)
-      : artifact(artifact), rank(rank), program(*artifact.programs()->Get(rank)),
-        durations(durations) {}
-
-  bool isDone() const { return next == stepInvocations(program).size(); }
-
-  /// Goes on until it must wait for another rank, and returns whether it moved.
-  bool advance(std::vector<Channel> &channels) {
-    const auto &invocations = stepInvocations(program);
-    uint32_t first = next;
-    while (next < invocations.size() && perform(*invocations.Get(next), channels))
-      ++next;
-    return next > first;
-  }
-
-  double time = 0;
-  std::vector<Span> spans;
-
-private:
-  bool perform(const schema::Invocation &invocation, std::vector<Channel> &channels) {
-    uint32_t index = invocation.index();
-    if (invocation.action() == schema::Action::Run) {
-      spans.push_back({next, time, time + durations.tasks[index]});
-      time = spans.back().end;
-      return true;
-    }
-    const schema::Transfer &transfer = *program.transfers()->Get(index);
-    Channel &channel = channels[transfer.channel()];
-    size_t &message = messages[{index, invocation.micro_batch()}];
-    if (invocation.action() == schema::Action::Start) {
-      message = channel.start(sends(artifact, rank, transfer), time, durations.transfers[index]);
-      return true;
-    }
-    if (message >= channel.arrivals.size())
-      return false;
-    time = std::max(time, channel.arrivals[message]);
-    return true;
-  }
-
-  const schema::Artifact &artifact;
-  uint32_t rank;
-  const schema::Program &program;
-  const Durations &durations;
+/// How far a pipeline rank has come.
+struct Player {
   uint32_t next = 0;
+  double time = 0;
   /// The place on its channel of each transfer and micro-batch.
   std::map<std::pair<uint32_t, uint32_t>, size_t> messages;
 };
@@ -94,23 +50,43 @@ double Timeline::idleShare() const {
 
 Timeline play(const schema::Artifact &artifact, const std::vector<Durations> &ofRanks) {
   std::vector<Channel> channels(artifact.channels()->size());
-  std::vector<Player> players;
-  players.reserve(ofRanks.size());
-  for (uint32_t rank = 0; rank < ofRanks.size(); ++rank)
-    players.emplace_back(artifact, rank, ofRanks[rank]);
-  for (bool moved = true; moved;) {
-    moved = false;
-    for (Player &player : players)
-      moved |= player.advance(channels);
-  }
+  std::vector<Player> players(ofRanks.size());
+  Timeline timeline{std::vector<std::vector<Span>>(ofRanks.size())};
+  // Performs a rank's next invocation, unless it is done or must wait for another rank.
+  auto advance = [&](uint32_t rank) {
+    auto &[next, time, messages] = players[rank];
+    const schema::Program &program = *artifact.programs()->Get(rank);
+    if (next == stepInvocations(program).size())
+      return false;
+    const schema::Invocation &invocation = *stepInvocations(program)[next];
+    uint32_t index = invocation.index();
+    if (invocation.action() == schema::Action::Run) {
+      time = timeline.ranks[rank].emplace_back(next, time, time + ofRanks[rank].tasks[index]).end;
+    } else {
+      const schema::Transfer &transfer = *program.transfers()->Get(index);
+      Channel &channel = channels[transfer.channel()];
+      size_t &message = messages[{index, invocation.micro_batch()}];
+      if (invocation.action() == schema::Action::Start)
+        message =
+            channel.start(sends(artifact, rank, transfer), time, ofRanks[rank].transfers[index]);
+      else if (message < channel.arrivals.size())
+        time = std::max(time, channel.arrivals[message]);
+      else
+        return false;
+    }
+    ++next;
+    return true;
+  };
+  for (bool moved = true; std::exchange(moved, false);)
+    for (uint32_t rank = 0; rank < players.size(); ++rank)
+      while (advance(rank))
+        moved = true;
 
-  Timeline timeline;
-  for (Player &player : players) {
-    if (!player.isDone())
+  for (uint32_t rank = 0; rank < players.size(); ++rank) {
+    if (players[rank].next < stepInvocations(*artifact.programs()->Get(rank)).size())
       throw InputError("pipeline rank {} of this artifact would wait for ever; compile it again",
-                       timeline.ranks.size());
-    timeline.end = std::max(timeline.end, player.time);
-    timeline.ranks.push_back(std::move(player.spans));
+                       rank);
+    timeline.end = std::max(timeline.end, players[rank].time);
   }
   return timeline;
 }

@@ -4,7 +4,6 @@
 #include "runtime/artifact/Mesh.h"
 #include "runtime/artifact/Objectives.h"
 #include "tools/lib/planner/costs/Step.h"
-#include "tools/lib/planner/costs/Traffic.h"
 
 #include <fmt/core.h>
 
@@ -12,11 +11,7 @@ namespace lfc::costs {
 namespace {
 
 /// Times the tasks and transfers of one pipeline rank.
-class RankClock {
-public:
-  RankClock(const schema::Artifact &artifact, const Cluster &cluster, uint32_t rank)
-      : artifact(artifact), cluster(cluster), rank(rank) {}
-
+struct RankClock {
   /// Commands run in order, and each channel and each direction of copies has a stream beside them.
   TaskTime timeOf(const schema::Task &task) {
     const auto &commands = *task.commands();
@@ -81,7 +76,6 @@ public:
         .seconds();
   }
 
-private:
   Reach reachFor(uint32_t channel) {
     auto [found, isNew] = reaches.try_emplace(channel);
     if (isNew)
@@ -104,7 +98,7 @@ Prediction predictStep(const schema::Artifact &artifact, const Cluster &cluster)
   Spending &mean = prediction.spending;
   double share = 1.0 / artifact.programs()->size();
   for (const schema::Program *program : *artifact.programs()) {
-    RankClock clock(artifact, cluster, durations.size());
+    RankClock clock{artifact, cluster, static_cast<uint32_t>(durations.size())};
     Durations &own = durations.emplace_back();
     std::vector<TaskTime> &tasks = prediction.tasks.emplace_back();
     for (const schema::Task *task : *program->tasks())

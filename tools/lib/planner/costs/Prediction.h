@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "tools/lib/planner/costs/Messages.h"
 #include "tools/lib/planner/costs/Playback.h"
+#include "tools/lib/planner/costs/Traffic.h"
 
 namespace lfc::costs {
 

@@ -20,29 +20,21 @@ inline const auto &stepInvocations(const schema::Program &program) {
   return *stepEntry(program).invocations();
 }
 
-/// Calls `visit(task, runs)` for each task, with the number of times that a step runs it.
-template <typename Visit>
-void forEachStepTask(const schema::Program &program, const Visit &visit) {
+/// Calls `visit(command, runs)` for the commands of a step that needs no further rounds, with the
+/// number of times that it runs each.
+void forEachStepCommand(const schema::Program &program, const auto &visit) {
   std::vector<uint64_t> runs(program.tasks()->size());
   for (const schema::Invocation *invocation : stepInvocations(program))
     if (invocation->action() == schema::Action::Run)
       ++runs[invocation->index()];
-  for (uint32_t task = 0; task < runs.size(); ++task)
-    if (runs[task] > 0)
-      visit(*program.tasks()->Get(task), runs[task]);
-}
-
-/// Calls `visit(command, runs)` for the commands of a step that needs no further rounds.
-template <typename Visit>
-void forEachStepCommand(const schema::Program &program, const Visit &visit) {
-  forEachStepTask(program, [&](const schema::Task &task, uint64_t runs) {
-    for (uint32_t position = 0; position < task.commands()->size(); ++position) {
-      const schema::Command &command = *task.commands()->Get(position);
-      visit(command, runs);
-      if (const schema::Repeat *repeat = command.operation_as_Repeat())
+  for (uint32_t task = 0; task < runs.size(); ++task) {
+    const auto &commands = *program.tasks()->Get(task)->commands();
+    for (uint32_t position = 0; runs[task] > 0 && position < commands.size(); ++position) {
+      visit(*commands[position], runs[task]);
+      if (const schema::Repeat *repeat = commands[position]->operation_as_Repeat())
         position += repeat->commands();
     }
-  });
+  }
 }
 
 inline bool sends(const schema::Artifact &artifact, uint32_t pipelineRank,
