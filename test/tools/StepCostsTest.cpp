@@ -1,6 +1,5 @@
 #include "runtime/support/Error.h"
 #include "tools/lib/planner/costs/Calibration.h"
-#include "tools/lib/planner/costs/Messages.h"
 #include "tools/lib/planner/costs/Prediction.h"
 #include "tools/lib/planner/costs/Traffic.h"
 

@@ -6,7 +6,6 @@
 #include "tools/lib/compiler/GraphFile.h"
 #include "tools/lib/compiler/Metadata.h"
 #include "tools/lib/compiler/PlanSearch.h"
-#include "tools/lib/compiler/Survey.h"
 
 using namespace mlir;
 
