@@ -10,11 +10,12 @@
 #include "runtime/support/File.h"
 #include "runtime/support/Interruption.h"
 #include "runtime/train/Train.h"
-#include "tools/lfc-run/Check.h"
 #include "tools/lib/Program.h"
+#include "tools/lib/conformance/Suite.h"
 #include "tools/lib/planner/costs/Calibration.h"
 
 #include <algorithm>
+#include <sstream>
 
 namespace lfc {
 namespace {
@@ -51,17 +52,14 @@ uint64_t checksumOf(const fs::path &artifact) {
   return checksum;
 }
 
-/// The file itself, or the one in a staged folder.
 fs::path artifactIn(const fs::path &given) {
   if (given.extension() == ".yaml" || given.extension() == ".yml")
     throw InputError("{0} is a recipe, not an artifact; use `lfc train {0}`", given.string());
-  std::error_code ignored;
-  if (!fs::is_directory(given, ignored))
-    return given;
-  if (!fs::exists(given / stagedArtifactName, ignored))
+  fs::path file = artifactAt(given);
+  if (std::error_code ignored; file != given && !fs::exists(file, ignored))
     throw InputError("{} holds no {}; a folder must come from `lfc train --stage`", given.string(),
                      stagedArtifactName);
-  return given / stagedArtifactName;
+  return file;
 }
 
 void finish(std::vector<std::string> arguments) {
@@ -73,6 +71,37 @@ void finish(std::vector<std::string> arguments) {
   std::string bytes = runtime::finishArtifact(*runtime::ArtifactFile::load(file));
   publishFile(fs::canonical(file), bytes);
   fmt::print(stderr, "finished {}\n", file.string());
+}
+
+int checkCommand(std::vector<std::string> arguments) {
+  constexpr const char *usage = "lfc-run --check DIR [-o REPORT] [--only NAME,NAME]";
+  std::erase(arguments, "--check");
+  conformance::RunOptions options;
+  std::optional<std::string> folder;
+  for (size_t index = 0; index < arguments.size(); ++index) {
+    const std::string &word = arguments[index];
+    auto value = [&] {
+      ++index;
+      if (index == arguments.size() || arguments[index].empty())
+        throw InputError("{} needs a value: {}", word, usage);
+      return arguments[index];
+    };
+    if (word == "-o" || word == "--output") {
+      options.report = value();
+    } else if (word == "--only") {
+      std::istringstream names(value());
+      for (std::string name; std::getline(names, name, ',');)
+        options.only.push_back(name);
+    } else if (folder || word.starts_with('-')) {
+      throw InputError("--check does not take `{}`: {}", word, usage);
+    } else {
+      folder = word;
+    }
+  }
+  if (!folder)
+    throw InputError("--check needs a folder from `lfc targets --check TARGET --stage DIR`: {}",
+                     usage);
+  return conformance::runSuite(thisProgram(), *folder, options) ? exitDone : exitFailed;
 }
 
 /// The run that a command line asks for.

@@ -1,24 +1,11 @@
-// From a recipe to the compiler's options, and from those to an artifact.
+// From a model's folder and the compiler's options to an artifact.
 
 #pragma once
 
-#include "runtime/recipe/Recipe.h"
 #include "runtime/support/Cache.h"
-#include "tools/lib/compiler/Compiler.h"
-
-#include <filesystem>
-#include <string>
+#include "tools/lib/compiler/ChooseOptions.h"
 
 namespace lfc::driver {
-
-enum class RunsOn { ThisMachine, AnyMachine };
-
-/// The machine's memory, or the least limit of this process's control groups and their parents.
-uint64_t hostMemory();
-
-/// Settles `target` and `memory_limit`, and leaves the config and the stored recipe empty.
-/// Throws InputError for an unknown target, or for a GPU that is needed here and is missing.
-CompileOptions chooseOptions(const recipe::Recipe &recipe, RunsOn runsOn);
 
 /// Throws InputError for a run or a checkpoint that was trained through a `graph`.
 void checkNeedsNoGraph(const std::filesystem::path &trained);

@@ -1,11 +1,9 @@
 #pragma once
 
+#include "runtime/artifact/Objectives.h"
 #include "runtime/recipe/Recipe.h"
 
-#include <filesystem>
 #include <functional>
-#include <string>
-#include <vector>
 
 namespace lfc::driver {
 
@@ -32,5 +30,15 @@ DataSet withoutOutputs(DataSet set, const std::filesystem::path &output);
 /// Puts what `prefixOf` makes of each set in place of its path.
 void replaceDataPaths(recipe::Settings &settings, const std::vector<DataSet> &sets,
                       const std::function<std::string(const DataSet &)> &prefixOf);
+
+/// The train split of a folder, or for `data.validation` its validation split or else its test
+/// split. Says what it leaves out. A file and a glob's matches are taken as they are. Throws
+/// InputError where the folder has no such split, or several, and where `mustBeHeldOut` if it
+/// would give the train split.
+std::vector<std::filesystem::path> chooseSplit(const DataSet &set, bool mustBeHeldOut);
+
+inline schema::Objective objectiveOf(const recipe::Recipe &recipe) {
+  return static_cast<schema::Objective>(recipe.objective.task);
+}
 
 } // namespace lfc::driver

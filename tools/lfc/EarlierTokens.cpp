@@ -1,10 +1,10 @@
-#include "tools/lfc/EarlierTokens.h"
+#include "tools/lfc/TokenCache.h"
 
 #include "runtime/checkpoint/RunFolder.h"
 #include "runtime/data/Samples.h"
 #include "runtime/support/Cache.h"
 #include "runtime/support/Json.h"
-#include "tools/lfc/Prepare.h"
+#include "tools/lfc/Tokenizer.h"
 
 #include <fnmatch.h>
 #include <nlohmann/json.hpp>
@@ -42,10 +42,7 @@ std::string nameInFormat2(const DataSet &set, const json &settings,
   CacheKey key;
   key.add("tokens 2");
   key.add(dumpJson(settings));
-  for (const auto &[name, contents] : files) {
-    key.add(name);
-    key.add(contents);
-  }
+  addFiles(key, files);
   for (const fs::path &file : set.files) {
     key.add(file.extension().string());
     key.addFile(file);

@@ -1,17 +1,12 @@
 #include "tools/lfc/Export.h"
 
 #include "runtime/support/Cache.h"
-#include "runtime/support/Error.h"
-#include "runtime/support/File.h"
 #include "runtime/support/Json.h"
+#include "tools/lfc/Commands.h"
 #include "tools/lfc/Process.h"
-#include "tools/lfc/TokenizerFolder.h"
-#include "tools/lfc/Trained.h"
+#include "tools/lfc/Tokenizer.h"
 #include "tools/lib/NewFolder.h"
-#include "tools/lib/compiler/CompleteConfig.h"
-#include "tools/lib/export/HubFolder.h"
-
-#include <nlohmann/json.hpp>
+#include "tools/lib/compiler/ModelConfig.h"
 
 #include <set>
 
@@ -19,6 +14,24 @@ namespace lfc::driver {
 namespace fs = std::filesystem;
 using nlohmann::json;
 namespace {
+
+/// A 0 or an empty list stands for the default, which depends on the model.
+struct MegatronLayout {
+  int64_t tp = 1, pp = 1, chunks = 1, ep = 1, expertTp = 0;
+  std::vector<int64_t> layers; ///< of each stage
+  int64_t paddedVocabulary = 0;
+  std::string spec = "te"; ///< or local, mindspeed
+  bool groupedExperts = false, allowsMismatch = false;
+};
+
+struct ExportOptions {
+  std::string run, output;
+  std::string type = "auto"; ///< or bf16, f16, f32
+  bool adapterAlone = false;
+  std::optional<std::string> base;
+  std::string format = "huggingface"; ///< or megatron
+  MegatronLayout layout;
+};
 
 /// A model that was tuned to chat ends its replies as its template does, which the base's own stop
 /// ids may not include.
@@ -74,13 +87,37 @@ std::string writeMegatronCheckpoint(const TrainedModel &model, const ExportOptio
   auto run = [&](const char *job, const std::string &config) {
     request["config"] = config;
     request["complete_config"] = completeConfig(parseJson(config, "config.json"), options.run);
-    runPython({job}, requestText(request));
+    askPython(job, request);
   };
   run("check-export", model.config());
   createFolder(folder / folderOfConfig);
   std::string type = writeHubFolder(model, options, folder / folderOfConfig);
   run("export-checkpoint", readFile(folder / folderOfConfig / "config.json"));
   return type;
+}
+
+constexpr const char *megatronGroup = "With --format megatron";
+
+void addMegatronFlags(const CommandLine &line, MegatronLayout &layout) {
+  auto addNumber = [&](const char *usage, auto &value, int least, int most, const char *help) {
+    return line.option(usage, value, help)->check(CLI::Range(least, most).description(""));
+  };
+  line.app.option_defaults()->group(megatronGroup);
+  addNumber("--tp N", layout.tp, 1, 999, "Tensor ranks");
+  addNumber("--pp N", layout.pp, 1, 999, "Pipeline ranks");
+  addNumber("--chunks N", layout.chunks, 1, 999, "Virtual stages of each pipeline rank");
+  addNumber("--ep N", layout.ep, 1, 999, "Expert ranks");
+  addNumber("--expert-tp N", layout.expertTp, 1, 999,
+            "Ranks that share an expert; --tp by default");
+  addNumber("--layers LIST", layout.layers, 0, 1024, "Each stage's count of layers: 3,4,4,1")
+      ->delimiter(',');
+  addNumber("--padded-vocab-size N", layout.paddedVocabulary, 1, 1 << 24,
+            "The embedding's rows; by default the fewest that --tp divides");
+  line.option("--spec", layout.spec, "Whose layers will load it: te is Transformer Engine")
+      ->check(CLI::IsMember({"te", "local", "mindspeed"}))
+      ->capture_default_str();
+  line.flag("--grouped-experts", layout.groupedExperts, "For --moe-grouped-gemm");
+  line.flag("--allow-mismatch", layout.allowsMismatch, "Go on where its outputs would differ");
 }
 
 } // namespace
@@ -93,10 +130,7 @@ fs::path mergeIntoCache(const TrainedModel &model) {
         key.add(file.filename().string());
         key.addFile(file);
       }
-  for (const auto &[name, contents] : model.companions()) {
-    key.add(name);
-    key.add(contents);
-  }
+  addFiles(key, model.companions());
   fs::path merged = cacheFolder("merged") / key.name();
   if (!isFile(merged / "config.json")) {
     fmt::print(stderr, "merging the adapter into its base, as {}\n", merged.string());
@@ -108,9 +142,29 @@ fs::path mergeIntoCache(const TrainedModel &model) {
   return merged;
 }
 
-void exportModel(const ExportOptions &options) {
-  checkNewFolder(options.output);
+void exportCommand(CommandLine &line) {
+  ExportOptions options;
+  line.examples("  lfc export runs/sft -o models/tuned\n"
+                "  lfc export runs/base -o checkpoints/base --format megatron --tp 2 --pp 4");
+  line.option("RUN", options.run, "A run, a checkpoint or a PEFT folder")->required();
+  line.option("-o,--output DIR", options.output, "A new or empty folder")->required();
+  line.option("--dtype", options.type, "Of the weights; auto rounds nothing")
+      ->check(CLI::IsMember({"auto", "bf16", "f16", "f32"}))
+      ->capture_default_str();
+  line.flag("--adapter", options.adapterAlone, "Do not merge, but write the adapter alone");
+  line.option("--base MODEL", options.base, "An adapter's base, if not the one that it names");
+  line.option("--format", options.format, "See docs/megatron.md")
+      ->check(CLI::IsMember({"huggingface", "megatron"}))
+      ->capture_default_str();
+  addMegatronFlags(line, options.layout);
+  line.parse();
+
   bool isForMegatron = options.format == "megatron";
+  for (const CLI::Option *option : line.app.get_options())
+    if (*option && option->get_group() == megatronGroup && !isForMegatron)
+      throw InputError("{} is for a Megatron checkpoint; add --format megatron, or leave it out",
+                       option->get_name());
+  checkNewFolder(options.output);
   if (options.adapterAlone && isForMegatron)
     throw InputError("--format megatron writes whole models; leave out --adapter to merge it");
   TrainedModel model(options.run, options.base, /*needsWeights=*/!options.adapterAlone);

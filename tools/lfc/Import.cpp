@@ -1,18 +1,11 @@
-#include "tools/lfc/Import.h"
+// From a Megatron checkpoint to a Hugging Face folder, or from a launch script to a recipe.
 
-#include "runtime/recipe/Recipe.h"
-#include "runtime/support/Error.h"
-#include "runtime/support/File.h"
 #include "runtime/support/Json.h"
-#include "runtime/weights/Companions.h"
-#include "runtime/weights/ModelFolder.h"
+#include "tools/lfc/Commands.h"
 #include "tools/lfc/Export.h"
 #include "tools/lfc/Process.h"
-#include "tools/lfc/Trained.h"
-#include "tools/lib/compiler/CompleteConfig.h"
 #include "tools/lib/NewFolder.h"
-
-#include <nlohmann/json.hpp>
+#include "tools/lib/compiler/ModelConfig.h"
 
 namespace lfc::driver {
 namespace fs = std::filesystem;
@@ -27,7 +20,7 @@ struct ImportOptions {
 };
 
 /// Adds the config of `model` to the request, and returns its folder, unless it is a lone file.
-std::optional<fs::path> addConfig(json &request, const std::string &model) {
+std::optional<fs::path> addModel(json &request, const std::string &model) {
   std::optional<fs::path> folder;
   if (!isFile(model))
     folder = TrainedModel(model, std::nullopt, /*needsWeights=*/false).folder;
@@ -46,16 +39,16 @@ void importCheckpoint(const ImportOptions &options, json request, const fs::path
     model = own;
   }
   request["checkpoint"] = checkpoint;
-  if (std::optional<fs::path> folder = model ? addConfig(request, *model) : std::nullopt)
+  if (std::optional<fs::path> folder = model ? addModel(request, *model) : std::nullopt)
     runtime::writeCompanionFiles(output, runtime::readCompanionFiles(*folder));
-  runPython({"import-checkpoint"}, requestText(request));
+  askPython("import-checkpoint", request);
 }
 
 void importScript(const ImportOptions &options, json request, const fs::path &output) {
   request.update({{"script", options.script}, {"run", options.runs}});
   if (options.model)
-    request["is_model_folder"] = addConfig(request, *options.model).has_value();
-  runPython({"import-script"}, requestText(request));
+    request["is_model_folder"] = addModel(request, *options.model).has_value();
+  askPython("import-script", request);
   try {
     recipe::Settings settings("recipe");
     settings.addText(readFile(output / "recipe.yaml"), "the recipe");
@@ -66,7 +59,37 @@ void importScript(const ImportOptions &options, json request, const fs::path &ou
   }
 }
 
-void runImport(const ImportOptions &options) {
+} // namespace
+
+void importCommand(CommandLine &line) {
+  ImportOptions options;
+  line.examples("  lfc import checkpoints/qwen3 --model Qwen/Qwen3-8B -o models/qwen3\n"
+                "  lfc import --args pretrain_qwen3.sh -o qwen3\n"
+                "  lfc import --args launch.sh -o job -- --tp 2    # these are the script's");
+  line.option("CHECKPOINT", options.checkpoint,
+              "Megatron's --save folder, or an iteration in it: torch or torch_dist");
+  line.option("--args SCRIPT", options.script,
+              "Write a recipe from this script and its own arguments")
+      ->allow_extra_args();
+  line.flag("--run", options.runs, "Run the script in Bash, with stand-ins for its launchers");
+  line.option("--model MODEL", options.model,
+              "A folder or hub name with the config and tokenizer, or a config.json");
+  line.flag("--allow-mismatch", options.allowsMismatch,
+            "Go on where the result would compute or train otherwise");
+  line.option("-o,--output DIR", options.output, "A new or empty folder")->required();
+  line.app.allow_extras();
+  // Even after these dashes, CLI11 would take a script's flags for lfc's own.
+  auto dashes = std::ranges::find(line.arguments, "--");
+  std::vector afterDashes(std::ranges::next(dashes, 1, line.arguments.end()), line.arguments.end());
+  line.arguments.erase(dashes, line.arguments.end());
+  line.parse();
+
+  if (line.app.remaining_size() > 0)
+    throw InputError("lfc import does not take {}; a launch script's own flags go last, after --",
+                     line.app.remaining().front());
+  if (options.script.empty() && !afterDashes.empty())
+    throw InputError("what follows -- is for a launch script; name one with --args");
+  options.script.insert(options.script.end(), afterDashes.begin(), afterDashes.end());
   if (!options.checkpoint && options.script.empty())
     throw InputError("name a checkpoint's folder, or a launch script with --args; see lfc import "
                      "--help");
@@ -82,47 +105,6 @@ void runImport(const ImportOptions &options) {
   fs::path written = options.output;
   fmt::print(stderr, "wrote {}\n",
              (options.checkpoint ? written : written / "recipe.yaml").string());
-}
-
-} // namespace
-
-void addImportCommand(CLI::App &app, const std::vector<std::string> &afterDashes) {
-  auto options = std::make_shared<ImportOptions>();
-  CLI::App *command =
-      app.add_subcommand("import", "Convert a Megatron or MindSpeed checkpoint, or launch script");
-  command->footer("Examples:\n"
-                  "  lfc import checkpoints/qwen3 --model Qwen/Qwen3-8B -o models/qwen3\n"
-                  "  lfc import --args pretrain_qwen3.sh -o qwen3\n"
-                  "  lfc import --args launch.sh -o job -- --tp 2    # these are the script's");
-  command
-      ->add_option("CHECKPOINT", options->checkpoint,
-                   "Megatron's --save folder, or an iteration in it: torch or torch_dist")
-      ->type_name("");
-  command
-      ->add_option("--args", options->script,
-                   "Write a recipe from this script and its own arguments")
-      ->type_name("SCRIPT");
-  command->add_flag("--run", options->runs,
-                    "Run the script in Bash, with stand-ins for its launchers");
-  command
-      ->add_option("--model", options->model,
-                   "A folder or hub name with the config and tokenizer, or a config.json")
-      ->type_name("MODEL");
-  command->add_flag("--allow-mismatch", options->allowsMismatch,
-                    "Go on where the result would compute or train otherwise");
-  command->add_option("-o,--output", options->output, "A new or empty folder")
-      ->required()
-      ->type_name("DIR");
-  command->allow_extras();
-  command->callback([command, options, &afterDashes] {
-    if (command->remaining_size() > 0)
-      throw InputError("lfc import does not take {}; a launch script's own flags go last, after --",
-                       command->remaining().front());
-    if (options->script.empty() && !afterDashes.empty())
-      throw InputError("what follows -- is for a launch script; name one with --args");
-    options->script.insert(options->script.end(), afterDashes.begin(), afterDashes.end());
-    runImport(*options);
-  });
 }
 
 } // namespace lfc::driver

@@ -1,10 +1,7 @@
 #pragma once
 
 #include "runtime/recipe/Recipe.h"
-
-#include <filesystem>
-#include <optional>
-#include <string>
+#include "tools/lib/export/StoredModel.h"
 
 namespace lfc::driver {
 
@@ -22,6 +19,14 @@ public:
 private:
   std::optional<std::string> hubName;
   std::filesystem::path localFolder;
+};
+
+/// What `export`, `generate` and `eval` take: a run, a checkpoint, a PEFT folder, any Hugging Face
+/// folder or a hub name. It is downloaded if need be.
+struct TrainedModel : exporter::StoredModel {
+  /// `base` takes the place of the one that an adapter names.
+  TrainedModel(const std::string &name, const std::optional<std::string> &base,
+               bool needsWeights = true);
 };
 
 } // namespace lfc::driver

@@ -3,17 +3,11 @@
 #include "runtime/data/Samples.h"
 #include "runtime/support/Cache.h"
 #include "runtime/support/Json.h"
-#include "runtime/weights/ModelFolder.h"
-#include "tools/lfc/EarlierTokens.h"
 #include "tools/lfc/OutputFile.h"
 #include "tools/lfc/Process.h"
-#include "tools/lfc/Splits.h"
 #include "tools/lfc/TokenCache.h"
-#include "tools/lfc/TokenizerFolder.h"
-#include "tools/lib/compiler/CompleteConfig.h"
+#include "tools/lfc/Tokenizer.h"
 #include "tools/lib/compiler/ModelConfig.h"
-
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 
@@ -62,10 +56,8 @@ json settingsOf(const recipe::Recipe &recipe, const fs::path &modelFolder) {
   const json effective =
       parseJson(readModelConfig(modelFolder, recipe.run.modelOverrides), "config.json");
   if (takesImages(effective))
-    settings.update(
-        {{"config", completeConfig(effective, modelFolder)},
-         {"patch_budget",
-          recipe.objective.patchBudget ? json(*recipe.objective.patchBudget) : json()}});
+    settings.update({{"config", completeConfig(effective, modelFolder)},
+                     {"patch_budget", orNull(recipe.objective.patchBudget)}});
   return settings;
 }
 
@@ -81,11 +73,9 @@ TokenSources sourcesOf(const std::vector<fs::path> &files, const json &settings,
   companions["config.json"] =
       dumpJson({config["bos_token_id"], config["eos_token_id"], config["model_type"],
                 config["model_name"], config["tokenizer_class"]});
-  for (const auto &[name, contents] : companions) {
-    key.add(name);
-    key.add(contents);
+  addFiles(key, companions);
+  for (const auto &[name, contents] : companions)
     sources.files.push_back(modelFolder / name);
-  }
   if (const auto &file = recipe.run.data.chatTemplate) {
     key.add("data.template");
     key.addFile(*file);
@@ -134,14 +124,14 @@ std::string tokenize(const DataSet &set, const recipe::Recipe &recipe, const fs:
                         {"files", files},
                         {"model", tokenizer},
                         {"prefix", draft},
-                        {"template", chatTemplate ? json(*chatTemplate) : json()}});
-        runPython({"prepare"}, requestText(request));
+                        {"template", orNull(chatTemplate)}});
+        askPython("prepare", request);
       });
   fmt::print(stderr, "{}", readFile(prefix + ".report.txt"));
   return prefix;
 }
 
-std::string mergeIntoCache(const DataSet &set, const recipe::Recipe &recipe) {
+std::string mergeShards(const DataSet &set, const recipe::Recipe &recipe) {
   auto identify = [&] {
     TokenSources sources;
     CacheKey key;
@@ -160,10 +150,6 @@ std::string mergeIntoCache(const DataSet &set, const recipe::Recipe &recipe) {
 
 } // namespace
 
-schema::Objective objectiveOf(const recipe::Recipe &recipe) {
-  return static_cast<schema::Objective>(recipe.objective.task);
-}
-
 std::string prepareSet(const DataSet &set, const recipe::Recipe &recipe,
                        const fs::path &modelFolder, const std::optional<fs::path> &continued) {
   if (set.files.empty() && set.shards.empty()) {
@@ -176,8 +162,8 @@ std::string prepareSet(const DataSet &set, const recipe::Recipe &recipe,
                  set.path);
     return set.path;
   }
-  std::string prefix = set.files.empty() ? mergeIntoCache(set, recipe)
-                                         : tokenize(set, recipe, modelFolder, continued);
+  std::string prefix =
+      set.files.empty() ? mergeShards(set, recipe) : tokenize(set, recipe, modelFolder, continued);
   // The runtime's messages know the set only by its prefix.
   fmt::print(stderr, "the tokens of {} are {}\n", set.path, prefix);
   return prefix;
@@ -192,18 +178,17 @@ void mergeSets(const std::vector<std::string> &prefixes, const std::string &outp
       inputs.emplace_back(pair + ".bin");
   for (const std::string &pair : runtime::tokenFilesOf(output, objectiveOf(recipe)))
     checkIsNoInput(pair + ".bin", inputs);
-  runPython({"merge"}, requestText({{"prefixes", prefixes},
-                                    {"prefix", output},
-                                    {"task", taskName(objectiveOf(recipe))}}));
+  askPython("merge",
+            {{"prefixes", prefixes}, {"prefix", output}, {"task", taskName(objectiveOf(recipe))}});
 }
 
 std::string showSamples(const std::string &prefix, int64_t count, const recipe::Recipe &recipe,
                         const fs::path &modelFolder) {
   checkTokenizer("--show turns tokens into text", modelFolder);
-  return runPython({"show"}, requestText({{"model", modelFolder},
-                                          {"prefix", prefix},
-                                          {"task", taskName(objectiveOf(recipe))},
-                                          {"count", count}}));
+  return askPython("show", {{"model", modelFolder},
+                            {"prefix", prefix},
+                            {"task", taskName(objectiveOf(recipe))},
+                            {"count", count}});
 }
 
 } // namespace lfc::driver

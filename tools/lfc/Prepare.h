@@ -2,12 +2,9 @@
 
 #pragma once
 
-#include "runtime/artifact/Objectives.h"
 #include "tools/lfc/Data.h"
 
 namespace lfc::driver {
-
-schema::Objective objectiveOf(const recipe::Recipe &recipe);
 
 /// The set's prefix, or `random`. What needs preparing goes into the cache, unless it is there.
 /// `continued` is the checkpoint whose data the run goes on with.

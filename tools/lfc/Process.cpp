@@ -1,10 +1,5 @@
 #include "tools/lfc/Process.h"
 
-#include "tools/lib/Program.h"
-
-#include <nlohmann/json.hpp>
-
-#include <cstdlib>
 #include <cstring>
 
 namespace lfc::driver {
@@ -87,7 +82,7 @@ void becomePython(const std::vector<std::string> &arguments) try {
 }
 
 void becomeRuntime(std::vector<std::string> arguments) try {
-  arguments.insert(arguments.begin(), thisProgram().parent_path() / "lfc-run");
+  arguments.insert(arguments.begin(), lfcRunProgram());
   becomeCommand(arguments);
 } catch (const NotStarted &error) {
   throw RunError("cannot start {}: {}; lfc needs lfc-run beside it", arguments.front(),

@@ -2,9 +2,9 @@
 
 #pragma once
 
-#include "runtime/support/Subprocess.h"
+#include "tools/lib/Program.h"
 
-#include <nlohmann/json_fwd.hpp>
+#include <nlohmann/json.hpp>
 
 namespace lfc::driver {
 
@@ -14,6 +14,15 @@ std::string runPython(const std::vector<std::string> &arguments, std::string_vie
 
 /// JSON for the package. It keeps the bytes of a path that is not UTF-8.
 std::string requestText(const nlohmann::json &request);
+
+inline std::string askPython(const char *job, const nlohmann::json &request) {
+  return runPython({job}, requestText(request));
+}
+
+template <typename Value>
+nlohmann::json orNull(const std::optional<Value> &value) {
+  return value ? nlohmann::json(*value) : nlohmann::json();
+}
 
 /// Replaces this process with a command of the package, which then has the user's own streams.
 [[noreturn]] void becomePython(const std::vector<std::string> &arguments);

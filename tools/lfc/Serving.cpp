@@ -1,19 +1,15 @@
 #include "tools/lfc/Serving.h"
 
-#include "runtime/support/Error.h"
 #include "runtime/support/Json.h"
 #include "runtime/weights/TensorTable.h"
 #include "tools/lfc/Compilation.h"
 #include "tools/lfc/Export.h"
 #include "tools/lfc/OutputFile.h"
 #include "tools/lfc/Process.h"
-#include "tools/lfc/TokenizerFolder.h"
-#include "tools/lfc/Trained.h"
-#include "tools/lib/compiler/CompleteConfig.h"
+#include "tools/lfc/Tokenizer.h"
 #include "tools/lib/compiler/ModelConfig.h"
 
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <fstream>
@@ -77,10 +73,6 @@ bool isAttachable(const runtime::AdapterConfig &adapter, const fs::path &folder)
 bool needsMerging(const TrainedModel &model) {
   return model.adapterFolder && !model.isClassifier() &&
          !isAttachable(model.adapter, *model.adapterFolder);
-}
-
-std::string pathSetting(std::string_view key, const fs::path &path) {
-  return fmt::format("{}={}", key, recipe::toYaml(recipe::literalPath(path.string())));
 }
 
 recipe::Settings settingsFor(const TrainedModel &model, const ServingOptions &options) {
@@ -172,19 +164,18 @@ json prepareServer(ServingOptions options, json request) {
                      options.model);
   // A program pays for all the patches that it has room for, so it gets little more than it needs.
   if (takesImages(config) && request.contains("images") && !options.patches)
-    options.patches = std::stoll(runPython({"count-patches"}, requestText(request)));
+    options.patches = std::stoll(askPython("count-patches", request));
   fs::path artifact = compileThroughCache(
       compileOptionsFor(settingsFor(model, options), model, RunsOn::ThisMachine),
       recipe.run.modelOverrides, RunsOn::ThisMachine);
-  json server = {thisProgram().parent_path() / "lfc-run", artifact, "--serve",
-                 pathSetting("model", model.folder)};
+  json server = {lfcRunProgram(), artifact, "--serve", pathSetting("model", model.folder)};
   if (model.adapterFolder)
     server.push_back(pathSetting("lora.init", *model.adapterFolder));
   return {{"server", server},
           {"model", tokenizer},
           {"config", config},
-          {"patches", options.patches ? json(*options.patches) : json()},
-          {"template", options.chatTemplate ? json(*options.chatTemplate) : json()},
+          {"patches", orNull(options.patches)},
+          {"template", orNull(options.chatTemplate)},
           {"template_arguments",
            parseJson(recipe.preparation.templateArguments, "--template-arguments")}};
 }

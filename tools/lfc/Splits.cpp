@@ -1,8 +1,9 @@
-#include "tools/lfc/Splits.h"
+// Which files of a folder are a set's data: a downloaded data set also has a card and other splits.
 
 #include "runtime/recipe/Node.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
+#include "tools/lfc/Data.h"
 
 #include <fmt/ranges.h>
 #include <fnmatch.h>

@@ -2,13 +2,9 @@
 
 #include "runtime/checkpoint/RunFolder.h"
 #include "runtime/data/Samples.h"
-#include "runtime/support/Cache.h"
-#include "runtime/support/Error.h"
-#include "runtime/support/File.h"
 #include "runtime/weights/AdapterFolder.h"
 #include "runtime/weights/Companions.h"
-#include "runtime/weights/ModelFolder.h"
-#include "tools/lfc/Prepare.h"
+#include "tools/lfc/Data.h"
 #include "tools/lib/NewFolder.h"
 #include "tools/lib/Program.h"
 
@@ -32,8 +28,6 @@ void copyModel(const fs::path &from, const fs::path &to, bool withWeights) {
 
 } // namespace
 
-void checkStageFolder(const fs::path &folder) { checkNewFolder(folder, "--stage"); }
-
 void stage(const fs::path &folder, const fs::path &artifact, recipe::Settings settings) {
   const recipe::Recipe recipe = settings.read();
   const runtime::RunOptions &run = recipe.run;
@@ -41,8 +35,7 @@ void stage(const fs::path &folder, const fs::path &artifact, recipe::Settings se
   createFolder(draft.path() / "tokens");
 
   fs::copy_file(artifact, draft.path() / stagedArtifactName);
-  copyModel(run.model, draft.path() / "model",
-            run.init == runtime::Init::Pretrained && (!run.from || recipe.lora));
+  copyModel(run.model, draft.path() / "model", recipe.needsWeights());
   settings.set("model", recipe::literalPath("./model"));
 
   if (run.from) {

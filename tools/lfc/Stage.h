@@ -4,12 +4,7 @@
 
 #include "runtime/recipe/Recipe.h"
 
-#include <filesystem>
-
 namespace lfc::driver {
-
-/// Throws InputError unless `folder` is new or empty.
-void checkStageFolder(const std::filesystem::path &folder);
 
 /// `settings` names a local model and token files. The folder appears whole or not at all.
 void stage(const std::filesystem::path &folder, const std::filesystem::path &artifact,

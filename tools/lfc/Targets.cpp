@@ -1,9 +1,8 @@
-#include "tools/lfc/Targets.h"
-
-#include "runtime/recipe/Node.h"
+#include "tools/lfc/Commands.h"
 #include "tools/lib/compiler/FindTarget.h"
 #include "tools/lib/compiler/targets/Descriptions.h"
 #include "tools/lib/compiler/targets/Probe.h"
+#include "tools/lib/conformance/staging/Staging.h"
 
 #include <fmt/ranges.h>
 
@@ -12,10 +11,8 @@
 namespace lfc::driver {
 namespace {
 
-using runtime::gpu::Binding;
-
 std::string rowOf(const codegen::Target &target) {
-  Binding binding = targets::bindingOf(target);
+  runtime::gpu::Binding binding = targets::bindingOf(target);
   const codegen::GpuDescription &gpu = *target.gpu;
   std::vector<std::string> libraries;
   for (const char *key : {"products.library", "attention.library", "experts.library"})
@@ -30,11 +27,9 @@ std::string lineOf(const targets::Probe &probe) {
   if (probe.target.empty())
     return fmt::format("  {:<16}{}{}\n", probe.vendor,
                        probe.isAbsent ? "none: " : "unusable: ", probe.obstacle);
-  return fmt::format("  {:<16}{} x {}, version {}, {:.0f} GiB\n", probe.target, probe.card->count,
-                     probe.card->name, probe.card->version, probe.card->totalBytes / 0x1p30);
+  return fmt::format("  {:<16}{} x {}, version {}, {:.0f} GiB\n", probe.target, probe.gpu->count,
+                     probe.gpu->name, probe.gpu->version, probe.gpu->totalBytes / 0x1p30);
 }
-
-} // namespace
 
 std::string listTargets() {
   std::string text = fmt::format("{:<16}{:<30}{:>8}{:>6}  {:<8}{}\n", "target", "GPU", "usable",
@@ -52,6 +47,7 @@ std::string listTargets() {
   return text;
 }
 
+/// As a file that `target` accepts.
 std::string showTarget(const std::string &name) {
   codegen::Target target = findTarget(name);
   if (!target.gpu)
@@ -72,6 +68,34 @@ std::string showTarget(const std::string &name) {
     previous = key;
   }
   return text;
+}
+
+} // namespace
+
+void targetsCommand(CommandLine &line) {
+  conformance::TargetOptions options;
+  line.examples("  lfc targets\n"
+                "  lfc targets rocm:mi300x > my-gpu.yaml\n"
+                "  lfc targets --check my-gpu.yaml -o report.json\n"
+                "  lfc targets --check cuda:sm_90 --stage suite");
+  CLI::Option *name = line.option("TARGET", options.target, "Print its description");
+  bool checks = false;
+  CLI::Option *check =
+      line.flag("--check", checks, "Run the conformance suite on TARGET")->needs(name);
+  line.option("-o,--output FILE", options.run.report, "The report; conformance.json by default")
+      ->needs(check);
+  line.option("--only NAMES", options.run.only, "Just these checks, with commas between")
+      ->delimiter(',')
+      ->needs(check);
+  line.flag("--compile-only", options.compileOnly, "Needs no GPU")->needs(check);
+  line.option("--stage DIR", options.stage, "Do not run, but fill a folder for lfc-run --check")
+      ->needs(check)
+      ->excludes("--compile-only", "--output");
+  line.parse();
+  if (checks)
+    line.status = conformance::checkTarget(options) ? exitDone : exitFailed;
+  else
+    fmt::print("{}", options.target.empty() ? listTargets() : showTarget(options.target));
 }
 
 } // namespace lfc::driver

@@ -59,9 +59,8 @@ bool isSound(const std::string &prefix, schema::Objective objective) {
 /// These tell of a file that was changed and then changed back, which its content does not.
 std::vector<FileStamp> stampsOf(const TokenSources &sources) {
   std::vector<FileStamp> stamps;
-  stamps.reserve(sources.files.size());
-  for (const fs::path &file : sources.files)
-    stamps.push_back(FileStamp::of(file.c_str()));
+  std::ranges::transform(sources.files, std::back_inserter(stamps),
+                         [](const fs::path &file) { return FileStamp::of(file.c_str()); });
   return stamps;
 }
 

@@ -1,18 +1,12 @@
-#include "tools/lfc/TrainedTokens.h"
 
 #include "runtime/checkpoint/RunFolder.h"
-#include "runtime/support/Error.h"
 #include "runtime/support/Json.h"
-#include "runtime/weights/AdapterFolder.h"
-#include "runtime/weights/Companions.h"
 #include "runtime/weights/Safetensors.h"
 #include "tools/lfc/Process.h"
-#include "tools/lfc/TokenizerFolder.h"
+#include "tools/lfc/Tokenizer.h"
 #include "tools/lib/export/TensorNames.h"
-#include "tools/lib/export/UnlearntTokens.h"
 
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 
@@ -78,7 +72,7 @@ Ids chooseIds(const recipe::Recipe &recipe, const Model &model) {
     model.fetch(/*weights=*/false);
     nlohmann::json request = {{"model", tokenizerOfRun(recipe, model.folder())},
                               {"tokens", recipe.namedTokens}};
-    return parseJson(runPython({"token-ids"}, requestText(request)), "the ids").get<Ids>();
+    return parseJson(askPython("token-ids", request), "the ids").get<Ids>();
   }
   if (std::optional<Ids> ids = tokensOfRun(run.output))
     return *ids;
@@ -92,14 +86,16 @@ Ids chooseIds(const recipe::Recipe &recipe, const Model &model) {
 
 } // namespace
 
-bool chooseTrainedTokens(recipe::Settings &settings, const Model &model) {
+bool chooseTrainedTokens(CompileOptions &options, recipe::Settings &settings, const Model &model) {
   const recipe::Recipe recipe = settings.read();
   if (!recipe.lora || (!recipe.choosesTokens && recipe.namedTokens.empty()))
     return false;
   Ids ids = chooseIds(recipe, model);
-  if (!ids.empty())
-    settings.addArguments({fmt::format("tokens.train={}", ids)});
-  return !ids.empty();
+  if (ids.empty())
+    return false;
+  settings.addArguments({fmt::format("tokens.train={}", ids)});
+  options.lora = settings.read().lora;
+  return true;
 }
 
 } // namespace lfc::driver

@@ -1,12 +1,8 @@
-#include "tools/lfc/Upgrade.h"
-
 #include "models/families/PublishedConfigs.h"
 #include "runtime/artifact/ArtifactFile.h"
-#include "runtime/support/Error.h"
-#include "runtime/support/File.h"
 #include "runtime/support/Json.h"
+#include "tools/lfc/Commands.h"
 #include "tools/lfc/Compilation.h"
-#include "tools/lib/Program.h"
 #include "tools/lib/compiler/ModelConfig.h"
 
 namespace lfc::driver {
@@ -25,9 +21,15 @@ std::string configOf(const runtime::ArtifactSource &old, const recipe::Recipe &r
 
 } // namespace
 
-void upgrade(std::filesystem::path artifact, const std::vector<std::string> &overrides) {
-  if (std::error_code ignored; std::filesystem::is_directory(artifact, ignored))
-    artifact /= stagedArtifactName;
+void upgradeCommand(CommandLine &line) {
+  std::string given;
+  std::vector<std::string> overrides;
+  line.examples("  lfc upgrade staged");
+  line.option("ARTIFACT", given, "X.lfc, or a staged folder")->required();
+  line.option("KEY=VALUE", overrides, "Recipe keys, such as a path that has moved");
+  line.parse();
+
+  std::filesystem::path artifact = artifactAt(given);
   auto old = runtime::ArtifactSource::load(artifact);
   if (old.version == static_cast<uint32_t>(schema::FormatVersion::Current)) {
     fmt::print(stderr, "{} has the current format already\n", artifact.string());
@@ -54,9 +56,10 @@ void upgrade(std::filesystem::path artifact, const std::vector<std::string> &ove
   settings.addArguments(found);
   settings.addArguments(overrides);
 
-  CompileOptions options = chooseOptions(settings.read(), RunsOn::AnyMachine);
-  options.givenConfig = configOf(old, settings.read());
-  options.config = correctedConfig(options.givenConfig, settings.read().run.modelOverrides);
+  const recipe::Recipe recipe = settings.read();
+  CompileOptions options = chooseOptions(recipe, RunsOn::AnyMachine);
+  options.givenConfig = configOf(old, recipe);
+  options.config = correctedConfig(options.givenConfig, recipe.run.modelOverrides);
   options.configPath = artifact.string() + "'s config.json";
   options.recipe = settings.toYaml(stored);
   publishFile(kept, bytes);

@@ -20,8 +20,8 @@ target_link_libraries(lfc_costs PUBLIC lfc_recipe lfc_runtime)
 add_library(lfc_recompute_search STATIC compiler/RecomputeSearch.cpp)
 
 # The half of the suite that needs no compiler.
-add_library(lfc_conformance STATIC
-  conformance/Manifest.cpp conformance/Results.cpp conformance/Suite.cpp conformance/Trial.cpp)
+lfc_sources(sources conformance)
+add_library(lfc_conformance STATIC ${sources})
 target_link_libraries(lfc_conformance PUBLIC lfc_recipe lfc_runtime)
 target_compile_options(lfc_conformance PRIVATE -O0) # mostly templates that run once
 target_compile_definitions(lfc_conformance PRIVATE LFC_VERSION="${PROJECT_VERSION}")
@@ -42,8 +42,12 @@ target_link_libraries(lfc_planner PUBLIC lfc_costs INTERFACE lfc_compiler)
 lfc_sources(sources export)
 add_library(lfc_export STATIC ${sources})
 target_link_libraries(lfc_export PUBLIC lfc_runtime INTERFACE lfc_compiler)
+lfc_sources(sources . conformance/staging)
+add_library(lfc_staging STATIC ${sources})
+target_link_libraries(lfc_staging PUBLIC lfc_conformance INTERFACE lfc_find_target)
+target_compile_options(lfc_staging PRIVATE -O0)
 lfc_reuse_header(lfc_runtime_header lfc_export lfc_report lfc_planner)
-lfc_compile_by_folder(lfc_export lfc_report lfc_planner)
+lfc_compile_by_folder(lfc_export lfc_report lfc_planner lfc_staging)
 
 unset(CMAKE_POSITION_INDEPENDENT_CODE)
 add_subdirectory(compiler)

@@ -2,17 +2,14 @@
 
 #pragma once
 
-#include "runtime/support/Error.h"
+#include "runtime/recipe/Value.h"
+#include "runtime/support/Subprocess.h"
 
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <cstdio>
 #include <cstdlib>
-#include <exception>
-#include <new>
-#include <string>
 
 namespace lfc {
 
@@ -24,6 +21,20 @@ inline constexpr int exitUnfinished = 75;
 /// The names that `lfc train --stage` writes in a folder, and that lfc-run looks for there.
 inline constexpr const char *stagedArtifactName = "train.lfc";
 inline constexpr const char *stagedRunFileName = "run.yaml";
+
+/// The file itself, or the one in a staged folder.
+inline std::filesystem::path artifactAt(const std::filesystem::path &given) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(given, ignored) ? given / stagedArtifactName : given;
+}
+
+/// The one beside this program.
+inline std::filesystem::path lfcRunProgram() { return thisProgram().parent_path() / "lfc-run"; }
+
+/// `KEY=PATH`, as an argument for either.
+inline std::string pathSetting(std::string_view key, const std::filesystem::path &path) {
+  return fmt::format("{}={}", key, recipe::toYaml(recipe::literalPath(path.string())));
+}
 
 /// `lfc train` becomes lfc-run, and tells it when it began, in ticks of the monotonic clock.
 inline constexpr const char *startVariable = "LFC_STARTED_AT";

@@ -11,7 +11,7 @@ namespace {
 using models::Task;
 
 /// More sequences than this to a micro-batch would only make its sums by sequence dearer.
-constexpr int64_t usualSlots = 128, mostPairsInRow = 64;
+constexpr int64_t usualSlots = 128, mostPackedPairs = 64;
 
 /// A CPU packs each weight once for all its rows, which costs as much as about 24 of them do. A
 /// GPU's multiprocessors need several tiles each of even the narrowest result.
@@ -19,20 +19,20 @@ int64_t fullSpeedTokens(const codegen::Target &target, int64_t width) {
   return target.gpu ? std::clamp<int64_t>((16 << 20) / width, 4096, 16384) : 512;
 }
 
-int64_t pairsInRow(const CompileOptions &options) {
+int64_t pairsPerSequence(const CompileOptions &options) {
   return options.objective.packed && options.objective.samplesPerRow() == 2
-             ? std::min(options.seqLength, mostPairsInRow)
+             ? std::min(options.seqLength, mostPackedPairs)
              : 1;
 }
 
-/// Whether so many rows of fine-tuning may lie end to end, with attention on tensor cores wherever
-/// they would have it on their own.
-bool liesEndToEnd(const CompileOptions &options, const ModelTraits &model, int64_t rows) {
+/// Whether so many sequences of fine-tuning may be packed end to end, with attention on tensor
+/// cores wherever they would have it on their own.
+bool liesEndToEnd(const CompileOptions &options, const ModelTraits &model, int64_t size) {
   const std::optional<codegen::GpuDescription> &gpu = options.target.gpu;
   bool hasRing = options.parallel.cp > 1 && options.parallel.cpMode == "ring";
-  int64_t sequences = rows * options.objective.samplesPerRow();
-  // What a deterministic backward pass stores is no larger for a row that has one sequence's
-  // length.
+  int64_t sequences = size * options.objective.samplesPerRow();
+  // What a deterministic backward pass stores is no larger for a micro-batch that has one
+  // sequence's length.
   schema::AttentionCall call{.batch = 1,
                              .length = static_cast<uint64_t>(sequences * options.seqLength),
                              .keySize = model.keySize,
@@ -40,7 +40,8 @@ bool liesEndToEnd(const CompileOptions &options, const ModelTraits &model, int64
                              .hasSpans = true,
                              .hasDropout = model.dropsScores,
                              .deterministic = options.deterministic && sequences > 1};
-  return !gpu || pairsInRow(options) > 1 || codegen::prefersPackedSamples(*gpu, call, hasRing);
+  return !gpu || pairsPerSequence(options) > 1 ||
+         codegen::prefersPackedSamples(*gpu, call, hasRing);
 }
 
 } // namespace
@@ -69,13 +70,13 @@ std::vector<int64_t> microBatchSizes(const CompileOptions &options, const ModelT
   // A pipeline's bubble shrinks with the count of micro-batches, and images fill a device alone.
   if (options.parallel.pp > 1 || model.takesImages)
     return {1};
-  int64_t rows = options.globalBatchSize / options.parallel.dp;
-  int64_t rowTokens = options.objective.samplesPerRow() * options.seqLength;
+  int64_t perRank = options.globalBatchSize / options.parallel.dp;
+  int64_t sequenceTokens = options.objective.samplesPerRow() * options.seqLength;
   int64_t wanted = fullSpeedTokens(options.target, model.width) * options.parallel.cp;
   std::vector<int64_t> sizes = {1};
-  for (int64_t size = 2; size <= std::min(rows, wanted) && sizes.front() * rowTokens < wanted;
-       ++size)
-    if (rows % size == 0 && size * rowTokens <= 4 * wanted &&
+  for (int64_t size = 2;
+       size <= std::min(perRank, wanted) && sizes.front() * sequenceTokens < wanted; ++size)
+    if (perRank % size == 0 && size * sequenceTokens <= 4 * wanted &&
         (options.objective.task == Task::Pretrain ||
          liesEndToEnd(options, model, size) == liesEndToEnd(options, model, 1)))
       sizes.insert(sizes.begin(), size);
@@ -86,16 +87,16 @@ models::BatchShape paddedShapeOf(const CompileOptions &options) {
   return {.rows = options.microBatchSize * options.parallel.dp * options.objective.samplesPerRow(),
           .length = options.seqLength,
           .sequence = options.seqLength,
-          .pairsInStep = options.globalBatchSize * pairsInRow(options)};
+          .pairsInStep = options.globalBatchSize * pairsPerSequence(options)};
 }
 
 models::BatchShape batchShapeOf(const CompileOptions &options, const ModelTraits &model) {
   const codegen::Target &target = options.target;
   Task task = options.objective.task;
-  int64_t rows = options.microBatchSize, sides = options.objective.samplesPerRow();
+  int64_t size = options.microBatchSize, sides = options.objective.samplesPerRow();
   models::BatchShape shape = paddedShapeOf(options);
   if (task == Task::Pretrain ||
-      (task != Task::Generate && !model.takesImages && !liesEndToEnd(options, model, rows)))
+      (task != Task::Generate && !model.takesImages && !liesEndToEnd(options, model, size)))
     return shape;
   shape.counted = !target.gpu || target.gpu->hasGemmLibrary; // a generated matmul takes all rows
   if (task == Task::Generate) {
@@ -103,14 +104,15 @@ models::BatchShape batchShapeOf(const CompileOptions &options, const ModelTraits
     shape.chunk = std::min<int64_t>(options.seqLength, target.host ? 64 : 256);
     return shape;
   }
-  // Ranks that share a row would have to exchange its tokens, and the first would get them all.
+  // Ranks that share a sequence would have to exchange its tokens, and the first would get them
+  // all.
   shape.gathersTargets = shape.counted && options.parallel.cp == 1;
   if (model.takesImages)
     return shape;
-  int64_t ownRows = options.globalBatchSize / options.parallel.dp;
+  int64_t perRank = options.globalBatchSize / options.parallel.dp;
   shape.rows = options.parallel.dp;
-  shape.length = rows * sides * options.seqLength;
-  shape.slots = sides * std::max(rows * pairsInRow(options), std::min(ownRows, usualSlots));
+  shape.length = size * sides * options.seqLength;
+  shape.slots = sides * std::max(size * pairsPerSequence(options), std::min(perRank, usualSlots));
   shape.hasLongSpans = sides == 2 && !target.gpu;
   return shape;
 }
@@ -121,9 +123,9 @@ std::unique_ptr<schema::BatchingT> describeBatching(const CompileOptions &option
   const Parallelism &parallel = options.parallel;
   auto batching = std::make_unique<schema::BatchingT>();
   batching->slots = shape.slots;
-  batching->pairs_per_row = pairsInRow(options);
+  batching->pairs_per_row = pairsPerSequence(options);
   bool hasDropout = model.hasDropout || (options.lora && options.lora->dropout > 0);
-  // A scan's state cannot fork, and a ring skips the blocks that a window cannot reach in the row.
+  // A scan's state cannot fork, and a ring skips the blocks that a window cannot reach.
   batching->shares_prompts = shape.hasLongSpans && !hasDropout && !model.hasScans &&
                              !model.followsLengths && options.balancing.capacityFactor == 0 &&
                              !(model.hasWindow && parallel.cp > 1 && parallel.cpMode == "ring");

@@ -30,7 +30,7 @@ struct ModelTraits {
 /// speed, and then smaller ones.
 std::vector<int64_t> microBatchSizes(const CompileOptions &options, const ModelTraits &model);
 
-/// A padded row for each sequence, which suits any model.
+/// Each sequence padded to full length, which suits any model.
 models::BatchShape paddedShapeOf(const CompileOptions &options);
 models::BatchShape batchShapeOf(const CompileOptions &options, const ModelTraits &model);
 

@@ -3,19 +3,10 @@
 #pragma once
 
 #include "codegen/targets/Target.h"
-#include "runtime/options/Balancing.h"
-#include "runtime/options/Lora.h"
-#include "runtime/options/MemoryOptions.h"
-#include "runtime/options/Objective.h"
-#include "runtime/options/Optimization.h"
-#include "runtime/options/Parallelism.h"
+#include "runtime/options/CompileKeys.h"
 #include "tools/lib/compiler/ModelSurvey.h"
 
 #include <array>
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
 
 namespace lfc {
 
@@ -25,27 +16,13 @@ struct GraphFile {
 };
 
 /// With the compiler itself, everything but `recipe` determines an artifact's code.
-struct CompileOptions {
+struct CompileOptions : CompileKeys {
   std::string config;      ///< strict JSON, with `model_overrides` laid over it
   std::string givenConfig; ///< before `correctedConfig`; empty for the same
   std::string configPath;  ///< for messages
   /// The keys whose value `model_overrides` changes, and those of them that config.json lacks.
   std::vector<std::string> changedKeys, addedKeys;
   codegen::Target target;
-  std::string precision = "auto";
-  std::string fp8Scaling = "block";
-  std::string recompute = "auto";
-  Offloading offload;
-  bool deterministic = false;
-  int64_t seqLength = 0;
-  int64_t microBatchSize = 0;
-  bool choosesMicroBatch = false; ///< and may then raise that
-  int64_t globalBatchSize = 0;    ///< a multiple of `microBatchSize` x `parallel.dp`
-  Parallelism parallel;
-  models::Balancing balancing;
-  models::Objective objective;
-  std::optional<Lora> lora;
-  Optimization optimization;
   std::optional<uint64_t> memoryLimit; ///< empty for `none`
   std::string recipe;                  ///< YAML, stored as it is
   std::optional<GraphFile> graph;      ///< in the place of the model that `config` describes
@@ -67,7 +44,6 @@ struct Instrumentation {
 /// As text, so that equal text means equal training.
 std::string describe(const Lora &lora);
 std::string describe(const models::Preference &preference);
-std::string describe(const models::Balancing &balancing);
 
 /// Loads plugins, and takes MLIR's flags for printing and timing, for the whole process.
 void configureMlir(const std::vector<std::string> &flags,

@@ -58,7 +58,7 @@ Target findTarget(const std::string &name) {
     if (hasRoute(target) && target.name.ends_with(target.gpu->chip))
       chips.push_back(target.name);
   throw InputError("target is {}, but lfc knows auto, cpu, {}, a description's .yaml file, and "
-                   "emulated: before a GPU; `lfc targets` lists cards too",
+                   "emulated: before a GPU; `lfc targets` lists GPUs by name too",
                    name, fmt::join(chips, ", "));
 }
 

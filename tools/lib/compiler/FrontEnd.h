@@ -5,6 +5,10 @@
 
 namespace lfc {
 
+/// For a model after `verifiedStage`. Throws InputError for sizes or a layout that no pass could
+/// take. A `graph` may set `options.microBatchSize`.
+void checkModel(mlir::ModuleOp model, CompileOptions &options);
+
 /// Makes the module that the pipeline starts from: the model that the config describes, or the
 /// recipe's `graph`. Throws InputError for one that does not suit the recipe.
 class FrontEnd {

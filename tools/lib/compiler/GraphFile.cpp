@@ -1,6 +1,8 @@
 #include "tools/lib/compiler/GraphFile.h"
 
 #include "dialects/graph/Model.h"
+#include "runtime/artifact/Objectives.h"
+#include "runtime/recipe/Recipe.h"
 #include "runtime/support/Error.h"
 #include "tools/lib/compiler/Batching.h"
 
@@ -33,17 +35,17 @@ void fitToTask(CompileOptions &options, func::FuncOp task, const ModelTraits &tr
   });
   ArrayRef<int64_t> shape = graph::shapeOf(tokens);
   int64_t dp = options.parallel.dp;
-  int64_t records = shape[0] * shape[1] / options.seqLength / options.objective.samplesPerRow();
+  int64_t sequences = shape[0] * shape[1] / options.seqLength / options.objective.samplesPerRow();
   if (options.choosesMicroBatch && task.getName() == "train")
-    options.microBatchSize = std::max<int64_t>(records / dp, 1);
-  if (records != options.microBatchSize * dp)
+    options.microBatchSize = std::max<int64_t>(sequences / dp, 1);
+  if (sequences != options.microBatchSize * dp)
     refuseMismatch(tokens, fmt::format("the graph is for micro_batch_size x parallel.dp = {}, but "
                                        "the recipe has {} x {}",
-                                       records, options.microBatchSize, dp));
-  if (options.globalBatchSize % records != 0)
+                                       sequences, options.microBatchSize, dp));
+  if (options.globalBatchSize % sequences != 0)
     refuseMismatch(tokens, fmt::format("the graph is for micro_batch_size x parallel.dp = {}, "
                                        "which must divide global_batch_size, {}",
-                                       records, options.globalBatchSize));
+                                       sequences, options.globalBatchSize));
   models::BatchShape needed = batchShapeOf(options, traits);
   std::tuple has(shape[0], shape[1], batch.getSlots(), batch.getCounted());
   if (std::tuple needs(needed.rows, needed.length, needed.slots, needed.counted); has != needs)
@@ -105,7 +107,6 @@ std::string placeOf(Location location) {
 
 std::vector<std::string> settingsInGraph(const CompileOptions &options) {
   using models::Task;
-  constexpr std::array taskNames = {"pretrain", "sft", "dpo", "reward", "generate"};
   const models::Objective &objective = options.objective;
   bool tunes = objective.task != Task::Pretrain;
   std::vector<std::string> settings;
@@ -113,13 +114,14 @@ std::vector<std::string> settingsInGraph(const CompileOptions &options) {
     if (matters)
       settings.push_back(fmt::format("{}={}", key, value));
   };
-  add(tunes, "task", taskNames.at(static_cast<size_t>(objective.task)));
+  add(tunes, "task", taskName(static_cast<schema::Objective>(objective.task)));
   add(objective.packed, "data.pack", true);
   add(objective.patchBudget.has_value(), "data.patch_budget", objective.patchBudget.value_or(0));
   add(objective.task == Task::Dpo, "dpo", describe(objective.preference));
   add(objective.task == Task::Dpo, "global_batch_size", options.globalBatchSize);
-  add(describe(options.balancing) != describe(models::Balancing()), "moe",
-      describe(options.balancing));
+  const auto usual = recipe::describe(models::Balancing());
+  for (const auto &[key, value] : recipe::describe(options.balancing))
+    add(value != usual.at(key), key, value);
   // These two decide whether the head gathers its targets, and whether pairs share their prompts.
   add(tunes && options.parallel.cp > 1, "parallel.cp", options.parallel.cp);
   add(objective.samplesPerRow() == 2 && options.target.gpu, "target", "a GPU");

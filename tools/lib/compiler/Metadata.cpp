@@ -32,16 +32,6 @@ std::string describe(const models::Preference &preference) {
                      dropout ? "" : ", dropout: false");
 }
 
-std::string describe(const models::Balancing &balancing) {
-  const auto &[balanceLoss, zLoss, biasUpdateRate, orthogonalityLoss, capacityFactor, mtpLoss] =
-      balancing;
-  auto orAuto = [](std::optional<double> value) { return value ? fmt::to_string(*value) : "auto"; };
-  return fmt::format("{{balance_loss: {}, z_loss: {}, bias_update_rate: {}, orthogonality_loss: "
-                     "{}, capacity_factor: {}, mtp_loss: {}}}",
-                     orAuto(balanceLoss), zLoss, orAuto(biasUpdateRate), orthogonalityLoss,
-                     capacityFactor, mtpLoss);
-}
-
 schema::ArtifactT describeArtifact(const CompileOptions &options,
                                    const passes::PipelineOptions &pipeline,
                                    const ModelTraits &traits) {

@@ -1,6 +1,8 @@
 #include "tools/lib/compiler/ModelConfig.h"
 
+#include "models/Models.h"
 #include "models/families/PublishedConfigs.h"
+#include "runtime/support/Error.h"
 #include "runtime/support/Json.h"
 
 namespace lfc {
@@ -41,6 +43,19 @@ void describeConfig(schema::ModelT &model, const CompileOptions &options) {
   model.saved_config = configForReward(options.config);
   if (const nlohmann::json &padding = config["pad_token_id"]; padding.is_number_integer())
     model.padding_token = padding.get<int32_t>();
+}
+
+nlohmann::json completeConfig(nlohmann::json config, const std::string &source) {
+  config.erase("quantization_config"); // it describes the files, not the model
+  // A family reads its keys as it builds, so it builds the least batch.
+  mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
+  mlir::OwningOpRef<mlir::ModuleOp> module =
+      mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
+  nlohmann::json complete;
+  auto built = models::buildModel(*module, dumpJson(config), {1, 1, 1}, {}, {}, {}, &complete);
+  if (!built)
+    throw InputError("{}: {}", source, toString(built.takeError()));
+  return complete;
 }
 
 } // namespace lfc

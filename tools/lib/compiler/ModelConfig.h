@@ -21,4 +21,9 @@ bool takesImages(const nlohmann::json &config);
 /// Stores the config, and all that the runtime would otherwise have to read in it.
 void describeConfig(schema::ModelT &model, const CompileOptions &options);
 
+/// Each key of a config.json that its family reads, with the value or the default that it takes.
+/// So nothing but the family knows a default. Throws InputError, naming `source`, for a config that
+/// lfc cannot train.
+nlohmann::json completeConfig(nlohmann::json config, const std::string &source);
+
 } // namespace lfc

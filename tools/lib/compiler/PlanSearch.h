@@ -1,9 +1,18 @@
 #pragma once
 
-#include "tools/lib/compiler/Footprint.h"
+#include "dialects/exec/Exec.h"
 #include "tools/lib/compiler/FrontEnd.h"
 
 namespace lfc {
+
+/// What a rank needs.
+struct Footprint {
+  exec::MemoryUse arena;
+  /// On the same device: communicators, or on a CPU what is offloaded.
+  uint64_t communicatorBytes = 0, offloadedBytes = 0;
+
+  uint64_t total() const { return arena.arenaBytes + communicatorBytes + offloadedBytes; }
+};
 
 /// Finds the fastest plan within `memory_limit`. It gives up, in this order, the micro-batch's
 /// size, room for the experts' worst case, and saved activations.
@@ -42,7 +51,7 @@ private:
   CompileOptions &options;
   PassRunner &runner;
   FrontEnd &frontEnd;
-  std::vector<Footprint> footprints; ///< of the last plan
+  std::vector<Footprint> footprints; ///< of the last plan, for each pipeline rank
 };
 
 } // namespace lfc

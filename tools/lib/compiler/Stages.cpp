@@ -2,7 +2,6 @@
 
 #include "codegen/artifact/AssignLibraries.h"
 #include "runtime/support/Error.h"
-#include "tools/lib/compiler/SizeChecks.h"
 
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Pass/PassRegistry.h"
@@ -43,7 +42,7 @@ std::string precisionOf(const passes::PipelineOptions &pipeline) {
 void addStages(OpPassManager &manager, const CompileOptions &options,
                passes::PipelineOptions pipeline, StringRef after, StringRef last,
                ArrayRef<AddedPasses> added) {
-  pipeline.microBatches = microBatchesOf(options);
+  pipeline.microBatches = options.microBatches();
   auto findTarget = [target = options.target](const std::string &) { return target; };
   std::vector<passes::Stage> stages = passes::buildPipeline(
       pipeline, codegen::createAssignLibraries(findTarget, options.deterministic));

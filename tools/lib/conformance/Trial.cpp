@@ -1,18 +1,63 @@
 #include "tools/lib/conformance/Trial.h"
 
-#include "runtime/recipe/Value.h"
+#include "runtime/data/Permutation.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Json.h"
-#include "runtime/support/Subprocess.h"
+#include "runtime/weights/Safetensors.h"
+#include "tools/lib/Program.h"
 
 #include <nlohmann/json.hpp>
 
+#include <cmath>
 #include <sstream>
 
 namespace lfc::conformance {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// A count sketch: each value goes, with a random sign, to one of 128 sums. The distance between
+/// two tensors' sketches is that between the tensors, with a standard deviation of 6%, and exactly
+/// so if they differ in one element. A shorter tensor stays as it is.
+std::vector<float> sketchOf(std::span<const float> values) {
+  constexpr size_t width = 128;
+  if (values.size() <= width)
+    return {values.begin(), values.end()};
+  std::vector<double> sums(width);
+  for (size_t index = 0; index < values.size(); ++index) {
+    uint64_t bits = runtime::splitMix(0, index);
+    sums[bits % width] += bits >> 63 ? -values[index] : values[index];
+  }
+  return {sums.begin(), sums.end()};
+}
+
+/// One of metrics.jsonl's numbers, for each step. It is NaN where the step was skipped.
+std::vector<float> metricOf(const fs::path &run, const char *key) {
+  std::vector<float> values;
+  std::istringstream lines(readFile(run / "metrics.jsonl"));
+  for (std::string line; std::getline(lines, line);) {
+    nlohmann::json step = parseJson(line, "metrics.jsonl");
+    values.push_back(step[key].is_number() && !step.contains("skipped") ? step[key].get<float>()
+                                                                        : NAN);
+  }
+  return values;
+}
+
+/// Each step's loss and gradient norm, and the sketch of each tensor's first moment, which holds
+/// its gradients.
+Results resultsOfTraining(const fs::path &run) {
+  Results results;
+  for (auto [key, words] : {std::pair{"loss", "loss"}, {"grad_norm", "gradient norm"}})
+    for (int step = 0; float value : metricOf(run, key))
+      results[fmt::format("the {} of step {}", words, ++step)] = {value};
+  for (const auto &[name, tensor] : runtime::listSafetensors(run / "final/optimizer", "state"))
+    if (name.find("exp_avg_sq") == std::string::npos) {
+      std::vector<float> values(runtime::elementCount(tensor.shape));
+      runtime::TensorReader(tensor).read(0, values);
+      results[name] = sketchOf(values);
+    }
+  return results;
+}
 
 class Trial {
 public:
@@ -109,10 +154,6 @@ std::string runChild(const std::vector<std::string> &command, const fs::path &ca
                  message.substr(0, message.find_last_not_of('\n') + 1));
 }
 
-std::string pathSetting(std::string_view key, const fs::path &path) {
-  return fmt::format("{}={}", key, recipe::toYaml(recipe::literalPath(path.string())));
-}
-
 Results runTrial(Procedure procedure, const fs::path &lfcRun, const fs::path &folder) {
   Trial trial(lfcRun, fs::absolute(folder));
   if (procedure == Procedure::Train)
@@ -122,6 +163,31 @@ Results runTrial(Procedure procedure, const fs::path &lfcRun, const fs::path &fo
   if (procedure == Procedure::Serve)
     return trial.serve();
   return trial.trainTwice(/*mustAgree=*/procedure == Procedure::Reproduce);
+}
+
+double distance(std::span<const float> found, std::span<const float> wanted) {
+  // A gradient that is zero in exact arithmetic is all rounding, so its norm is no measure.
+  constexpr double leastNorm = 1e-4;
+  if (found.size() != wanted.size())
+    return INFINITY;
+  double off = 0, norm = 0;
+  for (size_t index = 0; index < wanted.size(); ++index) {
+    off += std::pow(double{found[index]} - wanted[index], 2);
+    norm += std::pow(wanted[index], 2);
+  }
+  double error = std::sqrt(off) / std::max(std::sqrt(norm), leastNorm);
+  return std::isfinite(error) ? error : INFINITY;
+}
+
+Difference worstDifference(const Results &found, const Expectations &expected) {
+  Difference worst;
+  for (const auto &[name, wanted] : expected) {
+    auto own = found.find(name);
+    double error = own == found.end() ? INFINITY : distance(own->second, wanted.values);
+    if (worst.where.empty() || error / wanted.tolerance > worst.error / worst.tolerance)
+      worst = {error, wanted.tolerance, name};
+  }
+  return worst;
 }
 
 } // namespace lfc::conformance

@@ -2,9 +2,34 @@
 
 #pragma once
 
-#include "tools/lib/conformance/Results.h"
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
 
 namespace lfc::conformance {
+
+/// What a run gave, small enough to travel, by a name that can end the sentence "off by 3e-2 in …".
+using Results = std::map<std::string, std::vector<float>>;
+
+/// As a share of the norm of `wanted`; infinite where a value is missing or not finite.
+double distance(std::span<const float> found, std::span<const float> wanted);
+
+struct Expected {
+  std::vector<float> values;
+  /// For `distance`.
+  double tolerance = 0;
+};
+using Expectations = std::map<std::string, Expected>;
+
+struct Difference {
+  double error = 0, tolerance = 0;
+  std::string where;
+};
+
+/// The one that uses the most of its tolerance.
+Difference worstDifference(const Results &found, const Expectations &expected);
 
 enum class Procedure {
   Train,
@@ -27,9 +52,6 @@ inline constexpr const char *requestsFile = "requests.jsonl";
 /// message if it fails.
 std::string runChild(const std::vector<std::string> &command, const std::filesystem::path &cache,
                      std::string_view input = {});
-
-/// `KEY=PATH`, as an argument for either.
-std::string pathSetting(std::string_view key, const std::filesystem::path &path);
 
 /// It starts from an empty cache, and writes nothing in `folder`. Throws RunError.
 Results runTrial(Procedure procedure, const std::filesystem::path &lfcRun,

@@ -1,10 +1,19 @@
-#include "tools/lib/export/HubFolder.h"
+#include "tools/lib/export/StoredModel.h"
 
+#include "runtime/support/Error.h"
 #include "runtime/support/Json.h"
+#include "runtime/weights/FilePlan.h"
+#include "runtime/weights/Narrowing.h"
+#include "runtime/weights/Placement.h"
+#include "runtime/weights/WeightNames.h"
 #include "tools/lib/compiler/ModelConfig.h"
-#include "tools/lib/export/ExportTensors.h"
+#include "tools/lib/export/MergeAdapter.h"
 
 #include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
 
 namespace fs = std::filesystem;
 using nlohmann::json;
@@ -12,6 +21,146 @@ using nlohmann::json;
 namespace lfc::exporter {
 using namespace runtime;
 namespace {
+
+/// A router compares sums with its correction bias, which rounding would reorder.
+bool staysF32(const std::string &name) { return name.ends_with("correction_bias"); }
+
+/// Masks and positions, which older checkpoints hold beside their weights.
+bool isBuffer(const std::string &name, const StoredTensor &tensor) {
+  return tensor.type == "BOOL" || name.ends_with("_ids") ||
+         (name.ends_with(".bias") && tensor.shape.size() == 4);
+}
+
+bool holdsFusedExperts(const StoredTensors::value_type &stored) {
+  return stored.first.find(".experts.") != std::string::npos && stored.second.shape.size() == 3;
+}
+
+NamedShape headerOf(const std::string &name, const StoredTensor &tensor, const std::string &type) {
+  uint64_t count = elementCount(tensor.shape);
+  if (!tensor.isFloat())
+    return {name, tensor.shape, tensor.type, count == 0 ? 1 : tensor.bytes / count};
+  if (type == "f32" || staysF32(name))
+    return {name, tensor.shape};
+  return {name, tensor.shape, type == "bf16" ? "BF16" : "F16", sizeof(uint16_t)};
+}
+
+/// Rounds to the nearest, and ties to even. What is too large becomes infinite.
+uint16_t roundToF16(float value) {
+  constexpr uint32_t infinity = 0x7C00, exponentShift = (127 - 15) << 23;
+  float magnitude = std::abs(value);
+  uint32_t bits = magnitude < 0x1p-14F
+                      ? static_cast<uint32_t>(std::nearbyint(magnitude * 0x1p24F))
+                      : dropBits(std::bit_cast<uint32_t>(magnitude) - exponentShift, 13);
+  return (std::signbit(value) ? 0x8000 : 0) | std::min(bits, infinity);
+}
+
+void writeValues(OutputFile &file, const NamedShape &header, std::span<const float> values) {
+  if (!allFinite(values))
+    throw InputError("{} holds an infinity or a NaN; use undamaged weights", header.name);
+  if (header.type == "F32")
+    return file.write(std::as_bytes(values));
+  std::vector<uint16_t> narrow(values.size());
+  std::ranges::transform(values, narrow.begin(), header.type == "F16" ? roundToF16 : roundToBf16);
+  if (header.type == "F16" &&
+      std::ranges::any_of(narrow, [](uint16_t bits) { return (bits & 0x7C00) == 0x7C00; }))
+    throw InputError("{} has a value of {}, and f16 ends at 65504; use --dtype bf16", header.name,
+                     largestMagnitude(values));
+  file.write(std::as_bytes(std::span(narrow)));
+}
+
+void writeTensor(OutputFile &file, const NamedShape &header, const MergedTensor &tensor) {
+  const StoredTensor &stored = tensor.stored;
+  if (!stored.isFloat()) {
+    InputFile source(stored.file);
+    forEachPiece({0, stored.bytes}, defaultPieceElements, [&](Extent piece) {
+      std::vector<std::byte> bytes(piece.size());
+      source.read(stored.offset + piece.begin, bytes);
+      file.write(bytes);
+    });
+    return;
+  }
+  MergedReader reader(tensor);
+  uint64_t granule = reader.granule();
+  std::vector<float> values;
+  forEachPiece({0, elementCount(stored.shape)},
+               std::max(granule, defaultPieceElements / granule * granule), [&](Extent piece) {
+                 values.resize(piece.size());
+                 reader.read(piece.begin, values);
+                 writeValues(file, header, values);
+               });
+}
+
+uint64_t bytesOf(const NamedShape &header) {
+  return elementCount(header.shape) * header.elementBytes;
+}
+
+/// The set of tensors `stem` in a folder; given a model's `names`, with its experts as published.
+/// Throws InputError if it is quantized in a way that lfc does not decode.
+MergedTensors listForExport(const fs::path &folder, const std::string &stem,
+                            CompiledNames *names = nullptr) {
+  if (!hasSafetensors(folder, stem))
+    throw InputError("{} has no {}.safetensors, whole or in shards, so there is nothing to export",
+                     folder.string(), stem);
+  StoredTensors stored = listWeights(folder, stem);
+  if (names && std::ranges::any_of(stored, holdsFusedExperts) && names->model())
+    stored = asPublished(stored, *names->model());
+  MergedTensors tensors;
+  for (const auto &[name, tensor] : stored) {
+    if (!isBuffer(name, tensor))
+      checkWeightType(name, tensor);
+    tensors[name] = {tensor};
+  }
+  return tensors;
+}
+
+/// The type that loses nothing: bf16 or f16 where all weights are stored so and stay as they are,
+/// and else f32.
+std::string exactType(const MergedTensors &tensors) {
+  auto allStay = [&](std::string_view type) {
+    return std::ranges::all_of(tensors, [&](const auto &each) {
+      const auto &[name, tensor] = each;
+      return !tensor.stored.isFloat() || staysF32(name) ||
+             (tensor.stored.type == type && !tensor.roundsToNf4 && tensor.newRows.empty() &&
+              !tensor.change);
+    });
+  };
+  return allStay("BF16") ? "bf16" : allStay("F16") ? "f16" : "f32";
+}
+
+/// Returns the type that `wanted` came to.
+std::string writeTensors(const MergedTensors &tensors, const std::string &stem,
+                         const std::string &wanted, const fs::path &to) {
+  std::string type = wanted == "auto" ? exactType(tensors) : wanted;
+  // PEFT reads no shards.
+  uint64_t limit = stem == "model" ? SaveLimits().fileBytes : UINT64_MAX, filled = 0, total = 0;
+  std::vector<std::vector<NamedShape>> files(1);
+  for (const auto &[name, tensor] : tensors) {
+    NamedShape header = headerOf(name, tensor.stored, type);
+    if (filled > 0 && filled + bytesOf(header) > limit)
+      files.emplace_back(), filled = 0;
+    files.back().push_back(header);
+    filled += bytesOf(header);
+    total += bytesOf(header);
+  }
+  std::map<std::string, std::string> homes;
+  for (size_t number = 0; number < files.size(); ++number) {
+    // The widest first, so that each is aligned.
+    std::ranges::sort(files[number], [](const NamedShape &a, const NamedShape &b) {
+      return std::tie(b.elementBytes, a.name) < std::tie(a.elementBytes, b.name);
+    });
+    std::string name = safetensorsName(stem, number, files.size());
+    OutputFile file(to / name);
+    file.write(safetensorsHeader(files[number]));
+    for (const NamedShape &header : files[number]) {
+      writeTensor(file, header, tensors.at(header.name));
+      homes[header.name] = name;
+    }
+    file.sync();
+  }
+  if (files.size() > 1)
+    writeSafetensorsIndex(to, stem, homes, total);
+  return type;
+}
 
 std::string changeConfig(const std::string &text, const ConfigChanges &changes) {
   json config = parseJson(text, "config.json");
@@ -27,13 +176,6 @@ std::string changeConfig(const std::string &text, const ConfigChanges &changes) 
   if (config.contains("text_config") && config["text_config"].is_object())
     change(config["text_config"]);
   return dumpJson(config);
-}
-
-std::string writeTensors(const MergedTensors &tensors, const std::string &stem,
-                         const std::string &wanted, const fs::path &to) {
-  std::string type = wanted == "auto" ? exactType(tensors) : wanted;
-  exportTensors(tensors, stem, to, type);
-  return type;
 }
 
 } // namespace
@@ -59,6 +201,17 @@ std::string writeAdapter(const fs::path &adapter, const std::string &base, const
   if (isFile(adapter / adapterBaseFile))
     writeFile(to / adapterBaseFile, readFile(adapter / adapterBaseFile));
   return writeTensors(listForExport(adapter, "adapter_model"), "adapter_model", type, to);
+}
+
+std::string StoredModel::config() const {
+  return correctedConfig(readModelConfig(folder, adapter.overrides), adapter.overrides);
+}
+
+bool StoredModel::hasClassifierBase() const {
+  json names = readJsonObject(folder / "config.json")["architectures"];
+  return std::ranges::any_of(names, [](const json &name) {
+    return name.is_string() && name.get<std::string>().ends_with("ForSequenceClassification");
+  });
 }
 
 } // namespace lfc::exporter

@@ -30,4 +30,21 @@ private:
   bool hasClassifierBase() const;
 };
 
+// These write Hugging Face folders, a tensor at a time. `type` is bf16, f16, f32, or `auto` for the
+// least that loses nothing. Both return the type that they have written, and throw InputError.
+
+/// With any adapter merged into its base.
+std::string writeWholeModel(const StoredModel &model, const std::string &type,
+                            const std::filesystem::path &to);
+
+/// The adapter in the folder `adapter` alone, which then names `base` as its model.
+std::string writeAdapter(const std::filesystem::path &adapter, const std::string &base,
+                         const std::string &type, const std::filesystem::path &to);
+
+/// Those of `ids` that the folder's model cannot tell from another token. Tokens that were never a
+/// target all got the same gradients, so their rows of the head lie together, and no change to the
+/// layers makes one of them likelier than the rest. Throws InputError.
+std::vector<int64_t> findUnlearntTokens(const std::filesystem::path &folder,
+                                        const std::vector<int64_t> &ids);
+
 } // namespace lfc::exporter

@@ -1,4 +1,4 @@
-#include "tools/lib/export/UnlearntTokens.h"
+#include "tools/lib/export/StoredModel.h"
 
 #include "runtime/weights/Placement.h"
 #include "runtime/weights/TensorTable.h"

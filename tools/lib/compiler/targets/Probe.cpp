@@ -26,12 +26,12 @@ std::string targetFor(const std::string &vendor, const std::string &version) {
 Probe probe(const Binding &binding) {
   Probe found{binding.text("name")};
   try {
-    found.card = runtime::gpu::GpuInfo::first(binding);
-    found.target = targetFor(found.vendor, found.card->version);
+    found.gpu = runtime::gpu::GpuInfo::first(binding);
+    found.target = targetFor(found.vendor, found.gpu->version);
     if (found.target.empty())
       found.obstacle = fmt::format("the {} has version {}, which no {} target runs on; "
                                    "docs/porting.md says how to describe it",
-                                   found.card->name, found.card->version, found.vendor);
+                                   found.gpu->name, found.gpu->version, found.vendor);
   } catch (const std::runtime_error &error) {
     found.obstacle = error.what();
     found.isAbsent = dynamic_cast<const runtime::gpu::Absent *>(&error) != nullptr;

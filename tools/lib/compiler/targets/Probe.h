@@ -12,7 +12,7 @@ runtime::gpu::Binding bindingOf(const codegen::Target &target);
 /// What one vendor's driver shows.
 struct Probe {
   std::string vendor;
-  std::optional<runtime::gpu::GpuInfo> card;
+  std::optional<runtime::gpu::GpuInfo> gpu;
   /// The shipped target that suits the GPU; empty if none does.
   std::string target;
   /// Why there is no GPU or no target.

@@ -6,7 +6,6 @@
 #include "runtime/profile/Describe.h"
 #include "runtime/support/Json.h"
 #include "tools/lib/planner/costs/Step.h"
-#include "tools/lib/report/inspect/Groups.h"
 #include "tools/lib/report/pages/Figures.h"
 
 #include <fmt/ranges.h>

@@ -5,6 +5,8 @@
 #include "tools/lib/planner/costs/Prediction.h"
 #include "tools/lib/planner/costs/Traffic.h"
 
+#include <nlohmann/json_fwd.hpp>
+
 namespace lfc::inspect {
 
 /// The commands that one training step runs, over all its micro-batches and stages.
@@ -74,5 +76,11 @@ struct Facts {
 
 /// One line: parameters, precision, recompute and memory.
 std::string summarize(const schema::Artifact &artifact);
+
+/// Parameter groups, Muon's slices and their owners.
+LabelledValues groupRows(const schema::Artifact &artifact);
+nlohmann::ordered_json groupsAsJson(const schema::Artifact &artifact);
+/// Null where nothing takes Muon.
+nlohmann::ordered_json muonAsJson(const schema::Artifact &artifact);
 
 } // namespace lfc::inspect

@@ -1,4 +1,4 @@
-#include "tools/lib/report/inspect/Groups.h"
+#include "tools/lib/report/inspect/Facts.h"
 
 #include "runtime/artifact/Mesh.h"
 
@@ -115,8 +115,8 @@ std::string describe(const schema::SliceFunction &function) {
 
 } // namespace
 
-std::vector<std::pair<std::string, std::string>> groupRows(const schema::Artifact &artifact) {
-  std::vector<std::pair<std::string, std::string>> rows;
+LabelledValues groupRows(const schema::Artifact &artifact) {
+  LabelledValues rows;
   for (const Group &group : groupsOf(artifact))
     rows.emplace_back(rows.empty() ? "groups" : "", describe(group));
   if (!usesMuon(artifact))

@@ -1,6 +1,5 @@
 #include "runtime/artifact/Objectives.h"
 #include "runtime/weights/TensorTable.h"
-#include "tools/lib/report/inspect/Groups.h"
 #include "tools/lib/report/inspect/Inspect.h"
 
 #include <nlohmann/json.hpp>

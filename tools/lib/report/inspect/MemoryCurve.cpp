@@ -1,5 +1,5 @@
 #include "tools/lib/planner/costs/Step.h"
-#include "tools/lib/report/inspect/Drawings.h"
+#include "tools/lib/report/inspect/Inspect.h"
 #include "tools/lib/report/pages/Chart.h"
 #include "tools/lib/report/pages/Figures.h"
 

@@ -1,4 +1,3 @@
-#include "tools/lib/report/inspect/Drawings.h"
 #include "tools/lib/report/inspect/Inspect.h"
 #include "tools/lib/report/pages/Figures.h"
 

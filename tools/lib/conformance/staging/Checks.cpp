@@ -1,4 +1,4 @@
-#include "tools/lib/conformance/Checks.h"
+#include "tools/lib/conformance/staging/Checks.h"
 
 #include <nlohmann/json.hpp>
 
@@ -76,7 +76,7 @@ optimizer: {lr: 0.1, eps: 0.1, schedule: constant}
 )";
 
 std::span<const Check> allChecks() {
-  constexpr const char *products = "products.library", *collectives = "collectives.files";
+  constexpr const char *matmuls = "products.library", *collectives = "collectives.files";
   constexpr const char *attention = "attention.library";
   const std::vector<std::string> every = {"products", "experts", "attention"};
   using enum Data;
@@ -97,10 +97,10 @@ std::span<const Check> allChecks() {
       {"offload", "copies to and from host memory",
        {}, "chip", "{}", {"offload=[optimizer, activations]"}, inF32},
 
-      {"products", "the library's matmuls, with biases", {"products"}, products, biased, {}, inF32},
+      {"products", "the library's matmuls, with biases", {"products"}, matmuls, biased, {}, inF32},
       {"products-bf16", "the same from bf16, to bf16 and f32",
-       {"products"}, products, biased, {bf16}, inBf16},
-      {"products-batched", "Muon's batches", {"products"}, products, "{}", {muon}, inF32},
+       {"products"}, matmuls, biased, {bf16}, inBf16},
+      {"products-batched", "Muon's batches", {"products"}, matmuls, "{}", {muon}, inF32},
       {"products-fp8", "FP8 with a scale for each tensor",
        {"products"}, "products.fp8", "{}", {fp8, "fp8.scaling=tensor"}, inFp8},
       {"products-fp8-blocks", "FP8 with a scale for each block, biases, and a last block cut short",

@@ -1,4 +1,4 @@
-#include "tools/lib/conformance/Inputs.h"
+#include "tools/lib/conformance/staging/Checks.h"
 
 #include "runtime/data/Permutation.h"
 #include "runtime/data/Samples.h"

@@ -16,8 +16,9 @@ struct TargetOptions {
   RunOptions run;
 };
 
-/// `lfc targets --check`: compiles each check through `lfc`, and records what the CPU gives for it.
-/// Then, unless `stage` is set, it runs them as `runSuite` does. Returns whether nothing failed.
-bool checkTarget(const std::filesystem::path &lfc, const TargetOptions &options);
+/// `lfc targets --check`: compiles each check through this program, and records what the CPU gives
+/// for it. Then, unless `stage` is set, it runs them as `runSuite` does. Returns whether nothing
+/// failed.
+bool checkTarget(const TargetOptions &options);
 
 } // namespace lfc::conformance

@@ -1,18 +1,16 @@
-#include "tools/lib/conformance/Staging.h"
+#include "tools/lib/conformance/staging/Staging.h"
 
 #include "runtime/artifact/ArtifactFile.h"
 #include "runtime/artifact/Mesh.h"
-#include "runtime/recipe/Node.h"
 #include "runtime/support/Cache.h"
 #include "runtime/support/File.h"
-#include "runtime/support/Subprocess.h"
 #include "tools/lib/NewFolder.h"
 #include "tools/lib/Program.h"
 #include "tools/lib/compiler/FindTarget.h"
 #include "tools/lib/compiler/targets/Descriptions.h"
 #include "tools/lib/compiler/targets/Probe.h"
-#include "tools/lib/conformance/Checks.h"
 #include "tools/lib/conformance/Manifest.h"
+#include "tools/lib/conformance/staging/Checks.h"
 
 #include <algorithm>
 #include <cmath>
@@ -76,9 +74,8 @@ void tighten(Expectations &expected, const Results &unrounded, double timesRound
 
 class Stager {
 public:
-  Stager(fs::path lfc, const TargetOptions &options, const codegen::Target &target)
-      : lfc(std::move(lfc)), options(options), target(target), binding(targets::bindingOf(target)) {
-  }
+  Stager(const TargetOptions &options, const codegen::Target &target)
+      : options(options), target(target), binding(targets::bindingOf(target)) {}
 
   /// Returns whether every check that the target supports is ready.
   bool fill(const fs::path &folder) const {
@@ -129,8 +126,8 @@ private:
 
   fs::path sources(const Check &check) const { return scratch / check.name; }
 
-  void call(Words command, const Words &settings, const Words &more) const {
-    command.insert(command.begin(), lfc);
+  void call(Words command, const Words &settings = {}, const Words &more = {}) const {
+    command.insert(command.begin(), thisProgram());
     for (const Words *words : {&settings, &more})
       command.insert(command.end(), words->begin(), words->end());
     // Nothing that an earlier run compiled may count.
@@ -147,9 +144,8 @@ private:
       return;
     // A server draws no weights of its own.
     call({"train", folder / "recipe.yaml", "target=cpu", "steps=1",
-          pathSetting("output", folder / "run")},
-         {}, {});
-    call({"export", folder / "run", "-o", folder / "model"}, {}, {});
+          pathSetting("output", folder / "run")});
+    call({"export", folder / "run", "-o", folder / "model"});
   }
 
   /// Writes the target's description without the libraries that the check leaves out.
@@ -185,7 +181,7 @@ private:
 
   Results onCpu(const Check &check, const char *name) const {
     build(check, {"target=cpu"}, sources(check) / name);
-    return runTrial(check.procedure, lfc.parent_path() / "lfc-run", sources(check) / name);
+    return runTrial(check.procedure, lfcRunProgram(), sources(check) / name);
   }
 
   Expectations expect(const Check &check) const {
@@ -206,7 +202,6 @@ private:
     return expected;
   }
 
-  fs::path lfc;
   const TargetOptions &options;
   const codegen::Target &target;
   runtime::gpu::Binding binding;
@@ -215,11 +210,11 @@ private:
 
 } // namespace
 
-bool checkTarget(const fs::path &lfc, const TargetOptions &options) {
+bool checkTarget(const TargetOptions &options) {
   for (const std::string &name : options.run.only)
     requireCheck(name, "--only", checkNames());
   codegen::Target target = findGpuTarget(options.target);
-  Stager stager(lfc, options, target);
+  Stager stager(options, target);
   if (options.stage) {
     NewFolder draft(*options.stage, "--stage");
     bool isReady = stager.fill(draft.path());
@@ -235,7 +230,7 @@ bool checkTarget(const fs::path &lfc, const TargetOptions &options) {
   TemporaryFolder scratch;
   createFolder(scratch / "suite");
   stager.fill(scratch / "suite");
-  return runSuite(lfc.parent_path() / "lfc-run", scratch / "suite", options.run);
+  return runSuite(lfcRunProgram(), scratch / "suite", options.run);
 }
 
 } // namespace lfc::conformance
