@@ -49,7 +49,8 @@ Node mapOf(const std::string &key, Node member) {
   return {.kind = Node::Kind::Map, .children = {std::move(member)}};
 }
 
-/// From the values, so that how they were spelled makes no difference.
+} // namespace
+
 std::map<std::string, std::string> describe(const models::Balancing &balancing) {
   const auto &[balanceLoss, zLoss, biasUpdateRate, orthogonalityLoss, capacityFactor, mtpLoss] =
       balancing;
@@ -64,12 +65,10 @@ std::map<std::string, std::string> describe(const models::Balancing &balancing) 
           {"moe.mtp_loss", text(mtpLoss)}};
 }
 
-} // namespace
-
 void findLocalModel(Recipe &recipe) {
   if (!recipe.hubName)
     return;
-  if (recipe.run.init == runtime::Init::Pretrained && (!recipe.run.from || recipe.lora))
+  if (recipe.needsWeights())
     throw InputError("model is {}, which is no folder here, and lfc-run downloads nothing; add "
                      "model=FOLDER, or gather everything with `lfc train --stage DIR`",
                      *recipe.hubName);

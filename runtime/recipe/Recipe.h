@@ -3,12 +3,7 @@
 
 #pragma once
 
-#include "runtime/options/Balancing.h"
-#include "runtime/options/Lora.h"
-#include "runtime/options/MemoryOptions.h"
-#include "runtime/options/Objective.h"
-#include "runtime/options/Optimization.h"
-#include "runtime/options/Parallelism.h"
+#include "runtime/options/CompileKeys.h"
 #include "runtime/recipe/Value.h"
 #include "runtime/train/RunOptions.h"
 
@@ -38,38 +33,29 @@ struct Preparation {
   std::string badRows = "error";
 };
 
-struct Recipe {
+struct Recipe : CompileKeys {
   /// Set where `model` is no folder and has the form of a hub name. `run.model` is then the folder
   /// that was looked for.
   std::optional<std::string> hubName;
   std::optional<std::filesystem::path> graph;
   std::string target;
-  std::string precision;
-  std::string fp8Scaling;
-  std::string recompute;
-  Offloading offload;
-  bool deterministic = false;
-  int64_t seqLength = 0;
-  int64_t microBatchSize = 0; ///< 1 where the compiler chooses
-  bool choosesMicroBatch = false;
-  int64_t globalBatchSize = 0;
-  Parallelism parallel;
   /// `parallel: auto`. An `auto` global batch is then 0, as it depends on the devices.
   bool choosesLayout = false;
   std::optional<int64_t> devices;
   std::optional<std::filesystem::path> cluster;
-  models::Balancing balancing;
-  models::Objective objective;
-  std::optional<Lora> lora;
   /// `tokens.train`, where it is not yet the ids of `lora`: `auto`, or a list with a token's text.
   bool choosesTokens = false;
   std::vector<std::string> namedTokens;
   Preparation preparation;
-  Optimization optimization;
   MemoryLimit memoryLimit;
   /// `model` and `data.paths` are empty where the recipe has none. A data path may be raw text.
   runtime::RunOptions run;
+
+  bool needsWeights() const { return run.init == runtime::Init::Pretrained && (!run.from || lora); }
 };
+
+/// The `moe` keys. They come from the values, so that how they were spelled makes no difference.
+std::map<std::string, std::string> describe(const models::Balancing &balancing);
 
 /// For a program that downloads nothing: a hub name is no folder, which serves only a run that
 /// needs no weights from it. Throws InputError.

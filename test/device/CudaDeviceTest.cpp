@@ -120,7 +120,7 @@ TEST_F(CudaDevice, RunsOnlyCubinsThatFitTheChip) {
 TEST_F(CudaDevice, DetectsTheGpuOrItsAbsence) {
   gpu.major = 12;
   EXPECT_EQ(targets::detectGpu().value().target, "cuda:sm_120");
-  EXPECT_EQ(targets::detectGpu().value().card->usableBytes(), uint64_t{79} << 30);
+  EXPECT_EQ(targets::detectGpu().value().gpu->usableBytes(), uint64_t{79} << 30);
   gpu.major = 8, gpu.minor = 7;
   EXPECT_EQ(targets::detectGpu().value().target, "cuda:sm_86");
   gpu.present = false;

@@ -85,7 +85,7 @@ def test_the_recipe_must_agree_with_the_graph(llama):
         (["micro_batch_size=1"], "parallel.dp = 2, but the recipe has 1 x 1"),
         (["micro_batch_size=auto", "global_batch_size=3"], "must divide global_batch_size, 3"),
         (["task=sft"], "built_for [], but the recipe has [task=sft]"),
-        (["moe.z_loss=0.1"], "z_loss: 0.1"),
+        (["moe.z_loss=0.1"], "has [moe.z_loss=0.1]"),
     ]:
         command = ["lfc", "compile", "recipe.yaml", "-o", "x.lfc", *settings]
         llama.refuses(command, "model.mlir:", cause, "--emit=model")
