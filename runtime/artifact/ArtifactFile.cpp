@@ -1,6 +1,5 @@
 #include "runtime/artifact/ArtifactFile.h"
 
-#include "runtime/artifact/Verify.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Hash.h"

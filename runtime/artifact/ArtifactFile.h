@@ -39,4 +39,10 @@ struct ArtifactSource {
 /// The bytes of an artifact file: a finished FlatBuffer and its checksum.
 std::string sealArtifact(std::string_view flatBuffer);
 
+/// Checks what Artifact.fbs promises beyond its types: indices, shapes, that every range and view
+/// lies inside its arena, and that the members of a channel start the same things on it. The
+/// FlatBuffer itself must be well formed. Throws InputError. What machine code does with its
+/// arguments is beyond any check, and freedom from deadlock is the compiler's to prove.
+void verifyArtifact(const schema::Artifact &artifact, const std::string &name);
+
 } // namespace lfc::runtime

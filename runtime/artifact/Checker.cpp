@@ -106,8 +106,7 @@ uint64_t ProgramChecker::verifyAnyRange(std::string_view what, uint64_t offset, 
 }
 
 uint64_t ProgramChecker::verifyMembership(uint32_t index) const {
-  require(index < artifact.channels()->size(), "it uses channel {} of {}", index,
-          artifact.channels()->size());
+  requireIndex("it uses channel", index, artifact.channels()->size());
   const Channel &channel = *artifact.channels()->Get(index);
   const auto &ranks = *channel.pipeline_ranks();
   require(ranks.size() == 0 || std::count(ranks.begin(), ranks.end(), pipelineRank) > 0,

@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "runtime/artifact/HostMemory.h"
 #include "runtime/artifact/Mesh.h"
+#include "runtime/artifact/Tables.h"
 
 #include <fmt/core.h>
 
@@ -11,6 +11,7 @@
 #include <limits>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace lfc::runtime::verify {
@@ -25,10 +26,6 @@ constexpr uint64_t multiply(uint64_t a, uint64_t b) {
   return b != 0 && a > saturated / b ? saturated : a * b;
 }
 
-constexpr uint64_t elementBytes(schema::ElementType type) {
-  return type == schema::ElementType::E4M3 ? 1 : type == schema::ElementType::BF16 ? 2 : 4;
-}
-
 class Checker {
 public:
   Checker(const schema::Artifact &artifact, const std::string &name)
@@ -38,6 +35,12 @@ public:
   void require(bool condition, fmt::format_string<Args...> format, Args &&...args) const {
     if (!condition)
       fail(format, fmt::make_format_args(args...));
+  }
+
+  /// The message reads "WHAT INDEX of SIZE".
+  void requireIndex(std::string_view what, auto index, uint64_t size) const {
+    require(std::cmp_greater_equal(index, 0) && std::cmp_less(index, size), "{} {} of {}", what,
+            index, size);
   }
 
   /// The rest need a verified mesh. This one returns the number of positions over `axes`, and adds

@@ -8,11 +8,16 @@ namespace lfc::runtime {
 
 using AxisList = flatbuffers::Vector<uint32_t>;
 
+/// What a step along `axis` adds to a rank's number.
+inline int rankStride(const schema::Artifact &artifact, uint32_t axis) {
+  int stride = 1;
+  for (uint32_t inner = axis + 1; inner < artifact.mesh()->size(); ++inner)
+    stride *= static_cast<int>(artifact.mesh()->Get(inner)->size());
+  return stride;
+}
+
 inline int rankCount(const schema::Artifact &artifact) {
-  int count = 1;
-  for (const schema::MeshAxis *axis : *artifact.mesh())
-    count *= static_cast<int>(axis->size());
-  return count;
+  return static_cast<int>(artifact.mesh()->Get(0)->size()) * rankStride(artifact, 0);
 }
 
 /// A rank's place in an artifact's mesh.

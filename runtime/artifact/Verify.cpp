@@ -1,4 +1,4 @@
-#include "runtime/artifact/Verify.h"
+#include "runtime/artifact/ArtifactFile.h"
 
 #include "runtime/artifact/Checker.h"
 #include "runtime/artifact/Objectives.h"
@@ -109,9 +109,8 @@ void verifyArena(const Checker &check, const Program &program) {
                     peak->command() < program.tasks()->Get(peak->task())->commands()->size(),
                 "its peak is at no command");
   for (const Holding *holding : *peak->holdings())
-    check.require(holding->location() < check.artifact.locations()->size(),
-                  "its peak has location {} of {}", holding->location(),
-                  check.artifact.locations()->size());
+    check.requireIndex("its peak has location", holding->location(),
+                       check.artifact.locations()->size());
 }
 
 void verifyInEveryArena(const Checker &check, std::string_view what, uint64_t offset,
@@ -146,9 +145,8 @@ void verifyInputs(const Checker &check) {
                       add(input->offset(), bytes) <= block.offset() + block.bytes(),
                   "input {} lies outside the input block", name);
     if (name == "extent")
-      check.require(
-          input->extent() >= 0 && std::cmp_less(input->extent(), check.artifact.extents()->size()),
-          "an input is of extent {} of {}", input->extent(), check.artifact.extents()->size());
+      check.requireIndex("an input is of extent", input->extent(),
+                         check.artifact.extents()->size());
     if (name != "random")
       continue;
     check.require(input->stream() && input->site(), "a random input lacks its stream or its site");

@@ -73,8 +73,7 @@ void verifyOwnership(const Checker &check, const Collective &collective, uint64_
     std::swap(sharded, owned);
   for (const OwnedRun *run : *ownership->runs()) {
     uint64_t end = add(run->start(), run->count());
-    check.require(run->owner() < members, "a run's owner is member {} of {}", run->owner(),
-                  members);
+    check.requireIndex("a run's owner is member", run->owner(), members);
     check.require(add(run->shard_offset(), run->shard_length()) <= sharded && end < saturated &&
                       end <= multiply(run->shard_length(), shards),
                   "a run of {} from {} lies outside its shards", run->count(), run->start());

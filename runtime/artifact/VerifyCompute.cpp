@@ -101,8 +101,7 @@ void verifyOrigin(const ProgramChecker &check, const Attention &attention, const
 } // namespace
 
 void verifyLaunch(const ProgramChecker &check, const Launch &launch) {
-  check.require(launch.kernel() < check.artifact.kernels()->size(), "it launches kernel {} of {}",
-                launch.kernel(), check.artifact.kernels()->size());
+  check.requireIndex("it launches kernel", launch.kernel(), check.artifact.kernels()->size());
   const auto &reach = *check.artifact.kernels()->Get(launch.kernel())->argument_bytes();
   const auto &arguments = *launch.arguments();
   check.require(arguments.size() == reach.size(),

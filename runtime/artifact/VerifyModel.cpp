@@ -85,8 +85,7 @@ uint64_t verifyParameter(const Checker &check, const Parameter &parameter, const
   std::set<uint32_t> dimensions;
   for (const Cut *cut : *parameter.cuts()) {
     uint32_t dimension = cut->dimension();
-    check.require(dimension < local.size(), "{} is cut in dimension {} of {}", tensor, dimension,
-                  local.size());
+    check.requireIndex(fmt::format("{} is cut in dimension", tensor), dimension, local.size());
     check.require(dimensions.insert(dimension).second, "{} is cut twice in dimension {}", tensor,
                   dimension);
     local[dimension] = verifyCut(check, tensor, *cut, local[dimension],
@@ -169,8 +168,7 @@ void verifyModel(const Checker &check) {
   for (const Parameter *parameter : *model.parameters()) {
     std::string tensor = parameter->name()->str();
     uint32_t index = parameter->bucket();
-    check.require(index < buckets.size(), "{} is in bucket {} of {}", tensor, index,
-                  buckets.size());
+    check.requireIndex(tensor + " is in bucket", index, buckets.size());
     uint64_t elements = verifyParameter(check, *parameter, *buckets[index]);
     tenants.emplace(Place{index, parameter->offset()},
                     Tenant{parameter, {index, parameter->offset() + elements}});

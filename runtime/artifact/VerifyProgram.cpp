@@ -5,7 +5,6 @@
 
 #include <map>
 #include <set>
-#include <utility>
 
 namespace lfc::runtime::verify {
 namespace {
@@ -62,9 +61,7 @@ private:
   }
 
   void verifyExtent(const Command &command) const {
-    check.require(command.extent() >= 0 &&
-                      std::cmp_less(command.extent(), artifact.extents()->size()),
-                  "it has extent {} of {}", command.extent(), artifact.extents()->size());
+    check.requireIndex("it has extent", command.extent(), artifact.extents()->size());
     const Gemm *gemm = command.operation_as_Gemm();
     const Attention *attention = command.operation_as_AttentionGrad()
                                      ? command.operation_as_AttentionGrad()->forward()
@@ -87,8 +84,7 @@ private:
     std::set<uint32_t> started;
     for (check.command = 0; check.command < task.commands()->size(); ++check.command) {
       const Command &command = *task.commands()->Get(check.command);
-      check.require(command.location() < artifact.locations()->size(), "it has location {} of {}",
-                    command.location(), artifact.locations()->size());
+      check.requireIndex("it has location", command.location(), artifact.locations()->size());
       check.require(!command.second() || task.second_parts(),
                     "it is for a second micro-batch, which its task does not have");
       if (const Launch *launch = command.operation_as_Launch()) {

@@ -1,7 +1,6 @@
 #include "runtime/checkpoint/Checkpoint.h"
 
 #include "runtime/ranks/Agreement.h"
-#include "runtime/support/File.h"
 #include "runtime/support/Hash.h"
 #include "runtime/support/Json.h"
 #include "runtime/weights/AdapterFolder.h"
@@ -14,7 +13,6 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <numeric>
 
 namespace fs = std::filesystem;
 using nlohmann::json;
@@ -116,21 +114,12 @@ void loadTensors(const fs::path &folder, const TensorTable &table, uint64_t fing
 
 uint64_t hashStored(const fs::path &folder, const std::string &stem, int share, int shares) {
   uint64_t sum = 0;
-  std::vector<float> values;
-  int number = 0;
-  for (const auto &[name, tensor] : listSafetensors(folder, stem)) {
+  for (int number = 0; const auto &stored : listSafetensors(folder, stem)) {
     if (number++ % shares != share)
       continue;
-    if (tensor.type != "F32")
-      throw InputError("{} in {} is no longer f32", name, folder.string());
-    TensorReader reader(tensor);
-    Hasher hasher(hashText(name));
-    forEachPiece({0, elementCount(tensor.shape)}, defaultPieceElements, [&](Extent piece) {
-      values.resize(piece.size());
-      reader.read(piece.begin, values);
-      hasher.add(std::as_bytes(std::span(values)));
-    });
-    sum += hasher.value();
+    if (stored.second.type != "F32")
+      throw InputError("{} in {} is no longer f32", stored.first, folder.string());
+    sum += hashTensor(stored.first, stored);
   }
   return sum;
 }
@@ -187,8 +176,7 @@ void Checkpoint::verifyWeights() const {
       if (job.rank() < shares)
         own = hashStored(folder, isAdapter ? "adapter_model" : "model", job.rank(), shares);
     });
-    std::vector<uint64_t> terms = gatherValues(job, own);
-    if (std::reduce(terms.begin(), terms.end()) != recorded.weights)
+    if (sumOver(job, own) != recorded.weights)
       throw changedTensors(folder);
   });
 }
@@ -200,7 +188,7 @@ void verifyIfCheckpoint(const fs::path &folder, Job &job, std::optional<uint64_t
       }))
     return;
   // A model that names its tensors otherwise has loaded them to another fingerprint.
-  if (Checkpoint checkpoint(folder, job); loaded != checkpoint.weightsFingerprint())
+  if (Checkpoint checkpoint(folder, job); loaded != checkpoint.fingerprints().weights)
     checkpoint.verifyWeights();
 } catch (const DamagedCheckpoint &error) {
   throw Shared<InputError>("{}. Restore it, or name an earlier checkpoint. If it was changed on "

@@ -51,7 +51,6 @@ public:
 
   const std::filesystem::path &path() const { return folder; }
   const RunState &state() const { return runState; }
-  uint64_t weightsFingerprint() const { return recorded.weights; }
   Fingerprints fingerprints() const { return recorded; }
   /// People delete the optimizer's state to save space.
   bool hasOptimizer() const;

@@ -137,7 +137,7 @@ void RunFolder::claim(RunLock::WhenLost whenLost) {
   });
 }
 
-void RunFolder::clearScratch() {
+void RunFolder::tidy(std::span<const uint64_t> damaged, std::optional<uint64_t> keepEvery) {
   change([&] {
     fs::remove_all(folder / scratchName);
     std::error_code ignored; // a reader may hold the trash, and this job's ranks their heartbeats
@@ -146,9 +146,8 @@ void RunFolder::clearScratch() {
       if (entry.path().filename().string().starts_with(heartbeatsPrefix))
         fs::remove_all(entry.path(), ignored);
   });
-}
-
-void RunFolder::keepMilestones(std::optional<uint64_t> keepEvery) {
+  for (uint64_t step : damaged)
+    setAside(step);
   change([&] {
     for (uint64_t step : saved)
       if (fs::path own = checkpointPath(step);

@@ -30,16 +30,16 @@ public:
   /// For rank 0 alone. Throws RunError if another run has taken the folder since, or it was moved.
   void checkHeld() const { lock->checkHeld(); }
   /// Removes what a killed run left: a checkpoint half written or half deleted, and heartbeats.
-  void clearScratch();
-  /// Marks the checkpoints to stay that `keepEvery` names, or that their own recipe's did.
-  void keepMilestones(std::optional<uint64_t> keepEvery);
+  /// Sets the `damaged` aside, and marks those to stay that `keepEvery` names, or that their own
+  /// recipe's did.
+  void tidy(std::span<const uint64_t> damaged, std::optional<uint64_t> keepEvery);
 
   const std::filesystem::path &path() const { return folder; }
   std::filesystem::path metricsPath() const { return folder / "metrics.jsonl"; }
   std::filesystem::path checkpointPath(uint64_t step) const;
   /// The checkpoints' steps, newest first.
   const std::vector<uint64_t> &steps() const { return saved; }
-  /// The bytes that are free, or that `clearScratch` frees; empty if unknown. For one rank.
+  /// The bytes that are free, or that `tidy` frees; empty if unknown. For one rank.
   std::optional<uint64_t> roomOnDisk() const;
   /// Whether `final` leads to this step's checkpoint.
   bool isFinal(uint64_t step) const;

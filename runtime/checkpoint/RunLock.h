@@ -19,8 +19,6 @@ class RunLock {
 public:
   /// Writes nothing. Throws InputError if another run lives in the folder.
   RunLock(const std::filesystem::path &folder, Log &log);
-  RunLock(const RunLock &) = delete;
-  RunLock &operator=(const RunLock &) = delete;
   ~RunLock();
 
   /// Another run may take the folder while this one is suspended. A library, whose process is not

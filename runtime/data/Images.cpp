@@ -117,7 +117,7 @@ uint64_t patchesFor(std::span<const int32_t> tokens, const ImageFormat &format) 
   return std::ranges::count(tokens, format.imageToken) * format.patchesPerCell();
 }
 
-RowImages::RowImages(const ImageFormat &format, uint64_t length)
+SequenceImages::SequenceImages(const ImageFormat &format, uint64_t length)
     : patches(format.patches * format.valuesPerPatch()), patchPlaces(4 * format.patches),
       patchSpans(2 * format.patches), cellTokens(format.patches / format.patchesPerCell()),
       tokenCells(format.patches > 0 ? length : 0),
@@ -125,7 +125,7 @@ RowImages::RowImages(const ImageFormat &format, uint64_t length)
   clear();
 }
 
-int64_t RowImages::placeToken(uint64_t token, int64_t start, int64_t row, int64_t column) {
+int64_t SequenceImages::placeToken(uint64_t token, int64_t start, int64_t row, int64_t column) {
   int64_t greatest = start;
   for (size_t axis = 0, axes = positionAxes(); axis < axes; ++axis) {
     int64_t coordinate = start + row * format.rowSteps[axis] + column * format.columnSteps[axis];
@@ -135,7 +135,7 @@ int64_t RowImages::placeToken(uint64_t token, int64_t start, int64_t row, int64_
   return greatest;
 }
 
-void RowImages::clear() {
+void SequenceImages::clear() {
   std::fill_n(patches.begin(), usedCells * format.patchesPerCell() * format.valuesPerPatch(), 0.F);
   usedCells = 0;
   std::ranges::fill(patchPlaces, 0);
@@ -145,7 +145,7 @@ void RowImages::clear() {
     placeToken(token, token);
 }
 
-void RowImages::add(StoredImages images, std::span<const int32_t> tokens, uint64_t first) {
+void SequenceImages::add(StoredImages images, std::span<const int32_t> tokens, uint64_t first) {
   uint64_t next = first;
   int64_t position = 0;
   auto addText = [&](uint64_t end) {

@@ -40,9 +40,9 @@ uint64_t lengthWithWholeImages(StoredImages images, std::span<const int32_t> tok
 uint64_t patchesFor(std::span<const int32_t> tokens, const ImageFormat &format);
 
 /// A sequence's images, and where its tokens stand among them. Only construction allocates.
-class RowImages {
+class SequenceImages {
 public:
-  RowImages(const ImageFormat &format, uint64_t length);
+  SequenceImages(const ImageFormat &format, uint64_t length);
 
   /// Leaves only text, at its places in the sequence.
   void clear();

@@ -1,4 +1,4 @@
-#include "runtime/data/SampleSurvey.h"
+#include "runtime/data/Samples.h"
 
 #include <algorithm>
 

@@ -1,9 +1,6 @@
 #include "runtime/data/Samples.h"
 
-#include "runtime/data/SampleSurvey.h"
 #include "runtime/ranks/Agreement.h"
-
-#include <cstring>
 
 namespace lfc::runtime {
 namespace {
@@ -69,13 +66,10 @@ Samples::Samples(const TokenFile::Name &name, const SequenceFormat &format, TooL
   for (size_t file = 0; file < needed; file += 2)
     sides.push_back({files[file], files[file + 1], present[1] ? files.back() : nullptr});
 
-  std::string bytes = askFirstRank(job, [&] {
-    std::vector<Piece> found = surveySamples(name, format, tooLong, sides,
-                                             present[0] ? files[needed].get() : nullptr, log);
-    return std::string(reinterpret_cast<const char *>(found.data()), found.size() * sizeof(Piece));
+  pieces = listOnFirstRank(job, [&] {
+    return surveySamples(name, format, tooLong, sides, present[0] ? files[needed].get() : nullptr,
+                         log);
   });
-  pieces.resize(bytes.size() / sizeof(Piece));
-  std::memcpy(pieces.data(), bytes.data(), bytes.size());
 }
 
 } // namespace lfc::runtime

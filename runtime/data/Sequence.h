@@ -41,7 +41,7 @@ public:
   std::vector<int32_t> tokens, targets, positions;
   std::vector<int32_t> spans;   ///< two for each token
   std::vector<int32_t> lengths; ///< one for each side
-  RowImages images;
+  SequenceImages images;
 
   /// A run of the arrays.
   struct Segment {

@@ -6,7 +6,6 @@
 #include <array>
 #include <cstring>
 #include <string_view>
-#include <vector>
 
 namespace lfc::runtime {
 
@@ -224,14 +223,8 @@ uint64_t TokenFile::scan() const {
 }
 
 uint64_t TokenFile::hashIndex() const {
-  InputFile index(prefix + ".idx");
   Hasher hasher;
-  std::vector<std::byte> piece;
-  for (uint64_t done = 0; done < index.size(); done += piece.size()) {
-    piece.resize(std::min(pieceElements, index.size() - done));
-    index.read(done, piece);
-    hasher.add(piece);
-  }
+  hasher.add(InputFile(prefix + ".idx"));
   return hasher.value();
 }
 

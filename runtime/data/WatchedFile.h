@@ -13,8 +13,6 @@ namespace lfc::runtime {
 class WatchedFile {
 public:
   explicit WatchedFile(const std::string &path) : WatchedFile(path, InputFile(path)) {}
-  WatchedFile(const WatchedFile &) = delete;
-  WatchedFile &operator=(const WatchedFile &) = delete;
   ~WatchedFile();
 
   const std::byte *data() const { return mapping.data(); }

@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 
 lfc_sources(sources . backends gpu gpu/base gpu/check host)
-add_library(lfc_device STATIC ${sources})
+add_library(lfc_device STATIC ${sources} cuda/Missing.cpp)
 target_link_libraries(lfc_device
   PUBLIC lfc_artifact lfc_ranks PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -20,8 +20,5 @@ endif()
 
 if(LFC_CUDA_ROOT)
   add_subdirectory(cuda)
-else()
-  target_sources(lfc_device PRIVATE
-    cuda/CublasLtMissing.cpp cuda/CudnnMissing.cpp cuda/CutlassMissing.cpp)
 endif()
 lfc_compile_by_folder(lfc_device)

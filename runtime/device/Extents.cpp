@@ -71,9 +71,7 @@ ShortCommand::ShortCommand(const schema::Command &command, Share share, uint64_t
     shorten(*grad->forward, share, segments);
     shortenSequences({grad->d_out.get(), grad->dq.get(), grad->dk.get(), grad->dv.get()}, share);
   }
-  flatbuffers::FlatBufferBuilder builder;
-  builder.Finish(schema::Command::Pack(builder, copy.get()));
-  storage = builder.Release();
+  storage = packTable(*copy);
 }
 
 } // namespace lfc::runtime

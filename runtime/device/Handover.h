@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "runtime/artifact/Artifact_generated.h"
+#include "runtime/artifact/Tables.h"
 
 #include <algorithm>
 
@@ -26,7 +26,7 @@ template <typename Take>
 void forEachHandoverMessage(const schema::Collective &collective, const Take &take) {
   constexpr uint64_t longest = 1 << 28;
   const schema::Ownership &ownership = *collective.ownership();
-  uint64_t size = collective.type() == schema::ElementType::BF16 ? 2 : 4;
+  uint64_t size = elementBytes(collective.type());
   uint64_t source = collective.source()->offset(), target = collective.target()->offset();
   uint64_t parts = ownership.parts(), shards = ownership.shards();
   for (const schema::OwnedRun *run : *ownership.runs())

@@ -86,9 +86,7 @@ flatbuffers::DetachedBuffer copyFor(const Program &program, const Task &task, ui
       return ring ? offset + own % ring->copies() * ring->bytes() : offset;
     })(*command);
   }
-  flatbuffers::FlatBufferBuilder builder;
-  builder.Finish(Task::Pack(builder, copy.get()));
-  return builder.Release();
+  return packTable(*copy);
 }
 
 } // namespace

@@ -29,7 +29,7 @@ CachedSequences::CachedSequences(const schema::Artifact &artifact, Stepper &step
     *input = inputs.bind<int32_t>(name, cached.size());
   filled = inputs.bind<int32_t>("lengths", 1);
   if (const schema::Vision *vision = artifact.vision()) {
-    cellRows = inputs.bind<float>("cell_rows", most * vision->width());
+    cellEmbeddings = inputs.bind<float>("cell_rows", most * vision->width());
     images.assign(cached.size(), {imageFormatOf(artifact), artifact.seq_length()});
     gridPositions = inputs.bind<int32_t>("grid_positions", most * images[0].positionAxes());
     cells.resize(elementsOf(*findOutput(artifact, "cells")));
@@ -97,13 +97,13 @@ void CachedSequences::placeToken(size_t sequence, const Feed &feed, size_t place
     supply(targets, place, feed.targets[feed.targets.size() - left]);
   if (images.empty())
     return;
-  const RowImages &own = images[sequence];
+  const SequenceImages &own = images[sequence];
   size_t axes = own.positionAxes();
   supply(gridPositions, axes * place, std::span(own.gridPositions).subspan(axes * position, axes));
   int32_t cell = own.tokenCells[position];
   supply(tokenCells, place, cell);
   if (size_t size = artifact.vision()->width(); cell >= 0)
-    supply(cellRows, place * size,
+    supply(cellEmbeddings, place * size,
            std::span(cells).subspan((sequence * own.cellTokens.size() + cell) * size, size));
 }
 

@@ -49,13 +49,13 @@ private:
   float lengthThreshold = std::numeric_limits<float>::infinity();
   std::vector<float> logits, logProbabilities, shortfalls;
   /// For each sequence, or none if the program takes no images.
-  std::vector<RowImages> images;
+  std::vector<SequenceImages> images;
   std::vector<float> cells;
   PatchInputs patches;
   /// For each token of a chunk, and for each sequence, as docs/formats.md lists them.
   std::span<int32_t> tokens, positions, targets, cachePlaces, tokenPlaces, chunkTokens;
   std::span<int32_t> tokenCells, gridPositions, sequenceLengths;
-  std::span<float> cellRows;
+  std::span<float> cellEmbeddings;
   std::span<int32_t> filled, chunkStarts, chunkLengths, lastTokens;
   /// Where each sequence's tokens begin among the inputs, and how many it has.
   std::vector<std::pair<size_t, size_t>> runs;

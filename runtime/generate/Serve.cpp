@@ -7,6 +7,7 @@
 #include "runtime/support/Error.h"
 #include "runtime/support/Json.h"
 #include "runtime/train/LoadModel.h"
+#include "runtime/train/Start.h"
 #include "runtime/weights/ModelFolder.h"
 
 #include <nlohmann/json.hpp>
@@ -228,22 +229,17 @@ void answerAll(const schema::Artifact &artifact, Stepper &stepper, Job &job) {
 void serve(const ArtifactFile &artifact, const RunOptions &options,
            const Environment &environment) {
   Job &job = *environment.job;
-  if ((*artifact).objective() != schema::Objective::Generate)
+  if (artifact->objective() != schema::Objective::Generate)
     throw Shared<InputError>("--serve needs an artifact that generates, but this one trains; use "
                              "`lfc generate`");
   if (job.size() != rankCount(*artifact))
     throw Shared<InputError>("the artifact is for {} ranks, but this job has {}; start that many",
                              rankCount(*artifact), job.size());
-  if ((*artifact).adapter() && !options.loraInit)
+  if (artifact->adapter() && !options.loraInit)
     throw Shared<InputError>("the artifact has an adapter; add lora.init=FOLDER");
-  onFirstRank(
-      job, [&] { checkModelConfig(options.model, options.modelOverrides, *(*artifact).model()); });
+  onFirstRank(job, [&] { checkSameModel(*artifact->model(), options); });
   checkModelFolder(*artifact, options.model, job);
-  std::unique_ptr<Device> device = environment.openDevice(*artifact, job);
-  std::unique_ptr<Stepper> stepper;
-  together(job, [&] {
-    stepper = std::make_unique<Stepper>(*artifact, job.rank(), std::move(device), options);
-  });
+  std::unique_ptr<Stepper> stepper = makeStepper(*artifact, options, environment, job);
   loadModel(*artifact, options.model, stepper.get(), job);
   if (options.loraInit)
     loadAdapter(*artifact, "lora.init", *options.loraInit, stepper.get(), job);
@@ -253,8 +249,7 @@ void serve(const ArtifactFile &artifact, const RunOptions &options,
   } catch (const SharedError &) {
     throw;
   } catch (...) {
-    if (job.size() > 1) // as `abandon` explains
-      std::ignore = stepper.release();
+    abandon(stepper, job);
     throw;
   }
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "runtime/ranks/Launcher.h"
+
 #include <ctime>
 #include <filesystem>
 #include <optional>
@@ -30,5 +32,10 @@ private:
 
 /// Unlike any other that is drawn, here or elsewhere.
 std::string uniqueToken();
+
+/// Rank 0's `text` on all ranks, through the output folder, for ranks that cannot talk yet. Throws
+/// InputError if they do not all come within LFC_JOIN_SECONDS.
+std::string shareThroughFolder(const Launcher &launcher, const std::filesystem::path &output,
+                               const std::string &text);
 
 } // namespace lfc::runtime

@@ -2,9 +2,8 @@
 
 #include "runtime/artifact/Mesh.h"
 #include "runtime/device/backends/Backends.h"
-#include "runtime/device/gpu/GpuJob.h"
+#include "runtime/device/gpu/GpuDevice.h"
 #include "runtime/launch/FolderNote.h"
-#include "runtime/launch/Rendezvous.h"
 #include "runtime/launch/Supervisor.h"
 #include "runtime/launch/Watchdog.h"
 #include "runtime/ranks/Agreement.h"

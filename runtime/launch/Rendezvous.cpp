@@ -1,8 +1,6 @@
 // A job that was killed may have left notes under the same key. So each rank asks with a fresh
 // token, trusts only an answer that repeats it, and then takes its question away.
 
-#include "runtime/launch/Rendezvous.h"
-
 #include "runtime/launch/FolderNote.h"
 #include "runtime/support/Error.h"
 

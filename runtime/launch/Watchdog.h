@@ -21,8 +21,6 @@ public:
   /// and must end the process.
   Watchdog(double timeoutSeconds, const std::filesystem::path &output, const std::string &token,
            int rank, int size, std::function<void(const std::string &)> fail);
-  Watchdog(const Watchdog &) = delete;
-  Watchdog &operator=(const Watchdog &) = delete;
   ~Watchdog();
 
 private:

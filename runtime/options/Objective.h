@@ -28,7 +28,7 @@ struct Objective {
   Task task = Task::Pretrain;
   bool packed = false;
   Preference preference;
-  /// The patches of images that a row has room for; empty for `auto`.
+  /// The patches of images that a sequence has room for; empty for `auto`.
   std::optional<int64_t> patchBudget;
 
   int samplesPerRow() const { return task == Task::Dpo || task == Task::Reward ? 2 : 1; }

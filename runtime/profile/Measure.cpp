@@ -3,6 +3,7 @@
 #include "runtime/device/host/Sharing.h"
 #include "runtime/ranks/Agreement.h"
 #include "runtime/support/Cache.h"
+#include "runtime/support/Units.h"
 #include "runtime/train/Start.h"
 
 namespace lfc::runtime {
@@ -26,17 +27,14 @@ Profile measure(const RunContext &context, Start &start) {
   };
   Device &device = start.stepper->device();
   Profile profile{.artifact = context.artifact,
-                  .pipelineRank = static_cast<uint32_t>(
-                      MeshPoint(context.artifact, context.job.rank()).coordinates().front()),
+                  .pipelineRank = MeshPoint(context.artifact, context.job.rank()).pipelineRank(),
                   .device = device.name(),
                   .ranksOnHost = host::Neighbours::find(context.artifact, context.job).count,
                   .steps = measuredSteps};
   takeSteps(1);
   auto began = std::chrono::steady_clock::now();
   takeSteps(measuredSteps);
-  profile.stepSeconds =
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count() /
-      measuredSteps;
+  profile.stepSeconds = secondsSince(began) / measuredSteps;
   profile.timings = device.measure([&] { takeSteps(measuredSteps); });
   // An attention's work is given for samples that fill their sequences.
   const schema::Program &program = *context.artifact.programs()->Get(profile.pipelineRank);
@@ -73,14 +71,14 @@ std::string profile(const ArtifactFile &artifact, RunOptions options,
   try {
     Profile own = measure(context, start);
     // A pipeline rank's first rank speaks for the others.
-    if (job.rank() % (job.size() / (*artifact).programs()->size()) == 0) {
+    if (job.rank() % (job.size() / artifact->programs()->size()) == 0) {
       table = describeAsTable(own);
       events = describeAsEvents(own);
     }
     if (job.rank() == 0)
       rates = describeRates(own);
   } catch (...) {
-    abandon(start, job);
+    abandon(start.stepper, job);
     throw;
   }
   table = collect(job, table);

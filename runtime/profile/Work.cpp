@@ -41,9 +41,7 @@ double Work::secondsAt(double flopRate, double byteRate) const {
 double bytesIn(const schema::View *view) {
   if (!view)
     return 0;
-  double bytes = view->type() == schema::ElementType::E4M3   ? 1
-                 : view->type() == schema::ElementType::BF16 ? 2
-                                                             : 4;
+  auto bytes = static_cast<double>(elementBytes(view->type()));
   for (int64_t size : *view->shape())
     bytes *= static_cast<double>(size);
   return bytes;

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/artifact/Artifact_generated.h"
+#include "runtime/artifact/Tables.h"
 
 #include <array>
 #include <optional>

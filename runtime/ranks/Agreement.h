@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -32,16 +33,23 @@ inline bool holdsOnFirstRank(Job &job, const std::function<bool()> &condition) {
   return !askFirstRank(job, [&] { return condition() ? "yes" : ""; }).empty();
 }
 
-inline std::vector<uint64_t> listOnFirstRank(Job &job,
-                                             const std::function<std::vector<uint64_t>()> &list) {
+/// `list` returns a vector of plain values.
+template <typename List>
+auto listOnFirstRank(Job &job, const List &list) {
+  using Value = typename decltype(list())::value_type;
   std::string bytes = askFirstRank(job, [&] {
-    std::vector<uint64_t> numbers = list();
-    return std::string(reinterpret_cast<const char *>(numbers.data()),
-                       numbers.size() * sizeof(uint64_t));
+    std::vector<Value> own = list();
+    return std::string(reinterpret_cast<const char *>(own.data()), own.size() * sizeof(Value));
   });
-  std::vector<uint64_t> numbers(bytes.size() / sizeof(uint64_t));
-  bytes.copy(reinterpret_cast<char *>(numbers.data()), bytes.size());
-  return numbers;
+  std::vector<Value> values(bytes.size() / sizeof(Value));
+  bytes.copy(reinterpret_cast<char *>(values.data()), bytes.size());
+  return values;
+}
+
+template <typename Value>
+Value sumOver(Job &job, const Value &own) {
+  std::vector<Value> terms = gatherValues(job, own);
+  return std::reduce(terms.begin(), terms.end());
 }
 
 /// Keeps a rank's first error until a point at which all ranks can learn of it.

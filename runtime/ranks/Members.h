@@ -13,9 +13,7 @@ struct Members {
       : ranks{rank} {
     MeshPoint point(artifact, rank);
     auto spread = [&](uint32_t axis, uint32_t count, auto coordinate) {
-      int stride = 1;
-      for (uint32_t later = axis + 1; later < artifact.mesh()->size(); ++later)
-        stride *= static_cast<int>(artifact.mesh()->Get(later)->size());
+      int stride = rankStride(artifact, axis);
       std::vector<int> wider;
       for (int member : ranks)
         for (uint32_t index = 0; index < count; ++index)

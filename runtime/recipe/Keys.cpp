@@ -1,9 +1,7 @@
 #include "runtime/recipe/Keys.h"
 
 #include "runtime/recipe/Equivalents.h"
-#include "runtime/recipe/Optimizer.h"
 #include "runtime/recipe/Readers.h"
-#include "runtime/recipe/Tuning.h"
 #include "runtime/support/Error.h"
 
 #include <fmt/core.h>
@@ -13,6 +11,7 @@
 namespace lfc::recipe {
 namespace {
 
+using models::Task;
 using runtime::DecayShape;
 using runtime::Init;
 using runtime::Schedule;
@@ -21,8 +20,11 @@ using runtime::TooLong;
 constexpr int64_t maxChunks = 1 << 10;
 constexpr int64_t maxSlices = 16;
 
-/// Adam divides by eps where a gradient is zero, so it must not vanish in f32.
-constexpr Range epsilons{[](double x) { return x >= 1e-37; }, "a number above 0 (1e-37 at least)"};
+/// A step reads the optimizer's scalars as f32, in which Adam's eps must not vanish.
+constexpr Range scalars{[](double x) { return x >= 0 && x <= 3.4e38; },
+                        "a number from 0 to 3.4e38"};
+constexpr Range epsilons{[](double x) { return x >= 1e-37 && x <= 3.4e38; },
+                         "a number above 0 (1e-37 to 3.4e38)"};
 
 constexpr Range reserves{[](double x) { return x >= 1; }, "a multiple of an even load, from 1 up"};
 
@@ -65,14 +67,15 @@ std::vector<Key> makeKeys() {
     {"from.optimizer", Run, "keep",
         "Or `reset`.",
         READ(bool keep = v.oneOf({"keep", "reset"}) == "keep";
-        if (auto *phase = phaseOf(r)) phase->keepOptimizer = keep)},
+        if (r.run.from) r.run.from->keepOptimizer = keep)},
     {"from.data", Run, "restart",
         "Or `continue`, from the checkpoint's place in the same data.",
         READ(bool goOn = v.oneOf({"continue", "restart"}) == "continue";
-        if (auto *phase = phaseOf(r)) phase->continueData = goOn)},
+        if (r.run.from) r.run.from->continueData = goOn)},
     {"task", Compile, "pretrain",
         "Or `sft`, `dpo` or `reward`.",
-        readTask},
+        READ(r.objective.task = v.choice<Task>({{"pretrain", Task::Pretrain}, {"sft", Task::Sft},
+                                               {"dpo", Task::Dpo}, {"reward", Task::Reward}}))},
     {"target", Compile, "auto",
         "The GPU that is present, else `cpu`. Or a name such as `cpu`, `cpu:x86-64-v3`, "
         "`cuda:sm_90`, `cuda:h200` or `rocm:gfx942`, which `lfc targets` lists; or a "
@@ -210,7 +213,7 @@ std::vector<Key> makeKeys() {
     {"data.pack", Compile, "false",
         "[Several samples or pairs to a sequence](fine-tuning.md#packing); in pretraining, documents do not see"
         " each other.",
-        readPack},
+        READ(r.objective.packed = v.boolean())},
     {"data.patch_budget", Compile, "auto",
         "The patches of [images](images.md#the-patch-budget) that a sequence has room for. `auto` is as"
         " many as its tokens can stand for, and 0 leaves the vision tower out.",
@@ -244,7 +247,7 @@ std::vector<Key> makeKeys() {
     {"optimizer.lr", Run, "auto",
         "The peak learning rate. `auto` is 3e-4, or [less in fine-tuning](fine-tuning.md); and "
         "ten times that with `lora`.",
-        READ(r.run.optimizer.lr = UNLESS("auto", v.number(notNegative)))},
+        READ(r.run.optimizer.lr = UNLESS("auto", v.number(scalars)))},
     {"optimizer.betas", Run, "[0.9, 0.95]",
         "Each from 0 to below 1.",
         readBetas},
@@ -253,7 +256,7 @@ std::vector<Key> makeKeys() {
         READ(r.run.optimizer.eps = v.number(epsilons))},
     {"optimizer.weight_decay", Run, "0.1",
         "Decoupled, on parameters of two or more dimensions.",
-        READ(r.run.optimizer.weightDecay = v.number(notNegative))},
+        READ(r.run.optimizer.weightDecay = v.number(scalars))},
     {"optimizer.clip_grad_norm", Run, "1.0",
         "Gradients are scaled by min(1, clip / (norm + 1e-6)). `none` or 0 turns it off.",
         READ(r.run.optimizer.clipGradNorm = UNLESS("none", v.number(notNegative)))},
@@ -267,7 +270,7 @@ std::vector<Key> makeKeys() {
         READ(r.run.optimizer.warmupSteps = v.integer(0))},
     {"optimizer.min_lr", Run, "auto",
         "Where a decay ends. `auto` is `lr` / 10.",
-        READ(r.run.optimizer.minLr = UNLESS("auto", v.number(notNegative)))},
+        READ(r.run.optimizer.minLr = UNLESS("auto", v.number(scalars)))},
     {"optimizer.schedule_steps", Run, "auto",
         "`auto` is the run's length. Set it to keep a schedule while `steps` changes.",
         READ(r.run.optimizer.scheduleSteps = UNLESS("auto", v.integer(1)))},

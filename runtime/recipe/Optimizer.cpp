@@ -1,4 +1,4 @@
-#include "runtime/recipe/Optimizer.h"
+#include "runtime/recipe/Readers.h"
 
 #include <algorithm>
 

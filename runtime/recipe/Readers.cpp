@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 
 namespace lfc::recipe {
 namespace fs = std::filesystem;
@@ -131,10 +132,6 @@ void readGlobalBatchSize(Value &value, Recipe &recipe) {
     value.object(fmt::format("{}, such as {} or {}", rule, below, below + unit));
 }
 
-runtime::PhaseOptions *phaseOf(Recipe &recipe) {
-  return recipe.run.from ? &*recipe.run.from : nullptr;
-}
-
 void readDataPath(Value &value, Recipe &recipe) {
   constexpr std::string_view needed =
       "a path, a list of paths, or a blend [{path: ..., weight: ...}, ...]";
@@ -143,7 +140,7 @@ void readDataPath(Value &value, Recipe &recipe) {
     paths.push_back({readDataSet(value, needed)});
     return;
   }
-  for (Value &item : value.items(needed)) {
+  for (double total = 0; Value &item : value.items(needed)) {
     if (paths.empty())
       recipe.run.data.blendsBySize = item.kind() != Node::Kind::Map;
     if (recipe.run.data.blendsBySize) {
@@ -152,6 +149,8 @@ void readDataPath(Value &value, Recipe &recipe) {
     }
     std::vector<Value> members = item.members({"path", "weight"});
     paths.push_back({readDataSet(members[0], "a path"), members[1].number(positive)});
+    if (total += paths.back().weight; !std::isfinite(total))
+      value.object("the sum of its weights must be finite; scale them down");
   }
 }
 

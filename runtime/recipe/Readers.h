@@ -16,11 +16,30 @@ void readDegree(Value &value, Recipe &recipe, int64_t Parallelism::*degree);
 void readLayers(Value &value, Recipe &recipe);
 void readDevices(Value &value, Recipe &recipe);
 void readGlobalBatchSize(Value &value, Recipe &recipe);
-runtime::PhaseOptions *phaseOf(Recipe &recipe);
 void readDataPath(Value &value, Recipe &recipe);
 void readValidation(Value &value, Recipe &recipe);
 void readBetas(Value &value, Recipe &recipe);
 void readTimeout(Value &value, Recipe &recipe);
 void readCheckpointEvery(Value &value, Recipe &recipe);
+
+void readGroups(Value &value, Recipe &recipe);
+
+/// For one of Muon's keys that has just been read: refuses it if it would have no effect, or does
+/// not go with those before it.
+void checkMuonKey(const Value &value, const Recipe &recipe);
+
+// The keys of fine-tuning. Each is read after `task`, and refused where that gives it no effect.
+void readLora(Value &value, Recipe &recipe);
+void readLoraInit(Value &value, Recipe &recipe);
+void readAddedTokens(Value &value, Recipe &recipe);
+void readTrainedTokens(Value &value, Recipe &recipe);
+void readDpoMargin(Value &value, Recipe &recipe);
+void readLabelSmoothing(Value &value, Recipe &recipe);
+void readDpoReference(Value &value, Recipe &recipe);
+/// Refuses a key of `dpo` that is set for another task.
+void checkDpoKey(const Value &value, const Recipe &recipe, bool isDefault);
+
+/// What `optimizer.lr: auto` comes to.
+double defaultLearningRateFor(const Recipe &recipe);
 
 } // namespace lfc::recipe

@@ -1,8 +1,8 @@
 #include "runtime/recipe/Recipe.h"
 
 #include "runtime/recipe/Keys.h"
+#include "runtime/recipe/Readers.h"
 #include "runtime/recipe/Scalars.h"
-#include "runtime/recipe/Tuning.h"
 #include "runtime/support/Error.h"
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-#include "runtime/recipe/Tuning.h"
+#include "runtime/recipe/Readers.h"
 
 #include <fmt/core.h>
 
@@ -25,15 +25,6 @@ std::vector<std::string> readTargets(Value &value) {
 }
 
 } // namespace
-
-void readTask(Value &value, Recipe &recipe) {
-  recipe.objective.task = value.choice<Task>({{"pretrain", Task::Pretrain},
-                                              {"sft", Task::Sft},
-                                              {"dpo", Task::Dpo},
-                                              {"reward", Task::Reward}});
-}
-
-void readPack(Value &value, Recipe &recipe) { recipe.objective.packed = value.boolean(); }
 
 void readLora(Value &value, Recipe &recipe) {
   if (value.is("none"))

@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 
 namespace lfc::recipe {
@@ -103,7 +104,7 @@ double Value::number(const Range &range) {
 }
 
 double Value::seconds() {
-  if (auto value = parseDuration(node.text); value && *value > 0)
+  if (auto value = parseDuration(node.text); value && *value > 0 && std::isfinite(*value))
     return *value;
   refuse("a time such as 90s, 30m or 3h50m");
 }

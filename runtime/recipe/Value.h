@@ -33,8 +33,9 @@ struct Range {
 
 inline constexpr Range positive{[](double x) { return x > 0; }, "a number above 0"};
 inline constexpr Range notNegative{[](double x) { return x >= 0; }, "a number from 0"};
-inline constexpr Range belowOne{[](double x) { return x >= 0 && x < 1; },
-                                "a number from 0 to below 1"};
+inline constexpr Range belowOne{
+    [](double x) { return x >= 0 && x < 1 && static_cast<float>(x) < 1; },
+    "a number from 0 to below 1"};
 
 /// Reads what a key was set to as one type or another. Each reading throws InputError if the value
 /// is of another form, and the message also lists the words that `is` was asked about.

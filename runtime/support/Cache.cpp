@@ -4,13 +4,11 @@
 #include "runtime/support/File.h"
 #include "runtime/support/Interruption.h"
 
-#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <random>
-#include <vector>
 
 namespace lfc {
 namespace fs = std::filesystem;
@@ -56,12 +54,7 @@ void CacheKey::add(std::string_view field) {
 void CacheKey::addFile(const fs::path &file) {
   InputFile input(file);
   add(std::to_string(input.size()));
-  std::vector<std::byte> block(std::min<uint64_t>(input.size(), 1 << 20));
-  for (uint64_t done = 0; done < input.size(); done += block.size()) {
-    std::span part(block.data(), std::min<uint64_t>(block.size(), input.size() - done));
-    input.read(done, part);
-    hasher.add(part);
-  }
+  hasher.add(input);
 }
 
 std::string CacheKey::name() const { return fmt::format("{:016x}", hasher.value()); }

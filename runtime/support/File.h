@@ -24,6 +24,7 @@ public:
 
   int get() const { return number; }
   explicit operator bool() const { return number >= 0; }
+  void leaveOpen() { number = -1; }
 
 private:
   int number;

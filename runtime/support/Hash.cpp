@@ -1,7 +1,11 @@
 #include "runtime/support/Hash.h"
 
+#include "runtime/support/File.h"
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
+
+#include <vector>
 
 namespace lfc {
 
@@ -21,6 +25,15 @@ Hasher::~Hasher() = default;
 
 void Hasher::add(std::span<const std::byte> bytes) {
   XXH3_64bits_update(&state->xxh, bytes.data(), bytes.size());
+}
+
+void Hasher::add(const InputFile &file) {
+  std::vector<std::byte> piece;
+  for (uint64_t done = 0; done < file.size(); done += piece.size()) {
+    piece.resize(std::min<uint64_t>(file.size() - done, 1 << 20));
+    file.read(done, piece);
+    add(piece);
+  }
 }
 
 uint64_t Hasher::value() const { return XXH3_64bits_digest(&state->xxh); }

@@ -16,6 +16,8 @@ inline uint64_t hashText(std::string_view text, uint64_t seed = 0) {
   return hashBytes(std::as_bytes(std::span(text)), seed);
 }
 
+class InputFile;
+
 /// `hashBytes` of data that arrives in pieces.
 class Hasher {
 public:
@@ -23,6 +25,8 @@ public:
   ~Hasher();
 
   void add(std::span<const std::byte> bytes);
+  /// All of its content. Throws InputError.
+  void add(const InputFile &file);
   uint64_t value() const;
 
 private:

@@ -4,16 +4,9 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <algorithm>
-
 namespace lfc {
 
 constexpr std::string_view eraseLine = "\r\x1b[K";
-
-void Line::appendErased(fmt::string_view format, fmt::format_args args) {
-  auto result = fmt::vformat_to_n(buffer.data() + length, buffer.size() - length, format, args);
-  length = std::min(length + result.size, buffer.size());
-}
 
 Log::Log(std::FILE *stream) : stream(stream), terminal(stream && isatty(fileno(stream)) != 0) {}
 

@@ -2,29 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <array>
 #include <cstdio>
 #include <string_view>
 #include <utility>
 
 namespace lfc {
-
-/// A line of text that is built without allocating. What does not fit is dropped.
-class Line {
-public:
-  template <typename... Args>
-  void append(fmt::format_string<Args...> format, Args &&...args) {
-    appendErased(format, fmt::make_format_args(args...));
-  }
-
-  std::string_view text() const { return {buffer.data(), length}; }
-
-private:
-  void appendErased(fmt::string_view format, fmt::format_args args);
-
-  std::array<char, 512> buffer{};
-  size_t length = 0;
-};
 
 /// Messages for people. A log that cannot be written never stops a run.
 class Log {

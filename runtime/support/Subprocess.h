@@ -24,7 +24,8 @@ struct NotStarted : InputError {
 struct MemoryFile : Descriptor {
   explicit MemoryFile(std::string_view content = {});
 
-  std::string content() const { return readFile(fmt::format("/proc/self/fd/{}", get())); }
+  std::string path() const { return fmt::format("/proc/self/fd/{}", get()); }
+  std::string content() const { return readFile(path()); }
 };
 
 struct SpawnOptions {

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <functional>
-#include <mutex>
+#include <future>
 #include <thread>
 
 namespace lfc {
@@ -13,26 +12,16 @@ namespace lfc {
 class Ticker {
 public:
   Ticker(std::chrono::duration<double> pause, std::function<void()> tick)
-      : thread([this, pause, tick = std::move(tick)] {
-          std::unique_lock lock(mutex);
-          while (!wake.wait_for(lock, pause, [this] { return stopping; }))
+      : thread([stopped = stop.get_future(), pause, tick = std::move(tick)] {
+          while (stopped.wait_for(pause) == std::future_status::timeout)
             tick();
         }) {}
 
-  ~Ticker() {
-    {
-      std::scoped_lock lock(mutex);
-      stopping = true;
-    }
-    wake.notify_one();
-    thread.join();
-  }
+  ~Ticker() { stop.set_value(); }
 
 private:
-  std::mutex mutex;
-  std::condition_variable wake;
-  bool stopping = false;
-  std::thread thread;
+  std::promise<void> stop;
+  std::jthread thread;
 };
 
 } // namespace lfc

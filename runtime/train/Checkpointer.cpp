@@ -6,17 +6,10 @@
 #include "runtime/support/Units.h"
 #include "runtime/weights/SaveTensors.h"
 
-#include <numeric>
-
 namespace fs = std::filesystem;
 
 namespace lfc::runtime {
 namespace {
-
-Fingerprints sumOver(Job &job, Fingerprints own) {
-  std::vector<Fingerprints> all = gatherValues(job, own);
-  return std::reduce(all.begin(), all.end());
-}
 
 TensorTable withSpare(TensorTable table, const SpareTensors &spare) {
   table.add(spare);

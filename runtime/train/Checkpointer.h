@@ -21,8 +21,6 @@ void checkDiskSpace(const RunContext &context, const Start &start, const RunFold
 class Checkpointer : RunContext {
 public:
   Checkpointer(const RunContext &context, Start &start, RunFolder &folder);
-  Checkpointer(const Checkpointer &) = delete;
-  Checkpointer &operator=(const Checkpointer &) = delete;
   ~Checkpointer();
 
   /// Gets the memory for the copy ahead of need, as that takes longer than copying. For one rank.

@@ -1,6 +1,4 @@
-#include "runtime/train/Diagnose.h"
-
-#include "runtime/artifact/Mesh.h"
+#include "runtime/train/Stepper.h"
 
 #include <fmt/core.h>
 

@@ -39,7 +39,7 @@ PatchInputs::PatchInputs(const schema::Artifact &artifact, Inputs &inputs, bool 
   spans = inputs.bind<int32_t>("patch_spans", 2 * count, second);
 }
 
-void PatchInputs::set(uint64_t inputRow, const RowImages &images, Counts &counts) {
+void PatchInputs::set(uint64_t inputRow, const SequenceImages &images, Counts &counts) {
   if (spans.empty())
     return;
   supply(patches, inputRow * images.patches.size(), images.patches);

@@ -19,7 +19,7 @@ public:
   PatchInputs(const schema::Artifact &artifact, Inputs &inputs, bool second = false);
 
   /// Sets one input row, and adds to `counts`.
-  void set(uint64_t inputRow, const RowImages &images, Counts &counts);
+  void set(uint64_t inputRow, const SequenceImages &images, Counts &counts);
 
 private:
   const schema::Batching &batching;

@@ -43,14 +43,14 @@ void drawModel(const schema::Artifact &artifact, Stepper *stepper) {
     stepper->run("initialize_base");
 }
 
-bool holdsTokenRows(const TensorTable::Entry &entry) {
+bool holdsTrainedTokens(const TensorTable::Entry &entry) {
   return entry.name.ends_with(tokenRowsSuffix);
 }
 
 /// Trained tokens start from the base's rows.
-void startTokenRows(const schema::Artifact &artifact, const TensorFiles &base, Device &device) {
+void startTrainedTokens(const schema::Artifact &artifact, const TensorFiles &base, Device &device) {
   for (const TensorTable::Entry &entry : masterWeights(artifact).entries)
-    if (holdsTokenRows(entry)) {
+    if (holdsTrainedTokens(entry)) {
       std::string name = entry.parameter->name()->str();
       base.loadRows(entry, name.substr(0, name.size() - tokenRowsSuffix.size()) + ".weight",
                     trainedTokens(*artifact.adapter()), device);
@@ -105,7 +105,7 @@ std::string loadModel(const schema::Artifact &artifact, const std::optional<fs::
   uint64_t fingerprint = files.read(deviceOf(stepper), artifact.adapter() ? nullptr : kept);
   verifyIfCheckpoint(*folder, job, fingerprint);
   if (stepper && artifact.adapter())
-    together(job, [&] { startTokenRows(artifact, files, stepper->device()); });
+    together(job, [&] { startTrainedTokens(artifact, files, stepper->device()); });
   return hexadecimal(fingerprint);
 }
 
@@ -121,7 +121,7 @@ std::string loadAdapter(const schema::Artifact &artifact, const char *key, const
   // tokens that it did not train keep the base's rows.
   TensorTable table = masterWeights(artifact);
   std::erase_if(table.entries, [&](const TensorTable::Entry &entry) {
-    return (isNewTensor(artifact, *entry.parameter) || holdsTokenRows(entry)) &&
+    return (isNewTensor(artifact, *entry.parameter) || holdsTrainedTokens(entry)) &&
            !adapterHolds(folder, entry.name, job);
   });
   if (artifact.objective() == schema::Objective::Reward) // which has no head over tokens

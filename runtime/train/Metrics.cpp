@@ -4,7 +4,6 @@
 
 #include <charconv>
 #include <cmath>
-#include <string>
 
 namespace lfc::runtime {
 namespace {

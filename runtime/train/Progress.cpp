@@ -1,5 +1,7 @@
 #include "runtime/train/Progress.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -8,26 +10,28 @@ namespace {
 
 constexpr uint64_t averagedSteps = 20;
 
-void appendDuration(Line &line, double seconds) {
+void appendDuration(fmt::appender out, double seconds) {
   int64_t whole = std::llround(seconds);
   if (whole >= 3600)
-    line.append("{}h{:02}m", whole / 3600, whole / 60 % 60);
+    fmt::format_to(out, "{}h{:02}m", whole / 3600, whole / 60 % 60);
   else if (whole >= 60)
-    line.append("{}m{:02}s", whole / 60, whole % 60);
+    fmt::format_to(out, "{}m{:02}s", whole / 60, whole % 60);
   else
-    line.append("{}s", whole);
+    fmt::format_to(out, "{}s", whole);
 }
 
 } // namespace
 
 void Progress::show(const StepRecord &record) {
-  Line line;
-  line.append("step {}/{}", record.step, steps);
+  fmt::memory_buffer line; // whose own 500 bytes are enough
+  fmt::appender out(line);
+  auto text = [&] { return std::string_view(line.data(), line.size()); };
+  fmt::format_to(out, "step {}/{}", record.step, steps);
   if (record.hasNoTarget()) {
     if (record.validationLoss)
-      line.append("  val_loss {:.4f}", *record.validationLoss);
-    line.append("  skipped: no target counts in it");
-    return log.line(line.text());
+      fmt::format_to(out, "  val_loss {:.4f}", *record.validationLoss);
+    fmt::format_to(out, "  skipped: no target counts in it");
+    return log.line(text());
   }
   // The first step touches memory for the first time, so the second starts the average afresh.
   uint64_t count = std::clamp<uint64_t>(stepsSeen++, 1, averagedSteps);
@@ -43,21 +47,21 @@ void Progress::show(const StepRecord &record) {
     return;
   secondsUnshown = 0;
 
-  line.append("  loss {:.4f}", record.loss);
+  fmt::format_to(out, "  loss {:.4f}", record.loss);
   if (record.validationLoss)
-    line.append("  val_loss {:.4f}", *record.validationLoss);
-  line.append("  {:.0f} tokens/s", stepTokens / stepSeconds);
+    fmt::format_to(out, "  val_loss {:.4f}", *record.validationLoss);
+  fmt::format_to(out, "  {:.0f} tokens/s", stepTokens / stepSeconds);
   if (peakFlops > 0)
-    line.append("  {:.0f}% MFU", 100 * stepFlops / peakFlops / stepSeconds);
-  line.append("  ");
-  appendDuration(line, stepSeconds * static_cast<double>(steps - record.step));
-  line.append(" left");
+    fmt::format_to(out, "  {:.0f}% MFU", 100 * stepFlops / peakFlops / stepSeconds);
+  fmt::format_to(out, "  ");
+  appendDuration(out, stepSeconds * static_cast<double>(steps - record.step));
+  fmt::format_to(out, " left");
   if (record.skipped)
-    line.append("  skipped: the loss or the gradient is not finite");
+    fmt::format_to(out, "  skipped: the loss or the gradient is not finite");
   if (stays)
-    log.line(line.text());
+    log.line(text());
   else
-    log.status(line.text());
+    log.status(text());
 }
 
 } // namespace lfc::runtime

@@ -86,27 +86,25 @@ void ReferenceMargins::load(const fs::path &checkpoint, const schema::Artifact &
                             Job &job) {
   // Each set's name, and then its margins.
   std::vector<std::string> parts;
-  uint64_t count =
-      listOnFirstRank(job, [&] {
-        try {
-          for (const auto &[name, tensor] :
-               listSafetensors(checkpoint / marginsFolder, marginsStem(artifact))) {
-            if (tensor.type != "F32")
-              continue;
-            std::vector<float> margins(elementCount(tensor.shape));
-            TensorReader(tensor).read(0, margins);
-            if (std::string checksum = checksumOf(margins); name.ends_with(checksum))
-              parts.insert(parts.end(), {name.substr(0, name.size() - checksum.size()),
-                                         std::string(reinterpret_cast<const char *>(margins.data()),
-                                                     tensor.bytes)});
-          }
-        } catch (const InputError &) {
-          parts.clear();
-        }
-        return std::vector<uint64_t>{parts.size()};
-      }).front();
-  parts.resize(count);
-  for (size_t part = 0; part < count; part += 2) {
+  onFirstRank(job, [&] {
+    try {
+      for (const auto &[name, tensor] :
+           listSafetensors(checkpoint / marginsFolder, marginsStem(artifact))) {
+        if (tensor.type != "F32")
+          continue;
+        std::vector<float> margins(elementCount(tensor.shape));
+        TensorReader(tensor).read(0, margins);
+        if (std::string checksum = checksumOf(margins); name.ends_with(checksum))
+          parts.insert(parts.end(),
+                       {name.substr(0, name.size() - checksum.size()),
+                        std::string(reinterpret_cast<const char *>(margins.data()), tensor.bytes)});
+      }
+    } catch (const InputError &) {
+      parts.clear();
+    }
+  });
+  parts.resize(sumOver(job, parts.size()));
+  for (size_t part = 0; part < parts.size(); part += 2) {
     std::vector<float> &margins = sets[broadcast(job, parts[part])];
     std::string bytes = broadcast(job, parts[part + 1]);
     margins.resize(bytes.size() / sizeof(float), NAN);

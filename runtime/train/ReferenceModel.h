@@ -39,4 +39,7 @@ private:
   RunFolder *output;
 };
 
+/// The scoring was asked to stop, and has saved what it had. All ranks throw it together.
+struct ScoringStopped : std::exception, SharedError {};
+
 } // namespace lfc::runtime

@@ -1,6 +1,7 @@
 // The recipe keys that are read at run time. Names and defaults are the recipe's, and an empty
-// optional stands for `auto` or `none`. `train` checks ranges and how the keys fit together, so a
-// reader need only check types. Paths are absolute or relative to the working directory.
+// optional stands for `auto` or `none`. The recipe's reader has checked each value's range, and
+// `train` checks how the keys fit together. Paths are absolute or relative to the working
+// directory.
 
 #pragma once
 

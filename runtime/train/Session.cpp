@@ -1,7 +1,6 @@
 #include "runtime/train/Session.h"
 
 #include "runtime/support/Units.h"
-#include "runtime/train/Advance.h"
 #include "runtime/train/Parentage.h"
 #include "runtime/weights/Placement.h"
 
@@ -63,11 +62,8 @@ RunOptions forSession(const schema::Artifact &artifact, RunOptions options) {
   options.checkpoint = {.keep = options.checkpoint.keep,
                         .keepEvery = options.checkpoint.keepEvery,
                         .inBackground = false};
-  RunOptions checked = options;
-  checked.output = "."; // as it may have none
-  checkOptions(checked);
-  if (!options.model.empty())
-    checkModelConfig(options.model, options.modelOverrides, *artifact.model());
+  checkOptions(options);
+  checkSameModel(*artifact.model(), options);
   return options;
 }
 
@@ -89,10 +85,7 @@ Session::Session(const schema::Artifact &artifact, RunOptions given)
   if (!folder)
     return;
   folder->claim(RunLock::WhenLost::FailChecks);
-  folder->clearScratch();
-  for (uint64_t damaged : start.damaged)
-    folder->setAside(damaged);
-  folder->keepMilestones(options.checkpoint.keepEvery);
+  folder->tidy(start.damaged, options.checkpoint.keepEvery);
   folder->clearFinal();
   keepBase(context);
   metrics.emplace(folder->metricsPath(), position().step);

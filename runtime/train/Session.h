@@ -11,8 +11,6 @@ class Session {
 public:
   /// Resumes as `train` does. The artifact must outlive it. Throws InputError.
   Session(const schema::Artifact &artifact, RunOptions options);
-  Session(const Session &) = delete;
-  Session &operator=(const Session &) = delete;
   ~Session();
 
   /// Sequences of `seq_length`, up to a global batch. A negative target does not count.

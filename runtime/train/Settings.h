@@ -3,7 +3,6 @@
 
 #pragma once
 
-#include "runtime/artifact/Artifact_generated.h"
 #include "runtime/checkpoint/RunState.h"
 #include "runtime/data/Dataset.h"
 #include "runtime/train/Plan.h"

@@ -3,12 +3,15 @@
 #include "runtime/checkpoint/Checkpoint.h"
 #include "runtime/ranks/Agreement.h"
 #include "runtime/support/Error.h"
+#include "runtime/support/Pulse.h"
 #include "runtime/train/LoadModel.h"
 #include "runtime/train/ReferenceModel.h"
 #include "runtime/train/Settings.h"
 #include "runtime/train/StartingModel.h"
 #include "runtime/weights/AdapterFolder.h"
 #include "runtime/weights/Companions.h"
+
+#include <cmath>
 
 namespace fs = std::filesystem;
 
@@ -24,7 +27,13 @@ public:
       : RunContext(context), model(*artifact.model()), starting(context),
         reference(context, output), purpose(purpose) {}
 
-  Start startAfresh() { return options.from ? startPhase() : startFromModel(); }
+  Start startAfresh() {
+    if (options.from)
+      return startPhase();
+    Start start = plan({});
+    loadFirstWeights(start);
+    return ready(std::move(start), {});
+  }
 
   Start startPhase() {
     const PhaseOptions &from = *options.from;
@@ -58,12 +67,6 @@ public:
     return ready(std::move(start), path);
   }
 
-  Start startFromModel() {
-    Start start = plan({});
-    loadFirstWeights(start);
-    return ready(std::move(start), {});
-  }
-
   Start resume(const RunFolder &folder) {
     fixed = fixedSettings(artifact, options, data);
     fixed.merge(starting.origin());
@@ -89,17 +92,13 @@ public:
 private:
   /// Opens the device when it is first needed, so that cheaper checks come before. Null in a
   /// check.
-  Device *device() {
-    if (purpose == Purpose::Check)
-      return nullptr;
-    if (!stepper) {
-      std::unique_ptr<Device> opened = environment.openDevice(artifact, job);
-      together(job, [&] {
-        stepper = std::make_unique<Stepper>(artifact, job.rank(), std::move(opened), options);
-      });
-    }
-    return &stepper->device();
+  Stepper *openStepper() {
+    if (purpose == Purpose::Train && !stepper)
+      stepper = makeStepper(artifact, options, environment, job);
+    return stepper.get();
   }
+
+  Device *device() { return openStepper() ? &stepper->device() : nullptr; }
 
   /// Null where no checkpoint will need them.
   SpareTensors *spareOf(Start &start) const {
@@ -128,8 +127,6 @@ private:
         "Set from.optimizer=reset.",
         checkpoint.path().string(), describe(differences));
   }
-
-  Stepper *openStepper() { return device() ? stepper.get() : nullptr; }
 
   void loadFirstWeights(Start &start) {
     if (options.reference)
@@ -247,10 +244,18 @@ void checkJob(const schema::Artifact &artifact, const RunOptions &options, Job &
 
 Data openInputs(const schema::Artifact &artifact, const RunOptions &options, Job &job, Log &log) {
   noteIdleOptions(options, log);
-  if (!options.model.empty())
-    onFirstRank(
-        job, [&] { checkModelConfig(options.model, options.modelOverrides, *artifact.model()); });
+  onFirstRank(job, [&] { checkSameModel(*artifact.model(), options); });
   return openData(options.data, sequenceFormatOf(artifact), streamSeed(options, "data"), job, log);
+}
+
+std::unique_ptr<Stepper> makeStepper(const schema::Artifact &artifact, const RunOptions &options,
+                                     const Environment &environment, Job &job) {
+  std::unique_ptr<Device> device = environment.openDevice(artifact, job);
+  std::unique_ptr<Stepper> stepper;
+  together(job, [&] {
+    stepper = std::make_unique<Stepper>(artifact, job.rank(), std::move(device), options);
+  });
+  return stepper;
 }
 
 Start startAfresh(const RunContext &context) {
@@ -262,13 +267,37 @@ Start startRun(const RunContext &context, RunFolder &folder) {
   return folder.steps().empty() ? starter.startAfresh() : starter.resume(folder);
 }
 
-void abandon(Start &start, const Job &job) {
+void abandon(std::unique_ptr<Stepper> &stepper, const Job &job) {
   if (job.size() > 1)
-    std::ignore = start.stepper.release();
+    std::ignore = stepper.release();
 }
 
 void checkStart(const RunContext &context) {
   Starter(context, Starter::Purpose::Check).startAfresh();
+}
+
+StepRecord advance(Start &start, const Batch &batch, std::optional<Batch> next) {
+  Position &position = start.state.position;
+  pulse::step = ++position.step;
+  double learningRate = start.plan.learningRate.at(position.step);
+  // Without a target there is no loss, yet momentum and weight decay would move the weights.
+  StepResult result{.loss = NAN, .gradNorm = NAN};
+  if (batch.data->sizeOf(batch.position, batch.sequences).targets > 0)
+    result = start.stepper->train(batch, position.step, position.updates + 1, learningRate, next);
+  position.sequence += batch.sequences;
+  position.tokens += result.workload.size.targets;
+  position.updates += result.isFinite() ? 1 : 0;
+  return {.step = position.step,
+          .loss = result.loss,
+          .gradNorm = result.gradNorm,
+          .learningRate = learningRate,
+          .tokens = result.workload.size.targets,
+          .totalTokens = position.tokens,
+          .inputTokens = result.workload.size.tokens,
+          .padding = result.workload.padding,
+          .flops = result.workload.flops,
+          .metrics = result.metrics,
+          .skipped = !result.isFinite()};
 }
 
 } // namespace lfc::runtime

@@ -29,8 +29,12 @@ struct Start {
 /// Checks the options, and that the job has the artifact's ranks.
 void checkJob(const schema::Artifact &artifact, const RunOptions &options, Job &job);
 
-/// Checks the model's config too.
+/// Checks the model's folder too.
 Data openInputs(const schema::Artifact &artifact, const RunOptions &options, Job &job, Log &log);
+
+/// Opens the device.
+std::unique_ptr<Stepper> makeStepper(const schema::Artifact &artifact, const RunOptions &options,
+                                     const Environment &environment, Job &job);
 
 /// As `startRun` does for an empty folder.
 Start startAfresh(const RunContext &context);
@@ -45,6 +49,10 @@ void checkStart(const RunContext &context);
 
 /// After an error on this rank alone, collectives may be under way that will never end, and to
 /// close the device would wait for them. It is left as it is, for the job is about to be aborted.
-void abandon(Start &start, const Job &job);
+void abandon(std::unique_ptr<Stepper> &stepper, const Job &job);
+
+/// Trains on a batch, and moves the position past it. The record lacks the step's time and the
+/// devices' bytes. `next` is as for `Stepper::train`.
+StepRecord advance(Start &start, const Batch &batch, std::optional<Batch> next = std::nullopt);
 
 } // namespace lfc::runtime

@@ -1,7 +1,6 @@
 #include "runtime/train/StartingModel.h"
 
 #include "runtime/ranks/Agreement.h"
-#include "runtime/support/Error.h"
 #include "runtime/train/LoadModel.h"
 #include "runtime/train/Settings.h"
 #include "runtime/weights/AdapterFolder.h"
@@ -64,7 +63,7 @@ Settings StartingModel::load(Stepper *target, SpareTensors *kept) const {
   if (options.from) {
     Checkpoint checkpoint = phaseCheckpoint();
     checkpoint.loadWeights(artifact, target ? &target->device() : nullptr, kept);
-    found[startingWeightsKey] = hexadecimal(checkpoint.weightsFingerprint());
+    found[startingWeightsKey] = hexadecimal(checkpoint.fingerprints().weights);
   } else if (artifact.adapter()) {
     found[loraInitKey] = options.loraInit ? loadAdapter(artifact, loraInitKey,
                                                         locateModel(*options.loraInit), target, job)
@@ -117,7 +116,7 @@ Settings StartingModel::phaseOrigin(const fs::path &source) const try {
     return {};
   Checkpoint checkpoint(*path, job);
   if (*path == source)
-    return {{startingWeightsKey, hexadecimal(checkpoint.weightsFingerprint())}};
+    return {{startingWeightsKey, hexadecimal(checkpoint.fingerprints().weights)}};
   // A run's newest weights change as it goes on.
   return {{sourceRunKey, hexadecimal(runIdentity(checkpoint.state()))}};
 } catch (const DamagedCheckpoint &error) {

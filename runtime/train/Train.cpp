@@ -4,13 +4,11 @@
 #include "runtime/ranks/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Units.h"
-#include "runtime/train/Advance.h"
 #include "runtime/train/Checkpointer.h"
-#include "runtime/train/Diagnose.h"
 #include "runtime/train/Metrics.h"
 #include "runtime/train/Parentage.h"
 #include "runtime/train/Progress.h"
-#include "runtime/train/ScoringPass.h"
+#include "runtime/train/ReferenceModel.h"
 #include "runtime/train/Settings.h"
 #include "runtime/train/Start.h"
 #include "runtime/train/StopRequest.h"
@@ -26,7 +24,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr uint64_t maxSkippedInARow = 5;
+constexpr uint64_t maxConsecutiveSkips = 5;
 constexpr std::chrono::minutes longestDataPause(1);
 
 /// The devices of all ranks.
@@ -173,7 +171,7 @@ private:
                                        : std::nullopt);
     record.deviceBytes = fleet.fullestBytes;
     if (!record.hasNoTarget())
-      skippedInARow = record.skipped ? skippedInARow + 1 : 0;
+      consecutiveSkips = record.skipped ? consecutiveSkips + 1 : 0;
     return record;
   }
 
@@ -203,7 +201,7 @@ private:
                              "seq_length if the replies were cut off, or take more steps",
                              position.step);
     }
-    if (skippedInARow < maxSkippedInARow && !(last && skippedInARow == position.step))
+    if (consecutiveSkips < maxConsecutiveSkips && !(last && consecutiveSkips == position.step))
       return;
     checkpointer.finish();
     stepper.dropHeadStart();
@@ -220,7 +218,7 @@ private:
     throw Shared<RunError>(
         "the loss or the gradient was not finite in steps {} to {}, none of which "
         "changed the weights. {}",
-        position.step - skippedInARow + 1, position.step, advice);
+        position.step - consecutiveSkips + 1, position.step, advice);
   }
 
   bool savesAfter(uint64_t step) const {
@@ -232,7 +230,7 @@ private:
   bool isSaveDue() const {
     std::optional<double> period = options.checkpoint.everySeconds;
     bool isTime = period && secondsSince(lastSave) >= *period && stop.leavesTimeToSave();
-    return skippedInARow == 0 && (savesAfter(position.step) || isTime);
+    return consecutiveSkips == 0 && (savesAfter(position.step) || isTime);
   }
 
   /// Whether a periodic save will come, if steps go on taking this long.
@@ -283,16 +281,13 @@ private:
   std::vector<Vote> votes;
   Clock::time_point lastSave, nextDataCheck;
   Batch batch; ///< of the last step
-  uint64_t skippedInARow = 0;
+  uint64_t consecutiveSkips = 0;
 };
 
 /// Everything that changes the output folder.
 Outcome proceed(const RunContext &context, Start &start, RunFolder &folder) {
   uint64_t step = start.state.position.step;
-  folder.clearScratch();
-  for (uint64_t damaged : start.damaged)
-    folder.setAside(damaged);
-  folder.keepMilestones(context.options.checkpoint.keepEvery);
+  folder.tidy(start.damaged, context.options.checkpoint.keepEvery);
   if (!start.stepper) {
     // The run was killed just before it made the link, or `steps` was lowered to a saved step.
     onFirstRank(context.job, [&] { MetricsFile(folder.metricsPath(), step).sync(); });
@@ -342,10 +337,10 @@ Outcome train(const ArtifactFile &artifact, const RunOptions &given,
   } catch (const SharedError &) {
     throw;
   } catch (const InputError &error) {
-    abandon(start, job);
+    abandon(start.stepper, job);
     throw RunError("{}", error.what());
   } catch (...) {
-    abandon(start, job);
+    abandon(start.stepper, job);
     throw;
   }
 } catch (const ScoringStopped &) {

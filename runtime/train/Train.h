@@ -36,9 +36,16 @@ struct Environment {
 Outcome train(const ArtifactFile &artifact, const RunOptions &options,
               const Environment &environment = {});
 
-/// Throws InputError for a value that is out of range, or keys that contradict each other. `train`
-/// does this itself; a tool may call it first, before it spends time on downloads or compiling.
+/// Throws InputError for keys that are missing or contradict each other. `train` does this itself;
+/// a tool may call it first, before it spends time on downloads or compiling.
 void checkOptions(const RunOptions &options);
+
+/// Throws InputError if `model`, or a checkpoint that the options start from, was trained through a
+/// `graph`. It is for a program that has none.
+void checkNeedsNoGraph(const std::filesystem::path &model, const RunOptions &options = {});
+
+/// Throws InputError unless the folders that the options start from are of the artifact's model.
+void checkSameModel(const schema::Model &model, const RunOptions &options);
 
 /// Says which keys are set, but have no effect under the chosen schedule.
 void noteIdleOptions(const RunOptions &options, Log &log);

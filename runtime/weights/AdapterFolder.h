@@ -2,7 +2,6 @@
 
 #pragma once
 
-#include "runtime/artifact/Artifact_generated.h"
 #include "runtime/weights/ModelFolder.h"
 
 #include <filesystem>

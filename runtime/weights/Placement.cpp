@@ -7,14 +7,6 @@
 namespace lfc::runtime {
 namespace {
 
-/// What a step along `axis` adds to a rank's number.
-int rankStride(const schema::Artifact &artifact, uint32_t axis) {
-  int stride = 1;
-  for (uint32_t inner = axis + 1; inner < artifact.mesh()->size(); ++inner)
-    stride *= static_cast<int>(artifact.mesh()->Get(inner)->size());
-  return stride;
-}
-
 /// The lowest rank whose row-major position over `axes` is `position`. For sets of axes that are
 /// disjoint, such ranks add up.
 int lowestRankAt(const schema::Artifact &artifact, const AxisList &axes, int position) {

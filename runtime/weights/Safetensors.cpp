@@ -7,9 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <array>
 #include <bit>
-#include <limits>
+#include <numeric>
 #include <set>
 
 namespace fs = std::filesystem;
@@ -169,10 +168,7 @@ StoredTensor unpackTensor(const json &fields, const fs::path &folder) {
 bool StoredTensor::isFloat() const { return floatBytes(type) != 0; }
 
 uint64_t elementCount(const Shape &shape) {
-  uint64_t count = 1;
-  for (int64_t size : shape)
-    count *= size;
-  return count;
+  return std::accumulate(shape.begin(), shape.end(), uint64_t{1}, std::multiplies());
 }
 
 bool hasSafetensors(const fs::path &folder, const std::string &stem) {

@@ -10,7 +10,6 @@
 #include "runtime/weights/Placement.h"
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
 
 namespace fs = std::filesystem;
@@ -224,8 +223,7 @@ uint64_t saveTensors(const fs::path &folder, const TensorTable &table, Device &d
   uint64_t fingerprint = 0;
   failure.attempt([&] { fingerprint = own->finish(); });
   failure.share(job);
-  std::vector<uint64_t> terms = gatherValues(job, fingerprint);
-  return std::reduce(terms.begin(), terms.end());
+  return sumOver(job, fingerprint);
 }
 
 uint64_t elementsWrittenBy(int rank, const TensorTable &table, const SaveLimits &limits) {

@@ -132,8 +132,7 @@ uint64_t TensorFiles::read(Device *device, SpareTensors *kept) const {
     }
     fingerprint += readSpare(kept);
   });
-  std::vector<uint64_t> parts = gatherValues(job, fingerprint);
-  return std::reduce(parts.begin(), parts.end());
+  return sumOver(job, fingerprint);
 }
 
 const schema::Bucket &TensorFiles::bucketOf(const TensorTable::Entry &entry) const {
@@ -159,21 +158,20 @@ void TensorFiles::upload(const TensorTable::Entry &entry, const Placement &place
   });
 }
 
-template <typename Take>
-uint64_t TensorFiles::scan(const std::string &name, const StoredTensors::value_type &stored,
-                           const Take &take) const {
-  const StoredTensor &tensor = stored.second;
-  TensorReader reader(tensor);
+uint64_t hashTensor(const std::string &name, const StoredTensors::value_type &stored,
+                    uint64_t pieceElements, const TakePiece &take) {
+  TensorReader reader(stored.second);
   Hasher hasher(hashText(name));
   std::vector<float> values;
-  forEachPiece({0, elementCount(tensor.shape)}, pieceElements, [&](Extent piece) {
+  forEachPiece({0, elementCount(stored.second.shape)}, pieceElements, [&](Extent piece) {
     values.resize(piece.size());
     reader.read(piece.begin, values);
     if (!allFinite(values))
       throw InputError("{} in {} holds an infinity or a NaN; use undamaged weights", stored.first,
-                       tensor.file.string());
+                       stored.second.file.string());
     hasher.add(std::as_bytes(std::span(values)));
-    take(piece, values);
+    if (take)
+      take(piece, values);
   });
   return hasher.value();
 }
@@ -183,7 +181,7 @@ uint64_t TensorFiles::check(size_t index, Device *device) const {
   Placement placement(*table.artifact, *entry.parameter, job.rank());
   std::optional<uint64_t> firstHash;
   for (const auto &copy : copies[index]) {
-    uint64_t hash = scan(entry.name, copy, [&](Extent piece, const std::vector<float> &values) {
+    uint64_t hash = hashTensor(entry.name, copy, pieceElements, [&](Extent piece, auto values) {
       if (device && !firstHash)
         upload(entry, placement, placement.stored(piece), *device,
                [&](uint64_t named, std::span<float> target) {
@@ -218,7 +216,7 @@ uint64_t TensorFiles::readSpare(SpareTensors *kept) const {
     bool keeps = kept && !isIgnored(tensor.name, table);
     if (tensor.keeper == job.rank()) {
       tensor.values.resize(keeps ? elementCount(tensor.shape) : 0);
-      hashes += scan(tensor.name, stored, [&](Extent piece, const std::vector<float> &values) {
+      hashes += hashTensor(tensor.name, stored, pieceElements, [&](Extent piece, auto values) {
         if (keeps)
           std::ranges::copy(values, &tensor.values[piece.begin]);
       });

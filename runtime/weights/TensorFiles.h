@@ -36,10 +36,6 @@ private:
   const schema::Bucket &bucketOf(const TensorTable::Entry &entry) const;
   /// Returns the sum of the hashes of this rank's share of them.
   uint64_t readSpare(SpareTensors *kept) const;
-  /// Returns the hash of a tensor that the table names `name`, and gives `take` each of its pieces.
-  template <typename Take>
-  uint64_t scan(const std::string &name, const StoredTensors::value_type &stored,
-                const Take &take) const;
   /// Uploads these stored elements, which `fetch(named, values)` provides.
   template <typename Fetch>
   void upload(const TensorTable::Entry &entry, const Placement &placement, Extent local,
@@ -52,5 +48,12 @@ private:
   std::vector<StoredTensors> copies;
   StoredTensors spare;
 };
+
+using TakePiece = std::function<void(Extent, std::span<const float>)>;
+
+/// Reads a tensor that a table names `name` piece by piece, and returns its term of the
+/// fingerprint. Throws InputError for a value that is not finite.
+uint64_t hashTensor(const std::string &name, const StoredTensors::value_type &stored,
+                    uint64_t pieceElements = defaultPieceElements, const TakePiece &take = {});
 
 } // namespace lfc::runtime

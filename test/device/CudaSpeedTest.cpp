@@ -1,6 +1,6 @@
 // What makes the CUDA device fast: tuning, FP8, copies beside kernels, and a host that runs ahead.
 
-#include "runtime/artifact/HostMemory.h"
+#include "runtime/artifact/Tables.h"
 #include "runtime/device/gpu/Libraries.h"
 #include "runtime/device/gpu/Task.h"
 #include "runtime/device/host/HostDevice.h"

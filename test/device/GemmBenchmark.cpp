@@ -1,7 +1,7 @@
 // Times the host's matmuls beside oneDNN's and OpenBLAS's, on the shapes of two training steps.
 // The three take turns, so that a noisy machine treats them alike.
 
-#include "runtime/device/host/Gemm.h"
+#include "runtime/device/host/Command.h"
 #include "runtime/device/host/Machine.h"
 
 #include <cblas.h>

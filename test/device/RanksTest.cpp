@@ -1,7 +1,6 @@
 #include "test/device/Ranks.h"
 
 #include "runtime/launch/FolderNote.h"
-#include "runtime/launch/Rendezvous.h"
 #include "runtime/ranks/Faults.h"
 #include "runtime/ranks/Members.h"
 #include "runtime/support/Error.h"

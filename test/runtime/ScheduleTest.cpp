@@ -1,4 +1,4 @@
-#include "runtime/train/Schedule.h"
+#include "runtime/train/Plan.h"
 #include "test/runtime/Fixtures.h"
 
 #include <gmock/gmock.h>

@@ -307,20 +307,28 @@ TEST_F(Train, RefusesAnInputThatItCannotSupply) {
   EXPECT_THAT(refusal(), HasSubstr("input coordinates has 4 elements of F32"));
 }
 
+TEST_F(Train, WeightsThatWereTrainedThroughAGraphNeedOne) {
+  auto addGraph = [](schema::ArtifactT &toy) { toy.model->graph = "module {}"; };
+  adjustArtifact = addGraph;
+  run();
+  fs::path trained = std::exchange(options.output, temp / "next");
+  auto isRefused = AllOf(HasSubstr("trained through"), HasSubstr("graph.mlir"));
+
+  adjustArtifact = nullptr;
+  options.from = {trained};
+  EXPECT_THAT(refusal(), isRefused);
+  options.from.reset();
+  options.model = trained / "final";
+  EXPECT_THAT(refusal(), isRefused);
+  adjustArtifact = addGraph;
+  EXPECT_EQ(run(), Outcome::Done);
+}
+
 TEST_F(Train, BadInputTouchesNothing) {
   using O = RunOptions;
   const std::vector<std::pair<std::string, void (*)(O &)>> cases = {
-      {"steps is 0", [](O &o) { o.steps = 0; }},
-      {"steps and epochs", [](O &o) { o.epochs = 1; }},
-      {"optimizer.lr is nan", [](O &o) { o.optimizer.lr = NAN; }},
-      {"optimizer.betas is 1", [](O &o) { o.optimizer.beta2 = 1; }},
-      {"optimizer.eps is 0", [](O &o) { o.optimizer.eps = 0; }},
       {"optimizer.min_lr is 1", [](O &o) { o.optimizer = {.minLr = 1}; }},
-      {"eval.every is 0", [](O &o) { o.eval.every = 0; }},
-      {"checkpoint.keep is 0", [](O &o) { o.checkpoint.keep = 0; }},
       {"is `never`", [](O &o) { o.checkpoint = {.everySeconds = {}, .keepEvery = 2}; }},
-      {"weight in data.path is -1", [](O &o) { o.data.paths[0].weight = -1; }},
-      {"data.validation is 1", [](O &o) { o.data.validationShare = 1; }},
       {"data.validation: there is no", [](O &o) { o.data.validationPath = o.model / "none"; }},
       {"width is 2, but the artifact has 1", [](O &o) { o.modelOverrides = R"({"width": 2})"; }},
       {"no model folder", [](O &o) { o.model.clear(); }},

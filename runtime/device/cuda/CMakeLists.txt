@@ -1,5 +1,6 @@
 # Only NVIDIA's headers are needed here: its libraries are opened at run time.
 target_sources(lfc_device PRIVATE CublasLt.cpp)
+target_compile_definitions(lfc_device PRIVATE LFC_HAS_CUBLASLT)
 target_include_directories(lfc_device SYSTEM PRIVATE ${LFC_CUDA_ROOT}/include)
 
 find_path(LFC_CUDNN_HEADERS cudnn.h HINTS ${LFC_CUDA_ROOT}/include)
@@ -24,9 +25,9 @@ if(LFC_CUDNN_HEADERS AND LFC_CUDNN_FRONTEND_HEADERS AND EXISTS ${LFC_CUDA_ROOT}/
     NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING CUDNN_FRONTEND_SKIP_JSON_LIB)
   target_compile_options(lfc_cudnn PRIVATE -Os) # it runs only to plan and to capture
   target_sources(lfc_device PRIVATE $<TARGET_OBJECTS:lfc_cudnn>)
+  target_compile_definitions(lfc_device PRIVATE LFC_HAS_CUDNN)
 else()
   message(STATUS "No cudnn.h, cudnn_frontend.h or nvcc: this build cannot run bf16 attention on CUDA")
-  target_sources(lfc_device PRIVATE CudnnMissing.cpp)
 endif()
 
 find_path(LFC_CUTLASS_HEADERS cutlass/cutlass.h NO_DEFAULT_PATH
@@ -35,7 +36,7 @@ find_path(LFC_CUTLASS_HEADERS cutlass/cutlass.h NO_DEFAULT_PATH
 if(LFC_CUTLASS_HEADERS AND EXISTS ${LFC_CUDA_ROOT}/bin/nvcc AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   add_subdirectory(cutlass)
   target_link_libraries(lfc_device PRIVATE lfc_cutlass)
+  target_compile_definitions(lfc_device PRIVATE LFC_HAS_CUTLASS)
 else()
   message(STATUS "No cutlass.h, nvcc or clang: this build cannot run bf16 experts on CUDA")
-  target_sources(lfc_device PRIVATE CutlassMissing.cpp)
 endif()

@@ -2,7 +2,7 @@
 // c^T = op(b)^T x op(a)^T. It adds a matmul to nothing but its result, so a bias or an addend is
 // put there first, and the sum is still rounded once.
 
-#include "runtime/device/gpu/Blas.h"
+#include "runtime/device/gpu/Libraries.h"
 
 #include <limits>
 #include <utility>
@@ -54,7 +54,7 @@ uint64_t denseBytes(const schema::View &view) {
   for (uint32_t axis = view.shape()->size(); axis-- > 0; elements *= view.shape()->Get(axis))
     if (view.shape()->Get(axis) > 1 && view.strides()->Get(axis) != elements)
       return 0;
-  return elements * (view.type() == ElementType::BF16 ? 2 : 4);
+  return elements * elementBytes(view.type());
 }
 
 class Blas final : public KernelLibrary {

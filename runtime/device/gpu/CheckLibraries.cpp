@@ -1,4 +1,4 @@
-#include "runtime/device/gpu/CheckLibraries.h"
+#include "runtime/device/gpu/Libraries.h"
 
 #include "runtime/device/gpu/check/DropoutMask.h"
 #include "runtime/device/gpu/check/SmallCase.h"
@@ -51,7 +51,7 @@ std::deque<Kind> uncheckedKinds(const GpuInfo &info, const Libraries &libraries,
       if (!isLibraryCall(*call))
         continue;
       SmallCase small(*call);
-      flatbuffers::DetachedBuffer packed = packTask(small.task);
+      flatbuffers::DetachedBuffer packed = packTable(small.task);
       CacheKey key;
       key.add(setting);
       key.add(libraries.stampFor(*call));

@@ -140,7 +140,7 @@ void Communicator::enqueueRow(const schema::Collective &collective, std::span<st
                               std::span<std::byte> target, const Gpu &gpu, Stream stream) {
   using enum schema::ElementType;
   int type = collective.type() == BF16 ? api.bf16 : collective.type() == F32 ? api.f32 : api.i32;
-  size_t targetCount = target.size() / (collective.type() == BF16 ? 2 : 4);
+  size_t targetCount = target.size() / elementBytes(collective.type());
   switch (collective.kind()) {
   case schema::CollectiveKind::AllReduce:
     return api.check(

@@ -2,7 +2,6 @@
 
 #include "runtime/device/Slots.h"
 #include "runtime/device/gpu/Channels.h"
-#include "runtime/device/gpu/CheckLibraries.h"
 #include "runtime/device/gpu/Copies.h"
 #include "runtime/device/gpu/Libraries.h"
 #include "runtime/device/gpu/Task.h"

@@ -1,4 +1,4 @@
-#include "runtime/device/gpu/GpuJob.h"
+#include "runtime/device/gpu/GpuDevice.h"
 
 #include "runtime/device/gpu/Collectives.h"
 #include "runtime/ranks/SupervisorLink.h"

@@ -1,7 +1,6 @@
 #include "runtime/device/gpu/Libraries.h"
 
 #include "runtime/device/cuda/CudaLibraries.h"
-#include "runtime/device/gpu/Blas.h"
 
 namespace lfc::runtime::gpu {
 

@@ -1,6 +1,6 @@
 // The forward pass: a work item is a block of queries, and runs an online softmax over its keys.
 
-#include "runtime/device/host/Attention.h"
+#include "runtime/device/host/Command.h"
 
 #include "runtime/device/host/AttentionBlocks.h"
 

@@ -7,7 +7,7 @@
 //
 // Both add the same terms in the same order, so the choice never shows in the result.
 
-#include "runtime/device/host/Attention.h"
+#include "runtime/device/host/Command.h"
 
 #include "runtime/device/host/AttentionBlocks.h"
 

@@ -1,11 +1,10 @@
-#include "runtime/device/host/Gemm.h"
+#include "runtime/device/host/Command.h"
 
 #include "runtime/device/host/Matmul.h"
 
 #include <algorithm>
 #include <chrono>
 #include <numeric>
-#include <vector>
 
 namespace lfc::runtime::host {
 namespace {

@@ -1,7 +1,7 @@
 // The groups' sizes are data, so each run divides the work anew. A group gets blocks in proportion
 // to its rows, and the blocks of all groups make one loop.
 
-#include "runtime/device/host/GroupedGemm.h"
+#include "runtime/device/host/Command.h"
 
 #include "runtime/device/host/Matmul.h"
 

@@ -1,14 +1,10 @@
 #include "runtime/device/host/HostDevice.h"
 
-#include "runtime/artifact/HostMemory.h"
 #include "runtime/device/Slots.h"
-#include "runtime/device/host/Attention.h"
 #include "runtime/device/host/Channels.h"
-#include "runtime/device/host/Gemm.h"
-#include "runtime/device/host/GroupedGemm.h"
+#include "runtime/device/host/Command.h"
 #include "runtime/device/host/Machine.h"
 #include "runtime/device/host/Module.h"
-#include "runtime/device/host/ScaledGemm.h"
 #include "runtime/device/host/Sharing.h"
 #include "runtime/ranks/Members.h"
 #include "runtime/support/Pulse.h"
@@ -257,18 +253,11 @@ private:
                                    const schema::Command &command) const {
     Context context = machine;
     context.share = extents.shareOf(command);
-    if (const schema::Gemm *gemm = command.operation_as_Gemm())
-      return gemm->scales() ? prepareScaledGemm(*gemm, context) : prepareGemm(*gemm, context);
-    if (const schema::GroupedGemm *gemm = command.operation_as_GroupedGemm())
-      return gemm->scales() ? prepareScaledGemm(*gemm, context)
-                            : prepareGroupedGemm(*gemm, context);
     if (const schema::Copy *copy = command.operation_as_Copy())
       return std::make_unique<Copy>(at(copy->source()->offset()), at(copy->target()->offset()),
                                     copy->source()->bytes());
-    if (const schema::Attention *attention = command.operation_as_Attention())
-      return prepareAttention(*attention, context);
-    if (const schema::AttentionGrad *gradient = command.operation_as_AttentionGrad())
-      return prepareAttentionGrad(*gradient, context);
+    if (!command.operation_as_Launch())
+      return prepareLibraryCall(command, context);
     const schema::Launch &launch = *command.operation_as_Launch();
     const schema::Kernel &kernel = *artifact.kernels()->Get(launch.kernel());
     return std::make_unique<Launch>(modules[kernel.module_()].kernel(kernel.name()->c_str()),

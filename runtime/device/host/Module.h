@@ -1,5 +1,7 @@
 #pragma once
 
+#include "runtime/support/Subprocess.h"
+
 #include <cstdint>
 #include <span>
 #include <string>
@@ -8,21 +10,18 @@ namespace lfc::runtime::host {
 
 using KernelFunction = void (*)(void *const *arguments, int64_t begin, int64_t end);
 
-/// A shared object, loaded from memory. Failures are InputErrors.
+/// A shared object, loaded from memory. Code that does not load is an InputError.
 class Module {
 public:
   explicit Module(std::span<const uint8_t> code);
   ~Module();
-  Module(const Module &) = delete;
-  Module &operator=(const Module &) = delete;
 
   KernelFunction kernel(const char *name) const;
 
 private:
   /// Stays open: the loader knows a library by its path, which holds this number.
-  int file;
-  std::string path; ///< that the loader knows it by
-  void *library = nullptr;
+  MemoryFile file;
+  void *library;
 };
 
 } // namespace lfc::runtime::host

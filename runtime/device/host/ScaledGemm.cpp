@@ -1,4 +1,4 @@
-#include "runtime/device/host/ScaledGemm.h"
+#include "runtime/device/host/Command.h"
 
 #include "runtime/artifact/Scales.h"
 #include "runtime/device/host/Matrix.h"

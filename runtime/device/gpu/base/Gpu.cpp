@@ -1,6 +1,5 @@
 #include "runtime/device/gpu/base/Gpu.h"
 
-#include "runtime/support/Error.h"
 #include "runtime/support/Pulse.h"
 #include "runtime/support/Units.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/artifact/HostMemory.h"
+#include "runtime/artifact/Tables.h"
 #include "runtime/device/gpu/base/GpuInfo.h"
 
 #include <functional>

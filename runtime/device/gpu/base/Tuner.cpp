@@ -2,7 +2,6 @@
 
 #include "runtime/device/gpu/base/Stopwatch.h"
 #include "runtime/support/Cache.h"
-#include "runtime/support/Error.h"
 
 #include <fstream>
 #include <random>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/artifact/Artifact_generated.h"
+#include "runtime/artifact/Tables.h"
 
 #include <functional>
 #include <vector>
@@ -11,7 +11,6 @@ namespace lfc::runtime::gpu {
 using Image = std::vector<std::byte>;
 
 int64_t elementCountOf(const schema::ViewT &view);
-int64_t elementBytesOf(const schema::ViewT &view);
 
 /// Gives the arena offset of each innermost row, in row-major order.
 void forEachRow(const schema::ViewT &view, const std::function<void(uint64_t)> &take);
@@ -22,8 +21,5 @@ void writeTensor(Image &image, const schema::ViewT &view, std::vector<float> val
 
 /// Runs the task's library calls by the host device's routines.
 Image computeOnHost(const schema::TaskT &task, Image image);
-
-/// Its root is a `Task`.
-flatbuffers::DetachedBuffer packTask(const schema::TaskT &task);
 
 } // namespace lfc::runtime::gpu

@@ -265,7 +265,8 @@ void SmallCase::place(const char *name, schema::ViewT &view, Shape shape, Role r
   for (size_t axis = 0; axis < view.shape.size(); ++axis)
     last += (view.shape[axis] - 1) * view.strides[axis];
   uint64_t misalignment = view.offset % 16;
-  view.offset = reserve(misalignment + (last + 1) * elementBytesOf(view)).offset() + misalignment;
+  view.offset =
+      reserve(misalignment + (last + 1) * elementBytes(view.type)).offset() + misalignment;
   tensors.push_back({name, view, role});
 }
 
@@ -338,7 +339,7 @@ std::string SmallCase::differenceOf(Image found, const Image &expected) const {
                            place, name, own[place], plain[place], tolerance * largest);
     }
     if (role == Role::Result || role == Role::Unspecified)
-      forEachRow(view, [&, bytes = view.shape.back() * elementBytesOf(view)](uint64_t offset) {
+      forEachRow(view, [&, bytes = view.shape.back() * elementBytes(view.type)](uint64_t offset) {
         std::copy_n(&expected[offset], bytes, &found[offset]);
       });
   }
