@@ -143,10 +143,10 @@ void expectEveryKey(const Recipe &recipe) {
   EXPECT_THAT(std::tie(run.steps, run.epochs, run.timeLimitSeconds, run.seed, run.output),
               testing::FieldsAre(1000, std::nullopt, 13800, 1U, "/o"));
   EXPECT_THAT(run.seeds, testing::FieldsAre(2U, 3U, 4U, 5U));
-  EXPECT_THAT(run.data,
-              testing::FieldsAre(testing::ElementsAre(testing::FieldsAre("/a b", 0.7),
-                                                      testing::FieldsAre("random", 2)),
-                                 false, std::nullopt, 0.05, runtime::TooLong::Error, std::nullopt));
+  EXPECT_THAT(run.data, testing::FieldsAre(testing::ElementsAre(testing::FieldsAre("/a b", 0.7),
+                                                                testing::FieldsAre("random", 2)),
+                                           false, false, std::nullopt, 0.05,
+                                           runtime::TooLong::Error, std::nullopt));
   EXPECT_THAT(run.eval, testing::FieldsAre(6, 7));
   EXPECT_THAT(optimizer,
               testing::FieldsAre(1e-4, 0.8, 0.99, 1e-6, 0, std::nullopt, runtime::Schedule::Wsd, 8,
@@ -265,6 +265,15 @@ TEST_F(RecipeTest, RefusalsNameThePlaceTheKeyAndTheValue) {
   for (auto [yaml, message] : {
            std::pair{"\noptimizer:\n  eps: 0",
                      "r.yaml:3: optimizer.eps is 0, but must be a number"},
+           {"optimizer: {lr: 1e39}",
+            "optimizer.lr is 1e39, but must be auto or a number from 0 to 3.4e38"},
+           {"optimizer: {betas: [0.9, 0.999999999]}", "but must be a number from 0 to below 1"},
+           {"data: {path: [{path: a, weight: 1e308}, {path: b, weight: 1e308}]}",
+            "the sum of its weights must be finite"},
+           {"optimizer: {lr: nan}", "optimizer.lr is nan"},
+           {"steps: 0", "steps is 0"},
+           {"eval: {every: 0}", "eval.every is 0"},
+           {"checkpoint: {keep: 0}", "checkpoint.keep is 0"},
            {"optimizer: {lr: fast}", "optimizer.lr is fast, but must be auto or a number from 0"},
            {"optimizer: {lr: }", "optimizer.lr is empty"},
            {"optimizer: {betas: [0.9, 1]}", "optimizer.betas[1] is 1"},
@@ -292,7 +301,8 @@ TEST_F(RecipeTest, RefusalsNameThePlaceTheKeyAndTheValue) {
            {"moe: {balance_loss: -1}",
             "moe.balance_loss is -1, but must be auto or a number from 0"},
            {"data: book.txt", "must be a map of keys such as data.path"},
-           {"data: {path: [a, b]}", "data.path[0] is a, but must be {path: ..., weight: ...}"},
+           {"data: {path: [{path: a, weight: 1}, b]}",
+            "data.path[1] is b, but must be {path: ..., weight: ...}"},
            {"data: {path: [{path: a, weight: 0}]}", "data.path[0].weight is 0"},
            {"data: {validation: 1}", "share between 0 and 1"},
            {"output: ${LFC_TEST_UNSET}/x", "variable LFC_TEST_UNSET is not set"},

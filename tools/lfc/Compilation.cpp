@@ -9,6 +9,7 @@
 #include "runtime/support/Error.h"
 #include "runtime/support/File.h"
 #include "runtime/support/Json.h"
+#include "runtime/train/Train.h"
 #include "tools/lib/compiler/FindTarget.h"
 #include "tools/lib/compiler/ModelConfig.h"
 #include "tools/lib/compiler/targets/Probe.h"
@@ -151,20 +152,10 @@ CompileOptions chooseOptions(const recipe::Recipe &recipe, RunsOn runsOn) {
           .graph = graph};
 }
 
-void checkNeedsNoGraph(const fs::path &trained) {
-  if (fs::path file = runtime::findTrainedFolder(trained) / runtime::graphFile; isFile(file))
-    throw InputError("these weights were trained through {0}, so config.json may not describe "
-                     "their model. To train them further, set graph={0}. To generate, evaluate or "
-                     "export, make config.json describe the same model, and then move that file",
-                     file.string());
-}
-
 void addConfig(CompileOptions &options, const recipe::Recipe &recipe, const fs::path &modelFolder) {
   const runtime::RunOptions &run = recipe.run;
   if (!options.graph)
-    for (const fs::path &start : {modelFolder, run.from ? run.from->checkpoint : modelFolder,
-                                  run.loraInit.value_or(modelFolder)})
-      checkNeedsNoGraph(start);
+    runtime::checkNeedsNoGraph(modelFolder, run);
   options.givenConfig = readModelConfig(modelFolder, run.modelOverrides);
   options.config = correctedConfig(options.givenConfig, run.modelOverrides);
   options.configPath = modelFolder / "config.json";

@@ -20,10 +20,8 @@ uint64_t hostMemory();
 /// Throws InputError for an unknown target, or for a GPU that is needed here and is missing.
 CompileOptions chooseOptions(const recipe::Recipe &recipe, RunsOn runsOn);
 
-/// Throws InputError for a run or a checkpoint that was trained through a `graph`.
-void checkNeedsNoGraph(const std::filesystem::path &trained);
-
-/// Also checks that of the weights that the recipe starts from, unless it has a `graph`.
+/// Unless the recipe has a `graph`, this refuses to start from weights that were trained through
+/// one.
 void addConfig(CompileOptions &options, const recipe::Recipe &recipe,
                const std::filesystem::path &modelFolder);
 

@@ -3,6 +3,7 @@
 #include "runtime/checkpoint/Checkpoint.h"
 #include "runtime/checkpoint/RunFolder.h"
 #include "runtime/support/Error.h"
+#include "runtime/train/Train.h"
 #include "tools/lfc/Compilation.h"
 #include "tools/lfc/Model.h"
 
@@ -25,7 +26,7 @@ fs::path fetchModel(const std::string &name, bool needsWeights) {
 TrainedModel::TrainedModel(const std::string &name, const std::optional<std::string> &base,
                            bool needsWeights) {
   fs::path own = fs::absolute(runtime::findTrainedFolder(name));
-  checkNeedsNoGraph(own);
+  runtime::checkNeedsNoGraph(own);
   if (!runtime::isAdapterFolder(own)) {
     if (base)
       throw InputError("--base is for an adapter, but {} is a whole model; leave it out", name);

@@ -1,8 +1,8 @@
 #include "tools/lib/planner/costs/Prediction.h"
 
-#include "runtime/artifact/HostMemory.h"
 #include "runtime/artifact/Mesh.h"
 #include "runtime/artifact/Objectives.h"
+#include "runtime/artifact/Tables.h"
 #include "tools/lib/planner/costs/Step.h"
 #include "tools/lib/planner/costs/Traffic.h"
 
