@@ -7,10 +7,8 @@
 
 namespace lfc::driver {
 
-/// Throws InputError for a run or a checkpoint that was trained through a `graph`.
-void checkNeedsNoGraph(const std::filesystem::path &trained);
-
-/// Also checks that of the weights that the recipe starts from, unless it has a `graph`.
+/// Unless the recipe has a `graph`, this refuses to start from weights that were trained through
+/// one.
 void addConfig(CompileOptions &options, const recipe::Recipe &recipe,
                const std::filesystem::path &modelFolder);
 

@@ -2,7 +2,7 @@
 
 #include "runtime/checkpoint/Checkpoint.h"
 #include "runtime/checkpoint/RunFolder.h"
-#include "tools/lfc/Compilation.h"
+#include "runtime/train/Train.h"
 #include "tools/lfc/Process.h"
 
 namespace lfc::driver {
@@ -54,7 +54,7 @@ void Model::fetch(bool weights) const {
 TrainedModel::TrainedModel(const std::string &name, const std::optional<std::string> &base,
                            bool needsWeights) {
   fs::path own = fs::absolute(runtime::findTrainedFolder(name));
-  checkNeedsNoGraph(own);
+  runtime::checkNeedsNoGraph(own);
   if (!runtime::isAdapterFolder(own)) {
     if (base)
       throw InputError("--base is for an adapter, but {} is a whole model; leave it out", name);
@@ -74,7 +74,7 @@ TrainedModel::TrainedModel(const std::string &name, const std::optional<std::str
     throw InputError("{} is an adapter, and needs its base, which --base MODEL names: {}", name,
                      error.what());
   }
-  checkNeedsNoGraph(folder);
+  runtime::checkNeedsNoGraph(folder);
   if (!needsWeights || adapter.mayBelongTo(folder))
     return;
   std::string finding =
