@@ -1,6 +1,6 @@
 #include "codegen/ExpandMath.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -19,11 +19,8 @@ void reduceAngle(Operation *op) {
   Value angle = op->getOperand(0);
   auto vector = dyn_cast<VectorType>(angle.getType());
   Type wide = vector ? Type(vector.clone(b.getF64Type())) : b.getF64Type();
-  auto constant = [&](double value) -> Value {
-    TypedAttr scalar = b.getF64FloatAttr(value);
-    return arith::ConstantOp::create(b, vector ? cast<TypedAttr>(SplatElementsAttr::get(
-                                                     cast<ShapedType>(wide), Attribute(scalar)))
-                                               : scalar);
+  auto constant = [&](double value) {
+    return createScalarOrSplatConstant(b, b.getLoc(), wide, APFloat(value));
   };
   constexpr double turn = 2 * std::numbers::pi;
   Value turns = arith::MulFOp::create(b, arith::ExtFOp::create(b, wide, angle), constant(1 / turn));

@@ -1,26 +1,11 @@
 #include "codegen/Philox.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
 
 namespace lfc::codegen {
-namespace {
-
-/// `element`, or a vector of it as wide as `model`.
-Type shapedLike(Value model, Type element) {
-  auto vector = dyn_cast<VectorType>(model.getType());
-  return vector ? vector.clone(element) : element;
-}
-
-Value constant(OpBuilder &builder, Location location, Type type, TypedAttr value) {
-  if (auto vector = dyn_cast<VectorType>(type))
-    value = DenseElementsAttr::get(vector, value);
-  return arith::ConstantOp::create(builder, location, value);
-}
-
-} // namespace
 
 std::array<Value, 4> emitPhilox(OpBuilder &builder, Location location, std::array<Value, 4> counter,
                                 std::array<Value, 2> key) {
@@ -28,8 +13,7 @@ std::array<Value, 4> emitPhilox(OpBuilder &builder, Location location, std::arra
   constexpr std::array<uint32_t, 2> keySteps = {0x9E3779B9, 0xBB67AE85};
   Type word = counter[0].getType();
   auto literal = [&](Type type, uint32_t value) {
-    return constant(builder, location, type,
-                    builder.getI32IntegerAttr(static_cast<int32_t>(value)));
+    return createScalarOrSplatConstant(builder, location, type, APInt(32, value));
   };
   auto mix = [&](Value high, Value other, Value keyWord) -> Value {
     if (isa<VectorType>(word))
@@ -52,10 +36,12 @@ std::array<Value, 4> emitPhilox(OpBuilder &builder, Location location, std::arra
 }
 
 Value emitUniform(OpBuilder &builder, Location location, Value word) {
-  Type real = shapedLike(word, builder.getF32Type());
-  Value shift = constant(builder, location, word.getType(), builder.getI32IntegerAttr(8));
+  Type real = builder.getF32Type();
+  if (auto vector = dyn_cast<VectorType>(word.getType()))
+    real = vector.clone(real);
+  Value shift = createScalarOrSplatConstant(builder, location, word.getType(), 8);
   Value top = arith::ShRUIOp::create(builder, location, word, shift);
-  Value scale = constant(builder, location, real, builder.getF32FloatAttr(0x1p-24F));
+  Value scale = createScalarOrSplatConstant(builder, location, real, APFloat(0x1p-24F));
   return arith::MulFOp::create(builder, location,
                                arith::SIToFPOp::create(builder, location, real, top), scale);
 }

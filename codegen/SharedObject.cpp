@@ -3,9 +3,9 @@
 #include "llvm-c/Core.h"
 #include "llvm-c/TargetMachine.h"
 #include "llvm-c/Transforms/PassBuilder.h"
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Support/FileSystem.h"
-#include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Program.h"
 #include "llvm/Support/ScopedPrinter.h"
@@ -14,11 +14,39 @@
 using namespace mlir;
 
 namespace lfc::codegen {
-namespace {
 
-/// Through LLVM's C interface, whose headers are a small part of the C++ one's. With no
-/// `path`, it only optimises.
-llvm::Error writeObject(llvm::Module &code, const Processor &processor, const char *path) {
+llvm::Expected<std::string> runTool(SmallVector<StringRef> command, StringRef inputName,
+                                    StringRef input) {
+  SmallString<128> folder;
+  if (std::error_code error = llvm::sys::fs::createUniqueDirectory("lfc", folder))
+    return llvm::createStringError("cannot make a temporary folder: " + error.message() +
+                                   "; set TMPDIR to a writable one");
+  llvm::scope_exit cleanUp([&] { std::ignore = llvm::sys::fs::remove_directories(folder); });
+  std::string inputPath = (folder + "/" + inputName).str();
+  std::string outputPath = (folder + "/output").str(), log = (folder + "/log").str();
+  if (llvm::Error error = llvm::writeToOutput(inputPath, [&](llvm::raw_ostream &out) {
+        out << input;
+        return llvm::Error::success();
+      }))
+    return error;
+
+  command.insert(command.begin() + 1, {inputPath, "-o", outputPath});
+  std::string reason;
+  if (llvm::sys::ExecuteAndWait(command[0], command, /*Env=*/std::nullopt, {"", log, log},
+                                /*SecondsToWait=*/0, /*MemoryLimit=*/0, &reason) != 0) {
+    auto printed = llvm::MemoryBuffer::getFile(log);
+    return llvm::createStringError(command[0] + " failed. " + reason + "\n" +
+                                   (printed ? (*printed)->getBuffer().take_front(4000) : ""));
+  }
+  auto output = llvm::MemoryBuffer::getFile(outputPath);
+  if (!output)
+    return llvm::createFileError(outputPath, output.getError());
+  return (*output)->getBuffer().str();
+}
+
+// Through LLVM's C interface, whose headers are a small part of the C++ one's.
+llvm::Expected<std::string> buildSharedObject(llvm::Module &code, const Processor &processor,
+                                              KernelForm form) {
   llvm::InitializeAllTargetInfos();
   llvm::InitializeAllTargets();
   llvm::InitializeAllTargetMCs();
@@ -49,42 +77,17 @@ llvm::Error writeObject(llvm::Module &code, const Processor &processor, const ch
   LLVMDisposePassBuilderOptions(options);
   if (error)
     return llvm::unwrap(error);
-  if (path &&
-      LLVMTargetMachineEmitToFile(machine.get(), llvm::wrap(&code), path, LLVMObjectFile, &message))
-    return messageError();
-  return llvm::Error::success();
-}
-
-} // namespace
-
-llvm::Expected<std::string> buildSharedObject(llvm::Module &code, const Processor &processor,
-                                              bool stopsAtIr) {
-  if (stopsAtIr) {
-    if (llvm::Error error = writeObject(code, processor, nullptr))
-      return error;
+  if (form == KernelForm::Llvm)
     return llvm::to_string(code);
-  }
-  SmallString<128> object, library;
-  std::error_code failure = llvm::sys::fs::createTemporaryFile("lfc", "o", object);
-  llvm::FileRemover objectRemover(object, !failure);
-  if (!failure)
-    failure = llvm::sys::fs::createTemporaryFile("lfc", "so", library);
-  if (failure)
-    return llvm::createStringError("no temporary file (check TMPDIR): " + failure.message());
-  llvm::FileRemover libraryRemover(library);
-  if (llvm::Error error = writeObject(code, processor, object.c_str()))
-    return error;
 
-  std::string message;
+  LLVMMemoryBufferRef bytes = nullptr;
+  if (LLVMTargetMachineEmitToMemoryBuffer(machine.get(), llvm::wrap(&code), LLVMObjectFile,
+                                          &message, &bytes))
+    return messageError();
+  std::unique_ptr<llvm::MemoryBuffer> object(llvm::unwrap(bytes));
   // A GPU's loader has nothing to link against, and finds kernels by their symbols.
-  StringRef option = processor.isGpu ? "--no-undefined" : "-s";
-  if (llvm::sys::ExecuteAndWait(LFC_LINKER, {LFC_LINKER, "-shared", option, object, "-o", library},
-                                std::nullopt, {}, 0, 0, &message) != 0)
-    return llvm::createStringError(LFC_LINKER " failed. " + message);
-  auto bytes = llvm::MemoryBuffer::getFile(library);
-  if (!bytes)
-    return llvm::createFileError(library, bytes.getError());
-  return (*bytes)->getBuffer().str();
+  return runTool({LFC_LINKER, "-shared", processor.isGpu ? "--no-undefined" : "-s"}, "kernels.o",
+                 object->getBuffer());
 }
 
 } // namespace lfc::codegen

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "llvm/Support/Error.h"
+#include "codegen/targets/Target.h"
 
-#include <string>
+#include "llvm/Support/Error.h"
 
 namespace llvm {
 class Module;
@@ -16,9 +16,12 @@ struct Processor {
   bool isGpu = false;
 };
 
-/// Optimises, compiles and links `code`, and returns the bytes of the ELF file. With `stopsAtIr` it
-/// returns the optimised IR's text.
+/// Optimises, compiles and links `code`, and returns the ELF file, or the optimised IR's text.
 llvm::Expected<std::string> buildSharedObject(llvm::Module &code, const Processor &processor,
-                                              bool stopsAtIr);
+                                              KernelForm form);
+
+/// Runs a compiler or a linker on a temporary file that holds `input`, and returns its `-o` file.
+llvm::Expected<std::string> runTool(llvm::SmallVector<llvm::StringRef> command,
+                                    llvm::StringRef inputName, llvm::StringRef input);
 
 } // namespace lfc::codegen

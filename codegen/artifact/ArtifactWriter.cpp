@@ -2,8 +2,6 @@
 
 #include "codegen/artifact/ProgramWriter.h"
 #include "dialects/graph/Model.h"
-#include "dialects/graph/Nf4.h"
-#include "runtime/artifact/Nf4.h"
 
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/xxhash.h"
@@ -12,9 +10,6 @@ using namespace mlir;
 
 namespace lfc::codegen {
 namespace {
-
-static_assert(graph::nf4Values == schema::nf4Values &&
-              graph::nf4BlockElements == schema::nf4BlockElements);
 
 constexpr std::array<schema::UpdateKind, graph::getMaxEnumValForOptimizer() + 1> updateKinds = {
     schema::UpdateKind::AdamW, schema::UpdateKind::Muon, schema::UpdateKind::Frozen,
@@ -68,7 +63,8 @@ private:
     artifact.model->spare_prefixes = facts.sparePrefixes;
     artifact.model->new_tensors = facts.newTensors;
     for (StringRef pair : facts.renamed)
-      append(artifact.model->renamings) = {{}, pair.split('=').first.str(), pair.split('=').second.str()};
+      append(artifact.model->renamings) = {
+          {}, pair.split('=').first.str(), pair.split('=').second.str()};
     if (const auto &images = facts.images) {
       artifact.vision = std::make_unique<schema::VisionT>();
       *artifact.vision = {{},
@@ -77,8 +73,8 @@ private:
                           static_cast<uint32_t>(images->mergeSize),
                           static_cast<int32_t>(images->imageToken),
                           static_cast<uint64_t>(images->width),
-{images->rowSteps.begin(), images->rowSteps.end()},
-{images->columnSteps.begin(), images->columnSteps.end()}};
+                          {images->rowSteps.begin(), images->rowSteps.end()},
+                          {images->columnSteps.begin(), images->columnSteps.end()}};
     }
   }
 

@@ -1,7 +1,6 @@
 #include "codegen/artifact/KernelLibrary.h"
 
 #include "codegen/cpu/CpuBackend.h"
-#include "codegen/cpu/CpuKernels.h"
 #include "codegen/fusion/GpuFusion.h"
 #include "codegen/gpu/GpuBackends.h"
 #include "codegen/tiles/TileKernels.h"
@@ -21,6 +20,9 @@ namespace {
 /// the command goes to a library.
 SmallVector<Value> argumentsOf(Operation *command) {
   using Values = SmallVector<Value>;
+  if (isa<exec::GemmOp, exec::GroupedGemmOp, exec::AttentionOp, exec::AttentionGradOp>(command) &&
+      !command->getAttr("generated"))
+    return {};
   return TypeSwitch<Operation *, Values>(command)
       .Case([](exec::LaunchOp op) {
         Values arguments(op.getInputs());
@@ -29,31 +31,20 @@ SmallVector<Value> argumentsOf(Operation *command) {
             arguments.push_back(output);
         return arguments;
       })
-      .Case<exec::ScatterAddOp, exec::ScatterOp, exec::DispatchOp>(
+      .Case<exec::ScatterAddOp, exec::ScatterOp, exec::DispatchOp, exec::GroupedGemmOp>(
           [](auto op) { return Values(op.getOperands()); })
-      .Case([](exec::GroupedGemmOp op) {
-        return op.getGenerated() ? Values(op.getOperands()) : Values();
-      })
       .Case([](exec::GemmOp op) {
-        return op.getGenerated()
-                   ? Values{op.getA(), op.getB(), op.getBias(), op.getAddend(), op.getC()}
-                   : Values();
+        return Values{op.getA(), op.getB(), op.getBias(), op.getAddend(), op.getC()};
       })
-      .Case([](exec::AttentionOp op) {
-        return op.getGenerated()
-                   ? Values{op.getQuery(),  op.getKey(),   op.getValue(),  op.getRandom(),
-                            op.getOrigin(), op.getSpans(), op.getOutput(), op.getLse()}
-                   : Values();
+      .Case<exec::AttentionOp, exec::AttentionGradOp>([&](auto op) {
+        Values arguments = {op.getQuery(),  op.getKey(),   op.getValue(),  op.getRandom(),
+                            op.getOrigin(), op.getSpans(), op.getOutput(), op.getLse()};
+        if (auto grad = dyn_cast<exec::AttentionGradOp>(command))
+          arguments.append({grad.getDOutput(), grad.getDQuery(), grad.getDKey(), grad.getDValue(),
+                            grad.getWorkspace()});
+        return arguments;
       })
-      .Case([](exec::AttentionGradOp op) {
-        return op.getGenerated()
-                   ? Values{op.getQuery(),    op.getKey(),    op.getValue(),  op.getRandom(),
-                            op.getOrigin(),   op.getSpans(),  op.getOutput(), op.getLse(),
-                            op.getDOutput(),  op.getDQuery(), op.getDKey(),   op.getDValue(),
-                            op.getWorkspace()}
-                   : Values();
-      })
-      .Default([](Operation *) { return Values(); });
+      .Default(Values());
 }
 
 template <typename Op>
@@ -80,7 +71,6 @@ AttentionProblem attentionProblem(Op op) {
 } // namespace
 
 void registerBackends(DialectRegistry &registry) {
-  registry.insert<gpu::GPUDialect, memref::MemRefDialect, scf::SCFDialect, vector::VectorDialect>();
   registerCpuBackend(registry);
   registerGpuBackends(registry);
 }
@@ -191,18 +181,14 @@ bool hasForm(const Target &target, KernelForm form) {
 FailureOr<std::string> KernelLibrary::compile(KernelForm form) && {
   if (failed(verify(*code)))
     return failure();
-  bool stopsAtIr = form == KernelForm::Llvm;
   if (!target.gpu)
-    return compileHostLibrary(*code, *target.host, stopsAtIr);
-  if (form == KernelForm::Source || form == KernelForm::Ptx)
-    return (form == KernelForm::Ptx ? compilePtx : printGpuSource)(gpuCode, target);
+    return compileHostLibrary(*code, *target.host, form);
+  if (form == KernelForm::Source)
+    return printGpuSource(gpuCode, target);
   if (target.isEmulated())
     return compileEmulated(gpuCode, target);
-  using Route = CodeDescription::Route;
-  Route route = target.gpu->code.route;
-  return (route == Route::Nvvm    ? (stopsAtIr ? printNvvmIr : compileCubin)
-          : route == Route::Rocdl ? (stopsAtIr ? printRocdlIr : compileHsaco)
-                                  : printGpuSource)(gpuCode, target);
+  return hasForm(target, KernelForm::Llvm) ? compileThroughLlvm(gpuCode, target, form)
+                                           : printGpuSource(gpuCode, target);
 }
 
 } // namespace lfc::codegen

@@ -10,9 +10,6 @@ namespace lfc::codegen {
 /// Registers what emitting and compiling kernels needs, for every target.
 void registerBackends(mlir::DialectRegistry &registry);
 
-/// `Loadable` is what an artifact holds: a shared object, what a driver loads, or source for a
-/// vendor's compiler. `Llvm` is optimised LLVM IR, `Source` is C++, and `Ptx` is what ptxas gets.
-enum class KernelForm { Loadable, Llvm, Source, Ptx };
 bool hasForm(const Target &target, KernelForm form);
 
 /// The code of an artifact: each distinct kernel that its commands need, emitted once.

@@ -1,4 +1,4 @@
-#include "codegen/artifact/MemoryWriter.h"
+// What an artifact says of a program's memory.
 
 #include "codegen/artifact/ProgramWriter.h"
 

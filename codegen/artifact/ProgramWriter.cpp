@@ -1,6 +1,5 @@
 #include "codegen/artifact/ProgramWriter.h"
 
-#include "codegen/artifact/MemoryWriter.h"
 #include "codegen/artifact/Work.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -138,8 +137,13 @@ private:
         writeCommands(*repeat.getBody(), record);
         own.commands = record.commands.size() - numbers.at(&op) - 1;
       } else if (std::optional<KernelLibrary::Call> call = kernels.callFor(&op)) {
-        for (uint32_t kernel : call->kernels)
-          add(launch(kernel, call->arguments), 1.0 / call->kernels.size());
+        schema::LaunchT launch;
+        for (Value argument : call->arguments)
+          launch.arguments.push_back(offsetOf(argument));
+        for (uint32_t kernel : call->kernels) {
+          launch.kernel = kernel;
+          add(launch, 1.0 / call->kernels.size());
+        }
       } else {
         TypeSwitch<Operation *>(&op)
             .Case<exec::GemmOp, exec::GroupedGemmOp, exec::AttentionOp, exec::AttentionGradOp,
@@ -163,14 +167,6 @@ private:
       else if (subject->hasAttr(dist::closesKey))
         least = std::max<uint64_t>(least, 2);
     }
-  }
-
-  schema::LaunchT launch(uint32_t kernel, ArrayRef<Value> arguments) {
-    schema::LaunchT record;
-    record.kernel = kernel;
-    for (Value argument : arguments)
-      record.arguments.push_back(offsetOf(argument));
-    return record;
   }
 
   schema::GemmT libraryCall(exec::GemmOp op) {
@@ -204,8 +200,8 @@ private:
     return record;
   }
 
-  template <typename Op>
-  schema::AttentionT attention(Op op) {
+  /// Of an attention, or the part of its gradient's that is the same.
+  schema::AttentionT attention(auto op) {
     graph::AttentionAttr settings = op.getSettings();
     schema::AttentionT record;
     record.q = view(op.getQuery());

@@ -20,6 +20,13 @@ std::vector<uint32_t> narrowed(const Numbers &numbers) {
 /// FLOPs that follow from them.
 void writePrograms(mlir::ModuleOp module, KernelLibrary &kernels, schema::ArtifactT &artifact);
 
+/// Adds the sizes, the rings, the peak and the entries' held bytes to `record`, which has its tasks
+/// and entries already. `commandNumbers` has each command's place in its task there.
+void writeMemory(const exec::Program &program, const mlir::SymbolTable &symbols,
+                 const llvm::DenseMap<mlir::Operation *, uint32_t> &commandNumbers,
+                 llvm::function_ref<uint32_t(mlir::Location)> locationNumber,
+                 schema::ProgramT &record);
+
 schema::ElementType elementTypeOf(mlir::ShapedType type);
 
 /// Its place in the artifact's list, to which it is added at its first use; -1 for null.

@@ -65,7 +65,7 @@ void registerCpuBackend(DialectRegistry &registry) {
 }
 
 FailureOr<std::string> compileHostLibrary(ModuleOp module, const HostDescription &host,
-                                          bool stopsAtIr) {
+                                          KernelForm form) {
   if (failed(lowerToLlvmDialect(module)))
     return failure();
   llvm::LLVMContext context;
@@ -75,8 +75,7 @@ FailureOr<std::string> compileHostLibrary(ModuleOp module, const HostDescription
   for (llvm::Function *function : llvm::to_vector(llvm::make_pointer_range(*code)))
     if (!function->isDeclaration())
       addEntryPoint(*function);
-  llvm::Expected<std::string> library =
-      buildSharedObject(*code, {host.triple, host.cpu}, stopsAtIr);
+  llvm::Expected<std::string> library = buildSharedObject(*code, {host.triple, host.cpu}, form);
   if (!library)
     return module.emitError() << "cannot build the CPU kernels: " << toString(library.takeError());
   return std::move(*library);

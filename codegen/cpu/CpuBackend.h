@@ -1,17 +1,32 @@
+// Kernels for the CPU, as functions of their flat memrefs and a range of work items, (begin, end).
+
 #pragma once
 
 #include "codegen/targets/Target.h"
-
-#include "mlir/IR/BuiltinOps.h"
+#include "dialects/exec/Exec.h"
 
 namespace lfc::codegen {
 
+struct CpuKernel {
+  mlir::func::FuncOp function;
+  int64_t workItems = 0;
+};
+
+/// Its memrefs are as `KernelPlan::argumentTypes` has them.
+CpuKernel emitCpuFusion(mlir::ModuleOp module, exec::KernelOp kernel, const HostDescription &host);
+
+/// Its memrefs are the op's operands.
+CpuKernel emitCpuScatterAdd(mlir::ModuleOp module, llvm::StringRef name, exec::ScatterAddOp op,
+                            const HostDescription &host);
+
+CpuKernel emitCpuScatter(mlir::ModuleOp module, llvm::StringRef name, exec::ScatterOp op);
+CpuKernel emitCpuDispatch(mlir::ModuleOp module, llvm::StringRef name, exec::DispatchOp op);
+
 void registerCpuBackend(mlir::DialectRegistry &registry);
 
-/// Compiles the kernels of CpuKernels.h to a shared object, in which each has the host's calling
-/// convention (see Artifact.fbs). It consumes the module, and reports failure as a diagnostic.
-/// With `stopsAtIr` it returns LLVM IR instead.
+/// Compiles such kernels to a shared object, in which each has the host's calling convention (see
+/// Artifact.fbs). It consumes the module, and reports failure as a diagnostic.
 mlir::FailureOr<std::string> compileHostLibrary(mlir::ModuleOp module, const HostDescription &host,
-                                                bool stopsAtIr);
+                                                KernelForm form);
 
 } // namespace lfc::codegen

@@ -1,5 +1,4 @@
-#include "codegen/cpu/CpuKernels.h"
-
+#include "codegen/cpu/CpuBackend.h"
 #include "codegen/fusion/Sweeps.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -29,6 +28,12 @@ func::FuncOp beginKernel(ImplicitLocOpBuilder &b, ModuleOp module, StringRef nam
   return function;
 }
 
+/// With a flat argument for each of the command's operands.
+func::FuncOp beginKernel(ImplicitLocOpBuilder &b, ModuleOp module, StringRef name, Operation *op) {
+  auto views = llvm::map_range(op->getOperandTypes(), llvm::CastTo<MemRefType>);
+  return beginKernel(b, module, name, llvm::map_to_vector(views, flatTypeOf));
+}
+
 Value enterLoop(ImplicitLocOpBuilder &b, const IndexMath &index, Value begin, Value end) {
   auto loop = scf::ForOp::create(b, begin, end, index.constant(1));
   b.setInsertionPointToStart(loop.getBody());
@@ -44,12 +49,6 @@ CpuKernel emitCpuFusion(ModuleOp module, exec::KernelOp kernel, const HostDescri
   int64_t width = plan.vectorWidth(host.vectorBytes / 4, false);
   ElementEmitter e(b, plan, function.getArguments().drop_back(2), {.width = width});
   Value begin = function.getArguments().take_back(2)[0], end = function.getArguments().back();
-  auto forEach = [&](Value first, Value last, function_ref<void(Value)> body) {
-    e.loop(first, last, {}, [&](Value number, ValueRange) {
-      body(number);
-      return SmallVector<Value>();
-    });
-  };
   // The threads' shares of all work items become the same shares of those that are needed.
   auto shareOut = [&](int64_t items, int64_t elements) {
     if (!plan.skipsItems())
@@ -62,15 +61,15 @@ CpuKernel emitCpuFusion(ModuleOp module, exec::KernelOp kernel, const HostDescri
   if (plan.getDomain().byRows) {
     shareOut(plan.strips(), plan.columns());
     emitStrips(e, {.member = e.index.constant(0)},
-               [&](function_ref<void(Value)> emitStrip) { forEach(begin, end, emitStrip); });
+               [&](function_ref<void(Value)> emitStrip) { e.loop(begin, end, emitStrip); });
     return {function, plan.strips()};
   }
   int64_t vectors = plan.rows() * plan.columns() / width, itemVectors = itemElements / width;
   int64_t items = llvm::divideCeilSigned(vectors, itemVectors);
   shareOut(items, itemElements);
-  forEach(e.index.multiply(begin, itemVectors),
-          arith::MinUIOp::create(b, e.index.multiply(end, itemVectors), neededRuns(e, width)),
-          [&](Value number) { emitElements(e, number); });
+  e.loop(e.index.multiply(begin, itemVectors),
+         arith::MinUIOp::create(b, e.index.multiply(end, itemVectors), neededRuns(e, width)),
+         [&](Value number) { emitElements(e, number); });
   return {function, items};
 }
 
@@ -80,9 +79,7 @@ CpuKernel emitCpuScatterAdd(ModuleOp module, StringRef name, exec::ScatterAddOp 
   MemRefType rowsType = op.getRows().getType();
   int64_t columns = rowsType.getDimSize(1), width = std::gcd(columns, host.vectorBytes / 4);
   ImplicitLocOpBuilder b(op.getLoc(), op.getContext());
-  func::FuncOp function = beginKernel(b, module, name,
-                                      {flatTypeOf(rowsType), flatTypeOf(op.getIds().getType()),
-                                       flatTypeOf(op.getTable().getType())});
+  func::FuncOp function = beginKernel(b, module, name, op);
   Value rows = function.getArgument(0), ids = function.getArgument(1);
   Value table = function.getArgument(2);
   IndexMath index(b, b.getI64Type());
@@ -110,8 +107,7 @@ CpuKernel emitCpuScatterAdd(ModuleOp module, StringRef name, exec::ScatterAddOp 
 CpuKernel emitCpuScatter(ModuleOp module, StringRef name, exec::ScatterOp op) {
   MemRefType rows = op.getRows().getType(), table = op.getTable().getType();
   ImplicitLocOpBuilder b(op.getLoc(), op.getContext());
-  func::FuncOp function = beginKernel(
-      b, module, name, {flatTypeOf(rows), flatTypeOf(op.getIds().getType()), flatTypeOf(table)});
+  func::FuncOp function = beginKernel(b, module, name, op);
   IndexMath index(b, b.getI64Type());
   Value token = enterLoop(b, index, function.getArgument(3), function.getArgument(4));
   Value id = index.from(memref::LoadOp::create(b, function.getArgument(1), index.address(token)));
@@ -129,19 +125,14 @@ CpuKernel emitCpuScatter(ModuleOp module, StringRef name, exec::ScatterOp op) {
 /// A counting sort, on one thread: it is a few operations for a row that takes millions.
 CpuKernel emitCpuDispatch(ModuleOp module, StringRef name, exec::DispatchOp op) {
   ImplicitLocOpBuilder b(op.getLoc(), op.getContext());
-  func::FuncOp function =
-      beginKernel(b, module, name, llvm::map_to_vector(op.getOperandTypes(), [](Type type) {
-                    return flatTypeOf(cast<MemRefType>(type));
-                  }));
+  func::FuncOp function = beginKernel(b, module, name, op);
   Value ids = function.getArgument(0), offsets = function.getArgument(4);
   int64_t pairs = op.getIds().getType().getNumElements();
   int64_t experts = op.getOffsets().getType().getNumElements() - 1;
   IndexMath index(b, b.getI32Type());
   auto forEach = [&](int64_t count, function_ref<void(Value)> body) {
     OpBuilder::InsertionGuard guard(b);
-    auto loop = scf::ForOp::create(b, index.constant(0), index.constant(count), index.constant(1));
-    b.setInsertionPointToStart(loop.getBody());
-    body(loop.getInductionVar());
+    body(enterLoop(b, index, index.constant(0), index.constant(count)));
   };
   auto load = [&](Value memory, Value at) -> Value {
     return memref::LoadOp::create(b, memory, index.address(at));

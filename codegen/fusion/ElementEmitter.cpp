@@ -176,12 +176,13 @@ Value ElementEmitter::reduceInPlace(ReduceOp op, const Position &position) {
 }
 
 Value ElementEmitter::random(RandomOp op, const Position &position) {
-  constexpr int64_t firstRowWord = 3;
+  constexpr int64_t firstSequenceWord = 3;
   IndexMath global(b, b.getI64Type());
   ArrayRef<int64_t> shape = shapeOf(op);
-  Value row = global.from(emit(op.getState(), {{index.constant(firstRowWord)}}));
-  Value first = global.add(global.multiply(row, ShapedType::getNumElements(shape.drop_front())),
-                           global.from(index.linearize(position.coordinates, shape)));
+  Value sequence = global.from(emit(op.getState(), {{index.constant(firstSequenceWord)}}));
+  Value first =
+      global.add(global.multiply(sequence, ShapedType::getNumElements(shape.drop_front())),
+                 global.from(index.linearize(position.coordinates, shape)));
   return uniforms(op.getState(), op.getDraw(), position.wide, true,
                   [&](int64_t lane) { return global.add(first, lane); });
 }
@@ -333,18 +334,13 @@ void ElementEmitter::store(unsigned output, const Position &position, Value elem
 
 //===-- Control --===//
 
-SmallVector<Value> ElementEmitter::inScope(function_ref<SmallVector<Value>()> body) {
-  llvm::SaveAndRestore outer(emitted);
-  return body();
-}
-
 SmallVector<Value> ElementEmitter::loop(Value begin, Value end, ValueRange carried, LoopBody body) {
   auto loop = scf::ForOp::create(b, begin, end, index.constant(1), carried,
                                  [](OpBuilder &, Location, Value, ValueRange) {});
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToEnd(loop.getBody());
-  scf::YieldOp::create(
-      b, inScope([&] { return body(loop.getInductionVar(), loop.getRegionIterArgs()); }));
+  llvm::SaveAndRestore outer(emitted);
+  scf::YieldOp::create(b, body(loop.getInductionVar(), loop.getRegionIterArgs()));
   return loop.getResults();
 }
 
@@ -355,10 +351,20 @@ SmallVector<Value> ElementEmitter::when(Value condition, ValueRange otherwise,
   auto branch = scf::IfOp::create(b, otherwise.getTypes(), condition, true, true);
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToEnd(branch.thenBlock());
-  scf::YieldOp::create(b, inScope(body));
+  llvm::SaveAndRestore outer(emitted);
+  scf::YieldOp::create(b, body());
   b.setInsertionPointToEnd(branch.elseBlock());
   scf::YieldOp::create(b, otherwise);
   return branch.getResults();
+}
+
+void ElementEmitter::loop(Value begin, Value end, function_ref<void(Value)> body) {
+  loop(begin, end, {},
+       [&](Value number, ValueRange) { return body(number), SmallVector<Value>(); });
+}
+
+void ElementEmitter::when(Value condition, function_ref<void()> body) {
+  when(condition, {}, [&] { return body(), SmallVector<Value>(); });
 }
 
 } // namespace lfc::codegen

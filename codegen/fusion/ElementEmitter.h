@@ -41,8 +41,7 @@ public:
   /// From now on an output is loaded, and not computed again.
   void markStored(unsigned output);
 
-  /// Emits the body of a loop or a branch, and then forgets the values that are local to it.
-  llvm::SmallVector<mlir::Value> inScope(llvm::function_ref<llvm::SmallVector<mlir::Value>()> body);
+  // The values that a body emits are local to it, and are forgotten at its end.
 
   using LoopBody =
       llvm::function_ref<llvm::SmallVector<mlir::Value>(mlir::Value, mlir::ValueRange)>;
@@ -51,6 +50,9 @@ public:
   /// `body`'s values if `condition` holds or is null, else `otherwise`.
   llvm::SmallVector<mlir::Value> when(mlir::Value condition, mlir::ValueRange otherwise,
                                       llvm::function_ref<llvm::SmallVector<mlir::Value>()> body);
+  /// The same two, for bodies that only store.
+  void loop(mlir::Value begin, mlir::Value end, llvm::function_ref<void(mlir::Value)> body);
+  void when(mlir::Value condition, llvm::function_ref<void()> body);
 
   /// Where two tensors of `shape` are interleaved, the two positions that hold theirs at
   /// `position`.

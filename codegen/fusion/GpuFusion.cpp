@@ -1,7 +1,6 @@
 #include "codegen/fusion/GpuFusion.h"
 
 #include "codegen/fusion/Sweeps.h"
-#include "codegen/fusion/Tiles.h"
 
 using namespace mlir;
 using namespace lfc::graph;
@@ -49,16 +48,11 @@ void reduceOverTeam(ElementEmitter &e, gpu::GPUFuncOp function, const Team &team
   if (warps <= 1)
     return;
 
-  auto space = gpu::AddressSpaceAttr::get(e.b.getContext(), gpu::AddressSpace::Workgroup);
-  Value shared =
-      function.addWorkgroupAttribution(MemRefType::get(warps * std::ssize(totals), e.b.getF32Type(),
-                                                       MemRefLayoutAttrInterface(), space),
-                                       e.b.getLoc());
-  e.when(e.index.isBelow(e.index.remainder(team.member, warpWidth), 1), {}, [&] {
+  Value shared = addSharedArray(function, warps * std::ssize(totals), e.b.getF32Type());
+  e.when(e.index.isBelow(e.index.remainder(team.member, warpWidth), 1), [&] {
     for (auto [number, total] : llvm::enumerate(totals))
       e.storeFlat(shared, e.index.add(e.index.divide(team.member, warpWidth), number * warps),
                   total);
-    return SmallVector<Value>();
   });
   gpu::BarrierOp::create(e.b);
   for (auto [number, total, kind] : llvm::enumerate(totals, kinds)) {
@@ -80,10 +74,8 @@ void forEachBlock(ElementEmitter &e, int64_t grid, int64_t elements, int64_t tog
     return body(own);
   Value needed = e.index.multiply(neededRuns(e, elements), together);
   Value span = arith::SubIOp::create(e.b, e.index.add(needed, grid - 1), own);
-  e.loop(e.index.constant(0), e.index.divide(span, grid), {}, [&](Value turn, ValueRange) {
-    body(e.index.add(e.index.multiply(turn, grid), own));
-    return SmallVector<Value>();
-  });
+  e.loop(e.index.constant(0), e.index.divide(span, grid),
+         [&](Value turn) { body(e.index.add(e.index.multiply(turn, grid), own)); });
 }
 
 } // namespace
@@ -113,8 +105,7 @@ GpuKernel emitGpuFusion(const KernelSite &site, exec::KernelOp op) {
 
   ImplicitLocOpBuilder b(site.location, op.getContext());
   SmallVector<MemRefType> arguments = plan.argumentTypes();
-  GpuKernel kernel = createGpuKernel(b, site.module, site.location, site.name, arguments, grid,
-                                     teams.size * teams.perBlock);
+  GpuKernel kernel = createGpuKernel(b, site, arguments, grid, teams.size * teams.perBlock);
   ElementEmitter e(b, plan, kernel.function.getArguments().take_front(arguments.size()), options);
   Value thread = e.index.from(gpu::ThreadIdOp::create(b, gpu::Dimension::x));
   if (byTiles) {
@@ -134,10 +125,8 @@ GpuKernel emitGpuFusion(const KernelSite &site, exec::KernelOp op) {
 
   if (!byRows) {
     forEachShare([&](Value number) {
-      e.when(vectors % teams.perBlock != 0 ? e.index.isBelow(number, vectors) : nullptr, {}, [&] {
-        emitElements(e, number);
-        return SmallVector<Value>();
-      });
+      e.when(vectors % teams.perBlock != 0 ? e.index.isBelow(number, vectors) : nullptr,
+             [&] { emitElements(e, number); });
     });
     return kernel;
   }

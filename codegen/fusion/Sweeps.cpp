@@ -63,10 +63,7 @@ public:
     if (plan.stripRows() == 1)
       emitRow(first);
     else
-      e.loop(first, endOfStrip(first), {}, [&](Value row, ValueRange) {
-        emitRow(row);
-        return Values();
-      });
+      e.loop(first, endOfStrip(first), [&](Value row) { emitRow(row); });
     forEachTotal([&](const StripSum &sum, const Turn &turn) {
       e.store(sum.output, e.positionAt({strip, turn.column}),
               e.loadFlat(sum.totals, turn.slot, wide));
@@ -130,10 +127,8 @@ private:
     for (int64_t stage = 0; stage < plan.getStageCount(); ++stage)
       emitStage(stage, row);
     if (!rowOutputs.empty())
-      e.when(team.size > 1 ? index.isBelow(team.member, 1) : nullptr, {}, [&] {
-        storeOutputs(e, rowOutputs, row);
-        return Values();
-      });
+      e.when(team.size > 1 ? index.isBelow(team.member, 1) : nullptr,
+             [&] { storeOutputs(e, rowOutputs, row); });
   }
 
   void emitStage(int64_t stage, const Position &row) {

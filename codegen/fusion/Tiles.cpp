@@ -1,7 +1,7 @@
 // Each thread keeps a patch of 8 x 8 elements in registers, which it can store as rows or as
 // columns. Only maxima pass between threads, through shared memory.
 
-#include "codegen/fusion/Tiles.h"
+#include "codegen/fusion/GpuFusion.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -94,10 +94,7 @@ private:
   void storeIf(Value condition, Value result, const Position &position, Value element) {
     ValueRange results = e.plan.getResults();
     if (auto output = llvm::find(results, result); output != results.end())
-      e.when(condition, {}, [&] {
-        e.store(output - results.begin(), position, element);
-        return Values();
-      });
+      e.when(condition, [&] { e.store(output - results.begin(), position, element); });
   }
 
   /// In f32, by the lines of the result.
@@ -132,7 +129,7 @@ private:
     return vector::FromElementsOp::create(b, VectorType::get(side, b.getF32Type()), lanes);
   }
 
-  /// The scale or its inverse, as `Scale` in passes/adapt/Fp8Rounding.cpp has them.
+  /// The scale or its inverse, as `Scale` in passes/adapt/ApplyFp8.cpp has them.
   Value scaleFor(Value most, bool inverse) {
     IndexMath words(b, b.getI32Type());
     Value bits = words.add(arith::BitcastOp::create(b, b.getI32Type(), most), (1 << 21) - 1);
@@ -143,20 +140,14 @@ private:
     return arith::BitcastOp::create(b, b.getF32Type(), words.multiply(exponent, 1 << 23));
   }
 
-  Value sharedArray(Value &array, int64_t size) {
-    auto space = gpu::AddressSpaceAttr::get(b.getContext(), gpu::AddressSpace::Workgroup);
-    if (!array)
-      array = function.addWorkgroupAttribution(
-          MemRefType::get(size, b.getF32Type(), MemRefLayoutAttrInterface(), space), b.getLoc());
-    return array;
-  }
-
   /// Stores the scales, and returns the inverse for each of the patch's lines. Each of the two
   /// arrays is written only after a barrier that follows its last read.
   Values shareScales(QuantizeOp op, const Patch &patch, const Axis &lines, const Axis &along) {
     bool isSquare = op.getScaling() == Scaling::Squares;
-    Value partial = sharedArray(partialMaxima, patchesAlong * sharedStride);
-    Value whole = sharedArray(lineMaxima, scaleBlock);
+    if (!partial) {
+      partial = addSharedArray(function, patchesAlong * sharedStride, b.getF32Type());
+      whole = addSharedArray(function, scaleBlock, b.getF32Type());
+    }
     Values most = llvm::map_to_vector(patch, [&](const Values &line) {
       return largestOf(llvm::map_to_vector(
           line, [&](Value element) -> Value { return math::AbsFOp::create(b, element); }));
@@ -166,7 +157,7 @@ private:
     e.storeFlat(partial, index.add(index.multiply(along.patch, sharedStride), place),
                 isSquare ? largestOf(most) : vectorOf(most));
     gpu::BarrierOp::create(b);
-    e.when(index.isBelow(thread, isSquare ? patchesAlong : scaleBlock), {}, [&] {
+    e.when(index.isBelow(thread, isSquare ? patchesAlong : scaleBlock), [&] {
       Value largest = largestIn(partial, thread, sharedStride);
       e.storeFlat(whole, thread, largest);
       Value line = index.add(index.multiply(lines.tile, scaleBlock), thread);
@@ -174,7 +165,6 @@ private:
         storeIf(isRagged(lines) ? index.isBelow(line, lines.length) : nullptr, op.getScales(),
                 {op.getGrouped() ? Coordinates{line, along.tile} : Coordinates{along.tile, line}},
                 scaleFor(largest, false));
-      return Values();
     });
     gpu::BarrierOp::create(b);
 
@@ -220,7 +210,7 @@ private:
   Axis down{}, across{};
   /// Of the vectors in each row of the patch.
   std::array<SmallVector<Position, 1>, side> positions;
-  Value partialMaxima, lineMaxima;
+  Value partial, whole; ///< in shared memory: the maxima of each patch's lines, and of the tile's
 };
 
 } // namespace

@@ -15,7 +15,6 @@
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringSet.h"
-#include "llvm/ADT/StringSwitch.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -57,8 +56,8 @@ public:
   LogicalResult printKernel(gpu::GPUFuncOp kernel) {
     if (!llvm::all_of(kernel.front().getArgumentTypes(), isPrintable))
       return unsupported(kernel, "with these argument types");
-    if (!kernel.getBody().hasOneBlock())
-      return unsupported(kernel, "with several blocks");
+    if (!kernel.getBody().hasOneBlock() || kernel.getNumPrivateAttributions() > 0)
+      return unsupported(kernel, "with several blocks, or private attributions");
     auto arguments = kernel.front().getArguments().take_front(kernel.getNumArguments());
     SmallVector<std::string> parameters;
     for (BlockArgument argument : arguments)
@@ -70,8 +69,6 @@ public:
     for (BlockArgument argument : arguments)
       defineArray(argument, formatv("argument{0}", argument.getArgNumber()));
     printSharedArrays(kernel.getWorkgroupAttributions());
-    for (BlockArgument array : kernel.getPrivateAttributions())
-      printPrivateArray(array);
     --depth;
     if (failed(printBlock(kernel.front(), {})))
       return failure();
@@ -90,8 +87,7 @@ private:
 
   /// Gives `value` new variables that start as `expressions`.
   void define(Value value, ArrayRef<std::string> expressions) {
-    Lanes lanes = copy(value, expressions);
-    values[value] = std::move(lanes);
+    bind(value, copy(value, expressions));
   }
 
   Lanes copy(Value like, ArrayRef<std::string> expressions) {
@@ -117,8 +113,6 @@ private:
                       arraySize(array));
     return name;
   }
-
-  void printPrivateArray(Value array) { defineArray(array, declareStorage(array)); }
 
   void printSharedArrays(ArrayRef<BlockArgument> arrays) {
     if (arrays.empty())
@@ -150,40 +144,28 @@ private:
                    scalar(access.getIndices()[0]));
   }
 
-  LogicalResult print(memref::AllocaOp op) {
-    printPrivateArray(op);
-    return success();
-  }
+  void print(memref::AllocaOp op) { defineArray(op, declareStorage(op)); }
 
-  LogicalResult print(memref::LoadOp op) {
-    define(op, element(op));
-    return success();
-  }
+  void print(memref::LoadOp op) { define(op, element(op)); }
 
-  LogicalResult print(memref::StoreOp op) {
+  void print(memref::StoreOp op) {
     line() << element(op) << " = " << scalar(op.getValue()) << ";\n";
-    return success();
   }
 
-  LogicalResult print(vector::LoadOp op) {
+  void print(vector::LoadOp op) {
     std::string name = newName();
     line() << "const auto " << name << " = " << elements(op) << ";\n";
     for (int64_t lane = 0; lane < laneCount(op); ++lane)
       values[op].push_back(formatv("{0}.lane[{1}]", name, lane));
-    return success();
   }
 
-  LogicalResult print(vector::StoreOp op) {
+  void print(vector::StoreOp op) {
     line() << elements(op) << " = {{" << llvm::join(values[op.getValueToStore()], ", ") << "}};\n";
-    return success();
   }
 
   //===-- Lanes --===//
 
-  LogicalResult bind(Value value, Lanes lanes) {
-    values[value] = std::move(lanes);
-    return success();
-  }
+  void bind(Value value, Lanes lanes) { values[value] = std::move(lanes); }
 
   LogicalResult print(arith::ConstantOp op) {
     SmallVector<Attribute> numbers = {op.getValue()};
@@ -198,14 +180,14 @@ private:
     return success();
   }
 
-  LogicalResult print(vector::BroadcastOp op) {
+  void print(vector::BroadcastOp op) {
     Lanes lanes = values[op.getSource()];
     lanes.resize(laneCount(op), std::string(lanes.front()));
-    return bind(op, lanes);
+    bind(op, lanes);
   }
 
-  LogicalResult print(vector::FromElementsOp op) {
-    return bind(op, llvm::map_to_vector<1>(op.getElements(), [&](Value v) { return scalar(v); }));
+  void print(vector::FromElementsOp op) {
+    bind(op, llvm::map_to_vector<1>(op.getElements(), [&](Value v) { return scalar(v); }));
   }
 
   LogicalResult print(vector::ShuffleOp op) {
@@ -213,49 +195,15 @@ private:
     llvm::append_range(both, values.at(op.getV2()));
     if (llvm::is_contained(op.getMask(), vector::ShuffleOp::kPoisonIndex))
       return unsupported(op, "with an undefined lane");
-    return bind(op, llvm::map_to_vector<1>(op.getMask(), [&](int64_t lane) { return both[lane]; }));
-  }
-
-  template <class Op>
-  static FailureOr<int64_t> constantLane(Op op) {
-    SmallVector<OpFoldResult> position = op.getMixedPosition();
-    std::optional<int64_t> lane = position.empty() ? -1 : getConstantIntValue(position.front());
-    if (!lane || *lane < 0)
-      return unsupported(op, "without a constant lane");
-    return *lane;
+    bind(op, llvm::map_to_vector<1>(op.getMask(), [&](int64_t lane) { return both[lane]; }));
+    return success();
   }
 
   LogicalResult print(vector::ExtractOp op) {
-    FailureOr<int64_t> lane = constantLane(op);
-    return failed(lane) ? failure() : bind(op, {values[op.getSource()][*lane]});
-  }
-
-  LogicalResult print(vector::InsertOp op) {
-    FailureOr<int64_t> lane = constantLane(op);
-    if (failed(lane))
-      return failure();
-    Lanes lanes = values[op.getDest()];
-    lanes[*lane] = scalar(op.getValueToStore());
-    return bind(op, lanes);
-  }
-
-  LogicalResult print(vector::ReductionOp op) {
-    const char *pattern = llvm::StringSwitch<const char *>(stringifyEnum(op.getKind()))
-                              .Case("add", "{0} + {1}")
-                              .Case("maxnumf", "fmaxf({0}, {1})")
-                              .Case("minnumf", "fminf({0}, {1})")
-                              .Case("maximumf", "maximum({0}, {1})")
-                              .Case("minimumf", "minimum({0}, {1})")
-                              .Default(nullptr);
-    if (!pattern || op.getType().isBF16() || op.getType().isInteger(1))
-      return unsupported(op, "with this kind and type");
-    Lanes lanes = values[op.getVector()];
-    if (op.getAcc())
-      lanes.insert(lanes.begin(), scalar(op.getAcc()));
-    std::string total = lanes.front();
-    for (const std::string &lane : llvm::drop_begin(lanes))
-      total = formatv(pattern, total, lane).str();
-    define(op, total);
+    ArrayRef<int64_t> lane = op.getStaticPosition();
+    if (lane.empty() || lane[0] < 0)
+      return unsupported(op, "without a constant lane");
+    bind(op, {values[op.getSource()][lane[0]]});
     return success();
   }
 
@@ -291,10 +239,7 @@ private:
   LogicalResult print(gpu::ThreadIdOp op) { return printCoordinate(op, "threadIdx.x"); }
   LogicalResult print(gpu::BlockIdOp op) { return printCoordinate(op, "blockIdx.x"); }
 
-  LogicalResult print(gpu::BarrierOp) {
-    line() << "__syncthreads();\n";
-    return success();
-  }
+  void print(gpu::BarrierOp) { line() << "__syncthreads();\n"; }
 
   LogicalResult print(gpu::ShuffleOp op) {
     Type type = op.getValue().getType();
@@ -305,7 +250,8 @@ private:
     define(
         op.getShuffleResult(),
         formatv("LFC_SHUFFLE_XOR({0}, {1})", scalar(op.getValue()), scalar(op.getOffset())).str());
-    return bind(op.getValid(), {"true"});
+    bind(op.getValid(), {"true"});
+    return success();
   }
 
   //===-- Control flow --===//
@@ -314,7 +260,7 @@ private:
     for (auto [result, carried, initial] :
          llvm::zip_equal(op.getResults(), op.getRegionIterArgs(), op.getInitArgs())) {
       define(result, values[initial]);
-      (void)bind(carried, values[result]);
+      bind(carried, values[result]);
     }
     Value counter = op.getInductionVar();
     values[counter] = {newName()};
@@ -368,10 +314,14 @@ private:
       if (!isPrintable(type) || (isa<MemRefType>(type) && !isa<memref::AllocaOp>(op)))
         return unsupported(op, formatv("with the type {0}", type).str());
     return llvm::TypeSwitch<Operation *, LogicalResult>(op)
-        .Case<arith::ConstantOp, gpu::BarrierOp, gpu::BlockIdOp, gpu::ShuffleOp, gpu::ThreadIdOp,
-              memref::AllocaOp, memref::LoadOp, memref::StoreOp, scf::ForOp, scf::IfOp,
-              vector::BroadcastOp, vector::ExtractOp, vector::FromElementsOp, vector::InsertOp,
-              vector::LoadOp, vector::ReductionOp, vector::ShuffleOp, vector::StoreOp>(
+        .Case<gpu::BarrierOp, memref::AllocaOp, memref::LoadOp, memref::StoreOp,
+              vector::BroadcastOp, vector::FromElementsOp, vector::LoadOp, vector::StoreOp>(
+            [&](auto infallible) {
+              print(infallible);
+              return success();
+            })
+        .Case<arith::ConstantOp, gpu::BlockIdOp, gpu::ShuffleOp, gpu::ThreadIdOp, scf::ForOp,
+              scf::IfOp, vector::ExtractOp, vector::ShuffleOp>(
             [&](auto known) { return print(known); })
         .Default([&](Operation *) { return printElementwise(op); });
   }

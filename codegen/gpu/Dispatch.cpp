@@ -4,7 +4,7 @@
 // the pairs that sort before its own, so it waits for no other block. Then it numbers its own in
 // order, a chunk at a time. The ids are few enough to stay in cache while every block reads them.
 
-#include "codegen/gpu/PrefixSum.h"
+#include "codegen/gpu/KernelBuilder.h"
 
 using namespace mlir;
 
@@ -37,7 +37,7 @@ public:
         segments(ceilDiv(pairCount, segmentSize)),
         kernel(site, operandsOf(problem), groups * segments, threads), ids(kernel.nextArgument()),
         pairs(kernel.nextArgument()), tokens(kernel.nextArgument()), places(kernel.nextArgument()),
-        offsets(kernel.nextArgument()), prefixSum(kernel, site.gpu) {}
+        offsets(kernel.nextArgument()) {}
 
   GpuKernel emit() {
     auto [group, segment] = delinearize(kernel.block(), {groups, segments});
@@ -67,7 +67,7 @@ private:
       for (int64_t n = 0; n < idsPerThread; ++n)
         count[0] = count[0] + select(groupOf(chunk + kernel.thread() + n * threads) < bound, 1, 0);
     });
-    return prefixSum(count[0]).total;
+    return kernel.prefixSum(count[0]).second;
   }
 
   /// Gives the chunk's pairs of `group` the rows from `firstRow` on, and returns the next free row.
@@ -80,7 +80,7 @@ private:
       count = count + select(owned[n], 1, 0);
     }
     kernel.barrier();
-    auto [before, total] = prefixSum(count);
+    auto [before, total] = kernel.prefixSum(count);
     Expr row = firstRow + before;
     for (int64_t n = 0; n < idsPerThread; ++n) {
       kernel.when(owned[n], [&] {
@@ -97,7 +97,6 @@ private:
   int64_t pairCount, slots, groups, segmentSize, segments;
   KernelBuilder kernel;
   Value ids, pairs, tokens, places, offsets;
-  PrefixSum prefixSum;
 };
 
 } // namespace

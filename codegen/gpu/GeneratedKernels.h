@@ -5,17 +5,8 @@
 #pragma once
 
 #include "codegen/gpu/GpuKernel.h"
-#include "codegen/targets/Target.h"
 
 namespace lfc::codegen {
-
-/// Where a kernel goes, and what it is for.
-struct KernelSite {
-  mlir::gpu::GPUModuleOp module;
-  mlir::Location location;
-  std::string name;
-  const GpuDescription &gpu;
-};
 
 /// table[ids[t], :] += rows[t, :] for each t whose id is not `skippedId`. All three are dense.
 /// `skippedId` may lie outside the table.

@@ -1,5 +1,7 @@
 #include "codegen/gpu/GpuBackends.h"
 
+#include "codegen/gpu/GpuKernel.h"
+
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
@@ -33,6 +35,23 @@ void registerGpuBackends(DialectRegistry &registry) {
   registerLLVMDialectTranslation(registry);
   registerNVVMDialectTranslation(registry);
   registerROCDLDialectTranslation(registry);
+}
+
+FailureOr<std::string> compileThroughLlvm(gpu::GPUModuleOp module, const Target &target,
+                                          KernelForm form) {
+  if (failed(verifyGpuKernels(module, *target.gpu)))
+    return failure();
+  // A lowering looks for a data layout in an enclosing module, which the caller need not have.
+  OwningOpRef<ModuleOp> enclosing = ModuleOp::create(module.getLoc());
+  gpu::GPUModuleOp copy = module.clone();
+  enclosing->push_back(copy);
+  IntegerAttr alignment = Builder(copy.getContext()).getI64IntegerAttr(arrayAlignment);
+  for (auto kernel : copy.getOps<gpu::GPUFuncOp>())
+    for (unsigned index = 0; index < kernel.getNumWorkgroupAttributions(); ++index)
+      kernel.setWorkgroupAttributionAttr(index, "llvm.align", alignment);
+  copy.walk([&](memref::AllocaOp array) { array.setAlignmentAttr(alignment); });
+  bool isNvvm = target.gpu->code.route == CodeDescription::Route::Nvvm;
+  return (isNvvm ? compileNvvm : compileRocdl)(copy, target, form);
 }
 
 } // namespace lfc::codegen

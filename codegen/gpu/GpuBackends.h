@@ -7,25 +7,17 @@
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 
-#include <string>
-
 namespace lfc::codegen {
 
 /// Registers the dialects, extensions and translations that the back ends need.
 void registerGpuBackends(mlir::DialectRegistry &registry);
 
-/// A cubin, through NVVM and ptxas.
-mlir::FailureOr<std::string> compileCubin(mlir::gpu::GPUModuleOp module, const Target &target);
-
-/// The PTX that `compileCubin` hands to ptxas.
-mlir::FailureOr<std::string> compilePtx(mlir::gpu::GPUModuleOp module, const Target &target);
-
-/// A linked code object, through ROCDL. It needs nothing of AMD's.
-mlir::FailureOr<std::string> compileHsaco(mlir::gpu::GPUModuleOp module, const Target &target);
-
-/// The optimised LLVM IR of these two routes.
-mlir::FailureOr<std::string> printNvvmIr(mlir::gpu::GPUModuleOp module, const Target &target);
-mlir::FailureOr<std::string> printRocdlIr(mlir::gpu::GPUModuleOp module, const Target &target);
+/// By the target's route: a cubin, through NVVM and ptxas, or a linked code object, through ROCDL.
+mlir::FailureOr<std::string> compileThroughLlvm(mlir::gpu::GPUModuleOp module, const Target &target,
+                                                KernelForm form);
+/// Those two routes. Unlike all else here they lower the module in place.
+mlir::FailureOr<std::string> compileNvvm(mlir::gpu::GPUModuleOp, const Target &, KernelForm);
+mlir::FailureOr<std::string> compileRocdl(mlir::gpu::GPUModuleOp, const Target &, KernelForm);
 
 /// The CUDA toolkit's folder: `CUDA_HOME`, or else the one this build found. Empty without either.
 std::string cudaToolkitPath();

@@ -45,7 +45,7 @@ LogicalResult verifyKernel(gpu::GPUFuncOp kernel, const GpuDescription &gpu) {
   if (kernel.getKnownGridSize()->front() < 1)
     return error() << "needs 1 to " << maxBlocks << " blocks";
 
-  SmallVector<Value> arrays(kernel.getPrivateAttributions());
+  SmallVector<Value> arrays;
   kernel.walk([&](memref::AllocaOp array) { arrays.push_back(array); });
   if (!llvm::all_of(kernel.front().getArgumentTypes(), isFlat) ||
       !llvm::all_of(ValueRange(arrays).getTypes(), isFlat))
@@ -61,12 +61,12 @@ LogicalResult verifyKernel(gpu::GPUFuncOp kernel, const GpuDescription &gpu) {
 
 } // namespace
 
-GpuKernel createGpuKernel(OpBuilder &builder, gpu::GPUModuleOp module, Location location,
-                          StringRef name, ArrayRef<MemRefType> arguments, int64_t blocks,
-                          int64_t threads) {
-  builder.setInsertionPointToEnd(module.getBody());
-  auto function = gpu::GPUFuncOp::create(
-      builder, location, name, builder.getFunctionType(llvm::to_vector_of<Type>(arguments), {}));
+GpuKernel createGpuKernel(OpBuilder &builder, const KernelSite &site,
+                          ArrayRef<MemRefType> arguments, int64_t blocks, int64_t threads) {
+  builder.setInsertionPointToEnd(gpu::GPUModuleOp(site.module).getBody());
+  auto function =
+      gpu::GPUFuncOp::create(builder, site.location, site.name,
+                             builder.getFunctionType(llvm::to_vector_of<Type>(arguments), {}));
   function->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), builder.getUnitAttr());
   // A size that no launch can have becomes 0, which `verifyGpuKernels` reports.
   auto launchSize = [&](int64_t size) {
@@ -78,16 +78,14 @@ GpuKernel createGpuKernel(OpBuilder &builder, gpu::GPUModuleOp module, Location 
     function.setArgAttr(index, "llvm.noalias", builder.getUnitAttr());
 
   builder.setInsertionPointToEnd(&function.front());
-  builder.setInsertionPoint(gpu::ReturnOp::create(builder, location));
+  builder.setInsertionPoint(gpu::ReturnOp::create(builder, site.location));
   return {function, blocks, threads};
 }
 
-void alignArrays(gpu::GPUModuleOp module) {
-  IntegerAttr alignment = Builder(module.getContext()).getI64IntegerAttr(arrayAlignment);
-  for (auto kernel : module.getOps<gpu::GPUFuncOp>())
-    for (unsigned index = 0; index < kernel.getNumWorkgroupAttributions(); ++index)
-      kernel.setWorkgroupAttributionAttr(index, "llvm.align", alignment);
-  module.walk([&](memref::AllocaOp array) { array.setAlignmentAttr(alignment); });
+Value addSharedArray(gpu::GPUFuncOp kernel, int64_t size, Type element) {
+  auto space = gpu::AddressSpaceAttr::get(kernel.getContext(), gpu::AddressSpace::Workgroup);
+  return kernel.addWorkgroupAttribution(
+      MemRefType::get(size, element, MemRefLayoutAttrInterface(), space), kernel.getLoc());
 }
 
 int64_t sharedBytesOf(gpu::GPUFuncOp kernel) {

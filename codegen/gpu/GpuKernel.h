@@ -9,25 +9,32 @@ namespace lfc::codegen {
 /// A kernel and its launch size, both one-dimensional.
 ///
 /// Every argument is a flat, statically sized memref that aliases no argument that is written.
-/// Bodies use `arith`, `math`, `scf.for`, `scf.if`, 1-D `vector` ops, loads and stores on flat
-/// memrefs (arguments, workgroup attributions and `memref.alloca`), `gpu.thread_id x`,
-/// `gpu.block_id x`, `gpu.barrier` and `gpu.shuffle`: what every GPU back end accepts.
+/// Bodies use `arith`, `math`, `scf.for`, `scf.if`, `vector`'s broadcast, extract, from_elements
+/// and shuffle in 1-D, loads and stores on flat memrefs (arguments, workgroup attributions and
+/// `memref.alloca`), `gpu.thread_id x`, `gpu.block_id x`, `gpu.barrier` and `gpu.shuffle`: what
+/// every GPU back end accepts.
 struct GpuKernel {
   mlir::gpu::GPUFuncOp function;
   int64_t blocks = 0;
   int64_t threads = 0;
 };
 
-/// Appends an empty kernel to `module`, and leaves `builder` inside it, before its `gpu.return`.
-GpuKernel createGpuKernel(mlir::OpBuilder &builder, mlir::gpu::GPUModuleOp module,
-                          mlir::Location location, llvm::StringRef name,
+/// Where a kernel goes, and what it is for.
+struct KernelSite {
+  mlir::gpu::GPUModuleOp module;
+  mlir::Location location;
+  std::string name;
+  const GpuDescription &gpu;
+};
+
+/// Appends an empty kernel at `site`, and leaves `builder` inside it, before its `gpu.return`.
+GpuKernel createGpuKernel(mlir::OpBuilder &builder, const KernelSite &site,
                           llvm::ArrayRef<mlir::MemRefType> arguments, int64_t blocks,
                           int64_t threads);
 
 /// Every shared or private array starts at a multiple of this many bytes.
 constexpr int64_t arrayAlignment = 16;
-/// Says so on each, for a lowering to LLVM.
-void alignArrays(mlir::gpu::GPUModuleOp module);
+mlir::Value addSharedArray(mlir::gpu::GPUFuncOp kernel, int64_t size, mlir::Type element);
 
 /// The shared memory that one block of `kernel` takes.
 int64_t sharedBytesOf(mlir::gpu::GPUFuncOp kernel);

@@ -48,6 +48,13 @@ MemRefType flatten(MemRefType operand) {
   return MemRefType::get({reach}, operand.getElementType());
 }
 
+template <class Op, class... ResultType>
+Expr unary(Expr x, ResultType... type) {
+  return x.builder()->create<Op>(type..., x.emit(*x.builder()));
+}
+
+Builder &typesOf(Expr x) { return x.builder()->ops(); }
+
 llvm::MaybeAlign wholeAlignment(VectorType type) {
   return llvm::MaybeAlign(type.getNumElements() * type.getElementTypeBitWidth() / 8);
 }
@@ -104,30 +111,15 @@ Expr fastExp(Expr x) {
   return x.builder()->create<math::ExpOp>(x.emit(*x.builder()), arith::FastMathFlags::afn);
 }
 
-Expr naturalLog(Expr x) { return x.builder()->create<math::LogOp>(x.emit(*x.builder())); }
-
-Expr hyperbolicTangent(Expr x) { return x.builder()->create<math::TanhOp>(x.emit(*x.builder())); }
+Expr naturalLog(Expr x) { return unary<math::LogOp>(x); }
+Expr hyperbolicTangent(Expr x) { return unary<math::TanhOp>(x); }
+Expr toIndex(Expr word) { return unary<arith::IndexCastUIOp>(word, typesOf(word).getIndexType()); }
+Expr toWord(Expr index) { return unary<arith::IndexCastUIOp>(index, typesOf(index).getI32Type()); }
+Expr toReal(Expr x) { return unary<arith::UIToFPOp>(toWord(x), typesOf(x).getF32Type()); }
 
 Expr widen(Expr x) {
-  KernelBuilder &kernel = *x.builder();
-  Value value = x.emit(kernel);
-  return value.getType().isF32() ? x
-                                 : kernel.create<arith::ExtFOp>(kernel.ops().getF32Type(), value);
-}
-
-Expr toIndex(Expr word) {
-  KernelBuilder &kernel = *word.builder();
-  return kernel.create<arith::IndexCastUIOp>(kernel.ops().getIndexType(), word.emit(kernel));
-}
-
-Expr toWord(Expr index) {
-  KernelBuilder &kernel = *index.builder();
-  return kernel.create<arith::IndexCastUIOp>(kernel.ops().getI32Type(), index.emit(kernel));
-}
-
-Expr toReal(Expr index) {
-  KernelBuilder &kernel = *index.builder();
-  return kernel.create<arith::UIToFPOp>(kernel.ops().getF32Type(), toWord(index).emit(kernel));
+  return x.emit(*x.builder()).getType().isF32() ? x
+                                                : unary<arith::ExtFOp>(x, typesOf(x).getF32Type());
 }
 
 //===-- Kernels --===//
@@ -138,16 +130,9 @@ KernelBuilder::KernelBuilder(const KernelSite &site, ArrayRef<MemRefType> operan
   loc.getContext()
       ->loadDialect<arith::ArithDialect, math::MathDialect, memref::MemRefDialect, scf::SCFDialect,
                     vector::VectorDialect>();
-  built = createGpuKernel(opBuilder, site.module, loc, site.name,
-                          llvm::map_to_vector(operands, flatten), blocks, threads);
+  built = createGpuKernel(opBuilder, site, llvm::map_to_vector(operands, flatten), blocks, threads);
   threadIndex = create<gpu::ThreadIdOp>(gpu::Dimension::x);
   blockIndex = create<gpu::BlockIdOp>(gpu::Dimension::x);
-}
-
-Value KernelBuilder::sharedArray(int64_t size, Type element) {
-  auto space = opBuilder.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup);
-  return built.function.addWorkgroupAttribution(
-      MemRefType::get({size}, element, MemRefLayoutAttrInterface(), space), loc);
 }
 
 Expr KernelBuilder::load(Value array, Expr index) {
@@ -240,6 +225,29 @@ Expr KernelBuilder::reduceLanes(Expr value, int64_t lanes, function_ref<Expr(Exp
   for (int64_t mask = 1; mask < lanes; mask *= 2)
     value = combine(value, shuffleXor(value, mask));
   return value;
+}
+
+std::pair<Expr, Expr> KernelBuilder::prefixSum(Expr count) {
+  int64_t warps = built.threads / warpWidth;
+  if (!warpTotals)
+    warpTotals = sharedArray(warps, opBuilder.getI32Type());
+  count = toWord(count);
+  Expr before = toWord(constant(0));
+  Expr total = before;
+  for (int64_t mask = 1; mask < warpWidth; mask *= 2) {
+    Expr other = shuffleXor(count, mask);
+    before = before + select((thread() & mask) != 0, other, 0);
+    count = count + other;
+  }
+  Expr ownWarp = thread() / warpWidth;
+  when(thread() % warpWidth == 0, [&] { store(warpTotals, ownWarp, count); });
+  barrier();
+  for (int64_t warp = 0; warp < warps; ++warp) {
+    Expr warpTotal = load(warpTotals, warp);
+    before = before + select(warp < ownWarp, warpTotal, 0);
+    total = total + warpTotal;
+  }
+  return {toIndex(before), toIndex(total)};
 }
 
 } // namespace lfc::codegen

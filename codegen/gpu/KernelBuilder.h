@@ -59,7 +59,7 @@ Expr toIndex(Expr word);
 /// An index's low 32 bits.
 Expr toWord(Expr index);
 /// f32 from those bits.
-Expr toReal(Expr index);
+Expr toReal(Expr x);
 
 class KernelBuilder {
 public:
@@ -85,7 +85,9 @@ public:
 
   /// Hands out the arguments in order.
   mlir::Value nextArgument() { return built.function.getArgument(argumentsTaken++); }
-  mlir::Value sharedArray(int64_t size, mlir::Type element);
+  mlir::Value sharedArray(int64_t size, mlir::Type element) {
+    return addSharedArray(built.function, size, element);
+  }
 
   Expr load(mlir::Value array, Expr index);
   /// Rounds an f32 if the array is of bf16.
@@ -107,6 +109,9 @@ public:
   Expr shuffleXor(Expr value, int64_t mask);
   /// Combines `value` over each group of `lanes` neighbours. All of a group get the same result.
   Expr reduceLanes(Expr value, int64_t lanes, llvm::function_ref<Expr(Expr, Expr)> combine);
+  /// Sums an index over the threads before this one, and over the block, whose total fits 32 bits.
+  /// The block calls this together. It holds one barrier, and needs another before the next call.
+  std::pair<Expr, Expr> prefixSum(Expr count);
 
 private:
   llvm::SmallVector<mlir::Value> gather(llvm::ArrayRef<Exprs *> variables);
@@ -116,8 +121,8 @@ private:
   mlir::Location loc;
   int64_t warpWidth;
   GpuKernel built;
-  Expr threadIndex;
-  Expr blockIndex;
+  Expr threadIndex, blockIndex;
+  mlir::Value warpTotals;
   unsigned argumentsTaken = 0;
 };
 

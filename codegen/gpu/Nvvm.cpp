@@ -1,7 +1,6 @@
 // NVIDIA's route: upstream lowerings to NVVM, libdevice for mathematics, and ptxas.
 
 #include "codegen/gpu/GpuBackends.h"
-#include "codegen/gpu/GpuKernel.h"
 
 #include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
@@ -62,7 +61,6 @@ void convertPairsToFp8(gpu::GPUModuleOp module) {
 }
 
 LogicalResult lowerToNvvm(gpu::GPUModuleOp module) {
-  alignArrays(module);
   convertPairsToFp8(module);
   auto passes = PassManager::on<gpu::GPUModuleOp>(module.getContext());
   passes.enableVerifier(false);
@@ -75,20 +73,21 @@ LogicalResult lowerToNvvm(gpu::GPUModuleOp module) {
   return passes.run(module);
 }
 
-FailureOr<std::string> serialize(gpu::GPUModuleOp kernels, const Target &target,
-                                 gpu::CompilationTarget format) {
-  Location location = kernels.getLoc();
+} // namespace
+
+std::string cudaToolkitPath() {
+  const char *chosen = std::getenv("CUDA_HOME");
+  return chosen && *chosen ? chosen : LFC_CUDA_ROOT;
+}
+
+FailureOr<std::string> compileNvvm(gpu::GPUModuleOp module, const Target &target, KernelForm form) {
+  Location location = module.getLoc();
   std::string toolkit = cudaToolkitPath();
-  if (failed(checkToolkit(location, target, toolkit)) ||
-      failed(verifyGpuKernels(kernels, *target.gpu)))
-    return failure();
-  // The lowering looks for a data layout in an enclosing module, which the caller need not have.
-  OwningOpRef<ModuleOp> enclosing = ModuleOp::create(location);
-  gpu::GPUModuleOp module = kernels.clone();
-  enclosing->push_back(module);
-  if (failed(lowerToNvvm(module)))
+  if (failed(checkToolkit(location, target, toolkit)) || failed(lowerToNvvm(module)))
     return failure();
 
+  using enum gpu::CompilationTarget;
+  auto format = form == KernelForm::Llvm ? Offload : form == KernelForm::Ptx ? Assembly : Binary;
   auto chip = cast<gpu::TargetAttrInterface>(
       NVVM::NVVMTargetAttr::get(module.getContext(), /*optLevel=*/3, "nvptx64-nvidia-cuda",
                                 target.gpu->chip, target.gpu->code.features));
@@ -98,30 +97,11 @@ FailureOr<std::string> serialize(gpu::GPUModuleOp kernels, const Target &target,
   if (!code)
     return emitError(location) << "the kernels did not compile for " << target.gpu->chip
                                << " with the CUDA toolkit in " << toolkit;
-  return std::string(code->begin(), code->end());
-}
-
-} // namespace
-
-std::string cudaToolkitPath() {
-  const char *chosen = std::getenv("CUDA_HOME");
-  return chosen && *chosen ? chosen : LFC_CUDA_ROOT;
-}
-
-FailureOr<std::string> printNvvmIr(gpu::GPUModuleOp module, const Target &target) {
-  FailureOr<std::string> bitcode = serialize(module, target, gpu::CompilationTarget::Offload);
-  if (failed(bitcode))
-    return failure();
+  std::string bytes(code->begin(), code->end());
+  if (form != KernelForm::Llvm)
+    return bytes;
   llvm::LLVMContext context;
-  return llvm::to_string(*cantFail(llvm::parseBitcodeFile({*bitcode, "kernels"}, context)));
-}
-
-FailureOr<std::string> compilePtx(gpu::GPUModuleOp module, const Target &target) {
-  return serialize(module, target, gpu::CompilationTarget::Assembly);
-}
-
-FailureOr<std::string> compileCubin(gpu::GPUModuleOp module, const Target &target) {
-  return serialize(module, target, gpu::CompilationTarget::Binary);
+  return llvm::to_string(*cantFail(llvm::parseBitcodeFile({bytes, "kernels"}, context)));
 }
 
 } // namespace lfc::codegen

@@ -4,7 +4,6 @@
 #include "codegen/ExpandMath.h"
 #include "codegen/SharedObject.h"
 #include "codegen/gpu/GpuBackends.h"
-#include "codegen/gpu/GpuKernel.h"
 
 #include "mlir/Conversion/ArithCommon/AttrToLLVMConverter.h"
 #include "mlir/Conversion/GPUToROCDL/GPUToROCDLPass.h"
@@ -43,7 +42,6 @@ void callIntrinsics(gpu::GPUModuleOp module) {
 }
 
 LogicalResult lowerToRocdl(gpu::GPUModuleOp module, const std::string &chip) {
-  alignArrays(module);
   callIntrinsics(module);
   if (failed(expandMath(module, RewritePatternSet(module.getContext()))))
     return failure();
@@ -75,18 +73,15 @@ void makeArraysPrivate(llvm::Function &kernel) {
   }
 }
 
-FailureOr<std::string> compileForAmd(gpu::GPUModuleOp kernels, const Target &target,
-                                     bool stopsAtIr) {
-  Location location = kernels.getLoc();
+} // namespace
+
+FailureOr<std::string> compileRocdl(gpu::GPUModuleOp module, const Target &target,
+                                    KernelForm form) {
+  Location location = module.getLoc();
   const GpuDescription &gpu = *target.gpu;
   if (llvm::AMDGPU::parseArchAMDGCN(gpu.chip) == llvm::AMDGPU::GK_NONE)
     return emitError(location) << "LLVM knows no AMD chip called " << gpu.chip
                                << "; correct `chip` in the target's description";
-  if (failed(verifyGpuKernels(kernels, gpu)))
-    return failure();
-  OwningOpRef<ModuleOp> enclosing = ModuleOp::create(location);
-  gpu::GPUModuleOp module = kernels.clone();
-  enclosing->push_back(module);
   if (failed(lowerToRocdl(module, gpu.chip)))
     return failure();
 
@@ -98,21 +93,11 @@ FailureOr<std::string> compileForAmd(gpu::GPUModuleOp kernels, const Target &tar
   // The version that ROCm 6 and 7 both load.
   code->addModuleFlag(llvm::Module::Error, "amdhsa_code_object_version", 500);
   llvm::Expected<std::string> linked = buildSharedObject(
-      *code, {"amdgcn-amd-amdhsa", gpu.chip, gpu.code.features, /*isGpu=*/true}, stopsAtIr);
+      *code, {"amdgcn-amd-amdhsa", gpu.chip, gpu.code.features, /*isGpu=*/true}, form);
   if (!linked)
     return emitError(location) << "the kernels did not compile for " << gpu.chip << ": "
                                << toString(linked.takeError());
   return std::move(*linked);
-}
-
-} // namespace
-
-FailureOr<std::string> compileHsaco(gpu::GPUModuleOp module, const Target &target) {
-  return compileForAmd(module, target, /*stopsAtIr=*/false);
-}
-
-FailureOr<std::string> printRocdlIr(gpu::GPUModuleOp module, const Target &target) {
-  return compileForAmd(module, target, /*stopsAtIr=*/true);
 }
 
 } // namespace lfc::codegen

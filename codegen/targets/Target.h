@@ -58,7 +58,7 @@ struct GpuDescription {
   /// Whether that adds a matmul to any matrix, and not just to a dense copy of one.
   bool hasStridedAddends = false;
   bool hasGroupedGemmLibrary = false;
-  /// Whether that library leaves the chip's fastest matrix instructions unused.
+  /// Whether that library leaves the chip's fastest tensor core instructions unused.
   bool groupedGemmIsDated = false;
   bool hasAttentionLibrary = false;
   /// Whether that one takes keys of 192 with values of 128, beside heads of up to 128.
@@ -73,6 +73,10 @@ struct GpuDescription {
   /// Of communicators that each send directly to so many peers.
   uint64_t memoryOfCommunicators(std::span<const int64_t> peers) const;
 };
+
+/// `Loadable` is what an artifact holds: a shared object, what a driver loads, or source for a
+/// vendor's compiler. `Llvm` is optimised LLVM IR, `Source` is C++, and `Ptx` is what ptxas gets.
+enum class KernelForm { Loadable, Llvm, Source, Ptx };
 
 /// A CPU has only `host`, a GPU only `gpu`, and an emulated GPU both.
 struct Target {

@@ -1,6 +1,6 @@
 # MetaX. docs/porting.md explains the keys.
 # Checked against a copy of mccl.h, bindings of the runtime and mcBLAS, mcTVM and maca-samples, not
-# a card. Unverified: the `buffer_` values, usable memory and the links. The C500's rates
+# a GPU. Unverified: the `buffer_` values, usable memory and the links. The C500's rates
 # are second-hand.
 name: maca
 warp_width: 64

@@ -1,6 +1,6 @@
 # Moore Threads. docs/porting.md explains the keys.
 # Checked against Moore Threads' loader header for MUSA 5.3, torch_musa, and programs that call
-# muBLAS and MCCL, not a card. Unverified: muBLAS's `bf16`, MCCL's `i32`, usable memory,
+# muBLAS and MCCL, not a GPU. Unverified: muBLAS's `bf16`, MCCL's `i32`, usable memory,
 # `between_hosts`, the S4000's multiprocessors and shared memory, and the S5000's f32 and bf16.
 name: musa
 sdk:

@@ -1,4 +1,4 @@
-# An NVIDIA card, driven as one of a vendor without an LLVM back end is: C++ for its own compiler,
+# An NVIDIA GPU, driven as one of a vendor without an LLVM back end is: C++ for its own compiler,
 # plain BLAS, and generated attention. It is slower than cuda:sm_90, and proves that route.
 # Names, values and flags were checked against CUDA 13.0's headers, cuBLAS and nvcc, but not 12's.
 name: nvcc

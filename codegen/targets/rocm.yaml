@@ -1,5 +1,5 @@
 # AMD Instinct, with ROCm 6 or 7. docs/porting.md explains the keys.
-# Names and values were checked against the headers of HIP, hipBLAS and RCCL of ROCm 6, not a card.
+# Names and values were checked against the headers of HIP, hipBLAS and RCCL of ROCm 6, not a GPU.
 # Unverified: ROCm 7's headers, `versions`, usable memory, the links, and the MI355X's rates.
 name: rocm
 warp_width: 64

@@ -19,28 +19,28 @@ GpuKernel emitAttentionKernel(const KernelSite &site, const AttentionProblem &pr
   Exprs highest(scoresPerSide, std::numeric_limits<float>::lowest());
   Exprs totals(scoresPerSide, 0.0F); // of this thread's keys alone
   Tile sums(own.queries, own.slice);
-  tiles.forEachKeyTile(own.batch, own.queries, {&highest, &totals, &sums.values},
-                       [&](TileAxis keys) {
-                         Tile weights = tiles.scores(own.batch, own.head, own.queries, keys);
-                         Tile kept = tiles.dropoutFactors(own.batch, own.head, own.queries, keys);
-                         for (int64_t i = 0; i < scoresPerSide; ++i) {
-                           Expr peak = highest[i];
-                           for (int64_t j = 0; j < scoresPerSide; ++j)
-                             peak = max(peak, weights(i, j));
-                           peak = kernel.reduceLanes(peak, tileSide, max);
-                           Expr decay = fastExp(highest[i] - peak);
-                           highest[i] = peak;
-                           totals[i] = totals[i] * decay;
-                           for (int64_t column = 0; column < sizes.values.count; ++column)
-                             sums(i, column) = sums(i, column) * decay;
-                           for (int64_t j = 0; j < scoresPerSide; ++j) {
-                             Expr weight = fastExp(weights(i, j) - peak);
-                             totals[i] = totals[i] + weight;
-                             weights(i, j) = weight * kept(i, j);
-                           }
-                         }
-                         tiles.addWeighted(sums, weights, tiles.v.at(own.batch, own.kvHead));
-                       });
+  llvm::SmallVector<Exprs *> carried = {&highest, &totals, &sums.values};
+  tiles.forEachKeyTile(own.batch, own.queries, carried, [&](TileAxis keys) {
+    Tile weights = tiles.scores(own.batch, own.head, own.queries, keys);
+    Tile kept = tiles.dropoutFactors(own.batch, own.head, own.queries, keys);
+    for (int64_t i = 0; i < scoresPerSide; ++i) {
+      Expr peak = highest[i];
+      for (int64_t j = 0; j < scoresPerSide; ++j)
+        peak = max(peak, weights(i, j));
+      peak = kernel.reduceLanes(peak, tileSide, max);
+      Expr decay = fastExp(highest[i] - peak);
+      highest[i] = peak;
+      totals[i] = totals[i] * decay;
+      for (int64_t column = 0; column < sizes.values.count; ++column)
+        sums(i, column) = sums(i, column) * decay;
+      for (int64_t j = 0; j < scoresPerSide; ++j) {
+        Expr weight = fastExp(weights(i, j) - peak);
+        totals[i] = totals[i] + weight;
+        weights(i, j) = weight * kept(i, j);
+      }
+    }
+    tiles.addWeighted(sums, weights, tiles.v.at(own.batch, own.kvHead));
+  });
 
   for (int64_t i = 0; i < scoresPerSide; ++i) {
     Expr total = kernel.reduceLanes(totals[i], tileSide, std::plus<>());
@@ -51,7 +51,7 @@ GpuKernel emitAttentionKernel(const KernelSite &site, const AttentionProblem &pr
       sums(i, column) = sums(i, column) * inverse;
     Expr query = own.queries[i];
     kernel.when((query < sizes.sequence) & (own.slice[0] == 0), [&] {
-      kernel.store(tiles.lse, tiles.rowIndex(own.batch, own.head, query),
+      kernel.store(tiles.lse, tiles.lseIndex(own.batch, own.head, query),
                    highest[i] + naturalLog(total));
     });
   }

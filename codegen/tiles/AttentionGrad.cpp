@@ -43,7 +43,7 @@ struct GradKernel {
                                        tiles.v.at(batch, head / tiles.sizes.group), queries, keys);
     Tile kept = tiles.dropoutFactors(batch, head, queries, keys);
     for (int64_t i = 0; i < scoresPerSide; ++i) {
-      Expr row = tiles.rowIndex(batch, head, min(queries[i], tiles.sizes.sequence - 1));
+      Expr row = tiles.lseIndex(batch, head, min(queries[i], tiles.sizes.sequence - 1));
       Expr rowLse = kernel.load(tiles.lse, row);
       Expr rowDelta = kernel.load(delta, row);
       for (int64_t j = 0; j < scoresPerSide; ++j) {

@@ -17,7 +17,7 @@ constexpr int64_t wordsPerDraw = 4;
 static_assert(scoresPerSide == wordsPerDraw);
 
 /// A `RandomState`, as i32.
-enum RandomWord { KeyLow, KeyHigh, Step, FirstRow, UsedWords, AllWords = 8 };
+enum RandomWord { KeyLow, KeyHigh, Step, FirstSequence, UsedWords, AllWords = 8 };
 constexpr int64_t originWords = 4;
 /// Of a token's span, if that has so many.
 constexpr int numberWord = 2;
@@ -156,7 +156,7 @@ void AttentionTiles::forEachQueryTile(Expr batch, const TileAxis &keys, ArrayRef
               [&](Expr first) { body(tileRows(kernel, first, scoresPerSide)); });
 }
 
-Expr AttentionTiles::rowIndex(Expr batch, Expr head, Expr query) const {
+Expr AttentionTiles::lseIndex(Expr batch, Expr head, Expr query) const {
   return (batch * sizes.heads + head) * sizes.sequence + query;
 }
 
@@ -165,9 +165,9 @@ Expr AttentionTiles::rowIndex(Expr batch, Expr head, Expr query) const {
 Tile AttentionTiles::dotProducts(const Matrix &a, const Matrix &b, const TileAxis &queries,
                                  const TileAxis &keys) {
   declareStaging();
-  Tile products(queries, keys);
-  multiplyMatrices(kernel, products, a, b.transposed(), panelStaging);
-  return products;
+  Tile dots(queries, keys);
+  multiplyMatrices(kernel, dots, a, b.transposed(), panelStaging);
+  return dots;
 }
 
 void AttentionTiles::addWeighted(Tile &sums, const Tile &weights, const Matrix &values) {
@@ -233,7 +233,8 @@ Exprs AttentionTiles::uniformsFrom(Expr element) {
   Exprs uniforms = uniformsAt(element / wordsPerDraw);
   if (sizes.sequence % wordsPerDraw == 0 && !isBlock() && !hasNumbers())
     return uniforms;
-  // Blocks, and rows of this length, may start anywhere in a draw, so the four may straddle two.
+  // Blocks, and sequences of this length, may start anywhere in a draw, so the four may straddle
+  // two.
   Expr skipped = element % wordsPerDraw;
   auto straddle = [&] {
     Exprs drawn = uniforms;
@@ -255,7 +256,8 @@ Tile AttentionTiles::dropoutFactors(Expr batch, Expr head, const TileAxis &queri
   }
   int64_t heads = isBlock() ? problem.wholeHeads : sizes.heads;
   int64_t length = isBlock() ? problem.wholeLength : sizes.sequence;
-  Expr globalHead = (batch + origin.row + toIndex(random[FirstRow])) * heads + head + origin.head;
+  Expr globalHead =
+      (batch + origin.sequence + toIndex(random[FirstSequence])) * heads + head + origin.head;
   for (int64_t i = 0; i < scoresPerSide; ++i) {
     Expr query = queries[i] + origin.query;
     Expr first = (globalHead * length + query) * length; // the element of the row's first key

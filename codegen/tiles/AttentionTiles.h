@@ -27,7 +27,7 @@ struct AttentionSizes {
   explicit AttentionSizes(const AttentionProblem &problem);
 
   int64_t batch, sequence, heads, kvHeads;
-  /// The heads that share a kv head.
+  /// The heads that share a KV head, under GQA.
   int64_t group;
   int64_t sequenceTiles;
   HeadSlicing keys, values;
@@ -51,7 +51,7 @@ public:
   /// Takes the arguments of `forwardOperands` from `kernel`.
   AttentionTiles(KernelBuilder &kernel, const AttentionProblem &problem);
 
-  /// The batch row, head and tile of queries, and the slice, of a block that owns queries.
+  /// The sequence, head and tile of queries, and the slice, of a block that owns queries.
   struct QueryBlock {
     Expr batch, head, kvHead;
     TileAxis queries, slice;
@@ -79,7 +79,7 @@ public:
   void addWeighted(Tile &sums, const Tile &weights, const Matrix &values);
 
   /// Where a query's entry lies in lse.
-  Expr rowIndex(Expr batch, Expr head, Expr query) const;
+  Expr lseIndex(Expr batch, Expr head, Expr query) const;
 
   const AttentionSizes sizes;
   HeadTensor q, k, v, out;
@@ -113,7 +113,7 @@ private:
   Exprs random;
   /// Where the tensors begin in the whole attention. Without an origin these zeros fold away.
   struct {
-    Expr row, head, query, key;
+    Expr sequence, head, query, key;
   } origin;
   mlir::Value places, spans;
   mlir::Value tileStaging, panelStaging;

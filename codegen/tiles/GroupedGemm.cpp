@@ -13,19 +13,16 @@ namespace lfc::codegen {
 namespace {
 
 /// The arguments of either kind of grouped matmul, and the views of them that a group has.
-class GroupedOperands {
-public:
+struct GroupedOperands {
   GroupedOperands(KernelBuilder &kernel, const GroupedGemmProblem &problem)
-      : a(kernel.nextArgument()), b(kernel.nextArgument()), offsets(kernel.nextArgument()),
-        c(kernel.nextArgument()), kernel(kernel), rows(problem.a.getDimSize(0)) {}
+      : kernel(kernel), a(kernel.nextArgument()), b(kernel.nextArgument()),
+        offsets(kernel.nextArgument()), c(kernel.nextArgument()), rows(problem.a.getDimSize(0)) {}
 
   /// The first row of `group`, which is the end of the group before.
   Expr firstRow(Expr group) const { return toIndex(min(kernel.load(offsets, group), rows)); }
 
-  Value a, b, offsets, c;
-
-private:
   KernelBuilder &kernel;
+  Value a, b, offsets, c;
   int64_t rows;
 };
 

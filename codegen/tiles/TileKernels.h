@@ -39,9 +39,10 @@ struct AttentionProblem {
   float dropout = 0;
   /// Those of the attention that this one is a block of; 0 where there is no origin.
   int64_t wholeHeads = 0, wholeLength = 0;
-  /// Whether a row holds several samples, none of which sees another.
+  /// Whether a sequence is packed from several samples, none of which sees another.
   bool packed = false;
-  /// Whether the keys are a cache, and each row has an origin. Such an attention has no gradient.
+  /// Whether the keys are a KV cache, and each sequence has an origin. Such an attention has no
+  /// gradient.
   bool cached = false;
   float softcap = 0; ///< 0 for none
   bool alibi = false;
@@ -51,8 +52,8 @@ struct AttentionProblem {
 
 /// Arguments: q, k, v, [random], [origin], [spans], out, lse. `random` is a `RandomState` as 8 x
 /// i32, present where dropout is not 0. `origin` is 4 x i32, present where `wholeLength` is not 0.
-/// `spans`, for packed rows, is i32 [batch, length, 2] over the whole length: where each token's
-/// sample begins and ends.
+/// `spans`, for packed sequences, is i32 [batch, length, 2] over the whole length: where each
+/// token's sample begins and ends.
 GpuKernel emitAttentionKernel(const KernelSite &site, const AttentionProblem &problem);
 
 struct AttentionGradProblem {

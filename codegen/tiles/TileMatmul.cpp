@@ -91,7 +91,7 @@ void forEachPanel(KernelBuilder &kernel, Tile &sums, MutableArrayRef<PanelStream
   });
 }
 
-/// Adds the outer matmuls of `b`'s rows with as many of `a`'s, from `firstOfA` on.
+/// Adds the outer products of `b`'s rows with as many of `a`'s, from `firstOfA` on.
 void multiplyPanels(KernelBuilder &kernel, Tile &sums, const Staged &a, Expr firstOfA,
                     const Staged &b) {
   kernel.loop(0, panelDepth, 1, {&sums.values}, [&](Expr step) {

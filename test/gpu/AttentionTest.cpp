@@ -30,7 +30,7 @@ TEST(AttentionReference, DrawsPhiloxsPublishedAnswers) {
             (Words{0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1}));
 }
 
-/// Key, step and first row. The row is so late that counters pass 2^32.
+/// Key, step and first sequence. The sequence is so late that counters pass 2^32.
 constexpr std::array<uint32_t, 8> randomState = {0xa4093822, 0x299f31d0, 7, 3'000'001};
 
 double uniform(uint64_t element) {
@@ -50,8 +50,8 @@ struct AttentionCase {
   int64_t valueSize = size;
 };
 
-/// Where the sample of a packed row's token begins and ends. Some are one token, some end with a
-/// tile, and some span several.
+/// Where the sample of a packed sequence's token begins and ends. Some are one token, some end with
+/// a tile, and some span several.
 std::array<int32_t, 2> sampleOf(int64_t row, int64_t token, int64_t length) {
   int32_t begin = 0;
   for (int32_t end : row % 2 ? std::vector{1, 64, 200} : std::vector{30, 31, 129, 140}) {
@@ -236,7 +236,7 @@ TEST(PackedAttention, SkipsTheTilesOfOtherSamples) {
 
 class AttentionBlocks : public testing::TestWithParam<AttentionCase> {};
 
-// A block is a row, half of the heads and a third of the tokens.
+// A block is a sequence, half of the heads and a third of the tokens.
 TEST_P(AttentionBlocks, AddUpToTheWhole) {
   const AttentionCase &test = GetParam();
   AttentionExtent whole{test.batch, test.sequence, test.heads, test.kvHeads, test.size};

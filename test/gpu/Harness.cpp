@@ -21,6 +21,7 @@ using namespace lfc::codegen;
 
 namespace lfc::test {
 
+using Route = CodeDescription::Route;
 using Entry = void (*)(void *const *, int64_t, int64_t);
 
 struct Kernels::State {
@@ -64,6 +65,11 @@ struct Kernels::State {
     return *code;
   }
 
+  std::string compile(Route route, KernelForm form) {
+    target.gpu->code.route = route;
+    return compile([&](auto kernels, auto &own) { return compileThroughLlvm(kernels, own, form); });
+  }
+
   MLIRContext context{MLIRContext::Threading::DISABLED};
   std::string messages;
   ScopedDiagnosticHandler handler;
@@ -96,8 +102,7 @@ void Kernels::add(const std::string &name, int64_t blocks, int64_t threads,
 
   OpBuilder builder(&state->context);
   auto types = llvm::map_to_vector(source.getArgumentTypes(), llvm::CastTo<MemRefType>);
-  GpuKernel kernel =
-      createGpuKernel(builder, *state->module, source.getLoc(), name, types, blocks, threads);
+  GpuKernel kernel = createGpuKernel(builder, state->site(name), types, blocks, threads);
   for (BlockArgument array : source.getWorkgroupAttributions())
     kernel.function.addWorkgroupAttribution(array.getType(), array.getLoc());
   IRMapping mapping;
@@ -181,9 +186,9 @@ void Kernels::addHugeKernels() {
 }
 
 std::string Kernels::source() { return state->compile(printGpuSource); }
-std::string Kernels::ptx() { return state->compile(compilePtx); }
-std::string Kernels::hsaco() { return state->compile(compileHsaco); }
-std::string Kernels::cubin() { return state->compile(compileCubin); }
+std::string Kernels::ptx() { return state->compile(Route::Nvvm, KernelForm::Ptx); }
+std::string Kernels::hsaco() { return state->compile(Route::Rocdl, KernelForm::Loadable); }
+std::string Kernels::cubin() { return state->compile(Route::Nvvm, KernelForm::Loadable); }
 
 void Kernels::load() {
   if (state->library)

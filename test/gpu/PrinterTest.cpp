@@ -230,10 +230,11 @@ void addLanesAndLoops(Kernels &kernels) {
     %lowest = vector.extract %v[2] : f32 from vector<3xf32>
     %negative = vector.extract %v[1] : f32 from vector<3xf32>
     %three = arith.negf %negative : f32
-    %filled = vector.insert %three, %w[1] : f32 into vector<3xf32>
-    %sum = vector.reduction <add>, %filled, %three : vector<3xf32> into f32
-    %number = vector.reduction <maxnumf>, %w : vector<3xf32> into f32
-    %nan = vector.reduction <maximumf>, %w : vector<3xf32> into f32
+    %mixed = vector.shuffle %v, %w [5, 4] : vector<3xf32>, vector<3xf32>
+    %number = vector.extract %mixed[0] : f32 from vector<2xf32>
+    %nan = vector.extract %mixed[1] : f32 from vector<2xf32>
+    %seven = arith.addf %three, %number : f32
+    %sum = arith.addf %seven, %number : f32
 
     // Five rounds of Fibonacci's rule, from a negative counter.
     %from = arith.constant -4 : i32
