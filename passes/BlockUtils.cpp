@@ -19,6 +19,11 @@ bool isRefusal(const Diagnostic &diagnostic) {
   return diagnostic.getLocation() == recipeLocation(diagnostic.getLocation().getContext());
 }
 
+graph::ParameterOp parameterBehind(Value value, const SymbolTable &symbols) {
+  auto weight = value ? value.getDefiningOp<graph::WeightOp>() : nullptr;
+  return weight ? symbols.lookup<graph::ParameterOp>(weight.getParameter()) : nullptr;
+}
+
 SmallVector<Block *> blocksOf(Operation *task) {
   SmallVector<Block *> blocks = {&task->getRegion(0).front()};
   for (Operation &op : *blocks.front())

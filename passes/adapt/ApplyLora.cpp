@@ -23,10 +23,6 @@ enum class Side { A, B };
 /// With B at zero, a local rule would never move it.
 constexpr double localDeviation = 1e-4;
 
-SegmentAttr segmentOf(ParameterOp parameter) {
-  return cast<SegmentAttr>(parameter.getSegments()[0]);
-}
-
 StringRef moduleOf(StringRef weight) { return weight.rsplit('.').first; }
 
 /// As PEFT names it.
@@ -79,17 +75,12 @@ private:
   InFlightDiagnostic refuse() { return refuseRecipe(&getContext()); }
 
   ParameterOp frozenParameterOf(Value value) const {
-    auto weight = value.getDefiningOp<WeightOp>();
-    auto parameter = weight ? symbols->lookup<ParameterOp>(weight.getParameter()) : nullptr;
+    ParameterOp parameter = parameterBehind(value, *symbols);
     return parameter && storageKindOf(parameter) != StorageKind::Masters ? parameter : nullptr;
   }
 
-  std::string loadedName(StringRef weight) const {
-    return passes::loadedName(weight, facts.renamed);
-  }
-
   bool isTarget(StringRef weight, bool byDefault) {
-    std::string name = loadedName(weight);
+    std::string name = loadedName(weight, facts.renamed);
     StringRef module = moduleOf(name);
     offered.insert(module.substr(module.rfind('.') + 1).str());
     bool found = targets.empty() && byDefault;
@@ -141,21 +132,21 @@ private:
       std::swap(shape[0], shape[1]);
       std::swap(axes[0], axes[1]);
     }
-    size_t thin = shape.size() - (side == Side::A ? 2 : 1);
-    shape[thin] = rank;
-    axes[thin] = b.getStringAttr("rank");
+    size_t rankDimension = shape.size() - (side == Side::A ? 2 : 1);
+    shape[rankDimension] = rank;
+    axes[rankDimension] = b.getStringAttr("rank");
     auto type = RankedTensorType::get(shape, b.getF32Type());
-    StringAttr name = b.getStringAttr(adapterName(loadedName(weight), side));
+    StringAttr name = b.getStringAttr(adapterName(loadedName(weight, facts.renamed), side));
     if (!symbols->lookup(name)) {
       // A has the variance that PEFT gives it.
       double deviation = side == Side::A ? 1 / std::sqrt(3.0 * shape.back())
                          : isLocal(b)    ? localDeviation
                                          : 0;
-      ArrayAttr matrices = segmentOf(base).getMatrices();
+      ArrayAttr matrices = firstSegmentOf(base).getMatrices();
       if (matrices)
         matrices = b.getArrayAttr(llvm::map_to_vector(
             matrices.getAsValueRange<StringAttr>(), [&](StringRef each) -> Attribute {
-              return b.getStringAttr(adapterName(loadedName(each), side));
+              return b.getStringAttr(adapterName(loadedName(each, facts.renamed), side));
             }));
       auto segment = SegmentAttr::get(&getContext(), name, b.getDenseI64ArrayAttr(shape), 0,
                                       b.getF32FloatAttr(0), b.getF32FloatAttr(deviation), -1,
@@ -202,12 +193,12 @@ private:
     }
     MatmulOptions options{.transposeRhs = true, .exact = linear.getExact()};
     Tensor first = useAdapter(b, base, base.getSymName(), Side::A, !linear.getTransposeRhs());
-    Tensor thin = matmul(x, first, options) * (alpha / rank);
+    Tensor lowRank = matmul(x, first, options) * (alpha / rank);
     Tensor second = useAdapter(b, base, base.getSymName(), Side::B, !linear.getTransposeRhs());
-    Tensor change = matmul(thin, second, options);
+    Tensor change = matmul(lowRank, second, options);
     if (isTraining && isLocal(b)) {
-      learnLocally(first, x, thin, samplesPerRow);
-      learnLocally(second, thin, change, samplesPerRow);
+      learnLocally(first, x, lowRank, samplesPerRow);
+      learnLocally(second, lowRank, change, samplesPerRow);
     }
 
     b.setInsertionPointAfter(whole);
@@ -228,7 +219,7 @@ private:
     ParameterOp base = frozenParameterOf(matrices);
     if (!base)
       return success();
-    auto names = llvm::to_vector(segmentOf(base).getMatrices().getAsValueRange<StringAttr>());
+    auto names = llvm::to_vector(firstSegmentOf(base).getMatrices().getAsValueRange<StringAttr>());
     auto chosen =
         llvm::filter_to_vector(names, [&](StringRef name) { return isTarget(name, true); });
     if (chosen.empty())
@@ -253,7 +244,7 @@ private:
     ParameterOp base = frozenParameterOf(op.getWeight());
     if (!base)
       return success();
-    ArrayAttr aliases = segmentOf(base).getAliases(); // a tied head's own name
+    ArrayAttr aliases = firstSegmentOf(base).getAliases(); // a tied head's own name
     StringRef name = aliases ? cast<StringAttr>(aliases[0]).getValue() : base.getSymName();
     if (!isTarget(name, false))
       return success();
@@ -268,8 +259,8 @@ private:
       return success();
     }
     b.layer.reset();
-    Tensor thin = matmul(b(op.getHidden()), first, {.transposeRhs = true}) * (alpha / rank);
-    op.getAdapterMutable().assign(ValueRange{thin, second});
+    Tensor lowRank = matmul(b(op.getHidden()), first, {.transposeRhs = true}) * (alpha / rank);
+    op.getAdapterMutable().assign(ValueRange{lowRank, second});
     return success();
   }
 

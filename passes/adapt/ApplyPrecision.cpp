@@ -13,7 +13,7 @@ namespace lfc::passes {
 
 namespace {
 
-class Rounder {
+class Autocast {
 public:
   void apply(PrecisionOpInterface op) {
     // A result's rule may look at the operands, so it is asked before they change.
@@ -71,7 +71,7 @@ struct ApplyPrecision : impl::ApplyPrecisionBase<ApplyPrecision> {
     if (!bf16)
       return;
     Block &block = getOperation().front();
-    Rounder rounder;
+    Autocast autocast;
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block))) {
       if (addsMatmuls(op)) {
         GraphBuilder b(op);
@@ -80,7 +80,7 @@ struct ApplyPrecision : impl::ApplyPrecisionBase<ApplyPrecision> {
         op->getResult(0).replaceAllUsesExcept(narrow.widened(), narrow.getDefiningOp());
       }
       if (auto rule = dyn_cast<PrecisionOpInterface>(op)) {
-        rounder.apply(rule);
+        autocast.apply(rule);
       } else if (op->getNumResults() > 0) {
         std::ignore = reportMissing<PrecisionOpInterface>(op);
         return signalPassFailure();

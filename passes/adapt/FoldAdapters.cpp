@@ -53,7 +53,7 @@ void dropSums(const Change &change, bool baseHasBoth) {
   }
 }
 
-/// The thin matmuls are written first. The base's has arithmetic enough to hide reading them.
+/// The low-rank matmuls are written first. The base's has arithmetic enough to hide reading them.
 void startBaseFrom(MatmulOp base, Changes &changes) {
   auto ordered = changes.takeVector();
   llvm::sort(ordered, [](auto &a, auto &b) { return a.second.first < b.second.first; });
@@ -77,7 +77,7 @@ void startBaseFrom(MatmulOp base, Changes &changes) {
   base.getInitMutable().assign(concat(parts, std::ssize(shape) - 1));
 }
 
-/// Where a collective stands between the base's matmul and the sum, the thin one adds in place.
+/// Where a collective stands between the base's matmul and the sum, the low-rank one adds in place.
 bool addTo(Value base, MatmulOp gemm, const Change &change) {
   if (gemm.getInit() || base.getType() != gemm.getType())
     return false;
@@ -88,18 +88,18 @@ bool addTo(Value base, MatmulOp gemm, const Change &change) {
 
 struct FoldAdapters : impl::FoldAdaptersBase<FoldAdapters> {
   void runOnOperation() override {
-    DenseSet<std::pair<Attribute, size_t>> thin; // parameters' dimensions
+    DenseSet<std::pair<Attribute, size_t>> lowRank; // parameters' dimensions
     for (auto parameter : getOperation().getOps<ParameterOp>())
       for (auto [dimension, axis] : llvm::enumerate(parameter.getAxes()))
         if (cast<StringAttr>(axis) == "rank")
-          thin.insert({parameter.getSymNameAttr(), dimension});
-    if (thin.empty())
+          lowRank.insert({parameter.getSymNameAttr(), dimension});
+    if (lowRank.empty())
       return markAllAnalysesPreserved();
     auto sumsOverRank = [&](Value value) {
       auto gemm = value.getDefiningOp<MatmulOp>();
       auto weight = gemm ? gemm.getRhs().getDefiningOp<WeightOp>() : nullptr;
       return weight && !gemm.getTransposeLhs() &&
-             thin.contains({weight.getParameterAttr().getAttr(), gemm.getTransposeRhs()});
+             lowRank.contains({weight.getParameterAttr().getAttr(), gemm.getTransposeRhs()});
     };
     // An input's gradient has a term for each adapter that reads it, and each round folds one.
     for (auto task : getOperation().getOps<func::FuncOp>())

@@ -89,14 +89,10 @@ struct MergeProjections : impl::MergeProjectionsBase<MergeProjections> {
     SymbolTable symbols(module);
     dist::Mesh mesh(module);
     auto shardingOf = [&](MatmulOp gemm) {
-      StringRef name = gemm.getRhs().getDefiningOp<WeightOp>().getParameter();
-      return mesh.attributeOf(mesh.shardingFor(symbols.lookup<ParameterOp>(name).getAxes()));
+      return mesh.attributeOf(mesh.shardingFor(parameterBehind(gemm.getRhs(), symbols).getAxes()));
     };
     auto trainingOf = [&](Value operand) -> Attribute {
-      if (!operand)
-        return nullptr;
-      return symbols.lookup<ParameterOp>(operand.getDefiningOp<WeightOp>().getParameter())
-          .getTrainingAttr();
+      return operand ? parameterBehind(operand, symbols).getTrainingAttr() : nullptr;
     };
     llvm::MapVector<std::tuple<Value, unsigned, Attribute, Attribute, Attribute>, Siblings> byInput;
     DenseMap<Attribute, size_t> uses;

@@ -36,8 +36,7 @@ public:
 
 private:
   ParameterOp tableOf(Value value) const {
-    auto weight = value.getDefiningOp<WeightOp>();
-    auto table = weight ? symbols.lookup<ParameterOp>(weight.getParameter()) : nullptr;
+    ParameterOp table = parameterBehind(value, symbols);
     return table && cast<StringAttr>(table.getAxes()[0]) == "vocabulary" ? table : nullptr;
   }
 
@@ -107,10 +106,10 @@ private:
       rows = rows * (inverseLengths(rows) / inverseLengths(base)).alongRows(rows.shape()[1]);
     Tensor change = rows - base;
     b.layer.reset();
-    Tensor thin = matmul(b(op.getHidden()), change, {.transposeRhs = true});
+    Tensor lowRank = matmul(b(op.getHidden()), change, {.transposeRhs = true});
     Shape shape = {weight.shape()[0], count};
     Tensor places = equal(b.iota(shape, 0), b.table<int32_t>(count, ids).forEachRow(shape));
-    op.getAdapterMutable().assign(ValueRange{thin, onesWhere(places)});
+    op.getAdapterMutable().assign(ValueRange{lowRank, onesWhere(places)});
     return success();
   }
 

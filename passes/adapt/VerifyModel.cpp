@@ -56,7 +56,7 @@ bool isListOfNames(ArrayAttr list) {
   return !list || (!list.empty() && llvm::all_of(list, llvm::IsaPred<StringAttr>));
 }
 
-LogicalResult verifyFreshParameter(ParameterOp op, int64_t vocabulary) {
+LogicalResult verifyParameter(ParameterOp op, int64_t vocabulary) {
   ShapedType type = op.getType();
   if (failed(verifyModelType(op, type)))
     return failure();
@@ -97,7 +97,7 @@ private:
     int64_t vocabulary = modelFactsOf(module).vocabulary;
     for (Operation &op : *module.getBody())
       if (failed(TypeSwitch<Operation *, LogicalResult>(&op)
-                     .Case([&](ParameterOp own) { return verifyFreshParameter(own, vocabulary); })
+                     .Case([&](ParameterOp own) { return verifyParameter(own, vocabulary); })
                      .Case([&](func::FuncOp task) { return verifyTask(task); })
                      .Case([](SliceFunctionOp offer) -> LogicalResult {
                        if (offer.getMatrices().size() == 1)

@@ -120,13 +120,14 @@ public:
                                         before[2 + llvm::count(wanted.take_front(number), true)]);
     };
     auto addGradients = [&](const Stack &own, size_t number, Projected dRows, Tensor dOutput,
-                            Tensor rows, Tensor thin) {
+                            Tensor rows, Tensor lowRank) {
       addGradient(number, own.matrices, dOutput, rows);
       if (!own.first)
         return;
       size_t adapter = number == 1 && batch.gateUp.first ? 4 : 2;
-      addGradient(adapter, own.first, dRows.thin, rows);
-      addGradient(adapter + 1, own.second, dOutput, thin ? thin : gemm(rows, own.first, true));
+      addGradient(adapter, own.first, dRows.lowRank, rows);
+      addGradient(adapter + 1, own.second, dOutput,
+                  lowRank ? lowRank : gemm(rows, own.first, true));
     };
 
     Tensor dRows = exchange(CollectiveKind::ToExperts, sorted(dResult));
@@ -144,7 +145,7 @@ public:
     Projected dInput = projectBack(dGateUp, batch.gateUp);
     totals[1] = exchange(CollectiveKind::FromExperts, dWeights, before[1]);
     totals[0] = exchange(CollectiveKind::FromExperts, dInput.sum().to(element), before[0]);
-    addGradients(batch.gateUp, 0, dInput, dGateUp, input, gateAndUp.thin);
+    addGradients(batch.gateUp, 0, dInput, dGateUp, input, gateAndUp.lowRank);
     llvm::erase(totals, nullptr);
     return totals;
   }
@@ -152,7 +153,7 @@ public:
 private:
   /// The base's matmul, and with an adapter its first matmul and the change that follows from it.
   struct Projected {
-    Tensor base, thin, change;
+    Tensor base, lowRank, change;
 
     Tensor sum() const { return change ? base.widened() + change.widened() : base; }
   };
@@ -173,8 +174,8 @@ private:
   Projected withAdapter(Tensor rows, Value matrices, Value first, Value second, bool transposed) {
     Projected result{gemm(rows, matrices, transposed)};
     if (first) {
-      result.thin = gemm(rows, first, transposed);
-      result.change = gemm(result.thin, second, transposed);
+      result.lowRank = gemm(rows, first, transposed);
+      result.change = gemm(result.lowRank, second, transposed);
       result.change.getDefiningOp<GroupedMatmulOp>().setLowRank(true);
     }
     return result;

@@ -13,7 +13,7 @@
 // In a double ring, keys go round a window of neighbours, while the set that they began the round
 // with is on its way to the next window. Their gradients follow them, and go home at the end.
 
-#include "passes/expand/RingAttention.h"
+#include "passes/expand/AttentionBlocks.h"
 
 using namespace mlir;
 using namespace lfc::graph;

@@ -167,10 +167,8 @@ void limitFusions(Block &block) {
 
 struct LimitRows : impl::LimitRowsBase<LimitRows> {
   void runOnOperation() override {
-    Block &block = getOperation().front();
-    limitFusions(block);
-    for (auto repeat : block.getOps<dist::RepeatOp>())
-      limitFusions(repeat.getBody().front());
+    for (Block *block : blocksOf(getOperation()))
+      limitFusions(*block);
   }
 };
 

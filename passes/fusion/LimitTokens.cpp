@@ -7,8 +7,6 @@
 // Whether a marked elementwise op really stops early is left to fusion. Integers may be addresses,
 // so they are always computed in full.
 
-#include "dialects/dist/Dist.h"
-#include "dialects/exec/Exec.h"
 #include "dialects/graph/Fusion.h"
 #include "dialects/graph/GraphBuilder.h"
 #include "passes/Passes.h"
@@ -25,7 +23,7 @@ namespace lfc::passes {
 
 namespace {
 
-struct Following {
+struct ExtentInfo {
   ExtentAttr extent;
   bool hasUndefinedRows = false;
   /// Not 0 for a rank's share of the rows, of which all ranks have so many. All of it is computed.
@@ -142,10 +140,10 @@ bool exposesLse(Operation *op) {
          });
 }
 
-class Limiter {
+class ExtentPropagation {
 public:
   /// `states` has what earlier tasks left for later ones, and gains what this one leaves.
-  Limiter(const SymbolTable &symbols, DenseMap<Attribute, Following> &states)
+  ExtentPropagation(const SymbolTable &symbols, DenseMap<Attribute, ExtentInfo> &states)
       : symbols(symbols), states(states) {}
 
   void run(Block &block) {
@@ -171,7 +169,7 @@ private:
 
   /// Each part of a split between runs follows a part of the extent.
   bool cutRows(SplitOp op) {
-    Following whole = op ? known[op.getInput()] : Following();
+    ExtentInfo whole = op ? known[op.getInput()] : ExtentInfo();
     if (!whole.extent || whole.sharedRows != 0 || !isLeading(op.getInput(), op.getDimension()))
       return false;
     int64_t run = runOf(op.getInput(), whole.extent), first = 0;
@@ -192,7 +190,7 @@ private:
     int64_t run = runOf(op.getParts().front(), start), size = 0;
     bool hasUndefinedRows = false;
     for (Value part : op.getParts()) {
-      Following own = known[part];
+      ExtentInfo own = known[part];
       if (!own.extent || own.sharedRows != 0 || runOf(part, own.extent) != run ||
           own.extent != partOf(start, size, own.extent.getSize()))
         return false;
@@ -206,7 +204,7 @@ private:
   /// Ranks that share the rows fill their shares unevenly, so those are followed only until they
   /// have been gathered again.
   bool moveShares(Operation *op) {
-    Following source;
+    ExtentInfo source;
     for (OpOperand &use : op->getOpOperands())
       if (std::optional<int64_t> block = blockOf(use);
           block && known[use.get()].sharedRows != 0 && *block < elementsFrom(use.get(), 0))
@@ -290,7 +288,7 @@ private:
 
   /// Puts zeros in the operand's undefined rows: up to the end of `reach`, or in all of them.
   void fill(OpOperand &use, ExtentAttr reach) {
-    Following own = known[use.get()];
+    ExtentInfo own = known[use.get()];
     if (!own.hasUndefinedRows)
       return;
     GraphBuilder b(use.getOwner());
@@ -316,8 +314,8 @@ private:
   }
 
   const SymbolTable &symbols;
-  DenseMap<Attribute, Following> &states;
-  DenseMap<Value, Following> known;
+  DenseMap<Attribute, ExtentInfo> &states;
+  DenseMap<Value, ExtentInfo> known;
   /// Sums of different parts of the rows, which matter even where the last part to join is empty.
   DenseSet<Value> mixed;
   DenseMap<std::pair<Value, ExtentAttr>, Value> filled;
@@ -327,11 +325,8 @@ struct LimitTokens : impl::LimitTokensBase<LimitTokens> {
   /// A task comes after those that write what it reads of a micro-batch.
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    if (!module
-             .walk([](InputOp op) {
-               return op.getExtent() ? WalkResult::interrupt() : WalkResult::advance();
-             })
-             .wasInterrupted())
+    auto findExtent = [](InputOp op) { return WalkResult(failure(op.getExtent().has_value())); };
+    if (!module.walk(findExtent).wasInterrupted())
       return markAllAnalysesPreserved();
     SymbolTable symbols(module);
     DenseMap<Attribute, SmallVector<func::FuncOp>> writers;
@@ -343,7 +338,7 @@ struct LimitTokens : impl::LimitTokensBase<LimitTokens> {
     for (auto transfer : module.getOps<exec::TransferOp>())
       sources[transfer.getTargetAttr()] = transfer.getSourceAttr();
 
-    DenseMap<Attribute, Following> states;
+    DenseMap<Attribute, ExtentInfo> states;
     DenseSet<Operation *> visited;
     std::function<void(func::FuncOp)> visit = [&](func::FuncOp task) {
       if (!visited.insert(task).second)
@@ -351,10 +346,10 @@ struct LimitTokens : impl::LimitTokensBase<LimitTokens> {
       for (auto read : task.getOps<ReadOp>()) {
         Attribute home = sources.lookup_or(read.getStateAttr(), read.getStateAttr());
         llvm::for_each(writers.lookup(home), visit);
-        Following left = states.lookup(home);
+        ExtentInfo left = states.lookup(home);
         states[read.getStateAttr()] = left;
       }
-      Limiter(symbols, states).run(task.front());
+      ExtentPropagation(symbols, states).run(task.front());
     };
     llvm::for_each(module.getOps<func::FuncOp>(), visit);
   }

@@ -1,12 +1,11 @@
-#include "dialects/graph/Fusion.h"
 #include "dialects/graph/GraphBuilder.h"
 #include "passes/Passes.h"
-#include "passes/memory/KernelTable.h"
 #include "passes/memory/Placement.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
 #include <map>
+#include <numeric>
 
 using namespace mlir;
 using namespace lfc::graph;
@@ -89,6 +88,77 @@ private:
   int tables = 0;
 };
 
+/// In elements: the widest vector of any target.
+constexpr int64_t usefulAlignment = 16;
+
+/// Equal for bodies that differ only in locations. Names, types and attributes are all uniqued.
+std::vector<uintptr_t> structureOf(Block &body, ArrayRef<Attribute> context) {
+  std::vector<uintptr_t> key;
+  auto note = [&](auto uniqued) {
+    key.push_back(reinterpret_cast<uintptr_t>(uniqued.getAsOpaquePointer()));
+  };
+  llvm::for_each(context, note);
+  DenseMap<Value, uintptr_t> numbers;
+  for (Value argument : body.getArguments())
+    numbers.try_emplace(argument, numbers.size());
+  for (Operation &op : body) {
+    note(op.getName());
+    note(op.getPropertiesAsAttribute());
+    for (Value operand : op.getOperands())
+      key.push_back(numbers.at(operand));
+    for (Value result : op.getResults()) {
+      note(result.getType());
+      numbers.try_emplace(result, numbers.size());
+    }
+  }
+  return key;
+}
+
+/// What a profiler shows: the end of the last layer name in the location, such as `mlp`.
+std::string stemOf(Location location) {
+  std::string stem = "fusion";
+  location->walk([&](Location part) {
+    if (auto name = dyn_cast<NameLoc>(part))
+      stem = name.getName().getValue().substr(name.getName().getValue().rfind('.') + 1);
+    return WalkResult::advance();
+  });
+  std::ranges::replace_if(stem, [](char c) { return !llvm::isAlnum(c); }, '_');
+  return stem;
+}
+
+/// By their structure. Layers are unrolled, so most fusions repeat, and each is compiled once.
+using KernelTable = std::map<std::vector<uintptr_t>, exec::KernelOp>;
+
+/// The kernel that runs `fusion` on these `exec.view`s. It may take the fusion's body.
+exec::KernelOp kernelFor(FusionOp fusion, ValueRange inputs, ValueRange outputs,
+                         KernelTable &kernels) {
+  int64_t alignment = usefulAlignment;
+  for (Value value : llvm::concat<Value>(inputs, outputs)) {
+    auto view = value.getDefiningOp<exec::ViewOp>();
+    if (view.getType().getRank() > 0) // a scalar is never part of a vector
+      alignment = std::gcd(alignment, view.getOffset() / elementBytes(view.getType()));
+  }
+  auto overwrites = llvm::map_to_vector(outputs, [&](Value output) -> int64_t {
+    auto input = llvm::find(inputs, output);
+    return input == inputs.end() ? -1 : input - inputs.begin();
+  });
+
+  OpBuilder builder(fusion->getParentOfType<func::FuncOp>());
+  ArrayAttr inputTypes = builder.getTypeArrayAttr(inputs.getTypes());
+  ArrayAttr outputTypes = builder.getTypeArrayAttr(outputs.getTypes());
+  exec::KernelOp &kernel = kernels[structureOf(
+      fusion.getBody().front(), {inputTypes, outputTypes, builder.getDenseI64ArrayAttr(overwrites),
+                                 builder.getI64IntegerAttr(alignment),
+                                 builder.getI64IntegerAttr(fusion.getLimit().value_or(0))})];
+  if (!kernel) {
+    std::string name = "k" + std::to_string(kernels.size() - 1) + "_" + stemOf(fusion.getLoc());
+    kernel = exec::KernelOp::create(builder, fusion.getLoc(), name, inputTypes, outputTypes,
+                                    overwrites, alignment, fusion.getLimitAttr());
+    kernel.getBody().takeBody(fusion.getBody());
+  }
+  return kernel;
+}
+
 /// Writes a task's commands into a new block.
 class TaskLowering {
 public:
@@ -165,9 +235,18 @@ private:
     return llvm::map_to_vector(values, [&](Value value) { return view(value); });
   }
 
+  /// It is waited for at once; overlap-collectives puts that off.
+  Operation *communicate(auto op, ArrayRef<Value> ends, Value routes,
+                         DenseI64ArrayAttr sources = {}, dist::OwnershipAttr ownership = {}) {
+    auto start = exec::StartOp::create(b, b.getNoneType(), op.getKind(), ends[0], ends[1], routes,
+                                       op.getChannel(), sources, ownership);
+    exec::WaitOp::create(b, start);
+    return start;
+  }
+
   Operation *commandFor(FusionOp op) {
     SmallVector<Value> inputs = viewsOf(op.getInputs()), outputs = viewsOf(op.getOutputs());
-    return exec::LaunchOp::create(b, kernels.kernelFor(op, inputs, outputs).getSymName(), inputs,
+    return exec::LaunchOp::create(b, kernelFor(op, inputs, outputs, kernels).getSymName(), inputs,
                                   outputs);
   }
 
@@ -189,11 +268,8 @@ private:
 
   Operation *commandFor(dist::HandoverOp op) {
     auto row = [&](Value value) { return view(value, {1, typeOf(value).getNumElements()}); };
-    std::array views = {row(op.getInput()), row(op.getResult())};
-    auto start = exec::StartOp::create(b, b.getNoneType(), op.getKind(), views[0], views[1],
-                                       nullptr, op.getChannel(), nullptr, op.getOwnership());
-    exec::WaitOp::create(b, start);
-    return start;
+    return communicate(op, {row(op.getInput()), row(op.getResult())}, nullptr, {},
+                       op.getOwnership());
   }
 
   Operation *commandFor(AttentionOp op) {
@@ -219,14 +295,14 @@ private:
   }
 
   Operation *commandFor(ScatterOp op) {
-    auto views = viewsOf({op.getRows(), op.getIds(), op.getResult()});
-    return exec::ScatterOp::create(b, views[0], views[1], views[2]);
+    return exec::ScatterOp::create(b, TypeRange(),
+                                   viewsOf({op.getRows(), op.getIds(), op.getResult()}));
   }
 
   Operation *commandFor(DispatchOp op) {
     auto views =
         viewsOf({op.getIds(), op.getPairs(), op.getTokens(), op.getPlaces(), op.getOffsets()});
-    return exec::DispatchOp::create(b, views[0], views[1], views[2], views[3], views[4]);
+    return exec::DispatchOp::create(b, TypeRange(), views);
   }
 
   Operation *commandFor(GroupedMatmulOp op) {
@@ -243,26 +319,19 @@ private:
                                        viewsOf(op.getScales()), nullptr, false);
   }
 
-  /// It is waited for at once; overlap-collectives puts that off.
   Operation *commandFor(dist::CollectiveOp op) {
     fits &= op.getKind() != dist::CollectiveKind::AllToAll || op.getJoined() == op.getDealt();
     int64_t rows = rowsBefore(shapeOf(op), std::max(op.getJoined(), op.getDealt()));
     auto runs = [&](Value value) {
       return view(value, {rows, typeOf(value).getNumElements() / rows});
     };
-    std::array views = {runs(op.getInput()), runs(op.getResult())};
-    auto start = exec::StartOp::create(b, b.getNoneType(), op.getKind(), views[0], views[1],
-                                       nullptr, op.getChannel(), op.getSourcesAttr());
-    exec::WaitOp::create(b, start);
-    return start;
+    return communicate(op, {runs(op.getInput()), runs(op.getResult())}, nullptr,
+                       op.getSourcesAttr());
   }
 
   Operation *commandFor(dist::ExchangeOp op) {
     auto views = viewsOf({op.getInput(), op.getResult(), op.getRoutes()});
-    auto start = exec::StartOp::create(b, b.getNoneType(), op.getKind(), views[0], views[1],
-                                       views[2], op.getChannel(), nullptr);
-    exec::WaitOp::create(b, start);
-    return start;
+    return communicate(op, views, views[2]);
   }
 
   Operation *commandFor(dist::RepeatOp op) {
@@ -280,13 +349,13 @@ private:
 };
 
 void lowerGroup(GroupOp group, const SymbolTable &symbols) {
-  bool isNarrow = symbols.lookup<StateOp>(group.getMasters()).getType().getElementType().isBF16();
+  bool isBf16 = symbols.lookup<StateOp>(group.getMasters()).getType().getElementType().isBF16();
   OpBuilder builder(group);
   exec::BucketOp::create(
       builder, group.getLoc(), group.getSymName(), group.getLength(), group.getShards(),
       group.getShards() > 1 ? group.getSummed() : builder.getArrayAttr({}), group.getRanks(),
       group.getMasters(), group.getOptimizer().value_or(builder.getDictionaryAttr({})),
-      group.getSummed(), group.getDecayed(), group.getTrainingAttr(), isNarrow,
+      group.getSummed(), group.getDecayed(), group.getTrainingAttr(), isBf16,
       group.getScalesAttr());
 }
 

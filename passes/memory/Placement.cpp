@@ -62,15 +62,6 @@ LogicalResult needsCopy(Operation *op) {
   return op->emitOpError() << "cannot use memory as it lies; this takes a graph.copy";
 }
 
-/// The input of a fusion that `result` may be stored over and that `accept` agrees to.
-std::optional<Value> findOverwritable(FusionOp fusion, const FusionAnalysis &analysis,
-                                      OpResult result, function_ref<bool(Value)> accept) {
-  for (auto [number, input] : llvm::enumerate(fusion.getInputs()))
-    if (accept(input) && analysis.mayOverwrite(number, result.getResultNumber()))
-      return input;
-  return std::nullopt;
-}
-
 } // namespace
 
 FailureOr<Placement> Placement::of(func::FuncOp task, const SymbolTable &symbols) {
@@ -235,17 +226,18 @@ void Placement::reuseDyingInputs(Block &block) {
     for (OpResult result : fusion->getResults()) {
       if (allocationOf(result) != result)
         continue;
-      std::optional<Value> input = findOverwritable(fusion, analysis, result, [&](Value value) {
-        Value allocation = allocationOf(value);
-        return allocation && allocation.getParentBlock() == &block &&
-               lastUser[allocation] == fusion && llvm::count(touched, allocation) == 1 &&
-               typeOf(allocation).getNumElements() == typeOf(result).getNumElements() &&
-               places.at(value).layout == places.at(result).layout;
-      });
-      if (!input)
-        continue;
-      reused[result] = cast<Value>(placeOf(*input).memory);
-      touched.push_back(allocationOf(*input));
+      for (auto [number, input] : llvm::enumerate(fusion.getInputs())) {
+        Value allocation = allocationOf(input);
+        if (allocation && allocation.getParentBlock() == &block && lastUser[allocation] == fusion &&
+            llvm::count(touched, allocation) == 1 &&
+            typeOf(allocation).getNumElements() == typeOf(result).getNumElements() &&
+            places.at(input).layout == places.at(result).layout &&
+            analysis.mayOverwrite(number, result.getResultNumber())) {
+          reused[result] = cast<Value>(placeOf(input).memory);
+          touched.push_back(allocation);
+          break;
+        }
+      }
     }
   }
 }

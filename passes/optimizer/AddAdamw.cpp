@@ -14,7 +14,7 @@ namespace lfc::passes {
 
 namespace {
 
-constexpr StringLiteral meansName = "exp_avg", squaresName = "exp_avg_sq";
+constexpr StringLiteral expAvgName = "exp_avg", expAvgSqName = "exp_avg_sq";
 
 /// Of all ranks' gradients. An element that several ranks store counts once.
 Tensor gradientNorm(GraphBuilder &b, ArrayRef<GroupOp> groups, const Storage &storage) {
@@ -47,17 +47,17 @@ struct AdamStep : Step {
 void update(GraphBuilder &b, GroupOp group, const Storage &storage, const AdamStep &step) {
   b.setName("optimizer." + group.getSymName());
   int64_t length = group.getShardLength();
-  StateOp means = storage.state(group.getOptimizerAttr().getAs<FlatSymbolRefAttr>(meansName));
-  StateOp squares = storage.state(group.getOptimizerAttr().getAs<FlatSymbolRefAttr>(squaresName));
+  StateOp expAvg = storage.state(group.getOptimizerAttr().getAs<FlatSymbolRefAttr>(expAvgName));
+  StateOp expAvgSq = storage.state(group.getOptimizerAttr().getAs<FlatSymbolRefAttr>(expAvgSqName));
 
   Tensor g = b.read(storage.state(group.getGradientsAttr()), 0, length) * step.clipScale;
-  Tensor oldMean = b.read(means, 0, length), oldSquare = b.read(squares, 0, length);
+  Tensor oldMean = b.read(expAvg, 0, length), oldSquare = b.read(expAvgSq, 0, length);
   Tensor mean = oldMean + (g - oldMean) * step.meanRate;
   Tensor square = oldSquare + (g * g - oldSquare) * step.squareRate;
-  b.write(means, 0, select(step.isFinite, mean, oldMean));
-  b.write(squares, 0, select(step.isFinite, square, oldSquare));
-  Tensor spread = (square * step.squareScale).apply<math::SqrtOp>() + step.epsilon;
-  storage.descend(group, mean * step.size / spread, step);
+  b.write(expAvg, 0, select(step.isFinite, mean, oldMean));
+  b.write(expAvgSq, 0, select(step.isFinite, square, oldSquare));
+  Tensor denominator = (square * step.squareScale).apply<math::SqrtOp>() + step.epsilon;
+  storage.descend(group, mean * step.size / denominator, step);
 }
 
 bool hasGradients(GroupOp group) {
@@ -74,7 +74,7 @@ struct AddAdamw : impl::AddAdamwBase<AddAdamw> {
     GraphBuilder b(&getContext());
     for (auto group : module.getOps<GroupOp>())
       if (takesAdamw(group))
-        declareOptimizerState(b, group, {meansName, squaresName});
+        declareOptimizerState(b, group, {expAvgName, expAvgSqName});
     Storage storage(module);
     if (failed(storage.checkGrouped()))
       return signalPassFailure();

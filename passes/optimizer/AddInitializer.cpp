@@ -70,7 +70,7 @@ Tensor inverseSoftplus(Tensor x) {
   return x + rest.apply<math::LogOp>();
 }
 
-Tensor drawnByDistribution(const LocalPart &part, Tensor row) {
+Tensor sampleDistribution(const LocalPart &part, Tensor row) {
   GraphBuilder &b = row.getBuilder();
   DrawAttr draw = part.segment.getDraw();
   ArrayRef<float> bounds = draw.getBounds();
@@ -86,7 +86,7 @@ Tensor drawnByDistribution(const LocalPart &part, Tensor row) {
   return inverseSoftplus(atLeast(steps, bounds[2]));
 }
 
-Tensor freshValues(GraphBuilder &b, const LocalPart &part) {
+Tensor initialValues(GraphBuilder &b, const LocalPart &part) {
   SegmentAttr segment = part.segment;
   Tensor row = part.of(b.iota(part.paddedShape(), 0));
   Tensor values =
@@ -94,7 +94,7 @@ Tensor freshValues(GraphBuilder &b, const LocalPart &part) {
   if (double deviation = segment.getDeviation().getValueAsDouble(); deviation != 0)
     values = values + standardNormal(b, part) * deviation;
   if (segment.getDraw())
-    values = drawnByDistribution(part, row);
+    values = sampleDistribution(part, row);
   if (int64_t rows = segment.getShape()[0]; rows < part.paddedShape()[0])
     values = select(less(row, row.filled(rows)), values, values.filled(0));
   if (segment.getZeroRow() < 0)
@@ -102,26 +102,26 @@ Tensor freshValues(GraphBuilder &b, const LocalPart &part) {
   return select(equal(row, row.filled(segment.getZeroRow())), values.filled(0), values);
 }
 
-Tensor freshValues(GraphBuilder &b, const dist::Mesh &mesh, SegmentAttr segment) {
+Tensor initialValues(GraphBuilder &b, const dist::Mesh &mesh, SegmentAttr segment) {
   b.setName(segment.getName().getValue());
   for (CutAttr cut : segment.getCutList())
     if (size_t runs = cut.getRuns().size(); runs > 1)
       return concat(
           llvm::map_to_vector(llvm::seq(runs),
-                              [&](size_t run) { return freshValues(b, {mesh, segment, run}); }),
+                              [&](size_t run) { return initialValues(b, {mesh, segment, run}); }),
           cut.getDimension());
-  return freshValues(b, {mesh, segment});
+  return initialValues(b, {mesh, segment});
 }
 
 /// A shard can begin anywhere in a tensor, so a rank draws the whole bucket and keeps its own.
-void drawGroup(GraphBuilder &b, GroupOp group, const Storage &storage) {
+void initializeGroup(GraphBuilder &b, GroupOp group, const Storage &storage) {
   StateOp masters = storage.state(group.getMastersAttr());
   SmallVector<std::pair<int64_t, Tensor>> pieces;
   for (ParameterOp parameter : storage.membersOf(group))
     for (auto segment : parameter.getSegments().getAsRange<SegmentAttr>()) {
       pieces.emplace_back(
           parameter.getOffset() + segment.getOffset(),
-          freshValues(b, storage.mesh, segment).to(masters.getType().getElementType()));
+          initialValues(b, storage.mesh, segment).to(masters.getType().getElementType()));
       if (group.getShards() == 1)
         b.write(masters, pieces.back().first, pieces.back().second);
     }
@@ -149,7 +149,7 @@ struct AddInitializer : impl::AddInitializerBase<AddInitializer> {
         func::FuncOp task = beginTaskIn(b, module, entry, rank, entry);
         for (GroupOp group : storage.groupsOn(rank))
           if (draws && storageKindOf(group) == kind)
-            drawGroup(b, group, storage);
+            initializeGroup(b, group, storage);
         eraseUnused(task.front());
       };
       draw("initialize", StorageKind::Masters);

@@ -52,20 +52,17 @@ public:
             places[dimension] = place;
           Tensor padded =
               block.broadcast(reordered(block.shape()), places).reshape(paddedShape(i, j));
-          return resized(resized(padded, 1, sides[0].runs[i]), 2, sides[1].runs[j]);
+          return withoutPadding(withoutPadding(padded, 1, sides[0].runs[i]), 2, sides[1].runs[j]);
         });
   }
 
   Tensor parted(Tensor matrices) const {
-    return forEachBlock(matrices, 1, &Side::runs, std::ssize(parts) + 1,
-                        [&](Tensor run, size_t i, size_t j) {
-                          Shape padded = paddedShape(i, j),
-                                shape = slotShape(sides[0].blocks[i], sides[1].blocks[j]);
-                          return resized(resized(run, 1, padded[1]), 2, padded[2])
-                              .reshape(reordered(shape))
-                              .broadcast(shape, order);
-                        })
-        .flattened();
+    auto part = [&](Tensor run, size_t i, size_t j) {
+      Shape padded = paddedShape(i, j), shape = slotShape(sides[0].blocks[i], sides[1].blocks[j]);
+      Tensor whole = zeroPadded(zeroPadded(run, 1, padded[1]), 2, padded[2]);
+      return whole.reshape(reordered(shape)).broadcast(shape, order);
+    };
+    return forEachBlock(matrices, 1, &Side::runs, std::ssize(parts) + 1, part).flattened();
   }
 
 private:
@@ -87,17 +84,6 @@ private:
       band = concat(blocks, to + 1);
     }
     return concat(bands, to);
-  }
-
-  /// Drops padding, or adds it.
-  static Tensor resized(Tensor x, int64_t dimension, int64_t size) {
-    Shape rest(x.shape());
-    rest[dimension] = std::abs(size - x.shape()[dimension]);
-    if (rest[dimension] == 0)
-      return x;
-    if (size < x.shape()[dimension])
-      return x.split(dimension, {size, rest[dimension]}).front();
-    return concat({x, x.getBuilder().constant(typeOf(x).clone(rest), 0)}, dimension);
   }
 
   Shape slotShape(int64_t rows, int64_t columns) const {

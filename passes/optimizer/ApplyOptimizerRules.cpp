@@ -5,6 +5,7 @@
 
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
+#include "llvm/Support/InterleavedRange.h"
 
 #include <fnmatch.h>
 
@@ -89,13 +90,9 @@ private:
     return found == rules.end() ? nullptr : &*found;
   }
 
-  static SegmentAttr segmentOf(ParameterOp parameter) {
-    return cast<SegmentAttr>(parameter.getSegments()[0]);
-  }
-
   [[noreturn]] void refuseIdle(const GroupRule &rule, ArrayRef<ParameterOp> parameters) const {
     for (ParameterOp parameter : parameters)
-      for (SegmentAttr tensor : segmentOf(parameter).getNamedTensors()) {
+      for (SegmentAttr tensor : firstSegmentOf(parameter).getNamedTensors()) {
         StringAttr name = tensor.getName();
         if (matches(rule, name) && (storageKindOf(parameter) != StorageKind::Masters ||
                                     optimizerOf(parameter) == Optimizer::Local))
@@ -115,11 +112,14 @@ private:
                    cast<StringAttr>(alias).getValue(), name.getValue());
       }
     refuse(rule, "matches no parameter. A glob must match a checkpoint's whole name, such as {0}",
-           segmentOf(parameters[parameters.size() / 2]).getNamedTensors()[0].getName().getValue());
+           firstSegmentOf(parameters[parameters.size() / 2])
+               .getNamedTensors()[0]
+               .getName()
+               .getValue());
   }
 
   TrainingAttr trainingFor(ParameterOp parameter, StringRef name, const GroupRule *rule) {
-    bool isMatrix = segmentOf(parameter).getMatrices() || parameter.getType().getRank() == 2;
+    bool isMatrix = firstSegmentOf(parameter).getMatrices() || parameter.getType().getRank() == 2;
     Optimizer optimizer =
         usesMuon && isMatrix && roles.lookup(parameter.getSymNameAttr()).isHiddenMatrix
             ? Optimizer::Muon
@@ -151,7 +151,7 @@ private:
   }
 
   void applyTo(ParameterOp parameter) {
-    auto tensors = segmentOf(parameter).getNamedTensors();
+    auto tensors = firstSegmentOf(parameter).getNamedTensors();
     size_t perExpert = tensors.size() > 1 ? tensors.size() / parameter.getType().getDimSize(0) : 1;
     SmallVector<std::pair<TrainingAttr, SliceFunctionOp>> chosen;
     for (auto [number, tensor] : llvm::enumerate(tensors)) {
@@ -254,12 +254,7 @@ private:
             "the file has no func.func of that name with a body of one block");
 
     Type type = RankedTensorType::get(matrix.getShape(), b.getF32Type());
-    auto print = [](TypeRange types) {
-      std::string text;
-      llvm::raw_string_ostream stream(text);
-      llvm::interleaveComma(types, stream);
-      return "(" + text + ")";
-    };
+    auto print = [](TypeRange types) { return "(" + llvm::interleaved(types).str() + ")"; };
     require(llvm::equal(source.getArgumentTypes(), ArrayRef(type)),
             "it takes " + print(source.getArgumentTypes()) + ", but must take " + print(type) +
                 "; write a function and a rule for each shape");

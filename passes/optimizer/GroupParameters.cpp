@@ -1,7 +1,7 @@
-#include "dialects/graph/Nf4.h"
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"
 #include "passes/optimizer/Storage.h"
+#include "runtime/options/Nf4.h"
 
 #include <map>
 #include <numeric>
@@ -44,13 +44,13 @@ struct Kind {
   /// Masters that a micro-batch reads cannot go to the host, and must not keep others from it.
   bool staysOnDevice;
   /// Of a base: whether it is read in bf16 alone; or how many elements share an NF4 scale, else 0.
-  bool isNarrow;
+  bool isBf16;
   int64_t scaleRun;
 
   Optimizer optimizer() const { return training ? training.getOptimizer() : Optimizer::AdamW; }
   auto key() const {
     return std::tuple(std::tie(decayed, ranks, summed, cutting, homes, gradientTasks, balancingRate,
-                               staysOnDevice, isNarrow, scaleRun),
+                               staysOnDevice, isBf16, scaleRun),
                       training.getAsOpaquePointer());
   }
   bool operator<(const Kind &other) const { return key() < other.key(); }
@@ -167,7 +167,7 @@ struct GroupParameters : impl::GroupParametersBase<GroupParameters> {
     if (optimizerOf(parameter) == Optimizer::Frozen && isMatrix &&
         (zero == 3 || (zero > 0 && !own.inF32 && storageKind == StorageKind::Masters)))
       summed = without(mesh.stageAxes(), cutting);
-    CutAttr experts = cast<SegmentAttr>(parameter.getSegments()[0]).getExpertCut();
+    CutAttr experts = firstSegmentOf(parameter).getExpertCut();
     return {isMatrix,
             own.ranks.empty() ? std::vector<int64_t>{0}
                               : std::vector(own.ranks.begin(), own.ranks.end()),
@@ -217,14 +217,14 @@ struct GroupParameters : impl::GroupParametersBase<GroupParameters> {
       scales =
           state("scales", length / shards / kind.scaleRun, b.getF32Type(), MemoryKind::Weights);
     } else {
-      masters = state("masters", length / shards, kind.isNarrow ? b.getBF16Type() : b.getF32Type(),
+      masters = state("masters", length / shards, kind.isBf16 ? b.getBF16Type() : b.getF32Type(),
                       MemoryKind::Weights);
     }
     if (kind.optimizer() != Optimizer::Frozen)
       gradients = state("gradients", length / shards, b.getF32Type(), MemoryKind::Gradients);
     if (inF32 && (stage == 1 || stage == 2))
       gathered = state("gathered", length, b.getF32Type(), MemoryKind::Weights);
-    if (inBf16 && !kind.isNarrow && !scales)
+    if (inBf16 && !kind.isBf16 && !scales)
       compute = state("compute", stage == 3 ? length / shards : length, b.getBF16Type(),
                       MemoryKind::Weights);
     b.setInsertionPoint(bucket.members.front());

@@ -1,6 +1,6 @@
-#include "dialects/graph/Nf4.h"
 #include "passes/Passes.h"
 #include "passes/optimizer/Storage.h"
+#include "runtime/options/Nf4.h"
 
 using namespace mlir;
 using namespace lfc::dist;

@@ -43,8 +43,8 @@ struct BuildMesh : impl::BuildMeshBase<BuildMesh> {
     ModelSizes model(module);
     parallel.layers.assign(pp, 0); // cut-stages checks these
     parallel.layers[0] = model.layers;
-    if (std::string clash = findClash(parallel, model); !clash.empty()) {
-      module.emitError() << clash;
+    if (std::string conflict = findClash(parallel, model); !conflict.empty()) {
+      module.emitError() << conflict;
       return signalPassFailure();
     }
 

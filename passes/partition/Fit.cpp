@@ -14,7 +14,7 @@ using llvm::formatv;
 namespace lfc::passes {
 namespace {
 
-std::string clashAmongKeys(const Parallelism &p) {
+std::string conflictAmongKeys(const Parallelism &p) {
   if (p.tp % p.tpY != 0)
     return formatv("parallel.tp_y is {0}, but must divide parallel.tp, {1}", p.tpY, p.tp);
   if (p.cpWindow > 0 && p.cpMode != "ring")
@@ -30,7 +30,7 @@ std::string clashAmongKeys(const Parallelism &p) {
   return "";
 }
 
-std::string clashOfStages(const Parallelism &p, const ModelSizes &model) {
+std::string conflictOfStages(const Parallelism &p, const ModelSizes &model) {
   constexpr int64_t mostStages = 4096;
   int64_t stages = stageCount(p.schedule, p.pp, p.chunks);
   if (stages > mostStages)
@@ -51,8 +51,9 @@ std::string clashOfStages(const Parallelism &p, const ModelSizes &model) {
   return "";
 }
 
-std::string clashOfHeads(const Parallelism &p, int64_t heads, int64_t kvHeads) {
-  std::array<int64_t, 3> degrees = headDegrees(p);
+std::string conflictOfHeads(const Parallelism &p, int64_t heads, int64_t kvHeads) {
+  // Those that share the heads, the outermost first.
+  std::array<int64_t, 3> degrees = {p.tp / p.tpY, p.tpY, p.cpMode == "ulysses" ? p.cp : 1};
   int64_t total = p.tp * degrees.back();
   std::string setting =
       degrees.back() == 1 ? formatv("parallel.tp is {0}", total).str()
@@ -70,7 +71,7 @@ std::string clashOfHeads(const Parallelism &p, int64_t heads, int64_t kvHeads) {
   return "";
 }
 
-std::string clashOfScans(const Parallelism &p, const ModelSizes &model) {
+std::string conflictOfScans(const Parallelism &p, const ModelSizes &model) {
   if (!model.scans.empty() && p.cp > 1 && p.cpMode == "ring")
     return formatv("parallel.cp is {0}, but a state-space layer cannot go round a ring; "
                    "parallel.cp_mode=ulysses shares its heads instead",
@@ -83,14 +84,14 @@ std::string clashOfScans(const Parallelism &p, const ModelSizes &model) {
     if (groups * stateSize % total != 0)
       return formatv("{0}, but must divide the model's n_groups x state_size, {1}", setting,
                      groups * stateSize);
-    if (!clashOfHeads(p, heads, groups).empty())
+    if (!conflictOfHeads(p, heads, groups).empty())
       return formatv("{0}, but must divide the model's n_groups, {1}, or be a multiple of that",
                      setting, groups);
   }
   return "";
 }
 
-std::string clashOfSizes(const Parallelism &p, const ModelSizes &model) {
+std::string conflictOfSizes(const Parallelism &p, const ModelSizes &model) {
   const char *columns = p.tpY > 1 ? "parallel.tp / parallel.tp_y" : "parallel.tp";
   int64_t withExperts = std::gcd(p.tp, p.ep);
   const char *widths = withExperts > 1 ? "what parallel.ep leaves of parallel.tp" : "parallel.tp";
@@ -113,7 +114,7 @@ std::string clashOfSizes(const Parallelism &p, const ModelSizes &model) {
   return "";
 }
 
-std::string clashOfImages(const Parallelism &p, const ModelSizes &model) {
+std::string conflictOfImages(const Parallelism &p, const ModelSizes &model) {
   if (model.cells > 0 && p.cp > 1 && p.cpMode == "ring")
     return "parallel.cp_mode is ring, but attention within an image is not causal, and needs "
            "ulysses";
@@ -124,7 +125,7 @@ std::string clashOfImages(const Parallelism &p, const ModelSizes &model) {
   return "";
 }
 
-std::string clashOfExperts(const Parallelism &p, const ModelSizes &model) {
+std::string conflictOfExperts(const Parallelism &p, const ModelSizes &model) {
   if (p.ep == 1)
     return "";
   if (model.experts == 0)
@@ -166,7 +167,7 @@ Parallelism withDegrees(Parallelism wish, int64_t dp, int64_t tp, int64_t pp, in
     wish.cpWindow = 0;
   if (wish.schedule != "interleaved" && wish.chunks != stageCount(wish.schedule, 1, 1))
     wish.chunks = 1;
-  if (!clashOfStages(wish, model).empty())
+  if (!conflictOfStages(wish, model).empty())
     wish.layers.clear();
   wish.sequence &= tp == 1 || model.length % (cp * tp) == 0;
   return wish;
@@ -224,19 +225,16 @@ ModelSizes::ModelSizes(ModuleOp model) {
   });
 }
 
-std::array<int64_t, 3> headDegrees(const Parallelism &parallel) {
-  return {parallel.tp / parallel.tpY, parallel.tpY, parallel.cpMode == "ulysses" ? parallel.cp : 1};
-}
-
 std::string findClash(const Parallelism &parallel, const ModelSizes &model) {
-  std::string clash = clashAmongKeys(parallel);
+  std::string conflict = conflictAmongKeys(parallel);
   for (auto [heads, kvHeads] : model.heads)
-    if (clash.empty())
-      clash = clashOfHeads(parallel, heads, kvHeads);
-  for (auto find : {clashOfScans, clashOfExperts, clashOfSizes, clashOfImages, clashOfStages})
-    if (clash.empty())
-      clash = find(parallel, model);
-  return clash;
+    if (conflict.empty())
+      conflict = conflictOfHeads(parallel, heads, kvHeads);
+  for (auto find :
+       {conflictOfScans, conflictOfExperts, conflictOfSizes, conflictOfImages, conflictOfStages})
+    if (conflict.empty())
+      conflict = find(parallel, model);
+  return conflict;
 }
 
 std::vector<std::string> nearestLayouts(const Parallelism &parallel, const ModelSizes &model,

@@ -31,9 +31,6 @@ struct ModelSizes {
   std::map<std::string, std::set<int64_t>> named;
 };
 
-/// The degrees that share attention's heads, the outermost first: tp / tp_y, tp_y, and Ulysses' cp.
-std::array<int64_t, 3> headDegrees(const Parallelism &parallel);
-
 /// What keeps a layout from working, for the user; empty if nothing does.
 std::string findClash(const Parallelism &parallel, const ModelSizes &model);
 

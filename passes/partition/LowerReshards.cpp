@@ -16,13 +16,13 @@ namespace {
 ///
 /// A dimension's axes can only be added and removed at their inner end. Each step removes an axis
 /// that is out of place, finishes a sum, or puts an axis in its final place, so this ends.
-class Route {
+class ReshardLowering {
 public:
-  Route(ReshardOp op, const Mesh &mesh)
+  ReshardLowering(ReshardOp op, const Mesh &mesh)
       : b(op), mesh(mesh), value(op.getInput()), now(mesh.shardingOf(value)),
         goal(mesh.shardingOf(op.getResult())) {}
 
-  Value follow() {
+  Value lower() {
     while (shrink() || finishSums() || exchange() || gather()) {
     }
     if (Axes fresh = without(goal.unreduced, now.unreduced); !fresh.empty()) {
@@ -127,7 +127,7 @@ struct LowerReshards : impl::LowerReshardsBase<LowerReshards> {
   void runOnOperation() override {
     Mesh mesh(getOperation());
     for (auto reshard : llvm::make_early_inc_range(getOperation().getOps<ReshardOp>())) {
-      reshard.getResult().replaceAllUsesWith(Route(reshard, mesh).follow());
+      reshard.getResult().replaceAllUsesWith(ReshardLowering(reshard, mesh).lower());
       reshard.erase();
     }
   }

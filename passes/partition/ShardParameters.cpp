@@ -1,4 +1,5 @@
 #include "dialects/dist/Mesh.h"
+#include "passes/BlockUtils.h"
 #include "passes/Passes.h"
 
 using namespace mlir;
@@ -32,10 +33,7 @@ void interleave(SplitOp split, int64_t blocks) {
 /// matmul's columns.
 SmallVector<std::pair<ParameterOp, int64_t>, 2> dimensionsParted(SplitOp split,
                                                                  const SymbolTable &symbols) {
-  auto parameterOf = [&](Value value) -> ParameterOp {
-    auto weight = value ? value.getDefiningOp<WeightOp>() : nullptr;
-    return weight ? symbols.lookup<ParameterOp>(weight.getParameter()) : nullptr;
-  };
+  auto parameterOf = [&](Value value) { return parameterBehind(value, symbols); };
   if (!split.getInput().hasOneUse())
     return {};
   if (ParameterOp own = parameterOf(split.getInput()))

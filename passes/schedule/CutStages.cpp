@@ -1,5 +1,4 @@
 #include "dialects/dist/Mesh.h"
-#include "dialects/graph/Fusion.h"
 #include "passes/Passes.h"
 #include "passes/schedule/Stages.h"
 #include "passes/schedule/Timetable.h"
@@ -23,10 +22,10 @@ void describe(func::FuncOp task, Piece piece) {
 
 /// Cuts one micro-batch's graph into a task for each piece. A value that another task needs goes
 /// through a state, and from there by a transfer to each other rank.
-class Cutter {
+class StagePartitioner {
 public:
-  Cutter(func::FuncOp whole, const Anchors &anchors, ArrayRef<int64_t> stageOfDepth,
-         const Schedule &schedule)
+  StagePartitioner(func::FuncOp whole, const Anchors &anchors, ArrayRef<int64_t> stageOfDepth,
+                   const Schedule &schedule)
       : whole(whole), module(whole->getParentOfType<ModuleOp>()), mesh(module), schedule(schedule),
         b(whole.getContext()) {
     for (Operation &op : whole.getOps())
@@ -176,7 +175,7 @@ struct CutStages : impl::CutStagesBase<CutStages> {
         whole.getNumArguments() > 0)
       return whole.emitOpError() << "must take no arguments, and have its " << layerCount
                                  << " layers shared among " << table.stages() << " stages";
-    Cutter(whole, anchors, stageOfDepth, table).cut();
+    StagePartitioner(whole, anchors, stageOfDepth, table).cut();
     return success();
   }
 

@@ -34,8 +34,8 @@ bool hasExchanges(func::FuncOp task) {
   return llvm::any_of(llvm::make_pointer_range(task.front()), isExchange);
 }
 
-/// One task's commands in the woven task, and how many of them have their place.
-struct Strand {
+/// One task's commands in the interleaved task, and how many of them have their place.
+struct CommandStream {
   bool isDone() const { return placed == commands.size(); }
 
   /// Where the stretch that is next ends.
@@ -59,7 +59,7 @@ struct Strand {
 };
 
 /// For each of the second's commands, how many of the first's must come before it.
-SmallVector<size_t> findOrder(const Strand &first, const Strand &second) {
+SmallVector<size_t> findOrder(const CommandStream &first, const CommandStream &second) {
   DenseMap<Value, SmallVector<std::pair<exec::Access, size_t>>> uses;
   for (auto [place, command] : llvm::enumerate(first.commands))
     for (const exec::Access &access : exec::accessesOf(command))
@@ -74,15 +74,15 @@ SmallVector<size_t> findOrder(const Strand &first, const Strand &second) {
   });
 }
 
-void weave(Strand first, Strand second, Operation *end) {
+void interleaveCommands(CommandStream first, CommandStream second, Operation *end) {
   SmallVector<size_t> before = findOrder(first, second);
   // The opening stretch hides nothing, so it had better be the short one.
   bool isSecondsTurn = second.matmulsInStretch() < first.matmulsInStretch();
   for (; !first.isDone() || !second.isDone(); isSecondsTurn = !isSecondsTurn) {
-    Strand &strand = isSecondsTurn ? second : first;
-    for (size_t stop = strand.stretchEnd();
-         strand.placed < stop && (!isSecondsTurn || before[strand.placed] <= first.placed);)
-      strand.commands[strand.placed++]->moveBefore(end);
+    CommandStream &stream = isSecondsTurn ? second : first;
+    for (size_t stop = stream.stretchEnd();
+         stream.placed < stop && (!isSecondsTurn || before[stream.placed] <= first.placed);)
+      stream.commands[stream.placed++]->moveBefore(end);
   }
 }
 
@@ -92,9 +92,9 @@ ExtentAttr forSecond(ExtentAttr own) {
              : nullptr;
 }
 
-class Pairer {
+class TaskPairing {
 public:
-  explicit Pairer(ModuleOp module) : symbols(module) {}
+  explicit TaskPairing(ModuleOp module) : symbols(module) {}
 
   /// Makes one step of `step` and the next, if there is an exchange to hide.
   LogicalResult pair(exec::StepOp step) {
@@ -108,7 +108,7 @@ public:
     if (!hasExchanges(first) && !hasExchanges(second))
       return success();
     int64_t lead = next.getMicroBatch() - step.getMicroBatch();
-    func::FuncOp &both = woven[{first.getOperation(), second.getOperation(), lead}];
+    func::FuncOp &both = interleaved[{first.getOperation(), second.getOperation(), lead}];
     if (!both)
       both = join(first, second, lead);
     step.setSubject(both.getName());
@@ -116,10 +116,10 @@ public:
     return success();
   }
 
-  /// Of those that were woven into others.
+  /// Of those that were interleaved into others.
   void eraseTasksThatNeverRun(ModuleOp module) {
     DenseSet<Operation *> idle;
-    for (const auto &[key, both] : woven) {
+    for (const auto &[key, both] : interleaved) {
       idle.insert(std::get<0>(key));
       idle.insert(std::get<1>(key));
     }
@@ -144,8 +144,8 @@ private:
     both->setDiscardableAttr(dist::secondPartsKey, second->getDiscardableAttr(dist::partsKey));
     both->setDiscardableAttr(dist::leadKey, b.getI64IntegerAttr(lead));
 
-    std::array<Strand, 2> strands;
-    llvm::copy_if(llvm::make_pointer_range(both.front()), std::back_inserter(strands[0].commands),
+    std::array<CommandStream, 2> streams;
+    llvm::copy_if(llvm::make_pointer_range(both.front()), std::back_inserter(streams[0].commands),
                   exec::isCommand);
     IRMapping mapping;
     for (Operation &op : second.front().without_terminator()) {
@@ -154,10 +154,10 @@ private:
       if (auto address = dyn_cast<exec::AddressOp>(copy))
         pointAtSecond(address);
       else if (exec::isCommand(copy))
-        strands[1].commands.push_back(copy);
+        streams[1].commands.push_back(copy);
     }
     mergeAddresses(both);
-    weave(strands[0], strands[1], both.front().getTerminator());
+    interleaveCommands(streams[0], streams[1], both.front().getTerminator());
     return both;
   }
 
@@ -190,18 +190,18 @@ private:
   }
 
   SymbolTable symbols;
-  std::map<std::tuple<Operation *, Operation *, int64_t>, func::FuncOp> woven;
+  std::map<std::tuple<Operation *, Operation *, int64_t>, func::FuncOp> interleaved;
   DenseMap<Operation *, exec::BufferOp> secondInputs;
 };
 
 struct PairTasks : impl::PairTasksBase<PairTasks> {
   void runOnOperation() override {
-    Pairer pairer(getOperation());
+    TaskPairing pairing(getOperation());
     for (auto entry : getOperation().getOps<exec::EntryOp>())
       for (auto step : entry.getOps<exec::StepOp>())
-        if (step.getPaired() && failed(pairer.pair(step)))
+        if (step.getPaired() && failed(pairing.pair(step)))
           return signalPassFailure();
-    pairer.eraseTasksThatNeverRun(getOperation());
+    pairing.eraseTasksThatNeverRun(getOperation());
   }
 };
 

@@ -12,10 +12,10 @@
 namespace lfc::passes {
 namespace {
 
-/// Writes one rank's row of the table. Each part of a chunk takes the next of its micro-batches.
-class Row {
+/// Writes one rank's order of work. Each part of a chunk takes the next of its micro-batches.
+class RankOrder {
 public:
-  Row(int64_t rank, int64_t ranks, std::vector<int64_t> stages)
+  RankOrder(int64_t rank, int64_t ranks, std::vector<int64_t> stages)
       : rank(rank), ranks(ranks), stages(std::move(stages)), done(this->stages.size()) {}
 
   void forward(int64_t chunk = 0) { add(chunk, Part::Forward); }
@@ -72,56 +72,58 @@ void alternate(int64_t count, int64_t ahead, Forward forward, Backward backward)
   }
 }
 
-void gpipe(Row &row, int64_t m) {
-  alternate(m, m, [&](int64_t) { row.forward(); }, [&](int64_t) { row.backward(); });
+void gpipe(RankOrder &order, int64_t m) {
+  alternate(m, m, [&](int64_t) { order.forward(); }, [&](int64_t) { order.backward(); });
 }
 
-void oneForwardOneBackward(Row &row, int64_t m) {
+void oneForwardOneBackward(RankOrder &order, int64_t m) {
   alternate(
-      m, row.ranks - row.rank - 1, [&](int64_t) { row.forward(); },
-      [&](int64_t) { row.backward(); });
+      m, order.ranks - order.rank - 1, [&](int64_t) { order.forward(); },
+      [&](int64_t) { order.backward(); });
 }
 
 /// Rank r puts r weight gradients off, into the time that it would wait at the end. No rank then
 /// holds more micro-batches than the first does anyway.
-void zeroBubble(Row &row, int64_t m) {
+void zeroBubble(RankOrder &order, int64_t m) {
   alternate(
-      m, row.ranks - row.rank - 1, [&](int64_t) { row.forward(); },
+      m, order.ranks - order.rank - 1, [&](int64_t) { order.forward(); },
       [&](int64_t) {
-        row.input();
-        repeat(std::ssize(row.owed) - row.rank, [&] { row.weights(); });
+        order.input();
+        repeat(std::ssize(order.owed) - order.rank, [&] { order.weights(); });
       });
-  repeat(std::ssize(row.owed), [&] { row.weights(); });
+  repeat(std::ssize(order.owed), [&] { order.weights(); });
 }
 
 /// As many micro-batches as there are ranks go through one chunk, and then through the next.
-void interleaved(Row &row, int64_t m) {
-  int64_t p = row.ranks, chunks = std::ssize(row.stages);
+void interleaved(RankOrder &order, int64_t m) {
+  int64_t p = order.ranks, chunks = std::ssize(order.stages);
   if (chunks == 1)
-    return oneForwardOneBackward(row, m);
+    return oneForwardOneBackward(order, m);
   alternate(
-      static_cast<int64_t>(llvm::alignTo(m, p)) * chunks, 2 * (p - row.rank - 1) + (chunks - 1) * p,
-      [&](int64_t number) { row.forward(number / p % chunks); },
-      [&](int64_t number) { row.backward(chunks - 1 - number / p % chunks); });
+      static_cast<int64_t>(llvm::alignTo(m, p)) * chunks,
+      2 * (p - order.rank - 1) + (chunks - 1) * p,
+      [&](int64_t number) { order.forward(number / p % chunks); },
+      [&](int64_t number) { order.backward(chunks - 1 - number / p % chunks); });
 }
 
-void dualPipeV(Row &row, int64_t m) {
-  int64_t below = row.ranks - row.rank - 1, above = row.rank + 1;
-  repeat(2 * below, [&] { row.forward(0); });
-  repeat(above, [&] { row.forward(0), row.forward(1); });
-  repeat(below, [&] { row.input(1), row.weights(), row.forward(1); });
-  for (int64_t number = 0; number < std::max(m, 2 * row.ranks) - 2 * row.ranks + above; ++number) {
+void dualPipeV(RankOrder &order, int64_t m) {
+  int64_t below = order.ranks - order.rank - 1, above = order.rank + 1;
+  repeat(2 * below, [&] { order.forward(0); });
+  repeat(above, [&] { order.forward(0), order.forward(1); });
+  repeat(below, [&] { order.input(1), order.weights(), order.forward(1); });
+  for (int64_t number = 0; number < std::max(m, 2 * order.ranks) - 2 * order.ranks + above;
+       ++number) {
     if (number == 0 && below == 0) // its gradient is late, and the forward pass fills that time
-      row.forward(0), row.backward(1);
+      order.forward(0), order.backward(1);
     else
-      row.pair(0);
-    row.pair(1);
+      order.pair(0);
+    order.pair(1);
   }
-  repeat(below, [&] { row.backward(1), row.pair(1); });
+  repeat(below, [&] { order.backward(1), order.pair(1); });
   for (int64_t number = 0; number < 2 * above; ++number)
-    number < above ? row.backward(1 - number % 2) : row.input(1 - number % 2);
-  repeat(below, [&] { row.weights(), row.input(0); });
-  repeat(above, [&] { row.weights(); });
+    number < above ? order.backward(1 - number % 2) : order.input(1 - number % 2);
+  repeat(below, [&] { order.weights(), order.input(0); });
+  repeat(above, [&] { order.weights(); });
 }
 
 } // namespace
@@ -138,7 +140,7 @@ int64_t stageCount(llvm::StringRef schedule, int64_t ranks, int64_t chunks) {
 
 std::optional<Schedule> Schedule::named(llvm::StringRef name, int64_t ranks, int64_t chunks,
                                         int64_t microBatches, bool forwardOnly, bool pairs) {
-  auto *write = llvm::StringSwitch<void (*)(Row &, int64_t)>(name)
+  auto *write = llvm::StringSwitch<void (*)(RankOrder &, int64_t)>(name)
                     .Case("gpipe", gpipe)
                     .Case("1f1b", oneForwardOneBackward)
                     .Case("zero-bubble", zeroBubble)
@@ -152,7 +154,7 @@ std::optional<Schedule> Schedule::named(llvm::StringRef name, int64_t ranks, int
 
   Schedule schedule;
   schedule.ranksOfStages.resize(stageCount(name, ranks, chunks));
-  std::vector<std::vector<Work>> rows;
+  std::vector<std::vector<Work>> orders;
   std::set<std::pair<Work, Work>> allowedPairs;
   for (int64_t rank = 0; rank < ranks; ++rank) {
     std::vector<int64_t> stages;
@@ -160,22 +162,22 @@ std::optional<Schedule> Schedule::named(llvm::StringRef name, int64_t ranks, int
       stages.push_back(write == dualPipeV && stage != rank ? 2 * ranks - 1 - rank : stage);
     for (int64_t stage : stages)
       schedule.ranksOfStages[stage] = rank;
-    Row row(rank, ranks, stages);
-    write(row, microBatches);
+    RankOrder order(rank, ranks, stages);
+    write(order, microBatches);
     // Some tables are written for more micro-batches. To leave work out can never cause a wait.
-    std::erase_if(row.works, [&](const Work &work) {
+    std::erase_if(order.works, [&](const Work &work) {
       return work.microBatch >= microBatches || (forwardOnly && work.piece.first != Part::Forward);
     });
-    rows.push_back(std::move(row.works));
+    orders.push_back(std::move(order.works));
     if (pairs)
-      allowedPairs.merge(row.pairs);
+      allowedPairs.merge(order.pairs);
   }
 
-  schedule.findPieces(rows);
-  for (const std::vector<Work> &row : rows) {
+  schedule.findPieces(orders);
+  for (const std::vector<Work> &order : orders) {
     std::vector<Turn> &turns = schedule.table.emplace_back();
     const Work *previous = nullptr; // of those that begin a piece
-    for (const Work &work : row) {
+    for (const Work &work : order) {
       Piece piece = schedule.pieceOf(work.piece.stage, work.piece.first);
       if (piece.first != work.piece.first)
         continue;
@@ -189,19 +191,19 @@ std::optional<Schedule> Schedule::named(llvm::StringRef name, int64_t ranks, int
   return schedule;
 }
 
-void Schedule::findPieces(const std::vector<std::vector<Work>> &rows) {
+void Schedule::findPieces(const std::vector<std::vector<Work>> &orders) {
   // Whether a part always comes straight after the one before. Only the last stage has no other
   // stage's work between its forward and its backward pass.
   std::vector<std::array<bool, 3>> follows(stages(), {false, false, true});
   follows.back()[1] = true;
-  for (const std::vector<Work> &row : rows)
-    for (auto [number, work] : llvm::enumerate(row)) {
+  for (const std::vector<Work> &order : orders)
+    for (auto [number, work] : llvm::enumerate(order)) {
       auto part = static_cast<size_t>(work.piece.first);
       if (part < 2)
         follows[work.piece.stage][part + 1] &=
-            number + 1 < row.size() && row[number + 1].microBatch == work.microBatch &&
-            row[number + 1].piece.stage == work.piece.stage &&
-            row[number + 1].piece.first == static_cast<Part>(part + 1);
+            number + 1 < order.size() && order[number + 1].microBatch == work.microBatch &&
+            order[number + 1].piece.stage == work.piece.stage &&
+            order[number + 1].piece.first == static_cast<Part>(part + 1);
     }
 
   pieces.resize(stages());
@@ -230,10 +232,11 @@ void Schedule::play() {
 
   std::vector<size_t> next(table.size());
   for (bool moved = true; std::exchange(moved, false);)
-    for (auto [row, place] : llvm::zip_equal(table, next))
-      for (; place < row.size() && llvm::all_of(row[place].works, readyAt); ++place, moved = true) {
-        Turn &turn = row[place];
-        int64_t start = place > 0 ? row[place - 1].end : 0, parts = 0;
+    for (auto [order, place] : llvm::zip_equal(table, next))
+      for (; place < order.size() && llvm::all_of(order[place].works, readyAt);
+           ++place, moved = true) {
+        Turn &turn = order[place];
+        int64_t start = place > 0 ? order[place - 1].end : 0, parts = 0;
         for (const Work &work : turn.works) {
           start = std::max(start, *readyAt(work));
           parts += std::ssize(work.piece.letters());

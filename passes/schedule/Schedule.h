@@ -55,7 +55,7 @@ public:
   const std::vector<std::vector<Turn>> &turns() const { return table; }
 
 private:
-  void findPieces(const std::vector<std::vector<Work>> &rows);
+  void findPieces(const std::vector<std::vector<Work>> &orders);
   void play();
 
   std::vector<int64_t> ranksOfStages;

@@ -26,9 +26,9 @@ int64_t mostAlive(const Lives &lives) {
 } // namespace
 
 Timetable::Timetable(const Schedule &schedule) : schedule(schedule) {
-  for (const std::vector<Turn> &row : schedule.turns()) {
-    gaps.emplace_back(row.size() + 1);
-    for (auto [number, turn] : llvm::enumerate(row))
+  for (const std::vector<Turn> &order : schedule.turns()) {
+    gaps.emplace_back(order.size() + 1);
+    for (auto [number, turn] : llvm::enumerate(order))
       for (const Work &work : turn.works)
         turnsOf[work.piece].push_back(number);
   }
@@ -49,7 +49,7 @@ void Timetable::add(Piece maker, const Holder &home, ArrayRef<Copy> copies) {
 
   for (Copy copy : copies) {
     int64_t receiver = copy.transfer.getReceiver();
-    const std::vector<Turn> &row = schedule.turns()[receiver];
+    const std::vector<Turn> &order = schedule.turns()[receiver];
     Lives lives;
     for (auto [microBatch, made] : llvm::enumerate(turnsOf.at(maker))) {
       int64_t moment = schedule.turns()[sender][made].end;
@@ -59,7 +59,7 @@ void Timetable::add(Piece maker, const Holder &home, ArrayRef<Copy> copies) {
       gaps[sender][sent].waits.push_back(event);
       atHome[microBatch].second = std::max(atHome[microBatch].second, inGap(sent));
 
-      int64_t posted = std::ranges::upper_bound(row, moment, {}, &Turn::end) - row.begin();
+      int64_t posted = std::ranges::upper_bound(order, moment, {}, &Turn::end) - order.begin();
       auto [firstRead, lastRead] = std::ranges::minmax(readsOf(copy, microBatch));
       gaps[receiver][posted].start(event);
       gaps[receiver][firstRead].waits.push_back(event);
@@ -71,17 +71,17 @@ void Timetable::add(Piece maker, const Holder &home, ArrayRef<Copy> copies) {
 }
 
 void Timetable::write(ModuleOp module, StringRef name, const std::map<Piece, func::FuncOp> &tasks) {
-  for (auto [rank, row] : llvm::enumerate(schedule.turns())) {
+  for (auto [rank, order] : llvm::enumerate(schedule.turns())) {
     exec::EntryOp entry = exec::entryOf(module, name, rank);
     for (auto [number, gap] : llvm::enumerate(gaps[rank])) {
       for (const Event &event : gap.starts)
         exec::appendStep(entry, exec::Action::Start, event.transfer, event.microBatch);
       for (const Event &event : gap.waits)
         exec::appendStep(entry, exec::Action::Wait, event.transfer, event.microBatch);
-      if (number == row.size())
+      if (number == order.size())
         continue;
       auto works = llvm::filter_to_vector(
-          row[number].works, [&](const Work &work) { return tasks.contains(work.piece); });
+          order[number].works, [&](const Work &work) { return tasks.contains(work.piece); });
       for (const Work &work : works) {
         exec::appendStep(entry, exec::Action::Run, tasks.at(work.piece), work.microBatch);
         cast<exec::StepOp>(entry.getBody()->back()).setPaired(&work != &works.back());

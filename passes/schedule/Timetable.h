@@ -50,7 +50,7 @@ private:
   };
 
   const Schedule &schedule;
-  std::map<Piece, std::vector<int64_t>> turnsOf; ///< their places in the rank's row
+  std::map<Piece, std::vector<int64_t>> turnsOf; ///< their places in the rank's order
   std::vector<std::vector<Gap>> gaps;
 };
 

@@ -33,8 +33,8 @@ struct Event {
 };
 
 /// What one pipeline rank does in an entry.
-struct Script {
-  Script(exec::EntryOp entry, const SymbolTable &symbols) {
+struct RankTrace {
+  RankTrace(exec::EntryOp entry, const SymbolTable &symbols) {
     for (auto step : entry.getOps<exec::StepOp>()) {
       Operation *subject = symbols.lookup(step.getSubjectAttr().getAttr());
       auto transfer = dyn_cast<exec::TransferOp>(subject);
@@ -92,16 +92,16 @@ private:
   DenseMap<Operation *, SmallVector<Operation *>> crossingCommands;
 };
 
-using Scripts = std::map<int64_t, Script>;
+using RankTraces = std::map<int64_t, RankTrace>;
 
-LogicalResult checkMatching(const Scripts &scripts) {
-  for (const auto &[rank, script] : scripts)
-    for (const auto &[channel, own] : script.exchanges) {
+LogicalResult checkMatching(const RankTraces &traces) {
+  for (const auto &[rank, trace] : traces)
+    for (const auto &[channel, own] : trace.exchanges) {
       if (!llvm::is_contained(channel.getRanks(), rank))
         return own.front().op->emitOpError() << "is on rank " << rank << ", outside its channel";
       for (int64_t other : channel.getRanks()) {
         ArrayRef<Exchange> theirs;
-        if (auto found = scripts.find(other); found != scripts.end())
+        if (auto found = traces.find(other); found != traces.end())
           if (const auto *list = found->second.exchanges.find(channel);
               list != found->second.exchanges.end())
             theirs = list->second;
@@ -116,7 +116,7 @@ LogicalResult checkMatching(const Scripts &scripts) {
   return success();
 }
 
-LogicalResult checkProgress(const Scripts &scripts) {
+LogicalResult checkProgress(const RankTraces &traces) {
   DenseMap<std::pair<ChannelAttr, int64_t>, size_t> startedBy;
   auto lateRank = [&](const Event &event) -> std::optional<int64_t> {
     for (int64_t rank : event.channel.getRanks())
@@ -126,15 +126,15 @@ LogicalResult checkProgress(const Scripts &scripts) {
   };
   DenseMap<int64_t, size_t> next;
   for (bool moved = true; std::exchange(moved, false);)
-    for (const auto &[rank, script] : scripts)
+    for (const auto &[rank, trace] : traces)
       for (size_t &place = next[rank];
-           place < script.events.size() && !lateRank(script.events[place]); ++place, moved = true)
-        startedBy[{script.events[place].channel, rank}] += script.events[place].waits ? 0 : 1;
+           place < trace.events.size() && !lateRank(trace.events[place]); ++place, moved = true)
+        startedBy[{trace.events[place].channel, rank}] += trace.events[place].waits ? 0 : 1;
 
-  for (const auto &[rank, script] : scripts)
-    if (next[rank] < script.events.size()) {
-      const Event &event = script.events[next[rank]];
-      const Exchange &exchange = script.exchanges.find(event.channel)->second[event.number];
+  for (const auto &[rank, trace] : traces)
+    if (next[rank] < trace.events.size()) {
+      const Event &event = trace.events[next[rank]];
+      const Exchange &exchange = trace.exchanges.find(event.channel)->second[event.number];
       return exchange.op->emitOpError()
              << "deadlocks: rank " << rank << " waits for " << exchange.what << ", which rank "
              << *lateRank(event) << " never gets to";
@@ -146,11 +146,11 @@ struct VerifyRanks : impl::VerifyRanksBase<VerifyRanks> {
   void runOnOperation() override {
     markAllAnalysesPreserved();
     SymbolTable symbols(getOperation());
-    std::map<StringRef, Scripts> entries;
+    std::map<StringRef, RankTraces> entries;
     for (auto entry : getOperation().getOps<exec::EntryOp>())
       entries[entry.getName()].try_emplace(entry.getRank(), entry, symbols);
-    for (const auto &[name, scripts] : entries)
-      if (failed(checkMatching(scripts)) || failed(checkProgress(scripts)))
+    for (const auto &[name, traces] : entries)
+      if (failed(checkMatching(traces)) || failed(checkProgress(traces)))
         return signalPassFailure();
   }
 };

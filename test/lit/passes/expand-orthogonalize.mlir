@@ -1,7 +1,7 @@
 // RUN: lfc-opt %s --expand-orthogonalize="bf16 steps=1 scale=spectral" | FileCheck %s
 // RUN: lfc-opt %s --expand-orthogonalize | FileCheck %s --check-prefix=GRAM
 
-// Three products a step, with the additions inside them, and the scale of 4 in the last. A tall
+// Three matmuls a step, with the additions inside them, and the scale of 4 in the last. A tall
 // matrix is not transposed.
 // CHECK:      %[[X:.*]] = arith.truncf {{.*}} to tensor<6x16x4xbf16>
 // CHECK-NEXT: %[[G:.*]] = graph.batch_matmul %[[X]], %[[X]] {transpose_lhs} : {{.*}} -> tensor<6x4x4xbf16>

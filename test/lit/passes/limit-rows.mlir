@@ -8,11 +8,11 @@ graph.state @i other : tensor<64xi32>
 !offsets = tensor<3xi32>
 
 // What follows a matmul row for row, a row's sum too, ends where the last group does.
-// CHECK-LABEL: @after_a_product
+// CHECK-LABEL: @after_a_matmul
 // CHECK:       %[[PARTS:.*]]:2 = graph.split %{{.*}} along 0 : tensor<3xi32> -> tensor<2xi32>, tensor<1xi32>
 // CHECK:       %[[COUNT:.*]] = graph.reshape %[[PARTS]]#1
 // CHECK:       graph.fusion(%{{.*}}, %[[COUNT]]) {limit = 16 : i64}
-func.func @after_a_product() {
+func.func @after_a_matmul() {
   %x = graph.read @s[0] : !rows
   %w = graph.read @s[128] : !matrices
   %offsets = graph.read @i[0] : !offsets
@@ -25,10 +25,10 @@ func.func @after_a_product() {
 }
 
 // So does what only a matmul reads, but not the ids of a gather.
-// CHECK-LABEL: @before_a_product
+// CHECK-LABEL: @before_a_matmul
 // CHECK:       graph.fusion({{.*}}) : (tensor<4x4xi32>) -> tensor<4x4xi32>
 // CHECK:       graph.fusion({{.*}}) {limit = 16 : i64}
-func.func @before_a_product() {
+func.func @before_a_matmul() {
   %x = graph.read @s[0] : !rows
   %halves = graph.read @i[16] : tensor<4x4xi32>
   %doubled = arith.addi %halves, %halves : tensor<4x4xi32>

@@ -7,7 +7,7 @@ func.func @along_the_sequence(%x: tensor<3x4x6xf32>) {
   return
 }
 
-// One row of the batch needs no copy once it is joined.
+// One sequence needs no copy once it is joined.
 // CHECK-LABEL: @heads_for_sequence
 // CHECK:       graph.broadcast {{.*}} [1, 0, 2] : tensor<4x2x3xf32> -> tensor<2x4x3xf32>
 // CHECK-NEXT:  graph.copy
