@@ -1,7 +1,7 @@
 // The named tensors, and how the ranks store them.
 
 #include "runtime/artifact/Checker.h"
-#include "runtime/artifact/Nf4.h"
+#include "runtime/options/Nf4.h"
 #include "runtime/support/Json.h"
 
 #include <nlohmann/json.hpp>

@@ -1,6 +1,6 @@
 #include "runtime/weights/Narrowing.h"
 
-#include "runtime/artifact/Nf4.h"
+#include "runtime/options/Nf4.h"
 
 #include <algorithm>
 #include <bit>
@@ -18,7 +18,6 @@ float largestMagnitude(std::span<const float> block) {
 }
 
 uint32_t encodeNf4(std::span<const float, 8> values, float scale) {
-  using schema::nf4Values;
   std::array<float, 8> scaled;
   for (size_t at = 0; at < values.size(); ++at)
     scaled[at] = scale == 0 ? 0 : values[at] / scale;

@@ -1,6 +1,6 @@
 #include "runtime/weights/TensorFiles.h"
 
-#include "runtime/artifact/Nf4.h"
+#include "runtime/options/Nf4.h"
 #include "runtime/ranks/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Hash.h"
@@ -260,7 +260,7 @@ void TensorFiles::loadRows(const TensorTable::Entry &target, const std::string &
 }
 
 void TensorFiles::loadNf4(size_t index, const Placement &placement, Device &device) const {
-  constexpr uint64_t block = schema::nf4BlockElements, perWord = 8;
+  constexpr uint64_t block = nf4BlockElements, perWord = 8;
   const schema::Bucket &bucket = bucketOf(table.entries[index]);
   const uint64_t run = bucket.scale_run(), all = elementCount(table.entries[index].shape);
   TensorReader reader(copies[index].begin()->second);

@@ -1,4 +1,4 @@
-#include "runtime/artifact/Nf4.h"
+#include "runtime/options/Nf4.h"
 #include "runtime/weights/Narrowing.h"
 #include "tools/lib/export/MergeAdapter.h"
 
@@ -21,11 +21,11 @@ void roundToNf4(std::span<float> values) {
   float scale = 0;
   for (size_t first = 0; first + 8 <= values.size(); first += 8) {
     std::span<float> rest = values.subspan(first);
-    if (first % schema::nf4BlockElements == 0)
-      scale = largestMagnitude(rest.first(std::min<size_t>(schema::nf4BlockElements, rest.size())));
+    if (first % nf4BlockElements == 0)
+      scale = largestMagnitude(rest.first(std::min<size_t>(nf4BlockElements, rest.size())));
     uint32_t word = encodeNf4(rest.first<8>(), scale);
     for (size_t at = 0; at < 8; ++at)
-      rest[at] = schema::nf4Values[word >> (4 * at) & 15] * scale;
+      rest[at] = nf4Values[word >> (4 * at) & 15] * scale;
   }
 }
 
@@ -40,7 +40,7 @@ MergedReader::MergedReader(const MergedTensor &tensor) : tensor(tensor), reader(
         right.push_back(factorAt(*change, !change->isTransposed, term, column));
 }
 
-uint64_t MergedReader::granule() const { return std::lcm(columns, schema::nf4BlockElements); }
+uint64_t MergedReader::granule() const { return std::lcm(columns, nf4BlockElements); }
 
 void MergedReader::read(uint64_t first, std::span<float> values) {
   reader.read(first, values);
