@@ -33,7 +33,7 @@ def ApplyLora : ModulePass<"apply-lora"> {
                  Option<"localLayers", "local-layers", "int64_t", "0", "Layers under Oja's rule">,
                  Option<"localLr", "local-lr", "double", "0", "A's learning rate there">,
                  Option<"localLrRatio", "local-lr-ratio", "double", "1", "B's, as a multiple of it">,
-                 Option<"samplesPerRow", "samples-per-row", "int64_t", "1", "2 for pairs">];
+                 Option<"sideCount", "samples-per-row", "int64_t", "1", "2 for pairs">];
 }
 
 def TrainTokens : ModulePass<"train-tokens"> {
@@ -238,7 +238,7 @@ def AdvanceWeightGradients : TaskPass<"advance-weight-gradients"> {
   }];
 }
 
-def SliceProducts : TaskPass<"slice-products"> {
+def SliceMatmuls : TaskPass<"slice-products"> {
   let summary = "Slices a matmul and its collective, so that the two overlap";
   let options = [Option<"slices", "slices", "unsigned", "1", "The most slices per matmul">];
 }

@@ -17,7 +17,7 @@ std::vector<Stage> buildPipeline(const PipelineOptions &options,
   add(createVerifyRules());
   add(createFreezeModel({l.nf4}), adapts || !trains);
   add(createApplyLora({l.rank, l.alpha, llvm::to_vector(l.targets), l.dropout, l.localLayers,
-                       l.localLr, l.localLrRatio, options.samplesPerRow}),
+                       l.localLr, l.localLrRatio, options.sideCount}),
       adapts);
   add(createTrainTokens({llvm::to_vector(l.tokens)}), !l.tokens.empty());
   add(createApplyOptimizerRules(options.optimization), trains); // which may match the adapters
@@ -48,7 +48,7 @@ std::vector<Stage> buildPipeline(const PipelineOptions &options,
   add(createExpandComposites());
   add(createAdvanceWeightGradients());
   add(createHideExchanges());
-  add(createSliceProducts({static_cast<unsigned>(p.tpSlices)}));
+  add(createSliceMatmuls({static_cast<unsigned>(p.tpSlices)}));
   add(createPackCollectives());
   add(createApplyFp8(options.fp8));
   add(createCutStages({options.microBatches, p.schedule, static_cast<unsigned>(p.chunks),

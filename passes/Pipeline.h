@@ -15,7 +15,7 @@ struct PipelineOptions {
   /// Whether a user wrote or changed the model.
   bool verifiesModel = false;
   std::optional<Lora> lora;
-  int64_t samplesPerRow = 1; ///< as apply-lora takes it
+  int64_t sideCount = 1;     ///< as apply-lora takes it
   Optimization optimization; ///< whose `muon.matmulType` is not `auto`
   bool bf16 = false;
   ApplyFp8Options fp8;

@@ -48,7 +48,7 @@ Tensor addAuxiliaryLosses(ModelBuilder &b, const Router &router, Tensor probabil
   b.reportMean("z_loss", z);
   b.reportMean(
       "busiest_expert",
-      (loads.reduce(ReduceKind::Max, 2) * (1.0 / layers / b.getObjective().samplesPerRow())).sum());
+      (loads.reduce(ReduceKind::Max, 2) * (1.0 / layers / b.getObjective().sideCount())).sum());
 
   const Balancing &settings = b.getBalancing();
   b.minimizeMean(balance, settings.balanceLoss.value_or(router.balanceLoss));
@@ -99,7 +99,7 @@ Tensor queuesOf(ModelBuilder &b, const Router &router, Tensor isChosen, Tensor c
   if (b.isTraining()) {
     Tensor fits = less(queues, capacities.alongRows(router.experts));
     Tensor dropped = batch.sumBySequence(select(fits, choices.filled(0), choices).rowSum());
-    double each = 1.0 / router.topK / layers / b.getObjective().samplesPerRow();
+    double each = 1.0 / router.topK / layers / b.getObjective().sideCount();
     b.reportMean("dropped_share", (dropped / batch.divisors() * each).sum());
   }
   return queues;

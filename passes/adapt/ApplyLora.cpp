@@ -34,7 +34,7 @@ std::string adapterName(StringRef weight, Side side) {
 
 /// Oja's rule for a matrix `u` that maps x to y, from each sequence's means over its tokens:
 /// mean(y) mean(x)^T - diag(mean(y^2)) u, with its columns at unit length.
-void learnLocally(Tensor u, Tensor x, Tensor y, int64_t samplesPerRow) {
+void learnLocally(Tensor u, Tensor x, Tensor y, int64_t sideCount) {
   GraphBuilder &b = u.getBuilder();
   MicroBatch batch(b, x.shape()[0], x.shape()[1]);
   Tensor counts = batch.divisors();
@@ -46,7 +46,7 @@ void learnLocally(Tensor u, Tensor x, Tensor y, int64_t samplesPerRow) {
   Tensor outer = mean(y, 2) * mean(x, 3);
   Tensor change = outer - mean(y * y, 2) * u.forEachRow(shape);
   Tensor squares = atLeast((change * change).reduce(ReduceKind::Sum, 2), 1e-36);
-  Tensor share = squares.apply<math::RsqrtOp>() / (b.scalarInput("row_count") * samplesPerRow);
+  Tensor share = squares.apply<math::RsqrtOp>() / (b.scalarInput("row_count") * sideCount);
   AccumulateOp::create(
       b, u.getDefiningOp<WeightOp>().getParameterAttr(),
       (change * share.broadcast(shape, {0, 1, 3})).reduce(ReduceKind::Sum, {0, 1}));
@@ -197,8 +197,8 @@ private:
     Tensor second = useAdapter(b, base, base.getSymName(), Side::B, !linear.getTransposeRhs());
     Tensor change = matmul(lowRank, second, options);
     if (isTraining && isLocal(b)) {
-      learnLocally(first, x, lowRank, samplesPerRow);
-      learnLocally(second, lowRank, change, samplesPerRow);
+      learnLocally(first, x, lowRank, sideCount);
+      learnLocally(second, lowRank, change, sideCount);
     }
 
     b.setInsertionPointAfter(whole);

@@ -43,7 +43,7 @@ struct BuildMesh : impl::BuildMeshBase<BuildMesh> {
     ModelSizes model(module);
     parallel.layers.assign(pp, 0); // cut-stages checks these
     parallel.layers[0] = model.layers;
-    if (std::string conflict = findClash(parallel, model); !conflict.empty()) {
+    if (std::string conflict = findConflict(parallel, model); !conflict.empty()) {
       module.emitError() << conflict;
       return signalPassFailure();
     }

@@ -225,7 +225,7 @@ ModelSizes::ModelSizes(ModuleOp model) {
   });
 }
 
-std::string findClash(const Parallelism &parallel, const ModelSizes &model) {
+std::string findConflict(const Parallelism &parallel, const ModelSizes &model) {
   std::string conflict = conflictAmongKeys(parallel);
   for (auto [heads, kvHeads] : model.heads)
     if (conflict.empty())
@@ -250,7 +250,7 @@ std::vector<std::string> nearestLayouts(const Parallelism &parallel, const Model
           double distance = steps(parallel.dp, dp) / 2 + steps(parallel.tp, tp) +
                             steps(parallel.pp, other.pp) + steps(parallel.cp, cp) +
                             steps(parallel.ep, other.ep);
-          if (findClash(other, model).empty())
+          if (findConflict(other, model).empty())
             found.emplace(distance, overridesFrom(parallel, other));
         }
   std::vector<std::string> nearest;

@@ -32,7 +32,7 @@ struct ModelSizes {
 };
 
 /// What keeps a layout from working, for the user; empty if nothing does.
-std::string findClash(const Parallelism &parallel, const ModelSizes &model);
+std::string findConflict(const Parallelism &parallel, const ModelSizes &model);
 
 /// A few layouts like `parallel` that work with this batch, each as the overrides that lead to it.
 /// They have as many ranks if any does, and else the most below that.

@@ -8,7 +8,7 @@ using namespace lfc::graph;
 
 namespace lfc::passes {
 
-#define GEN_PASS_DEF_SLICEPRODUCTS
+#define GEN_PASS_DEF_SLICEMATMULS
 #include "passes/Passes.h.inc"
 
 namespace {
@@ -69,7 +69,7 @@ void sliceTerms(CollectiveOp gather, MatmulOp gemm, int64_t wanted) {
   gemm.getResult().replaceAllUsesWith(sum);
 }
 
-struct SliceProducts : impl::SliceProductsBase<SliceProducts> {
+struct SliceMatmuls : impl::SliceMatmulsBase<SliceMatmuls> {
   using Base::Base;
 
   void runOnOperation() override {

@@ -31,7 +31,7 @@ struct Objective {
   /// The patches of images that a sequence has room for; empty for `auto`.
   std::optional<int64_t> patchBudget;
 
-  int samplesPerRow() const { return task == Task::Dpo || task == Task::Reward ? 2 : 1; }
+  int sideCount() const { return task == Task::Dpo || task == Task::Reward ? 2 : 1; }
 };
 
 } // namespace lfc::models

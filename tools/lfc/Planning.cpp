@@ -160,7 +160,7 @@ std::string describePlans(const recipe::Settings &settings, const std::filesyste
   Planner planner(settings, model, RunsOn::AnyMachine, hadLayout);
   plan::Findings findings = planner.find(count);
   int64_t sequences = planner.globalBatchFor(planner.devices);
-  auto tokens = static_cast<double>(sequences * planner.options.objective.samplesPerRow() *
+  auto tokens = static_cast<double>(sequences * planner.options.objective.sideCount() *
                                     planner.options.seqLength);
   std::string table =
       fmt::format("{} x {}, at {} sequences of {} tokens a step. Of {} layouts, {} were compiled "

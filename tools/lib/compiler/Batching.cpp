@@ -20,7 +20,7 @@ int64_t fullSpeedTokens(const codegen::Target &target, int64_t width) {
 }
 
 int64_t pairsPerSequence(const CompileOptions &options) {
-  return options.objective.packed && options.objective.samplesPerRow() == 2
+  return options.objective.packed && options.objective.sideCount() == 2
              ? std::min(options.seqLength, mostPackedPairs)
              : 1;
 }
@@ -30,7 +30,7 @@ int64_t pairsPerSequence(const CompileOptions &options) {
 bool liesEndToEnd(const CompileOptions &options, const ModelTraits &model, int64_t size) {
   const std::optional<codegen::GpuDescription> &gpu = options.target.gpu;
   bool hasRing = options.parallel.cp > 1 && options.parallel.cpMode == "ring";
-  int64_t sequences = size * options.objective.samplesPerRow();
+  int64_t sequences = size * options.objective.sideCount();
   // What a deterministic backward pass stores is no larger for a micro-batch that has one
   // sequence's length.
   schema::AttentionCall call{.batch = 1,
@@ -71,7 +71,7 @@ std::vector<int64_t> microBatchSizes(const CompileOptions &options, const ModelT
   if (options.parallel.pp > 1 || model.takesImages)
     return {1};
   int64_t perRank = options.globalBatchSize / options.parallel.dp;
-  int64_t sequenceTokens = options.objective.samplesPerRow() * options.seqLength;
+  int64_t sequenceTokens = options.objective.sideCount() * options.seqLength;
   int64_t wanted = fullSpeedTokens(options.target, model.width) * options.parallel.cp;
   std::vector<int64_t> sizes = {1};
   for (int64_t size = 2;
@@ -84,7 +84,7 @@ std::vector<int64_t> microBatchSizes(const CompileOptions &options, const ModelT
 }
 
 models::BatchShape paddedShapeOf(const CompileOptions &options) {
-  return {.rows = options.microBatchSize * options.parallel.dp * options.objective.samplesPerRow(),
+  return {.rows = options.microBatchSize * options.parallel.dp * options.objective.sideCount(),
           .length = options.seqLength,
           .sequence = options.seqLength,
           .pairsInStep = options.globalBatchSize * pairsPerSequence(options)};
@@ -93,7 +93,7 @@ models::BatchShape paddedShapeOf(const CompileOptions &options) {
 models::BatchShape batchShapeOf(const CompileOptions &options, const ModelTraits &model) {
   const codegen::Target &target = options.target;
   Task task = options.objective.task;
-  int64_t size = options.microBatchSize, sides = options.objective.samplesPerRow();
+  int64_t size = options.microBatchSize, sides = options.objective.sideCount();
   models::BatchShape shape = paddedShapeOf(options);
   if (task == Task::Pretrain ||
       (task != Task::Generate && !model.takesImages && !liesEndToEnd(options, model, size)))

@@ -19,7 +19,7 @@ void checkBatch(const CompileOptions &options) {
                      "lower either",
                      options.microBatchSize, options.seqLength, mostTokens);
   // Dropout numbers a step's tokens in an i32.
-  if (int64_t most = INT32_MAX / options.seqLength / options.objective.samplesPerRow();
+  if (int64_t most = INT32_MAX / options.seqLength / options.objective.sideCount();
       options.objective.task != models::Task::Pretrain && options.globalBatchSize > most)
     throw InputError(
         "global_batch_size is {}, but with this task and seq_length may be at most {}; "
@@ -55,7 +55,7 @@ void checkCollectives(const CompileOptions &options) {
 
 void checkLayout(ModuleOp model, const CompileOptions &options) {
   passes::ModelSizes sizes(model);
-  std::string clash = passes::findClash(options.parallel, sizes);
+  std::string clash = passes::findConflict(options.parallel, sizes);
   if (clash.empty())
     return;
   if (options.objective.task == models::Task::Generate) // which has no other degree to offer

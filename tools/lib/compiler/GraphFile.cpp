@@ -35,7 +35,7 @@ void fitToTask(CompileOptions &options, func::FuncOp task, const ModelTraits &tr
   });
   ArrayRef<int64_t> shape = graph::shapeOf(tokens);
   int64_t dp = options.parallel.dp;
-  int64_t sequences = shape[0] * shape[1] / options.seqLength / options.objective.samplesPerRow();
+  int64_t sequences = shape[0] * shape[1] / options.seqLength / options.objective.sideCount();
   if (options.choosesMicroBatch && task.getName() == "train")
     options.microBatchSize = std::max<int64_t>(sequences / dp, 1);
   if (sequences != options.microBatchSize * dp)
@@ -124,7 +124,7 @@ std::vector<std::string> settingsInGraph(const CompileOptions &options) {
     add(value != usual.at(key), key, value);
   // These two decide whether the head gathers its targets, and whether pairs share their prompts.
   add(tunes && options.parallel.cp > 1, "parallel.cp", options.parallel.cp);
-  add(objective.samplesPerRow() == 2 && options.target.gpu, "target", "a GPU");
+  add(objective.sideCount() == 2 && options.target.gpu, "target", "a GPU");
   return settings;
 }
 

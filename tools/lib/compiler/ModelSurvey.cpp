@@ -124,10 +124,10 @@ ModelSurvey surveyModel(ModuleOp model) {
   Block &graph = (*model.getOps<func::FuncOp>().begin()).front(); // the one that trains
   addOps(graph, survey);
 
-  survey.findClash = [sizes](const Parallelism &parallel, int64_t microBatchSize) {
+  survey.findConflict = [sizes](const Parallelism &parallel, int64_t microBatchSize) {
     passes::ModelSizes batch = sizes;
     batch.tokens *= microBatchSize * parallel.dp;
-    return passes::findClash(parallel, batch);
+    return passes::findConflict(parallel, batch);
   };
   using Key = std::tuple<std::string, int64_t, int64_t, int64_t>;
   survey.scheduleOf = [costs = passes::Anchors(graph, sizes.layers).costs(),

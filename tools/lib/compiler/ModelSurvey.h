@@ -54,7 +54,7 @@ struct ModelSurvey {
   double queries = 0, keysAndValues = 0, routed = 0;
 
   /// Why a layout cannot work with a micro-batch size; empty if it can.
-  std::function<std::string(const Parallelism &, int64_t)> findClash;
+  std::function<std::string(const Parallelism &, int64_t)> findConflict;
   /// For a count of micro-batches. It keeps its answers, and is not for several threads at once.
   std::function<const ScheduleSurvey &(const Parallelism &, int64_t)> scheduleOf;
 };

@@ -16,7 +16,7 @@ passes::PipelineOptions pipelineOptionsFor(const CompileOptions &options) {
   passes::PipelineOptions pipeline{
       .verifiesModel = options.graph.has_value(),
       .lora = options.lora,
-      .samplesPerRow = options.objective.samplesPerRow(),
+      .sideCount = options.objective.sideCount(),
       .optimization = options.optimization,
       .bf16 = options.precision == "auto" ? hasTensorCores : options.precision != "f32",
       .recompute = {options.recompute == "auto" ? "none" : options.recompute},

@@ -105,7 +105,7 @@ void chooseOtherKeys(Enumeration &all) {
     bool isPinned = problem.pins("micro_batch_size");
     for (int64_t size :
          isPinned ? Counts{layout.microBatchSize} : divisorsUpTo(sequences, mostSequences))
-      if (sequences % size == 0 && problem.model.findClash(layout.parallel, size).empty()) {
+      if (sequences % size == 0 && problem.model.findConflict(layout.parallel, size).empty()) {
         layout.microBatchSize = size;
         keep();
       }
@@ -142,7 +142,7 @@ std::string obstacleTo(const Problem &problem) {
       p.schedule = "interleaved";
     if (!p.layers.empty() && !problem.pins("parallel.pp"))
       p.pp = std::ssize(p.layers) / p.chunks;
-    if (std::string clash = problem.model.findClash(p, sequences); !clash.empty())
+    if (std::string clash = problem.model.findConflict(p, sequences); !clash.empty())
       return fmt::format("with dp={} tp={} pp={} cp={}, for one, {}", p.dp, p.tp, p.pp, p.cp,
                          clash);
   }
