@@ -93,7 +93,7 @@ int64_t Config::forAllLayers(StringRef key, int64_t fallback, int64_t least, int
   return each.front();
 }
 
-double Config::share(StringRef key, double fallback) {
+double Config::fraction(StringRef key, double fallback) {
   return get<double>(key, fallback, "a number from 0 to below 1",
                      [](double number) { return number >= 0 && static_cast<float>(number) < 1; });
 }
@@ -140,7 +140,8 @@ Config Config::object(StringRef key) {
   const json *value = find(key);
   if (value && !value->is_object())
     refuse(key, "an object");
-  return Config(value ? *value : json::object(), (prefix + key + ".").str(), used ? &(*used)[key.str()] : nullptr);
+  return Config(value ? *value : json::object(), (prefix + key + ".").str(),
+                used ? &(*used)[key.str()] : nullptr);
 }
 
 void Config::refuseUnless(StringRef key, const json &neutral) {

@@ -68,7 +68,7 @@ public:
   /// A whole number, or a list that has the same one for each layer.
   int64_t forAllLayers(llvm::StringRef key, int64_t fallback, int64_t least, int64_t most);
   /// A number in [0, 1).
-  double share(llvm::StringRef key, double fallback);
+  double fraction(llvm::StringRef key, double fallback);
   /// Two numbers from 0 on, in order, of which the second may be infinite: by default, all of
   /// those.
   std::pair<double, double> interval(llvm::StringRef key);

@@ -10,26 +10,31 @@ Shape sizesOf(ArrayRef<Axis> axes) {
   return llvm::map_to_vector<4>(axes, [](Axis axis) { return axis.size; });
 }
 
+BatchShape batchFor(ModelBuilder::Mode mode, Task task, BatchShape whole) {
+  if (mode == ModelBuilder::Mode::Decode || mode == ModelBuilder::Mode::Encode)
+    return {.batchSize = whole.batchSize, .length = 1, .sequence = whole.sequence};
+  if (task == Task::Generate) { // the sequences' chunks, end to end
+    whole.slots = std::exchange(whole.batchSize, 1);
+    whole.length = whole.slots * whole.chunk;
+  }
+  return whole;
+}
+
 } // namespace
 
 ModelBuilder::ModelBuilder(ModuleOp module, BatchShape whole, Mode mode, const Balancing &balancing,
                            const Objective &objective)
-    : graph::GraphBuilder(module.getContext()), symbols(module), batch(whole), mode(mode),
-      balancing(balancing), objective(objective) {
+    : graph::GraphBuilder(module.getContext()), batch(batchFor(mode, objective.task, whole)),
+      mode(mode), balancing(balancing), objective(objective), symbols(module) {
   constexpr std::array names = {"train", "evaluate", "prefill", "score", "decode", "encode"};
   task = beginTask(module, names.at(static_cast<size_t>(mode)));
-  if (mode == Mode::Decode || mode == Mode::Encode)
-    batch = {.rows = whole.rows, .length = 1, .sequence = whole.sequence};
-  else if (objective.task == Task::Generate) // the sequences' chunks, end to end
-    std::tie(batch.rows, batch.length, batch.slots) =
-        std::tuple(1, whole.rows * whole.chunk, whole.rows);
   task->setDiscardableAttr(
       batchKey, BatchAttr::get(getContext(), batch.sequence, batch.slots, batch.counted));
 }
 
 Tensor ModelBuilder::positions() {
-  return separatesSamples() || objective.task == Task::Generate ? tokenInput("positions")
-                                                                : Tensor();
+  return separatesSequences() || objective.task == Task::Generate ? tokenInput("positions")
+                                                                  : Tensor();
 }
 
 void ModelBuilder::minimizeMean(Tensor sum, double coefficient) {
@@ -44,7 +49,7 @@ SegmentAttr ModelBuilder::segmentFor(const Twine &name, ArrayRef<int64_t> shape,
     draw = DrawAttr::get(getContext(), *initializer.distribution,
                          getDenseF32ArrayAttr(llvm::to_vector_of<float>(initializer.bounds)));
   return SegmentAttr::get(getContext(), getStringAttr(name), getDenseI64ArrayAttr(shape), 0,
-                          getF32FloatAttr(initializer.mean), getF32FloatAttr(initializer.deviation),
+                          getF32FloatAttr(initializer.mean), getF32FloatAttr(initializer.stddev),
                           initializer.zeroRow.value_or(-1), nullptr, nullptr, matrices, draw);
 }
 

@@ -18,7 +18,7 @@ struct Axis {
 /// token's row.
 struct Initializer {
   double mean = 0;
-  double deviation = 0;
+  double stddev = 0;
   std::optional<int64_t> zeroRow;
   std::optional<graph::Distribution> distribution;
   llvm::SmallVector<double, 3> bounds;
@@ -32,13 +32,9 @@ public:
   ModelBuilder(mlir::ModuleOp module, BatchShape batch, Mode mode, const Balancing &balancing,
                const Objective &objective);
 
-  /// Its `length` is that of this task's tokens, and `getSeqLength` that of all that they can see.
-  BatchShape getBatch() const { return batch; }
+  /// That of all that this task's tokens can see. Their own is `batch.length`.
   int64_t getSeqLength() const { return batch.sequence; }
-  graph::MicroBatch microBatch() { return {*this, batch.rows, batch.length}; }
-  Mode getMode() const { return mode; }
-  const Objective &getObjective() const { return objective; }
-  const Balancing &getBalancing() const { return balancing; }
+  graph::MicroBatch microBatch() { return {*this, batch.batchSize, batch.length}; }
   bool isTraining() const { return mode == Mode::Train; }
   /// Whether the config's dropout and routers' noise apply. Under DPO they would blur each margin.
   bool isStochastic() const {
@@ -50,7 +46,7 @@ public:
   /// Likewise: each token's position in its sequence. Null if that is its index in the tensor.
   Tensor positions();
   /// Whether a batch entry in training has several sequences, none of which may see another.
-  bool separatesSamples() const {
+  bool separatesSequences() const {
     return objective.task != Task::Generate &&
            (objective.packed || batch.slots > 0 || batch.counted);
   }
@@ -71,6 +67,10 @@ public:
   void offerSlices(const llvm::Twine &matrix, llvm::StringRef title,
                    const graph::SliceFunction &function);
 
+  const BatchShape batch;
+  const Mode mode;
+  const Balancing balancing;
+  const Objective objective;
   /// The family, its blocks and the objective each add what they know.
   ModelFacts facts;
 
@@ -82,10 +82,25 @@ private:
 
   mlir::SymbolTable symbols;
   mlir::func::FuncOp task;
-  BatchShape batch;
-  Mode mode;
-  Balancing balancing;
-  Objective objective;
+};
+
+/// What predicts tokens: cap(scale x hidden x weight^T + bias).
+struct Head {
+  bool tied = false; ///< to the embedding
+  double stddev = 0;
+  std::string name = "lm_head";
+  bool bias = false;
+  bool unitRows = false; ///< whether the weight's rows are taken at unit length
+  double scale = 1;
+  double softcap = 0; ///< 0 for none
+};
+
+/// Where a family ends and an objective begins.
+struct ModelOutput {
+  Tensor hidden;    ///< the last hidden state, after the final norm
+  Tensor embedding; ///< the table, [vocabulary, hidden]
+  Head head;
+  Tensor mtpHidden; ///< that of the multi-token prediction layer, if this task trains one
 };
 
 } // namespace lfc::models

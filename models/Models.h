@@ -16,7 +16,7 @@ namespace lfc::models {
 
 /// One micro-batch of all replicas together.
 struct BatchShape {
-  int64_t rows = 0, length = 0;
+  int64_t batchSize = 0, length = 0;
   /// These three are `graph::BatchAttr`'s.
   int64_t sequence = 0, slots = 0;
   bool counted = false;

@@ -1,9 +1,7 @@
 #ifndef LFC_DIST_BASE
 #define LFC_DIST_BASE
 
-include "mlir/IR/AttrTypeBase.td"
-include "mlir/IR/EnumAttr.td"
-include "mlir/IR/OpBase.td"
+include "dialects/graph/Common.td"
 
 def Dist_Dialect : Dialect {
   let name = "dist";
@@ -24,18 +22,9 @@ def Dist_Dialect : Dialect {
   let hasOperationAttrVerify = 1;
 }
 
-def Dist_CollectiveKind : I32EnumAttr<"CollectiveKind", "what a collective does", [
-  I32EnumAttrCase<"AllReduce", 0, "all_reduce">,
-  I32EnumAttrCase<"AllGather", 1, "all_gather">,
-  I32EnumAttrCase<"ReduceScatter", 2, "reduce_scatter">,
-  I32EnumAttrCase<"AllToAll", 3, "all_to_all">,
-  I32EnumAttrCase<"Permute", 4, "permute">,
-  I32EnumAttrCase<"ToExperts", 5, "to_experts">,
-  I32EnumAttrCase<"FromExperts", 6, "from_experts">,
-  I32EnumAttrCase<"ToOwners", 7, "to_owners">,
-  I32EnumAttrCase<"FromOwners", 8, "from_owners">]> {
-  let cppNamespace = "::lfc::dist";
-}
+def Dist_CollectiveKind : Lfc_Enum<Dist_Dialect, "CollectiveKind", "what a collective does",
+    ["AllReduce", "AllGather", "ReduceScatter", "AllToAll", "Permute", "ToExperts", "FromExperts",
+     "ToOwners", "FromOwners"]>;
 
 def Dist_ShardingAttr : AttrDef<Dist_Dialect, "Sharding"> {
   let mnemonic = "sharding";

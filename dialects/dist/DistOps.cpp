@@ -143,8 +143,6 @@ MutableArrayRef<OpOperand> CollectiveOp::getOverwritten() {
   return (*this)->getOpOperands().take_front(getKind() == CollectiveKind::AllReduce);
 }
 
-bool CollectiveOp::needsDenseMemory() { return true; }
-
 LogicalResult verifyHandover(Operation *op, CollectiveKind kind, ChannelAttr channel, Value source,
                              Value target, OwnershipAttr ownership) {
   int64_t members = channel.getMembers();
@@ -169,10 +167,6 @@ LogicalResult HandoverOp::verify() {
   return verifyHandover(*this, getKind(), getChannel(), getInput(), getResult(), getOwnership());
 }
 
-MutableArrayRef<OpOperand> HandoverOp::getOverwritten() { return getInitMutable(); }
-
-bool HandoverOp::needsDenseMemory() { return true; }
-
 LogicalResult verifyExchange(Operation *op, CollectiveKind kind, ChannelAttr channel, Value source,
                              Value target, Value routes) {
   ArrayRef<int64_t> table = shapeOf(routes), from = shapeOf(source), to = shapeOf(target);
@@ -191,9 +185,6 @@ LogicalResult ExchangeOp::verify() {
     return emitOpError() << "cannot fill " << getInit().getType() << " as " << getType();
   return verifyExchange(*this, getKind(), getChannel(), getInput(), getResult(), getRoutes());
 }
-
-MutableArrayRef<OpOperand> ExchangeOp::getOverwritten() { return getInitMutable(); }
-bool ExchangeOp::needsDenseMemory() { return true; }
 
 LogicalResult RepeatOp::verifyRegions() {
   Block &body = getBody().front();
@@ -218,7 +209,6 @@ LogicalResult RepeatOp::verifyRegions() {
 }
 
 MutableArrayRef<OpOperand> RepeatOp::getOverwritten() { return getCarriedMutable(); }
-bool RepeatOp::needsDenseMemory() { return true; }
 
 /// What is gathered is larger than its source, and is gathered again. Any other exchange is
 /// repeated only with its whole layer, and that of a token's statistics or of routes not even then.

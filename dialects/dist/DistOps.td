@@ -1,9 +1,7 @@
 include "dialects/dist/DistBase.td"
 include "dialects/graph/Rules.td"
-include "mlir/Interfaces/InferTypeOpInterface.td"
-include "mlir/Interfaces/SideEffectInterfaces.td"
 
-class Dist_Op<string mnemonic, list<Trait> traits = []> : Op<Dist_Dialect, mnemonic, traits>;
+class Dist_Op<string mnemonic, list<Trait> traits = []> : Lfc_Op<Dist_Dialect, mnemonic, traits>;
 
 def Dist_MeshOp : Dist_Op<"mesh", [HasParent<"::mlir::ModuleOp">]> {
   let summary = "The ranks as a grid, and which of its axes cut the dimensions that models name";
@@ -54,8 +52,9 @@ def Dist_UnreduceOp : Dist_IdentityOp<"unreduce", (ins StrArrayAttr:$axes), "`ov
 //===-- Both --===//
 
 def Dist_CollectiveOp : Dist_Op<"collective", [
-    Pure, SameOperandsAndResultElementType, DeclareOpInterfaceMethods<Graph_LibraryCall,
-    ["getOverwritten", "needsDenseMemory"]>, Graph_Collective, Graph_Defines<[Graph_Recompute]>]> {
+    Pure, SameOperandsAndResultElementType, Graph_DenseMemory,
+    DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten"]>, Graph_Collective,
+    Graph_Defines<[Graph_Recompute]>]> {
   let summary = "An exchange among the members of a channel";
   let description = [{
     `all_gather` joins the members' tensors along dimension `joined`. `reduce_scatter` sums them
@@ -76,8 +75,7 @@ def Dist_CollectiveOp : Dist_Op<"collective", [
 //===-- Local graphs alone --===//
 
 def Dist_ExchangeOp : Dist_Op<"exchange", [
-    Pure, AllElementTypesMatch<["input", "result"]>, DeclareOpInterfaceMethods<Graph_LibraryCall,
-    ["getOverwritten", "needsDenseMemory"]>, Graph_RecomputedWithLayer]> {
+    Pure, AllElementTypesMatch<["input", "result"]>, Graph_DenseCall, Graph_RecomputedWithLayer]> {
   let summary = "One round of sending tokens' rows to the ranks of their experts, or back";
   let description = [{
     `routes` has every member's offsets, as `graph.dispatch` gives them. A member's *queue* is all
@@ -89,16 +87,13 @@ def Dist_ExchangeOp : Dist_Op<"exchange", [
   let arguments = (ins Dist_CollectiveKind:$kind, Graph_Reals:$input, Graph_Integers:$routes,
                        Optional<Graph_Reals>:$init, Dist_ChannelAttr:$channel);
   let results = (outs Graph_Reals:$result);
-  let assemblyFormat = [{
-    $kind `on` qualified($channel) $input `by` $routes (`init` $init^)? attr-dict
-    `:` functional-type(operands, results)
-  }];
+  let syntax = "$kind `on` qualified($channel) $input `by` $routes (`init` $init^)?";
   let hasVerifier = 1;
 }
 
 def Dist_HandoverOp : Dist_Op<"handover", [
     Pure, AllTypesMatch<["init", "result"]>, AllElementTypesMatch<["input", "result"]>,
-    DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten", "needsDenseMemory"]>]> {
+    Graph_DenseCall]> {
   let summary = "Brings runs of sharded buckets to their owners, or back";
   let description = [{
     `to_owners` turns a member's flat shards into the runs that it owns, and `from_owners` does the
@@ -115,8 +110,8 @@ def Dist_HandoverOp : Dist_Op<"handover", [
 }
 
 def Dist_RepeatOp : Dist_Op<"repeat", [
-    Pure, IsolatedFromAbove, AttrSizedOperandSegments, DeclareOpInterfaceMethods<Graph_LibraryCall,
-    ["getOverwritten", "needsDenseMemory"]>, Graph_Recomputed]> {
+    Pure, IsolatedFromAbove, AttrSizedOperandSegments, Graph_DenseMemory,
+    DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten"]>, Graph_Recomputed]> {
   let summary = "Runs its body for each round of exchanges after the first that `routes` needs";
   let description = [{
     The body takes the operands and then the round's number. What it yields takes the place of

@@ -1,8 +1,7 @@
 #ifndef LFC_EXEC_BASE
 #define LFC_EXEC_BASE
 
-include "mlir/IR/EnumAttr.td"
-include "mlir/IR/OpBase.td"
+include "dialects/graph/Common.td"
 
 def Exec_Dialect : Dialect {
   let name = "exec";
@@ -15,11 +14,7 @@ def Exec_Dialect : Dialect {
   let dependentDialects = ["::lfc::dist::DistDialect"];
 }
 
-def Exec_Action : I32EnumAttr<"Action", "what a step of an entry does", [
-  I32EnumAttrCase<"Run", 0, "run">,
-  I32EnumAttrCase<"Start", 1, "start">,
-  I32EnumAttrCase<"Wait", 2, "wait">]> {
-  let cppNamespace = "::lfc::exec";
-}
+def Exec_Action : Lfc_Enum<Exec_Dialect, "Action", "what a step of an entry does",
+    ["Run", "Start", "Wait"]>;
 
 #endif

@@ -163,14 +163,10 @@ LogicalResult GemmOp::verify() {
                              getC());
 }
 
-LogicalResult AttentionOp::verify() {
-  return graph::verifyAttention(*this, getQuery(), getKey(), getValue(), getOutput(), getLse(),
-                                getRandom(), getOrigin(), getSpans(), getSettings());
-}
+LogicalResult AttentionOp::verify() { return graph::verifyAttention(*this); }
 
 LogicalResult AttentionGradOp::verify() {
-  if (failed(graph::verifyAttention(*this, getQuery(), getKey(), getValue(), getOutput(), getLse(),
-                                    getRandom(), getOrigin(), getSpans(), getSettings())))
+  if (failed(graph::verifyAttention(*this)))
     return failure();
   return graph::verifyAttention(*this, getDQuery(), getDKey(), getDValue(), getDOutput(), getLse(),
                                 getRandom(), getOrigin(), getSpans(), getSettings());

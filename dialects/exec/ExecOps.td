@@ -1,12 +1,10 @@
 include "dialects/dist/DistBase.td"
 include "dialects/exec/ExecBase.td"
 include "dialects/graph/Rules.td"
-include "mlir/IR/SymbolInterfaces.td"
-include "mlir/Interfaces/SideEffectInterfaces.td"
 
-class Exec_Op<string mnemonic, list<Trait> traits = []> : Op<Exec_Dialect, mnemonic, traits>;
-
-defvar UsesSymbols = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
+class Exec_Op<string mnemonic, list<Trait> traits = []> : Lfc_Op<Exec_Dialect, mnemonic, traits> {
+  let types = "type(operands)";
+}
 
 def Exec_Bytes : MemRefRankOf<[I8], [1]>;
 def Exec_View : StaticShapeMemRefOf<[F32, BF16, F8E4M3FN, I32, I8, I1]>;
@@ -198,28 +196,21 @@ def Exec_AttentionGradOp : Exec_LibraryOp<"attention_grad",
   let summary = "`graph.attention_grad` on memory";
 }
 
-def Exec_ScatterAddOp : Exec_Op<"scatter_add"> {
-  let summary = "`graph.scatter_add` on dense memory, in place";
-  let arguments = (ins Exec_View:$rows, Exec_View:$ids, Exec_View:$table,
-                       OptionalAttr<Graph_Count>:$skipped_id);
-  let assemblyFormat = "$rows `,` $ids `->` $table attr-dict `:` type(operands)";
+class Exec_ScatterLikeOp<string mnemonic, dag own> : Exec_Op<mnemonic> {
+  let summary = "`graph." # mnemonic # "` on dense memory, in place";
+  let arguments = !con((ins Exec_View:$rows, Exec_View:$ids, Exec_View:$table), own);
+  let syntax = "$rows `,` $ids `->` $table";
   let hasVerifier = 1;
 }
 
-def Exec_ScatterOp : Exec_Op<"scatter"> {
-  let summary = "`graph.scatter` on dense memory, in place";
-  let arguments = (ins Exec_View:$rows, Exec_View:$ids, Exec_View:$table);
-  let assemblyFormat = "$rows `,` $ids `->` $table attr-dict `:` type(operands)";
-  let hasVerifier = 1;
-}
+def Exec_ScatterAddOp : Exec_ScatterLikeOp<"scatter_add", (ins OptionalAttr<Graph_Count>:$skipped_id)>;
+def Exec_ScatterOp : Exec_ScatterLikeOp<"scatter", (ins)>;
 
 def Exec_DispatchOp : Exec_Op<"dispatch"> {
   let summary = "`graph.dispatch` on dense memory";
   let arguments = (ins Exec_View:$ids, Exec_View:$pairs, Exec_View:$tokens, Exec_View:$places,
                        Exec_View:$offsets);
-  let assemblyFormat = [{
-    $ids `->` $pairs `,` $tokens `,` $places `,` $offsets attr-dict `:` type(operands)
-  }];
+  let syntax = "$ids `->` $pairs `,` $tokens `,` $places `,` $offsets";
   let hasVerifier = 1;
 }
 
@@ -230,10 +221,7 @@ def Exec_GroupedGemmOp : Exec_Op<"grouped_gemm", [
                        UnitAttr:$transpose_b, UnitAttr:$sums_rows, UnitAttr:$accumulate,
                        OptionalAttr<Graph_Count>:$mean_rows, Variadic<Exec_View>:$scales,
                        Optional<Exec_Bytes>:$workspace, UnitAttr:$generated);
-  let assemblyFormat = [{
-    $a `,` $b `,` $offsets `->` $c (`scales` $scales^)? (`workspace` $workspace^)? attr-dict
-    `:` type(operands)
-  }];
+  let syntax = "$a `,` $b `,` $offsets `->` $c (`scales` $scales^)? (`workspace` $workspace^)?";
   let hasVerifier = 1;
 }
 
@@ -254,10 +242,7 @@ def Exec_StartOp : Exec_Op<"start"> {
                                  "::mlir::DenseI64ArrayAttr":$sources), [{
     build($_builder, $_state, token, kind, source, target, routes, channel, sources, {});
   }]>];
-  let assemblyFormat = [{
-    $kind `on` qualified($channel) $source `->` $target (`by` $routes^)? attr-dict
-    `:` type(operands)
-  }];
+  let syntax = "$kind `on` qualified($channel) $source `->` $target (`by` $routes^)?";
   let hasVerifier = 1;
 }
 

@@ -53,15 +53,8 @@ LogicalResult verifyAttention(Operation *op, Value query, Value key, Value value
   return success();
 }
 
-LogicalResult AttentionOp::verify() {
-  return verifyAttention(*this, getQuery(), getKey(), getValue(), getOutput(), getLse(),
-                         getRandom(), getOrigin(), getSpans(), getSettings());
-}
-
-LogicalResult AttentionGradOp::verify() {
-  return verifyAttention(*this, getQuery(), getKey(), getValue(), getOutput(), getLse(),
-                         getRandom(), getOrigin(), getSpans(), getSettings());
-}
+LogicalResult AttentionOp::verify() { return verifyAttention(*this); }
+LogicalResult AttentionGradOp::verify() { return verifyAttention(*this); }
 
 Cost attentionCost(Value query, Value key, Value output, AttentionAttr settings) {
   auto length = static_cast<double>(longestSequence(settings, shapeOf(key)[1]));
@@ -84,7 +77,7 @@ bool AttentionOp::givesBf16(OpResult result) { return result == getOutput(); }
 /// A score's gradient is its probability times d_output . (value - output) + d_lse. Kernels know
 /// only the first term, so the second is a call of its own, with operands that make the first equal
 /// it.
-LogicalResult AttentionOp::differentiate(ReverseSweep &sweep) {
+void AttentionOp::differentiate(ReverseSweep &sweep) {
   GraphBuilder &b = sweep.builder;
   auto backward = [&](Value value, Value output, Value dOutput) {
     return AttentionGradOp::create(b, getQuery().getType(), getKey().getType(), value.getType(),
@@ -101,7 +94,6 @@ LogicalResult AttentionOp::differentiate(ReverseSweep &sweep) {
     Tensor dOutput = g.broadcast(output.shape(), {0, 2, 1}).to(zeros.element());
     sweep.addEach(getOperands(), backward(zeros, output, dOutput).drop_back());
   }
-  return success();
 }
 
 void AttentionOp::populateShardingRule(ShardingRule &rule) {
@@ -119,16 +111,6 @@ void AttentionGradOp::populateShardingRule(ShardingRule &rule) {
   for (auto [number, result] : llvm::enumerate(rule.results))
     result.returnsTo = number;
   mapMasks(rule, *this);
-}
-
-Value AttentionOp::localize(GraphBuilder & /*b*/, const DeviceMesh &mesh) {
-  mesh.rememberSharding(*this, getQuery());
-  return nullptr;
-}
-
-Value AttentionGradOp::localize(GraphBuilder & /*b*/, const DeviceMesh &mesh) {
-  mesh.rememberSharding(*this, getQuery());
-  return nullptr;
 }
 
 /// One that is not causal has all its keys at once.

@@ -1,17 +1,10 @@
 // Ops that stay whole through autodiff, because their derivative and their kernel are special.
 
 include "dialects/graph/Rules.td"
-include "mlir/Interfaces/SideEffectInterfaces.td"
-
-class Graph_CompositeOp<string mnemonic, list<Trait> traits = []>
-    : Graph_Op<mnemonic, !listconcat([Pure], traits)> {
-  let hasVerifier = 1;
-}
 
 def Graph_MatmulOp : Graph_CompositeOp<"matmul", [
-    AttrSizedOperandSegments, DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten"]>,
-    Graph_Stateless, Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Precision,
-    Graph_Recompute, Graph_Cost]>]> {
+    AttrSizedOperandSegments, Graph_LibraryCall, Graph_Stateless,
+    Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Precision, Graph_Recompute, Graph_Cost]>]> {
   let summary = "op(lhs) x op(rhs) + bias + init, accumulated in f32";
   let description = [{
     Each tensor is read as a matrix whose rows are its leading dimensions. The operands share a
@@ -30,16 +23,13 @@ def Graph_MatmulOp : Graph_CompositeOp<"matmul", [
                        Optional<Graph_Reals>:$init, UnitAttr:$transpose_lhs,
                        UnitAttr:$transpose_rhs, UnitAttr:$exact, Variadic<Graph_F32Tensor>:$scales,
                        DefaultValuedAttr<Graph_Scaling, "Scaling::Tensor">:$scaling);
-  let results = (outs Graph_Reals:$result);
-  let assemblyFormat = [{
-    $lhs `,` $rhs (`bias` $bias^)? (`init` $init^)? (`scales` $scales^ `by` $scaling)? attr-dict
-    `:` functional-type(operands, results)
-  }];
+  let syntax = "$lhs `,` $rhs (`bias` $bias^)? (`init` $init^)? (`scales` $scales^ `by` $scaling)?";
 }
 
 def Graph_AttentionOp : Graph_CompositeOp<"attention", [
     AttrSizedOperandSegments, Graph_LibraryCall, Graph_RecomputedWithLayer, Graph_DefinesLocalForm,
-    Graph_Defines<[Graph_Derivative, Graph_Precision, Graph_Cost, Graph_Decode]>]> {
+    Graph_Defines<[Graph_Derivative, Graph_Precision, Graph_Cost, Graph_Decode]>]>,
+    Graph_BlockOf<"Query"> {
   let summary = "Scaled dot-product attention, with the log-sum-exp of each query's scores";
   let description = [{
     `query` and `output` are [batch, sequence, heads, size]. With GQA, `key` and `value` have fewer
@@ -73,7 +63,7 @@ def Graph_AttentionOp : Graph_CompositeOp<"attention", [
 def Graph_AttentionGradOp : Graph_CompositeOp<"attention_grad", [
     AttrSizedOperandSegments, Graph_LibraryCall, AllTypesMatch<["query", "d_query"]>,
     AllTypesMatch<["key", "d_key"]>, AllTypesMatch<["value", "d_value"]>, AllTypesMatch<["output",
-    "d_output"]>, Graph_DefinesLocalForm, Graph_Defines<[Graph_Cost]>]> {
+    "d_output"]>, Graph_DefinesLocalForm, Graph_Defines<[Graph_Cost]>]>, Graph_BlockOf<"Query"> {
   let summary = "The gradients of an attention's query, key and value";
   let description = [{
     ```mlir
@@ -108,14 +98,12 @@ def Graph_EmbeddingOp : Graph_CompositeOp<"embedding", [
   }];
   let arguments = (ins Graph_Reals:$table, Graph_Integers:$ids,
                        OptionalAttr<Graph_Count>:$padding_id);
-  let results = (outs Graph_Reals:$result);
-  let assemblyFormat = "$table `[` $ids `]` attr-dict `:` functional-type(operands, results)";
+  let syntax = "$table `[` $ids `]`";
 }
 
 def Graph_ScatterAddOp : Graph_CompositeOp<"scatter_add", [
-    AllTypesMatch<["init", "result"]>, DeclareOpInterfaceMethods<Graph_LibraryCall,
-    ["getOverwritten", "needsDenseMemory"]>, Graph_StaysF32, Graph_Cheap, Graph_DefinesLocalForm,
-    Graph_Defines<[Graph_Derivative]>]> {
+    AllTypesMatch<["init", "result"]>, Graph_DenseCall, Graph_StaysF32, Graph_Cheap,
+    Graph_DefinesLocalForm, Graph_Defines<[Graph_Derivative]>]> {
   let summary = "Adds each row to the table's row for its id, unless that is `skipped_id`";
   let description = [{
     An embedding's gradient. The result takes `init`'s place in memory.
@@ -128,14 +116,11 @@ def Graph_ScatterAddOp : Graph_CompositeOp<"scatter_add", [
   let arguments = (ins Graph_F32Tensor:$init, Graph_Integers:$ids, Graph_Reals:$rows,
                        OptionalAttr<Graph_Count>:$skipped_id);
   let results = (outs Graph_F32Tensor:$result);
-  let assemblyFormat = [{
-    $init `[` $ids `]` `,` $rows attr-dict `:` functional-type(operands, results)
-  }];
+  let syntax = "$init `[` $ids `]` `,` $rows";
 }
 
 def Graph_ScatterOp : Graph_CompositeOp<"scatter", [
-    AllTypesMatch<["init", "result"]>, AllElementTypesMatch<["init", "rows"]>,
-    DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten", "needsDenseMemory"]>,
+    AllTypesMatch<["init", "result"]>, AllElementTypesMatch<["init", "rows"]>, Graph_DenseCall,
     Graph_StaysF32, Graph_Cheap, Graph_Defines<[Graph_Derivative, Graph_ShardingRule]>]> {
   let summary = "Puts each row in the place of the table's row for its id, unless that is negative";
   let description = [{
@@ -147,15 +132,12 @@ def Graph_ScatterOp : Graph_CompositeOp<"scatter", [
     ```
   }];
   let arguments = (ins Graph_Reals:$init, Graph_Integers:$ids, Graph_Reals:$rows);
-  let results = (outs Graph_Reals:$result);
-  let assemblyFormat = [{
-    $init `[` $ids `]` `,` $rows attr-dict `:` functional-type(operands, results)
-  }];
+  let syntax = "$init `[` $ids `]` `,` $rows";
 }
 
 def Graph_MoveRowsOp : Graph_CompositeOp<"move_rows", [
-    AllElementTypesMatch<["input", "result"]>, Graph_Cheap, Graph_Defines<[Graph_Derivative,
-    Graph_ShardingRule, Graph_Precision, Graph_Expansion]>]> {
+    AllElementTypesMatch<["input", "result"]>, Graph_Cheap,
+    Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Precision, Graph_Expansion]>]> {
   let summary = "Gathers vectors within each sequence, with zeros where it takes none";
   let description = [{
     `input` is [batch, n, width], and the result [batch, m, width]. `sources`, [batch, m], has each
@@ -168,15 +150,12 @@ def Graph_MoveRowsOp : Graph_CompositeOp<"move_rows", [
     ```
   }];
   let arguments = (ins Graph_Reals:$input, Graph_Integers:$sources, Graph_Integers:$targets);
-  let results = (outs Graph_Reals:$result);
-  let assemblyFormat = [{
-    $input `from` $sources `to` $targets attr-dict `:` functional-type(operands, results)
-  }];
+  let syntax = "$input `from` $sources `to` $targets";
 }
 
 def Graph_PrefixSumOp : Graph_CompositeOp<"prefix_sum", [
     AllTypesMatch<["input", "result"]>, Graph_StaysF32, Graph_Cheap, Graph_DefinesLocalForm,
-    Graph_Defines<[Graph_Derivative, Graph_Expansion]>]> {
+    Graph_Defines<[Graph_Derivative, Graph_Expansion]>]>, Graph_BlockOf<"Input"> {
   let summary = "An exclusive cumulative sum along one dimension";
   let description = [{
     ```mlir
@@ -190,7 +169,7 @@ def Graph_PrefixSumOp : Graph_CompositeOp<"prefix_sum", [
 
 def Graph_LogitsOp : Graph_CompositeOp<"logits", [
     AttrSizedOperandSegments, Graph_Recomputed, Graph_Stateless, Graph_DefinesLocalForm,
-    Graph_Defines<[Graph_Derivative, Graph_Precision, Graph_Cost]>]> {
+    Graph_Defines<[Graph_Derivative, Graph_Precision, Graph_Cost]>]>, Graph_BlockOf<"Weight"> {
   let summary = "hidden x weight^T + bias, but for the rows of `weight` that are padding";
   let description = [{
     It holds the logits of all tokens at once, so training is better served by `graph.loss_head`.
@@ -202,55 +181,62 @@ def Graph_LogitsOp : Graph_CompositeOp<"logits", [
   let arguments = (ins Graph_Reals:$hidden, Graph_Reals:$weight, Optional<Graph_Reals>:$bias,
                        Variadic<Graph_Reals>:$adapter, OptionalAttr<Graph_HeadAttr>:$settings);
   let results = (outs Graph_F32Tensor:$result);
-  let assemblyFormat = [{
-    $hidden `,` $weight (`bias` $bias^)? (`adapter` $adapter^)? attr-dict
-    `:` functional-type(operands, results)
-  }];
+  let syntax = "$hidden `,` $weight (`bias` $bias^)? (`adapter` $adapter^)?";
 }
 
-def Graph_LossHeadOp : Graph_CompositeOp<"loss_head", [
-    AttrSizedOperandSegments, Graph_Saved, Graph_Stateless, Graph_DefinesLocalForm,
-    Graph_Defines<[Graph_Derivative, Graph_Precision, Graph_Cost]>]> {
-  let summary = "Each target's log-probability under softmax(hidden x weight^T + bias)";
+class Graph_LossOp<string mnemonic, dag own, string format, list<Trait> traits>
+    : Graph_CompositeOp<mnemonic, traits # [AttrSizedOperandSegments, IsolatedFromAbove,
+                                            Graph_DefinesLocalForm]>, Graph_BlockOf<"Weight"> {
+  let arguments = !con((ins Graph_Reals:$hidden, Graph_Reals:$weight, Graph_Integers:$targets), own,
+                       (ins Optional<Graph_Reals>:$bias, Variadic<Graph_Reals>:$adapter,
+                            Graph_Count:$vocabulary, OptionalAttr<Graph_HeadAttr>:$settings));
+  let regions = (region SizedRegion<1>:$body);
+  let syntax = "$hidden `,` $weight `,` $targets " # format # " (`bias` $bias^)? (`adapter` $adapter^)?";
+  let types = "functional-type(operands, results) $body";
+  let hasRegionVerifier = 1;
+}
+
+def Graph_LossHeadOp : Graph_LossOp<"loss_head", (ins), "", [
+    Graph_Saved, Graph_Stateless, Graph_Defines<[Graph_Derivative, Graph_Precision, Graph_Cost]>,
+    DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmBlockArgumentNames"]>]> {
+  let summary = "A linear layer fused with a loss, which its body computes from one token's logits";
   let description = [{
-    A fused linear layer and cross-entropy. Rows of `weight` from `vocabulary` on are padding. A
-    negative target gives 0. An `adapter` is two low-rank matrices, like `hidden` and `weight`,
-    whose matmul is added to the logits.
+    The logits are hidden x weight^T + bias. Rows of `weight` from `vocabulary` on are padding. An
+    `adapter` is two low-rank matrices, like `hidden` and `weight`, whose matmul is added to the
+    logits. A token with a negative target gives 0, and no gradient.
+
+    The body is written for one token and the whole vocabulary, in any layout. It takes the logits,
+    their log-sum-exp, the target and its log-probability, and yields a scalar. It holds elementwise
+    ops, literals, `graph.iota`, `graph.broadcast` and `graph.reduce`. This is cross-entropy:
 
     ```mlir
-    %logp = graph.loss_head %hidden, %weight, %targets {vocabulary = 100}
-        : (tensor<2x8x64xf32>, tensor<128x64xf32>, tensor<2x8xi32>) -> tensor<2x8xf32>
+    %losses = graph.loss_head %hidden, %weight, %targets {vocabulary = 100}
+        : (tensor<2x8x64xf32>, tensor<128x64xf32>, tensor<2x8xi32>) -> tensor<2x8xf32> {
+    ^bb0(%logits: tensor<100xf32>, %lse: tensor<f32>, %target: tensor<i32>, %log_prob: tensor<f32>):
+      %loss = arith.negf %log_prob : tensor<f32>
+      graph.yield %loss : tensor<f32>
+    }
     ```
   }];
-  let arguments = (ins Graph_Reals:$hidden, Graph_Reals:$weight, Graph_Integers:$targets,
-                       Optional<Graph_Reals>:$bias, Variadic<Graph_Reals>:$adapter,
-                       Graph_Count:$vocabulary, OptionalAttr<Graph_HeadAttr>:$settings);
   let results = (outs Graph_F32Tensor:$result);
-  let assemblyFormat = [{
-    $hidden `,` $weight `,` $targets (`bias` $bias^)? (`adapter` $adapter^)? attr-dict
-    `:` functional-type(operands, results)
-  }];
 }
 
-def Graph_LossHeadGradOp : Graph_CompositeOp<"loss_head_grad", [
-    AttrSizedOperandSegments, AllTypesMatch<["hidden", "d_hidden"]>, AllShapesMatch<["weight",
-    "d_weight"]>, Graph_DefinesLocalForm]> {
+def Graph_LossHeadGradOp : Graph_LossOp<"loss_head_grad", (ins Graph_F32Tensor:$d_result),
+                                        "`,` $d_result", [
+    AllTypesMatch<["hidden", "d_hidden"]>, AllShapesMatch<["weight", "d_weight"]>]> {
   let summary = "The gradients of a loss head's hidden states and weight, then of its bias and adapter";
   let description = [{
+    Its body is a copy of the head's.
+
     ```mlir
     %dh, %dw = graph.loss_head_grad %hidden, %weight, %targets, %dlogp {vocabulary = 100}
         : (tensor<2x8x64xf32>, tensor<128x64xf32>, tensor<2x8xi32>, tensor<2x8xf32>)
-        -> (tensor<2x8x64xf32>, tensor<128x64xf32>)
+        -> (tensor<2x8x64xf32>, tensor<128x64xf32>) {
+    ^bb0(%logits: tensor<100xf32>, %lse: tensor<f32>, %target: tensor<i32>, %log_prob: tensor<f32>):
+      graph.yield %log_prob : tensor<f32>
+    }
     ```
   }];
-  let arguments = (ins Graph_Reals:$hidden, Graph_Reals:$weight, Graph_Integers:$targets,
-                       Graph_F32Tensor:$d_result, Optional<Graph_Reals>:$bias,
-                       Variadic<Graph_Reals>:$adapter, Graph_Count:$vocabulary,
-                       OptionalAttr<Graph_HeadAttr>:$settings);
   let results = (outs Graph_Reals:$d_hidden, Graph_F32Tensor:$d_weight,
                       Variadic<Graph_Reals>:$d_others);
-  let assemblyFormat = [{
-    $hidden `,` $weight `,` $targets `,` $d_result (`bias` $bias^)? (`adapter` $adapter^)?
-    attr-dict `:` functional-type(operands, results)
-  }];
 }

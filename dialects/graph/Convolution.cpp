@@ -92,19 +92,38 @@ std::array<TensorMapping, 3> mapConvolution(ShardingRule &rule, Value input) {
   return {{{{batch, {}, channels}}, {{channels, {}, {}}}, {{batch, {}}}}};
 }
 
+template <typename Op>
+LogicalResult verifyConvolution(Op op) {
+  ArrayRef<int64_t> input = shapeOf(op.getInput()), weight = shapeOf(op.getWeight());
+  if (input.size() != 3 || weight.size() != 3 || weight[0] != input[2] || weight[1] != 1)
+    return op.emitOpError()
+           << "needs [batch, sequence, channels] and [channels, 1, kernel size], but has "
+           << op.getInput().getType() << " and " << op.getWeight().getType();
+  return verifyPositions(op, op.getPositions(), op.getInput());
+}
+
 } // namespace
+
+LogicalResult verifyPositions(Operation *op, Value positions, Value tokens) {
+  if (positions && shapeOf(positions) != shapeOf(tokens).take_front(2))
+    return op->emitOpError() << "needs a position for each token of " << tokens.getType()
+                             << ", but has " << positions.getType();
+  return success();
+}
+
+LogicalResult ConvolutionOp::verify() { return verifyConvolution(*this); }
+LogicalResult ConvolutionGradOp::verify() { return verifyConvolution(*this); }
 
 Cost ConvolutionOp::getCost() {
   return {2.0 * getType().getNumElements() * shapeOf(getWeight()).back()};
 }
 
-LogicalResult ConvolutionOp::differentiate(ReverseSweep &sweep) {
+void ConvolutionOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult());
   GraphBuilder &b = sweep.builder;
   auto grad = ConvolutionGradOp::create(b, getType(), getWeight().getType(), getInput(),
                                         getWeight(), g, getPositions());
   sweep.addEach(getOperands(), grad->getResults());
-  return success();
 }
 
 void ConvolutionOp::populateShardingRule(ShardingRule &rule) {

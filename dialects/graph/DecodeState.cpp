@@ -75,11 +75,11 @@ Tensor DecodeState::readNext(StringRef prefix, ArrayRef<int64_t> shape, Type ele
   return builder.read(states[next], 0, shape);
 }
 
-Tensor DecodeState::cached(Value fresh) {
-  Shape shape(shapeOf(fresh));
-  int64_t tokens = rowsBefore(shape, 2), size = typeOf(fresh).getNumElements() / tokens;
-  Tensor old = readNext("cache.", {sequences * cacheLength, size}, typeOf(fresh).getElementType());
-  Tensor rows = builder(fresh).reshape({tokens, size});
+Tensor DecodeState::cached(Value incoming) {
+  Shape shape(shapeOf(incoming));
+  int64_t tokens = rowsBefore(shape, 2), size = typeOf(incoming).getNumElements() / tokens;
+  Tensor old = readNext("cache.", {sequences * cacheLength, size}, elementOf(incoming));
+  Tensor rows = builder(incoming).reshape({tokens, size});
   Tensor all = builder(ScatterOp::create(builder, old.getType(), old, cachePlaces, rows));
   keep(all);
   shape[0] = sequences;

@@ -24,7 +24,7 @@ public:
   // For `DecodeKind::KvCache`.
 
   /// Stores each of the task's tokens at its position, and returns [sequences, cacheLength, ...].
-  Tensor cached(mlir::Value fresh);
+  Tensor cached(mlir::Value incoming);
 
   // For `DecodeKind::Recurrent`.
 

@@ -23,8 +23,8 @@ Tensor validRowsAt(Tensor table, Tensor ids, Tensor isValid) {
   return zeroUnless(isValid.alongRows(found.shape().back()), found);
 }
 
-/// Log-probabilities stay f32 wherever they are moved.
-bool movesLogProbabilities(MoveRowsOp op) {
+/// A loss head's results stay f32 wherever they are moved.
+bool movesLosses(MoveRowsOp op) {
   Value source = sourceOf(op.getInput());
   return source && source.getDefiningOp<LossHeadOp>();
 }
@@ -48,7 +48,7 @@ Cost EmbeddingOp::getCost() {
   return {.gathered = static_cast<double>(getType().getNumElements())};
 }
 
-LogicalResult EmbeddingOp::differentiate(ReverseSweep &sweep) {
+void EmbeddingOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult());
   GraphBuilder &b = sweep.builder;
   sweep.flush();
@@ -56,7 +56,6 @@ LogicalResult EmbeddingOp::differentiate(ReverseSweep &sweep) {
     Tensor zeros = b.constant(getTable().getType().clone(b.getF32Type()), 0);
     return b(ScatterAddOp::create(b, zeros.getType(), zeros, getIds(), g, getPaddingIdAttr()));
   });
-  return success();
 }
 
 void EmbeddingOp::populateShardingRule(ShardingRule &rule) {
@@ -73,10 +72,8 @@ Value EmbeddingOp::localize(GraphBuilder &b, const DeviceMesh &mesh) {
 }
 
 LogicalResult ScatterAddOp::verify() { return verifyLookUp(*this, getInit(), getIds(), getRows()); }
-MutableArrayRef<OpOperand> ScatterAddOp::getOverwritten() { return getInitMutable(); }
-bool ScatterAddOp::needsDenseMemory() { return true; }
 
-LogicalResult ScatterAddOp::differentiate(ReverseSweep &sweep) {
+void ScatterAddOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult()), ids = sweep.builder(getIds());
   sweep.add(getInit(), [&] { return g; });
   sweep.add(getRows(), [&] {
@@ -87,7 +84,6 @@ LogicalResult ScatterAddOp::differentiate(ReverseSweep &sweep) {
                        sweep.builder(arith::CmpIOp::create(sweep.builder, arith::CmpIPredicate::ne,
                                                            ids, skipped)));
   });
-  return success();
 }
 
 void ScatterAddOp::populateShardingRule(ShardingRule &rule) {
@@ -109,16 +105,13 @@ Value ScatterAddOp::localize(GraphBuilder &b, const DeviceMesh &mesh) {
 }
 
 LogicalResult ScatterOp::verify() { return verifyLookUp(*this, getInit(), getIds(), getRows()); }
-MutableArrayRef<OpOperand> ScatterOp::getOverwritten() { return getInitMutable(); }
-bool ScatterOp::needsDenseMemory() { return true; }
 
-LogicalResult ScatterOp::differentiate(ReverseSweep &sweep) {
+void ScatterOp::differentiate(ReverseSweep &sweep) {
   GraphBuilder &b = sweep.builder;
   Tensor g = sweep.gradientOf(getResult()), ids = b(getIds());
   sweep.add(getRows(), [&] { return validRowsAt(g, ids, less(ids.filled(-1), ids)); });
   sweep.add(getInit(),
             [&] { return b(ScatterOp::create(b, getType(), g, ids, b(getRows()).filled(0))); });
-  return success();
 }
 
 void ScatterOp::populateShardingRule(ShardingRule &rule) {
@@ -135,16 +128,15 @@ LogicalResult MoveRowsOp::verify() {
   return success();
 }
 
-bool MoveRowsOp::takesBf16(OpOperand & /*operand*/) { return !movesLogProbabilities(*this); }
-bool MoveRowsOp::givesBf16(OpResult /*result*/) { return !movesLogProbabilities(*this); }
+bool MoveRowsOp::takesBf16(OpOperand & /*operand*/) { return !movesLosses(*this); }
+bool MoveRowsOp::givesBf16(OpResult /*result*/) { return !movesLosses(*this); }
 
-LogicalResult MoveRowsOp::differentiate(ReverseSweep &sweep) {
+void MoveRowsOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult());
   sweep.add(getInput(), [&] {
     return sweep.builder(
         MoveRowsOp::create(sweep.builder, getInput().getType(), g, getTargets(), getSources()));
   });
-  return success();
 }
 
 /// Any place may take any vector, so a rank needs all of its samples' vectors.

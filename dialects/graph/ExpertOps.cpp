@@ -1,11 +1,6 @@
 #include "dialects/graph/ReverseSweep.h"
 #include "dialects/graph/Sharding.h"
 
-#include "mlir/IR/Builders.h"
-
-#define GET_OP_CLASSES
-#include "dialects/graph/ExpertOps.cpp.inc"
-
 using namespace mlir;
 
 namespace lfc::graph {
@@ -76,9 +71,8 @@ LogicalResult verifyGroupedMatmul(Operation *op, Value lhs, Value rhs, Value off
   if (matrix != (transposeRhs ? std::pair(other[1], left[1]) : std::pair(left[1], other[1])))
     return op->emitOpError() << "has matrices of " << matrix.first << " x " << matrix.second
                              << " between rows of " << left[1] << " and of " << other[1];
-  Type element = typeOf(lhs).getElementType(), own = typeOf(result).getElementType();
-  if (typeOf(rhs).getElementType() != element ||
-      (sumsRows ? !own.isF32() : own != narrowResultOf(lhs)))
+  Type element = elementOf(lhs), own = elementOf(result);
+  if (elementOf(rhs) != element || (sumsRows ? !own.isF32() : own != narrowResultOf(lhs)))
     return op->emitOpError() << "needs operands of one type, and a result of that type, or f32 for "
                              << "sums of rows";
   return success();
@@ -103,7 +97,6 @@ LogicalResult ExpertsGradOp::verify() {
 }
 
 LogicalResult DispatchOp::verify() { return verifyDispatch(*this, getIds(), getResults()); }
-bool DispatchOp::needsDenseMemory() { return true; }
 
 LogicalResult GroupedMatmulOp::verify() {
   if (getInit() && (!getSumsRows() || getInit().getType() != getType()))
@@ -114,9 +107,6 @@ LogicalResult GroupedMatmulOp::verify() {
   return verifyGroupedMatmul(*this, getLhs(), getRhs(), getOffsets(), getResult(),
                              getTransposeRhs(), getSumsRows());
 }
-
-MutableArrayRef<OpOperand> GroupedMatmulOp::getOverwritten() { return getInitMutable(); }
-bool GroupedMatmulOp::needsDenseMemory() { return true; }
 
 Cost GroupedMatmulOp::getCost() { return matmulCost(getLhs(), getResult(), getMeanRows()); }
 
@@ -134,7 +124,7 @@ Cost ExpertsOp::getCost() {
   return {2.0 * getIds().getType().getNumElements() * elements / shapeOf(getDown())[0]};
 }
 
-LogicalResult ExpertsOp::differentiate(ReverseSweep &sweep) {
+void ExpertsOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult());
   GraphBuilder &b = sweep.builder;
   sweep.flush();
@@ -146,7 +136,6 @@ LogicalResult ExpertsOp::differentiate(ReverseSweep &sweep) {
   SmallVector<Value> differentiated(getOperands());
   llvm::erase(differentiated, getIds());
   sweep.addEach(differentiated, grad->getResults());
-  return success();
 }
 
 void ExpertsOp::populateShardingRule(ShardingRule &rule) {

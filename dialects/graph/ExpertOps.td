@@ -1,13 +1,6 @@
 // A mixture of experts: one op through autodiff and partitioning, and the two that it then becomes.
 
 include "dialects/graph/Rules.td"
-include "mlir/Interfaces/SideEffectInterfaces.td"
-
-class Graph_ExpertOp<string mnemonic, list<Trait> traits = []>
-    : Graph_Op<mnemonic, !listconcat([Pure], traits)> {
-  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
-  let hasVerifier = 1;
-}
 
 defvar ExpertOperands = (ins Graph_Reals:$hidden, Graph_Integers:$ids, Graph_F32Tensor:$weights,
                              Graph_Reals:$gate_up, Graph_Reals:$down,
@@ -16,7 +9,7 @@ defvar ExpertOperands = (ins Graph_Reals:$hidden, Graph_Integers:$ids, Graph_F32
                              OptionalAttr<Graph_Count>:$capacity,
                              DefaultValuedAttr<Graph_Activation, "Activation::Silu">:$activation);
 
-def Graph_ExpertsOp : Graph_ExpertOp<"experts", [
+def Graph_ExpertsOp : Graph_CompositeOp<"experts", [
     AllTypesMatch<["hidden", "result"]>, Graph_RecomputedWithLayer, Graph_Stateless,
     Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Precision, Graph_Cost]>]> {
   let summary = "For each token, the weighted sum of the experts that were chosen for it";
@@ -37,10 +30,9 @@ def Graph_ExpertsOp : Graph_ExpertOp<"experts", [
     ```
   }];
   let arguments = ExpertOperands;
-  let results = (outs Graph_Reals:$result);
 }
 
-def Graph_ExpertsGradOp : Graph_ExpertOp<"experts_grad", [
+def Graph_ExpertsGradOp : Graph_CompositeOp<"experts_grad", [
     AllTypesMatch<["hidden", "d_result", "d_hidden"]>, AllTypesMatch<["weights", "d_weights"]>,
     AllShapesMatch<["gate_up", "d_gate_up"]>, AllShapesMatch<["down", "d_down"]>,
     Graph_Defines<[Graph_ShardingRule]>]> {
@@ -58,8 +50,7 @@ def Graph_ExpertsGradOp : Graph_ExpertOp<"experts_grad", [
                       Graph_F32Tensor:$d_down, Variadic<Graph_F32Tensor>:$d_adapters);
 }
 
-def Graph_DispatchOp : Graph_ExpertOp<"dispatch", [
-    DeclareOpInterfaceMethods<Graph_LibraryCall, ["needsDenseMemory"]>, Graph_Saved]> {
+def Graph_DispatchOp : Graph_CompositeOp<"dispatch", [Graph_DenseCall, Graph_Saved]> {
   let summary = "Sorts the pairs of a token and one of its k experts by expert, stably";
   let description = [{
     `ids` is [tokens, k], and an id that is no expert's counts as the last. Each pair gets a row.
@@ -76,9 +67,8 @@ def Graph_DispatchOp : Graph_ExpertOp<"dispatch", [
                       Graph_Integers:$offsets);
 }
 
-def Graph_GroupedMatmulOp : Graph_ExpertOp<"grouped_matmul", [
-    AttrSizedOperandSegments, DeclareOpInterfaceMethods<Graph_LibraryCall, ["getOverwritten",
-    "needsDenseMemory"]>, Graph_Defines<[Graph_Recompute, Graph_Cost]>]> {
+def Graph_GroupedMatmulOp : Graph_CompositeOp<"grouped_matmul", [
+    AttrSizedOperandSegments, Graph_DenseCall, Graph_Defines<[Graph_Recompute, Graph_Cost]>]> {
   let summary = "A grouped GEMM: one matmul for each group of consecutive rows";
   let description = [{
     `rhs` has a matrix for each group, which multiplies that group's rows of `lhs`. With `sums_rows`
@@ -97,9 +87,5 @@ def Graph_GroupedMatmulOp : Graph_ExpertOp<"grouped_matmul", [
                        Optional<Graph_F32Tensor>:$init, UnitAttr:$transpose_rhs, UnitAttr:$sums_rows,
                        OptionalAttr<Graph_Count>:$mean_rows, Variadic<Graph_F32Tensor>:$scales,
                        UnitAttr:$low_rank);
-  let results = (outs Graph_Reals:$result);
-  let assemblyFormat = [{
-    $lhs `,` $rhs `,` $offsets (`,` $init^)? (`scales` $scales^)? attr-dict
-    `:` functional-type(operands, results)
-  }];
+  let syntax = "$lhs `,` $rhs `,` $offsets (`,` $init^)? (`scales` $scales^)?";
 }

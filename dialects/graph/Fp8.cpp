@@ -64,8 +64,7 @@ LogicalResult QuantizeOp::verify() {
 }
 
 Type narrowResultOf(Value operand) {
-  return isFp8(operand) ? BFloat16Type::get(operand.getContext())
-                        : typeOf(operand).getElementType();
+  return isFp8(operand) ? BFloat16Type::get(operand.getContext()) : elementOf(operand);
 }
 
 LogicalResult verifyScales(Operation *op, Value lhs, Value rhs, ValueRange scales, Scaling scaling,

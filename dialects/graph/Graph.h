@@ -13,21 +13,10 @@
 
 #include "dialects/graph/GraphDialect.h.inc"
 #include "dialects/graph/GraphEnums.h.inc"
-#include "dialects/graph/GraphInterfaces.h.inc"
 #define GET_ATTRDEF_CLASSES
 #include "dialects/graph/GraphAttrs.h.inc"
 #define GET_OP_CLASSES
-#include "dialects/graph/StateOps.h.inc"
-#define GET_OP_CLASSES
-#include "dialects/graph/PrimitiveOps.h.inc"
-#define GET_OP_CLASSES
-#include "dialects/graph/CompositeOps.h.inc"
-#define GET_OP_CLASSES
-#include "dialects/graph/ExpertOps.h.inc"
-#define GET_OP_CLASSES
-#include "dialects/graph/MuonOps.h.inc"
-#define GET_OP_CLASSES
-#include "dialects/graph/RecurrentOps.h.inc"
+#include "dialects/graph/GraphOps.h.inc"
 
 namespace lfc::graph {
 
@@ -46,6 +35,9 @@ inline mlir::ShapedType typeOf(mlir::Value value) {
 inline mlir::Type elementOf(mlir::Value value) { return typeOf(value).getElementType(); }
 inline llvm::ArrayRef<int64_t> shapeOf(mlir::Value value) { return typeOf(value).getShape(); }
 
+/// Whether it is of f32, i32 or i1, with static sizes above 0.
+bool isModelTensor(mlir::Type type);
+
 /// In memory an i1 takes a whole word.
 inline int64_t elementBytes(mlir::ShapedType type) {
   unsigned bits = type.getElementTypeBitWidth();
@@ -60,9 +52,7 @@ constexpr int64_t fp8Multiple = 16;
 /// An i32 holds this many NF4 codes.
 constexpr int64_t nf4PerWord = 8;
 
-inline bool isFp8(mlir::Value value) {
-  return mlir::isa<mlir::Float8E4M3FNType>(typeOf(value).getElementType());
-}
+inline bool isFp8(mlir::Value value) { return mlir::isa<mlir::Float8E4M3FNType>(elementOf(value)); }
 
 /// The shape of the scales of FP8 `values`.
 Shape scalesShape(llvm::ArrayRef<int64_t> values, Scaling scaling, bool grouped);
@@ -119,6 +109,12 @@ StorageKind storageKindOf(Op op) {
   return op.getTrainingAttr() ? op.getTrainingAttr().getStorageKind() : StorageKind::Masters;
 }
 
+/// The arguments of a loss head's body, by their numbers, and their types.
+struct LossArgument {
+  enum : uint8_t { Logits, Lse, Target, LogProb };
+};
+llvm::SmallVector<mlir::Type> lossArgumentTypes(mlir::MLIRContext *context, int64_t vocabulary);
+
 /// The operand whose memory a result takes over, or null.
 mlir::OpOperand *initOf(mlir::Value result);
 bool isInit(mlir::OpOperand &operand);
@@ -128,6 +124,12 @@ mlir::LogicalResult verifyAttention(mlir::Operation *op, mlir::Value query, mlir
                                     mlir::Value value, mlir::Value output, mlir::Value lse,
                                     mlir::Value random, mlir::Value origin, mlir::Value spans,
                                     AttentionAttr settings);
+
+template <typename Op>
+mlir::LogicalResult verifyAttention(Op op) {
+  return verifyAttention(op, op.getQuery(), op.getKey(), op.getValue(), op.getOutput(), op.getLse(),
+                         op.getRandom(), op.getOrigin(), op.getSpans(), op.getSettings());
+}
 
 /// Checks the operands of a matmul, whether tensors or views of memory. `bias` may be null.
 mlir::LogicalResult verifyMatmul(mlir::Operation *op, mlir::Value lhs, bool transposeLhs,
@@ -154,6 +156,9 @@ mlir::Type narrowResultOf(mlir::Value operand);
 
 /// Checks a dispatch's ids and results, likewise.
 mlir::LogicalResult verifyDispatch(mlir::Operation *op, mlir::Value ids, mlir::ValueRange results);
+
+/// Checks that any `positions` are those of `tokens`.
+mlir::LogicalResult verifyPositions(mlir::Operation *op, mlir::Value positions, mlir::Value tokens);
 
 /// Checks that `rows` has a row of `table` for each id.
 mlir::LogicalResult verifyLookUp(mlir::Operation *op, mlir::Value table, mlir::Value ids,

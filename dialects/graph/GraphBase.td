@@ -1,9 +1,7 @@
 #ifndef LFC_GRAPH_BASE
 #define LFC_GRAPH_BASE
 
-include "mlir/IR/AttrTypeBase.td"
-include "mlir/IR/EnumAttr.td"
-include "mlir/IR/OpBase.td"
+include "dialects/graph/Common.td"
 
 def Graph_Dialect : Dialect {
   let name = "graph";
@@ -27,7 +25,7 @@ def Graph_Dialect : Dialect {
   let hasOperationAttrVerify = 1;
 }
 
-class Graph_Op<string mnemonic, list<Trait> traits = []> : Op<Graph_Dialect, mnemonic, traits>;
+class Graph_Op<string mnemonic, list<Trait> traits = []> : Lfc_Op<Graph_Dialect, mnemonic, traits>;
 
 def Graph_Tensor : StaticShapeTensorOf<[F32, BF16, F8E4M3FN, I32, I1]>;
 def Graph_Factors : StaticShapeTensorOf<[F32, BF16, F8E4M3FN]>;
@@ -40,64 +38,31 @@ def Graph_Count : ConfinedAttr<I64Attr, [IntNonNegative]> {
   let convertFromStorage = "$_self.getInt()";
 }
 
-class Graph_Enum<string name, string summary, list<I32EnumAttrCase> cases>
-    : I32EnumAttr<name, summary, cases> {
-  let cppNamespace = "::lfc::graph";
+class Graph_CompositeOp<string mnemonic, list<Trait> traits> : Graph_Op<mnemonic, [Pure] # traits> {
+  let results = (outs Graph_Reals:$result);
+  let hasVerifier = 1;
 }
 
-def Graph_LibraryCall : OpInterface<"LibraryCall"> {
-  let cppNamespace = "::lfc::graph";
-  let description = [{ An op that is no primitive: a command of its own, on operands in memory. }];
-  let methods = [
-    InterfaceMethod<"The operands whose memory the results take over, one each, or none",
-                    "::llvm::MutableArrayRef<::mlir::OpOperand>", "getOverwritten", (ins), "",
-                    "return {};">,
-    InterfaceMethod<"Whether operands and results may have no gaps between their rows",
-                    "bool", "needsDenseMemory", (ins), "", "return false;">];
-}
+def Graph_MemoryKind : Lfc_Enum<Graph_Dialect, "MemoryKind", "what memory is spent on",
+    ["Weights", "Gradients", "Optimizer", "Activations", "Workspace", "Communication", "Other"]>;
 
-def Graph_MemoryKind : Graph_Enum<"MemoryKind", "what memory is spent on", [
-  I32EnumAttrCase<"Weights", 0, "weights">,
-  I32EnumAttrCase<"Gradients", 1, "gradients">,
-  I32EnumAttrCase<"Optimizer", 2, "optimizer">,
-  I32EnumAttrCase<"Activations", 3, "activations">,
-  I32EnumAttrCase<"Workspace", 4, "workspace">,
-  I32EnumAttrCase<"Communication", 5, "communication">,
-  I32EnumAttrCase<"Other", 6, "other">]>;
+def Graph_ReduceKind : Lfc_Enum<Graph_Dialect, "ReduceKind", "how a reduction combines elements",
+    ["Sum", "Max"]>;
 
-def Graph_ReduceKind : Graph_Enum<"ReduceKind", "how a reduction combines elements", [
-  I32EnumAttrCase<"Sum", 0, "sum">,
-  I32EnumAttrCase<"Max", 1, "max">]>;
+def Graph_Activation : Lfc_Enum<Graph_Dialect, "Activation", "an MLP's nonlinearity",
+    ["Silu", "Gelu", "TanhGelu", "QuickGelu", "Relu", "SquaredRelu", "Sigmoid"]>;
 
-def Graph_Activation : Graph_Enum<"Activation", "an MLP's nonlinearity", [
-  I32EnumAttrCase<"Silu", 0, "silu">,
-  I32EnumAttrCase<"Gelu", 1, "gelu">,
-  I32EnumAttrCase<"TanhGelu", 2, "tanh_gelu">,
-  I32EnumAttrCase<"QuickGelu", 3, "quick_gelu">,
-  I32EnumAttrCase<"Relu", 4, "relu">,
-  I32EnumAttrCase<"SquaredRelu", 5, "squared_relu">,
-  I32EnumAttrCase<"Sigmoid", 6, "sigmoid">]>;
+def Graph_Scaling : Lfc_Enum<Graph_Dialect, "Scaling", "which of an FP8 matrix's elements share a scale",
+    ["Tensor", "Lines", "Squares"]>;
 
-def Graph_Scaling : Graph_Enum<"Scaling", "which of an FP8 matrix's elements share a scale", [
-  I32EnumAttrCase<"Tensor", 0, "tensor">,
-  I32EnumAttrCase<"Lines", 1, "lines">,
-  I32EnumAttrCase<"Squares", 2, "squares">]>;
+def Graph_Optimizer : Lfc_Enum<Graph_Dialect, "Optimizer", "what updates a parameter",
+    ["AdamW", "Muon", "Frozen", "Local"], "">;
 
-def Graph_Optimizer : Graph_Enum<"Optimizer", "what updates a parameter", [
-  I32EnumAttrCase<"AdamW", 0, "adamw">,
-  I32EnumAttrCase<"Muon", 1, "muon">,
-  I32EnumAttrCase<"Frozen", 2, "frozen">,
-  I32EnumAttrCase<"Local", 3, "local">]>;
+def Graph_StorageKind : Lfc_Enum<Graph_Dialect, "StorageKind", "how a parameter is stored",
+    ["Masters", "Base", "Nf4"]>;
 
-def Graph_StorageKind : Graph_Enum<"StorageKind", "how a parameter is stored", [
-  I32EnumAttrCase<"Masters", 0, "masters">,
-  I32EnumAttrCase<"Base", 1, "base">,
-  I32EnumAttrCase<"Nf4", 2, "nf4">]>;
-
-def Graph_Distribution : Graph_Enum<"Distribution", "what fresh weights are, where they are not normal", [
-  I32EnumAttrCase<"Uniform", 0, "uniform">,
-  I32EnumAttrCase<"LogCounts", 1, "log_counts">,
-  I32EnumAttrCase<"Steps", 2, "steps">]>;
+def Graph_Distribution : Lfc_Enum<Graph_Dialect, "Distribution", "of initial weights, if not normal",
+    ["Uniform", "LogCounts", "Steps"]>;
 
 class Graph_Attr<string name, string attrMnemonic> : AttrDef<Graph_Dialect, name> {
   let mnemonic = attrMnemonic;
@@ -124,7 +89,7 @@ def Graph_ShareAttr : Graph_Attr<"Share", "share"> {
 }
 
 def Graph_DrawAttr : Graph_Attr<"Draw", "draw"> {
-  let summary = "Fresh weights that are not normal";
+  let summary = "Initial weights that are not normal";
   let description = [{
     | `distribution` | `bounds` | Each weight |
     |---|---|---|
@@ -139,7 +104,7 @@ def Graph_DrawAttr : Graph_Attr<"Draw", "draw"> {
 def Graph_SegmentAttr : Graph_Attr<"Segment", "segment"> {
   let summary = "A checkpoint's named tensor, as a dense run of a parameter's compute form";
   let description = [{
-    `offset` counts elements. Fresh weights are normal with this `mean` and `deviation`, or as `draw`
+    `offset` counts elements. Initial weights are normal with this `mean` and `deviation`, or as `draw`
     says, but for `zero_row`, which starts at zero. `aliases` are a tied tensor's other names. With
     `cuts`, the run is a rank's part of the tensor, in that rank's part of the compute form.
 

@@ -1,5 +1,7 @@
 #include "dialects/graph/GraphBuilder.h"
 
+#include "llvm/ADT/TypeSwitch.h"
+
 using namespace mlir;
 
 namespace lfc::graph {
@@ -270,6 +272,30 @@ Tensor matmul(Tensor lhs, Tensor rhs, const MatmulOptions &options) {
   return builder(MatmulOp::create(builder, type, lhs, rhs, options.bias, options.init,
                                   options.transposeLhs, options.transposeRhs, options.exact,
                                   ValueRange()));
+}
+
+void cloneBatched(GraphBuilder &b, Operation &original, IRMapping &mapping,
+                  function_ref<Shape(Shape)> batched) {
+  Operation *op = original.clone(mapping);
+  op->setLoc(b.getLoc());
+  op->setDiscardableAttrs(b.getDictionaryAttr({}));
+  b.insert(op);
+  for (Value result : op->getResults())
+    result.setType(typeOf(result).clone(batched(Shape(shapeOf(result)))));
+  auto shifted = [](ArrayRef<int64_t> dimensions) {
+    return llvm::map_to_vector(dimensions, [](int64_t dimension) { return dimension + 1; });
+  };
+  TypeSwitch<Operation *>(op)
+      .Case<SplitOp, ConcatOp, IotaOp>([](auto own) { own.setDimension(own.getDimension() + 1); })
+      .Case([&](ReduceOp own) { own.setDimensions(shifted(own.getDimensions())); })
+      .Case([&](BroadcastOp own) {
+        auto dimensions = shifted(own.getDimensions());
+        dimensions.insert(dimensions.begin(), 0);
+        own.setDimensions(dimensions);
+      })
+      .Case([](arith::ConstantOp own) {
+        own.setValueAttr(cast<DenseElementsAttr>(own.getValue()).resizeSplat(typeOf(own)));
+      });
 }
 
 } // namespace lfc::graph

@@ -151,4 +151,9 @@ struct MatmulOptions {
 
 Tensor matmul(Tensor lhs, Tensor rhs, const MatmulOptions &options = {});
 
+/// Writes a primitive out for a whole batch, as `torch.vmap` does. The batch is a new first
+/// dimension of the mapped operands, and of the shapes that `batched` gives its results.
+void cloneBatched(GraphBuilder &b, mlir::Operation &original, mlir::IRMapping &mapping,
+                  llvm::function_ref<Shape(Shape)> batched);
+
 } // namespace lfc::graph

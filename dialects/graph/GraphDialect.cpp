@@ -1,5 +1,5 @@
-#include "dialects/graph/Graph.h"
 #include "dialects/graph/Model.h"
+#include "dialects/graph/Sharding.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -7,10 +7,11 @@
 
 #include "dialects/graph/GraphDialect.cpp.inc"
 #include "dialects/graph/GraphEnums.cpp.inc"
-#include "dialects/graph/GraphInterfaces.cpp.inc"
 #include "dialects/graph/Rules.cpp.inc"
 #define GET_ATTRDEF_CLASSES
 #include "dialects/graph/GraphAttrs.cpp.inc"
+#define GET_OP_CLASSES
+#include "dialects/graph/GraphOps.cpp.inc"
 
 using namespace mlir;
 
@@ -32,22 +33,7 @@ void GraphDialect::initialize() {
       >();
   addOperations<
 #define GET_OP_LIST
-#include "dialects/graph/StateOps.cpp.inc"
-      ,
-#define GET_OP_LIST
-#include "dialects/graph/PrimitiveOps.cpp.inc"
-      ,
-#define GET_OP_LIST
-#include "dialects/graph/CompositeOps.cpp.inc"
-      ,
-#define GET_OP_LIST
-#include "dialects/graph/ExpertOps.cpp.inc"
-      ,
-#define GET_OP_LIST
-#include "dialects/graph/MuonOps.cpp.inc"
-      ,
-#define GET_OP_LIST
-#include "dialects/graph/RecurrentOps.cpp.inc"
+#include "dialects/graph/GraphOps.cpp.inc"
       >();
   attachUpstreamRules(getContext());
 }
@@ -120,6 +106,25 @@ void setLayer(Operation *op, std::optional<int64_t> layer) {
 
 bool isCheckpointed(Operation *op, Checkpointing mode, Checkpointing least) {
   return mode >= least && layerOf(op);
+}
+
+bool isModelTensor(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && tensor.hasStaticShape() && tensor.getNumElements() > 0 &&
+         (tensor.getElementType().isF32() || tensor.getElementType().isSignlessInteger(32) ||
+          tensor.getElementType().isSignlessInteger(1));
+}
+
+OpOperand *initOf(Value result) {
+  auto call = result.getDefiningOp<LibraryCall>();
+  if (!call || call.getOverwritten().empty())
+    return nullptr;
+  return &call.getOverwritten()[cast<OpResult>(result).getResultNumber()];
+}
+
+bool isInit(OpOperand &operand) {
+  auto call = dyn_cast<LibraryCall>(operand.getOwner());
+  return call && llvm::is_contained(llvm::make_pointer_range(call.getOverwritten()), &operand);
 }
 
 Shape otherDimensions(ArrayRef<int64_t> dimensions, int64_t rank) {

@@ -4,6 +4,8 @@
 #include "dialects/graph/ReverseSweep.h"
 #include "dialects/graph/Sharding.h"
 
+#include "mlir/IR/IRMapping.h"
+
 using namespace mlir;
 
 namespace lfc::graph {
@@ -41,6 +43,34 @@ LogicalResult verifyLossHead(Op op, Value perTarget) {
   return verifyHead(op);
 }
 
+/// A body sees one token, so whatever has another shape than these two would need others.
+LogicalResult verifyLossBody(Operation *head, int64_t vocabulary) {
+  Block &body = head->getRegion(0).front();
+  SmallVector<Type> needed = lossArgumentTypes(head->getContext(), vocabulary);
+  auto yield = dyn_cast<YieldOp>(body.getTerminator());
+  if (!llvm::equal(body.getArgumentTypes(), needed) || !yield ||
+      !llvm::equal(yield.getOperandTypes(), ArrayRef(needed.back())))
+    return head->emitOpError() << "needs a body that takes one token's logits, log-sum-exp, target "
+                               << "and its log-probability (" << needed << ") and yields "
+                               << needed.back();
+  for (Operation &op : body.without_terminator()) {
+    bool isLiteral = isa<arith::ConstantOp>(op) && isa<SplatElementsAttr>(op.getAttr("value"));
+    bool isElementwise = op.hasTrait<OpTrait::Elementwise>() && isa<DerivativeOpInterface>(op);
+    if (!(isLiteral || isElementwise || isa<IotaOp, BroadcastOp, ReduceOp>(op)) ||
+        !op.getDiscardableAttrDictionary().empty())
+      return op.emitOpError()
+             << "cannot be part of a loss, which holds elementwise ops, splat "
+             << "literals, iotas, broadcasts and reductions, with no layer or phase";
+    for (Type type : op.getResultTypes())
+      if (auto tensor = dyn_cast<ShapedType>(type);
+          !isModelTensor(type) ||
+          (tensor.getRank() > 0 && tensor.getShape() != ArrayRef(vocabulary)))
+        return op.emitOpError() << "has " << type << ", but a loss sees one token: its tensors are "
+                                << "scalars or vectors of " << vocabulary << ", of f32, i32 or i1";
+  }
+  return success();
+}
+
 /// A bias goes with the weight's rows, and an adapter's factors with the two that they are like.
 template <typename Op>
 SmallVector<TensorMapping> mapHeadOthers(ShardingRule &rule, Op op) {
@@ -70,6 +100,12 @@ Cost headCost(Op op) {
 
 } // namespace
 
+SmallVector<Type> lossArgumentTypes(MLIRContext *context, int64_t vocabulary) {
+  auto scalar = RankedTensorType::get({}, Float32Type::get(context));
+  return {scalar.clone(ArrayRef(vocabulary)), scalar, scalar.clone(IntegerType::get(context, 32)),
+          scalar};
+}
+
 LogicalResult LogitsOp::verify() {
   ArrayRef<int64_t> hidden = shapeOf(getHidden()), weight = shapeOf(getWeight());
   if (hidden.empty() || weight.size() != 2 || weight[1] != hidden.back() ||
@@ -80,6 +116,14 @@ LogicalResult LogitsOp::verify() {
 }
 
 LogicalResult LossHeadOp::verify() { return verifyLossHead(*this, getResult()); }
+LogicalResult LossHeadOp::verifyRegions() { return verifyLossBody(*this, getVocabulary()); }
+LogicalResult LossHeadGradOp::verifyRegions() { return verifyLossBody(*this, getVocabulary()); }
+
+void LossHeadOp::getAsmBlockArgumentNames(Region &body, OpAsmSetValueNameFn setName) {
+  for (auto [argument, name] :
+       llvm::zip(body.getArguments(), std::array{"logits", "logsumexp", "target", "log_prob"}))
+    setName(argument, name);
+}
 
 LogicalResult LossHeadGradOp::verify() {
   if (getDOthers().size() != (getBias() ? 1 : 0) + getAdapter().size())
@@ -96,17 +140,16 @@ bool LossHeadOp::takesBf16(OpOperand & /*operand*/) { return true; }
 bool LossHeadOp::givesBf16(OpResult /*result*/) { return false; }
 Cost LossHeadOp::getCost() { return headCost(*this); }
 
-LogicalResult LogitsOp::differentiate(ReverseSweep &sweep) {
+void LogitsOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult());
   HeadProjection projection(sweep.builder, *this);
   SmallVector<Tensor, 2> rows = rowsOfHead(sweep.builder, *this);
   projection.forward(rows, g.element()); // unused, but for a softcap's slope
   g = zeroPadded(g, g.rank() - 1, shapeOf(getWeight())[0]);
   sweep.addEach(getOperands(), projection.gradients(projection.backward(rows, g)));
-  return success();
 }
 
-LogicalResult LossHeadOp::differentiate(ReverseSweep &sweep) {
+void LossHeadOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult());
   GraphBuilder &b = sweep.builder;
   SmallVector<Value> differentiated = {getHidden(), getWeight()};
@@ -117,8 +160,9 @@ LogicalResult LossHeadOp::differentiate(ReverseSweep &sweep) {
   auto grad = LossHeadGradOp::create(b, getHidden().getType(), wideType(getWeight()), others,
                                      getHidden(), getWeight(), getTargets(), g, getBias(),
                                      getAdapter(), getVocabulary(), getSettingsAttr());
+  IRMapping mapping;
+  getBody().cloneInto(&grad.getBody(), mapping);
   sweep.addEach(differentiated, grad->getResults());
-  return success();
 }
 
 void LogitsOp::populateShardingRule(ShardingRule &rule) {
@@ -129,11 +173,6 @@ void LogitsOp::populateShardingRule(ShardingRule &rule) {
   mapHeadOthers(rule, *this);
 }
 
-Value LogitsOp::localize(GraphBuilder & /*b*/, const DeviceMesh &mesh) {
-  mesh.rememberSharding(*this, getWeight());
-  return nullptr;
-}
-
 void LossHeadOp::populateShardingRule(ShardingRule &rule) {
   auto [weight, targets, hidden] = mapLossHead(rule, getWeight(), getTargets());
   rule.operands = {hidden, weight, targets};
@@ -141,21 +180,11 @@ void LossHeadOp::populateShardingRule(ShardingRule &rule) {
   mapHeadOthers(rule, *this);
 }
 
-Value LossHeadOp::localize(GraphBuilder & /*b*/, const DeviceMesh &mesh) {
-  mesh.rememberSharding(*this, getWeight());
-  return nullptr;
-}
-
 void LossHeadGradOp::populateShardingRule(ShardingRule &rule) {
   auto [weight, targets, hidden] = mapLossHead(rule, getWeight(), getTargets());
   rule.operands = {hidden, weight, targets, targets};
   rule.results = {hidden, weight};
   llvm::append_range(rule.results, mapHeadOthers(rule, *this));
-}
-
-Value LossHeadGradOp::localize(GraphBuilder & /*b*/, const DeviceMesh &mesh) {
-  mesh.rememberSharding(*this, getWeight());
-  return nullptr;
 }
 
 } // namespace lfc::graph

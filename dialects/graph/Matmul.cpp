@@ -21,12 +21,11 @@ void mapPair(ShardingRule &rule, MutableArrayRef<DimMapping> first,
       rule.factors[dimension.front()].fixed = Axes();
 }
 
-} // namespace
-
-LogicalResult verifyMatmul(Operation *op, Value lhs, bool transposeLhs, Value rhs,
-                           bool transposeRhs, Value bias, Value result) {
-  auto matrix = [](Value value, bool transposed) {
-    int64_t rows = rowsOf(shapeOf(value)), columns = columnsOf(shapeOf(value));
+LogicalResult verifyContraction(Operation *op, Value lhs, bool transposeLhs, Value rhs,
+                                bool transposeRhs, Value result, size_t batchRank) {
+  auto matrix = [&](Value value, bool transposed) {
+    ArrayRef<int64_t> shape = shapeOf(value).drop_front(batchRank);
+    int64_t rows = rowsOf(shape), columns = columnsOf(shape);
     return transposed ? std::pair(columns, rows) : std::pair(rows, columns);
   };
   auto [m, k] = matrix(lhs, transposeLhs);
@@ -34,10 +33,20 @@ LogicalResult verifyMatmul(Operation *op, Value lhs, bool transposeLhs, Value rh
   if (k != rhsK || matrix(result, false) != std::pair(m, n))
     return op->emitOpError() << "multiplies " << m << " x " << k << " by " << rhsK << " x " << n
                              << " into " << result.getType();
+  return success();
+}
+
+} // namespace
+
+LogicalResult verifyMatmul(Operation *op, Value lhs, bool transposeLhs, Value rhs,
+                           bool transposeRhs, Value bias, Value result) {
+  if (failed(verifyContraction(op, lhs, transposeLhs, rhs, transposeRhs, result, 0)))
+    return failure();
   if (elementOf(lhs) != elementOf(rhs) ||
       (elementOf(result) != narrowResultOf(lhs) && !elementOf(result).isF32()))
     return op->emitOpError() << "needs operands of one type, and a result of that type or f32";
-  if (bias && (shapeOf(bias) != ArrayRef(n) || elementOf(bias) != elementOf(result)))
+  if (bias && (shapeOf(bias) != ArrayRef(columnsOf(shapeOf(result))) ||
+               elementOf(bias) != elementOf(result)))
     return op->emitOpError() << "adds a bias of " << bias.getType() << " to " << result.getType();
   return success();
 }
@@ -57,7 +66,6 @@ LogicalResult MatmulOp::verify() {
                       getResult());
 }
 
-MutableArrayRef<OpOperand> MatmulOp::getOverwritten() { return getInitMutable(); }
 bool MatmulOp::takesBf16(OpOperand & /*operand*/) { return !getExact(); }
 bool MatmulOp::givesBf16(OpResult /*result*/) { return !getExact(); }
 Cost MatmulOp::getCost() { return matmulCost(getLhs(), getResult()); }
@@ -73,7 +81,7 @@ bool MatmulOp::isSaved(Checkpointing mode) {
 
 /// A weight's gradient waits until the elementwise work that follows the input's is done. That
 /// work recomputes the matmul's input anyway, so one kernel serves both.
-LogicalResult MatmulOp::differentiate(ReverseSweep &sweep) {
+void MatmulOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult());
   GraphBuilder &b = sweep.builder;
   Tensor lhs = b(getLhs()), rhs = b(getRhs());
@@ -101,7 +109,6 @@ LogicalResult MatmulOp::differentiate(ReverseSweep &sweep) {
   });
   if (!isWeight)
     sweep.flush();
-  return success();
 }
 
 /// Leading dimensions pair off one by one. Where they do not, they cannot be cut.
@@ -127,18 +134,11 @@ LogicalResult verifyBatchMatmul(Operation *op, Value lhs, bool transposeLhs, Val
                                 bool transposeRhs, Value addend, Value result) {
   for (Value value : {lhs, rhs, result})
     if (typeOf(value).getRank() != 3 || shapeOf(value)[0] != shapeOf(lhs)[0] ||
-        typeOf(value).getElementType() != typeOf(lhs).getElementType())
+        elementOf(value) != elementOf(lhs))
       return op->emitOpError() << "needs equally many matrices of one element type";
-  auto matrix = [](Value value, bool transposed) {
-    return std::pair(shapeOf(value)[transposed ? 2 : 1], shapeOf(value)[transposed ? 1 : 2]);
-  };
-  auto [m, k] = matrix(lhs, transposeLhs);
-  auto [rhsK, n] = matrix(rhs, transposeRhs);
-  if (k != rhsK || matrix(result, false) != std::pair(m, n))
-    return op->emitOpError() << "multiplies " << m << " x " << k << " by " << rhsK << " x " << n
-                             << " into " << result.getType();
-  if (addend && (shapeOf(addend) != shapeOf(result) ||
-                 typeOf(addend).getElementType() != typeOf(result).getElementType()))
+  if (failed(verifyContraction(op, lhs, transposeLhs, rhs, transposeRhs, result, 1)))
+    return failure();
+  if (addend && (shapeOf(addend) != shapeOf(result) || elementOf(addend) != elementOf(result)))
     return op->emitOpError() << "adds " << addend.getType() << " to " << result.getType();
   return success();
 }
@@ -150,7 +150,7 @@ LogicalResult BatchMatmulOp::verify() {
 
 Cost BatchMatmulOp::getCost() { return matmulCost(getLhs(), getResult()); }
 
-LogicalResult BatchMatmulOp::differentiate(ReverseSweep &sweep) {
+void BatchMatmulOp::differentiate(ReverseSweep &sweep) {
   GraphBuilder &b = sweep.builder;
   Tensor g = sweep.gradientOf(getResult());
   Value lhs = getLhs(), rhs = getRhs();
@@ -169,7 +169,6 @@ LogicalResult BatchMatmulOp::differentiate(ReverseSweep &sweep) {
     sweep.add(getAddend(), [&] {
       return getAddendScale() ? g.widened() * getAddendScaleAttr().getValueAsDouble() : g;
     });
-  return success();
 }
 
 /// A gradient that is multiplied by a weight may stay an unfinished sum.

@@ -46,7 +46,7 @@ Tensor MicroBatch::sequenceInput(StringRef name, ArrayRef<int64_t> shape, Type e
   return b.input(name, shape, element, ArrayRef(axes).take_front(shape.size()), follows);
 }
 
-Tensor MicroBatch::rowInput(StringRef name, ArrayRef<int64_t> rest, Type element) const {
+Tensor MicroBatch::batchInput(StringRef name, ArrayRef<int64_t> rest, Type element) const {
   constexpr std::array<StringRef, 3> axes = {"batch", "slots", "words"};
   Shape shape = {batchSize};
   llvm::append_range(shape, rest);
@@ -55,11 +55,12 @@ Tensor MicroBatch::rowInput(StringRef name, ArrayRef<int64_t> rest, Type element
 
 Tensor MicroBatch::isReal() const {
   return less(b.iota({batchSize, length}, 1),
-              rowInput("lengths", {}, b.getI32Type()).alongRows(length));
+              batchInput("lengths", {}, b.getI32Type()).alongRows(length));
 }
 
 SmallVector<Tensor, 3> MicroBatch::bounds() const {
-  auto words = rowInput("bounds", {slots(), boundWords}, b.getI32Type()).splitEvenly(2, boundWords);
+  auto words =
+      batchInput("bounds", {slots(), boundWords}, b.getI32Type()).splitEvenly(2, boundWords);
   for (Tensor &word : words)
     word = word.reshape({batchSize, slots()});
   return words;
@@ -67,7 +68,7 @@ SmallVector<Tensor, 3> MicroBatch::bounds() const {
 
 Tensor MicroBatch::lengths() const {
   if (!isEndToEnd())
-    return rowInput("lengths", {}, b.getI32Type()).reshape({batchSize, 1});
+    return batchInput("lengths", {}, b.getI32Type()).reshape({batchSize, 1});
   auto words = bounds();
   return words[1] - words[0] - (words[3] - words[2]);
 }
@@ -101,11 +102,11 @@ Tensor MicroBatch::forTokens(Tensor each) const {
 }
 
 Tensor MicroBatch::sumOfEarlier(Tensor x) const {
-  Tensor inRow = b(PrefixSumOp::create(b, x.getType(), x, 1));
+  Tensor inEntry = b(PrefixSumOp::create(b, x.getType(), x, 1));
   if (!isEndToEnd())
-    return inRow;
+    return inEntry;
   Tensor isEarlier = less(b.iota({batchSize, slots(), length}, 2), bounds()[0].alongRows(length));
-  return inRow - forTokens(combine(isEarlier, false, x));
+  return inEntry - forTokens(combine(isEarlier, false, x));
 }
 
 Tensor MicroBatch::random(Tensor state, ArrayRef<int64_t> shape, int64_t draw) const {

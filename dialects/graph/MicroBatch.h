@@ -23,7 +23,7 @@ public:
   Tensor sequenceInput(llvm::StringRef name, llvm::ArrayRef<int64_t> shape, mlir::Type element,
                        ExtentAttr follows) const;
   /// [batch, ...], of which each of a replica's ranks has all.
-  Tensor rowInput(llvm::StringRef name, llvm::ArrayRef<int64_t> rest, mlir::Type element) const;
+  Tensor batchInput(llvm::StringRef name, llvm::ArrayRef<int64_t> rest, mlir::Type element) const;
 
   /// [batch, length]: whether each token is a sequence's, and not padding.
   Tensor isReal() const;

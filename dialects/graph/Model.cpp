@@ -16,12 +16,8 @@ concept VectorField = std::same_as<T, std::vector<typename T::value_type>>;
 /// Null for an empty optional.
 template <typename T>
 Attribute encodeField(Builder b, T value) {
-  if constexpr (std::same_as<T, bool>) {
-    return b.getBoolAttr(value);
-  } else if constexpr (std::same_as<T, int64_t>) {
+  if constexpr (std::same_as<T, int64_t>) {
     return b.getI64IntegerAttr(value);
-  } else if constexpr (std::same_as<T, double>) {
-    return b.getF64FloatAttr(value);
   } else if constexpr (std::same_as<T, std::string>) {
     return b.getStringAttr(value);
   } else if constexpr (OptionalField<T>) {
@@ -49,16 +45,10 @@ void decodeField(Attribute attribute, T &value, const Twine &path, std::string &
       llvm::raw_string_ostream(fault) << path << " = " << attribute << ", which must be " << needed;
     return holds;
   };
-  if constexpr (std::same_as<T, bool>) {
-    if (auto flag = dyn_cast<BoolAttr>(attribute); require(!!flag, "true or false"))
-      value = flag.getValue();
-  } else if constexpr (std::same_as<T, int64_t>) {
+  if constexpr (std::same_as<T, int64_t>) {
     auto number = dyn_cast<IntegerAttr>(attribute);
     if (require(number && number.getType().isSignlessInteger(64), "an i64"))
       value = number.getInt();
-  } else if constexpr (std::same_as<T, double>) {
-    if (auto number = dyn_cast<FloatAttr>(attribute); require(!!number, "a float"))
-      value = number.getValueAsDouble();
   } else if constexpr (std::same_as<T, std::string>) {
     if (auto text = dyn_cast<StringAttr>(attribute); require(!!text, "a string"))
       value = text.str();

@@ -3,8 +3,8 @@
 //   module attributes {graph.model = {base_prefix = "model.", vocabulary = 128 : i64}}
 //
 // The attribute has an entry for each field that differs from its default. To add a field, declare
-// it and name it in `fields`. It may be a bool, an int64_t, a double, a string, another struct with
-// `fields`, or a vector or an optional of any of these.
+// it and name it in `fields`. It may be an int64_t, a string, another struct with `fields`,
+// or a vector or an optional of any of these.
 
 #pragma once
 

@@ -1,7 +1,6 @@
 // What Muon does to a matrix: a slice function, the step that it is given, and its matmuls.
 
 include "dialects/graph/Rules.td"
-include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Graph_SliceFunctionOp : Graph_Op<"slice_function", [
     IsolatedFromAbove, HasParent<"::mlir::ModuleOp">]> {
@@ -60,8 +59,6 @@ def Graph_BatchMatmulOp : Graph_Op<"batch_matmul", [
                        UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs,
                        OptionalAttr<F32Attr>:$scale, OptionalAttr<F32Attr>:$addend_scale);
   let results = (outs Graph_Reals:$result);
-  let assemblyFormat = [{
-    $lhs `,` $rhs (`plus` $addend^)? attr-dict `:` functional-type(operands, results)
-  }];
+  let syntax = "$lhs `,` $rhs (`plus` $addend^)?";
   let hasVerifier = 1;
 }

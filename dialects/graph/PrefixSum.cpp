@@ -58,7 +58,7 @@ LogicalResult PrefixSumOp::verify() {
 }
 
 /// An element reaches all later ones: the total, less those up to itself.
-LogicalResult PrefixSumOp::differentiate(ReverseSweep &sweep) {
+void PrefixSumOp::differentiate(ReverseSweep &sweep) {
   GraphBuilder &b = sweep.builder;
   Tensor g = sweep.gradientOf(getResult());
   sweep.add(getInput(), [&] {
@@ -66,17 +66,11 @@ LogicalResult PrefixSumOp::differentiate(ReverseSweep &sweep) {
                        .broadcast(g.shape(), otherDimensions(getDimension(), g.rank()));
     return total - (b(PrefixSumOp::create(b, g.getType(), g, getDimension())) + g);
   });
-  return success();
 }
 
 /// Ranks may share even the summed dimension: the op itself fetches what comes before their part.
 void PrefixSumOp::populateShardingRule(ShardingRule &rule) {
   rule.operands = rule.results = {rule.freely(*this)};
-}
-
-Value PrefixSumOp::localize(GraphBuilder & /*b*/, const DeviceMesh &mesh) {
-  mesh.rememberSharding(*this, getInput());
-  return nullptr;
 }
 
 SmallVector<Value> PrefixSumOp::expand(GraphBuilder &b, const DeviceMesh &mesh) {

@@ -1,12 +1,7 @@
 #include "dialects/graph/Fusion.h"
 #include "dialects/graph/Graph.h"
 
-#include "mlir/IR/Builders.h"
-
 #include <numeric>
-
-#define GET_OP_CLASSES
-#include "dialects/graph/PrimitiveOps.cpp.inc"
 
 using namespace mlir;
 

@@ -1,8 +1,6 @@
 // The ops that fusions are made of, beside `arith` and `math`, and the fusion itself.
 
 include "dialects/graph/Rules.td"
-include "mlir/Interfaces/InferTypeOpInterface.td"
-include "mlir/Interfaces/SideEffectInterfaces.td"
 
 class Graph_UnaryOp<string mnemonic, list<Trait> traits = []>
     : Graph_Op<mnemonic, !listconcat([Pure, SameOperandsAndResultType], traits)> {
@@ -18,21 +16,20 @@ def Graph_LogisticOp : Graph_UnaryOp<"logistic", [
 }
 
 def Graph_CopyOp : Graph_UnaryOp<"copy", [
-    Elementwise, Graph_StaysF32, Graph_Cheap, Graph_Defines<[Graph_Derivative,
-    Graph_ShardingRule]>]> {
+    Elementwise, Graph_StaysF32, Graph_Cheap,
+    Graph_Defines<[Graph_Derivative, Graph_ShardingRule]>]> {
   let summary = "The same value, in memory of its own";
   let arguments = (ins Graph_Tensor:$input);
 }
 
-def Graph_DetachOp : Graph_UnaryOp<"detach", [
-    Graph_ElementwiseRules, Graph_NoGradient]> {
+def Graph_DetachOp : Graph_UnaryOp<"detach", [Graph_ElementwiseRules, Graph_NoGradient]> {
   let summary = "The same value, through which no gradient flows";
   let arguments = (ins Graph_F32Tensor:$input);
 }
 
 def Graph_BoundaryOp : Graph_UnaryOp<"boundary", [
-    Graph_RecomputedWithLayer, Graph_NoFlops, Graph_Stateless, Graph_Defines<[Graph_Derivative,
-    Graph_ShardingRule, Graph_Precision]>]> {
+    Graph_RecomputedWithLayer, Graph_NoFlops, Graph_Stateless,
+    Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Precision]>]> {
   let summary = "The residual stream, where it passes from one block to the next";
   let description = [{
     The identity. It names the value's axes, and is where the stream is rounded to the storage
@@ -77,13 +74,14 @@ def Graph_RandomAtOp : Graph_Op<"random_at", [
   let arguments = (ins Graph_Integers:$state, Graph_Integers:$tokens, Graph_Integers:$places,
                        Graph_Count:$stride, DefaultValuedAttr<Graph_Count, "0">:$draw);
   let results = (outs Graph_F32Tensor:$result);
-  let assemblyFormat = [{
-    $state `[` $tokens `x` $stride `+` $places `]` attr-dict `:` functional-type(operands, results)
-  }];
+  let syntax = "$state `[` $tokens `x` $stride `+` $places `]`";
 }
 
 class Graph_ShapeOp<string mnemonic, list<Trait> traits = []>
     : Graph_Op<mnemonic, !listconcat([Pure, SameOperandsAndResultElementType], traits)> {
+  let results = (outs Graph_Tensor:$result);
+  let syntax = "$input";
+  let types = "type($input) `->` type($result)";
   let hasVerifier = 1;
 }
 
@@ -94,17 +92,14 @@ def Graph_BroadcastOp : Graph_ShapeOp<"broadcast", [
     Dimension i of the input becomes `dimensions[i]`. Only the last one may become the last.
   }];
   let arguments = (ins Graph_Tensor:$input, DenseI64ArrayAttr:$dimensions);
-  let results = (outs Graph_Tensor:$result);
-  let assemblyFormat = "$input $dimensions attr-dict `:` type($input) `->` type($result)";
+  let syntax = "$input $dimensions";
 }
 
 def Graph_ReshapeOp : Graph_ShapeOp<"reshape", [
     Graph_Cheap, Graph_Defines<[Graph_Derivative, Graph_ShardingRule]>,
-    DeclareOpInterfaceMethods<Graph_Precision, ["commutesWithRounding"]>]> {
+    Graph_Defines<[Graph_Precision]>, Graph_CommutesWithRounding]> {
   let summary = "The same elements in row-major order, under another shape";
   let arguments = (ins Graph_Tensor:$input);
-  let results = (outs Graph_Tensor:$result);
-  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
 }
 
 def Graph_SplitOp : Graph_ShapeOp<"split", [
@@ -121,11 +116,10 @@ def Graph_SplitOp : Graph_ShapeOp<"split", [
 
 def Graph_ConcatOp : Graph_ShapeOp<"concat", [
     Graph_Cheap, Graph_Defines<[Graph_Derivative, Graph_ShardingRule]>,
-    DeclareOpInterfaceMethods<Graph_Precision, ["commutesWithRounding"]>]> {
+    Graph_StaysF32, Graph_CommutesWithRounding]> {
   let summary = "Joins tensors along one dimension";
   let description = [{ It costs nothing: each part is computed straight into its place. }];
   let arguments = (ins Variadic<Graph_Tensor>:$parts, Graph_Count:$dimension);
-  let results = (outs Graph_Tensor:$result);
   let assemblyFormat = "$parts `along` $dimension attr-dict `:` type($parts) `->` type($result)";
 }
 
@@ -140,9 +134,7 @@ def Graph_SliceOp : Graph_Op<"slice", [
   let arguments = (ins Graph_Tensor:$input, Graph_Integers:$coordinates,
                        TypedArrayAttrBase<Graph_ShareAttr, "shares">:$shares);
   let results = (outs Graph_Tensor:$result);
-  let assemblyFormat = [{
-    $input `at` $coordinates $shares attr-dict `:` functional-type(operands, results)
-  }];
+  let syntax = "$input `at` $coordinates $shares";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     /// The result's rows consist of runs of this many elements that are neighbours in the input.
@@ -151,21 +143,20 @@ def Graph_SliceOp : Graph_Op<"slice", [
 }
 
 def Graph_ReduceOp : Graph_ShapeOp<"reduce", [
-    Graph_StaysF32, Graph_Saved, Graph_NoFlops, Graph_Stateless, Graph_Defines<[Graph_Derivative,
-    Graph_ShardingRule]>]> {
+    Graph_StaysF32, Graph_Saved, Graph_NoFlops, Graph_Stateless,
+    Graph_Defines<[Graph_Derivative, Graph_ShardingRule]>]> {
   let summary = "Removes dimensions, which increase, by summing or maximising over them";
   let arguments = (ins Graph_ReduceKind:$kind, Graph_F32Tensor:$input,
                        DenseI64ArrayAttr:$dimensions);
   let results = (outs Graph_F32Tensor:$result);
-  let assemblyFormat = "$kind $input $dimensions attr-dict `:` type($input) `->` type($result)";
+  let syntax = "$kind $input $dimensions";
   let extraClassDeclaration = [{
     /// Whether it removes the last dimension and no other.
     bool isRowReduction();
   }];
 }
 
-def Graph_StripSumOp : Graph_ShapeOp<"strip_sum", [
-    Graph_Defines<[Graph_Derivative]>]> {
+def Graph_StripSumOp : Graph_ShapeOp<"strip_sum", [Graph_Defines<[Graph_Derivative]>]> {
   let summary = "Sums the columns of each strip of rows";
   let description = [{
     The input's leading dimensions are its rows. The result is [strips, columns], and each strip
@@ -174,7 +165,6 @@ def Graph_StripSumOp : Graph_ShapeOp<"strip_sum", [
   }];
   let arguments = (ins Graph_F32Tensor:$input);
   let results = (outs Graph_F32Tensor:$result);
-  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
 }
 
 def Graph_QuantizeOp : Graph_Op<"quantize", [Pure]> {
@@ -192,7 +182,7 @@ def Graph_QuantizeOp : Graph_Op<"quantize", [Pure]> {
   let results = (outs StaticShapeTensorOf<[F8E4M3FN]>:$values, Optional<Graph_F32Tensor>:$scales);
   let builders = [OpBuilder<(ins "::mlir::Value":$input, "::lfc::graph::Scaling":$scaling,
                                  "bool":$transposed, "bool":$grouped)>];
-  let assemblyFormat = "$input `by` $scaling attr-dict `:` functional-type(operands, results)";
+  let syntax = "$input `by` $scaling";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     /// How many the input's rows make up.

@@ -48,15 +48,13 @@ Tensor unsliced(Tensor part, ShareAttr share, Tensor coordinates) {
 
 //===-- Elementwise ops and sources --===//
 
-LogicalResult LogisticOp::differentiate(ReverseSweep &sweep) {
+void LogisticOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult()), y = sweep.builder(getResult());
   sweep.add(getInput(), [&] { return g * (y * (1 - y)); });
-  return success();
 }
 
-LogicalResult CopyOp::differentiate(ReverseSweep &sweep) {
+void CopyOp::differentiate(ReverseSweep &sweep) {
   sweep.add(getInput(), [&] { return sweep.gradientOf(getResult()); });
-  return success();
 }
 
 void CopyOp::populateShardingRule(ShardingRule &rule) {
@@ -67,11 +65,10 @@ void CopyOp::populateShardingRule(ShardingRule &rule) {
 bool BoundaryOp::takesBf16(OpOperand & /*operand*/) { return !getExact(); }
 bool BoundaryOp::givesBf16(OpResult /*result*/) { return !getExact(); }
 
-LogicalResult BoundaryOp::differentiate(ReverseSweep &sweep) {
+void BoundaryOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult());
   sweep.add(getInput(),
             [&] { return sweep.builder(BoundaryOp::create(sweep.builder, g, getAxes())); });
-  return success();
 }
 
 void BoundaryOp::populateShardingRule(ShardingRule &rule) {
@@ -108,7 +105,7 @@ void RandomAtOp::populateShardingRule(ShardingRule &rule) {
 
 //===-- Index maps --===//
 
-LogicalResult BroadcastOp::differentiate(ReverseSweep &sweep) {
+void BroadcastOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult());
   ArrayRef<int64_t> places = getDimensions();
   sweep.add(getInput(), [&] {
@@ -118,7 +115,6 @@ LogicalResult BroadcastOp::differentiate(ReverseSweep &sweep) {
       order.push_back(llvm::count_if(places, [&](int64_t other) { return other < place; }));
     return llvm::is_sorted(order) ? sum : sum.transpose(order);
   });
-  return success();
 }
 
 void BroadcastOp::populateShardingRule(ShardingRule &rule) {
@@ -130,12 +126,10 @@ void BroadcastOp::populateShardingRule(ShardingRule &rule) {
 
 bool ReshapeOp::takesBf16(OpOperand &operand) { return isWidened(operand.get()); }
 bool ReshapeOp::givesBf16(OpResult /*result*/) { return isWidened(getInput()); }
-bool ReshapeOp::commutesWithRounding() { return true; }
 
-LogicalResult ReshapeOp::differentiate(ReverseSweep &sweep) {
+void ReshapeOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult());
   sweep.add(getInput(), [&] { return g.reshape(shapeOf(getInput())); });
-  return success();
 }
 
 /// Peels common factors off the fronts of both shapes. From where they have none, nothing is cut.
@@ -163,7 +157,7 @@ void ReshapeOp::populateShardingRule(ShardingRule &rule) {
 bool SplitOp::takesBf16(OpOperand &operand) { return isWidened(operand.get()); }
 bool SplitOp::givesBf16(OpResult /*result*/) { return isWidened(getInput()); }
 
-LogicalResult SplitOp::differentiate(ReverseSweep &sweep) {
+void SplitOp::differentiate(ReverseSweep &sweep) {
   sweep.add(getInput(), [&] {
     auto parts = llvm::map_to_vector(getParts(), [&](Value part) {
       Tensor gradient = sweep.gradientOf(part);
@@ -171,44 +165,37 @@ LogicalResult SplitOp::differentiate(ReverseSweep &sweep) {
     });
     return concat(parts, getDimension());
   });
-  return success();
 }
 
 void SplitOp::populateShardingRule(ShardingRule &rule) {
   mapParts(rule, getInput(), getParts(), getDimension(), rule.operands, rule.results);
 }
 
-bool ConcatOp::takesBf16(OpOperand & /*operand*/) { return false; }
-bool ConcatOp::givesBf16(OpResult /*result*/) { return false; }
-bool ConcatOp::commutesWithRounding() { return true; }
-
-LogicalResult ConcatOp::differentiate(ReverseSweep &sweep) {
+void ConcatOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult());
   auto sizes =
       llvm::map_to_vector(getParts(), [&](Value part) { return shapeOf(part)[getDimension()]; });
   for (auto [part, gradient] : llvm::zip_equal(getParts(), g.split(getDimension(), sizes)))
     sweep.add(part, [&] { return gradient; });
-  return success();
 }
 
 void ConcatOp::populateShardingRule(ShardingRule &rule) {
   mapParts(rule, *this, getParts(), getDimension(), rule.results, rule.operands);
 }
 
-LogicalResult SliceOp::differentiate(ReverseSweep &sweep) {
+void SliceOp::differentiate(ReverseSweep &sweep) {
   sweep.add(getInput(), [&] {
     Tensor g = sweep.gradientOf(getResult());
     for (Attribute share : llvm::reverse(getShares()))
       g = unsliced(g, cast<ShareAttr>(share), sweep.builder(getCoordinates()));
     return g;
   });
-  return success();
 }
 
 //===-- Reductions --===//
 
 /// Equal maxima share the gradient, as in `torch.amax`.
-LogicalResult ReduceOp::differentiate(ReverseSweep &sweep) {
+void ReduceOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult()), x = sweep.builder(getInput());
   auto spread = [&](Tensor each) {
     return each.broadcast(x.shape(), otherDimensions(getDimensions(), x.rank()));
@@ -220,7 +207,6 @@ LogicalResult ReduceOp::differentiate(ReverseSweep &sweep) {
     return keepWhere(isLargest,
                      spread(g / onesWhere(isLargest).reduce(ReduceKind::Sum, getDimensions())));
   });
-  return success();
 }
 
 void ReduceOp::populateShardingRule(ShardingRule &rule) {
@@ -233,7 +219,7 @@ void ReduceOp::populateShardingRule(ShardingRule &rule) {
   }
 }
 
-LogicalResult StripSumOp::differentiate(ReverseSweep &sweep) {
+void StripSumOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult());
   int64_t rows = rowsOf(shapeOf(getInput())), strips = g.shape()[0], columns = g.shape()[1];
   int64_t stripRows = llvm::divideCeilSigned(rows, strips);
@@ -242,7 +228,6 @@ LogicalResult StripSumOp::differentiate(ReverseSweep &sweep) {
         g.broadcast({strips, stripRows, columns}, {0, 2}).reshape({strips * stripRows, columns});
     return withoutPadding(all, 0, rows).reshape(shapeOf(getInput()));
   });
-  return success();
 }
 
 } // namespace lfc::graph

@@ -2,17 +2,10 @@
 // differentiated and shared among ranks, and is then written out in matmuls and primitives.
 
 include "dialects/graph/Rules.td"
-include "mlir/Interfaces/SideEffectInterfaces.td"
 
-class Graph_RecurrentOp<string mnemonic, list<Trait> traits = []>
-    : Graph_Op<mnemonic, !listconcat([Pure], traits)> {
-  let hasVerifier = 1;
-}
-
-def Graph_ConvolutionOp : Graph_RecurrentOp<"convolution", [
+def Graph_ConvolutionOp : Graph_CompositeOp<"convolution", [
     AllTypesMatch<["input", "result"]>, Graph_StaysF32, Graph_Recomputed,
-    Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Cost, Graph_Decode,
-    Graph_Expansion]>]> {
+    Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Cost, Graph_Decode, Graph_Expansion]>]> {
   let summary = "A causal depthwise convolution along the sequence";
   let description = [{
     `input` is [batch, sequence, channels], and `weight` [channels, 1, kernel size], whose last
@@ -27,12 +20,10 @@ def Graph_ConvolutionOp : Graph_RecurrentOp<"convolution", [
   let arguments = (ins Graph_F32Tensor:$input, Graph_F32Tensor:$weight,
                        Optional<Graph_Integers>:$positions);
   let results = (outs Graph_F32Tensor:$result);
-  let assemblyFormat = [{
-    $input `,` $weight (`positions` $positions^)? attr-dict `:` functional-type(operands, results)
-  }];
+  let syntax = "$input `,` $weight (`positions` $positions^)?";
 }
 
-def Graph_ConvolutionGradOp : Graph_RecurrentOp<"convolution_grad", [
+def Graph_ConvolutionGradOp : Graph_CompositeOp<"convolution_grad", [
     AllTypesMatch<["input", "d_result", "d_input"]>, AllTypesMatch<["weight", "d_weight"]>,
     Graph_Defines<[Graph_ShardingRule, Graph_Expansion]>]> {
   let summary = "The gradients of a convolution's input and weight";
@@ -46,13 +37,10 @@ def Graph_ConvolutionGradOp : Graph_RecurrentOp<"convolution_grad", [
   let arguments = (ins Graph_F32Tensor:$input, Graph_F32Tensor:$weight, Graph_F32Tensor:$d_result,
                        Optional<Graph_Integers>:$positions);
   let results = (outs Graph_F32Tensor:$d_input, Graph_F32Tensor:$d_weight);
-  let assemblyFormat = [{
-    $input `,` $weight `,` $d_result (`positions` $positions^)? attr-dict
-    `:` functional-type(operands, results)
-  }];
+  let syntax = "$input `,` $weight `,` $d_result (`positions` $positions^)?";
 }
 
-def Graph_ScanOp : Graph_RecurrentOp<"scan", [
+def Graph_ScanOp : Graph_CompositeOp<"scan", [
     AttrSizedOperandSegments, AllTypesMatch<["value", "output"]>, Graph_RecomputedWithLayer,
     Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Precision, Graph_Cost, Graph_Decode,
     Graph_Expansion]>]> {
@@ -78,15 +66,12 @@ def Graph_ScanOp : Graph_RecurrentOp<"scan", [
                        Graph_F32Tensor:$log_decay, Optional<Graph_Integers>:$positions,
                        Optional<Graph_F32Tensor>:$state, Graph_Count:$chunk);
   let results = (outs Graph_Reals:$output, Optional<Graph_F32Tensor>:$next_state);
-  let assemblyFormat = [{
-    $query `,` $key `,` $value `,` $log_decay (`positions` $positions^)? (`from` $state^)? attr-dict
-    `:` functional-type(operands, results)
-  }];
+  let syntax = "$query `,` $key `,` $value `,` $log_decay (`positions` $positions^)? (`from` $state^)?";
 }
 
-def Graph_ScanGradOp : Graph_RecurrentOp<"scan_grad", [
-    AllTypesMatch<["query", "d_query"]>, AllTypesMatch<["key", "d_key"]>, AllTypesMatch<["value",
-    "d_output", "d_value"]>, AllTypesMatch<["log_decay", "d_log_decay"]>,
+def Graph_ScanGradOp : Graph_CompositeOp<"scan_grad", [
+    AllTypesMatch<["query", "d_query"]>, AllTypesMatch<["key", "d_key"]>,
+    AllTypesMatch<["value", "d_output", "d_value"]>, AllTypesMatch<["log_decay", "d_log_decay"]>,
     Graph_Defines<[Graph_ShardingRule, Graph_Expansion]>]> {
   let summary = "The gradients of a scan's query, key, value and decay";
   let description = [{
@@ -104,8 +89,5 @@ def Graph_ScanGradOp : Graph_RecurrentOp<"scan_grad", [
                        Optional<Graph_Integers>:$positions, Graph_Count:$chunk);
   let results = (outs Graph_Reals:$d_query, Graph_Reals:$d_key, Graph_Reals:$d_value,
                       Graph_F32Tensor:$d_log_decay);
-  let assemblyFormat = [{
-    $query `,` $key `,` $value `,` $log_decay `,` $d_output (`positions` $positions^)? attr-dict
-    `:` functional-type(operands, results)
-  }];
+  let syntax = "$query `,` $key `,` $value `,` $log_decay `,` $d_output (`positions` $positions^)?";
 }

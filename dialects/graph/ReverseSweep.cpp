@@ -15,7 +15,7 @@ ReverseSweep::ReverseSweep(GraphBuilder &builder, Block &block, ValueRange input
     if (!op->hasTrait<traits::NoGradient>() &&
         llvm::any_of(op->getOperands(), [&](Value operand) { return active.contains(operand); }))
       for (Value result : op->getResults())
-        if (isa<FloatType>(typeOf(result).getElementType()))
+        if (isa<FloatType>(elementOf(result)))
           active.insert(result);
 }
 
@@ -30,7 +30,8 @@ LogicalResult ReverseSweep::run() {
       return reportMissing<DerivativeOpInterface>(op);
     builder.actFor(op);
     builder.phase = Phase::InputGradient;
-    if (failed(differentiable.differentiate(*this)))
+    differentiable.differentiate(*this);
+    if (isRefused)
       return failure();
   }
   flush();
@@ -51,7 +52,7 @@ void ReverseSweep::add(Value value, function_ref<Tensor()> term) {
   }
   if (Tensor earlier = gradientOf(value))
     gradient = earlier.widened() + gradient.widened();
-  gradients[value] = gradient.to(typeOf(value).getElementType());
+  gradients[value] = gradient.to(elementOf(value));
 }
 
 void ReverseSweep::addEach(ValueRange values, ValueRange terms) {

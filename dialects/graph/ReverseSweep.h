@@ -28,6 +28,12 @@ public:
   void addLater(mlir::Value value, std::function<Tensor()> term);
   void flush();
 
+  /// For an op that has no derivative in its present form. It ends `run`.
+  void refuse(mlir::Operation *op, llvm::StringRef condition = "") {
+    op->emitOpError() << "has no derivative" << condition;
+    isRefused = true;
+  }
+
   GraphBuilder &builder;
 
 private:
@@ -42,6 +48,7 @@ private:
   llvm::DenseSet<mlir::Value> active;
   llvm::DenseMap<mlir::Value, Tensor> gradients;
   llvm::SmallVector<Deferred> deferred;
+  bool isRefused = false;
 };
 
 /// That of a weight's gradient.

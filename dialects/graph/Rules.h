@@ -30,6 +30,15 @@ struct Cost {
 bool isCheckpointed(mlir::Operation *op, Checkpointing mode, Checkpointing least);
 void populateElementwiseRule(mlir::Operation *op, ShardingRule &rule);
 
+namespace traits {
+template <typename Op>
+struct DenseMemory : mlir::OpTrait::TraitBase<Op, DenseMemory> {};
+template <typename Op>
+struct CommutesWithRounding : mlir::OpTrait::TraitBase<Op, CommutesWithRounding> {};
+template <typename Op>
+struct Collective : mlir::OpTrait::TraitBase<Op, Collective> {};
+} // namespace traits
+
 } // namespace lfc::graph
 
 #include "dialects/graph/Rules.h.inc"
@@ -58,7 +67,7 @@ using mlir::OpTrait::TraitBase;
 /// Its results count as constants.
 template <typename Op>
 struct NoGradient : TraitBase<Op, NoGradient> {
-  llvm::LogicalResult differentiate(ReverseSweep & /*sweep*/) { return llvm::success(); }
+  void differentiate(ReverseSweep & /*sweep*/) {}
 };
 
 template <typename Op>
@@ -107,9 +116,6 @@ struct Stateless : TraitBase<Op, Stateless> {
   DecodeKind getDecodeKind() { return DecodeKind::None; }
   llvm::SmallVector<mlir::Value> decode(DecodeState & /*state*/) { return {}; }
 };
-
-template <typename Op>
-struct Collective : TraitBase<Op, Collective> {};
 
 } // namespace traits
 } // namespace lfc::graph

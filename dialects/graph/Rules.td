@@ -14,7 +14,7 @@ def Graph_Derivative : Graph_Interface<"Derivative"> {
   let description = [{ The op's vector-Jacobian product, for `differentiate`. }];
   let methods = [
     InterfaceMethod<"Adds to the gradients of its operands. Some result has a gradient, if it has any",
-                    "::llvm::LogicalResult", "differentiate", (ins "::lfc::graph::ReverseSweep &":$sweep)>];
+                    "void", "differentiate", (ins "::lfc::graph::ReverseSweep &":$sweep)>];
 }
 
 def Graph_ShardingRule : Graph_Interface<"ShardingRule"> {
@@ -36,7 +36,8 @@ def Graph_Precision : Graph_Interface<"Precision"> {
     InterfaceMethod<"Whether an operand does", "bool", "takesBf16", (ins "::mlir::OpOperand &":$operand)>,
     InterfaceMethod<"Whether a result does", "bool", "givesBf16", (ins "::mlir::OpResult":$result)>,
     InterfaceMethod<"Whether it only moves elements, so that its operands can be rounded for its result",
-                    "bool", "commutesWithRounding", (ins), "", "return false;">];
+                    "bool", "commutesWithRounding", (ins), "",
+                    "return ConcreteOp::template hasTrait<traits::CommutesWithRounding>();">];
 }
 
 def Graph_Recompute : Graph_Interface<"Recompute"> {
@@ -71,10 +72,34 @@ def Graph_Expansion : Graph_Interface<"Expansion"> {
                     (ins "::lfc::graph::GraphBuilder &":$b, "const ::lfc::graph::DeviceMesh &":$mesh)>];
 }
 
+def Graph_LibraryCall : OpInterface<"LibraryCall"> {
+  let cppNamespace = "::lfc::graph";
+  let description = [{ An op that is no primitive: a command of its own, on operands in memory. }];
+  let methods = [
+    InterfaceMethod<"The operands whose memory the results take over, one each: by default any `init`",
+                    "::llvm::MutableArrayRef<::mlir::OpOperand>", "getOverwritten", (ins), "", [{
+      if constexpr (requires(ConcreteOp op) { op.getInitMutable(); })
+        return $_op.getInitMutable();
+      return {};
+    }]>,
+    InterfaceMethod<"Whether operands and results may have no gaps between their rows",
+                    "bool", "needsDenseMemory", (ins), "",
+                    "return ConcreteOp::template hasTrait<traits::DenseMemory>();">];
+}
+
 // The op defines the methods of these interfaces itself.
 class Graph_Defines<list<OpInterface> interfaces>
     : TraitList<!foreach(each, interfaces, DeclareOpInterfaceMethods<each>)>;
 defvar Graph_DefinesLocalForm = DeclareOpInterfaceMethods<Graph_ShardingRule, ["localize"]>;
+// A second base class, for an op whose local form only remembers how one operand was sharded.
+class Graph_BlockOf<string operand> {
+  code extraClassDefinition = [{
+    ::mlir::Value $cppClass::localize(GraphBuilder &, const DeviceMesh &mesh) {
+      mesh.rememberSharding(*this, get}] # operand # [{());
+      return nullptr;
+    }
+  }];
+}
 
 //===-- Rules that classes of ops share; Rules.h has their methods --===//
 
@@ -100,5 +125,9 @@ def Graph_ElementwiseRules : TraitList<[Elementwise, Graph_ShardsElementwise, Gr
 
 // Its operand is what this rank had of its result.
 def Graph_Collective : Graph_Trait<"Collective">;
+// These answer the methods of their names with yes.
+def Graph_CommutesWithRounding : Graph_Trait<"CommutesWithRounding">;
+def Graph_DenseMemory : Graph_Trait<"DenseMemory">;
+def Graph_DenseCall : TraitList<[Graph_LibraryCall, Graph_DenseMemory]>;
 
 #endif

@@ -17,7 +17,41 @@ std::array<TensorMapping, 4> mapScan(ShardingRule &rule, Value key, Value value)
   return {ofGroups, ofHeads, decay, TensorMapping{{ofHeads.dimensions[0], {}}}};
 }
 
+template <typename Op>
+LogicalResult verifyScan(Op op) {
+  ShapedType key = op.getKey().getType(), value = op.getValue().getType();
+  if (op.getQuery().getType() != key || key.getRank() != 4 || value.getRank() != 4 ||
+      key.getElementType() != value.getElementType() ||
+      key.getShape().take_front(2) != value.getShape().take_front(2) || key.getDimSize(2) == 0 ||
+      value.getDimSize(2) % key.getDimSize(2) != 0)
+    return op.emitOpError() << "needs a query and a key for each token and group of heads of "
+                            << value << ", but has " << op.getQuery().getType() << " and " << key;
+  if (shapeOf(op.getLogDecay()) != value.getShape().drop_back())
+    return op.emitOpError() << "needs a decay for each token and head of " << value << ", but has "
+                            << op.getLogDecay().getType();
+  if (op.getChunk() == 0)
+    return op.emitOpError() << "needs a chunk of one token or more";
+  return verifyPositions(op, op.getPositions(), op.getValue());
+}
+
 } // namespace
+
+LogicalResult ScanOp::verify() {
+  if (failed(verifyScan(*this)))
+    return failure();
+  if (!getState() && !getNextState())
+    return success();
+  ArrayRef<int64_t> value = shapeOf(getValue());
+  Shape state = {value[0], value[2], value[3], shapeOf(getKey())[3]};
+  for (Value each : {Value(getState()), Value(getNextState())})
+    if (!each || shapeOf(each) != ArrayRef(state))
+      return emitOpError() << "must both take and give a state of shape [" << state << "]";
+  if (getPositions() || getChunk() < value[1])
+    return emitOpError() << "can go on from a state only in one chunk, without positions";
+  return success();
+}
+
+LogicalResult ScanGradOp::verify() { return verifyScan(*this); }
 
 bool ScanOp::takesBf16(OpOperand &operand) { return operand.getOperandNumber() < 3; }
 bool ScanOp::givesBf16(OpResult result) { return result == getOutput(); }
@@ -28,16 +62,15 @@ Cost ScanOp::getCost() {
           (getChunk() + 2 * shapeOf(getKey()).back())};
 }
 
-LogicalResult ScanOp::differentiate(ReverseSweep &sweep) {
+void ScanOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getOutput());
   if (getState())
-    return emitOpError() << "has no derivative where it goes on from a state";
+    return sweep.refuse(*this, " where it goes on from a state");
   GraphBuilder &b = sweep.builder;
   sweep.flush();
   auto grad = ScanGradOp::create(b, getOperands().take_front(4).getTypes(), getQuery(), getKey(),
                                  getValue(), getLogDecay(), g, getPositions(), getChunkAttr());
   sweep.addEach(getOperands(), grad->getResults());
-  return success();
 }
 
 void ScanOp::populateShardingRule(ShardingRule &rule) {

@@ -1,11 +1,47 @@
 #include "dialects/graph/Slicing.h"
 
 #include "mlir/IR/IRMapping.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 
 namespace lfc::graph {
+namespace {
+
+/// Those that mean the same for each matrix of a stack, and that every target can run.
+bool suitsSliceFunction(Operation *op) {
+  if (auto constant = dyn_cast<arith::ConstantOp>(op))
+    return isa<SplatElementsAttr>(constant.getValue());
+  return isa<OrthogonalizeOp, ReshapeOp, SplitOp, ConcatOp, BroadcastOp, ReduceOp, IotaOp,
+             LogisticOp, arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp, arith::NegFOp,
+             arith::CmpFOp, arith::CmpIOp, arith::SelectOp, arith::SIToFPOp, math::AbsFOp,
+             math::SqrtOp, math::RsqrtOp, math::ExpOp, math::LogOp, math::TanhOp>(op);
+}
+
+} // namespace
+
+LogicalResult SliceFunctionOp::verifyRegions() {
+  Block &body = getBody().front();
+  Type matrix = body.getNumArguments() == 1 ? body.getArgument(0).getType() : nullptr;
+  if (!matrix || !isModelTensor(matrix) || cast<ShapedType>(matrix).getRank() != 2 ||
+      !cast<ShapedType>(matrix).getElementType().isF32())
+    return emitOpError() << "must take one f32 matrix";
+  auto yield = dyn_cast<YieldOp>(body.getTerminator());
+  if (!yield || !llvm::equal(yield.getOperandTypes(), ArrayRef(matrix)))
+    return emitOpError() << "takes " << matrix << " and must give back the same shape, but gives "
+                         << body.getTerminator()->getOperandTypes();
+  for (Operation &op : body.without_terminator())
+    if (!suitsSliceFunction(&op) || !llvm::all_of(op.getResultTypes(), isModelTensor))
+      return op.emitOpError() << "of these types cannot be part of a slice function";
+  if (getOwners() && getOwners()->size() != getMatrices().size())
+    return emitOpError() << "needs an owner for each matrix";
+  return success();
+}
+
+LogicalResult OrthogonalizeOp::verify() {
+  if (getType().getRank() < 2)
+    return emitOpError() << "needs matrices, but has " << getType();
+  return success();
+}
 
 SliceFunction slicesOf(int64_t dimension, ArrayRef<int64_t> pattern) {
   return [dimension, sizes = Shape(pattern)](Tensor matrix, Orthogonalize orthogonalize) {
@@ -46,30 +82,11 @@ Tensor applyToEach(SliceFunctionOp function, Tensor stack) {
   Block &body = function.getBody().front();
   IRMapping mapping;
   mapping.map(Value(body.getArgument(0)), Value(stack));
-  auto shifted = [](ArrayRef<int64_t> dimensions) {
-    return llvm::map_to_vector(dimensions, [](int64_t dimension) { return dimension + 1; });
-  };
-  for (Operation &original : body.without_terminator()) {
-    Operation *op = b.clone(original, mapping);
-    op->setLoc(b.getLoc());
-    op->setDiscardableAttrs(b.getDictionaryAttr({}));
-    for (Value result : op->getResults()) {
-      Shape shape(shapeOf(result));
+  for (Operation &op : body.without_terminator())
+    cloneBatched(b, op, mapping, [&](Shape shape) {
       shape.insert(shape.begin(), stack.shape()[0]);
-      result.setType(typeOf(result).clone(shape));
-    }
-    TypeSwitch<Operation *>(op)
-        .Case<SplitOp, ConcatOp, IotaOp>([](auto own) { own.setDimension(own.getDimension() + 1); })
-        .Case([&](ReduceOp own) { own.setDimensions(shifted(own.getDimensions())); })
-        .Case([&](BroadcastOp own) {
-          auto dimensions = shifted(own.getDimensions());
-          dimensions.insert(dimensions.begin(), 0);
-          own.setDimensions(dimensions);
-        })
-        .Case([](arith::ConstantOp own) {
-          own.setValueAttr(cast<DenseElementsAttr>(own.getValue()).resizeSplat(typeOf(own)));
-        });
-  }
+      return shape;
+    });
   return b(mapping.lookup(body.getTerminator()->getOperand(0)));
 }
 

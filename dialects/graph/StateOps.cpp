@@ -1,11 +1,6 @@
 #include "dialects/graph/ReverseSweep.h"
 #include "dialects/graph/Sharding.h"
 
-#include "mlir/IR/Builders.h"
-
-#define GET_OP_CLASSES
-#include "dialects/graph/StateOps.cpp.inc"
-
 using namespace mlir;
 
 namespace lfc::graph {
@@ -127,13 +122,8 @@ LogicalResult InputOp::verify() {
   return success();
 }
 
-bool WeightOp::takesBf16(OpOperand & /*operand*/) { return false; }
-bool WeightOp::givesBf16(OpResult /*result*/) { return false; }
-bool WeightOp::commutesWithRounding() { return true; }
-
-LogicalResult MinimizeOp::differentiate(ReverseSweep &sweep) {
+void MinimizeOp::differentiate(ReverseSweep &sweep) {
   sweep.add(getValue(), [&] { return sweep.builder(getValue()).filled(1); });
-  return success();
 }
 
 /// The host gives each replica its own sequences, and all of any other dimension.

@@ -1,10 +1,7 @@
 // What outlives a task, and the ops that reach it.
 
 include "dialects/graph/Rules.td"
-include "mlir/IR/SymbolInterfaces.td"
-include "mlir/Interfaces/SideEffectInterfaces.td"
 
-defvar UsesSymbols = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
 def Graph_Source : TraitList<[Graph_NoGradient, Graph_StaysF32, Graph_Saved, Graph_NoFlops,
                               Graph_Stateless, Graph_Defines<[Graph_ShardingRule]>]>;
 
@@ -76,8 +73,7 @@ def Graph_StateOp : Graph_Op<"state", [Symbol]> {
 }
 
 def Graph_WeightOp : Graph_Op<"weight", [
-    Pure, UsesSymbols, Graph_Saved, DeclareOpInterfaceMethods<Graph_Precision,
-    ["commutesWithRounding"]>]> {
+    Pure, UsesSymbols, Graph_Saved, Graph_StaysF32, Graph_CommutesWithRounding]> {
   let summary = "A parameter's value, perhaps rounded to bf16";
   let arguments = (ins FlatSymbolRefAttr:$parameter);
   let results = (outs Graph_Reals:$result);
@@ -97,15 +93,13 @@ def Graph_ReportOp : Graph_Op<"report"> {
   let assemblyFormat = "$output (`per` $per^)? `,` $value attr-dict `:` type($value)";
 }
 
-def Graph_MinimizeOp : Graph_Op<"minimize", [
-    Graph_Defines<[Graph_Derivative]>]> {
+def Graph_MinimizeOp : Graph_Op<"minimize", [Graph_Defines<[Graph_Derivative]>]> {
   let summary = "Marks a scalar as this micro-batch's share of the objective";
   let arguments = (ins 0DTensorOf<[F32]>:$value);
   let assemblyFormat = "$value attr-dict `:` type($value)";
 }
 
-def Graph_ReadOp : Graph_Op<"read", [
-    Pure, UsesSymbols, Graph_StaysF32, Graph_Saved]> {
+def Graph_ReadOp : Graph_Op<"read", [Pure, UsesSymbols, Graph_StaysF32, Graph_Saved]> {
   let summary = "A run of a state's elements, as they were when the task began";
   let arguments = (ins FlatSymbolRefAttr:$state, Graph_Count:$offset);
   let results = (outs Graph_Tensor:$result);
@@ -122,8 +116,7 @@ def Graph_WriteOp : Graph_Op<"write", [UsesSymbols]> {
   let assemblyFormat = "$state `[` $offset `]` `,` $value attr-dict `:` type($value)";
 }
 
-def Graph_InputOp : Graph_Op<"input", [
-    Pure, Graph_Source]> {
+def Graph_InputOp : Graph_Op<"input", [Pure, Graph_Source]> {
   let summary = "A value that the host supplies, by its name";
   let description = [{
     `Input` in Artifact.fbs lists the names. A `random` input is the state, 8 x i32, of one `site`
@@ -137,8 +130,7 @@ def Graph_InputOp : Graph_Op<"input", [
   let hasVerifier = 1;
 }
 
-def Graph_TableOp : Graph_Op<"table", [
-    Pure, AllTypesMatch<["value", "result"]>, Graph_Source]> {
+def Graph_TableOp : Graph_Op<"table", [Pure, AllTypesMatch<["value", "result"]>, Graph_Source]> {
   let summary = "A constant that lies in memory";
   let arguments = (ins ElementsAttr:$value);
   let results = (outs StaticShapeTensorOf<[F32, I32]>:$result);

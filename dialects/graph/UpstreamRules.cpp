@@ -102,7 +102,7 @@ Tensor operandGradient(Operation *op, unsigned operand, Tensor g) {
 }
 
 struct UpstreamDerivative : DerivativeOpInterface::FallbackModel<UpstreamDerivative> {
-  static LogicalResult differentiate(Operation *op, ReverseSweep &sweep) {
+  static void differentiate(Operation *op, ReverseSweep &sweep) {
     Tensor g = sweep.gradientOf(op->getResult(0));
     bool known = op->getNumResults() == 1;
     for (OpOperand &operand : op->getOpOperands())
@@ -112,8 +112,7 @@ struct UpstreamDerivative : DerivativeOpInterface::FallbackModel<UpstreamDerivat
         return known ? gradient : sweep.builder(operand.get());
       });
     if (!known)
-      return op->emitOpError() << "has no derivative";
-    return success();
+      sweep.refuse(op);
   }
 };
 

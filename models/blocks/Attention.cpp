@@ -56,13 +56,13 @@ Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key
       settings.window < b.getSeqLength() ? settings.window : 0,
       drops ? b.getF32FloatAttr(settings.dropout) : nullptr, 0, 0,
       settings.softcap > 0 ? b.getF32FloatAttr(settings.softcap) : nullptr, settings.alibi,
-      b.getBatch().slots > 0 && b.separatesSamples() ? b.getSeqLength() : 0);
-  bool isLong = b.getBatch().hasLongSpans ||
-                (b.getBatch().slots > 0 && static_cast<float>(settings.dropout) > 0);
+      b.batch.slots > 0 && b.separatesSequences() ? b.getSeqLength() : 0);
+  bool isLong =
+      b.batch.hasLongSpans || (b.batch.slots > 0 && static_cast<float>(settings.dropout) > 0);
   Value spans;
   if (settings.ofImages)
     spans = patchInput(b, "patch_spans", shape[1], spanWords, b.getI32Type());
-  else if (b.separatesSamples())
+  else if (b.separatesSequences())
     spans = b.microBatch().tokenInput("spans", isLong ? longSpanWords : spanWords);
   Type lse = typeOf(query).clone({shape[0], shape[2], shape[1]});
   auto attention = AttentionOp::create(b, typeOf(query).clone(shape), lse, query, key, value,
@@ -85,7 +85,7 @@ Attention::Attention(const LayerStack &stack, AttentionSettings defaults)
                             Config::widest / heads);
   s.qkvBias = config.flag(s.keys.bias, s.qkvBias);
   s.outputBias = config.flag(s.keys.bias, s.outputBias);
-  s.dropout = config.share(s.keys.dropout, s.dropout);
+  s.dropout = config.fraction(s.keys.dropout, s.dropout);
   if (s.positions == Positions::Rope)
     rotate = readRotary(stack, s.rope, headSize);
 }
@@ -95,7 +95,7 @@ Tensor Attention::project(const std::string &name, Tensor x) {
   const int64_t size = headSize, group = heads / kvHeads;
   auto toHeads = [&](const std::string &part, StringRef axis, int64_t count) {
     Tensor all = linear(b, name + part, x, "hidden", {axis, count * size},
-                        {stack.deviation, s.qkvBias, s.inputMajor});
+                        {stack.stddev, s.qkvBias, s.inputMajor});
     b.offerSlices(name + part + ".weight", "heads", slicesOf(s.inputMajor ? 1 : 0, size));
     return all;
   };
@@ -139,7 +139,7 @@ Tensor Attention::forward(const std::string &name, Tensor x, int64_t layer) {
                     {scale, layer < stack.depth ? windows[layer] : 0, s.dropout, s.softcap,
                      s.positions == Positions::Alibi, s.ofImages});
   return linear(b, name + s.output, y, "heads", {"hidden", stack.hidden},
-                {s.outputDeviation.value_or(stack.deviation), s.outputBias, s.inputMajor});
+                {s.outputStddev.value_or(stack.stddev), s.outputBias, s.inputMajor});
 }
 
 Rotary readRotary(const LayerStack &stack, const RopeSettings &settings, int64_t headSize) {

@@ -36,7 +36,7 @@ struct AttentionSettings {
   std::optional<int64_t> kvHeads;  ///< by default as many as heads
   std::optional<int64_t> headSize; ///< by default hidden / heads
   bool qkvBias = false, outputBias = false, inputMajor = false;
-  std::optional<double> outputDeviation; ///< by default the stack's
+  std::optional<double> outputStddev; ///< by default the stack's
 
   Positions positions = Positions::Rope;
   RopeSettings rope;

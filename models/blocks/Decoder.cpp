@@ -9,7 +9,7 @@ Embedding Decoder::lookUp(const LayerStack &stack, Tensor ids) const {
   if (config.has(keys.paddingToken)) // like PyTorch, this counts a negative id from the end
     padding = (config.integer(keys.paddingToken, 0, -size, size - 1) + size) % size;
   return embed(stack.b, stack.base + embedding, ids, {"vocabulary", size}, stack.hidden,
-               {0, stack.deviation, padding});
+               {0, stack.stddev, padding});
 }
 
 ModelOutput Decoder::runLayers(const LayerStack &stack) const {
@@ -18,7 +18,7 @@ ModelOutput Decoder::runLayers(const LayerStack &stack) const {
   x = x * embeddingScale;
   ModelOutput output{stack.run(afterEmbedding ? afterEmbedding(x) : x), table, head};
   output.head.tied = stack.config.flag(keys.tied, head.tied);
-  output.head.deviation = stack.deviation;
+  output.head.stddev = stack.stddev;
   b.facts.vocabulary = table.shape()[0];
   b.facts.basePrefix = stack.base;
   b.facts.head = head.name;

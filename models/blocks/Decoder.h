@@ -1,6 +1,5 @@
 #pragma once
 
-#include "models/ModelOutput.h"
 #include "models/blocks/LayerStack.h"
 
 namespace lfc::models {

@@ -23,7 +23,7 @@ Tensor Experts::forward(const std::string &name, Tensor x, int64_t layer) {
     Tensor state = b.randomState("hidden_dropout", name + ".jitter");
     x = x * (b.microBatch().random(state, x.shape()) * (2 * jitter) + (1 - jitter));
   }
-  Routing routing = route(b, name, x, router, stack.deviation, layers);
+  Routing routing = route(b, name, x, router, stack.stddev, layers);
 
   b.setName(name + ".experts");
   auto stacked = [&](const char *part, ArrayRef<Axis> axes, ArrayRef<std::string> kinds) {
@@ -31,7 +31,7 @@ Tensor Experts::forward(const std::string &name, Tensor x, int64_t layer) {
     for (int64_t expert = 0; expert < router.experts; ++expert)
       for (const std::string &kind : kinds)
         names.push_back(llvm::formatv("{0}.experts.{1}.{2}.weight", name, expert, kind));
-    return b.weight(name + ".experts." + part, axes, {.deviation = stack.deviation}, names);
+    return b.weight(name + ".experts." + part, axes, {.stddev = stack.stddev}, names);
   };
   Axis all{"experts", router.experts}, inner{"expert_width", width};
   Axis input{"expert_input", x.shape().back()};
@@ -52,7 +52,7 @@ Tensor Experts::forward(const std::string &name, Tensor x, int64_t layer) {
   if (!gatesShared)
     return y + shared;
   Tensor gate = linear(b, name + sharedModule + "_gate", x, "hidden", {"scalar", 1},
-                       {.deviation = stack.deviation, .exact = true});
+                       {.stddev = stack.stddev, .exact = true});
   return y + shared * gate.reshape(x.shape().drop_back()).apply<LogisticOp>().alongRows(input.size);
 }
 

@@ -30,12 +30,12 @@ std::array<std::pair<Tensor, Tensor>, 2> neighboursOf(Tensor index, Tensor count
 
 Tensor patchInput(ModelBuilder &b, StringRef name, int64_t patches, int64_t words, Type element) {
   MicroBatch batch = b.microBatch();
-  return batch.sequenceInput(name, {b.getBatch().rows, patches, words}, element,
+  return batch.sequenceInput(name, {b.batch.batchSize, patches, words}, element,
                              batch.extent("patches", patches));
 }
 
 int64_t patchBudget(const ModelBuilder &b, int64_t mergeSize) {
-  const Objective &objective = b.getObjective();
+  const Objective &objective = b.objective;
   int64_t perCell = mergeSize * mergeSize, most = perCell * b.getSeqLength();
   if (objective.task == Task::Generate)
     return llvm::alignTo(std::min(objective.patchBudget.value_or(0), most), perCell);
@@ -56,22 +56,22 @@ Patches::Patches(ModelBuilder &b, const ImageFormat &format) : b(b), format(form
   std::tie(rows, columns, heights, widths) = std::tuple(fields[0], fields[1], fields[2], fields[3]);
 }
 
-Tensor Patches::embed(const std::string &name, int64_t width, double deviation) const {
+Tensor Patches::embed(const std::string &name, int64_t width, double stddev) const {
   b.setName(name);
   int64_t pixels = colors * format.patchSize * format.patchSize;
   Axis out{"hidden", width}, across{"pixels", format.patchSize};
-  Tensor kernel = b.weight(name + ".weight", {out, {"colors", colors}, across, across},
-                           {.deviation = deviation});
+  Tensor kernel =
+      b.weight(name + ".weight", {out, {"colors", colors}, across, across}, {.stddev = stddev});
   Tensor patches = patchInput(b, "patches", format.patches, pixels, b.getF32Type());
   return matmul(patches, kernel.reshape({width, pixels}),
                 {.transposeRhs = true, .bias = b.weight(name + ".bias", out, {})});
 }
 
 Tensor Patches::embedPositions(const std::string &name, int64_t side, int64_t width,
-                               double deviation) const {
+                               double stddev) const {
   b.setName(name);
   Tensor table = b.weight(name + ".weight", {{"positions", side * side}, {"hidden", width}},
-                          {.deviation = deviation});
+                          {.stddev = stddev});
   Tensor sum;
   auto across = neighboursOf(columns, widths, side);
   for (auto [row, ofRow] : neighboursOf(rows, heights, side))

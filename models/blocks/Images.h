@@ -20,11 +20,10 @@ public:
   Patches(ModelBuilder &b, const ImageFormat &format);
 
   /// [batch, patches, width], from a convolution whose stride is its size.
-  Tensor embed(const std::string &name, int64_t width, double deviation) const;
+  Tensor embed(const std::string &name, int64_t width, double stddev) const;
   /// Likewise, from a learned square of `side` positions, stretched bilinearly over each image so
   /// that their corners meet.
-  Tensor embedPositions(const std::string &name, int64_t side, int64_t width,
-                        double deviation) const;
+  Tensor embedPositions(const std::string &name, int64_t side, int64_t width, double stddev) const;
   /// Half the frequencies follow a patch's row, and half its column.
   Rotary rotary(int64_t headSize, double theta) const;
 

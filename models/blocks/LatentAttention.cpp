@@ -23,12 +23,12 @@ LatentAttention::LatentAttention(const LayerStack &stack, const LatentAttentionS
 }
 
 Tensor LatentAttention::forward(const std::string &name, Tensor x, int64_t /*layer*/) {
-  const LinearSettings settings{stack.deviation, bias}; // to and from the residual stream
-  constexpr double epsilon = 1e-6;                      // whatever the config's
+  const LinearSettings settings{stack.stddev, bias}; // to and from the residual stream
+  constexpr double epsilon = 1e-6;                   // whatever the config's
   auto expand = [&](const char *part, Tensor from, llvm::StringRef axis, int64_t first,
                     int64_t second) {
     Tensor all =
-        linear(b, name + part, from, axis, {"heads", heads * (first + second)}, {stack.deviation});
+        linear(b, name + part, from, axis, {"heads", heads * (first + second)}, {stack.stddev});
     b.offerSlices(name + part + ".weight", "heads", slicesOf(0, {first, second}));
     return splitHeads(all, first + second).split(3, {first, second});
   };

@@ -23,7 +23,7 @@ private:
   Config &config = stack.config;
   int64_t heads, queryRank, kvRank, nopeSize, ropeSize, valueSize; ///< `queryRank` is 0 for none
   bool bias = config.flag("attention_bias", false);
-  double dropout = config.share("attention_dropout", 0);
+  double dropout = config.fraction("attention_dropout", 0);
   Rotary rotate;
 };
 

@@ -6,7 +6,7 @@ LayerStack::LayerStack(ModelBuilder &b, Config &config, StackSettings defaults)
     : StackSettings(std::move(defaults)), b(b), config(config) {
   hidden = config.width(keys.hidden, hidden);
   depth = config.integer(keys.depth, depth, 1, 1024);
-  deviation = config.positive("initializer_range", deviation);
+  stddev = config.positive("initializer_range", stddev);
   norm.epsilon = config.positive(keys.epsilon, norm.epsilon);
   layers.resize(depth);
 }

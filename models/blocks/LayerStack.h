@@ -17,7 +17,7 @@ struct Layer {
 /// config keys that replace them. An empty key is no setting in that family.
 struct StackSettings {
   int64_t hidden = 4096, depth = 32;
-  double deviation = 0.02;
+  double stddev = 0.02;
   Norm norm;
   struct {
     double scale = 1, dropout = 0; ///< of what each block adds

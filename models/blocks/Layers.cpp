@@ -11,7 +11,7 @@ Tensor linear(ModelBuilder &b, const std::string &name, Tensor x, StringRef inAx
   std::array<Axis, 2> axes = {out, Axis{inAxis, x.shape().back()}};
   if (settings.inputMajor)
     std::swap(axes[0], axes[1]);
-  Tensor weight = b.weight(name + ".weight", axes, {.deviation = settings.deviation});
+  Tensor weight = b.weight(name + ".weight", axes, {.stddev = settings.stddev});
   Value bias = settings.bias ? b.weight(name + ".bias", out, {}) : Value();
   return matmul(x, weight,
                 {.transposeRhs = !settings.inputMajor, .bias = bias, .exact = settings.exact});
@@ -20,31 +20,32 @@ Tensor linear(ModelBuilder &b, const std::string &name, Tensor x, StringRef inAx
 SmallVector<Tensor, 3> Norm::inParts(ModelBuilder &b, const std::string &name, Tensor x,
                                      StringRef axis, int64_t count) const {
   b.setName(name);
-  Axis row{axis, x.shape().back()};
+  Axis features{axis, x.shape().back()};
   auto parts = x.splitEvenly(x.rank() - 1, count);
   auto meanOf = [&](function_ref<Tensor(Tensor)> term) {
     Tensor sum = term(parts.front());
     for (Tensor part : llvm::drop_begin(parts))
       sum = sum + term(part);
-    return sum.rowSum() * (1.0 / row.size);
+    return sum.rowSum() * (1.0 / features.size);
   };
   if (kind == Kind::Layer) {
-    Tensor mean = meanOf([](Tensor part) { return part; }).alongRows(row.size / count);
+    Tensor mean = meanOf([](Tensor part) { return part; }).alongRows(features.size / count);
     for (Tensor &part : parts)
       part = part - mean;
   }
-  auto scales = b.weight(name + parameter, row, {.mean = kind == Kind::ZeroCenteredRms ? 0.0 : 1.0})
-                    .splitEvenly(0, count);
+  auto scales =
+      b.weight(name + parameter, features, {.mean = kind == Kind::ZeroCenteredRms ? 0.0 : 1.0})
+          .splitEvenly(0, count);
   Tensor factor = (meanOf([](Tensor part) { return part * part; }) + epsilon)
                       .apply<math::RsqrtOp>()
-                      .alongRows(row.size / count);
+                      .alongRows(features.size / count);
   for (auto [part, scale] : llvm::zip_equal(parts, scales)) {
     Tensor normalized = part * factor, each = scale.forEachRow(part.shape());
     part = normalized * (kind == Kind::ZeroCenteredRms ? each + 1 : each);
   }
   if (kind == Kind::Layer)
     for (auto [part, bias] :
-         llvm::zip_equal(parts, b.weight(name + ".bias", row, {}).splitEvenly(0, count)))
+         llvm::zip_equal(parts, b.weight(name + ".bias", features, {}).splitEvenly(0, count)))
       part = part + bias.forEachRow(part.shape());
   return parts;
 }

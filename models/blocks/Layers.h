@@ -9,7 +9,7 @@
 namespace lfc::models {
 
 struct LinearSettings {
-  double deviation = 0;
+  double stddev = 0;
   bool bias = false;
   /// GPT-2 stores its matrices as [in, out].
   bool inputMajor = false;
@@ -54,7 +54,7 @@ Tensor boundary(ModelBuilder &b, Tensor x, bool exact = false);
 
 struct Embedding {
   Tensor table;
-  Tensor rows;
+  Tensor vectors;
 };
 
 Embedding embed(ModelBuilder &b, const std::string &name, Tensor ids, Axis entries, int64_t hidden,

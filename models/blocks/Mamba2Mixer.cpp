@@ -80,9 +80,9 @@ Tensor Mamba2Mixer::forward(const std::string &name, Tensor x, int64_t /*layer*/
   const Shape widths = {inner, inner, shared, shared, settings.heads};
   // The gate z, then x, B, C and the time step.
   auto parts = linear(b, name + ".in_proj", x, hidden.name, {heads.name, llvm::sum_of(widths)},
-                      {stack.deviation, settings.projectionBias})
+                      {stack.stddev, settings.projectionBias})
                    .split(2, widths);
-  Tensor positions = b.separatesSamples() ? b.positions() : Tensor();
+  Tensor positions = b.separatesSequences() ? b.positions() : Tensor();
   auto convolved = convolve(b, name + ".conv1d", ArrayRef(parts).slice(1, 3), positions, settings);
 
   b.setName(name);
@@ -94,7 +94,8 @@ Tensor Mamba2Mixer::forward(const std::string &name, Tensor x, int64_t /*layer*/
   Tensor rates = b.weight(name + ".A_log", heads, {.distribution = Distribution::LogCounts});
   Tensor logDecay = steps * -forEachToken(rates).apply<math::ExpOp>();
 
-  // All but the scan sees a token's heads as one row, and so joins the kernels before and after it.
+  // All but the scan sees a token's heads as one vector, and so joins the kernels before and after
+  // it.
   Tensor input = convolved[0];
   Tensor value = (input * steps.alongRows(settings.headSize).reshape(input.shape()))
                      .reshape({batch, length, settings.heads, settings.headSize});

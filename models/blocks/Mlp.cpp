@@ -13,7 +13,7 @@ Tensor Mlp::forward(const std::string &name, Tensor x, int64_t /*layer*/) {
   const MlpSettings &s = settings;
   auto widen = [&](const std::string &part, int64_t count) {
     return linear(b, name + part, x, "hidden", {"intermediate", count * s.width},
-                  {stack.deviation, s.bias, s.inputMajor});
+                  {stack.stddev, s.bias, s.inputMajor});
   };
   llvm::SmallVector<Tensor, 3> parts;
   if (s.form == Gated)
@@ -24,7 +24,7 @@ Tensor Mlp::forward(const std::string &name, Tensor x, int64_t /*layer*/) {
   Tensor y = activate(activation, parts[0]);
   return linear(b, name + s.down, s.form == Plain ? y : y * parts[1], "intermediate",
                 {"hidden", stack.hidden},
-                {s.outputDeviation.value_or(stack.deviation), s.bias, s.inputMajor});
+                {s.outputStddev.value_or(stack.stddev), s.bias, s.inputMajor});
 }
 
 } // namespace lfc::models

@@ -12,7 +12,7 @@ struct MlpSettings {
   int64_t width = 11008;
   llvm::StringRef activation = "silu";
   bool bias = false, inputMajor = false;
-  std::optional<double> outputDeviation; ///< by default the stack's
+  std::optional<double> outputStddev; ///< by default the stack's
   Form form = Form::Gated;
   std::string module = ".mlp", gate = ".gate_proj", up = ".up_proj", act, down = ".down_proj";
   struct {

@@ -12,7 +12,7 @@ Tensor positionsByFrequency(ModelBuilder &b, const RopeFrequencies &rope,
   int64_t count = std::ssize(rope.frequencies);
   if (positions.empty()) {
     Tensor own = b.positions();
-    return own ? own.alongRows(count) : b.iota({b.getBatch().length, count}, 0);
+    return own ? own.alongRows(count) : b.iota({b.batch.length, count}, 0);
   }
   Tensor chosen = positions.front().alongRows(count), index = b.iota(chosen.shape(), 2);
   int64_t first = 0;
@@ -26,7 +26,7 @@ std::pair<Tensor, Tensor> followLengths(ModelBuilder &b, const RopeFrequencies &
                                         const LongSequences &longer) {
   const int64_t count = std::ssize(rope.frequencies);
   const auto threshold = static_cast<double>(longer.threshold);
-  if (b.getObjective().task == Task::Generate) // tells the host when a KV cache goes stale
+  if (b.objective.task == Task::Generate) // tells the host when a KV cache goes stale
     b.report("length_threshold", b.table<float>({1}, {static_cast<float>(threshold)}));
   Tensor excess = b.tokenInput("sequence_lengths").widened().alongRows(count) + -threshold;
   auto forEachToken = [&](ArrayRef<float> values) {

@@ -24,6 +24,56 @@ Tensor ranksOf(Tensor x) {
   return onesWhere(select(equal(own, other), isEarlier, less(own, other))).rowSum();
 }
 
+/// Whether each element is one of its row's `count` greatest.
+Tensor isInTopK(Tensor x, int64_t count) { return less(ranksOf(x), x.filled(count)); }
+
+/// For each token and expert: its rank in the order of choice, and its weight if it is chosen.
+struct Picks {
+  Tensor ranks, weights;
+};
+
+struct Pick {
+  Tensor isPicked, weights;
+};
+
+/// `open` is the logits without a gradient, and minus infinity for an expert that is taken.
+Pick pickOne(ModelBuilder &b, const std::string &site, Tensor logits, Tensor open, double epsilon) {
+  const int64_t experts = logits.shape().back();
+  Tensor never = open.filled(-INFINITY), own = logits.apply<DetachOp>();
+  Tensor best = open.reduce(ReduceKind::Max, 2).alongRows(experts);
+  Tensor size = select(less(own, -own), -own, own);
+  Tensor gap = (best - own) / select(less(size, best), best, size);
+  Tensor near = select(less(gap.filled(2 * epsilon), gap), never, open), isNear = less(never, near);
+  Tensor exponentials = keepWhere(isNear, keepWhere(isNear, logits - best).apply<math::ExpOp>());
+  Tensor weights = exponentials / exponentials.rowSum().alongRows(experts);
+  if (!b.isStochastic())
+    return {isInTopK(near, 1), weights};
+
+  Tensor state = b.randomState("hidden_dropout", site);
+  Tensor exponential =
+      -atLeast(b.microBatch().random(state, logits.shape()), 0x1p-25).apply<math::LogOp>();
+  // Heun's rule: three times in four, a pick other than the best has a third of its weight, though
+  // all of its gradient.
+  Tensor uniform = b.microBatch().random(state, logits.shape().drop_back(), 1).alongRows(experts);
+  Tensor cut =
+      select(less(uniform.filled(0.75), uniform), uniform.filled(0), uniform.filled(0.6667));
+  Tensor lost = keepWhere(less(near, best), (weights * cut).apply<DetachOp>());
+  return {isInTopK(near - exponential.apply<math::LogOp>(), 1), weights - lost};
+}
+
+/// SparseMixer (Liu and others, 2023) picks two experts in turn, each from those whose logits are
+/// within `epsilon` of the best one left, and weighs it by a softmax over just those. Training
+/// draws the pick from that softmax, and anything else takes the best.
+Picks sparseMixer(ModelBuilder &b, const std::string &name, Tensor logits, double epsilon) {
+  Tensor open = logits.apply<DetachOp>();
+  Pick first = pickOne(b, name + ".first", logits, open, epsilon);
+  Pick second = pickOne(b, name + ".second", logits,
+                        select(first.isPicked, open.filled(-INFINITY), open), epsilon);
+  return {select(first.isPicked, open.filled(0),
+                 select(second.isPicked, open.filled(1), open.filled(2))),
+          select(first.isPicked, first.weights, second.weights)};
+}
+
 Tensor limitToGroups(Tensor scores, const Router &router) {
   Shape shape(scores.shape().drop_back());
   shape.append({router.groups, router.experts / router.groups});
@@ -48,9 +98,9 @@ Tensor addAuxiliaryLosses(ModelBuilder &b, const Router &router, Tensor probabil
   b.reportMean("z_loss", z);
   b.reportMean(
       "busiest_expert",
-      (loads.reduce(ReduceKind::Max, 2) * (1.0 / layers / b.getObjective().samplesPerRow())).sum());
+      (loads.reduce(ReduceKind::Max, 2) * (1.0 / layers / b.objective.samplesPerRow())).sum());
 
-  const Balancing &settings = b.getBalancing();
+  const Balancing &settings = b.balancing;
   b.minimizeMean(balance, settings.balanceLoss.value_or(router.balanceLoss));
   b.minimizeMean(z, settings.zLoss);
   return counts.reduce(ReduceKind::Sum, {0, 1});
@@ -67,7 +117,7 @@ void addOrthogonalityLoss(ModelBuilder &b, Tensor vectors) {
   Tensor share = (errors * errors).sum() * (1.0 / typeOf(errors).getNumElements()) /
                  b.scalarInput("micro_batch_count");
   b.reportMean("orthogonality_loss", share * b.scalarInput("row_count"));
-  MinimizeOp::create(b, share * b.getBalancing().orthogonalityLoss);
+  MinimizeOp::create(b, share * b.balancing.orthogonalityLoss);
 }
 
 int64_t capacityOf(const Router &router, double factor, int64_t length) {
@@ -81,8 +131,7 @@ Tensor capacitiesOf(ModelBuilder &b, const Router &router) {
   int64_t longest = b.getSeqLength();
   std::vector<float> byLength(longest + 1);
   for (int64_t length = 1; length <= longest; ++length)
-    byLength[length] =
-        static_cast<float>(capacityOf(router, b.getBalancing().capacityFactor, length));
+    byLength[length] = static_cast<float>(capacityOf(router, b.balancing.capacityFactor, length));
   MicroBatch batch = b.microBatch();
   Tensor lengths = batch.lengths();
   return batch.forTokens(
@@ -99,15 +148,13 @@ Tensor queuesOf(ModelBuilder &b, const Router &router, Tensor isChosen, Tensor c
   if (b.isTraining()) {
     Tensor fits = less(queues, capacities.alongRows(router.experts));
     Tensor dropped = batch.sumBySequence(select(fits, choices.filled(0), choices).rowSum());
-    double each = 1.0 / router.topK / layers / b.getObjective().samplesPerRow();
+    double each = 1.0 / router.topK / layers / b.objective.samplesPerRow();
     b.reportMean("dropped_share", (dropped / batch.divisors() * each).sum());
   }
   return queues;
 }
 
 } // namespace
-
-Tensor isInTopK(Tensor x, int64_t count) { return less(ranksOf(x), x.filled(count)); }
 
 void Router::readGroups(Config &config, int64_t defaultGroups, int64_t defaultTopK, int64_t best) {
   groups = config.size("n_group", defaultGroups);
@@ -127,10 +174,10 @@ void Router::readGroups(Config &config, int64_t defaultGroups, int64_t defaultTo
 }
 
 Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &router,
-              double deviation, int64_t layers) {
+              double stddev, int64_t layers) {
   const int64_t experts = router.experts;
   Tensor logits = linear(b, name + router.module, x, "hidden", {"scores", experts},
-                         {.deviation = deviation, .exact = true});
+                         {.stddev = stddev, .exact = true});
   Tensor largest = logits.apply<DetachOp>().reduce(ReduceKind::Max, 2);
   Tensor exponentials = (logits - largest.alongRows(experts)).apply<math::ExpOp>();
   Tensor total = exponentials.rowSum();
@@ -138,32 +185,32 @@ Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &
       router.isSigmoid ? logits.apply<LogisticOp>() : exponentials / total.alongRows(experts);
 
   Tensor choiceScores = scores, bias;
-  double rate = b.getBalancing().biasUpdateRate.value_or(0.001);
+  double rate = b.balancing.biasUpdateRate.value_or(0.001);
   if (!router.biasName.empty()) {
     bias = b.correctionBias(name + router.biasName, router.biasShape, rate);
     choiceScores = choiceScores + bias.forEachRow(choiceScores.shape());
   }
   if (router.topKGroups < router.groups)
     choiceScores = limitToGroups(choiceScores, router);
-  auto [ranks, shares] = router.sparseMixerEpsilon ? sparseMixer(b, name + router.module, logits,
-                                                                 *router.sparseMixerEpsilon)
-                                                   : Picks{ranksOf(choiceScores), scores};
+  auto [ranks, gates] = router.sparseMixerEpsilon ? sparseMixer(b, name + router.module, logits,
+                                                                *router.sparseMixerEpsilon)
+                                                  : Picks{ranksOf(choiceScores), scores};
 
   Tensor ranked = repeatRows(ranks, router.topK);
   Tensor isTaken = equal(ranked, b.iota(ranked.shape(), 2).widened());
   auto take = [&](Tensor each) { return keepWhere(isTaken, each).rowSum(); };
   Tensor ids = take(b.iota(ranked.shape(), 3).widened()).to(b.getI32Type());
-  Tensor weights = take(repeatRows(shares, router.topK));
+  Tensor weights = take(repeatRows(gates, router.topK));
   if (router.renormalizes)
     weights = weights / atLeast(weights.rowSum(), router.minSum).alongRows(router.topK);
 
   Routing routing{ids, weights * router.scale};
   Tensor isChosen = less(ranks, ranks.filled(router.topK));
-  BatchShape batch = b.getBatch();
-  if (b.getBalancing().capacityFactor != 0) {
+  BatchShape batch = b.batch;
+  if (b.balancing.capacityFactor != 0) {
     // Each further sequence of a batch entry may round up once more.
     routing.capacity =
-        std::min(batch.length, capacityOf(router, b.getBalancing().capacityFactor, batch.length) +
+        std::min(batch.length, capacityOf(router, b.balancing.capacityFactor, batch.length) +
                                    std::max<int64_t>(0, batch.slots - 1));
     Tensor capacities = capacitiesOf(b, router);
     Tensor queues = queuesOf(b, router, isChosen, capacities, layers);
@@ -183,7 +230,7 @@ Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &
                                        largest + total.apply<math::LogOp>(), isChosen, layers);
     if (bias && rate != 0)
       AccumulateOp::create(b, bias.getDefiningOp<WeightOp>().getParameterAttr(), counts);
-    if (b.getBalancing().orthogonalityLoss != 0)
+    if (b.balancing.orthogonalityLoss != 0)
       addOrthogonalityLoss(b, b(logits.getDefiningOp<MatmulOp>().getRhs()));
   }
   return routing;

@@ -29,19 +29,6 @@ struct Router {
   double balanceLoss = 0; ///< the config's coefficient
 };
 
-/// Whether each element is one of its row's `count` greatest.
-Tensor isInTopK(Tensor x, int64_t count);
-
-/// For each token and expert: its rank in the order of choice, and its weight if it is chosen.
-struct Picks {
-  Tensor ranks, weights;
-};
-
-/// SparseMixer (Liu and others, 2023) picks two experts in turn, each from those whose logits are
-/// within `epsilon` of the best one left, and weighs it by a softmax over just those. Training
-/// draws the pick from that softmax, and anything else takes the best.
-Picks sparseMixer(ModelBuilder &b, const std::string &name, Tensor logits, double epsilon);
-
 struct Routing {
   Tensor ids, weights; ///< [batch, sequence, topK]
   /// The most tokens that an expert keeps of a batch entry. A dropped choice's id is `experts`.
@@ -51,6 +38,6 @@ struct Routing {
 /// In training it also adds its auxiliary losses to the objective, reports them, and counts
 /// tokens for the bias. The model has `layers` such routers.
 Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &router,
-              double deviation, int64_t layers);
+              double stddev, int64_t layers);
 
 } // namespace lfc::models

@@ -49,7 +49,7 @@ void checkQuantization(Config &config) {
 }
 
 void addObjective(ModelBuilder &b, const ModelOutput &model, Config &config) {
-  switch (b.getObjective().task) {
+  switch (b.objective.task) {
   case Task::Pretrain:
   case Task::Sft:
     return addCrossEntropy(b, model);

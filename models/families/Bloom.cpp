@@ -11,7 +11,7 @@ ModelOutput buildBloom(ModelBuilder &b, Config &config) {
       {.hidden = 64,
        .depth = 2,
        .norm = {Norm::Kind::Layer, 1e-5},
-       .residual = {.dropout = config.share("hidden_dropout", 0),
+       .residual = {.dropout = config.fraction("hidden_dropout", 0),
                     .addsToNormed = config.flag("apply_residual_connection_post_layernorm", false)},
        .keys = {config.either("n_embed", "hidden_size"),
                 config.either("num_hidden_layers", "n_layer"), "layer_norm_epsilon"},

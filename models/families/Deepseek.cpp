@@ -15,7 +15,7 @@ Layer assignDeepseekLayers(LayerStack &stack, Block &attention, Experts &experts
   experts.sharedWidth =
       experts.width * config.integer("n_shared_experts", shared, 1, Config::widest / experts.width);
   experts.router.scale = config.positive("routed_scaling_factor", experts.router.scale);
-  experts.router.balanceLoss = config.share("aux_loss_alpha", 0);
+  experts.router.balanceLoss = config.fraction("aux_loss_alpha", 0);
   dense = config.integer("first_k_dense_replace", dense, 0, INT32_MAX);
   const Layer early{&attention, &experts.dense}, late{&attention, &experts};
   stack.assign(late);

@@ -34,7 +34,7 @@ ModelOutput buildErnieMoe(ModelBuilder &b, Config &config) {
                                                        Config::widest / experts.width);
   experts.router.renormalizes = true;
   experts.router.minSum = config.positive("moe_norm_min", 1e-12);
-  experts.router.balanceLoss = config.share("router_aux_loss_coef", 0.001);
+  experts.router.balanceLoss = config.fraction("router_aux_loss_coef", 0.001);
   experts.router.biasName = ".moe_statics.e_score_correction_bias";
   experts.router.biasShape = {1, experts.router.experts};
 

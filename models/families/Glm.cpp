@@ -60,7 +60,7 @@ ModelOutput buildChatGlm(ModelBuilder &b, Config &config) {
       b, config,
       {.depth = 28,
        .norm = {config.flag("rmsnorm", true) ? Norm::Kind::Rms : Norm::Kind::Layer, 1e-5},
-       .residual = {.dropout = config.share("hidden_dropout", 0),
+       .residual = {.dropout = config.fraction("hidden_dropout", 0),
                     .addsToNormed = config.flag("apply_residual_connection_post_layernorm", false)},
        .keys = {.depth = "num_layers", .epsilon = "layernorm_epsilon"},
        .base = "transformer.",

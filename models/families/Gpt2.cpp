@@ -11,7 +11,7 @@ ModelOutput buildAnyGpt2(ModelBuilder &b, Config &config, bool hasExperts) {
                    {.hidden = 768,
                     .depth = 12,
                     .norm = {Norm::Kind::Layer, 1e-5},
-                    .residual = {.dropout = config.share("resid_pdrop", 0.1)},
+                    .residual = {.dropout = config.fraction("resid_pdrop", 0.1)},
                     .keys = {config.either("hidden_size", "n_embd"),
                              config.either("num_hidden_layers", "n_layer"), "layer_norm_epsilon"},
                     .base = "transformer.",
@@ -19,13 +19,13 @@ ModelOutput buildAnyGpt2(ModelBuilder &b, Config &config, bool hasExperts) {
                     .finalNorm = "ln_f",
                     .mixer = {.preNorm = ".ln_1", .dropout = ".resid_dropout"},
                     .feedForward = {".ln_2"}});
-  const double outputDeviation = stack.deviation / std::sqrt(2 * stack.depth);
+  const double outputStddev = stack.stddev / std::sqrt(2 * stack.depth);
   Attention attention(
       stack, {.heads = 12,
               .qkvBias = true,
               .outputBias = true,
               .inputMajor = true,
-              .outputDeviation = outputDeviation,
+              .outputStddev = outputStddev,
               .positions = Positions::None,
               .scale = config.flag("scale_attn_weights", true) ? std::nullopt : std::optional(1.0),
               .dividesByLayer = config.flag("scale_attn_by_inverse_layer_idx", false),
@@ -40,7 +40,7 @@ ModelOutput buildAnyGpt2(ModelBuilder &b, Config &config, bool hasExperts) {
                   .activation = "gelu_new",
                   .bias = true,
                   .inputMajor = true,
-                  .outputDeviation = outputDeviation,
+                  .outputStddev = outputStddev,
                   .form = MlpSettings::Form::Plain,
                   .up = ".c_fc",
                   .act = ".act",
@@ -51,7 +51,7 @@ ModelOutput buildAnyGpt2(ModelBuilder &b, Config &config, bool hasExperts) {
   if (hasExperts) {
     experts.emplace(mlp, "num_local_experts", 8, "num_experts_per_tok", 2);
     experts->router.renormalizes = config.flag("norm_topk_prob", true);
-    experts->router.balanceLoss = config.share("router_aux_loss_coef", 0.01);
+    experts->router.balanceLoss = config.fraction("router_aux_loss_coef", 0.01);
     stack.assign({&attention, &*experts});
   }
 
@@ -61,13 +61,13 @@ ModelOutput buildAnyGpt2(ModelBuilder &b, Config &config, bool hasExperts) {
     throw ConfigError("{2} is {0}, but this model has learned only {1} positions "
                       "(n_positions); set {2} to {1} or less",
                       b.getSeqLength(), positions.size,
-                      b.getObjective().task == Task::Generate ? "--length" : "seq_length");
+                      b.objective.task == Task::Generate ? "--length" : "seq_length");
   auto addPositions = [&](Tensor x) {
     Tensor ids = b.positions();
     x = x + embed(b, "transformer.wpe", ids ? ids : b.iota(x.shape().drop_back(), 1), positions,
-                  stack.hidden, {.deviation = stack.deviation})
-                .rows;
-    return dropout(b, "transformer.drop", x, config.share("embd_pdrop", 0.1));
+                  stack.hidden, {.stddev = stack.stddev})
+                .vectors;
+    return dropout(b, "transformer.drop", x, config.fraction("embd_pdrop", 0.1));
   };
   return buildDecoder(stack, {.vocabulary = 50257,
                               .embedding = "wte",

@@ -15,7 +15,7 @@ ModelOutput buildGrok(ModelBuilder &b, Config &config) {
                               .keys = {.headSize = ""}});
   Mlp mlp(stack, {.width = 32768, .activation = "gelu_pytorch_tanh", .keys = {.activation = ""}});
   Experts experts(mlp, "num_experts", 8, "num_experts_per_tok", 2);
-  experts.router.balanceLoss = config.share("router_aux_loss_coef", 0.001);
+  experts.router.balanceLoss = config.fraction("router_aux_loss_coef", 0.001);
   experts.module = ".moe_block";
   experts.matrices = {"linear", "linear_v", "linear_1"};
   stack.assign({&attention, &experts});

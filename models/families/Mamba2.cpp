@@ -7,7 +7,7 @@ ModelOutput buildMamba2(ModelBuilder &b, Config &config) {
   b.facts.beyondPeft = {".out_proj"};
   LayerStack stack(b, config,
                    {.depth = 64,
-                    .deviation = 0.1,
+                    .stddev = 0.1,
                     .norm = {.epsilon = 1e-5},
                     .residual = {.exact = config.flag("residual_in_fp32", true)},
                     .keys = {.epsilon = "layer_norm_epsilon"},
@@ -26,7 +26,7 @@ ModelOutput buildMamba2(ModelBuilder &b, Config &config) {
                          .timeStepLimits = config.interval("time_step_limit"),
                          .initialTimeSteps = {config.positive("time_step_min", 0.001),
                                               config.positive("time_step_max", 0.1),
-                                              config.share("time_step_floor", 1e-4)},
+                                              config.fraction("time_step_floor", 1e-4)},
                          .outputScale = config.flag("rescale_prenorm_residual", false)
                                             ? 1 / std::sqrt(stack.depth)
                                             : 1};

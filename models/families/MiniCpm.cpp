@@ -33,7 +33,7 @@ ModelOutput buildMiniCpm(ModelBuilder &b, Config &config) {
 
 ModelOutput buildMiniCpm3(ModelBuilder &b, Config &config) {
   LayerStack stack(b, config,
-                   {.hidden = 2560, .depth = 62, .deviation = 0.1, .norm = {.epsilon = 1e-5}});
+                   {.hidden = 2560, .depth = 62, .stddev = 0.1, .norm = {.epsilon = 1e-5}});
   LatentAttention attention(stack, {.heads = 40,
                                     .kvHeads = 40,
                                     .queryRank = 768,

@@ -21,8 +21,8 @@ ModelOutput buildMixtral(ModelBuilder &b, Config &config) {
   Experts experts(mlp, config.either("num_experts", "num_local_experts"), 8, "num_experts_per_tok",
                   2);
   experts.router.renormalizes = true;
-  experts.router.balanceLoss = config.share("router_aux_loss_coef", 0.001);
-  experts.jitter = config.share("router_jitter_noise", 0);
+  experts.router.balanceLoss = config.fraction("router_aux_loss_coef", 0.001);
+  experts.jitter = config.fraction("router_jitter_noise", 0);
   experts.matrices = {"w1", "w3", "w2"};
   b.facts.renamed = {".block_sparse_moe.=.mlp."};
   stack.assign({&attention, &experts});

@@ -38,8 +38,8 @@ Tensor runTower(ModelBuilder &b, Config &vision, const ImageFormat &format) {
   const Patches patches(b, format);
   attention.rotate = patches.rotary(attention.headSize,
                                     vision.object("rope_parameters").positive("rope_theta", 1e4));
-  Tensor x = patches.embed(name + ".patch_embedding", stack.hidden, stack.deviation);
-  x = x + patches.embedPositions(name + ".position_embedding", side, stack.hidden, stack.deviation);
+  Tensor x = patches.embed(name + ".patch_embedding", stack.hidden, stack.stddev);
+  x = x + patches.embedPositions(name + ".position_embedding", side, stack.hidden, stack.stddev);
   return stack.normalize(stack.run(x));
 }
 
@@ -83,9 +83,9 @@ ModelOutput buildPaddleOcr(ModelBuilder &b, Config &config) {
     // Published files hold a second table of positions and a pooling head, which nothing uses.
     b.facts.sparePrefixes = {"visual.vision_model.embeddings.packing_position_embedding.",
                              "visual.vision_model.head."};
-    const bool encodes = b.getMode() == ModelBuilder::Mode::Encode;
+    const bool encodes = b.mode == ModelBuilder::Mode::Encode;
     Tensor cells;
-    if (encodes || b.getObjective().task != Task::Generate)
+    if (encodes || b.objective.task != Task::Generate)
       cells = projectCells(b, runTower(b, vision, format), format);
     if (encodes)
       return {.hidden = cells};

@@ -36,7 +36,7 @@ ModelOutput buildSparseQwen(LayerStack &stack, Attention attention, Experts &exp
   Config &config = stack.config;
   experts.width = config.width("moe_intermediate_size", width);
   experts.router.renormalizes = config.flag("norm_topk_prob", false);
-  experts.router.balanceLoss = config.share("router_aux_loss_coef", 0.001);
+  experts.router.balanceLoss = config.fraction("router_aux_loss_coef", 0.001);
   const std::vector<int64_t> dense = config.integers("mlp_only_layers");
   const int64_t step = config.size("decoder_sparse_step", 1);
   stack.assign({&attention, &experts.dense});

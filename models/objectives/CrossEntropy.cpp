@@ -10,8 +10,9 @@ void addCrossEntropy(ModelBuilder &b, const ModelOutput &model) {
   Tensor hidden = scored.gather(model.hidden), targets = scored.targets;
   if (model.mtpHidden)
     stackMtpInputs(b, model.mtpHidden, hidden, targets);
-  auto depths = head.logProbabilities(hidden, targets).splitEvenly(0, model.mtpHidden ? 2 : 1);
-  Tensor loss = -depths[0].sum();
+  auto depths = head.perToken(hidden, targets, [](Prediction token) { return -token.logProb; })
+                    .splitEvenly(0, model.mtpHidden ? 2 : 1);
+  Tensor loss = depths[0].sum();
   b.report("loss", loss, "target_count");
   if (b.isTraining())
     graph::MinimizeOp::create(b, loss / b.scalarInput("target_count"));

@@ -21,10 +21,11 @@ Tensor lossOf(Tensor margin, const Preference &settings) {
 } // namespace
 
 void addDpoLoss(ModelBuilder &b, const ModelOutput &model) {
-  const Preference &settings = b.getObjective().preference;
+  const Preference &settings = b.objective.preference;
   const LmHead head(b, model);
   const TargetTokens scored(b);
-  Tensor each = scored.scatter(head.logProbabilities(scored.gather(model.hidden), scored.targets));
+  Tensor each = scored.scatter(head.perToken(scored.gather(model.hidden), scored.targets,
+                                             [](Prediction token) { return token.logProb; }));
   b.setName("dpo");
   Pairs pairs(b);
   Tensor sums = pairs.batch.sumBySequence(each);

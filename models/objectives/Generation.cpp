@@ -8,10 +8,10 @@ namespace lfc::models {
 
 void addGenerationOutputs(ModelBuilder &b, const ModelOutput &model) {
   Tensor hidden = model.hidden;
-  if (b.getMode() == ModelBuilder::Mode::Encode)
+  if (b.mode == ModelBuilder::Mode::Encode)
     return b.report("cells", hidden);
   const LmHead head(b, model);
-  if (b.getMode() == ModelBuilder::Mode::Score) {
+  if (b.mode == ModelBuilder::Mode::Score) {
     Tensor logits = head.logits(hidden);
     int64_t size = logits.shape().back();
     Tensor isTarget = equal(b.iota(logits.shape(), 2), b.tokenInput("targets").alongRows(size));
@@ -22,7 +22,7 @@ void addGenerationOutputs(ModelBuilder &b, const ModelOutput &model) {
              picked - below.apply<math::ExpOp>().rowSum().apply<math::LogOp>());
   }
   Tensor last = hidden.reshape({rowsOf(hidden.shape()), hidden.shape().back()});
-  if (int64_t sequences = b.getBatch().slots; sequences > 0)
+  if (int64_t sequences = b.batch.slots; sequences > 0)
     last = rowsAt(last, b.input("last_tokens", sequences, b.getI32Type()));
   b.report("logits", head.logits(last));
 }

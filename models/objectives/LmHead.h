@@ -1,8 +1,13 @@
 #pragma once
 
-#include "models/ModelOutput.h"
+#include "models/ModelBuilder.h"
 
 namespace lfc::models {
+
+/// One token's, as a loss sees it. All but the logits are scalars.
+struct Prediction {
+  Tensor logits, lse, target, logProb;
+};
 
 /// The language-modelling head, with its weights.
 class LmHead {
@@ -14,7 +19,7 @@ public:
     Axis vocabulary{"vocabulary", shape[0]}, hidden{"hidden", shape[1]};
     std::string name = head.name + ".weight";
     weight = head.tied ? b.tiedWeight(model.embedding, name)
-                       : b.weight(name, {vocabulary, hidden}, {.deviation = head.deviation});
+                       : b.weight(name, {vocabulary, hidden}, {.stddev = head.stddev});
     if (head.bias)
       bias = b.weight(head.name + ".bias", vocabulary, {});
     if (head.unitRows || head.softcap > 0)
@@ -22,10 +27,20 @@ public:
                                       head.softcap > 0 ? b.getF32FloatAttr(head.softcap) : nullptr);
   }
 
-  Tensor logProbabilities(Tensor hidden, Tensor targets) const {
-    return b(graph::LossHeadOp::create(b, typeOf(targets).clone(b.getF32Type()), hidden * scale,
-                                       weight, targets, bias, mlir::ValueRange(), weight.shape()[0],
-                                       settings));
+  /// What `loss` makes of each token's prediction, or 0 where its target is negative.
+  Tensor perToken(Tensor hidden, Tensor targets,
+                  llvm::function_ref<Tensor(Prediction)> loss) const {
+    auto head =
+        graph::LossHeadOp::create(b, typeOf(targets).clone(b.getF32Type()), hidden * scale, weight,
+                                  targets, bias, mlir::ValueRange(), weight.shape()[0], settings);
+    graph::GraphBuilder body(b.getContext());
+    body.setLoc(b.getLoc());
+    body.createBlock(&head.getBody());
+    auto arguments = llvm::map_to_vector(
+        graph::lossArgumentTypes(b.getContext(), weight.shape()[0]),
+        [&](mlir::Type type) { return body(head.getBody().addArgument(type, b.getLoc())); });
+    graph::YieldOp::create(body, loss({arguments[0], arguments[1], arguments[2], arguments[3]}));
+    return b(head);
   }
 
   Tensor logits(Tensor hidden) const {
@@ -46,12 +61,12 @@ private:
 class TargetTokens {
 public:
   explicit TargetTokens(ModelBuilder &b) : b(b) {
-    if (!b.getBatch().gathersTargets) {
+    if (!b.batch.gathersTargets) {
       targets = b.tokenInput("targets");
       return;
     }
     graph::MicroBatch batch = b.microBatch();
-    graph::Shape shape = {b.getBatch().rows, b.getBatch().length};
+    graph::Shape shape = {b.batch.batchSize, b.batch.length};
     graph::ExtentAttr counted = batch.extent("targets", shape[1]);
     targets = batch.sequenceInput("counted_targets", shape, b.getI32Type(), counted);
     tokens = batch.sequenceInput("target_tokens", shape, b.getI32Type(), counted);

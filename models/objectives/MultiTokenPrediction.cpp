@@ -5,10 +5,10 @@ namespace {
 
 /// Whether the recipe asks for it. Throws if it does, and cannot have it.
 bool isTrained(const ModelBuilder &b, const MultiTokenPrediction &mtp) {
-  std::string coefficient = asWritten(b.getBalancing().mtpLoss);
-  if (b.getBalancing().mtpLoss == 0)
+  std::string coefficient = asWritten(b.balancing.mtpLoss);
+  if (b.balancing.mtpLoss == 0)
     return false;
-  if (b.getObjective().task != Task::Pretrain || b.getObjective().packed)
+  if (b.objective.task != Task::Pretrain || b.objective.packed)
     throw ConfigError("moe.mtp_loss is {0}, but only task=pretrain without data.pack trains that "
                       "layer; leave the key out, and its tensors pass through unchanged",
                       coefficient);
@@ -16,7 +16,7 @@ bool isTrained(const ModelBuilder &b, const MultiTokenPrediction &mtp) {
     throw ConfigError("moe.mtp_loss is {0}, which trains one layer for multi-token prediction, but "
                       "{1} gives this model {2}; leave the key out, or set model_overrides.{1}=1",
                       coefficient, mtp.depthKey, mtp.depth);
-  if (b.getBatch().length < 2)
+  if (b.batch.length < 2)
     throw ConfigError("moe.mtp_loss is {0}, but with seq_length=1 a sequence has no token after "
                       "the next; raise that, or leave the key out",
                       coefficient);
@@ -29,10 +29,10 @@ Tensor joinNextTokens(const LayerStack &stack, const Decoder &decoder,
   ModelBuilder &b = stack.b;
   Tensor targets = b.tokenInput("targets"); // negative in a sequence that does not count
   Tensor ids = select(less(targets, targets.filled(0)), targets.filled(0), targets);
-  Tensor first = stack.norm(b, mtp.embeddingNorm, boundary(b, decoder.lookUp(stack, ids).rows));
+  Tensor first = stack.norm(b, mtp.embeddingNorm, boundary(b, decoder.lookUp(stack, ids).vectors));
   Tensor second = stack.norm(b, mtp.hiddenNorm, hidden);
   return boundary(b, linear(b, mtp.projection, graph::concat({first, second}, 2), "joined",
-                            {"hidden", stack.hidden}, {stack.deviation, mtp.projectionBias}));
+                            {"hidden", stack.hidden}, {stack.stddev, mtp.projectionBias}));
 }
 
 } // namespace
@@ -76,10 +76,10 @@ void stackMtpInputs(ModelBuilder &b, Tensor mtpHidden, Tensor &hidden, Tensor &t
   targets = stack(targets, b.tokenInput("next_targets"));
 }
 
-void addMtpLoss(ModelBuilder &b, Tensor logProbabilities) {
-  Tensor sum = (logProbabilities * (-1.0 / (b.getBatch().length - 1))).sum();
+void addMtpLoss(ModelBuilder &b, Tensor losses) {
+  Tensor sum = (losses * (1.0 / (b.batch.length - 1))).sum();
   b.reportMean("mtp_loss", sum);
-  b.minimizeMean(sum, b.getBalancing().mtpLoss);
+  b.minimizeMean(sum, b.balancing.mtpLoss);
 }
 
 } // namespace lfc::models

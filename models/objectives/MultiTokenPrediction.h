@@ -30,6 +30,6 @@ ModelOutput buildWithMtp(LayerStack &stack, const Decoder &decoder,
 /// Puts the layer's hidden state and targets behind the model's own, along a new first dimension.
 /// The head then takes both in one sweep, and has one gradient.
 void stackMtpInputs(ModelBuilder &b, Tensor mtpHidden, Tensor &hidden, Tensor &targets);
-void addMtpLoss(ModelBuilder &b, Tensor logProbabilities);
+void addMtpLoss(ModelBuilder &b, Tensor losses);
 
 } // namespace lfc::models

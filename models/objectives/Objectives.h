@@ -3,7 +3,7 @@
 #pragma once
 
 #include "models/Config.h"
-#include "models/ModelOutput.h"
+#include "models/ModelBuilder.h"
 
 namespace lfc::models {
 

@@ -20,7 +20,7 @@ class Pairs {
 public:
   explicit Pairs(ModelBuilder &b)
       : b(b), batch(b.microBatch()), count(std::max<int64_t>(1, batch.slots() / 2)),
-        groups(b.getBatch().rows * batch.slots() / 2 / count),
+        groups(b.batch.batchSize * batch.slots() / 2 / count),
         numbers(input("pair_numbers", b.getI32Type())) {
     Tensor side = b.iota({groups, count, 2}, 2), targets = b.tokenInput("targets");
     isChosen = equal(side, side.filled(0));
@@ -42,7 +42,7 @@ public:
 
   /// Each pair's value at its index in the global batch, and zeros elsewhere.
   Tensor inGlobalBatch(Tensor values) const {
-    int64_t all = b.getBatch().pairsInStep;
+    int64_t all = b.batch.pairsInStep;
     Tensor indices = numbers.alongRows(all);
     return keepWhere(equal(b.iota(indices.shape(), 2), indices), values.alongRows(all))
         .reduce(graph::ReduceKind::Sum, {0, 1});

@@ -6,7 +6,7 @@ namespace lfc::models {
 
 void addRewardLoss(ModelBuilder &b, const ModelOutput &model, Config &config) {
   Tensor values = linear(b, "score", model.hidden, "hidden", {"scalar", 1},
-                         {.deviation = model.head.deviation, .exact = true})
+                         {.stddev = model.head.stddev, .exact = true})
                       .reshape(model.hidden.shape().drop_back());
   Pairs pairs(b);
   Tensor margin = pairs.difference(pairs.batch.sumBySequence(keepWhere(pairs.isTarget, values)));

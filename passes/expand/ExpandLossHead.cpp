@@ -1,7 +1,10 @@
 #include "dialects/dist/Mesh.h"
 #include "dialects/graph/HeadProjection.h"
+#include "dialects/graph/ReverseSweep.h"
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"
+
+#include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
 using namespace lfc::graph;
@@ -29,17 +32,51 @@ SmallVector<int64_t> chunkSizes(int64_t tokens, int64_t bytesPerToken, int64_t b
   return sizes;
 }
 
-/// The softmax of one chunk's logits, [tokens, this rank's part of the padded vocabulary].
-class Softmax {
+/// A head's body, still for one token, and after it the ops of its gradient.
+struct TokenLoss {
+  explicit TokenLoss(Region &body) {
+    IRMapping mapping;
+    body.cloneInto(&region, mapping);
+    value = region.front().getTerminator()->getOperand(0);
+  }
+
+  /// Adds a last argument for the gradient of `value`.
+  LogicalResult differentiate() {
+    Block &block = region.front();
+    GraphBuilder b(block.getTerminator());
+    SmallVector<Value> reals(block.getArguments());
+    reals.erase(&reals[LossArgument::Target]);
+    ReverseSweep sweep(b, block, reals);
+    sweep.add(value, [&] { return b(block.addArgument(value.getType(), b.getLoc())); });
+    if (failed(sweep.run()))
+      return failure();
+    for (auto [gradient, argument] : llvm::zip_first(gradients, block.getArguments()))
+      gradient = sweep.gradientOf(argument);
+    return success();
+  }
+
+  Region region;
+  Value value;
+  std::array<Value, 4> gradients; ///< by `LossArgument`; null for one that has none
+};
+
+/// The loss of one chunk's logits, [tokens, this rank's part of the padded vocabulary].
+class ChunkLoss {
 public:
-  /// The vocabulary is cut by `axes`.
-  Softmax(Tensor logits, Tensor targets, int64_t vocabulary, const dist::Mesh &mesh,
-          const dist::Axes &axes)
-      : mesh(mesh), axes(axes), vocabulary(vocabulary), columns(logits.shape()[1]),
-        targets(targets), logits(logits) {
+  /// The vocabulary is cut by `axes`. `seeds` is the gradient of the losses, if they need one.
+  ChunkLoss(TokenLoss &loss, Tensor logits, Tensor targets, Tensor seeds, const dist::Mesh &mesh,
+            const dist::Axes &axes)
+      : b(logits.getBuilder()), loss(loss), mesh(mesh), axes(axes), tokens(logits.shape()[0]),
+        columns(logits.shape()[1]),
+        vocabulary(shapeOf(loss.region.getArgument(LossArgument::Logits))[0]) {
+    auto beginSweep = [&] {
+      Tensor ids = tokenIds();
+      isTarget = equal(ids, targets.alongRows(columns));
+      return withPadding(logits, lowest, ids);
+    };
     Tensor masked = beginSweep();
     Tensor largest = masked.reduce(ReduceKind::Max, 1);
-    Tensor picked = select(isTarget, masked, masked.filled(0)).rowSum();
+    Tensor picked = keepWhere(isTarget, masked).rowSum();
     exponentials = (masked - largest.alongRows(columns)).apply<math::ExpOp>();
     total = exponentials.rowSum();
     if (!axes.empty()) {
@@ -48,33 +85,70 @@ public:
       exponentials = (beginSweep() - largest.alongRows(columns)).apply<math::ExpOp>();
     }
     isIgnored = less(targets, targets.filled(0));
-    logProbability = unlessIgnored(picked - largest - total.apply<math::LogOp>());
+    Tensor shifted = picked - largest, logTotal = total.apply<math::LogOp>();
+    batched.map(
+        loss.region.getArguments(),
+        std::array<Value, 5>{logits, largest + logTotal, targets, shifted - logTotal, seeds});
+    inlineOps(Phase::Forward);
+    losses = unlessIgnored(loss.value);
   }
 
-  /// The logits' gradient, given that of `logProbability`.
-  Tensor gradient(Tensor g) const {
-    g = unlessIgnored(g);
-    Tensor direct = select(isTarget, g.alongRows(columns), exponentials.filled(0));
-    return direct - exponentials * (g / total).alongRows(columns);
+  /// The logits' gradient: the body's own, and what reaches them through the softmax.
+  Tensor gradient() {
+    inlineOps(Phase::InputGradient);
+    auto gradients = llvm::map_to_vector(loss.gradients, [&](Value g) { return unlessIgnored(g); });
+    Tensor dLogProb = gradients[LossArgument::LogProb];
+    if (!dLogProb)
+      dLogProb = total.filled(0);
+    Tensor dLse = gradients[LossArgument::Lse], dLogits = gradients[LossArgument::Logits];
+    Tensor direct = keepWhere(isTarget, dLogProb.alongRows(columns));
+    Tensor g =
+        direct - exponentials * ((dLse ? dLogProb - dLse : dLogProb) / total).alongRows(columns);
+    return dLogits ? g + withPadding(dLogits, 0, tokenIds()) : g;
   }
 
-  Tensor logProbability;
+  Tensor losses;
 
 private:
-  /// Finds the targets' columns, and gives the logits with padding masked. The mask is finite,
-  /// since a rank may have nothing but padding.
-  Tensor beginSweep() {
-    int64_t whole = columns * mesh.sizeOf(axes);
-    Tensor ids = mesh.block(logits.getBuilder().iota({logits.shape()[0], whole}, 1), 1, axes);
-    isTarget = equal(ids, targets.alongRows(columns));
-    if (whole == vocabulary)
-      return logits;
-    return select(less(ids, ids.filled(vocabulary)), logits, logits.filled(-0x1p100));
+  /// Finite, since a rank may have nothing but padding.
+  static constexpr double lowest = -0x1p100;
+
+  /// Writes the body's ops of one phase out for all tokens of the chunk.
+  void inlineOps(Phase phase) {
+    for (Operation &op : loss.region.front().without_terminator()) {
+      if (phaseOf(&op) != phase)
+        continue;
+      if (isa<IotaOp>(op))
+        batched.map(op.getResult(0), Value(tokenIds()));
+      else if (isa<DetachOp>(op))
+        batched.map(op.getResult(0), batched.lookup(op.getOperand(0)));
+      else if (auto reduce = dyn_cast<ReduceOp>(op); reduce && !reduce.getDimensions().empty())
+        batched.map(op.getResult(0),
+                    Value(overVocabulary(reduce.getKind(), b(batched.lookup(op.getOperand(0))))));
+      else
+        cloneBatched(b, op, batched, [&](const Shape &own) {
+          return own.empty() ? Shape{tokens} : Shape{tokens, columns};
+        });
+    }
   }
 
-  /// Each row's three numbers over the whole vocabulary, from one exchange.
+  Tensor tokenIds() const {
+    return mesh.block(b.iota({tokens, columns * mesh.sizeOf(axes)}, 1), 1, axes);
+  }
+
+  Tensor withPadding(Tensor x, double value, Tensor ids) const {
+    if (columns * mesh.sizeOf(axes) == vocabulary)
+      return x;
+    return select(less(ids, ids.filled(vocabulary)), x, x.filled(value));
+  }
+
+  Tensor overVocabulary(ReduceKind kind, Tensor x) const {
+    x = withPadding(x, kind == ReduceKind::Sum ? 0 : lowest, tokenIds()).reduce(kind, 1);
+    return axes.empty() ? x : mesh.allGather(x.reshape({1, tokens}), axes, 0).reduce(kind, 0);
+  }
+
+  /// The softmax's three numbers for each token over the whole vocabulary, from one exchange.
   std::tuple<Tensor, Tensor, Tensor> joinRanks(Tensor largest, Tensor sum, Tensor picked) const {
-    int64_t tokens = largest.shape()[0];
     auto all = mesh.allGather(concat({largest, sum, picked}, 0).reshape({1, 3 * tokens}), axes, 0)
                    .splitEvenly(1, 3);
     largest = all[0].reduce(ReduceKind::Max, 0);
@@ -82,19 +156,31 @@ private:
     return {largest, scaled.reduce(ReduceKind::Sum, 0), all[2].reduce(ReduceKind::Sum, 0)};
   }
 
-  Tensor unlessIgnored(Tensor x) const { return select(isIgnored, x.filled(0), x); }
+  /// A value of the body for all tokens, with zeros for those that have no target. Null stays null.
+  Tensor unlessIgnored(Value own) const {
+    if (!own)
+      return {};
+    Tensor x = b(batched.lookup(own));
+    return select(isIgnored.broadcast(x.shape(), 0), x.filled(0), x);
+  }
 
+  GraphBuilder &b;
+  TokenLoss &loss;
   const dist::Mesh &mesh;
   const dist::Axes &axes;
-  int64_t vocabulary, columns;
-  Tensor targets, logits, isTarget, isIgnored, exponentials, total;
+  int64_t tokens, columns, vocabulary;
+  IRMapping batched; ///< from the body's values
+  Tensor isTarget, isIgnored, exponentials, total;
 };
 
 /// Expands `head`, `grad` or both in one sweep, in the place of the first. If that `scalesLater`,
-/// it takes 1 for the gradient of each log-probability, which it does not know yet.
+/// it takes 1 for the gradient of each loss, which it does not know yet.
 template <typename First>
-void expand(First first, LossHeadOp head, LossHeadGradOp grad, int64_t budget,
-            bool scalesLater = false) {
+LogicalResult expand(First first, LossHeadOp head, LossHeadGradOp grad, int64_t budget,
+                     bool scalesLater = false) {
+  TokenLoss loss(first.getBody());
+  if (grad && failed(loss.differentiate()))
+    return failure();
   GraphBuilder b(first);
   dist::Mesh mesh(first);
   dist::Axes axes = mesh.rememberedAxes(first, 0);
@@ -109,7 +195,7 @@ void expand(First first, LossHeadOp head, LossHeadGradOp grad, int64_t budget,
   auto parts = llvm::map_to_vector(
       rows, [&](Tensor all) { return all.reshape({tokens, all.shape().back()}).split(0, sizes); });
   auto targets = b(first.getTargets()).reshape(tokens).split(0, sizes);
-  SmallVector<Tensor> seeds, logProbabilities;
+  SmallVector<Tensor> seeds(sizes.size()), losses;
   SmallVector<SmallVector<Tensor>> dParts(rows.size());
   if (grad)
     seeds =
@@ -120,22 +206,22 @@ void expand(First first, LossHeadOp head, LossHeadGradOp grad, int64_t budget,
     if (grad)
       b.phase = head ? Phase::InputGradient : Phase::Recompute;
     auto own = llvm::map_to_vector(parts, [&](auto &each) { return each[chunk]; });
-    Softmax softmax(projection.forward(own), targets[chunk], first.getVocabulary(), mesh, axes);
-    logProbabilities.push_back(softmax.logProbability);
+    ChunkLoss chunkLoss(loss, projection.forward(own), targets[chunk], seeds[chunk], mesh, axes);
+    losses.push_back(chunkLoss.losses);
     if (!grad)
       continue;
     b.phase = Phase::InputGradient;
     for (auto [all, gradient] :
-         llvm::zip_equal(dParts, projection.backward(own, softmax.gradient(seeds[chunk]))))
+         llvm::zip_equal(dParts, projection.backward(own, chunkLoss.gradient())))
       all.push_back(gradient);
   }
 
   if (head) {
     b.actFor(head);
-    head.getResult().replaceAllUsesWith(concat(logProbabilities, 0).reshape(shapeOf(head)));
+    head.getResult().replaceAllUsesWith(concat(losses, 0).reshape(shapeOf(head)));
   }
   if (!grad)
-    return;
+    return success();
   b.actFor(grad);
   if (scalesLater)
     b.setInsertionPoint(grad);
@@ -145,6 +231,7 @@ void expand(First first, LossHeadOp head, LossHeadGradOp grad, int64_t budget,
       own = (own.widened() * b(grad.getDResult()).alongRows(own.shape().back())).to(own.element());
   }
   grad->replaceAllUsesWith(projection.gradients(rows));
+  return success();
 }
 
 void expand(LogitsOp op) {
@@ -174,20 +261,22 @@ struct ExpandLossHead : impl::ExpandLossHeadBase<ExpandLossHead> {
     auto heads = llvm::to_vector(block.getOps<LossHeadOp>());
     for (LossHeadGradOp grad : llvm::to_vector(block.getOps<LossHeadGradOp>())) {
       auto *own = llvm::find_if(heads, [&](LossHeadOp head) {
-        return llvm::equal(head->getOperands().take_front(3), grad->getOperands().take_front(3));
+        return llvm::equal(head->getOperands().take_front(3), grad->getOperands().take_front(3)) &&
+               OperationEquivalence::isRegionEquivalentTo(&head.getBody(), &grad.getBody(),
+                                                          OperationEquivalence::IgnoreLocations);
       });
       // DPO knows a token's weight only once it has all logits. A frozen head has no sum over the
       // tokens to weigh, so the logits need not be made again.
       bool waits = own != heads.end() && dependsOn(grad.getDResult(), *own);
-      if (own == heads.end() || (waits && !grad->getResults().drop_front().use_empty())) {
-        expand(grad, nullptr, grad, chunkBytes);
-        continue;
-      }
-      expand(*own, *own, grad, chunkBytes, waits);
-      heads.erase(own);
+      bool isAlone = own == heads.end() || (waits && !grad->getResults().drop_front().use_empty());
+      if (failed(isAlone ? expand(grad, nullptr, grad, chunkBytes)
+                         : expand(*own, *own, grad, chunkBytes, waits)))
+        return signalPassFailure();
+      if (!isAlone)
+        heads.erase(own);
     }
     for (LossHeadOp head : heads)
-      expand(head, head, nullptr, chunkBytes);
+      std::ignore = expand(head, head, nullptr, chunkBytes); // only a gradient can fail
     for (LogitsOp logits : block.getOps<LogitsOp>())
       expand(logits);
     hoistDefinitions(block);

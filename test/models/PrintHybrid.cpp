@@ -17,16 +17,16 @@ public:
   Tensor forward(const std::string &name, Tensor x, int64_t /*layer*/) override {
     const Axis channels{"heads", stack.hidden};
     auto parts = linear(b, name + ".in_proj", x, "hidden", {channels.name, 3 * channels.size},
-                        {stack.deviation})
+                        {stack.stddev})
                      .splitEvenly(2, 3);
     b.setName(name + ".conv");
     Tensor kernel =
         b.weight(name + ".conv.weight", {channels, {"scalar", 1}, {"kernel_size", kernelSize}},
-                 {.deviation = stack.deviation});
+                 {.stddev = stack.stddev});
     Tensor gated = parts[0] * parts[2];
     Tensor mixed = b(graph::ConvolutionOp::create(b, x.getType(), gated, kernel, b.positions()));
     return linear(b, name + ".out_proj", parts[1] * mixed, channels.name, {"hidden", stack.hidden},
-                  {stack.deviation});
+                  {stack.stddev});
   }
 
 private:
@@ -53,7 +53,7 @@ int main() try {
       mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
   Config config(nlohmann::json::object());
   for (auto mode : {ModelBuilder::Mode::Train, ModelBuilder::Mode::Evaluate}) {
-    ModelBuilder b(*module, {.rows = 2, .length = 16, .sequence = 16}, mode, {}, {});
+    ModelBuilder b(*module, {.batchSize = 2, .length = 16, .sequence = 16}, mode, {}, {});
     addCrossEntropy(b, buildHybrid(b, config));
   }
   module->print(llvm::outs(), mlir::OpPrintingFlags().enableDebugInfo());

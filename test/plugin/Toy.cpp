@@ -23,12 +23,11 @@ void ToyDialect::initialize() {
       >();
 }
 
-LogicalResult SoftsignOp::differentiate(ReverseSweep &sweep) {
+void SoftsignOp::differentiate(ReverseSweep &sweep) {
   sweep.add(getInput(), [&] {
     Tensor rest = 1 - sweep.builder(getResult()).apply<math::AbsFOp>();
     return sweep.gradientOf(getResult()) * (rest * rest);
   });
-  return success();
 }
 
 SmallVector<Value> SoftsignOp::expand(GraphBuilder &b, const DeviceMesh & /*mesh*/) {
@@ -36,12 +35,11 @@ SmallVector<Value> SoftsignOp::expand(GraphBuilder &b, const DeviceMesh & /*mesh
   return {x / (x.apply<math::AbsFOp>() + 1)};
 }
 
-LogicalResult RunningSumOp::differentiate(ReverseSweep &sweep) {
+void RunningSumOp::differentiate(ReverseSweep &sweep) {
   GraphBuilder &b = sweep.builder;
   sweep.add(getInput(), [&] {
     return b(RunningSumOp::create(b, sweep.gradientOf(getResult()), !getReversed()));
   });
-  return success();
 }
 
 /// A rank has whole sequences.

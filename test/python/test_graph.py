@@ -4,6 +4,7 @@ import re
 import subprocess
 
 import pytest
+import torch
 import transformers
 
 import reference
@@ -64,6 +65,50 @@ def test_an_edited_activation_trains_as_in_transformers(project):
     (project / "model.mlir").unlink()
     project.run("lfc-run", "job")
     assert project.metrics("loss", "job/again") == project.metrics("loss")
+
+
+def with_own_loss(graph, vocabulary):
+    """Label smoothing, a z-loss, an entropy bonus and a penalty on the largest logit."""
+    scalar, vector = "tensor<f32>", f"tensor<{vocabulary}xf32>"
+    body = f"""
+        %lses = graph.broadcast %logsumexp [] : {scalar} -> {vector}
+        %log_probs = arith.subf %logits, %lses : {vector}
+        %probs = math.exp %log_probs : {vector}
+        %smoothing = arith.constant dense<{-0.1 / vocabulary:.9e}> : {vector}
+        %weights = arith.addf %probs, %smoothing : {vector}
+        %terms = arith.mulf %weights, %log_probs : {vector}
+        %spread = graph.reduce sum %terms [0] : {vector} -> {scalar}
+        %largest = graph.reduce max %logits [0] : {vector} -> {scalar}
+        %confidence = arith.constant dense<-0.9> : {scalar}
+        %likelihood = arith.mulf %log_prob, %confidence : {scalar}
+        %z = arith.mulf %logsumexp, %logsumexp : {scalar}
+        %first = arith.addf %likelihood, %spread : {scalar}
+        %second = arith.addf %z, %largest : {scalar}
+        %loss = arith.addf %first, %second : {scalar}
+        graph.yield %loss : {scalar}"""
+    edited, count = re.subn(r"%\w+ = arith.negf %log_prob .*\n.*graph.yield.*", body, graph)
+    assert count == 2
+    return edited
+
+
+def own_loss(model, sequences):
+    logits = model(sequences[:, :-1]).logits.flatten(0, 1)
+    targets = sequences[:, 1:].flatten()
+    smoothed = torch.nn.functional.cross_entropy(logits, targets, label_smoothing=0.1)
+    entropy = torch.distributions.Categorical(logits=logits).entropy()
+    return smoothed + (logits.logsumexp(1) ** 2 + logits.amax(1) - entropy).mean()
+
+
+@pytest.mark.parametrize(("family", "tp"), [("llama", 1), ("gemma2", 2)])
+def test_an_edited_loss_trains_as_in_pytorch(project, monkeypatch, family, tp):
+    project.add_model(family)
+    tokens = project.add_tokens()
+    model = reference.load(project / "model")
+    graph = with_own_loss(print_graph(project), model.config.vocab_size)
+    (project / "model.mlir").write_text(graph)
+    project.train("graph=model.mlir", f"parallel.tp={tp}")
+    monkeypatch.setattr(reference, "mean_loss", own_loss)
+    reference.assert_same_training(project, model, tokens)
 
 
 def test_lora_goes_on_top_of_a_graph(project):

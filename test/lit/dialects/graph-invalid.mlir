@@ -187,7 +187,10 @@ func.func @f(%x: tensor<2x4xf32>, %ids: tensor<3xi32>) {
 
 func.func @f(%x: tensor<2x4xf32>, %t: tensor<2xi32>) {
   // expected-error @+1 {{has a vocabulary of 3, but a weight of 2 rows}}
-  %0 = graph.loss_head %x, %x, %t {vocabulary = 3} : (tensor<2x4xf32>, tensor<2x4xf32>, tensor<2xi32>) -> tensor<2xf32>
+  %0 = graph.loss_head %x, %x, %t {vocabulary = 3} : (tensor<2x4xf32>, tensor<2x4xf32>, tensor<2xi32>) -> tensor<2xf32> {
+  ^bb0(%logits: tensor<3xf32>, %lse: tensor<f32>, %target: tensor<i32>, %log_prob: tensor<f32>):
+    graph.yield %log_prob : tensor<f32>
+  }
   return
 }
 

@@ -11,9 +11,15 @@
 // CHECK: graph.matmul {{.*}} init %[[DW]]
 func.func @weights_known(%h: tensor<5x4xf32>, %w: tensor<16x4xf32>, %t: tensor<5xi32>)
     -> (tensor<5xf32>, tensor<5x4xf32>, tensor<16x4xf32>) {
-  %p = graph.loss_head %h, %w, %t {vocabulary = 11} : (tensor<5x4xf32>, tensor<16x4xf32>, tensor<5xi32>) -> tensor<5xf32>
+  %p = graph.loss_head %h, %w, %t {vocabulary = 11} : (tensor<5x4xf32>, tensor<16x4xf32>, tensor<5xi32>) -> tensor<5xf32> {
+  ^bb0(%logits: tensor<11xf32>, %lse: tensor<f32>, %target: tensor<i32>, %log_prob: tensor<f32>):
+    graph.yield %log_prob : tensor<f32>
+  }
   %g = arith.constant dense<-0.2> : tensor<5xf32>
-  %d:2 = graph.loss_head_grad %h, %w, %t, %g {vocabulary = 11} : (tensor<5x4xf32>, tensor<16x4xf32>, tensor<5xi32>, tensor<5xf32>) -> (tensor<5x4xf32>, tensor<16x4xf32>)
+  %d:2 = graph.loss_head_grad %h, %w, %t, %g {vocabulary = 11} : (tensor<5x4xf32>, tensor<16x4xf32>, tensor<5xi32>, tensor<5xf32>) -> (tensor<5x4xf32>, tensor<16x4xf32>) {
+  ^bb0(%logits: tensor<11xf32>, %lse: tensor<f32>, %target: tensor<i32>, %log_prob: tensor<f32>):
+    graph.yield %log_prob : tensor<f32>
+  }
   return %p, %d#0, %d#1 : tensor<5xf32>, tensor<5x4xf32>, tensor<16x4xf32>
 }
 
@@ -25,9 +31,15 @@ func.func @weights_known(%h: tensor<5x4xf32>, %w: tensor<16x4xf32>, %t: tensor<5
 // CHECK: graph.matmul {{.*}}"input_gradient", transpose_lhs
 func.func @weights_follow_from_the_result(%h: tensor<2x4xf32>, %w: tensor<16x4xf32>, %t: tensor<2xi32>)
     -> (tensor<2x4xf32>, tensor<16x4xf32>) {
-  %p = graph.loss_head %h, %w, %t {vocabulary = 16} : (tensor<2x4xf32>, tensor<16x4xf32>, tensor<2xi32>) -> tensor<2xf32>
+  %p = graph.loss_head %h, %w, %t {vocabulary = 16} : (tensor<2x4xf32>, tensor<16x4xf32>, tensor<2xi32>) -> tensor<2xf32> {
+  ^bb0(%logits: tensor<16xf32>, %lse: tensor<f32>, %target: tensor<i32>, %log_prob: tensor<f32>):
+    graph.yield %log_prob : tensor<f32>
+  }
   %g = math.tanh %p : tensor<2xf32>
-  %d:2 = graph.loss_head_grad %h, %w, %t, %g {vocabulary = 16} : (tensor<2x4xf32>, tensor<16x4xf32>, tensor<2xi32>, tensor<2xf32>) -> (tensor<2x4xf32>, tensor<16x4xf32>)
+  %d:2 = graph.loss_head_grad %h, %w, %t, %g {vocabulary = 16} : (tensor<2x4xf32>, tensor<16x4xf32>, tensor<2xi32>, tensor<2xf32>) -> (tensor<2x4xf32>, tensor<16x4xf32>) {
+  ^bb0(%logits: tensor<16xf32>, %lse: tensor<f32>, %target: tensor<i32>, %log_prob: tensor<f32>):
+    graph.yield %log_prob : tensor<f32>
+  }
   return %d#0, %d#1 : tensor<2x4xf32>, tensor<16x4xf32>
 }
 
@@ -39,6 +51,39 @@ dist.mesh ["pp", "tp"] [1, 2]
 // CHECK: dist.collective all_gather {{.*}} tensor<1x6xf32> -> tensor<2x6xf32>
 // CHECK-NOT: dist.collective
 func.func @shared_vocabulary(%h: tensor<2x4xf32>, %w: tensor<16x4xf32>, %t: tensor<2xi32>) -> tensor<2xf32> {
-  %p = graph.loss_head %h, %w, %t {vocabulary = 20, dist.block_of = #dist.sharding<[["tp"], []]>} : (tensor<2x4xf32>, tensor<16x4xf32>, tensor<2xi32>) -> tensor<2xf32>
+  %p = graph.loss_head %h, %w, %t {vocabulary = 20, dist.block_of = #dist.sharding<[["tp"], []]>} : (tensor<2x4xf32>, tensor<16x4xf32>, tensor<2xi32>) -> tensor<2xf32> {
+  ^bb0(%logits: tensor<20xf32>, %lse: tensor<f32>, %target: tensor<i32>, %log_prob: tensor<f32>):
+    graph.yield %log_prob : tensor<f32>
+  }
   return %p : tensor<2xf32>
+}
+
+// A body's own reduction leaves the padding out, and is finished across ranks. So is its gradient
+// masked.
+// CHECK-LABEL: @own_loss
+// CHECK: graph.matmul
+// CHECK: %[[SQUARES:.*]] = arith.mulf %[[LOGITS:.*]], %[[LOGITS]] {{.*}} : tensor<2x16xf32>
+// CHECK: %[[REAL:.*]] = arith.select %{{.*}}, %[[SQUARES]],
+// CHECK: graph.reduce sum %[[REAL]] [1]
+// CHECK: dist.collective all_gather {{.*}} tensor<1x2xf32> -> tensor<2x2xf32>
+// CHECK: math.sqrt {{.*}} : tensor<2xf32>
+// CHECK: arith.cmpi slt, {{.*}} : tensor<2x16xi32>
+// CHECK-COUNT-2: graph.matmul
+func.func @own_loss(%h: tensor<2x4xf32>, %w: tensor<16x4xf32>, %t: tensor<2xi32>, %g: tensor<2xf32>)
+    -> (tensor<2xf32>, tensor<2x4xf32>, tensor<16x4xf32>) {
+  %p = graph.loss_head %h, %w, %t {vocabulary = 20, dist.block_of = #dist.sharding<[["tp"], []]>} : (tensor<2x4xf32>, tensor<16x4xf32>, tensor<2xi32>) -> tensor<2xf32> {
+  ^bb0(%logits: tensor<20xf32>, %lse: tensor<f32>, %target: tensor<i32>, %log_prob: tensor<f32>):
+    %squares = arith.mulf %logits, %logits : tensor<20xf32>
+    %sum = graph.reduce sum %squares [0] : tensor<20xf32> -> tensor<f32>
+    %loss = math.sqrt %sum : tensor<f32>
+    graph.yield %loss : tensor<f32>
+  }
+  %d:2 = graph.loss_head_grad %h, %w, %t, %g {vocabulary = 20, dist.block_of = #dist.sharding<[["tp"], []]>} : (tensor<2x4xf32>, tensor<16x4xf32>, tensor<2xi32>, tensor<2xf32>) -> (tensor<2x4xf32>, tensor<16x4xf32>) {
+  ^bb0(%logits: tensor<20xf32>, %lse: tensor<f32>, %target: tensor<i32>, %log_prob: tensor<f32>):
+    %squares = arith.mulf %logits, %logits : tensor<20xf32>
+    %sum = graph.reduce sum %squares [0] : tensor<20xf32> -> tensor<f32>
+    %loss = math.sqrt %sum : tensor<f32>
+    graph.yield %loss : tensor<f32>
+  }
+  return %p, %d#0, %d#1 : tensor<2xf32>, tensor<2x4xf32>, tensor<16x4xf32>
 }
