@@ -15,6 +15,9 @@ func.func @train() {
   %other = graph.weight @positions : tensor<3x4xf32>
   %places = graph.embedding %other[%ids] : (tensor<3x4xf32>, tensor<2xi32>) -> tensor<2x4xf32>
   %head = graph.weight @tied : tensor<11x4xf32>
-  %loss = graph.loss_head %words, %head, %ids {vocabulary = 11} : (tensor<2x4xf32>, tensor<11x4xf32>, tensor<2xi32>) -> tensor<2xf32>
+  %loss = graph.loss_head %words, %head, %ids {vocabulary = 11} : (tensor<2x4xf32>, tensor<11x4xf32>, tensor<2xi32>) -> tensor<2xf32> {
+  ^bb0(%logits: tensor<11xf32>, %lse: tensor<f32>, %target: tensor<i32>, %log_prob: tensor<f32>):
+    graph.yield %log_prob : tensor<f32>
+  }
   return
 }

@@ -83,7 +83,8 @@ std::vector<int64_t> microBatchSizes(const CompileOptions &options, const ModelT
 }
 
 models::BatchShape paddedShapeOf(const CompileOptions &options) {
-  return {.rows = options.microBatchSize * options.parallel.dp * options.objective.samplesPerRow(),
+  return {.batchSize =
+              options.microBatchSize * options.parallel.dp * options.objective.samplesPerRow(),
           .length = options.seqLength,
           .sequence = options.seqLength,
           .pairsInStep = options.globalBatchSize * pairsInRow(options)};
@@ -108,7 +109,7 @@ models::BatchShape batchShapeOf(const CompileOptions &options, const ModelTraits
   if (model.takesImages)
     return shape;
   int64_t ownRows = options.globalBatchSize / options.parallel.dp;
-  shape.rows = options.parallel.dp;
+  shape.batchSize = options.parallel.dp;
   shape.length = rows * sides * options.seqLength;
   shape.slots = sides * std::max(rows * pairsInRow(options), std::min(ownRows, usualSlots));
   shape.hasLongSpans = sides == 2 && !target.gpu;

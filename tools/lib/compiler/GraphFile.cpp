@@ -46,7 +46,7 @@ void fitToTask(CompileOptions &options, func::FuncOp task, const ModelTraits &tr
                                        records, options.globalBatchSize));
   models::BatchShape needed = batchShapeOf(options, traits);
   std::tuple has(shape[0], shape[1], batch.getSlots(), batch.getCounted());
-  if (std::tuple needs(needed.rows, needed.length, needed.slots, needed.counted); has != needs)
+  if (std::tuple needs(needed.batchSize, needed.length, needed.slots, needed.counted); has != needs)
     refuseMismatch(task, fmt::format("the micro-batch's (rows, length, slots, counted) are {}, but "
                                      "target, parallel.dp and global_batch_size make them {}",
                                      has, needs));
