@@ -33,7 +33,7 @@ def ApplyLora : ModulePass<"apply-lora"> {
                  Option<"localLayers", "local-layers", "int64_t", "0", "Layers under Oja's rule">,
                  Option<"localLr", "local-lr", "double", "0", "A's learning rate there">,
                  Option<"localLrRatio", "local-lr-ratio", "double", "1", "B's, as a multiple of it">,
-                 Option<"sideCount", "samples-per-row", "int64_t", "1", "2 for pairs">];
+                 Option<"sideCount", "sides", "int64_t", "1", "2 for pairs">];
 }
 
 def TrainTokens : ModulePass<"train-tokens"> {

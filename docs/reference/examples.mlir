@@ -235,7 +235,10 @@ func.func @train(%x: tensor<4x4xf32>, %w: tensor<4x4xf32>, %dz: tensor<4x4xf32>)
 // -----
 // lfc-opt --expand-loss-head
 func.func @evaluate(%hidden: tensor<2x4xf32>, %w: tensor<8x4xf32>, %targets: tensor<2xi32>) -> tensor<2xf32> {
-  %logp = graph.loss_head %hidden, %w, %targets {vocabulary = 8} : (tensor<2x4xf32>, tensor<8x4xf32>, tensor<2xi32>) -> tensor<2xf32>
+  %logp = graph.loss_head %hidden, %w, %targets {vocabulary = 8} : (tensor<2x4xf32>, tensor<8x4xf32>, tensor<2xi32>) -> tensor<2xf32> {
+  ^bb0(%logits: tensor<8xf32>, %logsumexp: tensor<f32>, %target: tensor<i32>, %log_prob: tensor<f32>):
+    graph.yield %log_prob : tensor<f32>
+  }
   return %logp : tensor<2xf32>
 }
 

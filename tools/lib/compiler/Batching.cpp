@@ -84,7 +84,7 @@ std::vector<int64_t> microBatchSizes(const CompileOptions &options, const ModelT
 }
 
 models::BatchShape paddedShapeOf(const CompileOptions &options) {
-  return {.rows = options.microBatchSize * options.parallel.dp * options.objective.sideCount(),
+  return {.batchSize = options.microBatchSize * options.parallel.dp * options.objective.sideCount(),
           .length = options.seqLength,
           .sequence = options.seqLength,
           .pairsInStep = options.globalBatchSize * pairsPerSequence(options)};
@@ -110,7 +110,7 @@ models::BatchShape batchShapeOf(const CompileOptions &options, const ModelTraits
   if (model.takesImages)
     return shape;
   int64_t perRank = options.globalBatchSize / options.parallel.dp;
-  shape.rows = options.parallel.dp;
+  shape.batchSize = options.parallel.dp;
   shape.length = size * sides * options.seqLength;
   shape.slots = sides * std::max(size * pairsPerSequence(options), std::min(perRank, usualSlots));
   shape.hasLongSpans = sides == 2 && !target.gpu;
