@@ -109,7 +109,8 @@ SmallVector<Type> lossArgumentTypes(MLIRContext *context, int64_t vocabulary) {
 LogicalResult LogitsOp::verify() {
   ArrayRef<int64_t> hidden = shapeOf(getHidden()), weight = shapeOf(getWeight());
   if (hidden.empty() || weight.size() != 2 || weight[1] != hidden.back() ||
-      getType().getRank() == 0 || shapeOf(*this).drop_back() != hidden.drop_back())
+      getType().getRank() == 0 || shapeOf(*this).drop_back() != hidden.drop_back() ||
+      (shapeOf(*this).back() > weight[0] && !(*this)->hasAttr("dist.block_of")))
     return emitOpError() << "cannot make " << getType() << " from " << getHidden().getType()
                          << " and " << getWeight().getType();
   return verifyHead(*this);

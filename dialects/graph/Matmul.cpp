@@ -57,6 +57,8 @@ Cost matmulCost(Value lhs, Value result, std::optional<int64_t> rows) {
 }
 
 LogicalResult MatmulOp::verify() {
+  if (shapeOf(getLhs()).empty() || shapeOf(getRhs()).empty() || getType().getRank() == 0)
+    return emitOpError() << "needs a dimension in each operand and in its result";
   if (getInit() && getInit().getType() != getType())
     return emitOpError() << "adds " << getInit().getType() << " to " << getType();
   if (failed(verifyScales(*this, getLhs(), getRhs(), getScales(), getScaling(), false,

@@ -40,7 +40,6 @@ struct ModelFacts {
   std::vector<std::string> sparePrefixes;
   /// Parameters that the task adds to the model.
   std::vector<std::string> newTensors;
-  std::string head = "lm_head";
   std::optional<ImageFormat> images;
   /// SAVED=LOADED, for the parts of names that transformers changes as it loads the model. Adapters
   /// follow those that begin a name, and PEFT converts the others itself.
@@ -56,7 +55,6 @@ struct ModelFacts {
     field("ignored_suffixes", ignoredSuffixes);
     field("spare_prefixes", sparePrefixes);
     field("new_tensors", newTensors);
-    field("head", head);
     field("images", images);
     field("renamed", renamed);
     field("beyond_peft", beyondPeft);

@@ -21,7 +21,6 @@ ModelOutput Decoder::runLayers(const LayerStack &stack) const {
   output.head.stddev = stack.stddev;
   b.facts.vocabulary = table.shape()[0];
   b.facts.basePrefix = stack.base;
-  b.facts.head = head.name;
   return output;
 }
 

@@ -112,7 +112,9 @@ private:
     if (auto head = dyn_cast<LogitsOp>(op))
       return adaptHead(head);
     auto linear = dyn_cast<MatmulOp>(op);
-    if (ParameterOp base = linear ? frozenParameterOf(linear.getRhs()) : nullptr) {
+    bool isLinear = linear && !linear.getTransposeLhs() && shapeOf(linear.getLhs()).size() >= 2 &&
+                    shapeOf(linear.getRhs()).size() == 2;
+    if (ParameterOp base = isLinear ? frozenParameterOf(linear.getRhs()) : nullptr) {
       firstReaders.try_emplace(linear.getLhs(), linear);
       bool isRouter = cast<StringAttr>(base.getAxes()[0]) == "scores";
       if (isTarget(base.getSymName(), !isRouter))
@@ -248,6 +250,8 @@ private:
     StringRef name = aliases ? cast<StringAttr>(aliases[0]).getValue() : base.getSymName();
     if (!isTarget(name, false))
       return success();
+    if (!op.getAdapter().empty())
+      return refuse() << "lora.targets has the head, which has an adapter in the graph; remove one";
     GraphBuilder b(op);
     b.layer = layerCount - 1; // a pipeline would put what follows from weights alone first
     if (failed(checkPlain(b, moduleOf(name))))

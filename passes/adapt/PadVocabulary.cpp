@@ -13,8 +13,13 @@ namespace {
 
 /// Whether an op's result has a row for each of this operand's: the steps that add an adapter.
 bool keepsRows(OpOperand &use) {
+  auto matrix = [](Value value) {
+    return shapeOf(value).drop_while([](int64_t n) { return n == 1; });
+  };
+  if (auto reshape = dyn_cast<ReshapeOp>(use.getOwner()))
+    return matrix(use.get()) == matrix(reshape);
   auto gemm = dyn_cast<BatchMatmulOp>(use.getOwner());
-  return isa<ReshapeOp>(use.getOwner()) || (gemm && &use != &gemm.getRhsMutable());
+  return gemm && &use != &gemm.getRhsMutable();
 }
 
 /// Gives this many rows to a matrix that is computed from its indices.
@@ -60,6 +65,8 @@ struct PadVocabulary : impl::PadVocabularyBase<PadVocabulary> {
         continue;
       auto parameter = symbols.lookup<ParameterOp>(name);
       Shape shape(parameter.getType().getShape());
+      if (shape.size() != 2)
+        continue;
       int64_t ranks = mesh.sizeOf(mesh.shardingFor(parameter.getAxes()).dimensions[0]);
       bool makesLogits = llvm::any_of(users, llvm::IsaPred<LogitsOp, LossHeadOp>);
       shape[0] =

@@ -1,4 +1,5 @@
 #include "dialects/graph/Model.h"
+#include "passes/BlockUtils.h"
 #include "passes/Passes.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -139,6 +140,13 @@ private:
         isa<SymbolOpInterface, SliceFunctionOp, FusionOp, QuantizeOp, StripSumOp, OrthogonalizeOp>(
             op))
       return op->emitOpError() << "is no part of a forward pass; start from --emit=model";
+    if (auto experts = dyn_cast<ExpertsOp>(op))
+      for (Value stacked : {experts.getGateUp(), experts.getDown()})
+        if (auto weight = stacked.getDefiningOp<WeightOp>();
+            weight && !firstSegmentOf(SymbolTable::lookupNearestSymbolFrom<ParameterOp>(
+                                          op, weight.getParameterAttr()))
+                           .getMatrices())
+          return op->emitOpError() << "needs weights whose segments name their `matrices`";
     for (NamedAttribute attribute : op->getDiscardableAttrs())
       if (failed(verifyName(op, "attribute", attribute.getName(), {"graph.layer"})))
         return failure();

@@ -262,6 +262,9 @@ struct ExpandLossHead : impl::ExpandLossHeadBase<ExpandLossHead> {
     for (LossHeadGradOp grad : llvm::to_vector(block.getOps<LossHeadGradOp>())) {
       auto *own = llvm::find_if(heads, [&](LossHeadOp head) {
         return llvm::equal(head->getOperands().take_front(3), grad->getOperands().take_front(3)) &&
+               head.getBias() == grad.getBias() &&
+               llvm::equal(head.getAdapter(), grad.getAdapter()) &&
+               head.getSettings() == grad.getSettings() &&
                OperationEquivalence::isRegionEquivalentTo(&head.getBody(), &grad.getBody(),
                                                           OperationEquivalence::IgnoreLocations);
       });

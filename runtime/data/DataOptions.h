@@ -18,7 +18,7 @@ struct WeightedPath {
 
 struct DataOptions {
   std::vector<WeightedPath> paths; ///< `data.path`: one entry, or a blend
-  bool blendsBySize = false; ///< for a plain list: each set weighs its count of sequences
+  bool blendsBySize = false;       ///< for a plain list: each set weighs its count of sequences
   bool shuffle = true;
   /// `data.validation` is one of these two, or neither.
   std::optional<std::string> validationPath;

@@ -1,7 +1,7 @@
 #include "runtime/profile/Describe.h"
 
-#include "runtime/support/Json.h"
 #include "runtime/profile/Work.h"
+#include "runtime/support/Json.h"
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>

@@ -22,7 +22,8 @@ void checkOptions(const RunOptions &options) {
 
 void checkNeedsNoGraph(const std::filesystem::path &model, const RunOptions &options) {
   for (const std::filesystem::path &start :
-       {model, options.from ? options.from->checkpoint : "", options.loraInit.value_or(""), options.reference.value_or("")})
+       {model, options.from ? options.from->checkpoint : "", options.loraInit.value_or(""),
+        options.reference.value_or("")})
     if (auto file = findTrainedFolder(start) / graphFile; !start.empty() && isFile(file))
       throw InputError("these weights were trained through {0}, so config.json may not describe "
                        "their model. To train them further, set graph={0}. To generate, evaluate "

@@ -14,7 +14,7 @@ void lfc::fuzz::parse(std::string_view input) {
   context.loadDialect<graph::GraphDialect>();
   mlir::OwningOpRef<mlir::ModuleOp> module =
       mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
-  auto built = models::buildModel(*module, config, {.rows = 2, .length = 8}, {}, {}, {});
+  auto built = models::buildModel(*module, config, {.batchSize = 2, .length = 8}, {}, {}, {});
   if (!built)
     llvm::consumeError(built.takeError());
   else if (failed(mlir::verify(*module)))

@@ -1,4 +1,3 @@
 add_executable(print-hybrid PrintHybrid.cpp)
 lfc_use_mlir(print-hybrid)
 target_link_libraries(print-hybrid PRIVATE lfc_models)
-target_compile_options(print-hybrid PRIVATE -O0)

@@ -2,8 +2,6 @@
 
 #include "passes/optimizer/DescribeRules.h"
 #include "runtime/artifact/ArtifactFile.h"
-#include "runtime/checkpoint/Checkpoint.h"
-#include "runtime/checkpoint/RunFolder.h"
 #include "runtime/device/gpu/Finish.h"
 #include "runtime/device/gpu/base/GpuInfo.h"
 #include "runtime/support/Cache.h"

@@ -56,8 +56,8 @@ json settingsOf(const recipe::Recipe &recipe, const fs::path &modelFolder) {
   const json effective =
       parseJson(readModelConfig(modelFolder, recipe.run.modelOverrides), "config.json");
   if (takesImages(effective))
-    settings.update({{"config", completeConfig(effective, modelFolder)},
-                     {"patch_budget", orNull(recipe.objective.patchBudget)}});
+    settings.update(
+        {{"config", effective}, {"patch_budget", orNull(recipe.objective.patchBudget)}});
   return settings;
 }
 
@@ -125,6 +125,8 @@ std::string tokenize(const DataSet &set, const recipe::Recipe &recipe, const fs:
                         {"model", tokenizer},
                         {"prefix", draft},
                         {"template", orNull(chatTemplate)}});
+        if (settings.contains("config"))
+          request["config"] = completeConfig(settings["config"], modelFolder);
         askPython("prepare", request);
       });
   fmt::print(stderr, "{}", readFile(prefix + ".report.txt"));

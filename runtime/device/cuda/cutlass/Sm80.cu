@@ -32,19 +32,19 @@ __device__ __forceinline__ void multiply(const GroupedMatmul &matmul) {
   extern __shared__ __align__(16) char shared[];
   const GroupTable &table = matmul.table;
   auto c = reinterpret_cast<Result **>(table.c);
-  typename Own::Arguments arguments(
-      reinterpret_cast<cutlass::gemm::GemmCoord *>(table.extents), matmul.groups, gridDim.x,
-      {1.F, matmul.accumulate ? 1.F : 0.F}, reinterpret_cast<Bf16 **>(table.a),
-      reinterpret_cast<Bf16 **>(table.b), c, c, table.aStrides, table.bStrides, table.cStrides,
-      table.cStrides);
+  typename Own::Arguments arguments(reinterpret_cast<cutlass::gemm::GemmCoord *>(table.extents),
+                                    matmul.groups, gridDim.x, {1.F, matmul.accumulate ? 1.F : 0.F},
+                                    reinterpret_cast<Bf16 **>(table.a),
+                                    reinterpret_cast<Bf16 **>(table.b), c, c, table.aStrides,
+                                    table.bStrides, table.cStrides, table.cStrides);
   Own()(typename Own::Params(arguments), *reinterpret_cast<typename Own::SharedStorage *>(shared));
 }
 
 } // namespace
 
 #define LFC_KERNEL(name, ...)                                                                      \
-  extern "C" __global__ __launch_bounds__(sm80Threads, 1) void name(GroupedMatmul matmul) {      \
-    multiply<__VA_ARGS__>(matmul);                                                                \
+  extern "C" __global__ __launch_bounds__(sm80Threads, 1) void name(GroupedMatmul matmul) {        \
+    multiply<__VA_ARGS__>(matmul);                                                                 \
   }
 
 LFC_KERNEL(groupedRows, RowMajor, RowMajor, Bf16)

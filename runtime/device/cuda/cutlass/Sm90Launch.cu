@@ -90,7 +90,7 @@ KernelLaunch sm90Launch(const Driver &driver, const GroupedMatmul &matmul, void 
   auto launch = matmul.form == GroupedForm::Rows             ? launchOf<sm90::Rows>
                 : matmul.form == GroupedForm::RowsTransposed ? launchOf<sm90::RowsTransposed>
                 : matmul.form == GroupedForm::ScaledRows     ? launchOf<sm90::ScaledRows>
-                                                              : launchOf<sm90::SumsOfRows>;
+                                                             : launchOf<sm90::SumsOfRows>;
   return launch(matmul, scratch, multiprocessors);
 }
 
