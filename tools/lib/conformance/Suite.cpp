@@ -76,19 +76,6 @@ public:
   }
 
 private:
-  /// Why the check cannot run here; empty if it can.
-  std::string obstacleTo(const StagedCheck &check) const {
-    if (manifest.isOnlyCompiled)
-      return "--compile-only is set";
-    try {
-      if (gpu)
-        gpu->checkRoomFor(check.ranks);
-    } catch (const InputError &) {
-      return fmt::format("it needs {} GPUs, or LFC_SHARE_GPUS=1", check.ranks);
-    }
-    return "";
-  }
-
   Outcome attempt(const StagedCheck &check) const {
     fs::path staged = folder / check.name;
     TemporaryFolder scratch;
@@ -105,8 +92,14 @@ private:
         return {"only compiled", "to source, as the vendor's compiler is absent"};
       }
     }
-    if (std::string obstacle = obstacleTo(check); !obstacle.empty())
-      return {"only compiled", obstacle};
+    if (manifest.isOnlyCompiled)
+      return {"only compiled", "--compile-only is set"};
+    try {
+      if (gpu)
+        gpu->checkRoomFor(check.ranks);
+    } catch (const InputError &) {
+      return {"only compiled", fmt::format("it needs {} GPUs, or LFC_SHARE_GPUS=1", check.ranks)};
+    }
     Difference worst = worstDifference(runTrial(check.procedure, lfcRun, staged), check.expected);
     return {worst.error <= worst.tolerance ? "passed" : "failed",
             fmt::format("off by {:.1e} of {:.1e} in {}", worst.error, worst.tolerance, worst.where),

@@ -70,24 +70,14 @@ void writeValues(OutputFile &file, const NamedShape &header, std::span<const flo
 
 void writeTensor(OutputFile &file, const NamedShape &header, const MergedTensor &tensor) {
   const StoredTensor &stored = tensor.stored;
-  if (!stored.isFloat()) {
-    InputFile source(stored.file);
-    forEachPiece({0, stored.bytes}, defaultPieceElements, [&](Extent piece) {
-      std::vector<std::byte> bytes(piece.size());
-      source.read(stored.offset + piece.begin, bytes);
-      file.write(bytes);
-    });
-    return;
-  }
-  MergedReader reader(tensor);
-  uint64_t granule = reader.granule();
-  std::vector<float> values;
-  forEachPiece({0, elementCount(stored.shape)},
-               std::max(granule, defaultPieceElements / granule * granule), [&](Extent piece) {
-                 values.resize(piece.size());
-                 reader.read(piece.begin, values);
-                 writeValues(file, header, values);
-               });
+  if (stored.isFloat())
+    return readMerged(tensor, [&](auto values) { writeValues(file, header, values); });
+  InputFile source(stored.file);
+  forEachPiece({0, stored.bytes}, defaultPieceElements, [&](Extent piece) {
+    std::vector<std::byte> bytes(piece.size());
+    source.read(stored.offset + piece.begin, bytes);
+    file.write(bytes);
+  });
 }
 
 uint64_t bytesOf(const NamedShape &header) {
@@ -185,7 +175,7 @@ std::string writeWholeModel(const StoredModel &model, const std::string &type, c
   MergedTensors tensors = listForExport(model.folder, "model", &names);
   std::string config = model.config();
   if (model.adapterFolder)
-    config = changeConfig(config, mergeAdapter(tensors, model, *model.adapterFolder, names));
+    config = changeConfig(config, mergeAdapter(tensors, model, names));
   std::string written = writeTensors(tensors, "model", type, to);
   const char *name = written == "bf16" ? "bfloat16" : written == "f16" ? "float16" : "float32";
   writeFile(to / "config.json",

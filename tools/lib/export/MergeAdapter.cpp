@@ -46,10 +46,9 @@ struct Part {
 
 class Merger {
 public:
-  Merger(MergedTensors &tensors, const StoredModel &model, const fs::path &folder,
-         CompiledNames &names)
-      : tensors(tensors), folder(folder), adapter(folder, model.adapter), names(names),
-        gainsScores(model.gainsScores()),
+  Merger(MergedTensors &tensors, const StoredModel &model, CompiledNames &names)
+      : tensors(tensors), folder(*model.adapterFolder), adapter(folder, model.adapter),
+        names(names), gainsScores(model.gainsScores()),
         embedding(findAnyName(tensors, embeddingNames).value_or("")),
         head(findAnyName(tensors, headNames).value_or(headNames[0])),
         isTied(!gainsScores && !embedding.empty() &&
@@ -298,9 +297,8 @@ private:
 
 } // namespace
 
-ConfigChanges mergeAdapter(MergedTensors &tensors, const StoredModel &model,
-                           const fs::path &adapter, CompiledNames &names) {
-  return Merger(tensors, model, adapter, names).run();
+ConfigChanges mergeAdapter(MergedTensors &tensors, const StoredModel &model, CompiledNames &names) {
+  return Merger(tensors, model, names).run();
 }
 
 } // namespace lfc::exporter

@@ -5,6 +5,7 @@
 #include "runtime/weights/Safetensors.h"
 #include "tools/lib/export/TensorNames.h"
 
+#include <functional>
 #include <optional>
 
 namespace lfc::exporter {
@@ -36,27 +37,11 @@ struct ConfigChanges {
   std::optional<int64_t> vocabulary;
 };
 
-/// `tensors` are those of the model's base. Throws InputError.
-ConfigChanges mergeAdapter(MergedTensors &tensors, const StoredModel &model,
-                           const std::filesystem::path &adapter, CompiledNames &names);
+/// `tensors` are those of the base of `model`, which has an adapter. Throws InputError.
+ConfigChanges mergeAdapter(MergedTensors &tensors, const StoredModel &model, CompiledNames &names);
 
-/// Reads a merged tensor's values.
-class MergedReader {
-public:
-  /// The tensor must outlive the reader.
-  explicit MergedReader(const MergedTensor &tensor);
-
-  /// A read starts at a multiple of this, and ends at one or at the tensor's end.
-  uint64_t granule() const;
-  void read(uint64_t first, std::span<float> values);
-
-private:
-  void addChange(const LowRankChange &change, uint64_t row, std::span<float> values);
-
-  const MergedTensor &tensor;
-  runtime::TensorReader reader;
-  uint64_t columns = 1;
-  std::vector<float> right, sums; ///< [rank, columns] and [columns]
-};
+/// Hands `take` a merged tensor's values, a piece at a time.
+void readMerged(const MergedTensor &tensor,
+                const std::function<void(std::span<const float>)> &take);
 
 } // namespace lfc::exporter

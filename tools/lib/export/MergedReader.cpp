@@ -1,5 +1,7 @@
 #include "runtime/options/Nf4.h"
 #include "runtime/weights/Narrowing.h"
+#include "runtime/weights/Placement.h"
+#include "runtime/weights/TensorTable.h"
 #include "tools/lib/export/MergeAdapter.h"
 
 #include <algorithm>
@@ -29,43 +31,49 @@ void roundToNf4(std::span<float> values) {
   }
 }
 
+/// `right` is the change's factor of [rank, columns].
+void addChange(const LowRankChange &change, std::span<const float> right, uint64_t row,
+               std::span<float> values) {
+  std::vector<float> sums(values.size());
+  for (uint64_t term = 0; term < change.rank; ++term) {
+    float factor = factorAt(change, change.isTransposed, term, change.firstRow + row) *
+                   static_cast<float>(change.scale);
+    for (uint64_t column = 0; column < sums.size(); ++column)
+      sums[column] += factor * right[term * sums.size() + column];
+  }
+  std::ranges::transform(sums, values, values.begin(), std::plus());
+}
+
 } // namespace
 
-MergedReader::MergedReader(const MergedTensor &tensor) : tensor(tensor), reader(tensor.stored) {
-  if (tensor.change || !tensor.newRows.empty())
-    columns = tensor.stored.shape[1];
+void readMerged(const MergedTensor &tensor,
+                const std::function<void(std::span<const float>)> &take) {
+  TensorReader reader(tensor.stored);
+  bool changesRows = tensor.change || !tensor.newRows.empty();
+  uint64_t columns = changesRows ? tensor.stored.shape[1] : 1;
+  std::vector<float> right, values;
   if (const auto &change = tensor.change)
     for (uint64_t term = 0; term < change->rank; ++term)
       for (uint64_t column = 0; column < columns; ++column)
         right.push_back(factorAt(*change, !change->isTransposed, term, column));
-}
 
-uint64_t MergedReader::granule() const { return std::lcm(columns, nf4BlockElements); }
-
-void MergedReader::read(uint64_t first, std::span<float> values) {
-  reader.read(first, values);
-  if (tensor.roundsToNf4)
-    roundToNf4(values);
-  if (!tensor.change && tensor.newRows.empty())
-    return;
-  for (uint64_t at = 0; at < values.size(); at += columns) {
-    uint64_t row = (first + at) / columns;
-    if (auto found = tensor.newRows.find(row); found != tensor.newRows.end())
-      std::ranges::copy(found->second, &values[at]);
-    if (tensor.change)
-      addChange(*tensor.change, row, values.subspan(at, columns));
-  }
-}
-
-void MergedReader::addChange(const LowRankChange &change, uint64_t row, std::span<float> values) {
-  sums.assign(columns, 0);
-  for (uint64_t term = 0; term < change.rank; ++term) {
-    float factor = factorAt(change, change.isTransposed, term, change.firstRow + row) *
-                   static_cast<float>(change.scale);
-    for (uint64_t column = 0; column < columns; ++column)
-      sums[column] += factor * right[term * columns + column];
-  }
-  std::ranges::transform(sums, values, values.begin(), std::plus());
+  // A piece holds whole rows and whole blocks of NF4.
+  uint64_t granule = std::lcm(columns, nf4BlockElements);
+  uint64_t most = std::max(granule, defaultPieceElements / granule * granule);
+  forEachPiece({0, elementCount(tensor.stored.shape)}, most, [&](Extent piece) {
+    values.resize(piece.size());
+    reader.read(piece.begin, values);
+    if (tensor.roundsToNf4)
+      roundToNf4(values);
+    for (uint64_t at = 0; changesRows && at < values.size(); at += columns) {
+      uint64_t row = (piece.begin + at) / columns;
+      if (auto found = tensor.newRows.find(row); found != tensor.newRows.end())
+        std::ranges::copy(found->second, &values[at]);
+      if (tensor.change)
+        addChange(*tensor.change, right, row, std::span(values).subspan(at, columns));
+    }
+    take(values);
+  });
 }
 
 } // namespace lfc::exporter

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <set>
 #include <span>
+#include <sstream>
 
 namespace lfc::report {
 using pages::Chart;
@@ -34,8 +35,8 @@ struct History {
   std::vector<uint64_t> skipped;
 };
 
-void addStep(const nlohmann::json &record, const std::string &place, History &history) {
-  if (!record.is_object() || !record.contains("step") || !record["step"].is_number_unsigned())
+void addStep(nlohmann::json record, const std::string &place, History &history) {
+  if (!record.is_object() || !record["step"].is_number_unsigned())
     throw InputError("{}: not a step's metrics, which are a JSON object with a whole `step`",
                      place);
   auto step = record["step"].get<uint64_t>();
@@ -45,7 +46,7 @@ void addStep(const nlohmann::json &record, const std::string &place, History &hi
     throw InputError("{}: step {} follows step {}; give each run's file on its own", place, step,
                      history.lastStep);
   history.lastStep = step;
-  if (record.contains("skipped") && record["skipped"] == true)
+  if (record["skipped"] == true)
     history.skipped.push_back(step);
   auto add = [&](const std::string &key, double value) {
     if (std::abs(value) < 1e100)
@@ -56,8 +57,7 @@ void addStep(const nlohmann::json &record, const std::string &place, History &hi
       add(key, value.get<double>());
   // Runs of earlier releases counted only the targets.
   const char *tokens = record.contains("input_tokens") ? "input_tokens" : "tokens";
-  if (record.contains(tokens) && record[tokens].is_number() && record.contains("seconds") &&
-      record["seconds"].is_number()) {
+  if (record[tokens].is_number() && record["seconds"].is_number()) {
     add("tokens_read", record[tokens].get<double>());
     add("tokens_per_second", record[tokens].get<double>() / record["seconds"].get<double>());
   }
@@ -69,13 +69,10 @@ History readHistory(const std::filesystem::path &given) {
   if (!isFile(file))
     throw InputError("{} has no metrics.jsonl; name the `output` folder of a run", given.string());
   History history{given.string()};
-  std::string text = readFile(file);
-  for (size_t begin = 0, line = 1; begin < text.size(); ++line) {
-    size_t end = std::min(text.find('\n', begin), text.size());
-    std::string_view own = std::string_view(text).substr(begin, end - begin);
-    begin = end + 1;
-    if (own.find_first_not_of(" \t\r") == std::string_view::npos ||
-        (end == text.size() && !own.ends_with('}')))
+  std::istringstream lines(readFile(file));
+  std::string own;
+  for (size_t line = 1; std::getline(lines, own); ++line) {
+    if (own.find_first_not_of(" \t\r") == own.npos || (lines.eof() && !own.ends_with('}')))
       continue;
     std::string place = fmt::format("{}:{}", file.string(), line);
     addStep(parseJson(own, place), place, history);

@@ -126,10 +126,9 @@ private:
 
   fs::path sources(const Check &check) const { return scratch / check.name; }
 
-  void call(Words command, const Words &settings = {}, const Words &more = {}) const {
+  void call(Words command, const Words &settings = {}) const {
     command.insert(command.begin(), thisProgram());
-    for (const Words *words : {&settings, &more})
-      command.insert(command.end(), words->begin(), words->end());
+    command.insert(command.end(), settings.begin(), settings.end());
     // Nothing that an earlier run compiled may count.
     runChild(command, scratch / "cache");
   }
@@ -166,17 +165,17 @@ private:
   }
 
   /// Fills a folder that `runTrial` takes.
-  void build(const Check &check, const Words &more, const fs::path &folder) const {
+  void build(const Check &check, Words settings, const fs::path &folder) const {
+    settings.insert(settings.begin(), check.settings.begin(), check.settings.end());
     if (check.procedure != Procedure::Serve)
-      return call({"train", sources(check) / "recipe.yaml", "--stage", folder}, check.settings,
-                  more);
+      return call({"train", sources(check) / "recipe.yaml", "--stage", folder}, settings);
     createFolder(folder);
     fs::copy(sources(check) / "model", folder / "model");
     writeFile(folder / stagedRunFileName, "model: ./model\n");
     writeFile(folder / requestsFile, servedRequests());
     call({"generate", folder / "model", fmt::format("--batch={}", servedBatch),
           fmt::format("--length={}", servedLength), "--compile-to", folder / stagedArtifactName},
-         check.settings, more);
+         settings);
   }
 
   Results onCpu(const Check &check, const char *name) const {

@@ -29,10 +29,8 @@ std::vector<std::string> axesOf(const schema::Artifact &artifact, const schema::
 }
 
 uint64_t memberCount(const schema::Artifact &artifact, const schema::Channel &channel) {
-  uint64_t count = std::max(1U, channel.pipeline_ranks()->size());
-  for (uint32_t axis : *channel.axes())
-    count *= artifact.mesh()->Get(axis)->size();
-  return count;
+  uint64_t stages = std::max(1U, channel.pipeline_ranks()->size());
+  return stages * runtime::MeshPoint(artifact, 0).countOver(*channel.axes());
 }
 
 } // namespace

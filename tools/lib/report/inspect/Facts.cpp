@@ -24,14 +24,11 @@ runtime::TensorTable modelParameters(const schema::Artifact &artifact) {
 
 void countCommands(const schema::Program &program, StepCommands &counts) {
   costs::forEachStepCommand(program, [&](const schema::Command &command, uint64_t runs) {
-    schema::Operation operation = command.operation_type();
-    counts.launches += operation == schema::Operation::Launch ? runs : 0;
+    counts.runs[command.operation_type()] += runs;
+    counts.flops += command.flops() * static_cast<double>(runs);
     counts.kernelBytes += command.bytes() * runs;
-    counts.gemms += operation == schema::Operation::Gemm ? runs : 0;
-    counts.groupedGemms += operation == schema::Operation::GroupedGemm ? runs : 0;
-    counts.attentions += operation == schema::Operation::Attention ? runs : 0;
-    counts.attentionGrads += operation == schema::Operation::AttentionGrad ? runs : 0;
-    counts.furtherRounds |= operation == schema::Operation::Repeat;
+    if (const schema::Copy *copy = command.operation_as_Copy())
+      counts.copiedBytes += copy->source()->bytes() * runs;
     if (const schema::Routes *routes = command.operation_as_Routes()) {
       double reserve = double(routes->capacity()) / double(routes->rows());
       counts.expertReserve = std::min(reserve, counts.expertReserve.value_or(reserve));
@@ -92,20 +89,6 @@ void describePeak(const schema::Artifact &artifact, const schema::Peak &peak, Ra
   });
 }
 
-RankFacts factsOfRank(const schema::Artifact &artifact, uint32_t number) {
-  RankFacts rank{.program = *artifact.programs()->Get(number),
-                 .traffic = costs::stepTraffic(artifact, number)};
-  countCommands(rank.program, rank.commands);
-  costs::forEachStepCommand(rank.program, [&](const schema::Command &command, uint64_t runs) {
-    rank.flops += command.flops() * static_cast<double>(runs);
-    if (const schema::Copy *copy = command.operation_as_Copy())
-      rank.copiedBytes += copy->source()->bytes() * runs;
-  });
-  if (const schema::Peak *peak = rank.program.peak())
-    describePeak(artifact, *peak, rank);
-  return rank;
-}
-
 } // namespace
 
 Facts::Facts(const schema::Artifact &artifact, const costs::ClusterFile &file)
@@ -117,8 +100,12 @@ Facts::Facts(const schema::Artifact &artifact, const costs::ClusterFile &file)
       prediction(costs::predictStep(artifact, cluster)),
       assumptions(costs::assumptionsOf(artifact, cluster, prediction)) {
   for (const schema::Program *program : *artifact.programs()) {
+    RankFacts &rank = ranks.emplace_back(
+        RankFacts{.program = *program, .traffic = costs::stepTraffic(artifact, ranks.size())});
+    countCommands(*program, rank.commands);
     countCommands(*program, commands);
-    ranks.push_back(factsOfRank(artifact, ranks.size()));
+    if (const schema::Peak *peak = program->peak())
+      describePeak(artifact, *peak, rank);
     if (program->arena_bytes() > fullest().program.arena_bytes())
       fullestRank = ranks.size() - 1;
   }
@@ -143,21 +130,23 @@ LabelledValues Facts::setting() const {
 }
 
 LabelledValues Facts::contents() const {
+  using enum Operation;
   LabelledValues rows;
   if (commands.expertReserve)
     rows.emplace_back("expert reserve",
                       fmt::format("{:.3g} x an even load, {}", *commands.expertReserve,
-                                  commands.furtherRounds ? "and further rounds for more"
-                                                         : "which holds any routing"));
+                                  commands.runsOf(Repeat) > 0 ? "and further rounds for more"
+                                                              : "which holds any routing"));
   std::ranges::move(groupRows(artifact), std::back_inserter(rows));
-  rows.emplace_back(
-      "kernels", fmt::format("{}, with {} launches that move {} a step", artifact.kernels()->size(),
-                             withCommas(commands.launches), formatBytes(commands.kernelBytes)));
+  rows.emplace_back("kernels",
+                    fmt::format("{}, with {} launches that move {} a step",
+                                artifact.kernels()->size(), withCommas(commands.runsOf(Launch)),
+                                formatBytes(commands.kernelBytes)));
   rows.emplace_back("library calls",
                     fmt::format("{} GEMMs, {} attention forward and {} backward a step",
-                                withCommas(commands.gemms + commands.groupedGemms),
-                                withCommas(commands.attentions),
-                                withCommas(commands.attentionGrads)));
+                                withCommas(commands.runsOf(Gemm, GroupedGemm)),
+                                withCommas(commands.runsOf(Attention)),
+                                withCommas(commands.runsOf(AttentionGrad))));
   if (artifact.fallbacks()->size() == 0)
     rows.emplace_back("fallbacks", "none");
   for (const flatbuffers::String *fallback : *artifact.fallbacks())

@@ -9,17 +9,20 @@
 
 namespace lfc::inspect {
 
+using schema::Operation;
+
 /// The commands that one training step runs, over all its micro-batches and stages.
 struct StepCommands {
-  uint64_t launches = 0;
+  uint64_t runsOf(auto... operations) const {
+    return ((runs.contains(operations) ? runs.at(operations) : 0) + ...);
+  }
+
+  std::map<Operation, uint64_t> runs;
+  double flops = 0;         ///< recomputation and the optimizer's included
   uint64_t kernelBytes = 0; ///< that kernels read and write, but for matmuls and attention
-  uint64_t gemms = 0;
-  uint64_t groupedGemms = 0;
-  uint64_t attentions = 0;
-  uint64_t attentionGrads = 0;
+  uint64_t copiedBytes = 0; ///< to host memory and back
   /// Where ranks exchange experts' tokens: the least room for them, as a multiple of an even load.
   std::optional<double> expertReserve;
-  bool furtherRounds = false;
 };
 
 /// Tensors that the same place in any layer has made.
@@ -31,10 +34,7 @@ struct Holding {
 
 struct RankFacts {
   const schema::Program &program;
-  /// Those of one of its ranks in a step, recomputation and the optimizer's included.
-  double flops = 0;
-  /// To host memory and back, in one step.
-  uint64_t copiedBytes = 0;
+  /// Those of one of its ranks.
   StepCommands commands;
   std::vector<costs::Traffic> traffic;
   /// Such as `the input's gradient of lm_head`; empty if the artifact does not say.

@@ -1,6 +1,7 @@
 #include "tools/lib/report/inspect/Facts.h"
 
 #include "runtime/artifact/Mesh.h"
+#include "runtime/artifact/Tables.h"
 
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
@@ -37,10 +38,7 @@ struct Group {
 
 Settings settingsOf(const schema::Artifact &artifact, const schema::Bucket &bucket) {
   Settings settings{updateNames.at(static_cast<size_t>(bucket.update())),
-                    bucket.color() ? bucket.color()->str() : "",
-                    bucket.lr_scale(),
-                    {},
-                    {}};
+                    flatbuffers::GetString(bucket.color()), bucket.lr_scale()};
   if (bucket.update() == schema::UpdateKind::Frozen) {
     settings.weightDecay = 0;
     return settings;
@@ -56,11 +54,10 @@ std::vector<Group> groupsOf(const schema::Artifact &artifact) {
   for (const schema::Parameter *parameter : *artifact.model()->parameters()) {
     Settings settings = settingsOf(artifact, *artifact.buckets()->Get(parameter->bucket()));
     auto found = std::ranges::find(groups, settings, &Group::settings);
-    Group &group = found != groups.end() ? *found : groups.emplace_back(Group{settings, {}, {}});
+    Group &group = found != groups.end() ? *found : groups.emplace_back(Group{settings});
     group.buckets.insert(parameter->bucket());
     group.tensors.push_back(parameter->name()->str());
-    group.parameters += std::accumulate(parameter->shape()->begin(), parameter->shape()->end(),
-                                        uint64_t{1}, std::multiplies());
+    group.parameters += schema::elementsOf(*parameter);
   }
   return groups;
 }

@@ -17,10 +17,10 @@ Json memoryAsJson(const schema::Program &program) {
 }
 
 Json callsAsJson(const StepCommands &commands) {
-  return {{"gemm", commands.gemms},
-          {"grouped_gemm", commands.groupedGemms},
-          {"attention", commands.attentions},
-          {"attention_grad", commands.attentionGrads}};
+  return {{"gemm", commands.runsOf(Operation::Gemm)},
+          {"grouped_gemm", commands.runsOf(Operation::GroupedGemm)},
+          {"attention", commands.runsOf(Operation::Attention)},
+          {"attention_grad", commands.runsOf(Operation::AttentionGrad)}};
 }
 
 Json rankAsJson(const RankFacts &rank) {
@@ -37,11 +37,11 @@ Json rankAsJson(const RankFacts &rank) {
           {"memory", memoryAsJson(rank.program)},
           {"communicator_bytes", rank.program.communicator_bytes()},
           {"host_bytes", rank.program.host_bytes()},
-          {"copied_bytes", rank.copiedBytes},
+          {"copied_bytes", rank.commands.copiedBytes},
           {"peak_at", rank.peakPlace},
           {"alive_at_peak", alive},
-          {"flops", rank.flops},
-          {"kernel_launches", rank.commands.launches},
+          {"flops", rank.commands.flops},
+          {"kernel_launches", rank.commands.runsOf(Operation::Launch)},
           {"library_calls", callsAsJson(rank.commands)},
           {"traffic", sent}};
 }
@@ -94,9 +94,9 @@ std::string describeAsJson(const Facts &facts) {
       {"pipeline_ranks", pipelineRanks},
       {"idle_share", facts.idleShare},
       {"expert_reserve", commands.expertReserve ? Json(*commands.expertReserve) : Json()},
-      {"further_rounds", commands.furtherRounds},
+      {"further_rounds", commands.runsOf(Operation::Repeat) > 0},
       {"kernels", artifact.kernels()->size()},
-      {"kernel_launches", commands.launches},
+      {"kernel_launches", commands.runsOf(Operation::Launch)},
       {"kernel_bytes", commands.kernelBytes},
       {"library_calls", callsAsJson(commands)},
       {"groups", groupsAsJson(artifact)},

@@ -17,17 +17,20 @@ Html listOf(const LabelledValues &values) {
   return Html::of("<table>{}</table>", rows);
 }
 
+/// A row of large figures, each with a label.
 Html headline(const Facts &facts) {
-  LabelledValues values = {
-      {"Peak memory, planned", formatBytes(facts.fullest().program.arena_bytes())},
-      {"Step, predicted", pages::formatSeconds(facts.prediction.stepSeconds())},
-      {"Tokens/s a device, predicted", pages::formatRate(facts.tokensPerSecond / facts.devices)}};
+  Html figures;
+  auto add = [&](const Html &label, const Html &value) {
+    figures.add("<div>{}<b>{}</b></div>", label, value);
+  };
+  add("Peak memory, planned", formatBytes(facts.fullest().program.arena_bytes()));
+  add("Step, predicted", pages::formatSeconds(facts.prediction.stepSeconds()));
+  add("Tokens/s a device, predicted", pages::formatRate(facts.tokensPerSecond / facts.devices));
   if (facts.mfu)
-    values.emplace_back("MFU, predicted", pages::formatShare(*facts.mfu));
+    add("MFU, predicted", pages::formatShare(*facts.mfu));
   if (facts.ranks.size() > 1)
-    values.emplace_back("Idle, predicted",
-                        pages::formatShare(facts.prediction.timeline.idleShare()));
-  return pages::figures(values);
+    add("Idle, predicted", pages::formatShare(facts.prediction.timeline.idleShare()));
+  return Html::of("<div class=\"figures\">{}</div>\n", figures);
 }
 
 Html rankOverview(const Facts &facts) {
@@ -80,17 +83,18 @@ Html rankDetails(const Facts &facts, size_t number) {
   if (!sent.empty())
     html.add("<h3>Sent by one rank in a step</h3>{}",
              pages::table({">Bytes", "Collective", "Mesh axes", "Carries"}, sent));
+  using enum Operation;
   const StepCommands &commands = rank.commands;
-  html.add("<h3>Besides</h3>{}",
-           listOf({{"communicators", formatBytes(rank.program.communicator_bytes()) + " at most"},
-                   {"host memory",
-                    fmt::format("{}, with {} copied a step", formatBytes(rank.program.host_bytes()),
-                                formatBytes(rank.copiedBytes))},
-                   {"a step", fmt::format("{:.3g} FLOP, {} launches and {} library calls",
-                                          rank.flops, pages::withCommas(commands.launches),
-                                          pages::withCommas(commands.gemms + commands.groupedGemms +
-                                                            commands.attentions +
-                                                            commands.attentionGrads))}}));
+  uint64_t calls = commands.runsOf(Gemm, GroupedGemm, Attention, AttentionGrad);
+  LabelledValues besides = {
+      {"communicators", formatBytes(rank.program.communicator_bytes()) + " at most"},
+      {"host memory",
+       fmt::format("{}, with {} copied a step", formatBytes(rank.program.host_bytes()),
+                   formatBytes(commands.copiedBytes))},
+      {"a step",
+       fmt::format("{:.3g} FLOP, {} launches and {} library calls", commands.flops,
+                   pages::withCommas(commands.runsOf(Launch)), pages::withCommas(calls))}};
+  html.add("<h3>Besides</h3>{}", listOf(besides));
   return html;
 }
 

@@ -36,7 +36,7 @@ void addRank(TextTable &table, const RankFacts &rank) {
     table.bytesRow("communicators", program.communicator_bytes(), " more, at most");
   if (program.host_bytes() > 0)
     table.bytesRow("host memory", program.host_bytes(),
-                   fmt::format(", with {} copied a step", formatBytes(rank.copiedBytes)));
+                   fmt::format(", with {} copied a step", formatBytes(rank.commands.copiedBytes)));
   if (!rank.peakPlace.empty())
     table.row("the peak is at", rank.peakPlace);
   const char *label = "alive there";
@@ -44,7 +44,7 @@ void addRank(TextTable &table, const RankFacts &rank) {
        std::span(rank.atPeak).first(std::min(rank.atPeak.size(), holdingsInTable)))
     table.bytesRow(std::exchange(label, ""), each.bytes,
                    fmt::format(" {} of {} ({})", each.kind, each.madeBy, each.tensors));
-  table.row("arithmetic", fmt::format("{:.3g} FLOP a step", rank.flops));
+  table.row("arithmetic", fmt::format("{:.3g} FLOP a step", rank.commands.flops));
   label = "sent a step";
   for (const costs::Traffic &traffic : rank.traffic)
     table.bytesRow(std::exchange(label, ""), traffic.bytes,

@@ -3,8 +3,6 @@
 #include "tools/lib/report/pages/Chart.h"
 #include "tools/lib/report/pages/Figures.h"
 
-#include <set>
-
 namespace lfc::inspect {
 using pages::Html;
 namespace {
@@ -17,21 +15,11 @@ constexpr double widestDrawing = 100'000;
 /// In the order of their colours.
 enum class Role { Forward, Backward, WeightGradient, Pair, Other = 6 };
 
-const char *describeRole(Role role) {
-  switch (role) {
-  case Role::Forward:
-    return "forward";
-  case Role::Backward:
-    return "backward";
-  case Role::WeightGradient:
-    return "weights' gradients";
-  case Role::Pair:
-    return "forward and backward";
-  case Role::Other:
-    break;
-  }
-  return "sums and update";
-}
+constexpr std::pair<Role, const char *> roleNames[] = {{Role::Forward, "forward"},
+                                                       {Role::Backward, "backward"},
+                                                       {Role::WeightGradient, "weights' gradients"},
+                                                       {Role::Pair, "forward and backward"},
+                                                       {Role::Other, "sums and update"}};
 
 struct Box {
   size_t rank;
@@ -138,13 +126,10 @@ Html drawTimeline(const Facts &facts) {
   double seconds = facts.prediction.stepSeconds();
   if (seconds <= 0)
     return {};
-  std::set<Role> roles;
-  for (const Box &box : boxes)
-    roles.insert(box.role());
   std::vector<std::pair<size_t, std::string>> key;
-  key.reserve(roles.size());
-  for (Role role : roles)
-    key.emplace_back(static_cast<size_t>(role), describeRole(role));
+  for (auto [role, name] : roleNames)
+    if (std::ranges::find(boxes, role, &Box::role) != boxes.end())
+      key.emplace_back(static_cast<size_t>(role), name);
   Html html = pages::legend(key);
   if (boxes.size() > mostBoxes) {
     html.add("<p>Only the first {} of its {} tasks are drawn.</p>", pages::withCommas(mostBoxes),

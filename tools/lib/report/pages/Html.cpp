@@ -1,5 +1,7 @@
 #include "tools/lib/report/pages/Html.h"
 
+#include <array>
+
 namespace lfc::pages {
 namespace {
 
@@ -82,13 +84,6 @@ Html legend(const std::vector<std::pair<size_t, std::string>> &entries) {
   for (const auto &[colour, label] : entries)
     items.add("<span>{}{}</span> ", swatch(colour), label);
   return Html::of("<p class=\"legend\">{}</p>\n", items);
-}
-
-Html figures(const std::vector<std::pair<std::string, std::string>> &labelsAndValues) {
-  Html items;
-  for (const auto &[label, value] : labelsAndValues)
-    items.add("<div>{}<b>{}</b></div>", label, value);
-  return Html::of("<div class=\"figures\">{}</div>\n", items);
 }
 
 std::string page(std::string_view title, std::string_view subtitle, const Html &body) {

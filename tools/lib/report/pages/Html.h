@@ -55,9 +55,6 @@ inline constexpr size_t colourCount = 8;
 Html swatch(size_t colour);
 Html legend(const std::vector<std::pair<size_t, std::string>> &entries);
 
-/// A row of large figures, each with a label.
-Html figures(const std::vector<std::pair<std::string, std::string>> &labelsAndValues);
-
 std::string page(std::string_view title, std::string_view subtitle, const Html &body);
 
 } // namespace lfc::pages
