@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Self
 
 from kit import KIT
 
@@ -42,7 +41,7 @@ def descendants(ancestor: int) -> list[int]:
     return found[1:]
 
 
-class Program:
+class Program(contextlib.AbstractContextManager["Program"]):
     """It prints into a pipe, so that a limit on the size of its files hides no message."""
 
     def __init__(
@@ -71,9 +70,6 @@ class Program:
             for line in self.process.stdout or []:
                 self.lines.append(line.rstrip())
                 log.write(line)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         if self.process.poll() is None:

@@ -39,10 +39,9 @@ def interrupt_on_signals() -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
 
 
-def read_request() -> dict[str, Any]:
+def read_request() -> Any:
     """The JSON object on standard input. A path in it need not be valid UTF-8."""
-    request: dict[str, Any] = json.loads(sys.stdin.buffer.read().decode(errors="surrogateescape"))
-    return request
+    return json.loads(sys.stdin.buffer.read().decode(errors="surrogateescape"))
 
 
 def run(arguments: list[str]) -> str:

@@ -6,7 +6,6 @@ resumes with the weights that it began with, and a second start needs no connect
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from http import HTTPStatus
 from pathlib import Path
 
 from huggingface_hub import (
@@ -87,10 +86,7 @@ def download(name: str, file: str, commit: str | None = None) -> Path | None:
 
 def is_not_found(error: BaseException) -> bool:
     """A mirror may answer 404 without the header by which the hub says what it lacks."""
-    return (
-        isinstance(error, errors.HfHubHTTPError)
-        and error.response.status_code == HTTPStatus.NOT_FOUND
-    )
+    return isinstance(error, errors.HfHubHTTPError) and error.response.status_code == 404
 
 
 def first_line(error: BaseException) -> str:

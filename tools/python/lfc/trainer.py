@@ -33,10 +33,6 @@ def _check(status: int) -> None:
         raise ValueError(message) if status == _BAD_INPUT else RuntimeError(message)
 
 
-def _as_yaml(value: object) -> bytes:
-    return os.fsencode(json.dumps(value, ensure_ascii=False, default=_plain))
-
-
 def _plain(value: Any) -> object:
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else os.fspath(value)
 
@@ -60,7 +56,8 @@ class Trainer:
         _check(_library().lfc_load(os.fsencode(artifact), byref(self._handle)))
         self._release = weakref.finalize(self, _library().lfc_close, self._handle)
         for key, value in (options or {}).items():
-            self._call("set_option", key.encode(), _as_yaml(value))
+            as_yaml = json.dumps(value, ensure_ascii=False, default=_plain)
+            self._call("set_option", key.encode(), os.fsencode(as_yaml))
         self._call("start")
 
     def __enter__(self) -> Self:

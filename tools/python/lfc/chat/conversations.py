@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from lfc.chat import Message, Tools
+from lfc.chat import record_shapes as shapes
 from lfc.chat.loss_flags import Pieces
 from lfc.chat.messages import (
     COUNTS,
@@ -13,16 +14,6 @@ from lfc.chat.messages import (
     read_messages,
     read_tools,
     turn,
-)
-from lfc.chat.record_shapes import (
-    REPLY_HEADER,
-    holds_sources,
-    is_marked_bad,
-    is_transcript,
-    read_ranked,
-    read_segments,
-    read_sources,
-    read_transcript,
 )
 from lfc.data.cells import parse_cell
 from lfc.data.fields import FieldNames, Fields, folded
@@ -55,18 +46,15 @@ def holds_prompt(fields: Fields) -> bool:
     return fields.filled("prompt") or fields.filled("input")
 
 
-def holds_chat(fields: Fields) -> bool:
-    has_exchange = holds_prompt(fields) and fields.has("response")
-    return fields.filled("messages") or has_exchange or holds_sources(fields)
-
-
 def wrong_task(fields: Fields, task: str) -> RecordError | None:
     """The error for a record that lacks what `task` needs, if it would serve another task."""
+    has_exchange = holds_prompt(fields) and fields.has("response")
+    is_chat = fields.filled("messages") or has_exchange or shapes.holds_sources(fields)
     if task in ("pretrain", "sft") and holds_pair(fields):
         found, way = "a preference pair", "task=dpo or task=reward"
         if task == "sft" and fields.filled("chosen"):
             way += ", or train on the better replies with data.fields.response=chosen"
-    elif task != "sft" and holds_chat(fields) and not holds_pair(fields):
+    elif task != "sft" and is_chat and not holds_pair(fields):
         found, way = "chat data, with no chosen and rejected replies", "task=sft"
         if task == "pretrain":
             found, way = "chat data", "task=sft, or name a field of plain text in data.fields.text"
@@ -101,21 +89,20 @@ def read_turns(fields: Fields, name: str, role: str) -> list[Message]:
     """A field that holds either messages or the text of one message of this role."""
     if holds_messages(fields, name):
         return read_messages(fields.take(name), fields.names, fields.key(name))
-    text = as_text(fields.take(name), repr(fields.key(name)))
-    if fields.filled("rejected") and is_transcript(text):
+    text, is_pair = as_text(fields.take(name), repr(fields.key(name))), fields.filled("rejected")
+    if is_pair and shapes.is_transcript(text):
         if name != "prompt" and not holds_prompt(fields):
-            return read_transcript(text)
-        if name == "prompt" and text.rstrip().endswith(REPLY_HEADER):
-            return read_transcript(text)[:-1]
-    if role == "assistant" and fields.filled("rejected") and is_transcript(fields.peek("prompt")):
+            return shapes.read_transcript(text)
+        if name == "prompt" and text.rstrip().endswith(shapes.REPLY_HEADER):
+            return shapes.read_transcript(text)[:-1]
+    if role == "assistant" and is_pair and shapes.is_transcript(fields.peek("prompt")):
         text = text.removeprefix(" ")  # that of "Assistant: "
     return [turn(role, text)]
 
 
 def is_bare(fields: Fields) -> bool:
     """Whether the record has nothing beside its prompt that only a template could place."""
-    extras = ("system", "history", "tools", "messages")
-    return not any(map(fields.filled, extras))
+    return not any(map(fields.filled, ("system", "history", "tools", "messages")))
 
 
 def with_plain(fields: Fields, conversation: Conversation, reply: str) -> Conversation:
@@ -215,7 +202,7 @@ def follow(context: list[Message], response: list[Message]) -> list[Message]:
 
 
 def read_chat(fields: Fields) -> Conversation:
-    if is_marked_bad(fields):
+    if shapes.is_marked_bad(fields):
         return Conversation([], None, [])
     has_messages = fields.filled("messages")
     has_response = fields.filled("response") or (fields.has("response") and not has_messages)
@@ -231,10 +218,10 @@ def read_chat(fields: Fields) -> Conversation:
         if has_response and messages and messages[-1]["role"] != "assistant":
             messages = follow(messages, read_turns(fields, "response", "assistant"))
         return make_conversation(fields, messages, 0)
-    if holds_sources(fields) and not holds_ranked(fields):
-        return make_conversation(fields, read_sources(fields, 0), 0)
+    if shapes.holds_sources(fields) and not holds_ranked(fields):
+        return make_conversation(fields, shapes.read_sources(fields, 0), 0)
     if fields.other("segments"):
-        return Conversation([], None, [], read_segments(fields))
+        return Conversation([], None, [], shapes.read_segments(fields))
     if has_response and not holds_ranked(fields):
         messages = read_turns(fields, "response", "assistant")
         if any(message["role"] == "user" for message in messages):
@@ -270,8 +257,9 @@ def read_sides(fields: Fields, task: str, need: str) -> list[list[Message]]:
 def read_pair(fields: Fields, task: str) -> list[Conversation]:
     """The chosen conversation and the rejected one. Only what follows their prompt counts."""
     if holds_ranked(fields):
-        prompt = read_sources(fields, 1)
-        return [make_conversation(fields, prompt + s, len(prompt)) for s in read_ranked(fields)]
+        prompt = shapes.read_sources(fields, 1)
+        ranked = shapes.read_ranked(fields)
+        return [make_conversation(fields, prompt + side, len(prompt)) for side in ranked]
     need = f"{task} needs a prompt or messages, and a chosen and a rejected reply"
     chosen, rejected = read_sides(fields, task, need)
 
@@ -294,9 +282,9 @@ def read_pair(fields: Fields, task: str) -> list[Conversation]:
     sides = [make_conversation(fields, prompt + side, len(prompt)) for side in (chosen, rejected)]
     names = ["chosen" if fields.has("chosen") else "response", "rejected"]
     texts = [fields.peek(name) for name in names]
-    if not holds_prompt(fields) and is_bare(fields) and all(map(is_transcript, texts)):
+    if not holds_prompt(fields) and is_bare(fields) and all(map(shapes.is_transcript, texts)):
         common = shared_length(texts[0], 0, texts[1])
-        start = texts[0].rfind(REPLY_HEADER, 0, common) + len(REPLY_HEADER)
+        start = texts[0].rfind(shapes.REPLY_HEADER, 0, common) + len(shapes.REPLY_HEADER)
         return [
             replace(side, plain=[(text[:start], False), (text[start:], True)])
             for side, text in zip(sides, texts, strict=True)

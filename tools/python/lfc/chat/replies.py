@@ -23,6 +23,7 @@ Marks never reach the tokenizer: positions are those of the conversation's own r
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 from lfc.chat import Message
 from lfc.chat.conversations import Conversation
@@ -77,8 +78,8 @@ class ReplyFinder:
 
     def __init__(self, template: ChatTemplate, stops: list[str], specials: list[str]) -> None:
         self.template = template
-        self.stops = any_of(stops)
-        self.specials = any_of(specials)
+        self.stops, self.specials = any_of(stops), any_of(specials)
+        self.next_header = cache(self._next_header)
         question = [turn("user", "Hello")]
         try:
             self.has_prompt = template.render(question, None, True) != template.render(question)
@@ -126,7 +127,7 @@ class ReplyFinder:
         text = self.template.render(changed, conversation.tools)
         return [index for index in marked if mark(index) not in text]
 
-    def next_header(self, role: str) -> str | None:
+    def _next_header(self, role: str) -> str | None:
         """The stop token with which a turn of this role begins, where nothing closes a reply."""
         messages = [turn("user", "Hello"), turn("assistant", mark(1)), turn(role, "Hello")]
         following = (self.template.attempt(messages) or "").partition(mark(1))[2]

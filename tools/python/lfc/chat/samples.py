@@ -137,10 +137,6 @@ class SampleEncoder:
         has_own = ending is None or self.finder.specials.match(ending.lstrip())
         return tuple(self.stops + (self.specials if has_own else []))
 
-    @cached_property
-    def next_headers(self) -> dict[str, str | None]:
-        return {role: self.finder.next_header(role) for role in ("user", "tool")}
-
     def stop_warning(self) -> str | None:
         ending = self.finder.ending if self.template else None
         if not ending or self.finder.stops.search(ending) or not ending.endswith(self.closers):
@@ -191,7 +187,7 @@ class SampleEncoder:
             if not layout.text[start:end].rstrip().endswith(self.closers):
                 sample = self._encode_text(layout.text[:end], spans)
                 role = "tool" if "tool_calls" in conversation.messages[last] else "user"
-                header = self.next_headers[role]
+                header = self.finder.next_header(role)
                 stop = self.tokenizer.token_to_id(header) if header else None
                 return sample.between([], [self.vocabulary.end_of_text if stop is None else stop])
         return self._encode_text(layout.text, spans)

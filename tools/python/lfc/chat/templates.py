@@ -119,13 +119,6 @@ class ChatTemplate:
             self._forms_with_tools = MessageForms(partial(self._trial, tools=[]), for_tools)
 
     @classmethod
-    def find(cls, model: Path, file: Path | None, arguments: Mapping[str, Any]) -> Self | None:
-        """As `load`, but None for a base model of which no template is asked."""
-        if file or arguments or find_sources(model)[1]:
-            return cls.load(model, file, arguments)
-        return None
-
-    @classmethod
     def load(cls, model: Path, file: Path | None, arguments: Mapping[str, Any]) -> Self:
         """The template in `file`, or else the model's own. `arguments` become its variables."""
         origin, sources = (file, {"default": read_template(file)}) if file else find_sources(model)

@@ -14,7 +14,7 @@ from lfc import InputError
 from lfc.chat.conversations import read_chat, read_pair
 from lfc.chat.image_parts import TAG, RecordImages
 from lfc.chat.samples import Sample, SampleEncoder
-from lfc.chat.templates import ChatTemplate, TemplateRefusal
+from lfc.chat.templates import ChatTemplate, TemplateRefusal, find_sources
 from lfc.data.fields import Fields
 from lfc.data.formats import find_format, read_records
 from lfc.data.images import ImageProcessor, check_budget, find_source
@@ -153,7 +153,9 @@ def encode_records(
                 images = [image for image, _ in sides[0].images]
                 stored = b"".join(image.stored for image in images)
                 arrays += [np.ones_like(arrays[0]), np.frombuffer(stored, np.uint8)]
-                report.note_images([image.patches for image in images])
+                patches = sum(image.patches for image in images)
+                report.totals.update(images=len(images), patches=patches)
+                report.most_patches = max(report.most_patches, patches)
             samples.append(arrays)
     batch.columns = [list(column) for column in zip(*samples, strict=True)]
     return batch
@@ -191,7 +193,9 @@ def too_long_error(request: Request, report: Report, noun: str) -> InputError:
 def write_samples(request: Request, progress: Progress) -> list[str]:
     """Returns the report's lines."""
     forms = [format_of_records(file, request) for file in request.files]
-    template = ChatTemplate.find(request.model, request.template, request.template_arguments)
+    template = None  # a base model has none, and needs none unless one is asked for
+    if request.template or request.template_arguments or find_sources(request.model)[1]:
+        template = ChatTemplate.load(request.model, request.template, request.template_arguments)
     processor = ImageProcessor(request.model, request.config) if request.config else None
     encoder = SampleEncoder(request.model, template, processor, request.task != "reward")
     work = (lambda _: BATCH_CHARACTERS // RECORDS_WITH_IMAGES) if processor else characters

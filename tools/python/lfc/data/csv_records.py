@@ -88,8 +88,7 @@ def read_csv(
 ) -> Iterator[Record | BrokenRecord]:
     top = list(islice(lines, TITLE_LINES + 1))
     table = read_cells(path, chain(top, lines), *find_header(path, top, names))
-    header = next(table, None)
-    if header is None:
+    if (header := next(table, None)) is None:
         return
     if isinstance(header, BrokenRecord):
         raise InputError(f"{header.place}: the header is {header.reason}")

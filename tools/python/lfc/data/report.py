@@ -63,11 +63,6 @@ class Report:
         if length > self.longest[0]:
             self.longest = length, place
 
-    def note_images(self, patches: list[int]) -> None:
-        """Of one sample."""
-        self.totals.update(images=len(patches), patches=sum(patches))
-        self.most_patches = max(self.most_patches, sum(patches))
-
     def note_broken(self, record: BrokenRecord) -> None:
         self.totals["broken"] += 1
         self.broken = [*self.broken, record][:NAMED_BROKEN_RECORDS]

@@ -26,8 +26,7 @@ def decode(tokenizer: Tokenizer, ids: Integers) -> str:
                 f"the token files hold the id {number}, which the model's tokenizer lacks; set "
                 "model to the one that they were made for"
             )
-    text: str = tokenizer.decode(ids.tolist(), skip_special_tokens=False)
-    return text
+    return tokenizer.decode(ids.tolist(), skip_special_tokens=False)
 
 
 def marked_text(tokenizer: Tokenizer, ids: Integers, counts: np.ndarray) -> str:

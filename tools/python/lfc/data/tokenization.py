@@ -36,8 +36,7 @@ class Piece:
 
 
 def encode(tokenizer: Tokenizer, text: str) -> list[int]:
-    ids: list[int] = tokenizer.encode(text, add_special_tokens=False).ids
-    return ids
+    return tokenizer.encode(text, add_special_tokens=False).ids
 
 
 def cuts_in(text: str) -> re.Pattern[str]:

@@ -85,8 +85,7 @@ class Vocabulary:
         return after
 
     def decode(self, ids: list[int]) -> str:
-        text: str = self.tokenizer.decode(ids, skip_special_tokens=True)
-        return text
+        return self.tokenizer.decode(ids, skip_special_tokens=True)
 
 
 def token_ids(model: Path, tokens: list[str]) -> list[int]:

@@ -6,10 +6,10 @@ Files in the form of a benchmark's own release are given the fields that the hub
 
 import contextlib
 import glob
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
+from unittest.mock import patch
 
 import datasets
 import evaluate
@@ -135,24 +135,24 @@ class Splits(dict[str, Any]):
         return self[split]
 
 
-def dataset_loader(data: Path, download: Callable[..., Any]) -> Callable[..., Any]:
-    def load(path: str, name: str | None = None, **options: Any) -> Any:
+@contextlib.contextmanager
+def local_copies(data: Path, run_code: bool) -> Iterator[None]:
+    """Tasks call these two functions from code of their own too, so no setting could do this."""
+    download_set, download_metric = datasets.load_dataset, evaluate.load
+
+    def load_set(path: str, name: str | None = None, **options: Any) -> Any:
         if path in OWN_FILES or (path.startswith((".", "/")) and Path(path).exists()):
-            return download(path, name, **options)
+            return download_set(path, name, **options)
         folder = path.rpartition("/")[2]
         folder = "boolq" if name == "boolq" else FOLDERS.get(folder, folder)
         splits = Splits(data / folder, name, options.get("data_files"))
         return splits[options["split"]] if options.get("split") else splits
 
-    return load
-
-
-def metric_loader(data: Path, download: Callable[..., Any], run_code: bool) -> Callable[..., Any]:
-    def load(path: str, *arguments: Any, **options: Any) -> Any:
+    def load_metric(path: str, *arguments: Any, **options: Any) -> Any:
         copy = data / "metrics" / path
         if not copy.is_dir():
             try:
-                return download(path, *arguments, **options)
+                return download_metric(path, *arguments, **options)
             except FileNotFoundError as error:
                 raise InputError(
                     f"the hub does not give the metric {path}; check the connection, or copy the "
@@ -160,19 +160,7 @@ def metric_loader(data: Path, download: Callable[..., Any], run_code: bool) -> C
                 ) from error
         if not run_code:
             raise InputError(f"the metric in {copy} is a program; add --run-code to allow it")
-        return download(str(copy.resolve()), *arguments, **options)
+        return download_metric(str(copy.resolve()), *arguments, **options)
 
-    return load
-
-
-@contextlib.contextmanager
-def local_copies(data: Path | None, run_code: bool) -> Iterator[None]:
-    """Tasks call these two functions from code of their own too, so no setting could do this."""
-    if data is None:
-        yield
-        return
-    with (
-        mock.patch.object(datasets, "load_dataset", dataset_loader(data, datasets.load_dataset)),
-        mock.patch.object(evaluate, "load", metric_loader(data, evaluate.load, run_code)),
-    ):
+    with patch("datasets.load_dataset", load_set), patch("evaluate.load", load_metric):
         yield

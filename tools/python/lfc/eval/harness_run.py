@@ -68,7 +68,8 @@ class Benchmark:
     @contextlib.contextmanager
     def surroundings(self) -> Iterator[None]:
         run_code = self.request["run_code"]
-        with contextlib.redirect_stdout(sys.stderr), local_copies(self.data, run_code):
+        copies = local_copies(self.data, run_code) if self.data else contextlib.nullcontext()
+        with contextlib.redirect_stdout(sys.stderr), copies:
             yield
 
     def build(self, name: str, factory: Factory) -> list[Any]:

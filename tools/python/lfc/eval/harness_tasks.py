@@ -34,7 +34,8 @@ class Factory(TaskFactory):
         config: Config = super()._load_full_config(entry, overrides)
         if "group" in config:
             return config
-        if is_haystack(entry):
+        # RULER's tasks make their own text, of a length that they are given.
+        if "ruler" in Path(str((entry.cfg or {}).get("custom_dataset", ""))).parts[-2:-1]:
             config["metadata"].setdefault("max_seq_lengths", [self.length])
         shots = count_shots(config.get("num_fewshot"), self.request["shots"])
         scored = config.get("test_split") or config.get("validation_split")
@@ -62,11 +63,6 @@ class Factory(TaskFactory):
 
     def _build_group_members(self, *arguments: Any) -> list[Any]:
         return present(super()._build_group_members(*arguments))
-
-
-def is_haystack(entry: Any) -> bool:
-    """RULER's tasks make their own text, of a length that they are given."""
-    return "ruler" in Path(str((entry.cfg or {}).get("custom_dataset", ""))).parts[-2:-1]
 
 
 def present(built: list[Any]) -> list[Any]:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from lfc import InputError, note
+from lfc.chat import Message
 from lfc.chat.stopping import end_of_turn
 from lfc.data.vocabulary import Vocabulary
 from lfc.generate import Request
@@ -14,7 +15,6 @@ from lfc.generate.completion import Completer, Completion, Limits, seed_of
 from lfc.generate.prompts import (
     Encoded,
     Encoder,
-    Messages,
     Prompt,
     decode_input,
     make_prompt,
@@ -101,7 +101,7 @@ class Generator:
                     show("\n")
                 self.report(prompt, sequence, streamed=False)
 
-    def fit(self, place: str, history: Messages) -> Encoded:
+    def fit(self, place: str, history: list[Message]) -> Encoded:
         """Forgets the oldest exchanges until the reply has room, or at least half of `--length`."""
         length = self.server.length
         room = length + 1 - min(self.request["max_tokens"], length // 2 + 1)
@@ -119,7 +119,7 @@ class Generator:
         return encoded
 
     def converse(self) -> None:
-        history: Messages = []
+        history: list[Message] = []
         for number in itertools.count():
             if sys.stdin.isatty():
                 print("> ", end="", file=sys.stderr, flush=True)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from lfc import InputError, errors_at
-from lfc.chat import Tools
+from lfc.chat import Message, Tools
 from lfc.chat.conversations import read_question
 from lfc.chat.image_parts import LISTS, RecordImages
 from lfc.chat.messages import turn
@@ -26,19 +26,17 @@ from lfc.data.text import CONVERT, read_whole
 from lfc.data.vocabulary import Vocabulary
 from lfc.generate import Request
 
-Messages = list[dict[str, Any]]
-
 FIELDS_ADVICE = re.compile(r"; [^;]*data\.fields\..*")
 
 
 @dataclass(frozen=True)
 class Prompt:
     place: str  # for messages
-    content: str | Messages
+    content: str | list[Message]
     tools: Tools = None
     images: list[Source] = field(default_factory=list)  # those that `content` has tags for
 
-    def messages(self) -> Messages:
+    def messages(self) -> list[Message]:
         return [turn("user", self.content)] if isinstance(self.content, str) else self.content
 
 
@@ -76,27 +74,25 @@ def parse_record(place: str, record: dict[str, Any]) -> Prompt:
     return Prompt(place, content, tools)
 
 
-def with_images(place: str, record: dict[str, Any], folder: Path, first: list[str]) -> Prompt:
-    """For a model that takes images. The `first` are for a record that has none of its own."""
+def make_prompt(
+    request: Request, place: str, record: dict[str, Any], folder: Path = Path()
+) -> Prompt:
+    """The images of `--image` are for a record that has none of its own."""
+    if "vision_config" not in request.get("config", {}):
+        if any(folded(key) in LISTS and not is_blank(value) for key, value in record.items()):
+            raise InputError(
+                f"{place}: the record has an image, but the model takes none; remove it"
+            )
+        return parse_record(place, record)
     with errors_at(place, RecordError):
         tagged = RecordImages(record)
-        if first and not tagged.has_any():
-            tagged, folder = RecordImages(record | {"images": first}), Path()
+        if request["images"] and not tagged.has_any():
+            tagged, folder = RecordImages(record | {"images": request["images"]}), Path()
         prompt = parse_record(place, tagged.fields)
         messages, values = tagged.place(prompt.messages())
         if not values:
             return prompt
         return replace(prompt, content=messages, images=[find_source(v, folder) for v in values])
-
-
-def make_prompt(
-    request: Request, place: str, record: dict[str, Any], folder: Path = Path()
-) -> Prompt:
-    if "vision_config" in request.get("config", {}):
-        return with_images(place, record, folder, request["images"])
-    if any(folded(key) in LISTS and not is_blank(value) for key, value in record.items()):
-        raise InputError(f"{place}: the record has an image, but the model takes none; remove it")
-    return parse_record(place, record)
 
 
 def read_file(request: Request, path: Path) -> Iterator[Prompt]:
@@ -156,8 +152,7 @@ def count_patches(request: Request) -> int:
 
 
 def load_template(request: Request) -> ChatTemplate:
-    name = request["template"]
-    file = Path(name) if name else None
+    file = Path(request["template"]) if request["template"] else None
     try:
         return ChatTemplate.load(Path(request["model"]), file, request["template_arguments"])
     except InputError as error:  # its way out is a recipe's key, and here there is a flag
@@ -190,7 +185,7 @@ class Encoder:
     def is_chat(self, prompt: Prompt) -> bool:
         return self.request["chat"] or not isinstance(prompt.content, str)
 
-    def messages(self, prompt: Prompt) -> Messages:
+    def messages(self, prompt: Prompt) -> list[Message]:
         messages, system = prompt.messages(), self.request["system"]
         if messages[-1]["role"] == "assistant":
             raise InputError("the last message is the assistant's; remove it to have it generated")

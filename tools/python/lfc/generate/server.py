@@ -9,7 +9,7 @@ import contextlib
 import json
 import subprocess
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from lfc import InputError
 
@@ -28,7 +28,7 @@ class Sampling:
     repetition_penalty: float = 1.0  # on the tokens so far, the prompt's too
 
 
-class Server:
+class Server(contextlib.AbstractContextManager["Server"]):
     def __init__(self, command: list[str]) -> None:
         try:
             self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -47,9 +47,6 @@ class Server:
         except BaseException:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -254,18 +254,13 @@ def _activation(arguments: Arguments) -> str:
     return "gelu_new" if is_tanh else "gelu"
 
 
-def _refuse_unmatched(arguments: Arguments) -> None:
+def read_arguments(arguments: Arguments, vocabulary: int) -> Architecture:
+    """The size of the vocabulary is seldom among them."""
     for key, neutral in _NEUTRAL.items():
         if (arguments.get(key) or neutral) != neutral:
             raise arguments.unmatched(key)
-    spec = arguments.get("spec")
-    if spec and not any(known in str(spec) for known in _KNOWN_SPECS):
+    if (spec := arguments.get("spec")) and not any(known in str(spec) for known in _KNOWN_SPECS):
         raise arguments.unmatched("spec")
-
-
-def read_arguments(arguments: Arguments, vocabulary: int) -> Architecture:
-    """The size of the vocabulary is seldom among them."""
-    _refuse_unmatched(arguments)
     layers = len(arguments.real_layers())
     hidden, heads = arguments.count("hidden_size"), arguments.count("num_attention_heads")
     epsilon = arguments.number(("norm_epsilon", "layernorm_epsilon"), 1e-5)

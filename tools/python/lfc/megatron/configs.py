@@ -206,17 +206,6 @@ def _window_keys(model: Architecture, family: str) -> Values:
     return config
 
 
-def _bias_keys(model: Architecture, family: str) -> Values:
-    keys: dict[str, Values] = {
-        "llama": {"attention_bias": model.output_bias, "mlp_bias": model.mlp_bias},
-        "qwen3": {"attention_bias": model.output_bias},
-        "qwen3_moe": {"attention_bias": model.output_bias},
-        "qwen2_moe": {"qkv_bias": model.qkv_bias},
-        "ernie4_5": {"use_bias": model.mlp_bias},
-    }
-    return keys.get(family, {})
-
-
 def _expert_keys(model: Architecture, experts: Experts, family: str) -> Values:
     config: Values = {"num_experts_per_tok": experts.top_k}
     if family == "mixtral":
@@ -254,10 +243,17 @@ def _expert_keys(model: Architecture, experts: Experts, family: str) -> Values:
 def _own_keys(model: Architecture, family: str) -> Values:
     if family == "gpt2":
         return dict.fromkeys(("embd_pdrop", "resid_pdrop"), model.hidden_dropout)
+    biases: dict[str, Values] = {
+        "llama": {"attention_bias": model.output_bias, "mlp_bias": model.mlp_bias},
+        "qwen3": {"attention_bias": model.output_bias},
+        "qwen3_moe": {"attention_bias": model.output_bias},
+        "qwen2_moe": {"qkv_bias": model.qkv_bias},
+        "ernie4_5": {"use_bias": model.mlp_bias},
+    }
     config: Values = {
         "num_key_value_heads": model.kv_heads,
         "intermediate_size": model.intermediate or (model.experts and model.experts.width),
-        **_bias_keys(model, family),
+        **biases.get(family, {}),
         **_window_keys(model, family),
         **(_rope_keys(model.rope) if model.rope else {}),
     }

@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,21 +47,6 @@ class _Block:
         return np.reshape(stored.read(), self.shape)
 
 
-def _assembled(blocks: list[_Block], index: Shape, shape: Shape, kind: DType) -> Tensor:
-    """The part of a stack at `index`."""
-    depth = len(index)
-
-    def read() -> Array:
-        whole = np.empty(shape, kind)
-        for block in blocks:
-            inner = tuple(at - start for at, start in zip(index, block.start, strict=False))
-            spans = zip(block.start[depth:], block.shape[depth:], strict=True)
-            whole[tuple(slice(at, at + size) for at, size in spans)] = block.read(kind)[inner]
-        return whole
-
-    return Tensor(shape, kind, read)
-
-
 def _check_cover(name: str, blocks: list[_Block], shape: Shape) -> None:
     """Megatron cuts along a grid, so distinct blocks inside the tensor do not overlap."""
     is_inside = all(
@@ -76,6 +62,7 @@ def _check_cover(name: str, blocks: list[_Block], shape: Shape) -> None:
 def _unstack(
     blocks: list[_Block], shape: Shape, depth: int, kind: DType
 ) -> Iterator[tuple[Shape, Tensor]]:
+    """The part of a stack at each index of its first `depth` axes."""
     if max(shape[:depth], default=0) > MOST_EXPERTS:
         raise ValueError(f"a stack has the shape {list(shape)}")
     by_index: dict[Shape, list[_Block]] = defaultdict(list)
@@ -83,8 +70,17 @@ def _unstack(
         spans = zip(block.start[:depth], block.shape[:depth], strict=True)
         for index in itertools.product(*(range(start, start + size) for start, size in spans)):
             by_index[index].append(block)
-    for index, own in by_index.items():
-        yield index, _assembled(own, index, shape[depth:], kind)
+
+    def read(index: Shape) -> Array:
+        whole = np.empty(shape[depth:], kind)
+        for block in by_index[index]:
+            inner = tuple(at - start for at, start in zip(index, block.start, strict=False))
+            spans = zip(block.start[depth:], block.shape[depth:], strict=True)
+            whole[tuple(slice(at, at + size) for at, size in spans)] = block.read(kind)[inner]
+        return whole
+
+    for index in by_index:
+        yield index, Tensor(shape[depth:], kind, partial(read, index))
 
 
 def _read_places(folder: Path, storage: dict[Any, Any]) -> _Places:

@@ -9,7 +9,7 @@ from lfc.megatron.architecture import Architecture, differences
 from lfc.megatron.argument_reading import Arguments, read_arguments
 from lfc.megatron.argument_writing import as_flags, write_arguments
 from lfc.megatron.configs import Config
-from lfc.megatron.hf_files import read_weights, weight_files
+from lfc.megatron.hf_files import read_weights
 from lfc.megatron.importing import TRACKER
 from lfc.megatron.layout import Layout
 from lfc.megatron.splitting import Splitter
@@ -17,9 +17,6 @@ from lfc.megatron.tensors import Array, Tensor, are_identical
 from lfc.megatron.weights import HfWeight, Piece, describe_weights
 
 FLAGS_FILE = "flags.txt"
-
-# Older files store these beside the weights.
-_BUFFERS = (".attn.bias", ".attn.masked_bias", "rotary_emb.inv_freq")
 
 
 def check_export(config: Config, layout: Layout, *, allows_mismatch: bool) -> None:
@@ -78,7 +75,7 @@ def export_checkpoint(config: Config, folder: Path, layout: Layout, output: Path
     base = "transformer." if family == "gpt2" else "model."
     stored = {
         name if name.startswith((base, "lm_head.")) else base + name: tensor
-        for name, tensor in read_weights(folder, _BUFFERS).items()
+        for name, tensor in read_weights(folder).items()
     }
     model = _count_mtp_layers(config.model, stored)
     layout = layout.settled(model)
@@ -98,6 +95,6 @@ def export_checkpoint(config: Config, folder: Path, layout: Layout, output: Path
     Splitter(model, layout, results, read_piece).write(output / "release", arguments)
     (output / TRACKER).write_text("release")
     (output / FLAGS_FILE).write_text("".join(f"{line}\n" for line in as_flags(arguments)))
-    for file in weight_files(folder):
+    for file in sorted(folder.glob("model*.safetensors*")):
         file.unlink()
     say(f"note: Megatron needs the flags in {FLAGS_FILE}. No optimizer state is carried over")

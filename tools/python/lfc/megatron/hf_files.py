@@ -16,19 +16,17 @@ from lfc.megatron.tensors import BF16, F16, F32, Tensor
 
 SHARD_BYTES = 500 * 10**6  # a shard is in memory whole while it is written
 _TYPES = {"BF16": BF16, "F16": F16, "F32": F32}
+# Older files store these beside the weights.
+_BUFFERS = (".attn.bias", ".attn.masked_bias", "rotary_emb.inv_freq")
 
 
-def weight_files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("model*.safetensors*"))
-
-
-def read_weights(folder: Path, ignored_endings: tuple[str, ...]) -> dict[str, Tensor]:
+def read_weights(folder: Path) -> dict[str, Tensor]:
     tensors = {}
     for file in folder.glob("model*.safetensors"):
         with reading(file, "a safetensors file"):
             opened = safe_open(file, "numpy", backend="pread")  # mapped pages would stay resident
         for name in opened.offset_keys():
-            if name.endswith(ignored_endings):
+            if name.endswith(_BUFFERS):
                 continue
             entry = opened.get_slice(name)
             if (dtype := _TYPES.get(entry.get_dtype())) is None:

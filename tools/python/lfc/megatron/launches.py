@@ -17,10 +17,6 @@ class Launch:
     notes: list[str] = field(default_factory=list)
 
 
-def describes_model(words: list[str]) -> bool:
-    return any(word.partition("=")[0] in TELLING_FLAGS for word in words)
-
-
 def only_launch(launches: list[Launch], file: Path, hint: str) -> Launch:
     if not launches:
         raise InputError(

@@ -52,10 +52,10 @@ _CONTAINERS: dict[str, Callable[..., Any]] = {
 
 def unpickle(
     file: IO[bytes],
-    functions: Mapping[str, Callable[..., Any]] | None = None,
+    functions: Mapping[str, Callable[..., Any]],
     find_storage: Callable[[Any], Any] | None = None,
 ) -> Any:
-    allowed = {**_CONTAINERS, **(functions or {})}
+    allowed = {**_CONTAINERS, **functions}
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 from lfc import InputError
 from lfc.megatron import torch_archives
 from lfc.megatron.checkpoint import Checkpoint, Name, is_weight, parse_name, saved_arguments
+from lfc.megatron.pickles import Record
 from lfc.megatron.tensors import Tensor
 from lfc.megatron.weights import EMBEDDING, FINAL_NORM, Key
 
@@ -47,14 +48,16 @@ def _chunks(state: Any, file: Path) -> list[Chunk]:
             f"{file} holds a model of megatron.legacy, but lfc reads Megatron Core's; convert it "
             "with Megatron's tools/checkpoint/convert.py"
         )
-    return [
-        {
-            parse_name(str(stored)): torch_archives.require_tensor(value, stored, file)
-            for stored, value in state[name].items()
-            if value is not None and is_weight(str(stored))
-        }
-        for name in names
-    ]
+    chunks: list[Chunk] = [{} for _ in names]
+    for chunk, name in zip(chunks, names, strict=True):
+        for stored, value in state[name].items():
+            if value is None or not is_weight(str(stored)):
+                continue
+            if not isinstance(value, Tensor):
+                kind = value.source if isinstance(value, Record) else type(value).__name__
+                raise torch_archives.unreadable_weight(stored, kind, file)
+            chunk[parse_name(str(stored))] = value
+    return chunks
 
 
 def _read_ranks(checkpoint: Checkpoint) -> list[_Rank]:

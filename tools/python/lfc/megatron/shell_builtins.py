@@ -11,7 +11,7 @@ from pathlib import Path
 from tree_sitter import Node
 
 from lfc import InputError
-from lfc.megatron.launches import TELLING_FLAGS, Launch, describes_model
+from lfc.megatron.launches import TELLING_FLAGS, Launch
 from lfc.megatron.shell_syntax import Script, Word, parts, refusal
 from lfc.megatron.shell_values import (
     Status,
@@ -271,7 +271,7 @@ class Shell(ABC):
                     self._functions, self._hidden = {}, None
                     self._follow_in(Script(words[at + 2], place, has_lines=False))
                 return
-        if describes_model(words):
+        if any(word.partition("=")[0] in TELLING_FLAGS for word in words):
             world_size, folder = (variables.first(name, place) for name in ("WORLD_SIZE", "PWD"))
             self.launches.append(Launch(words, world_size, folder, f"at {place}"))
 

@@ -30,16 +30,6 @@ from lfc.megatron.shell_values import (
 Values = dict[str, list[str]]
 
 
-def _split(items: list[Stage | str], signs: tuple[str, ...]) -> list[tuple[str, list[Stage | str]]]:
-    runs: list[tuple[str, list[Stage | str]]] = [("", [])]
-    for item in items:
-        if isinstance(item, str) and item in signs:
-            runs.append((item, []))
-        else:
-            runs[-1][1].append(item)
-    return runs
-
-
 def _merged(first: Values, second: Values, place: str) -> Values:
     def merge(name: str) -> list[str]:
         one, other = first.get(name), second.get(name)
@@ -87,9 +77,13 @@ class _Follower(Shell):
         return status
 
     def _chain(self, node: Node) -> Status:
-        (_, first), *rest = _split(self._script.in_order(node), ("&&", "||"))
-        status = self._pipeline(first)
-        for sign, items in rest:
+        pipelines: list[list[Stage | str]] = [[]]  # each but the first starts with its && or ||
+        for item in self._script.in_order(node):
+            if item in ("&&", "||"):
+                pipelines.append([])
+            pipelines[-1].append(item)
+        status = self._pipeline(pipelines[0])
+        for sign, *items in pipelines[1:]:
             goes_on = sign == "&&"
             status = self._branch(
                 status if goes_on else negated(status),

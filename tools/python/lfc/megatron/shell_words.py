@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from tree_sitter import Node
 
@@ -115,7 +115,7 @@ class Variables:
                 return pieces
             if index or not re.fullmatch(NAME, name):
                 raise refusal(word.place, f"lfc does not follow `${{{source[:60]}}}`")
-            text = self._joined(iter(pieces))
+            text = self._joined(pieces)
             self.assign(name, text)
         elif not values and not operator:
             self.unset[name] = None
@@ -177,7 +177,7 @@ class Variables:
             raise refusal(word.place, "lfc cannot parse this")
 
     @staticmethod
-    def _joined(pieces: Iterator[Piece]) -> str:
+    def _joined(pieces: Iterable[Piece]) -> str:
         """Characters are scanned a byte at a time, so they are decoded again."""
         text = "".join(text for text, _ in pieces).replace("\0", " ")
         if len(text) > _LONGEST_WORD:
@@ -210,7 +210,7 @@ class Variables:
 
     def _unless_files(self, pieces: list[Piece], place: str) -> str:
         """A pattern that matches no file stands for itself."""
-        text, folder = self._joined(iter(pieces)), self.first("PWD", place)
+        text, folder = self._joined(pieces), self.first("PWD", place)
         is_pattern = any(re.search(r"[*?[]", each) for each, is_quoted in pieces if not is_quoted)
         if is_pattern and (gap_in(folder) or any(glob.iglob(text, root_dir=folder))):
             return gap(place, f"the files that match {text}")

@@ -115,13 +115,6 @@ def unreadable_weight(name: str, kind: str, place: Path) -> InputError:
     )
 
 
-def require_tensor(value: Any, name: str, file: Path) -> Tensor:
-    if isinstance(value, Tensor):
-        return value
-    kind = value.source if isinstance(value, Record) else type(value).__name__
-    raise unreadable_weight(name, kind, file)
-
-
 @dataclass(frozen=True)
 class Written:
     """Stands for a tensor in the object that `Writer.finish` saves."""
