@@ -65,7 +65,7 @@ struct PadVocabulary : impl::PadVocabularyBase<PadVocabulary> {
         continue;
       auto parameter = symbols.lookup<ParameterOp>(name);
       Shape shape(parameter.getType().getShape());
-      if (shape.size() != 2)
+      if (shape.size() > 2)
         continue;
       int64_t ranks = mesh.sizeOf(mesh.shardingFor(parameter.getAxes()).dimensions[0]);
       bool makesLogits = llvm::any_of(users, llvm::IsaPred<LogitsOp, LossHeadOp>);

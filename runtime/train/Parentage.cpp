@@ -70,9 +70,9 @@ void keepBase(const RunContext &context) {
       if (isSameFolder(options.model, options.model / "../final"))
         return;
       if (!findCheckpoint(options.output))
-        throw InputError("model: {}, so its own run could prune the adapter's base. Have its owner "
-                         "create that file, or name a copy that `lfc export` has made",
-                         error.what());
+        throw RunError("model: {}, so its own run could prune the adapter's base. Have its owner "
+                       "create that file, or name a copy that `lfc export` has made",
+                       error.what());
       context.log.note("warning: {}, so its own run may prune the adapter's base; have its owner "
                        "create that file",
                        error.what());

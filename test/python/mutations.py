@@ -25,7 +25,7 @@ KINDS = {
 def mutate(graph, seed):
     """Changes one place, or every place with the same text, as a search and replace would."""
     draw = random.Random(seed)
-    body, separator, locations = graph.partition("\n#loc")
+    before, body, after = re.split(r"(?ms)(^module .*^\})", graph)  # locations lie around it
     pattern, strangers = draw.choice(list(KINDS.items()))
     matches = list(re.finditer(pattern, body))
     place = draw.choice(matches)
@@ -34,4 +34,4 @@ def mutate(graph, seed):
         body = body.replace(place[0], new)
     else:
         body = body[: place.start()] + new + body[place.end() :]
-    return body + separator + locations
+    return before + body + after

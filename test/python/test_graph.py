@@ -111,6 +111,30 @@ def test_an_edited_loss_trains_as_in_pytorch(project, monkeypatch, family, tp):
     reference.assert_same_training(project, model, tokens)
 
 
+def test_heads_that_differ_only_in_a_soft_cap_keep_their_own_gradients(llama):
+    """The second head has no weight in the loss, so it must change nothing."""
+    graph = print_graph(llama)
+    head = re.search(
+        r"(?ms)^ *(%\w+) = graph.loss_head .*?-> (tensor<\w+>) \{.*?^ *\} loc.*?$", graph
+    )
+    name, kind = head.groups()
+    capped = head[0].replace(f"{name} =", "%capped =", 1)
+    capped = capped.replace(
+        "vocabulary =", "settings = #graph.head<softcap = 0.1 : f32>, vocabulary ="
+    )
+    both = f"""{head[0].replace(f"{name} =", "%plain =", 1)}
+        {capped}
+        %none = arith.constant dense<0.0> : {kind}
+        %unused = arith.mulf %capped, %none : {kind}
+        {name} = arith.addf %plain, %unused : {kind}"""
+    (llama / "model.mlir").write_text(graph.replace(head[0], both, 1))
+    llama.train("graph=model.mlir", "steps=1")
+    llama.train("steps=1", "output=built")
+    assert llama.metrics("grad_norm") == pytest.approx(
+        llama.metrics("grad_norm", "built"), rel=1e-4
+    )
+
+
 def test_lora_goes_on_top_of_a_graph(project):
     project.add_model("llama")
     tuning.add_data(project, "sft")

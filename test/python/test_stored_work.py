@@ -56,7 +56,7 @@ def test_a_base_that_cannot_be_kept_is_refused(llama):
     llama.train("checkpoint.every=1")
     (llama / "out/checkpoint-2/keep").mkdir()  # which nobody can write, not even root
     settings = ["model=out/checkpoint-2", "lora.rank=2", "output=tuned"]
-    assert "could prune the adapter's base" in llama.train(*settings, status=2)
+    assert "could prune the adapter's base" in llama.train(*settings, status=1)
     assert not list((llama / "tuned").glob("checkpoint-*"))
 
 

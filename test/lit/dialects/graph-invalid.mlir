@@ -246,3 +246,19 @@ func.func @f(%x: tensor<2x8xf32>, %w: tensor<5x8xf32>, %bias: tensor<8xf32>) {
   %y = graph.logits %x, %w bias %bias : (tensor<2x8xf32>, tensor<5x8xf32>, tensor<8xf32>) -> tensor<2x5xf32>
   return
 }
+
+// -----
+
+func.func @f(%x: tensor<2x8xf32>, %w: tensor<5x8xf32>) {
+  // expected-error @+1 {{cannot make 'tensor<2x6xf32>'}}
+  %y = graph.logits %x, %w : (tensor<2x8xf32>, tensor<5x8xf32>) -> tensor<2x6xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<f32>) {
+  // expected-error @+1 {{needs a dimension in each operand}}
+  %y = graph.matmul %x, %x : (tensor<f32>, tensor<f32>) -> tensor<f32>
+  return
+}
