@@ -13,9 +13,9 @@ concept OptionalField = std::same_as<T, std::optional<typename T::value_type>>;
 template <typename T>
 concept VectorField = std::same_as<T, std::vector<typename T::value_type>>;
 
-/// Null for an empty optional.
+/// Null for an empty optional. It takes a copy, as `fields` is not const.
 template <typename T>
-Attribute encodeField(Builder b, T value) {
+Attribute encodeField(Builder b, T value) { // NOLINT(performance-unnecessary-value-param)
   if constexpr (std::same_as<T, int64_t>) {
     return b.getI64IntegerAttr(value);
   } else if constexpr (std::same_as<T, std::string>) {

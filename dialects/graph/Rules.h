@@ -30,7 +30,7 @@ struct Cost {
 bool isCheckpointed(mlir::Operation *op, Checkpointing mode, Checkpointing least);
 void populateElementwiseRule(mlir::Operation *op, ShardingRule &rule);
 
-namespace traits {
+namespace traits { // NOLINTBEGIN(bugprone-crtp-constructor-accessibility): mlir::Op derives too
 template <typename Op>
 struct DenseMemory : mlir::OpTrait::TraitBase<Op, DenseMemory> {};
 template <typename Op>
@@ -119,3 +119,4 @@ struct Stateless : TraitBase<Op, Stateless> {
 
 } // namespace traits
 } // namespace lfc::graph
+// NOLINTEND(bugprone-crtp-constructor-accessibility)

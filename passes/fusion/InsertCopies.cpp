@@ -97,7 +97,8 @@ struct InsertCopies : impl::InsertCopiesBase<InsertCopies> {
   }
 
   /// A value can be computed into one place only, and an `init` is lost to its other users. So a
-  /// state can be one only if it is among those that the task has `written`.
+  /// state can be one only if it is among those that the task has `written`, and the result is
+  /// written as it lies.
   static bool claim(OpOperand &operand, DenseSet<Value> &placed,
                     const DenseSet<Attribute> &written) {
     bool overwritten = isInit(operand);
@@ -114,8 +115,10 @@ struct InsertCopies : impl::InsertCopiesBase<InsertCopies> {
       return false;
     bool computed = isComputing(op) || isLibraryCall(op) || isa_and_present<ConcatOp>(op);
     auto read = dyn_cast_if_present<ReadOp>(op);
-    bool isTotal = op ? read && written.contains(read.getStateAttr())
-                      : isa<dist::RepeatOp>(operand.getOwner()->getParentOp());
+    bool isTotal =
+        op ? read && written.contains(read.getStateAttr()) &&
+                 anyUser(operand.getOwner(), std::not_fn(isComputing), llvm::IsaPred<WriteOp>)
+           : isa<dist::RepeatOp>(operand.getOwner()->getParentOp());
     return (computed || (overwritten && isTotal)) && placed.insert(value).second;
   }
 };

@@ -121,8 +121,8 @@ std::vector<Parts> openSets(const std::vector<TokenFile::Name> &names, const Dat
 } // namespace
 
 Dataset::Dataset(std::vector<Source> allSources, SequenceFormat format, bool shuffle, uint64_t seed)
-    : sources(std::move(allSources)), shares(sources.size()), format(format), shuffle(shuffle),
-      seed(seed) {
+    : sources(std::move(allSources)), shares(sources.size()), format(std::move(format)),
+      shuffle(shuffle), seed(seed) {
   double remaining = 0;
   uint64_t sequences = 0;
   for (size_t index = sources.size(); index-- > 0;) {
@@ -219,7 +219,7 @@ void Data::checkUnchanged() const {
     validation->checkUnchanged();
 }
 
-Data openData(const DataOptions &options, SequenceFormat format, uint64_t seed, Job &job,
+Data openData(const DataOptions &options, const SequenceFormat &format, uint64_t seed, Job &job,
               Log &log) {
   std::vector<TokenFile::Name> names;
   names.reserve(options.paths.size() + 1);

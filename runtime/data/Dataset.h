@@ -81,6 +81,7 @@ struct Data {
 };
 
 /// Opens and checks every file, on all ranks together. Throws InputError.
-Data openData(const DataOptions &options, SequenceFormat format, uint64_t seed, Job &job, Log &log);
+Data openData(const DataOptions &options, const SequenceFormat &format, uint64_t seed, Job &job,
+              Log &log);
 
 } // namespace lfc::runtime

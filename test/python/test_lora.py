@@ -320,8 +320,8 @@ def test_an_adapter_remembers_its_base(project):
     assert (
         "other weights" in project.run("lfc", "export", "out", "-o", "new", "--base=model").stderr
     )
-    for key in "lora.init=alone", "from=out":
-        project.refuses_to_train([key, "output=other"], "other weights", "lfc_base.json")
+    for keys in ["lora.init=alone"], ["lora.init=none", "from=out"]:
+        project.refuses_to_train([*keys, "output=other"], "other weights", "lfc_base.json")
     (project / "alone/lfc_base.json").unlink()
     project.train("lora.init=alone", "output=other")
 
