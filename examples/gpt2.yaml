@@ -2,7 +2,7 @@
 #
 #   lfc train examples/gpt2.yaml data.path=book.txt
 #
-# This is a short run, sized for a CPU. On a GPU, take whole rows and a whole pass over the text:
+# This is a short run, sized for a CPU. On a GPU, take whole sequences and a whole pass over the text:
 #
 #   ... seq_length=1024 micro_batch_size=8 global_batch_size=8 epochs=1
 model: openai-community/gpt2

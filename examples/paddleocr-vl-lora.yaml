@@ -3,7 +3,7 @@
 #   lfc train examples/paddleocr-vl-lora.yaml data.path=pages.jsonl
 #   lfc generate runs/paddleocr-vl-lora --image page.png --prompt "OCR:"
 #
-# docs/images.md says what a row holds.
+# docs/images.md says what a record holds.
 model: PaddlePaddle/PaddleOCR-VL
 task: sft
 lora: {rank: 8, alpha: 32}

@@ -2,7 +2,7 @@
 #
 #   lfc train examples/paddleocr-vl.yaml data.path=pages.jsonl
 #
-# docs/images.md says what a row holds.
+# docs/images.md says what a record holds.
 model: PaddlePaddle/PaddleOCR-VL
 task: sft
 seq_length: 16384

@@ -1,4 +1,4 @@
-# The tutorial's task, for lm-evaluation-harness. `lfc eval --data .` finds its rows in ./dates.
+# The tutorial's task, for lm-evaluation-harness. `lfc eval --data .` finds its records in ./dates.
 task: dates
 dataset_path: dates
 test_split: test

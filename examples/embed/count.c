@@ -26,15 +26,15 @@ int main(int argc, char **argv) {
   check(lfc_set_option(trainer, "optimizer", "{lr: 0.01, eps: 1e-8, warmup_steps: 3}"));
   check(lfc_set_option(trainer, "output", argv[2]));
 
-  size_t rows = 0, length = 0;
-  check(lfc_batch_shape(trainer, &rows, &length));
-  int32_t *tokens = malloc((rows * length + 1) * sizeof *tokens);
+  size_t sequences = 0, length = 0;
+  check(lfc_batch_shape(trainer, &sequences, &length));
+  int32_t *tokens = malloc((sequences * length + 1) * sizeof *tokens);
   double step = 0, loss = 0;
   check(lfc_get_metric(trainer, "step", &step)); /* above 0 where the run resumes */
   for (; step < 30; ++step) {
-    for (size_t at = 0; at <= rows * length; ++at)
+    for (size_t at = 0; at <= sequences * length; ++at)
       tokens[at] = (int32_t)(((size_t)step + at) % 50);
-    check(lfc_feed(trainer, tokens, tokens + 1, rows));
+    check(lfc_feed(trainer, tokens, tokens + 1, sequences));
     check(lfc_step(trainer));
     check(lfc_get_metric(trainer, "loss", &loss));
     printf("loss %.4f\n", loss);

@@ -15,8 +15,8 @@ optimizer = {"lr": 0.01, "eps": 1e-8, "warmup_steps": 3}
 options = {"init": "random", "steps": 30, "optimizer": optimizer, "output": output}
 
 with Trainer(artifact, options) as trainer:
-    rows, length = trainer.batch_shape
+    sequences, length = trainer.batch_shape
     for step in range(int(trainer.metrics["step"]), 30):
-        tokens = step + np.arange(rows * length).reshape(rows, length)
+        tokens = step + np.arange(sequences * length).reshape(sequences, length)
         print(f"loss {trainer.step(tokens % 50, (tokens + 1) % 50)['loss']:.4f}")
     print("saved", trainer.save())

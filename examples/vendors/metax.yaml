@@ -3,7 +3,7 @@
 #   lfc train examples/vendors/metax.yaml data.path=corpus/
 model: baidu/ERNIE-4.5-21B-A3B-Base-PT
 target: maca:xcore1000
-recompute: full # the card has 64 GB
+recompute: full # the GPU has 64 GB
 seq_length: 2048
 global_batch_size: 256
 parallel:

@@ -3,7 +3,7 @@
 #   lfc train examples/vendors/moore-threads-s4000.yaml data.path=corpus/
 model: baidu/ERNIE-4.5-21B-A3B-Base-PT
 target: musa:mp_22
-offload: [optimizer] # the card has 48 GB
+offload: [optimizer] # the GPU has 48 GB
 seq_length: 2048
 global_batch_size: 256
 parallel:
