@@ -10,7 +10,9 @@ stage() {
   local start=$SECONDS
   say "$1"
   "${@:2}"
+  local status=$? # a failure gets here only where the caller tests for it
   say "$1 took $((SECONDS - start))s"
+  return $status
 }
 
 # Installs those of the named Debian packages that are missing.
