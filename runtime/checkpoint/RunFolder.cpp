@@ -283,7 +283,10 @@ void RunFolder::markFinal(uint64_t step) {
 }
 
 void RunFolder::clearFinal() {
-  change([&] { fs::remove(folder / "final"); });
+  change([&] {
+    keepCheckpoint(folder / "final"); // the first release did not mark it
+    fs::remove(folder / "final");
+  });
 }
 
 std::optional<fs::path> findCheckpoint(const fs::path &path) {

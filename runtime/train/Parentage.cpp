@@ -65,8 +65,8 @@ void keepBase(const RunContext &context) {
     try {
       keepCheckpoint(options.model);
     } catch (const RunError &error) {
-      // The first release left a finished run's last checkpoint unmarked, and nothing prunes it
-      // unless that run is extended. An adapter that has checkpoints is better off going on.
+      // A finished run marks its last checkpoint before it goes on. An adapter that has
+      // checkpoints is better off going on.
       if (isSameFolder(options.model, options.model / "../final"))
         return;
       if (!findCheckpoint(options.output))

@@ -60,6 +60,13 @@ def test_a_base_that_cannot_be_kept_is_refused(llama):
     assert not list((llama / "tuned").glob("checkpoint-*"))
 
 
+def test_an_unmarked_final_checkpoint_outlives_more_steps(llama):
+    llama.train("steps=1")
+    (llama / "out/checkpoint-1/keep").unlink()
+    llama.train("checkpoint.every=1", "checkpoint.keep=1")
+    assert (llama / "out/checkpoint-1/keep").exists()
+
+
 def test_an_export_into_a_checkpoint_is_not_pruned_with_it(llama):
     llama.train("checkpoint.every=1")
     llama.run("lfc", "export", "out/checkpoint-2", "-o", "out/checkpoint-2/merged")
