@@ -3,7 +3,7 @@
 #include "codegen/cpu/CpuBackend.h"
 #include "codegen/fusion/GpuFusion.h"
 #include "codegen/gpu/GpuBackends.h"
-#include "codegen/tiles/TileKernels.h"
+#include "codegen/gpu/plain/PlainKernels.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

@@ -2,7 +2,7 @@
 
 #include "codegen/artifact/KernelLibrary.h"
 #include "codegen/gpu/GpuBackends.h"
-#include "codegen/tiles/TileKernels.h"
+#include "codegen/gpu/plain/PlainKernels.h"
 #include "tools/lib/compiler/FindTarget.h"
 
 #include "mlir/Parser/Parser.h"

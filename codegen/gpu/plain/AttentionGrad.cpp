@@ -8,7 +8,7 @@
 // dk and dv sum over queries and dq over keys. So that no sum is shared between blocks, two kernels
 // each work out ds for themselves, after a first that leaves delta in the scratch tensor.
 
-#include "codegen/tiles/AttentionTiles.h"
+#include "codegen/gpu/plain/AttentionTiles.h"
 
 #include <functional>
 

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "codegen/gpu/KernelBuilder.h"
-#include "codegen/tiles/TileKernels.h"
+#include "codegen/gpu/plain/PlainKernels.h"
 
 #include <optional>
 

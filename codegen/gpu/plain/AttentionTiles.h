@@ -6,7 +6,7 @@
 
 #pragma once
 
-#include "codegen/tiles/TileMatmul.h"
+#include "codegen/gpu/plain/TileMatmul.h"
 
 namespace lfc::codegen {
 

@@ -1,4 +1,4 @@
-#include "codegen/tiles/TileMatmul.h"
+#include "codegen/gpu/plain/TileMatmul.h"
 
 using namespace mlir;
 

@@ -1,7 +1,7 @@
 // Attention's forward pass, with a running softmax: each query keeps its highest score so far, and
 // whatever it has summed is scaled down whenever that rises.
 
-#include "codegen/tiles/AttentionTiles.h"
+#include "codegen/gpu/plain/AttentionTiles.h"
 
 #include <functional>
 #include <limits>

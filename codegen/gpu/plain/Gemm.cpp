@@ -1,6 +1,6 @@
 // The generated matmul: one tile of c for each block.
 
-#include "codegen/tiles/TileMatmul.h"
+#include "codegen/gpu/plain/TileMatmul.h"
 
 using namespace mlir;
 

@@ -1,5 +1,5 @@
-// The GPU kernels that are written over tiles: matmuls and attention. Operands are described and
-// passed as in GeneratedKernels.h.
+// Matmuls and attention with no tensor cores: for f32, and as the reference that the tensor-core
+// kernels are checked against. Operands are described and passed as in GeneratedKernels.h.
 
 #pragma once
 

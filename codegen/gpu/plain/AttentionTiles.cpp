@@ -1,4 +1,4 @@
-#include "codegen/tiles/AttentionTiles.h"
+#include "codegen/gpu/plain/AttentionTiles.h"
 
 #include "codegen/Philox.h"
 

@@ -3,7 +3,7 @@
 // The offsets are data, so the grid is sized for the worst of them, and each is held inside the
 // rows before it is used.
 
-#include "codegen/tiles/TileMatmul.h"
+#include "codegen/gpu/plain/TileMatmul.h"
 
 #include <bit>
 
