@@ -24,6 +24,13 @@ function(lfc_sources variable)
   set(${variable} ${found} PARENT_SCOPE)
 endfunction()
 
+# lfc_library(NAME FOLDER...) is a static library of those folders' files.
+function(lfc_library name)
+  lfc_sources(sources ${ARGN})
+  add_library(${name} STATIC ${sources})
+  lfc_compile_by_folder(${name})
+endfunction()
+
 # Each translation unit pays seconds for its headers, and clang-tidy pays them again. So a target's
 # files are compiled a folder at a time, and the private names of one folder must differ.
 function(lfc_compile_by_folder)

@@ -35,9 +35,7 @@ endfunction()
 
 # lfc_mlir_library(NAME FOLDER...)
 function(lfc_mlir_library name)
-  lfc_sources(sources ${ARGN})
-  add_library(${name} STATIC ${sources})
-  lfc_compile_by_folder(${name})
+  lfc_library(${name} ${ARGN})
   lfc_use_mlir(${name})
 endfunction()
 

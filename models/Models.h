@@ -4,13 +4,9 @@
 #include "runtime/options/Balancing.h"
 #include "runtime/options/Objective.h"
 
-#include "mlir/IR/BuiltinOps.h"
 #include "llvm/Support/Error.h"
 
 #include <nlohmann/json_fwd.hpp>
-
-#include <string>
-#include <vector>
 
 namespace lfc::models {
 

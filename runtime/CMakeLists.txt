@@ -18,16 +18,14 @@ add_library(lfc_support STATIC
   support/Log.cpp support/Subprocess.cpp)
 target_link_libraries(lfc_support PUBLIC lfc_fmt nlohmann_json::nlohmann_json)
 
-lfc_sources(sources artifact)
-add_library(lfc_artifact STATIC ${sources})
+lfc_library(lfc_artifact artifact)
 target_link_libraries(lfc_artifact PUBLIC lfc_schema lfc_support)
 
 add_subdirectory(ranks)
 add_subdirectory(device)
 
 # Everything above the Device interface.
-lfc_sources(sources checkpoint data generate profile train weights)
-add_library(lfc_runtime STATIC ${sources})
+lfc_library(lfc_runtime checkpoint data generate profile train weights)
 target_link_libraries(lfc_runtime PUBLIC lfc_device)
 add_subdirectory(launch)
 
@@ -36,8 +34,7 @@ add_subdirectory(launch)
 find_library(LFC_YAML_CPP NAMES libyaml-cpp.a yaml-cpp REQUIRED)
 find_library(LFC_YAML_CPP_SHARED yaml-cpp REQUIRED)
 set(yaml $<IF:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,SHARED_LIBRARY>,${LFC_YAML_CPP_SHARED},${LFC_YAML_CPP}>)
-lfc_sources(sources recipe)
-add_library(lfc_recipe STATIC ${sources})
+lfc_library(lfc_recipe recipe)
 target_link_libraries(lfc_recipe PUBLIC lfc_fmt PRIVATE ${yaml})
 
 add_subdirectory(api)
@@ -45,4 +42,3 @@ add_subdirectory(api)
 lfc_precompiled_header(lfc_runtime_header)
 lfc_reuse_header(lfc_runtime_header
   lfc_artifact lfc_device lfc_launch lfc_ranks lfc_recipe lfc_runtime)
-lfc_compile_by_folder(lfc_artifact lfc_recipe lfc_runtime)

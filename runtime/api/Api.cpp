@@ -11,7 +11,7 @@ using namespace lfc;
 // NOLINTBEGIN(readability-identifier-naming)
 struct lfc_trainer {
   // NOLINTEND(readability-identifier-naming)
-  explicit lfc_trainer(const std::filesystem::path &file)
+  explicit lfc_trainer(const fs::path &file)
       : artifact(runtime::ArtifactFile::load(file)), settings(file.stem()) {
     if (runtime::isUnfinished(*artifact))
       throw InputError("the kernels of {0} are still source; run `lfc-run {0} --finish` once",
@@ -82,17 +82,14 @@ namespace {
 thread_local std::string lastError;
 
 /// No exception may reach C.
-template <typename Body, typename... Pointers>
-lfc_status guarded(const Body &body, const Pointers *...needed) noexcept {
-  try {
-    if (((needed == nullptr) || ...))
-      throw InputError("an argument is NULL");
-    body();
-    return LFC_OK;
-  } catch (const std::exception &error) {
-    lastError = error.what();
-    return dynamic_cast<const InputError *>(&error) ? LFC_BAD_INPUT : LFC_FAILED;
-  }
+lfc_status guarded(std::initializer_list<const void *> needed, const auto &body) noexcept try {
+  if (std::ranges::count(needed, nullptr) > 0)
+    throw InputError("an argument is NULL");
+  body();
+  return LFC_OK;
+} catch (const std::exception &error) {
+  lastError = error.what();
+  return dynamic_cast<const InputError *>(&error) ? LFC_BAD_INPUT : LFC_FAILED;
 }
 
 } // namespace
@@ -104,103 +101,87 @@ const char *lfc_last_error() { return lastError.c_str(); }
 lfc_status lfc_load(const char *artifact, lfc_trainer **trainer) {
   if (trainer)
     *trainer = nullptr;
-  return guarded([&] { *trainer = new lfc_trainer(artifact); }, artifact, trainer);
+  return guarded({artifact, trainer}, [&] { *trainer = new lfc_trainer(artifact); });
 }
 
 void lfc_close(lfc_trainer *trainer) { delete trainer; }
 
 lfc_status lfc_set_option(lfc_trainer *trainer, const char *key, const char *value) {
-  return guarded([&] { trainer->set(key, value); }, trainer, key, value);
+  return guarded({trainer, key, value}, [&] { trainer->set(key, value); });
 }
 
 lfc_status lfc_start(lfc_trainer *trainer) {
-  return guarded([&] { trainer->started(); }, trainer);
+  return guarded({trainer}, [&] { trainer->started(); });
 }
 
 lfc_status lfc_batch_shape(const lfc_trainer *trainer, size_t *sequences, size_t *length) {
-  return guarded(
-      [&] {
-        *sequences = trainer->artifact->global_batch_size();
-        *length = trainer->artifact->seq_length();
-      },
-      trainer, sequences, length);
+  return guarded({trainer, sequences, length}, [&] {
+    *sequences = trainer->artifact->global_batch_size();
+    *length = trainer->artifact->seq_length();
+  });
 }
 
 lfc_status lfc_feed(lfc_trainer *trainer, const int32_t *tokens, const int32_t *targets,
                     size_t sequences) {
-  return guarded(
-      [&] {
-        size_t count = std::min<size_t>(sequences, INT32_MAX) * trainer->artifact->seq_length();
-        trainer->started().feed({tokens, count}, {targets, count});
-      },
-      trainer, tokens, targets);
+  return guarded({trainer, tokens, targets}, [&] {
+    size_t count = std::min<size_t>(sequences, INT32_MAX) * trainer->artifact->seq_length();
+    trainer->started().feed({tokens, count}, {targets, count});
+  });
 }
 
 lfc_status lfc_step(lfc_trainer *trainer) {
-  return guarded([&] { trainer->step(); }, trainer);
+  return guarded({trainer}, [&] { trainer->step(); });
 }
 
 lfc_status lfc_get_metric(lfc_trainer *trainer, const char *name, double *value) {
-  return guarded(
-      [&] {
-        trainer->started();
-        for (auto [key, found] : trainer->metrics)
-          if (key == name) {
-            *value = found;
-            return;
-          }
-        throw InputError("there is no metric {}, or no step has been taken yet", name);
-      },
-      trainer, name, value);
+  return guarded({trainer, name, value}, [&] {
+    trainer->started();
+    for (auto [key, found] : trainer->metrics)
+      if (key == name) {
+        *value = found;
+        return;
+      }
+    throw InputError("there is no metric {}, or no step has been taken yet", name);
+  });
 }
 
 lfc_status lfc_metric_name(lfc_trainer *trainer, size_t index, const char **name) {
-  return guarded(
-      [&] {
-        trainer->started();
-        *name = index < trainer->metrics.size() ? trainer->metrics[index].first.begin() : nullptr;
-      },
-      trainer, name);
+  return guarded({trainer, name}, [&] {
+    trainer->started();
+    *name = index < trainer->metrics.size() ? trainer->metrics[index].first.begin() : nullptr;
+  });
 }
 
 lfc_status lfc_tensor_name(lfc_trainer *trainer, size_t index, const char **name) {
-  return guarded(
-      [&] {
-        const auto &tensors = trainer->started().tensors();
-        *name = index < tensors.size() ? tensors[index].name.c_str() : nullptr;
-      },
-      trainer, name);
+  return guarded({trainer, name}, [&] {
+    const auto &tensors = trainer->started().tensors();
+    *name = index < tensors.size() ? tensors[index].name.c_str() : nullptr;
+  });
 }
 
 lfc_status lfc_tensor_shape(lfc_trainer *trainer, const char *name, const int64_t **sizes,
                             size_t *rank) {
-  return guarded(
-      [&] {
-        const runtime::Shape &shape = trainer->tensor(name).shape;
-        *sizes = shape.data();
-        *rank = shape.size();
-      },
-      trainer, name, sizes, rank);
+  return guarded({trainer, name, sizes, rank}, [&] {
+    const runtime::Shape &shape = trainer->tensor(name).shape;
+    *sizes = shape.data();
+    *rank = shape.size();
+  });
 }
 
 lfc_status lfc_read_tensor(lfc_trainer *trainer, const char *name, float *values, size_t count) {
-  return guarded(
-      [&] {
-        const runtime::TensorTable::Entry &tensor = trainer->tensor(name);
-        if (count != runtime::elementCount(tensor.shape))
-          throw InputError("{} has {} elements, but count is {}", name,
-                           runtime::elementCount(tensor.shape), count);
-        trainer->session->read(tensor, {values, count});
-      },
-      trainer, name, values);
+  return guarded({trainer, name, values}, [&] {
+    const runtime::TensorTable::Entry &tensor = trainer->tensor(name);
+    if (count != runtime::elementCount(tensor.shape))
+      throw InputError("{} has {} elements, but count is {}", name,
+                       runtime::elementCount(tensor.shape), count);
+    trainer->session->read(tensor, {values, count});
+  });
 }
 
 lfc_status lfc_save(lfc_trainer *trainer, const char **path) {
-  return guarded(
-      [&] {
-        trainer->savedPaths.push_back(trainer->started().save());
-        if (path)
-          *path = trainer->savedPaths.back().c_str();
-      },
-      trainer);
+  return guarded({trainer}, [&] {
+    trainer->savedPaths.push_back(trainer->started().save());
+    if (path)
+      *path = trainer->savedPaths.back().c_str();
+  });
 }

@@ -2,9 +2,7 @@
 
 #include "runtime/data/Permutation.h"
 #include "runtime/data/Samples.h"
-#include "runtime/support/Error.h"
 
-#include <algorithm>
 #include <cmath>
 
 namespace lfc::runtime {

@@ -5,12 +5,7 @@
 #include "runtime/ranks/Job.h"
 #include "runtime/support/Log.h"
 
-#include <cstdint>
 #include <memory>
-#include <optional>
-#include <span>
-#include <string>
-#include <vector>
 
 namespace lfc::runtime {
 

@@ -9,13 +9,7 @@ using schema::Objective;
 using Piece = Samples::Piece;
 using Side = Samples::Side;
 
-class Survey {
-public:
-  Survey(const TokenFile::Name &name, const SequenceFormat &format, TooLong tooLong,
-         const std::vector<Side> &sides)
-      : name(name), format(format), tooLong(tooLong), sides(sides),
-        longest(longestSample(format.seqLength, format.objective)) {}
-
+struct Survey {
   std::vector<Piece> run(const TokenFile *mask, Log &log) {
     checkAligned(*sides.front().ids, mask);
     for (const Side &side : sides)
@@ -41,7 +35,6 @@ public:
     return std::move(pieces);
   }
 
-private:
   void checkAligned(const TokenFile &ids, const TokenFile *other) const {
     uint64_t count = sides.front().ids->sequenceCount();
     bool aligned = ids.sequenceCount() == count && (!other || other->sequenceCount() == count);
@@ -143,7 +136,7 @@ private:
   const SequenceFormat &format;
   TooLong tooLong;
   const std::vector<Side> &sides;
-  uint64_t longest, cut = 0, dropped = 0;
+  uint64_t longest = longestSample(format.seqLength, format.objective), cut = 0, dropped = 0;
   std::vector<Piece> pieces;
 };
 
@@ -152,7 +145,7 @@ private:
 std::vector<Piece> surveySamples(const TokenFile::Name &name, const SequenceFormat &format,
                                  TooLong tooLong, const std::vector<Side> &sides,
                                  const TokenFile *mask, Log &log) {
-  return Survey(name, format, tooLong, sides).run(mask, log);
+  return Survey{name, format, tooLong, sides}.run(mask, log);
 }
 
 } // namespace lfc::runtime

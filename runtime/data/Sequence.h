@@ -3,12 +3,8 @@
 #include "runtime/artifact/Objectives.h"
 #include "runtime/data/Images.h"
 
-#include <array>
-#include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
-#include <vector>
 
 namespace lfc::runtime {
 

@@ -3,9 +3,7 @@
 #include "runtime/support/Hash.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
-#include <string_view>
 
 namespace lfc::runtime {
 

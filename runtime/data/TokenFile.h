@@ -2,16 +2,10 @@
 
 #include "runtime/data/WatchedFile.h"
 #include "runtime/ranks/Job.h"
-#include "runtime/support/Error.h"
-#include "runtime/support/File.h"
 #include "runtime/support/Log.h"
 
-#include <cstdint>
 #include <memory>
 #include <optional>
-#include <span>
-#include <string>
-#include <vector>
 
 namespace lfc::runtime {
 

@@ -8,14 +8,11 @@
 #include "runtime/support/Json.h"
 #include "runtime/train/LoadModel.h"
 #include "runtime/train/Start.h"
-#include "runtime/weights/ModelFolder.h"
 
 #include <nlohmann/json.hpp>
 
 #include <charconv>
 #include <iostream>
-
-using nlohmann::json;
 
 namespace lfc::runtime {
 namespace {

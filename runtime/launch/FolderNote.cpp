@@ -8,13 +8,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
 #include <random>
-
-namespace fs = std::filesystem;
 
 namespace lfc::runtime {
 namespace {

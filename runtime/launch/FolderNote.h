@@ -4,8 +4,6 @@
 
 #include <ctime>
 #include <filesystem>
-#include <optional>
-#include <string>
 
 namespace lfc::runtime {
 
@@ -18,8 +16,7 @@ public:
   FolderNote(const std::filesystem::path &output, const std::string &name, std::string_view text);
   void rewrite(std::string_view text);
 
-  FolderNote(const FolderNote &) = delete;
-  FolderNote &operator=(const FolderNote &) = delete;
+  FolderNote(FolderNote &&) = delete;
   ~FolderNote();
 
   static std::optional<std::string> read(const std::filesystem::path &output,

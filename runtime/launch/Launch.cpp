@@ -14,7 +14,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <thread>
 
 namespace lfc::runtime {
 namespace {

@@ -5,10 +5,7 @@
 
 #include <exception>
 #include <filesystem>
-#include <functional>
 #include <optional>
-#include <string>
-#include <vector>
 
 namespace lfc::runtime {
 

@@ -3,8 +3,8 @@
 
 #include "runtime/launch/FolderNote.h"
 #include "runtime/support/Error.h"
+#include "runtime/support/Units.h"
 
-#include <chrono>
 #include <map>
 #include <thread>
 
@@ -51,8 +51,6 @@ public:
   }
 
 private:
-  using Clock = std::chrono::steady_clock;
-
   std::string nameOf(int rank) const { return fmt::format("{}{}", launcher.jobKey, rank); }
 
   void pauseFor(int rank) const {

@@ -13,7 +13,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <csignal>
 #include <cstdlib>
 #include <thread>
 
@@ -61,8 +60,7 @@ public:
     checked(timerfd_settime(clock.get(), 0, &eachSecond, nullptr), "keep time");
 
     sigset_t handled = setOf({SIGINT, SIGTERM, SIGTSTP, SIGCHLD});
-    if (struct sigaction hangUp = {};
-        sigaction(SIGHUP, nullptr, &hangUp) == 0 && hangUp.sa_handler != SIG_IGN) // as under nohup
+    if (!ignoresSignal(SIGHUP))
       sigaddset(&handled, SIGHUP);
     sigprocmask(SIG_BLOCK, &handled, nullptr);
     std::signal(SIGCHLD, SIG_DFL); // were it ignored, children would leave no status
@@ -87,7 +85,7 @@ public:
     command.insert(command.begin(), {"", "--allow-run-as-root", "--oversubscribe", "--bind-to",
                                      "none", "-x", preload, "-n", std::to_string(count)});
     loopbackLibrary = MemoryFile(loopbackBytes);
-    preload += fmt::format(":/proc/{}/fd/{}", std::filesystem::read_symlink("/proc/self").string(),
+    preload += fmt::format(":/proc/{}/fd/{}", fs::read_symlink("/proc/self").string(),
                            loopbackLibrary.get());
     std::string reason;
     for (const char *name : {"mpirun.openmpi", "mpirun"})

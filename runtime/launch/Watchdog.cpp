@@ -1,7 +1,6 @@
 #include "runtime/launch/Watchdog.h"
 
 #include "runtime/checkpoint/RunFolder.h"
-#include "runtime/support/File.h"
 #include "runtime/support/Pulse.h"
 
 #include <fcntl.h>
@@ -27,9 +26,8 @@ std::string nameRanks(std::vector<int> ranks) {
 
 } // namespace
 
-Watchdog::Watchdog(double timeoutSeconds, const std::filesystem::path &output,
-                   const std::string &token, int rank, int size,
-                   std::function<void(const std::string &)> fail)
+Watchdog::Watchdog(double timeoutSeconds, const fs::path &output, const std::string &token,
+                   int rank, int size, std::function<void(const std::string &)> fail)
     : timeoutSeconds(timeoutSeconds), folder(output / (std::string(heartbeatsPrefix) + token)),
       ownFile(folder / std::to_string(rank)), verdictFile(folder / "verdict"), rank(rank),
       size(size), fail(std::move(fail)) {
@@ -47,7 +45,7 @@ Watchdog::~Watchdog() {
 // Files are used directly here, as InputFile and OutputFile count as progress.
 void Watchdog::beat(const Heartbeat &own) const {
   if (std::error_code ignored; access(folder.c_str(), F_OK) != 0)
-    std::filesystem::create_directories(folder, ignored);
+    fs::create_directories(folder, ignored);
   Descriptor file(open(ownFile.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
   std::ignore = write(file.get(), &own, sizeof own);
 }

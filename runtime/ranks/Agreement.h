@@ -6,10 +6,7 @@
 
 #include <cstdint>
 #include <exception>
-#include <functional>
 #include <numeric>
-#include <string>
-#include <vector>
 
 namespace lfc::runtime {
 

@@ -15,8 +15,7 @@ class LinkProbe {
 public:
   /// `ask` returns what is wrong, or nothing, and never blocks.
   explicit LinkProbe(std::function<std::string()> ask);
-  LinkProbe(const LinkProbe &) = delete;
-  LinkProbe &operator=(const LinkProbe &) = delete;
+  LinkProbe(LinkProbe &&) = delete;
   ~LinkProbe();
 
   const std::function<std::string()> ask;

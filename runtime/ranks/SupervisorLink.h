@@ -37,8 +37,7 @@ public:
     part->cmsg_type = SCM_RIGHTS;
     std::memcpy(CMSG_DATA(part), streams.data(), sizeof streams);
   }
-  Welcome(const Welcome &) = delete;
-  Welcome &operator=(const Welcome &) = delete;
+  Welcome(Welcome &&) = delete;
 
   msghdr *header() { return &message; }
   Streams streams() const {

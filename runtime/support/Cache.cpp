@@ -1,8 +1,6 @@
 #include "runtime/support/Cache.h"
 
 #include "runtime/support/Error.h"
-#include "runtime/support/File.h"
-#include "runtime/support/Interruption.h"
 
 #include <cerrno>
 #include <cstdlib>
@@ -11,7 +9,6 @@
 #include <random>
 
 namespace lfc {
-namespace fs = std::filesystem;
 namespace {
 
 fs::path cacheRoot() {
@@ -61,16 +58,8 @@ std::string CacheKey::name() const { return fmt::format("{:016x}", hasher.value(
 
 // A random suffix, since jobs on different machines may share a folder and a process id.
 Draft::Draft(const fs::path &destination)
-    : destination(destination),
-      draft(fmt::format("{}.partial-{:08x}", destination.string(), std::random_device()())) {
-  listLeftover(draft);
-}
-
-Draft::~Draft() {
-  std::error_code ignored;
-  fs::remove_all(draft, ignored);
-  unlistLeftover(draft);
-}
+    : OwnedPath(fmt::format("{}.partial-{:08x}", destination.string(), std::random_device()())),
+      destination(destination) {}
 
 void publishFile(const fs::path &file, std::string_view bytes) {
   std::error_code ignored;

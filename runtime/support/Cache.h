@@ -3,22 +3,19 @@
 #pragma once
 
 #include "runtime/support/Hash.h"
-
-#include <filesystem>
-#include <string>
-#include <string_view>
+#include "runtime/support/Interruption.h"
 
 namespace lfc {
 
 /// A folder of the cache, created if need be. Throws InputError if it cannot be.
-std::filesystem::path cacheFolder(std::string_view kind);
+fs::path cacheFolder(std::string_view kind);
 
 /// Hashes a sequence of fields; no two sequences run together into the same bytes.
 class CacheKey {
 public:
   void add(std::string_view field);
   /// Adds the file's content. Throws InputError if it cannot be read.
-  void addFile(const std::filesystem::path &file);
+  void addFile(const fs::path &file);
   std::string name() const;
 
 private:
@@ -26,22 +23,14 @@ private:
 };
 
 /// A file or folder that is written beside its destination, and removed unless it is published.
-class Draft {
-public:
-  explicit Draft(const std::filesystem::path &destination);
-  Draft(const Draft &) = delete;
-  Draft &operator=(const Draft &) = delete;
-  ~Draft();
+struct Draft : OwnedPath {
+  explicit Draft(const fs::path &destination);
+  void publish() const { fs::rename(path(), destination); }
 
-  const std::filesystem::path &path() const { return draft; }
-  void publish() const { std::filesystem::rename(draft, destination); }
-
-private:
-  std::filesystem::path destination;
-  std::filesystem::path draft;
+  const fs::path destination;
 };
 
 /// Creates or replaces a file in one step, with its folders. A link, device or pipe is written to.
-void publishFile(const std::filesystem::path &file, std::string_view bytes);
+void publishFile(const fs::path &file, std::string_view bytes);
 
 } // namespace lfc

@@ -12,9 +12,6 @@
 #include <cerrno>
 #include <cstring>
 #include <thread>
-#include <utility>
-
-namespace fs = std::filesystem;
 
 namespace lfc {
 namespace {

@@ -13,6 +13,7 @@
 #include <string_view>
 
 namespace lfc {
+namespace fs = std::filesystem;
 
 /// Owns a POSIX file descriptor, or -1.
 class Descriptor {
@@ -33,7 +34,7 @@ private:
 /// A regular file, open for reading.
 class InputFile {
 public:
-  explicit InputFile(std::filesystem::path path);
+  explicit InputFile(fs::path path);
 
   uint64_t size() const { return bytes; }
   /// Fills all of `buffer`, or throws.
@@ -42,7 +43,7 @@ public:
 private:
   friend class MappedFile;
 
-  std::filesystem::path path;
+  fs::path path;
   Descriptor descriptor;
   uint64_t bytes = 0;
 };
@@ -51,8 +52,7 @@ private:
 class MappedFile {
 public:
   explicit MappedFile(const InputFile &file);
-  MappedFile(const MappedFile &) = delete;
-  MappedFile &operator=(const MappedFile &) = delete;
+  MappedFile(MappedFile &&) = delete;
   ~MappedFile();
 
   const std::byte *data() const { return static_cast<const std::byte *>(address); }
@@ -65,7 +65,7 @@ private:
 /// Appends to a file without buffering, and creates it if need be.
 class OutputFile {
 public:
-  explicit OutputFile(std::filesystem::path path);
+  explicit OutputFile(fs::path path);
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
@@ -74,7 +74,7 @@ public:
   void sync();
 
 private:
-  std::filesystem::path path;
+  fs::path path;
   Descriptor descriptor;
 };
 
@@ -89,13 +89,13 @@ struct FileStamp {
   std::array<int64_t, 4> times{};
 };
 
-std::string readFile(const std::filesystem::path &path);
+std::string readFile(const fs::path &path);
 /// Replaces the file's contents, and syncs them.
-void writeFile(const std::filesystem::path &path, std::string_view contents);
-void createFolder(const std::filesystem::path &path);
+void writeFile(const fs::path &path, std::string_view contents);
+void createFolder(const fs::path &path);
 /// Puts a folder's new and renamed entries on disk.
-void syncFolder(const std::filesystem::path &path);
+void syncFolder(const fs::path &path);
 /// False also where the path cannot be examined.
-bool isFile(const std::filesystem::path &path);
+bool isFile(const fs::path &path);
 
 } // namespace lfc

@@ -58,11 +58,11 @@ void cleanUpAfterSignal() {
     if (const auto *child = std::get_if<pid_t>(&leftover))
       endChild(*child);
   for (const Leftover &leftover : leftovers)
-    if (const auto *path = std::get_if<std::filesystem::path>(&leftover)) {
+    if (const auto *path = std::get_if<fs::path>(&leftover)) {
       // The main thread may still be adding files.
       std::error_code ignored;
-      for (int tries = 0; tries < 100 && std::filesystem::exists(*path, ignored); ++tries)
-        std::filesystem::remove_all(*path, ignored);
+      for (int tries = 0; tries < 100 && fs::exists(*path, ignored); ++tries)
+        fs::remove_all(*path, ignored);
     }
   endBy(endingSignal);
 }
@@ -74,14 +74,19 @@ void stopIfSignalled() {
 
 } // namespace
 
+bool ignoresSignal(int number) {
+  struct sigaction action{};
+  return sigaction(number, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
 void cleanUpOnSignals() {
   sem_init(&signalArrived, 0, 0);
   std::thread(cleanUpAfterSignal).detach();
-  struct sigaction action{}, before{};
+  struct sigaction action{};
   action.sa_handler = onEndingSignal;
   action.sa_flags = SA_RESTART;
   for (int number : {SIGINT, SIGTERM, SIGHUP})
-    if (sigaction(number, nullptr, &before) == 0 && before.sa_handler != SIG_IGN)
+    if (!ignoresSignal(number))
       sigaction(number, &action, nullptr);
 }
 
@@ -98,6 +103,12 @@ void unlistLeftover(const Leftover &leftover) {
     hasLeftovers = !leftovers.empty();
   }
   stopIfSignalled();
+}
+
+OwnedPath::~OwnedPath() {
+  std::error_code ignored;
+  fs::remove_all(owned, ignored);
+  unlistLeftover(owned);
 }
 
 void uninterrupted(const std::function<void()> &work) {

@@ -2,9 +2,10 @@
 
 #pragma once
 
+#include "runtime/support/File.h"
+
 #include <sys/types.h>
 
-#include <filesystem>
 #include <functional>
 #include <variant>
 
@@ -14,11 +15,27 @@ namespace lfc {
 /// then end the program. It is for a program's `main`: a library leaves signals alone.
 void cleanUpOnSignals();
 
-using Leftover = std::variant<std::filesystem::path, pid_t>;
+/// As SIGHUP is under nohup, and must then stay.
+bool ignoresSignal(int number);
+
+using Leftover = std::variant<fs::path, pid_t>;
 
 void listLeftover(const Leftover &leftover);
 /// For a path that is gone, or a child that was waited for. After a signal it does not return.
 void unlistLeftover(const Leftover &leftover);
+
+/// A file or folder that is removed with its owner, or at a signal.
+class OwnedPath {
+public:
+  explicit OwnedPath(fs::path path) : owned(std::move(path)) { listLeftover(owned); }
+  OwnedPath(OwnedPath &&) = delete;
+  ~OwnedPath();
+
+  const fs::path &path() const { return owned; }
+
+private:
+  fs::path owned;
+};
 
 /// Runs `work` wholly before any cleaning up, or not at all. It must list and unlist nothing.
 void uninterrupted(const std::function<void()> &work);

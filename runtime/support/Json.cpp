@@ -6,12 +6,9 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 #include <set>
-
-using nlohmann::json;
 
 namespace lfc {
 namespace {
@@ -132,7 +129,7 @@ json parseJson(std::string_view text, const std::string &name) {
   }
 }
 
-json readJsonObject(const std::filesystem::path &path) {
+json readJsonObject(const fs::path &path) {
   if (uint64_t bytes = InputFile(path).size(); bytes > maxFileBytes)
     throw InputError("{} has {} bytes, but a JSON file may have at most {}", path.string(), bytes,
                      maxFileBytes);
@@ -149,7 +146,7 @@ std::string dumpJson(const json &value, int indent) {
   return strict.dump(indent, ' ', false, json::error_handler_t::replace);
 }
 
-std::string readModelConfig(const std::filesystem::path &folder, std::string_view overrides) {
+std::string readModelConfig(const fs::path &folder, std::string_view overrides) {
   if (!isFile(folder / "config.json"))
     throw InputError("model: {} is not a folder with a config.json; name a Hugging Face model "
                      "folder",

@@ -9,17 +9,18 @@
 #include <string_view>
 
 namespace lfc {
+using nlohmann::json;
 
 /// Also accepts a byte order mark, and `Infinity`, `-Infinity` and `NaN`, which become non-finite
 /// numbers. Throws InputError, with `name` standing for the file.
-nlohmann::json parseJson(std::string_view text, const std::string &name);
+json parseJson(std::string_view text, const std::string &name);
 
 /// Reads a file that must hold a JSON object. Throws InputError.
-nlohmann::json readJsonObject(const std::filesystem::path &path);
+json readJsonObject(const std::filesystem::path &path);
 
 /// Strict JSON that loses nothing: a non-finite number becomes `{"__float__": "Infinity"}`, as in
 /// transformers. `parseJson` turns that back into the number.
-std::string dumpJson(const nlohmann::json &value, int indent = -1);
+std::string dumpJson(const json &value, int indent = -1);
 
 /// As `dumpJson` writes it: the folder's config.json with each
 /// top-level key of the JSON object `overrides` replaced. Throws InputError.

@@ -13,8 +13,7 @@ class Log {
 public:
   /// Without a stream it is silent, as all ranks but the first are.
   explicit Log(std::FILE *stream);
-  Log(const Log &) = delete;
-  Log &operator=(const Log &) = delete;
+  Log(Log &&) = delete;
   ~Log() { endStatus(); }
 
   template <typename... Args>

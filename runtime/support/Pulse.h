@@ -17,8 +17,7 @@ inline void advance() { progress.fetch_add(1, std::memory_order_relaxed); }
 /// Lives while a thread waits for other ranks, or for a device that may be waiting for them.
 struct Waiting {
   Waiting() { ++waiters; }
-  Waiting(const Waiting &) = delete;
-  Waiting &operator=(const Waiting &) = delete;
+  Waiting(Waiting &&) = delete;
   ~Waiting() {
     --waiters;
     advance();

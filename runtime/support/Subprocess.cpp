@@ -1,7 +1,5 @@
 #include "runtime/support/Subprocess.h"
 
-#include "runtime/support/Interruption.h"
-
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -32,6 +30,15 @@ std::vector<std::string> environmentWith(const std::string &variable) {
     if (name.empty() || !std::string_view(*each).starts_with(name))
       variables.emplace_back(*each);
   return variables;
+}
+
+fs::path makeTemporaryFolder() {
+  const char *parent = std::getenv("TMPDIR");
+  std::string name = fmt::format("{}/lfc-XXXXXX", parent && *parent ? parent : "/tmp");
+  if (!mkdtemp(name.data()))
+    throw InputError("cannot make the temporary folder {}: {}; set TMPDIR to a writable one", name,
+                     std::strerror(errno));
+  return fs::absolute(name);
 }
 
 } // namespace
@@ -102,25 +109,11 @@ std::optional<std::string> findProgram(const std::string &name) {
   const char *path = std::getenv("PATH");
   std::istringstream folders(path ? path : "");
   for (std::string folder; std::getline(folders, folder, ':');)
-    if (std::string file = std::filesystem::path(folder) / name; !folder.empty() && runs(file))
+    if (std::string file = fs::path(folder) / name; !folder.empty() && runs(file))
       return file;
   return std::nullopt;
 }
 
-TemporaryFolder::TemporaryFolder() {
-  const char *parent = std::getenv("TMPDIR");
-  std::string name = fmt::format("{}/lfc-XXXXXX", parent && *parent ? parent : "/tmp");
-  if (!mkdtemp(name.data()))
-    throw InputError("cannot make the temporary folder {}: {}; set TMPDIR to a writable one", name,
-                     std::strerror(errno));
-  path = std::filesystem::absolute(name);
-  listLeftover(path);
-}
-
-TemporaryFolder::~TemporaryFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path, ignored);
-  unlistLeftover(path);
-}
+TemporaryFolder::TemporaryFolder() : OwnedPath(makeTemporaryFolder()) {}
 
 } // namespace lfc

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/support/Error.h"
-#include "runtime/support/File.h"
+#include "runtime/support/Interruption.h"
 
 #include <chrono>
 #include <csignal>
@@ -56,25 +56,15 @@ Ended runCommand(const std::vector<std::string> &command,
 /// Replaces this process. Throws NotStarted.
 [[noreturn]] void becomeCommand(std::vector<std::string> command);
 
-inline std::filesystem::path thisProgram() {
-  return std::filesystem::read_symlink("/proc/self/exe");
-}
+inline fs::path thisProgram() { return fs::read_symlink("/proc/self/exe"); }
 
 /// The program that a path names, or that PATH has under a plain name.
 std::optional<std::string> findProgram(const std::string &name);
 
 /// A new folder under TMPDIR, which is removed with all that it holds.
-class TemporaryFolder {
-public:
+struct TemporaryFolder : OwnedPath {
   TemporaryFolder();
-  TemporaryFolder(const TemporaryFolder &) = delete;
-  TemporaryFolder &operator=(const TemporaryFolder &) = delete;
-  ~TemporaryFolder();
-
-  std::filesystem::path operator/(const std::filesystem::path &name) const { return path / name; }
-
-private:
-  std::filesystem::path path;
+  fs::path operator/(const fs::path &name) const { return path() / name; }
 };
 
 } // namespace lfc

@@ -4,10 +4,12 @@
 
 namespace lfc {
 
+using Clock = std::chrono::steady_clock;
+
 inline constexpr double gibibyte = 1 << 30;
 
-inline double secondsSince(std::chrono::steady_clock::time_point start) {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+inline double secondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
 } // namespace lfc

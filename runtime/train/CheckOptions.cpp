@@ -3,7 +3,6 @@
 
 #include "runtime/checkpoint/Checkpoint.h"
 #include "runtime/checkpoint/RunFolder.h"
-#include "runtime/support/Error.h"
 
 namespace lfc::runtime {
 
@@ -20,10 +19,9 @@ void checkOptions(const RunOptions &options) {
                      *options.checkpoint.keepEvery);
 }
 
-void checkNeedsNoGraph(const std::filesystem::path &model, const RunOptions &options) {
-  for (const std::filesystem::path &start :
-       {model, options.from ? options.from->checkpoint : "", options.loraInit.value_or(""),
-        options.reference.value_or("")})
+void checkNeedsNoGraph(const fs::path &model, const RunOptions &options) {
+  for (const fs::path &start : {model, options.from ? options.from->checkpoint : "",
+                                options.loraInit.value_or(""), options.reference.value_or("")})
     if (auto file = findTrainedFolder(start) / graphFile; !start.empty() && isFile(file))
       throw InputError("these weights were trained through {0}, so config.json may not describe "
                        "their model. To train them further, set graph={0}. To generate, evaluate "

@@ -6,8 +6,6 @@
 #include "runtime/support/Units.h"
 #include "runtime/weights/SaveTensors.h"
 
-namespace fs = std::filesystem;
-
 namespace lfc::runtime {
 namespace {
 
@@ -101,7 +99,7 @@ bool Checkpointer::isSaved() const {
 }
 
 void Checkpointer::beginSave() {
-  auto began = std::chrono::steady_clock::now();
+  auto began = Clock::now();
   finish();
   if (double waited = secondsSince(began); waited > 5)
     log.note("waited {:.0f} s for the last checkpoint to be written; checkpoint.every is shorter "

@@ -9,8 +9,6 @@
 #include "runtime/checkpoint/Checkpoint.h"
 #include "runtime/train/Start.h"
 
-#include <future>
-
 namespace lfc::runtime {
 
 /// Throws InputError if the disk cannot hold the checkpoints that the run is sure to need, and
@@ -58,7 +56,7 @@ private:
 
   /// Of the save that is under way. The other thread has these to itself during a stage.
   RunState state;
-  std::filesystem::path draft;
+  fs::path draft;
   Fingerprints ownTerms;
   std::vector<std::string> warnings;
   std::function<void()> conclude;

@@ -1,7 +1,5 @@
 #include "runtime/train/Stepper.h"
 
-#include <fmt/core.h>
-
 namespace lfc::runtime {
 namespace {
 

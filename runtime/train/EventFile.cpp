@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <array>
 #include <chrono>
 #include <cstring>
 
@@ -87,16 +86,16 @@ uint64_t eventBytesUpTo(const InputFile &file, uint64_t lastStep) {
 }
 
 /// Returns the name for a new file.
-std::filesystem::path cutEventsAfter(const std::filesystem::path &folder, uint64_t lastStep) {
-  if (!std::filesystem::is_directory(folder))
+fs::path cutEventsAfter(const fs::path &folder, uint64_t lastStep) {
+  if (!fs::is_directory(folder))
     createFolder(folder);
-  for (const auto &entry : std::filesystem::directory_iterator(folder)) {
+  for (const auto &entry : fs::directory_iterator(folder)) {
     std::string name = entry.path().filename();
     if (!name.starts_with(eventsPrefix) || !name.ends_with(eventsSuffix))
       continue;
     InputFile earlier(entry.path());
     if (uint64_t kept = eventBytesUpTo(earlier, lastStep); kept == 0)
-      std::filesystem::remove(entry.path());
+      fs::remove(entry.path());
     else if (kept < earlier.size())
       OutputFile(entry.path()).truncate(kept);
   }
@@ -106,7 +105,7 @@ std::filesystem::path cutEventsAfter(const std::filesystem::path &folder, uint64
 
 } // namespace
 
-EventFile::EventFile(const std::filesystem::path &folder, uint64_t lastStep)
+EventFile::EventFile(const fs::path &folder, uint64_t lastStep)
     : file(cutEventsAfter(folder, lastStep)) {
   for (std::string *buffer : {&summary, &part, &record})
     buffer->reserve(2048);

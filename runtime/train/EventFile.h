@@ -9,7 +9,7 @@ namespace lfc::runtime {
 class EventFile {
 public:
   /// Cuts what came after `lastStep` off the files that earlier starts left in `folder`.
-  EventFile(const std::filesystem::path &folder, uint64_t lastStep);
+  EventFile(const fs::path &folder, uint64_t lastStep);
 
   /// Neither allocates, but the first time that a step has more than a few dozen scalars.
   void add(std::string_view tag, float value);

@@ -2,15 +2,12 @@
 
 #include "runtime/checkpoint/Checkpoint.h"
 #include "runtime/ranks/Agreement.h"
-#include "runtime/support/Error.h"
 #include "runtime/weights/AdapterFolder.h"
 #include "runtime/weights/TensorFiles.h"
 
 #include <fmt/ranges.h>
 
 #include <cmath>
-
-namespace fs = std::filesystem;
 
 namespace lfc::runtime {
 namespace {

@@ -27,7 +27,7 @@ size_t lengthUpTo(std::string_view text, uint64_t lastStep) {
 
 } // namespace
 
-MetricsFile::MetricsFile(const std::filesystem::path &path, uint64_t lastStep)
+MetricsFile::MetricsFile(const fs::path &path, uint64_t lastStep)
     : file(path), events(path.parent_path() / "tensorboard", lastStep) {
   file.truncate(lastStep == 0 ? 0 : lengthUpTo(readFile(path), lastStep));
   line.reserve(2048);

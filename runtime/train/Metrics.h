@@ -2,11 +2,7 @@
 
 #include "runtime/train/EventFile.h"
 
-#include <cstdint>
-#include <filesystem>
 #include <optional>
-#include <span>
-#include <string_view>
 
 namespace lfc::runtime {
 
@@ -38,7 +34,7 @@ struct StepRecord {
 class MetricsFile {
 public:
   /// Cuts off the lines after `lastStep`, which a run that was killed has left.
-  MetricsFile(const std::filesystem::path &path, uint64_t lastStep);
+  MetricsFile(const fs::path &path, uint64_t lastStep);
 
   /// Allocates nothing, unless a step has dozens of metrics, and then only once.
   void append(const StepRecord &record);

@@ -2,8 +2,6 @@
 
 #include "runtime/data/Dataset.h"
 
-#include <vector>
-
 namespace lfc::runtime {
 
 SequenceFormat sequenceFormatOf(const schema::Artifact &artifact);

@@ -1,11 +1,11 @@
-#include "runtime/train/Parentage.h"
+// The model that a run starts from may be another run's checkpoint, which that run follows with
+// newer ones and then prunes.
+
+#include "runtime/train/Start.h"
 
 #include "runtime/checkpoint/Checkpoint.h"
 #include "runtime/ranks/Agreement.h"
 #include "runtime/weights/AdapterFolder.h"
-#include "runtime/weights/Safetensors.h"
-
-namespace fs = std::filesystem;
 
 namespace lfc::runtime {
 namespace {

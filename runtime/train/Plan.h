@@ -4,7 +4,6 @@
 #include "runtime/data/Dataset.h"
 #include "runtime/train/RunOptions.h"
 
-#include <cstdint>
 #include <limits>
 
 namespace lfc::runtime {

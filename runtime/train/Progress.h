@@ -3,8 +3,6 @@
 #include "runtime/support/Log.h"
 #include "runtime/train/Metrics.h"
 
-#include <cstdint>
-
 namespace lfc::runtime {
 
 /// Shows loss, speed, MFU and time left, as often as a person can read. Allocates nothing.

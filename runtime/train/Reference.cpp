@@ -3,14 +3,12 @@
 #include "runtime/ranks/Agreement.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Hash.h"
+#include "runtime/support/Units.h"
 #include "runtime/train/Stepper.h"
 #include "runtime/weights/Safetensors.h"
 
-#include <chrono>
 #include <cmath>
 #include <cstring>
-
-namespace fs = std::filesystem;
 
 namespace lfc::runtime {
 namespace {
@@ -48,7 +46,6 @@ bool ReferenceMargins::covers(const Batch &all) const {
 
 void ReferenceMargins::compute(const Batch &all, const schema::Artifact &artifact, Stepper &stepper,
                                Log &log, const std::function<void()> &afterBatch) {
-  using Clock = std::chrono::steady_clock;
   uint64_t batchSize = artifact.global_batch_size(),
            perSequence = artifact.batching()->pairs_per_row();
   std::vector<float> margins(batchSize * perSequence);

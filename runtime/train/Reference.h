@@ -5,8 +5,6 @@
 
 #include "runtime/data/Dataset.h"
 
-#include <filesystem>
-#include <functional>
 #include <map>
 
 namespace lfc::runtime {

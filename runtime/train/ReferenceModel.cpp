@@ -1,14 +1,11 @@
 #include "runtime/train/ReferenceModel.h"
 
 #include "runtime/ranks/Agreement.h"
-#include "runtime/support/Units.h"
 #include "runtime/train/LoadModel.h"
-#include "runtime/train/Parentage.h"
 #include "runtime/train/Settings.h"
+#include "runtime/train/Start.h"
 #include "runtime/train/StopRequest.h"
 #include "runtime/weights/AdapterFolder.h"
-
-namespace fs = std::filesystem;
 
 namespace lfc::runtime {
 namespace {
@@ -40,8 +37,6 @@ public:
   }
 
 private:
-  using Clock = std::chrono::steady_clock;
-
   /// What one rank asks for, all do.
   void poll(double batchSeconds, bool isSaveDue) {
     StopReason reason = agreeOnStop(batchSeconds);
@@ -69,9 +64,8 @@ private:
     together(job, [&] { data.checkUnchanged(); });
     folder.claim(RunLock::WhenLost::EndProcess);
     keepBase(*this);
-    folder.saveScores(identity, [&](const std::filesystem::path &draft) {
-      stepper.reference.save(draft, artifact);
-    });
+    folder.saveScores(identity,
+                      [&](const fs::path &draft) { stepper.reference.save(draft, artifact); });
     batchStart = lastSave = Clock::now();
   }
 

@@ -4,8 +4,6 @@
 #include "runtime/train/Plan.h"
 #include "runtime/train/StartingModel.h"
 
-#include <array>
-
 namespace lfc::runtime {
 
 /// DPO's reference. It takes the trained model's place on the devices for as long as it takes to

@@ -1,7 +1,6 @@
 #include "runtime/train/Session.h"
 
 #include "runtime/support/Units.h"
-#include "runtime/train/Parentage.h"
 #include "runtime/weights/Placement.h"
 
 namespace lfc::runtime {
@@ -127,7 +126,7 @@ StepRecord Session::step() {
   if (folder)
     folder->checkHeld();
   start.stepper->device().bindThread();
-  auto began = std::chrono::steady_clock::now();
+  auto began = Clock::now();
   uint64_t first = position().sequence;
   StepRecord record = advance(start, {&data.training, first, sequences->fedCount()});
   start.state.position.sequence = first + sequences->sequenceCount();
@@ -138,7 +137,7 @@ StepRecord Session::step() {
   return record;
 }
 
-std::filesystem::path Session::save() {
+fs::path Session::save() {
   if (!folder)
     throw InputError("there is no folder to save in; set output before the run starts");
   folder->checkHeld();

@@ -17,7 +17,7 @@ public:
   void feed(std::span<const int32_t> tokens, std::span<const int32_t> targets);
   /// On the sequences that were last fed.
   StepRecord step();
-  std::filesystem::path save();
+  fs::path save();
 
   const Position &position() const { return start.state.position; }
   /// What a checkpoint holds: the weights, and then the optimizer's state.

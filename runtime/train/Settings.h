@@ -3,13 +3,8 @@
 
 #pragma once
 
-#include "runtime/checkpoint/RunState.h"
-#include "runtime/data/Dataset.h"
 #include "runtime/train/Plan.h"
-#include "runtime/train/RunOptions.h"
 #include "runtime/weights/ModelFolder.h"
-
-#include <vector>
 
 namespace lfc::runtime {
 

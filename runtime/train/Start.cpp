@@ -1,19 +1,14 @@
 #include "runtime/train/Start.h"
 
-#include "runtime/checkpoint/Checkpoint.h"
 #include "runtime/ranks/Agreement.h"
-#include "runtime/support/Error.h"
 #include "runtime/support/Pulse.h"
 #include "runtime/train/LoadModel.h"
 #include "runtime/train/ReferenceModel.h"
 #include "runtime/train/Settings.h"
-#include "runtime/train/StartingModel.h"
 #include "runtime/weights/AdapterFolder.h"
 #include "runtime/weights/Companions.h"
 
 #include <cmath>
-
-namespace fs = std::filesystem;
 
 namespace lfc::runtime {
 namespace {

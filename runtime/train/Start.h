@@ -1,15 +1,11 @@
 #pragma once
 
 #include "runtime/checkpoint/RunFolder.h"
-#include "runtime/checkpoint/RunState.h"
 #include "runtime/train/Plan.h"
 #include "runtime/train/RunContext.h"
 #include "runtime/train/Stepper.h"
 #include "runtime/weights/ModelFolder.h"
 #include "runtime/weights/TensorTable.h"
-
-#include <memory>
-#include <vector>
 
 namespace lfc::runtime {
 
@@ -54,5 +50,12 @@ void abandon(std::unique_ptr<Stepper> &stepper, const Job &job);
 /// Trains on a batch, and moves the position past it. The record lacks the step's time and the
 /// devices' bytes. `next` is as for `Stepper::train`.
 StepRecord advance(Start &start, const Batch &batch, std::optional<Batch> next = std::nullopt);
+
+/// Where `model` has come to stand for a newer checkpoint, gives the options with the model that
+/// the run in `folder` began with. Throws InputError if a new run's output is a model's folder.
+RunOptions withOwnParent(RunOptions options, const RunFolder &folder, Job &job, Log &log);
+
+/// An adapter is of no use without its base, so this keeps that from being pruned.
+void keepBase(const RunContext &context);
 
 } // namespace lfc::runtime

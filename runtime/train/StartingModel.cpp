@@ -5,8 +5,6 @@
 #include "runtime/train/Settings.h"
 #include "runtime/weights/AdapterFolder.h"
 
-namespace fs = std::filesystem;
-
 namespace lfc::runtime {
 
 std::optional<fs::path> StartingModel::locateCheckpoint(const fs::path &path) const {

@@ -26,15 +26,15 @@ public:
   /// Checks the base of the adapter that the run starts from, and logs the tensors that are new.
   void checkAdapterAndHead() const;
   /// Refuses an adapter that was trained on other weights than the model's.
-  void checkBase(const char *key, const std::filesystem::path &folder) const;
+  void checkBase(const char *key, const fs::path &folder) const;
 
   /// A folder, or a run's newest checkpoint.
-  std::filesystem::path locateModel(const std::filesystem::path &path) const;
-  bool isThere(const std::filesystem::path &folder) const;
+  fs::path locateModel(const fs::path &path) const;
+  bool isThere(const fs::path &folder) const;
 
 private:
-  std::optional<std::filesystem::path> locateCheckpoint(const std::filesystem::path &path) const;
-  Settings phaseOrigin(const std::filesystem::path &source) const;
+  std::optional<fs::path> locateCheckpoint(const fs::path &path) const;
+  Settings phaseOrigin(const fs::path &source) const;
 };
 
 } // namespace lfc::runtime

@@ -4,12 +4,10 @@
 #include "runtime/support/Hash.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <limits>
-#include <utility>
 
 namespace lfc::runtime {
 

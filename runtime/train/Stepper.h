@@ -6,13 +6,6 @@
 #include "runtime/train/Metrics.h"
 #include "runtime/train/RunOptions.h"
 
-#include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <optional>
-#include <string_view>
-#include <vector>
-
 namespace lfc::runtime {
 
 /// The seed of the stream that the recipe names so under `seeds`.

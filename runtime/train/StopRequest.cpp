@@ -1,16 +1,14 @@
 #include "runtime/train/StopRequest.h"
 
-#include "runtime/support/Units.h"
+#include "runtime/support/Interruption.h"
 
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <ctime>
-#include <string_view>
 
 namespace lfc::runtime {
 namespace {
@@ -32,12 +30,6 @@ void acknowledgeInterrupt() {
   int saved = errno;
   [[maybe_unused]] ssize_t written = write(logDescriptor, line.data(), line.size());
   errno = saved;
-}
-
-bool isIgnored(int number) {
-  struct sigaction action{};
-  sigaction(number, nullptr, &action);
-  return action.sa_handler == SIG_IGN;
 }
 
 void onSignal(int number) {
@@ -88,7 +80,7 @@ StopRequest::StopRequest(Clock::time_point start, std::optional<double> limitSec
   action.sa_flags = SA_RESTART;
   for (int number : {SIGINT, SIGTERM})
     sigaction(number, &action, &previousActions[number]);
-  if (!isIgnored(SIGHUP)) // as it is under nohup
+  if (!ignoresSignal(SIGHUP))
     sigaction(SIGHUP, &action, &previousActions[SIGHUP]);
   // A log whose reader is gone must not end the run unsaved, nor a file size limit unexplained.
   action.sa_handler = SIG_IGN;

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <chrono>
+#include "runtime/support/Units.h"
+
 #include <csignal>
 #include <cstdint>
 #include <cstdio>
@@ -19,14 +20,11 @@ const char *describe(StopReason reason);
 /// in the log, and a second ends the process.
 class StopRequest {
 public:
-  using Clock = std::chrono::steady_clock;
-
   /// `stateBytes` is the size of a checkpoint, which must be written before Slurm ends the job.
   /// `log` may be null.
   StopRequest(Clock::time_point start, std::optional<double> limitSeconds, uint64_t stateBytes,
               std::FILE *log);
-  StopRequest(const StopRequest &) = delete;
-  StopRequest &operator=(const StopRequest &) = delete;
+  StopRequest(StopRequest &&) = delete;
   ~StopRequest();
 
   /// Why no further step of this length may start.

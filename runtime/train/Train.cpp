@@ -1,28 +1,17 @@
 #include "runtime/train/Train.h"
 
-#include "runtime/checkpoint/Checkpoint.h"
 #include "runtime/ranks/Agreement.h"
-#include "runtime/support/Error.h"
-#include "runtime/support/Units.h"
 #include "runtime/train/Checkpointer.h"
-#include "runtime/train/Metrics.h"
-#include "runtime/train/Parentage.h"
 #include "runtime/train/Progress.h"
 #include "runtime/train/ReferenceModel.h"
 #include "runtime/train/Settings.h"
-#include "runtime/train/Start.h"
 #include "runtime/train/StopRequest.h"
-#include "runtime/weights/TensorTable.h"
 
 #include <algorithm>
 #include <cmath>
 
-namespace fs = std::filesystem;
-
 namespace lfc::runtime {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 constexpr uint64_t maxConsecutiveSkips = 5;
 constexpr std::chrono::minutes longestDataPause(1);

@@ -6,9 +6,6 @@
 #include "runtime/train/RunOptions.h"
 
 #include <chrono>
-#include <cstdio>
-#include <functional>
-#include <memory>
 
 namespace lfc::runtime {
 

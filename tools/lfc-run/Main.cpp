@@ -7,9 +7,6 @@
 #include "runtime/profile/Measure.h"
 #include "runtime/recipe/Recipe.h"
 #include "runtime/support/Cache.h"
-#include "runtime/support/File.h"
-#include "runtime/support/Interruption.h"
-#include "runtime/train/Train.h"
 #include "tools/lib/Program.h"
 #include "tools/lib/conformance/Suite.h"
 #include "tools/lib/planner/costs/Calibration.h"
@@ -19,8 +16,6 @@
 
 namespace lfc {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr const char *help = R"(Trains with a program that lfc has compiled.
 Usage: lfc-run X.lfc [KEY=VALUE...]    an artifact from `lfc compile`

@@ -1,12 +1,8 @@
 #include "tools/lfc/Compilation.h"
 
 #include "passes/optimizer/DescribeRules.h"
-#include "runtime/artifact/ArtifactFile.h"
 #include "runtime/device/gpu/Finish.h"
 #include "runtime/device/gpu/base/GpuInfo.h"
-#include "runtime/support/Cache.h"
-#include "runtime/support/Error.h"
-#include "runtime/support/File.h"
 #include "runtime/support/Json.h"
 #include "runtime/support/Units.h"
 #include "runtime/train/Train.h"
@@ -18,7 +14,6 @@
 #include <nlohmann/json.hpp>
 
 namespace lfc::driver {
-namespace fs = std::filesystem;
 namespace {
 
 /// This program by its content, and the libraries that it has loaded by size and date: LLVM is
@@ -59,8 +54,8 @@ void addConfig(CompileOptions &options, const recipe::Recipe &recipe, const fs::
   options.givenConfig = readModelConfig(modelFolder, run.modelOverrides);
   options.config = correctedConfig(options.givenConfig, run.modelOverrides);
   options.configPath = modelFolder / "config.json";
-  const nlohmann::json published = readJsonObject(options.configPath);
-  const nlohmann::json overrides = parseJson(recipe.run.modelOverrides, "model_overrides");
+  const json published = readJsonObject(options.configPath);
+  const json overrides = parseJson(recipe.run.modelOverrides, "model_overrides");
   for (const auto &item : overrides.items()) {
     bool isNew = !published.contains(item.key());
     if (isNew)
@@ -72,7 +67,7 @@ void addConfig(CompileOptions &options, const recipe::Recipe &recipe, const fs::
 
 void compileTo(const fs::path &file, const CompileOptions &options, RunsOn runsOn,
                const Instrumentation &instrumentation) {
-  auto start = std::chrono::steady_clock::now();
+  auto start = Clock::now();
   std::string bytes = compileArtifact(options, instrumentation);
   auto artifact = runtime::ArtifactFile::fromBytes(bytes, "the compiler's output");
   std::string obstacle;

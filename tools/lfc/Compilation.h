@@ -9,11 +9,10 @@ namespace lfc::driver {
 
 /// Unless the recipe has a `graph`, this refuses to start from weights that were trained through
 /// one.
-void addConfig(CompileOptions &options, const recipe::Recipe &recipe,
-               const std::filesystem::path &modelFolder);
+void addConfig(CompileOptions &options, const recipe::Recipe &recipe, const fs::path &modelFolder);
 
 /// Compiles to `file`, and says what came of it on standard error.
-void compileTo(const std::filesystem::path &file, const CompileOptions &options, RunsOn runsOn,
+void compileTo(const fs::path &file, const CompileOptions &options, RunsOn runsOn,
                const Instrumentation &instrumentation = {});
 
 /// All that an artifact depends on, this compiler included.
@@ -21,7 +20,7 @@ void addOptions(CacheKey &key, const CompileOptions &options, const std::string 
 
 /// The artifact's file in the cache, compiled if it is not there. Runs share it, so
 /// `options.recipe` must hold no run-time key.
-std::filesystem::path compileThroughCache(const CompileOptions &options,
-                                          const std::string &modelOverrides, RunsOn runsOn);
+fs::path compileThroughCache(const CompileOptions &options, const std::string &modelOverrides,
+                             RunsOn runsOn);
 
 } // namespace lfc::driver

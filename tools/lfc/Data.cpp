@@ -2,7 +2,6 @@
 
 #include "runtime/data/Samples.h"
 #include "runtime/support/Cache.h"
-#include "runtime/support/Error.h"
 
 #include <fnmatch.h>
 #include <glob.h>
@@ -10,7 +9,6 @@
 #include <algorithm>
 
 namespace lfc::driver {
-namespace fs = std::filesystem;
 namespace {
 
 /// The prefix that names a token file's set. MindSpeed's sets have several files.

@@ -2,7 +2,6 @@
 
 #include "runtime/checkpoint/RunFolder.h"
 #include "runtime/data/Samples.h"
-#include "runtime/support/Cache.h"
 #include "runtime/support/Json.h"
 #include "tools/lfc/Tokenizer.h"
 
@@ -12,8 +11,6 @@
 #include <algorithm>
 
 namespace lfc::driver {
-namespace fs = std::filesystem;
-using nlohmann::json;
 namespace {
 
 /// What format 2 hashed of a model's folder. It must not follow later changes to that set.

@@ -1,6 +1,5 @@
-#include "tools/lfc/Export.h"
+#include "tools/lfc/Model.h"
 
-#include "runtime/support/Cache.h"
 #include "runtime/support/Json.h"
 #include "tools/lfc/Commands.h"
 #include "tools/lfc/Process.h"
@@ -8,11 +7,7 @@
 #include "tools/lib/NewFolder.h"
 #include "tools/lib/compiler/ModelConfig.h"
 
-#include <set>
-
 namespace lfc::driver {
-namespace fs = std::filesystem;
-using nlohmann::json;
 namespace {
 
 /// A 0 or an empty list stands for the default, which depends on the model.

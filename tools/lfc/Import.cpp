@@ -2,14 +2,12 @@
 
 #include "runtime/support/Json.h"
 #include "tools/lfc/Commands.h"
-#include "tools/lfc/Export.h"
+#include "tools/lfc/Model.h"
 #include "tools/lfc/Process.h"
 #include "tools/lib/NewFolder.h"
 #include "tools/lib/compiler/ModelConfig.h"
 
 namespace lfc::driver {
-namespace fs = std::filesystem;
-using nlohmann::json;
 namespace {
 
 struct ImportOptions {

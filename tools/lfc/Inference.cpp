@@ -1,12 +1,12 @@
 // `lfc generate` and `lfc eval`: compile the model, and hand over to the Python package, which
 // turns text into the requests that `lfc-run --serve` answers.
 
+#include "runtime/support/Json.h"
 #include "tools/lfc/Commands.h"
 #include "tools/lfc/Process.h"
 #include "tools/lfc/Serving.h"
 
 namespace lfc::driver {
-using nlohmann::json;
 namespace {
 
 constexpr int64_t mostSequences = 1 << 12, mostTokens = 1 << 24;

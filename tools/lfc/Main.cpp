@@ -4,7 +4,6 @@
 #include "runtime/artifact/ArtifactFile.h"
 #include "runtime/recipe/Keys.h"
 #include "runtime/support/Cache.h"
-#include "runtime/support/Interruption.h"
 #include "tools/lfc/Commands.h"
 #include "tools/lib/report/Report.h"
 #include "tools/lib/report/inspect/Inspect.h"
@@ -12,7 +11,6 @@
 #include <fmt/ranges.h>
 
 namespace lfc::driver {
-namespace fs = std::filesystem;
 namespace {
 
 /// Writing a page must not cost anyone a file of another kind.

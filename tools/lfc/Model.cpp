@@ -6,7 +6,6 @@
 #include "tools/lfc/Process.h"
 
 namespace lfc::driver {
-namespace fs = std::filesystem;
 namespace {
 
 fs::path fetchModel(const std::string &name, bool needsWeights) {

@@ -29,4 +29,10 @@ struct TrainedModel : exporter::StoredModel {
                bool needsWeights = true);
 };
 
+/// In a Megatron checkpoint that lfc wrote, the folder with the model's config and tokenizer.
+inline constexpr const char *folderOfConfig = "huggingface";
+
+/// The folder in the cache that has an adapter merged into its base, with nothing rounded.
+std::filesystem::path mergeIntoCache(const TrainedModel &model);
+
 } // namespace lfc::driver

@@ -1,11 +1,8 @@
-#include "tools/lfc/Planning.h"
+#include "tools/lfc/RecipeSteps.h"
 
 #include "runtime/ranks/Launcher.h"
 #include "runtime/recipe/Keys.h"
-#include "runtime/support/Error.h"
-#include "runtime/support/File.h"
 #include "tools/lib/compiler/targets/Probe.h"
-#include "tools/lib/planner/Layouts.h"
 #include "tools/lib/planner/Search.h"
 #include "tools/lib/report/pages/Figures.h"
 
@@ -13,7 +10,6 @@
 #include <nlohmann/json.hpp>
 
 #include <iterator>
-#include <numeric>
 #include <sstream>
 
 namespace lfc::driver {
@@ -36,8 +32,7 @@ int64_t countDevices(const recipe::Recipe &recipe, const codegen::Target &target
 
 class Planner {
 public:
-  Planner(const recipe::Settings &settings, const std::filesystem::path &model, RunsOn runsOn,
-          bool hadLayout)
+  Planner(const recipe::Settings &settings, const fs::path &model, RunsOn runsOn, bool hadLayout)
       : recipe(settings.read()), options(chooseOptions(recipe, runsOn)),
         devices(countDevices(recipe, options.target)), hadLayout(hadLayout),
         file(recipe.cluster ? costs::ClusterFile::load(*recipe.cluster) : costs::ClusterFile()) {
@@ -155,8 +150,8 @@ private:
 
 } // namespace
 
-std::string describePlans(const recipe::Settings &settings, const std::filesystem::path &model,
-                          bool hadLayout, size_t count, bool json) {
+std::string describePlans(const recipe::Settings &settings, const fs::path &model, bool hadLayout,
+                          size_t count, bool json) {
   Planner planner(settings, model, RunsOn::AnyMachine, hadLayout);
   plan::Findings findings = planner.find(count);
   int64_t sequences = planner.globalBatchFor(planner.devices);
@@ -188,9 +183,9 @@ std::string describePlans(const recipe::Settings &settings, const std::filesyste
                                     fmt::join(findings.choices.front().assumptions, "\n- "));
 }
 
-void chooseLayout(recipe::Settings &settings, const std::filesystem::path &model, RunsOn runsOn) {
+void chooseLayout(recipe::Settings &settings, const fs::path &model, RunsOn runsOn) {
   Planner planner(settings, model, runsOn, /*hadLayout=*/true);
-  std::filesystem::path file = cacheFolder("layouts") / planner.cacheName();
+  fs::path file = cacheFolder("layouts") / planner.cacheName();
   std::string line = isFile(file) ? readFile(file) : "";
   if (!line.ends_with('\n')) {
     fmt::print(stderr, "choosing a layout for {} x {}\n", planner.devices,

@@ -1,7 +1,6 @@
-#include "tools/lfc/Prepare.h"
+#include "tools/lfc/RecipeSteps.h"
 
 #include "runtime/data/Samples.h"
-#include "runtime/support/Cache.h"
 #include "runtime/support/Json.h"
 #include "tools/lfc/OutputFile.h"
 #include "tools/lfc/Process.h"
@@ -12,8 +11,6 @@
 #include <algorithm>
 
 namespace lfc::driver {
-namespace fs = std::filesystem;
-using nlohmann::json;
 namespace {
 
 /// Raise this whenever the same files and settings are to give other token files.

@@ -3,7 +3,6 @@
 #include <cstring>
 
 namespace lfc::driver {
-namespace fs = std::filesystem;
 namespace {
 
 std::string interpreter() {

@@ -5,10 +5,8 @@
 #include "runtime/weights/Safetensors.h"
 #include "tools/lfc/Commands.h"
 #include "tools/lfc/OutputFile.h"
-#include "tools/lfc/Planning.h"
-#include "tools/lfc/Prepare.h"
 #include "tools/lfc/Process.h"
-#include "tools/lfc/Stage.h"
+#include "tools/lfc/RecipeSteps.h"
 #include "tools/lfc/TokenCache.h"
 #include "tools/lfc/Tokenizer.h"
 #include "tools/lib/NewFolder.h"
@@ -16,7 +14,6 @@
 #include <fmt/ranges.h>
 
 namespace lfc::driver {
-namespace fs = std::filesystem;
 namespace {
 
 class RecipeArguments {

@@ -3,7 +3,6 @@
 #include "runtime/support/Json.h"
 #include "runtime/weights/TensorTable.h"
 #include "tools/lfc/Compilation.h"
-#include "tools/lfc/Export.h"
 #include "tools/lfc/OutputFile.h"
 #include "tools/lfc/Process.h"
 #include "tools/lfc/Tokenizer.h"
@@ -15,8 +14,6 @@
 #include <fstream>
 
 namespace lfc::driver {
-namespace fs = std::filesystem;
-using nlohmann::json;
 namespace {
 
 void checkSettings(const std::vector<std::string> &settings) {

@@ -10,12 +10,9 @@
 
 #include <algorithm>
 #include <cctype>
-#include <map>
 #include <set>
-#include <span>
 
 namespace lfc::driver {
-namespace fs = std::filesystem;
 using recipe::Node;
 namespace {
 

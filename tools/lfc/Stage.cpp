@@ -1,15 +1,13 @@
-#include "tools/lfc/Stage.h"
+#include "tools/lfc/RecipeSteps.h"
 
 #include "runtime/checkpoint/RunFolder.h"
 #include "runtime/data/Samples.h"
 #include "runtime/weights/AdapterFolder.h"
 #include "runtime/weights/Companions.h"
-#include "tools/lfc/Data.h"
 #include "tools/lib/NewFolder.h"
 #include "tools/lib/Program.h"
 
 namespace lfc::driver {
-namespace fs = std::filesystem;
 namespace {
 
 /// Copies what links point to, since the hub's cache is made of links.

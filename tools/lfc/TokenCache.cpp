@@ -7,7 +7,6 @@
 #include <fstream>
 
 namespace lfc::driver {
-namespace fs = std::filesystem;
 namespace {
 
 constexpr const char *sealEnding = ".sum", *imagesEnding = ".images.txt";

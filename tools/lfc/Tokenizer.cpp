@@ -1,12 +1,10 @@
 #include "tools/lfc/Tokenizer.h"
 
 #include "runtime/checkpoint/RunFolder.h"
-#include "runtime/support/Cache.h"
 #include "runtime/support/Json.h"
 #include "tools/lfc/Process.h"
 
 namespace lfc::driver {
-namespace fs = std::filesystem;
 namespace {
 
 /// The weights that a run goes on from, if any. Where they are gone, its own checkpoints stand in.

@@ -11,7 +11,6 @@
 #include <algorithm>
 
 namespace lfc::driver {
-namespace fs = std::filesystem;
 namespace {
 
 using Ids = std::vector<int64_t>;
@@ -70,8 +69,8 @@ Ids chooseIds(const recipe::Recipe &recipe, const Model &model) {
   const runtime::RunOptions &run = recipe.run;
   if (!recipe.choosesTokens) {
     model.fetch(/*weights=*/false);
-    nlohmann::json request = {{"model", tokenizerOfRun(recipe, model.folder())},
-                              {"tokens", recipe.namedTokens}};
+    json request = {{"model", tokenizerOfRun(recipe, model.folder())},
+                    {"tokens", recipe.namedTokens}};
     return parseJson(askPython("token-ids", request), "the ids").get<Ids>();
   }
   if (std::optional<Ids> ids = tokensOfRun(run.output))

@@ -10,9 +10,9 @@ namespace {
 
 /// The stored config has its overrides already, but for those that now say what it means.
 std::string configOf(const runtime::ArtifactSource &old, const recipe::Recipe &recipe) {
-  nlohmann::json config = parseJson(old.config, "config.json");
-  const nlohmann::json changes = parseJson(recipe.run.modelOverrides, "model_overrides");
-  for (const nlohmann::json &variant : models::variantsOf(config))
+  json config = parseJson(old.config, "config.json");
+  const json changes = parseJson(recipe.run.modelOverrides, "model_overrides");
+  for (const json &variant : models::variantsOf(config))
     for (const auto &item : variant.items())
       if (changes.contains(item.key()))
         config[item.key()] = changes[item.key()];
@@ -29,15 +29,15 @@ void upgradeCommand(CommandLine &line) {
   line.option("KEY=VALUE", overrides, "Recipe keys, such as a path that has moved");
   line.parse();
 
-  std::filesystem::path artifact = artifactAt(given);
+  fs::path artifact = artifactAt(given);
   auto old = runtime::ArtifactSource::load(artifact);
   if (old.version == static_cast<uint32_t>(schema::FormatVersion::Current)) {
     fmt::print(stderr, "{} has the current format already\n", artifact.string());
     return;
   }
-  std::filesystem::path kept = fmt::format("{}.v{}", artifact.string(), old.version);
+  fs::path kept = fmt::format("{}.v{}", artifact.string(), old.version);
   std::string bytes = readFile(artifact);
-  if (std::filesystem::exists(kept) && readFile(kept) != bytes)
+  if (fs::exists(kept) && readFile(kept) != bytes)
     throw InputError("the old artifact would be kept as {}, but that is another file; move it",
                      kept.string());
 
@@ -49,9 +49,10 @@ void upgradeCommand(CommandLine &line) {
     stored = recipe::Phase::Compile;
   // What was found on the machine that compiled it must not be found anew on this one.
   std::vector<std::string> found = {"precision=" + old.precision};
-  if (std::string target = settings.read().target; target == "auto" || target == "cpu")
+  const recipe::Recipe earlier = settings.read();
+  if (earlier.target == "auto" || earlier.target == "cpu")
     found.push_back("target=" + old.target);
-  if (settings.read().objective.task == models::Task::Dpo && !settings.isSet("dpo.dropout"))
+  if (earlier.objective.task == models::Task::Dpo && !settings.isSet("dpo.dropout"))
     found.emplace_back("dpo.dropout=true"); // as format 1 trained
   settings.addArguments(found);
   settings.addArguments(overrides);

@@ -2,8 +2,6 @@
 
 #include "runtime/checkpoint/RunFolder.h"
 #include "runtime/support/Error.h"
-#include "runtime/support/File.h"
-#include "runtime/support/Interruption.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -11,10 +9,8 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <vector>
 
 namespace lfc {
-namespace fs = std::filesystem;
 namespace {
 
 /// The root of a new disk has lost+found, and is empty all the same.

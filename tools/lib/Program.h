@@ -4,6 +4,7 @@
 
 #include "runtime/recipe/Value.h"
 #include "runtime/support/Subprocess.h"
+#include "runtime/support/Units.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -23,16 +24,16 @@ inline constexpr const char *stagedArtifactName = "train.lfc";
 inline constexpr const char *stagedRunFileName = "run.yaml";
 
 /// The file itself, or the one in a staged folder.
-inline std::filesystem::path artifactAt(const std::filesystem::path &given) {
+inline fs::path artifactAt(const fs::path &given) {
   std::error_code ignored;
-  return std::filesystem::is_directory(given, ignored) ? given / stagedArtifactName : given;
+  return fs::is_directory(given, ignored) ? given / stagedArtifactName : given;
 }
 
 /// The one beside this program.
-inline std::filesystem::path lfcRunProgram() { return thisProgram().parent_path() / "lfc-run"; }
+inline fs::path lfcRunProgram() { return thisProgram().parent_path() / "lfc-run"; }
 
 /// `KEY=PATH`, as an argument for either.
-inline std::string pathSetting(std::string_view key, const std::filesystem::path &path) {
+inline std::string pathSetting(std::string_view key, const fs::path &path) {
   return fmt::format("{}={}", key, recipe::toYaml(recipe::literalPath(path.string())));
 }
 
@@ -40,13 +41,12 @@ inline std::string pathSetting(std::string_view key, const std::filesystem::path
 inline constexpr const char *startVariable = "LFC_STARTED_AT";
 
 inline void recordStart() {
-  auto ticks = std::chrono::steady_clock::now().time_since_epoch().count();
+  auto ticks = Clock::now().time_since_epoch().count();
   setenv(startVariable, std::to_string(ticks).c_str(), /*overwrite=*/1);
 }
 
 /// What `recordStart` recorded, or else the present.
-inline std::chrono::steady_clock::time_point recordedStart() {
-  using Clock = std::chrono::steady_clock;
+inline Clock::time_point recordedStart() {
   const char *text = std::getenv(startVariable);
   Clock::time_point start(Clock::duration(text ? std::strtoll(text, nullptr, 10) : 0));
   return start > Clock::time_point() && start < Clock::now() ? start : Clock::now();

@@ -1,7 +1,6 @@
 #include "tools/lib/compiler/Batching.h"
 
 #include "codegen/targets/AttentionLibrary.h"
-#include "dialects/graph/Graph.h"
 
 using namespace mlir;
 

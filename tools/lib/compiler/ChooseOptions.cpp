@@ -1,6 +1,5 @@
 #include "tools/lib/compiler/ChooseOptions.h"
 
-#include "runtime/support/Error.h"
 #include "runtime/support/File.h"
 #include "tools/lib/compiler/FindTarget.h"
 #include "tools/lib/compiler/targets/Probe.h"
@@ -10,7 +9,6 @@
 #include <fstream>
 
 namespace lfc {
-namespace fs = std::filesystem;
 namespace {
 
 std::string readMlirFile(const std::string &key, const fs::path &file) {

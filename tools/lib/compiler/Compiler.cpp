@@ -3,8 +3,8 @@
 #include "codegen/artifact/ArtifactWriter.h"
 #include "codegen/artifact/KernelLibrary.h"
 #include "runtime/support/Error.h"
+#include "tools/lib/compiler/Excerpt.h"
 #include "tools/lib/compiler/GraphFile.h"
-#include "tools/lib/compiler/Metadata.h"
 #include "tools/lib/compiler/PlanSearch.h"
 
 using namespace mlir;
@@ -79,12 +79,17 @@ std::string compileArtifact(const CompileOptions &options, const Instrumentation
   return compilation.writeArtifact(codegen::Code::Compiled);
 }
 
-Sketch sketchArtifact(const CompileOptions &options) {
+Sketch sketchArtifact(const CompileOptions &options, const std::set<int64_t> &onlyLayers) {
   Compilation compilation(options, {}, /*isSketch=*/true);
   PlanSearch &planner = compilation.planner;
+  planner.onlyLayers = onlyLayers;
   planner.search();
-  return {compilation.writeArtifact(codegen::Code::LeftOut), planner.fullest().total(),
-          planner.effort};
+  Sketch sketch{compilation.writeArtifact(codegen::Code::LeftOut), planner.fullest().total(),
+                planner.effort};
+  if (!onlyLayers.empty())
+    for (const exec::Program &program : exec::programsOf(*planner.program))
+      sketch.stages.push_back(stageBytesOf(program, options.target));
+  return sketch;
 }
 
 ModelSurvey surveyModel(CompileOptions options) {
@@ -97,9 +102,7 @@ ModelSurvey surveyModel(CompileOptions options) {
   options.microBatchSize = options.globalBatchSize = 1;
   options.choosesMicroBatch = false;
   Compilation compilation(options, {}, /*isSketch=*/true);
-  ModelSurvey survey = surveyModel(compilation.lowerAtOnce(adaptedStage));
-  survey.precision = precisionOf(compilation.planner.pipeline);
-  return survey;
+  return surveyModel(compilation.lowerAtOnce(adaptedStage));
 }
 
 std::string emitStage(const CompileOptions &options, const std::string &stage,

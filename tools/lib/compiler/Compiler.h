@@ -6,7 +6,7 @@
 #include "runtime/options/CompileKeys.h"
 #include "tools/lib/compiler/ModelSurvey.h"
 
-#include <array>
+#include <set>
 
 namespace lfc {
 
@@ -54,6 +54,15 @@ void configureMlir(const std::vector<std::string> &flags,
 std::string compileArtifact(const CompileOptions &options,
                             const Instrumentation &instrumentation = {});
 
+/// The memory of a pipeline rank that has one stage.
+struct StageBytes {
+  double states = 0, temporaries = 0;
+  /// Of one micro-batch.
+  ByHandover handedOver = {};
+  /// Communicators: those for collectives, and those for transfers.
+  double communicators = 0, links = 0;
+};
+
 /// All of compiling but the kernels' code and the last checks.
 struct Sketch {
   /// An artifact without code, even if the plan exceeds `memoryLimit`.
@@ -62,10 +71,12 @@ struct Sketch {
   uint64_t neededBytes = 0;
   /// The commands of all plans that were tried, which the time to make them goes by.
   uint64_t effort = 0;
+  /// For an excerpt, by pipeline rank.
+  std::vector<StageBytes> stages;
 };
 
-/// Several may run side by side.
-Sketch sketchArtifact(const CompileOptions &options);
+/// Several may run side by side. With `onlyLayers`, it is of an excerpt that has no others.
+Sketch sketchArtifact(const CompileOptions &options, const std::set<int64_t> &onlyLayers = {});
 
 /// Whatever the layout and the batch sizes are.
 ModelSurvey surveyModel(CompileOptions options);

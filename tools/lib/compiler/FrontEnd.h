@@ -1,6 +1,5 @@
 #pragma once
 
-#include "tools/lib/compiler/Batching.h"
 #include "tools/lib/compiler/PassRunner.h"
 
 namespace lfc {

@@ -1,6 +1,5 @@
 #include "tools/lib/compiler/GraphFile.h"
 
-#include "dialects/graph/Model.h"
 #include "runtime/artifact/Objectives.h"
 #include "runtime/recipe/Recipe.h"
 #include "runtime/support/Error.h"

@@ -1,13 +1,10 @@
-#include "tools/lib/compiler/Metadata.h"
+#include "tools/lib/compiler/Stages.h"
 
 #include "passes/optimizer/DescribeRules.h"
 #include "tools/lib/compiler/ModelConfig.h"
 #include "tools/lib/compiler/RecomputeSearch.h"
-#include "tools/lib/compiler/Stages.h"
 
 #include <fmt/ranges.h>
-
-#include <set>
 
 namespace lfc {
 
@@ -38,7 +35,7 @@ schema::ArtifactT describeArtifact(const CompileOptions &options,
   schema::ArtifactT artifact;
   artifact.compiler_version = LFC_VERSION;
   artifact.recipe = options.recipe;
-  artifact.precision = precisionOf(pipeline);
+  artifact.precision = !pipeline.fp8.scaling.empty() ? "fp8" : pipeline.bf16 ? "bf16" : "f32";
   artifact.recompute = describe(pipeline.recompute);
   artifact.deterministic = options.deterministic;
   artifact.seq_length = options.seqLength;

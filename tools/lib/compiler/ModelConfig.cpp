@@ -13,9 +13,9 @@ std::string correctedConfig(std::string_view given, std::string_view overrides) 
 }
 
 std::string configForReward(std::string_view text) {
-  nlohmann::json config = parseJson(text, "config.json");
+  json config = parseJson(text, "config.json");
   std::string family;
-  if (const nlohmann::json &names = config["architectures"];
+  if (const json &names = config["architectures"];
       names.is_array() && !names.empty() && names[0].is_string())
     family = names[0];
   for (const char *head : {"ForCausalLM", "LMHeadModel", "ForSequenceClassification"})
@@ -29,10 +29,10 @@ std::string configForReward(std::string_view text) {
   return dumpJson(config);
 }
 
-bool takesImages(const nlohmann::json &config) { return config.contains("vision_config"); }
+bool takesImages(const json &config) { return config.contains("vision_config"); }
 
 void describeConfig(schema::ModelT &model, const CompileOptions &options) {
-  nlohmann::json config = parseJson(options.config, "config.json");
+  json config = parseJson(options.config, "config.json");
   model.config = options.config;
   model.equivalent_values = dumpJson(models::equivalentValues(
       options.givenConfig.empty() ? config : parseJson(options.givenConfig, "config.json"),
@@ -41,17 +41,17 @@ void describeConfig(schema::ModelT &model, const CompileOptions &options) {
   if (options.objective.task != models::Task::Reward)
     return;
   model.saved_config = configForReward(options.config);
-  if (const nlohmann::json &padding = config["pad_token_id"]; padding.is_number_integer())
+  if (const json &padding = config["pad_token_id"]; padding.is_number_integer())
     model.padding_token = padding.get<int32_t>();
 }
 
-nlohmann::json completeConfig(nlohmann::json config, const std::string &source) {
+json completeConfig(json config, const std::string &source) {
   config.erase("quantization_config"); // it describes the files, not the model
   // A family reads its keys as it builds, so it builds the least batch.
   mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
   mlir::OwningOpRef<mlir::ModuleOp> module =
       mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
-  nlohmann::json complete;
+  json complete;
   auto built = models::buildModel(*module, dumpJson(config), {1, 1, 1}, {}, {}, {}, &complete);
   if (!built)
     throw InputError("{}: {}", source, toString(built.takeError()));

@@ -6,7 +6,6 @@
 
 #include <array>
 #include <functional>
-#include <map>
 
 namespace mlir {
 class ModuleOp;
@@ -14,52 +13,37 @@ class ModuleOp;
 
 namespace lfc {
 
-/// An op that has FLOPs, in the forward pass of one sequence. Sizes are in elements.
-struct OpSurvey {
-  enum class Kind { Dense, Experts, Attention, Head } kind = Kind::Dense;
-  double flops = 0, weights = 0, inputs = 0, outputs = 0;
-  /// What the backward pass does for its results if `recompute` is none, selective or full.
-  enum class Fate { Saved, Recomputed, Unread };
-  std::array<Fate, 3> fates = {};
+/// A stage has three parts: the forward pass, the input's gradient, and the weights' gradients.
+/// What one hands to a later one for a micro-batch is counted at [maker + last reader - 1].
+using ByHandover = std::array<double, 3>;
 
-  auto operator<=>(const OpSurvey &) const = default;
-};
-
+/// The table that the compiler would follow, and the stages that it would cut.
 struct ScheduleSurvey {
-  struct Rank {
-    double layers = 0;
-    bool hasHead = false;
-    /// Layers times micro-batches: the most that await input gradients, and only weight gradients.
-    double inFlight = 0, deferred = 0;
+  struct Stage {
+    int64_t rank = 0, firstLayer = 0, layers = 0;
+    /// The most micro-batches that it holds at once.
+    ByHandover inFlight = {};
   };
-  std::vector<Rank> ranks;
-  /// How long a rank idles in a step if stages are even, in its time for one micro-batch.
-  double bubble = 0;
+  struct Work {
+    int64_t stage = 0, microBatch = 0, firstPart = 0, lastPart = 0;
+  };
+  std::vector<Stage> stages;
+  /// Of all ranks, each after those that it waits for. A turn is one work, or a pair.
+  std::vector<std::vector<Work>> turns;
 };
 
 struct ModelSurvey {
-  /// What `precision: auto` came to.
-  std::string precision;
-  int64_t layers = 0, experts = 0, kvHeads = 1;
-  double tokens = 0, hidden = 0, vocabulary = 0;
-
-  /// Parameters: of the layers but for experts, of experts, and of the embedding and the head.
-  double layerParameters = 0, expertParameters = 0, outerParameters = 0;
-  /// The share of them that has gradients and optimizer state.
-  double trainedShare = 1;
-
-  /// With how often each occurs.
-  std::map<OpSurvey, double> ops;
-  /// The elements of one sequence that ranks may exchange, over all layers.
-  double queries = 0, keysAndValues = 0, routed = 0;
+  int64_t layers = 0, experts = 0;
+  /// For each layer, the last one with as many FLOPs and trained parameters, which stands for it.
+  std::vector<int64_t> representatives;
 
   /// Why a layout cannot work with a micro-batch size; empty if it can.
   std::function<std::string(const Parallelism &, int64_t)> findConflict;
-  /// For a count of micro-batches. It keeps its answers, and is not for several threads at once.
-  std::function<const ScheduleSurvey &(const Parallelism &, int64_t)> scheduleOf;
+  /// For a count of micro-batches.
+  std::function<ScheduleSurvey(const Parallelism &, int64_t)> scheduleOf;
 };
 
-/// From the graph of one sequence, before it is partitioned. It merges the graph's projections.
+/// From the graph of one sequence, before it is partitioned.
 ModelSurvey surveyModel(mlir::ModuleOp model);
 
 } // namespace lfc

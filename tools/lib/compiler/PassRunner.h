@@ -2,7 +2,6 @@
 
 #include "tools/lib/compiler/Stages.h"
 
-#include "mlir/IR/BuiltinOps.h"
 #include "mlir/Support/Timing.h"
 
 namespace lfc {

@@ -1,17 +1,19 @@
 #include "tools/lib/compiler/PlanSearch.h"
 
 #include "runtime/support/Error.h"
+#include "tools/lib/compiler/Excerpt.h"
 #include "tools/lib/compiler/RecomputeSearch.h"
+#include "tools/lib/report/pages/Figures.h"
 
 #include "mlir/IR/Verifier.h"
 #include "llvm/ADT/StringExtras.h"
-
-#include <set>
 
 using namespace mlir;
 
 namespace lfc {
 namespace {
+
+using pages::formatBytes;
 
 /// By their matmuls: cheaper ops may be repeated on other ranks.
 std::vector<std::vector<int64_t>> layersOfRanks(ModuleOp module) {
@@ -27,23 +29,6 @@ std::vector<std::vector<int64_t>> layersOfRanks(ModuleOp module) {
   return all;
 }
 
-std::string inUnits(uint64_t bytes) {
-  return bytes >= 1 << 30 ? fmt::format("{:.2f} GiB", bytes / 0x1p30)
-                          : fmt::format("{:.2f} MiB", bytes / 0x1p20);
-}
-
-std::vector<Footprint> footprintsOf(ModuleOp module, const codegen::Target &target) {
-  std::vector<Footprint> footprints;
-  for (const exec::Program &program : exec::programsOf(module)) {
-    Footprint &own = footprints.emplace_back(exec::memoryUseOf(program));
-    if (!target.host)
-      own.communicatorBytes = target.gpu->memoryOfCommunicators(exec::communicatorPeers(program));
-    if (!target.gpu)
-      own.offloadedBytes = own.arena.hostBytes;
-  }
-  return footprints;
-}
-
 /// Says what exceeds `memoryLimit`, and the ways out.
 [[noreturn]] void refuseFootprint(const Footprint &footprint, const CompileOptions &options,
                                   double expertReserve) {
@@ -54,11 +39,11 @@ std::vector<Footprint> footprintsOf(ModuleOp module, const codegen::Target &targ
   for (auto [kind, bytes] : llvm::enumerate(use.byKind))
     if (bytes > 0)
       shares.push_back(stringifyMemoryKind(static_cast<graph::MemoryKind>(kind)).str() + " " +
-                       inUnits(bytes));
+                       formatBytes(bytes));
   if (footprint.communicatorBytes > 0)
-    shares.push_back("communicators " + inUnits(footprint.communicatorBytes));
+    shares.push_back("communicators " + formatBytes(footprint.communicatorBytes));
   if (footprint.offloadedBytes > 0)
-    shares.push_back("offloaded to the same memory " + inUnits(footprint.offloadedBytes));
+    shares.push_back("offloaded to the same memory " + formatBytes(footprint.offloadedBytes));
   uint64_t fixed = footprint.offloadedBytes;
   for (auto kind :
        {graph::MemoryKind::Weights, graph::MemoryKind::Gradients, graph::MemoryKind::Optimizer})
@@ -85,7 +70,7 @@ std::vector<Footprint> footprintsOf(ModuleOp module, const codegen::Target &targ
     wayOut = "Lower --batch or --length, raise parallel.tp";
   throw InputError("the plan needs {} with recompute={}, but memory_limit is {}. It holds {}. "
                    "{}, or raise memory_limit",
-                   inUnits(footprint.total()), mode, inUnits(*options.memoryLimit),
+                   formatBytes(footprint.total()), mode, formatBytes(*options.memoryLimit),
                    llvm::join(shares, ", "), wayOut);
 }
 
@@ -127,7 +112,12 @@ void PlanSearch::plan() {
 void PlanSearch::lower(StringRef last) {
   program = nullptr; // a large model's plan is not held beside the next
   program = frontEnd.makeModel();
-  runner.run(*program, pipeline, verifiedStage, last);
+  StringRef reached = verifiedStage;
+  if (!onlyLayers.empty()) { // once the recipe's patterns have found their tensors
+    runner.run(*program, pipeline, std::exchange(reached, adaptedStage), adaptedStage);
+    keepOnlyLayers(*program, onlyLayers);
+  }
+  runner.run(*program, pipeline, reached, last);
 }
 
 /// Plans with the present choices. Verifying takes half of the time, so only the first plan has
@@ -135,7 +125,9 @@ void PlanSearch::lower(StringRef last) {
 bool PlanSearch::fits() {
   lower(plannedStage);
   runner.verifiesEachPass = false;
-  footprints = footprintsOf(*program, options.target);
+  footprints.clear();
+  for (const exec::Program &each : exec::programsOf(*program))
+    footprints.emplace_back(each, options.target);
   program->walk([&](Operation *op) { effort += exec::isCommand(op) ? 1 : 0; });
   return isWithinLimit();
 }

@@ -1,17 +1,22 @@
 #pragma once
 
-#include "dialects/exec/Exec.h"
 #include "tools/lib/compiler/FrontEnd.h"
 
 namespace lfc {
 
 /// What a rank needs.
 struct Footprint {
-  exec::MemoryUse arena;
-  /// On the same device: communicators, or on a CPU what is offloaded.
-  uint64_t communicatorBytes = 0, offloadedBytes = 0;
+  Footprint(const exec::Program &program, const codegen::Target &target)
+      : arena(exec::memoryUseOf(program)),
+        communicatorBytes(
+            target.host ? 0 : target.gpu->memoryOfCommunicators(exec::communicatorPeers(program))),
+        offloadedBytes(target.gpu ? 0 : arena.hostBytes) {}
 
   uint64_t total() const { return arena.arenaBytes + communicatorBytes + offloadedBytes; }
+
+  exec::MemoryUse arena;
+  /// On the same device: communicators, or on a CPU what is offloaded.
+  uint64_t communicatorBytes, offloadedBytes;
 };
 
 /// Finds the fastest plan within `memory_limit`. It gives up, in this order, the micro-batch's
@@ -36,6 +41,7 @@ public:
   }
 
   passes::PipelineOptions pipeline; ///< with the present choices
+  std::set<int64_t> onlyLayers;     ///< those of an excerpt; else empty
   mlir::OwningOpRef<mlir::ModuleOp> program;
   uint64_t effort = 0; ///< as `Sketch` has it
 

@@ -35,10 +35,6 @@ passes::PipelineOptions pipelineOptionsFor(const CompileOptions &options) {
   return pipeline;
 }
 
-std::string precisionOf(const passes::PipelineOptions &pipeline) {
-  return !pipeline.fp8.scaling.empty() ? "fp8" : pipeline.bf16 ? "bf16" : "f32";
-}
-
 void addStages(OpPassManager &manager, const CompileOptions &options,
                passes::PipelineOptions pipeline, StringRef after, StringRef last,
                ArrayRef<AddedPasses> added) {

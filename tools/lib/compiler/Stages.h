@@ -1,9 +1,9 @@
-// A recipe's pipeline, and the names of the places in it.
+// A recipe's pipeline, the names of the places in it, and what the artifact says of it.
 
 #pragma once
 
 #include "passes/Pipeline.h"
-#include "tools/lib/compiler/Compiler.h"
+#include "tools/lib/compiler/Batching.h"
 
 namespace lfc {
 
@@ -16,13 +16,15 @@ constexpr llvm::StringLiteral modelStage = "model", verifiedStage = "verify-mode
 /// the fastest choice.
 passes::PipelineOptions pipelineOptionsFor(const CompileOptions &options);
 
-/// `f32`, `bf16` or `fp8`.
-std::string precisionOf(const passes::PipelineOptions &pipeline);
-
 /// Adds the stages that follow `after`, or all if it is empty, up to `last`. Throws InputError if
 /// one of the `added` pipelines does not parse.
 void addStages(mlir::OpPassManager &manager, const CompileOptions &options,
                passes::PipelineOptions pipeline, llvm::StringRef after, llvm::StringRef last,
                llvm::ArrayRef<AddedPasses> added = {});
+
+/// The part of an artifact that comes from the recipe, and not from the module.
+schema::ArtifactT describeArtifact(const CompileOptions &options,
+                                   const passes::PipelineOptions &pipeline,
+                                   const ModelTraits &traits);
 
 } // namespace lfc

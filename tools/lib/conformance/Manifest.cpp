@@ -18,8 +18,8 @@ constexpr int manifestVersion = 1;
 constexpr std::array<std::string_view, 5> procedureNames = {"train", "train twice", "reproduce",
                                                             "descend", "serve"};
 
-nlohmann::json toJson(const StagedCheck &check) {
-  nlohmann::json expected = nlohmann::json::object();
+json toJson(const StagedCheck &check) {
+  json expected = json::object();
   for (const auto &[name, wanted] : check.expected)
     expected[name] = {{"values", wanted.values}, {"tolerance", wanted.tolerance}};
   return {{"name", check.name},
@@ -34,7 +34,7 @@ nlohmann::json toJson(const StagedCheck &check) {
 }
 
 /// Throws InputError with a clause on what is wrong.
-StagedCheck checkFrom(const nlohmann::json &entry, bool isOnlyCompiled) {
+StagedCheck checkFrom(const json &entry, bool isOnlyCompiled) {
   StagedCheck check{entry.at("name"),   entry.at("covers"),   entry.at("status"),
                     entry.at("detail"), entry.at("fallback"), entry.at("calls_libraries")};
   if (check.name.empty() ||
@@ -42,7 +42,7 @@ StagedCheck checkFrom(const nlohmann::json &entry, bool isOnlyCompiled) {
     throw InputError("a check is named `{}`", check.name);
   if (!check.status.empty() && check.status != "unsupported" && check.status != "failed")
     throw InputError("{} has the status `{}`", check.name, check.status);
-  const nlohmann::json &ranks = entry.at("ranks");
+  const json &ranks = entry.at("ranks");
   if (!ranks.is_number_unsigned() || ranks < 1 || ranks > 1024)
     throw InputError("{} has no count of ranks", check.name);
   check.ranks = ranks;
@@ -63,13 +63,13 @@ StagedCheck checkFrom(const nlohmann::json &entry, bool isOnlyCompiled) {
 
 } // namespace
 
-Manifest Manifest::read(const std::filesystem::path &folder) {
-  std::filesystem::path file = folder / manifestFile;
+Manifest Manifest::read(const fs::path &folder) {
+  fs::path file = folder / manifestFile;
   if (!isFile(file))
     throw InputError("{} holds no {}; the folder must come from `lfc targets --check TARGET "
                      "--stage DIR`",
                      folder.string(), manifestFile);
-  const nlohmann::json all = readJsonObject(file);
+  const json all = readJsonObject(file);
   auto unusable = [&](const std::exception &error) {
     return InputError("{} cannot be used: {}; {}", file.string(), error.what(), stageAgain);
   };
@@ -79,29 +79,25 @@ Manifest Manifest::read(const std::filesystem::path &folder) {
                        dumpJson(all.at("format_version")), manifestVersion);
     Manifest manifest{all.at("target"), all.at("emulated"), all.at("only_compiled"),
                       all.at("description")};
-    for (const nlohmann::json &entry : all.at("checks"))
+    for (const json &entry : all.at("checks"))
       manifest.checks.push_back(checkFrom(entry, manifest.isOnlyCompiled));
     if (manifest.checks.empty())
       throw InputError("it has no checks");
     return manifest;
-  } catch (const nlohmann::json::exception &error) {
+  } catch (const json::exception &error) {
     throw unusable(error);
   } catch (const InputError &error) {
     throw unusable(error);
   }
 }
 
-void Manifest::write(const std::filesystem::path &folder) const {
-  nlohmann::json all = {{"format_version", manifestVersion},
-                        {"target", target},
-                        {"emulated", isEmulated},
-                        {"only_compiled", isOnlyCompiled},
-                        {"description", description},
-                        {"checks", nlohmann::json::array()}};
+void Manifest::write(const fs::path &folder) const {
+  json all = {
+      {"format_version", manifestVersion}, {"target", target},           {"emulated", isEmulated},
+      {"only_compiled", isOnlyCompiled},   {"description", description}, {"checks", json::array()}};
   for (const StagedCheck &check : checks)
     all["checks"].push_back(toJson(check));
-  writeFile(folder / manifestFile,
-            all.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+  writeFile(folder / manifestFile, all.dump(-1, ' ', false, json::error_handler_t::replace) + "\n");
 }
 
 } // namespace lfc::conformance

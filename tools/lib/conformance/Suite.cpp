@@ -3,8 +3,6 @@
 #include "runtime/artifact/ArtifactFile.h"
 #include "runtime/device/gpu/Finish.h"
 #include "runtime/support/Cache.h"
-#include "runtime/support/File.h"
-#include "runtime/support/Subprocess.h"
 #include "tools/lib/Program.h"
 #include "tools/lib/conformance/Manifest.h"
 
@@ -17,7 +15,6 @@
 namespace lfc::conformance {
 namespace {
 
-namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
 constexpr int reportVersion = 1;

@@ -5,8 +5,6 @@
 #include "runtime/device/gpu/base/GpuInfo.h"
 
 #include <filesystem>
-#include <string>
-#include <vector>
 
 namespace lfc::conformance {
 

@@ -1,7 +1,6 @@
 #include "tools/lib/conformance/Trial.h"
 
 #include "runtime/data/Permutation.h"
-#include "runtime/support/Error.h"
 #include "runtime/support/Json.h"
 #include "runtime/weights/Safetensors.h"
 #include "tools/lib/Program.h"
@@ -13,8 +12,6 @@
 
 namespace lfc::conformance {
 namespace {
-
-namespace fs = std::filesystem;
 
 /// A count sketch: each value goes, with a random sign, to one of 128 sums. The distance between
 /// two tensors' sketches is that between the tensors, with a standard deviation of 6%, and exactly
@@ -36,7 +33,7 @@ std::vector<float> metricOf(const fs::path &run, const char *key) {
   std::vector<float> values;
   std::istringstream lines(readFile(run / "metrics.jsonl"));
   for (std::string line; std::getline(lines, line);) {
-    nlohmann::json step = parseJson(line, "metrics.jsonl");
+    json step = parseJson(line, "metrics.jsonl");
     values.push_back(step[key].is_number() && !step.contains("skipped") ? step[key].get<float>()
                                                                         : NAN);
   }
@@ -113,13 +110,13 @@ public:
     for (std::string line; std::getline(lines, line);) {
       if (!line.starts_with('{')) // a message
         continue;
-      nlohmann::json answer = parseJson(line, "the server's answer");
+      json answer = parseJson(line, "the server's answer");
       if (answer.contains("error"))
         throw RunError("the server refused a request: {}", answer["error"].dump());
       for (const char *key : {"log_probabilities", "choice_log_probabilities"})
-        for (int sequence = 0; const nlohmann::json &list : answer[key]) {
+        for (int sequence = 0; const json &list : answer[key]) {
           std::vector<float> values;
-          for (const nlohmann::json &value : list)
+          for (const json &value : list)
             values.push_back(value.is_number() ? value.get<float>() : NAN);
           ++sequence;
           if (!values.empty())

@@ -11,12 +11,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
 #include <bit>
-#include <cmath>
-
-namespace fs = std::filesystem;
-using nlohmann::json;
 
 namespace lfc::exporter {
 using namespace runtime;
@@ -45,14 +40,7 @@ NamedShape headerOf(const std::string &name, const StoredTensor &tensor, const s
 }
 
 /// Rounds to the nearest, and ties to even. What is too large becomes infinite.
-uint16_t roundToF16(float value) {
-  constexpr uint32_t infinity = 0x7C00, exponentShift = (127 - 15) << 23;
-  float magnitude = std::abs(value);
-  uint32_t bits = magnitude < 0x1p-14F
-                      ? static_cast<uint32_t>(std::nearbyint(magnitude * 0x1p24F))
-                      : dropBits(std::bit_cast<uint32_t>(magnitude) - exponentShift, 13);
-  return (std::signbit(value) ? 0x8000 : 0) | std::min(bits, infinity);
-}
+uint16_t roundToF16(float value) { return std::bit_cast<uint16_t>(static_cast<_Float16>(value)); }
 
 void writeValues(OutputFile &file, const NamedShape &header, std::span<const float> values) {
   if (!allFinite(values))

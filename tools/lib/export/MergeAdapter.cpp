@@ -1,17 +1,10 @@
 #include "tools/lib/export/MergeAdapter.h"
 
-#include "runtime/support/Error.h"
-#include "runtime/support/Json.h"
 #include "runtime/weights/TensorTable.h"
 #include "runtime/weights/WeightNames.h"
 #include "tools/lib/export/PeftConfig.h"
 
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
-
-#include <algorithm>
-
-namespace fs = std::filesystem;
 
 namespace lfc::exporter {
 using namespace runtime;

@@ -6,7 +6,6 @@
 #include "tools/lib/export/TensorNames.h"
 
 #include <functional>
-#include <optional>
 
 namespace lfc::exporter {
 

@@ -4,7 +4,6 @@
 #include "runtime/weights/TensorTable.h"
 #include "tools/lib/export/MergeAdapter.h"
 
-#include <algorithm>
 #include <numeric>
 
 namespace lfc::exporter {

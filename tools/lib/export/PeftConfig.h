@@ -15,7 +15,7 @@ struct PeftConfig : runtime::AdapterConfig {
   PeftConfig(const std::filesystem::path &folder, const AdapterConfig &basics)
       : AdapterConfig(basics) {
     std::string file = folder / runtime::adapterConfigFile;
-    nlohmann::json config = readJsonObject(file);
+    json config = readJsonObject(file);
     rsLora = config["use_rslora"] == true;
     runtime::readPeftKey(file, config, "alpha_pattern", alphaPatterns);
     runtime::readPeftKey(file, config, "modules_to_save", wholeModules);
@@ -23,7 +23,7 @@ struct PeftConfig : runtime::AdapterConfig {
     runtime::readPeftKey(file, config, "ensure_weight_tying", keepsTie);
     // Before 0.19, PEFT took a fused expert's matrix for [in, out]. Before 0.18 it names no
     // version.
-    const nlohmann::json &version = config["peft_version"];
+    const json &version = config["peft_version"];
     transposesExperts = !version.is_string() || version.get<std::string>().starts_with("0.18.");
   }
 

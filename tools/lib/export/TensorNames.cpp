@@ -10,7 +10,7 @@ namespace lfc::exporter {
 namespace {
 
 /// The least program that has all of the model's tensors, stored as in its run.
-std::string sketchOf(const StoredModel &model, const nlohmann::json &config) {
+std::string sketchOf(const StoredModel &model, const json &config) {
   CompileOptions options;
   options.config = dumpJson(config);
   options.configPath = model.folder / "config.json";
@@ -28,13 +28,13 @@ std::string sketchOf(const StoredModel &model, const nlohmann::json &config) {
 const schema::Model *CompiledNames::model() {
   if (artifact.empty() && refusal.empty()) {
     // An earlier release trained on ambiguous configs, and any of their variants will do here.
-    const nlohmann::json config = parseJson(stored.config(), "config.json");
-    std::vector<nlohmann::json> variants = models::variantsOf(config);
+    const json config = parseJson(stored.config(), "config.json");
+    std::vector<json> variants = models::variantsOf(config);
     if (variants.empty())
-      variants.push_back(nlohmann::json::object());
-    for (const nlohmann::json &variant : variants)
+      variants.push_back(json::object());
+    for (const json &variant : variants)
       try {
-        nlohmann::json chosen = config;
+        json chosen = config;
         chosen.update(variant);
         artifact = sketchOf(stored, chosen);
         break;

@@ -3,7 +3,6 @@
 
 #pragma once
 
-#include "runtime/artifact/Artifact_generated.h"
 #include "tools/lib/export/StoredModel.h"
 
 #include <array>

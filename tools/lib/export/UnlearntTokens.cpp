@@ -32,8 +32,7 @@ struct Candidate {
 
 } // namespace
 
-std::vector<int64_t> findUnlearntTokens(const std::filesystem::path &folder,
-                                        const std::vector<int64_t> &ids) {
+std::vector<int64_t> findUnlearntTokens(const fs::path &folder, const std::vector<int64_t> &ids) {
   const StoredTensors tensors = listWeights(folder);
   std::optional<std::string> name = findAnyName(tensors, headNames);
   if (!name)

@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <numeric>
-
 namespace lfc::plan {
 namespace {
 
@@ -116,6 +114,15 @@ void chooseOtherKeys(Enumeration &all) {
 
 } // namespace
 
+CompileOptions Problem::optionsFor(const Layout &layout) const {
+  CompileOptions own = options;
+  own.parallel = layout.parallel;
+  own.microBatchSize = layout.microBatchSize;
+  own.choosesMicroBatch = false;
+  own.recompute = layout.recompute;
+  return own;
+}
+
 std::vector<Layout> layoutsFor(const Problem &problem) {
   Enumeration all(problem);
   chooseDegrees(all);
@@ -123,8 +130,7 @@ std::vector<Layout> layoutsFor(const Problem &problem) {
   // With one micro-batch, stage 1 keeps no whole gradients either.
   if (!problem.pins("parallel.zero"))
     std::erase_if(all.layouts, [&](const Layout &layout) {
-      return layout.parallel.zero == 2 &&
-             layout.microBatchSize * layout.parallel.dp == problem.options.globalBatchSize;
+      return layout.parallel.zero == 2 && problem.microBatchesOf(layout) == 1;
     });
   return std::move(all.layouts);
 }

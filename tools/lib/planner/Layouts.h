@@ -3,9 +3,14 @@
 #include "tools/lib/compiler/Compiler.h"
 #include "tools/lib/planner/costs/Cluster.h"
 
-#include <set>
-
 namespace lfc::plan {
+
+/// A value for each key that a search sets.
+struct Layout {
+  Parallelism parallel;
+  int64_t microBatchSize = 1;
+  std::string recompute = "none";
+};
 
 /// What a layout is sought for.
 struct Problem {
@@ -17,13 +22,10 @@ struct Problem {
   costs::Cluster cluster;
 
   bool pins(std::string_view key) const { return pinned.contains(key); }
-};
-
-/// A value for each key that a search sets.
-struct Layout {
-  Parallelism parallel;
-  int64_t microBatchSize = 1;
-  std::string recompute = "none";
+  int64_t microBatchesOf(const Layout &layout) const {
+    return options.globalBatchSize / layout.microBatchSize / layout.parallel.dp;
+  }
+  CompileOptions optionsFor(const Layout &layout) const;
 };
 
 /// Each layout of the devices that suits the model, the batch and the pinned keys, unless another

@@ -32,7 +32,8 @@ struct Findings {
 /// Throws InputError if the compiler refuses each for a reason other than memory.
 Findings search(const Problem &problem, size_t wanted);
 
-/// Stops at the first that fits, and compiles none if none comes near.
+/// Saves all the memory that it may, stops at the first that fits, and compiles none whole if none
+/// comes near.
 Findings findAny(const Problem &problem);
 
 } // namespace lfc::plan

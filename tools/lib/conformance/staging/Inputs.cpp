@@ -99,7 +99,7 @@ Tokens fewTokens(Draws &draws) {
 
 } // namespace
 
-std::string writeData(Data data, const std::filesystem::path &folder) {
+std::string writeData(Data data, const fs::path &folder) {
   if (data == Data::Random)
     return "random";
   constexpr const char *name = "data";

@@ -2,8 +2,6 @@
 
 #include "runtime/artifact/ArtifactFile.h"
 #include "runtime/artifact/Mesh.h"
-#include "runtime/support/Cache.h"
-#include "runtime/support/File.h"
 #include "tools/lib/NewFolder.h"
 #include "tools/lib/Program.h"
 #include "tools/lib/compiler/FindTarget.h"
@@ -18,7 +16,6 @@
 namespace lfc::conformance {
 namespace {
 
-namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
 constexpr std::string_view emulated = "emulated:";

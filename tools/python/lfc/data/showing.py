@@ -47,8 +47,6 @@ def section(title: str, text: str) -> str:
 
 
 def show(model: Path, prefix: Path, task: str, count: int) -> str:
-    if count < 1:
-        raise InputError(f"--show is {count}, but must be 1 or more")
     tokenizer = load_tokenizer(model)
     readers = open_set(prefix, task)
     total = next(iter(readers.values())).sequences
