@@ -48,3 +48,9 @@ macro(lfc_tablegen source output)
   file(MAKE_DIRECTORY ${folder})
   mlir_tablegen(${output} ${ARGN} -I${LLVM_INCLUDE_DIR} -I${PROJECT_SOURCE_DIR})
 endmacro()
+
+# NAME.h.inc and NAME.cpp.inc, from one of mlir-tblgen's pairs of generators.
+macro(lfc_generate source name generator)
+  lfc_tablegen(${source}.td ${name}.h.inc -gen-${generator}-decls ${ARGN})
+  lfc_tablegen(${source}.td ${name}.cpp.inc -gen-${generator}-defs ${ARGN})
+endmacro()

@@ -1,9 +1,3 @@
-# NAME.h.inc and NAME.cpp.inc, from one of mlir-tblgen's pairs of generators.
-macro(lfc_generate source name generator)
-  lfc_tablegen(${source}.td ${name}.h.inc -gen-${generator}-decls ${ARGN})
-  lfc_tablegen(${source}.td ${name}.cpp.inc -gen-${generator}-defs ${ARGN})
-endmacro()
-
 foreach(stem graph/Graph dist/Dist exec/Exec)
   cmake_path(GET stem PARENT_PATH dialect)
   lfc_generate(${stem}Base ${stem}Dialect dialect -dialect=${dialect})

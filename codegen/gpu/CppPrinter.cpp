@@ -7,6 +7,8 @@
 #include "codegen/gpu/GpuBackends.h"
 #include "codegen/gpu/GpuKernel.h"
 #include "codegen/gpu/ScalarExpression.h"
+#include "codegen/gpu/SimtCall.h"
+#include "codegen/gpu/simt/Simt.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -30,6 +32,34 @@ constexpr StringRef prelude =
 #include "codegen/gpu/Prelude.inc"
     ;
 
+constexpr StringRef tensorCores =
+#include "codegen/gpu/TensorCores.inc"
+    ;
+
+/// For each lane and register, the element's index in a matrix with these strides.
+void printPlaces(llvm::raw_ostream &out, StringRef name, const FragmentLayout &layout,
+                 Offset strides) {
+  out << "constexpr short " << name << "Places[] = {";
+  for (int64_t lane = 0; lane < int64_t{1} << layout.lanes.size(); ++lane)
+    for (int64_t element = 0; element < layout.size(); ++element) {
+      Offset place = FragmentLayout::placeOf(layout.lanes, lane) +
+                     FragmentLayout::placeOf(layout.registers, element);
+      out << place.row * strides.row + place.column * strides.column << ',';
+    }
+  out << "};\n";
+}
+
+/// A vendor's source has this too, so that a stand-in for their compiler can run it.
+void printEmulatedTensorCores(llvm::raw_ostream &out, const MmaDescription &mma) {
+  out << formatv("\n#ifdef LFC_EMULATED\nnamespace lfc::emulation::fragments {{\n"
+                 "constexpr int m = {0}, n = {1}, k = {2};\n",
+                 mma.m, mma.n, mma.k);
+  printPlaces(out, "a", mma.a, {mma.k, 1});
+  printPlaces(out, "b", mma.b, {1, mma.n});
+  printPlaces(out, "c", mma.c, {mma.n, 1});
+  out << "} // namespace lfc::emulation::fragments\n" << tensorCores << "#endif\n";
+}
+
 /// A name or a constant for each lane of a value. A scalar or a memref has one.
 using Lanes = SmallVector<std::string, 1>;
 
@@ -38,7 +68,10 @@ int64_t laneCount(Value value) {
   return vector ? vector.getNumElements() : 1;
 }
 
-StringRef scalarType(Value value) { return *spellScalarType(getElementTypeOrSelf(value)); }
+StringRef scalarType(Value value) {
+  Type type = getElementTypeOrSelf(value);
+  return type.isInteger(8) ? "char" : *spellScalarType(type);
+}
 
 int64_t arraySize(Value array) { return cast<MemRefType>(array.getType()).getNumElements(); }
 
@@ -54,7 +87,9 @@ public:
   KernelPrinter(llvm::raw_ostream &out, int64_t warpWidth) : out(out), warpWidth(warpWidth) {}
 
   LogicalResult printKernel(gpu::GPUFuncOp kernel) {
-    if (!llvm::all_of(kernel.front().getArgumentTypes(), isPrintable))
+    if (!llvm::all_of(kernel.front().getArguments(), [&](Value argument) {
+          return argument == arenaOf(kernel) || isPrintable(argument.getType());
+        }))
       return unsupported(kernel, "with these argument types");
     if (!kernel.getBody().hasOneBlock() || kernel.getNumPrivateAttributions() > 0)
       return unsupported(kernel, "with several blocks, or private attributions");
@@ -69,6 +104,8 @@ public:
     for (BlockArgument argument : arguments)
       defineArray(argument, formatv("argument{0}", argument.getArgNumber()));
     printSharedArrays(kernel.getWorkgroupAttributions());
+    if (holdsAny<simt::CopyAsyncOp, simt::WaitCopiesOp>(kernel))
+      line() << "AsyncCopies copies;\n";
     --depth;
     if (failed(printBlock(kernel.front(), {})))
       return failure();
@@ -145,6 +182,11 @@ private:
   }
 
   void print(memref::AllocaOp op) { defineArray(op, declareStorage(op)); }
+
+  void print(memref::ViewOp op) {
+    defineArray(op, formatv("reinterpret_cast<{0} *>({1}.first + {2})", scalarType(op),
+                            scalar(op.getSource()), scalar(op.getByteShift())));
+  }
 
   void print(memref::LoadOp op) { define(op, element(op)); }
 
@@ -254,6 +296,25 @@ private:
     return success();
   }
 
+  void print(simt::WaitWgmmaOp op) {
+    for (auto [result, sum] : llvm::zip_equal(op.getResults(), op.getSums()))
+      bind(result, values[sum]);
+  }
+
+  LogicalResult printSimt(Operation *op) {
+    std::string results = newName();
+    auto nameOf = [&](Value value) { return scalar(value); };
+    SimtCall call(op, results, nameOf);
+    if (op->getNumResults() > 0)
+      line() << formatv("{0} {1}[{2}] = {{{3}};\n", scalarType(op->getResult(0)), results,
+                        op->getNumResults(),
+                        llvm::join(llvm::map_range(call.initial, nameOf), ", "));
+    for (OpResult result : op->getResults())
+      bind(result, {formatv("{0}[{1}]", results, result.getResultNumber()).str()});
+    line() << call.statement << '\n';
+    return success();
+  }
+
   //===-- Control flow --===//
 
   LogicalResult print(scf::ForOp op) {
@@ -311,19 +372,22 @@ private:
 
   LogicalResult printOperation(Operation *op) {
     for (Type type : op->getResultTypes())
-      if (!isPrintable(type) || (isa<MemRefType>(type) && !isa<memref::AllocaOp>(op)))
+      if (!isPrintable(type) ||
+          (isa<MemRefType>(type) && !isa<memref::AllocaOp, memref::ViewOp>(op)))
         return unsupported(op, formatv("with the type {0}", type).str());
     return llvm::TypeSwitch<Operation *, LogicalResult>(op)
-        .Case<gpu::BarrierOp, memref::AllocaOp, memref::LoadOp, memref::StoreOp,
-              vector::BroadcastOp, vector::FromElementsOp, vector::LoadOp, vector::StoreOp>(
-            [&](auto infallible) {
-              print(infallible);
-              return success();
-            })
+        .Case<gpu::BarrierOp, memref::AllocaOp, memref::LoadOp, memref::StoreOp, memref::ViewOp,
+              simt::WaitWgmmaOp, vector::BroadcastOp, vector::FromElementsOp, vector::LoadOp,
+              vector::StoreOp>([&](auto infallible) {
+          print(infallible);
+          return success();
+        })
         .Case<arith::ConstantOp, gpu::BlockIdOp, gpu::ShuffleOp, gpu::ThreadIdOp, scf::ForOp,
               scf::IfOp, vector::ExtractOp, vector::ShuffleOp>(
             [&](auto known) { return print(known); })
-        .Default([&](Operation *) { return printElementwise(op); });
+        .Default([&](Operation *) {
+          return isa<simt::SimtDialect>(op->getDialect()) ? printSimt(op) : printElementwise(op);
+        });
   }
 
   llvm::raw_ostream &out;
@@ -346,10 +410,13 @@ FailureOr<std::string> printGpuSource(gpu::GPUModuleOp module, const Target &tar
     out << "#include <" << header << ">\n";
   for (auto [macro, spelling] : {std::pair{"LFC_BF16", &code.bf16Type},
                                  {"LFC_ROUND_TO_BF16", &code.bf16Rounding},
-                                 {"LFC_SHUFFLE_XOR(value, mask)", &code.shuffle}})
+                                 {"LFC_SHUFFLE_XOR(value, mask)", &code.shuffle},
+                                 {"LFC_MMA(d, a, b, c)", &code.mma}})
     if (!spelling->empty())
       out << "#define " << macro << ' ' << *spelling << '\n';
   out << "#endif\n\n" << prelude;
+  if (llvm::any_of(module.getOps<gpu::GPUFuncOp>(), arenaOf))
+    printEmulatedTensorCores(out, *target.gpu->mma);
   out << "\nnamespace lfc::kernels {\n\n";
   for (auto kernel : module.getOps<gpu::GPUFuncOp>())
     if (failed(KernelPrinter(out, target.gpu->warpWidth).printKernel(kernel)))

@@ -4,6 +4,7 @@
 #include "codegen/gpu/GpuBackends.h"
 #include "codegen/gpu/GpuKernel.h"
 #include "codegen/gpu/ScalarExpression.h"
+#include "codegen/gpu/simt/Simt.h"
 
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/Support/FileSystem.h"
@@ -36,8 +37,7 @@ void printEntryPoint(llvm::raw_ostream &out, gpu::GPUFuncOp kernel) {
   for (auto [index, type] : llvm::enumerate(kernel.getArgumentTypes()))
     arguments.push_back(formatv("static_cast<{0} *>(pointers[{1}])",
                                 *spellScalarType(getElementTypeOrSelf(type)), index));
-  bool cooperates = false;
-  kernel.walk([&](Operation *op) { cooperates |= isa<gpu::BarrierOp, gpu::ShuffleOp>(op); });
+  bool cooperates = holdsAny<gpu::BarrierOp, gpu::ShuffleOp, simt::MmaOp>(kernel);
   out << formatv(entryPoint, kernel.getName(), llvm::join(arguments, ", "),
                  kernel.getKnownGridSize()->front(), kernel.getKnownBlockSize()->front(),
                  sharedBytesOf(kernel), cooperates);
@@ -52,8 +52,8 @@ FailureOr<std::string> compileEmulated(gpu::GPUModuleOp module, const Target &ta
   std::string source;
   llvm::raw_string_ostream out(source);
   out << "#define LFC_WARP_WIDTH " << target.gpu->warpWidth << "\n#define LFC_MAX_THREADS "
-      << target.gpu->maxBlockThreads << "\n#define LFC_SHARED_BYTES " << target.gpu->sharedBytes
-      << "\n\n"
+      << target.gpu->maxBlockThreads << "\n#define LFC_SHARED_BYTES "
+      << target.gpu->mostSharedBytes() << "\n\n"
       << shim << *kernels << "\nnamespace lfc {\n";
   for (auto kernel : module.getOps<gpu::GPUFuncOp>())
     printEntryPoint(out, kernel);

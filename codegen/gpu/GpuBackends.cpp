@@ -1,6 +1,7 @@
 #include "codegen/gpu/GpuBackends.h"
 
 #include "codegen/gpu/GpuKernel.h"
+#include "codegen/gpu/simt/Simt.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -8,6 +9,7 @@
 #include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
 #include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -23,7 +25,7 @@ namespace lfc::codegen {
 
 void registerGpuBackends(DialectRegistry &registry) {
   registry.insert<arith::ArithDialect, gpu::GPUDialect, math::MathDialect, memref::MemRefDialect,
-                  scf::SCFDialect, vector::VectorDialect>();
+                  scf::SCFDialect, simt::SimtDialect, vector::VectorDialect>();
   arith::registerConvertArithToLLVMInterface(registry);
   cf::registerConvertControlFlowToLLVMInterface(registry);
   registerConvertMathToLLVMInterface(registry);
@@ -35,6 +37,11 @@ void registerGpuBackends(DialectRegistry &registry) {
   registerLLVMDialectTranslation(registry);
   registerNVVMDialectTranslation(registry);
   registerROCDLDialectTranslation(registry);
+}
+
+Value packWord(ImplicitLocOpBuilder &b, Value low, Value high) {
+  Value pair = vector::FromElementsOp::create(b, VectorType::get(2, low.getType()), {low, high});
+  return LLVM::BitcastOp::create(b, b.getI32Type(), pair);
 }
 
 FailureOr<std::string> compileThroughLlvm(gpu::GPUModuleOp module, const Target &target,

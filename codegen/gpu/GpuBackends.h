@@ -18,6 +18,9 @@ mlir::FailureOr<std::string> compileThroughLlvm(mlir::gpu::GPUModuleOp module, c
 /// Those two routes. Unlike all else here they lower the module in place.
 mlir::FailureOr<std::string> compileNvvm(mlir::gpu::GPUModuleOp, const Target &, KernelForm);
 mlir::FailureOr<std::string> compileRocdl(mlir::gpu::GPUModuleOp, const Target &, KernelForm);
+void lowerSimtToNvvm(mlir::gpu::GPUModuleOp module, const GpuDescription &gpu);
+/// `simt.pack`, for both.
+mlir::Value packWord(mlir::ImplicitLocOpBuilder &b, mlir::Value low, mlir::Value high);
 
 /// The CUDA toolkit's folder: `CUDA_HOME`, or else the one this build found. Empty without either.
 std::string cudaToolkitPath();

@@ -1,6 +1,9 @@
 #include "codegen/gpu/GpuKernel.h"
 
+#include "codegen/gpu/simt/Simt.h"
+
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Interfaces/DataLayoutInterfaces.h"
 
@@ -50,9 +53,10 @@ LogicalResult verifyKernel(gpu::GPUFuncOp kernel, const GpuDescription &gpu) {
   if (!llvm::all_of(kernel.front().getArgumentTypes(), isFlat) ||
       !llvm::all_of(ValueRange(arrays).getTypes(), isFlat))
     return error() << "may only use flat memrefs of a static size";
-  if (int64_t bytes = sharedBytesOf(kernel); bytes > gpu.sharedBytes)
+  int64_t room = arenaOf(kernel) ? gpu.mostSharedBytes() : gpu.sharedBytes;
+  if (int64_t bytes = sharedBytesOf(kernel); bytes > room)
     return error() << "takes " << bytes << " bytes of shared memory, and " << gpu.chip << " has "
-                   << gpu.sharedBytes;
+                   << room;
   if (int64_t bytes = llvm::sum_of(llvm::map_range(arrays, paddedBytesOf)); bytes > maxPrivateBytes)
     return error() << "takes " << bytes << " bytes of private memory, and the limit is "
                    << maxPrivateBytes;
@@ -90,6 +94,39 @@ Value addSharedArray(gpu::GPUFuncOp kernel, int64_t size, Type element) {
 
 int64_t sharedBytesOf(gpu::GPUFuncOp kernel) {
   return llvm::sum_of(llvm::map_range(kernel.getWorkgroupAttributions(), paddedBytesOf));
+}
+
+BlockArgument arenaOf(gpu::GPUFuncOp kernel) {
+  for (BlockArgument array : kernel.getWorkgroupAttributions())
+    if (llvm::any_of(array.getUsers(), llvm::IsaPred<memref::ViewOp>))
+      return array;
+  return {};
+}
+
+int64_t dynamicSharedBytesOf(gpu::GPUFuncOp kernel, const GpuDescription &gpu) {
+  BlockArgument arena = arenaOf(kernel);
+  return arena && gpu.dynamicSharedBytes > 0 ? paddedBytesOf(arena) : 0;
+}
+
+TensorMap tensorMapOf(Operation *op) {
+  auto load = cast<simt::TmaLoadOp>(op);
+  TensorMap map{cast<BlockArgument>(load.getSource()).getArgNumber(),
+                getElementTypeOrSelf(load.getSource()).getIntOrFloatBitWidth() / 8,
+                llvm::to_vector(llvm::reverse(load.getSizes())),
+                {},
+                llvm::to_vector(llvm::reverse(load.getBox()))};
+  for (int64_t stride : llvm::reverse(load.getStrides().drop_back()))
+    map.strides.push_back(stride * map.elementBytes);
+  return map;
+}
+
+SmallVector<TensorMap, 0> tensorMapsOf(gpu::GPUFuncOp kernel) {
+  SmallVector<TensorMap, 0> maps;
+  kernel.walk([&](simt::TmaLoadOp load) {
+    if (TensorMap map = tensorMapOf(load); !llvm::is_contained(maps, map))
+      maps.push_back(std::move(map));
+  });
+  return maps;
 }
 
 LogicalResult verifyGpuKernels(gpu::GPUModuleOp module, const GpuDescription &gpu) {

@@ -53,6 +53,11 @@ Expr unary(Expr x, ResultType... type) {
   return x.builder()->create<Op>(type..., x.emit(*x.builder()));
 }
 
+template <class Op>
+Expr approximate(Expr x) {
+  return x.builder()->create<Op>(x.emit(*x.builder()), arith::FastMathFlags::afn);
+}
+
 Builder &typesOf(Expr x) { return x.builder()->ops(); }
 
 llvm::MaybeAlign wholeAlignment(VectorType type) {
@@ -88,6 +93,9 @@ Expr operator*(Expr a, Expr b) { return Pair(a, b).apply<arith::MulIOp, arith::M
 Expr operator/(Expr a, Expr b) { return Pair(a, b).apply<arith::DivUIOp, arith::DivFOp>(); }
 Expr operator%(Expr a, Expr b) { return Pair(a, b).apply<arith::RemUIOp>(); }
 Expr operator&(Expr a, Expr b) { return Pair(a, b).apply<arith::AndIOp>(); }
+Expr operator|(Expr a, Expr b) { return Pair(a, b).apply<arith::OrIOp>(); }
+Expr operator^(Expr a, Expr b) { return Pair(a, b).apply<arith::XOrIOp>(); }
+Expr operator<<(Expr a, Expr b) { return Pair(a, b).apply<arith::ShLIOp>(); }
 Expr operator>>(Expr a, Expr b) { return Pair(a, b).apply<arith::ShRUIOp>(); }
 Expr operator<(Expr a, Expr b) { return Pair(a, b).compare(IntegerOrder::ult, FloatOrder::OLT); }
 Expr operator<=(Expr a, Expr b) { return Pair(a, b).compare(IntegerOrder::ule, FloatOrder::OLE); }
@@ -107,10 +115,9 @@ Expr multiplyAdd(Expr a, Expr b, Expr c) {
   return factors.kernel.create<math::FmaOp>(factors.a, factors.b, c.emit(factors.kernel));
 }
 
-Expr fastExp(Expr x) {
-  return x.builder()->create<math::ExpOp>(x.emit(*x.builder()), arith::FastMathFlags::afn);
-}
-
+Expr fastExp(Expr x) { return approximate<math::ExpOp>(x); }
+Expr fastExp2(Expr x) { return approximate<math::Exp2Op>(x); }
+Expr fastTanh(Expr x) { return approximate<math::TanhOp>(x); }
 Expr naturalLog(Expr x) { return unary<math::LogOp>(x); }
 Expr hyperbolicTangent(Expr x) { return unary<math::TanhOp>(x); }
 Expr toIndex(Expr word) { return unary<arith::IndexCastUIOp>(word, typesOf(word).getIndexType()); }
@@ -139,18 +146,26 @@ Expr KernelBuilder::load(Value array, Expr index) {
   return create<memref::LoadOp>(array, index.emit(*this));
 }
 
-void KernelBuilder::store(Value array, Expr index, Expr value) {
+Value KernelBuilder::storable(Value array, Expr value) {
   Type element = getElementTypeOrSelf(array);
-  Value stored = value.emit(*this, element);
-  if (stored.getType() != element)
-    stored = arith::TruncFOp::create(opBuilder, loc, element, stored);
+  Value stored = value.emit(*this, element.isBF16() ? opBuilder.getF32Type() : element);
+  return stored.getType() == element ? stored
+                                     : arith::TruncFOp::create(opBuilder, loc, element, stored);
+}
+
+void KernelBuilder::store(Value array, Expr index, Expr value) {
+  Value stored = storable(array, value);
   memref::StoreOp::create(opBuilder, loc, stored, array, index.emit(*this));
 }
 
-Exprs KernelBuilder::loadAligned(Value array, Expr index, int64_t count) {
+Expr KernelBuilder::loadVector(Value array, Expr index, int64_t count) {
   auto type = VectorType::get({count}, getElementTypeOrSelf(array));
-  Value lanes = vector::LoadOp::create(opBuilder, loc, type, array, index.emit(*this),
-                                       /*nontemporal=*/false, wholeAlignment(type));
+  return {*this, vector::LoadOp::create(opBuilder, loc, type, array, index.emit(*this),
+                                        /*nontemporal=*/false, wholeAlignment(type))};
+}
+
+Exprs KernelBuilder::loadAligned(Value array, Expr index, int64_t count) {
+  Value lanes = loadVector(array, index, count).emit(*this);
   Exprs values;
   for (int64_t lane = 0; lane < count; ++lane)
     values.push_back(create<vector::ExtractOp>(lanes, lane));
@@ -159,7 +174,7 @@ Exprs KernelBuilder::loadAligned(Value array, Expr index, int64_t count) {
 
 void KernelBuilder::storeAligned(Value array, Expr index, ArrayRef<Expr> values) {
   auto type = VectorType::get({static_cast<int64_t>(values.size())}, getElementTypeOrSelf(array));
-  auto elements = llvm::map_to_vector(values, [&](Expr value) { return value.emit(*this); });
+  auto elements = llvm::map_to_vector(values, [&](Expr value) { return storable(array, value); });
   Value lanes = vector::FromElementsOp::create(opBuilder, loc, type, elements);
   vector::StoreOp::create(opBuilder, loc, lanes, array, index.emit(*this), /*nontemporal=*/false,
                           wholeAlignment(type));

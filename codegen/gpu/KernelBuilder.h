@@ -25,10 +25,13 @@ public:
   mlir::Value emit(KernelBuilder &builder, mlir::Type type = {}) const;
   /// Null for a number.
   KernelBuilder *builder() const { return kernel; }
+  /// Whether it is the C++ number 0.
+  bool isZero() const { return content == Content(int64_t{0}) || content == Content(0.0F); }
 
 private:
+  using Content = std::variant<mlir::Value, int64_t, float>;
   KernelBuilder *kernel = nullptr;
-  std::variant<mlir::Value, int64_t, float> content;
+  Content content;
 };
 
 using Exprs = llvm::SmallVector<Expr>;
@@ -39,6 +42,9 @@ Expr operator*(Expr a, Expr b);
 Expr operator/(Expr a, Expr b);
 Expr operator%(Expr a, Expr b);
 Expr operator&(Expr a, Expr b);
+Expr operator|(Expr a, Expr b);
+Expr operator^(Expr a, Expr b);
+Expr operator<<(Expr a, Expr b);
 Expr operator>>(Expr a, Expr b);
 Expr operator<(Expr a, Expr b);
 Expr operator<=(Expr a, Expr b);
@@ -51,6 +57,10 @@ Expr select(Expr condition, Expr ifTrue, Expr ifFalse);
 Expr multiplyAdd(Expr a, Expr b, Expr c);
 /// By the hardware's approximation.
 Expr fastExp(Expr x);
+/// Likewise; results below 2^-126 may be 0.
+Expr fastExp2(Expr x);
+/// Likewise, to 11 bits.
+Expr fastTanh(Expr x);
 Expr naturalLog(Expr x);
 Expr hyperbolicTangent(Expr x);
 /// f32 from f32 or bf16.
@@ -92,8 +102,10 @@ public:
   Expr load(mlir::Value array, Expr index);
   /// Rounds an f32 if the array is of bf16.
   void store(mlir::Value array, Expr index, Expr value);
-  /// One wide access. `index` is a multiple of the count, a power of two.
+  /// One wide access. `index` is a multiple of the count, a power of two. A store rounds as above.
   Exprs loadAligned(mlir::Value array, Expr index, int64_t count);
+  /// The same, as one value of a vector type.
+  Expr loadVector(mlir::Value array, Expr index, int64_t count);
   void storeAligned(mlir::Value array, Expr index, llvm::ArrayRef<Expr> values);
 
   /// Runs `body` for each index from `begin` to below `end`. What it leaves in `variables` is
@@ -114,6 +126,7 @@ public:
   std::pair<Expr, Expr> prefixSum(Expr count);
 
 private:
+  mlir::Value storable(mlir::Value array, Expr value);
   llvm::SmallVector<mlir::Value> gather(llvm::ArrayRef<Exprs *> variables);
   void scatter(llvm::ArrayRef<Exprs *> variables, mlir::ValueRange values);
 

@@ -1,12 +1,15 @@
 // NVIDIA's route: upstream lowerings to NVVM, libdevice for mathematics, and ptxas.
 
 #include "codegen/gpu/GpuBackends.h"
+#include "codegen/gpu/GpuKernel.h"
+#include "codegen/gpu/simt/Simt.h"
 
 #include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
@@ -60,7 +63,25 @@ void convertPairsToFp8(gpu::GPUModuleOp module) {
   });
 }
 
-LogicalResult lowerToNvvm(gpu::GPUModuleOp module) {
+/// These are one instruction each, where libdevice would take several.
+void useApproximations(gpu::GPUModuleOp module) {
+  module.walk([](arith::ArithFastMathInterface op) {
+    if (!isa<math::Exp2Op, math::TanhOp>(op) || !op->getResult(0).getType().isF32() ||
+        op.getFastMathFlagsAttr().getValue() != arith::FastMathFlags::afn)
+      return;
+    ImplicitLocOpBuilder b(op.getLoc(), op);
+    op->replaceAllUsesWith(LLVM::InlineAsmOp::create(
+        b, op->getResultTypes(), op->getOperands(),
+        isa<math::Exp2Op>(op) ? "ex2.approx.ftz.f32 $0, $1;" : "tanh.approx.f32 $0, $1;", "=f,f",
+        /*has_side_effects=*/false, /*is_align_stack=*/false,
+        LLVM::tailcallkind::TailCallKind::None, nullptr, nullptr));
+    op.erase();
+  });
+}
+
+LogicalResult lowerToNvvm(gpu::GPUModuleOp module, const GpuDescription &gpu) {
+  lowerSimtToNvvm(module, gpu);
+  useApproximations(module);
   convertPairsToFp8(module);
   auto passes = PassManager::on<gpu::GPUModuleOp>(module.getContext());
   passes.enableVerifier(false);
@@ -70,7 +91,18 @@ LogicalResult lowerToNvvm(gpu::GPUModuleOp module) {
   passes.addPass(createReconcileUnrealizedCastsPass());
   // Line tables would only slow ptxas down.
   passes.addPass(createStripDebugInfoPass());
-  return passes.run(module);
+  if (failed(passes.run(module)))
+    return failure();
+  for (auto array : module.getOps<LLVM::GlobalOp>())
+    if (auto bytes = dyn_cast<LLVM::LLVMArrayType>(array.getType());
+        bytes && bytes.getElementType().isInteger(8))
+      array.setAlignment(swizzleAlignment);
+  return success();
+}
+
+/// Hopper's own instructions need `sm_90a`.
+std::string architectureFor(gpu::GPUModuleOp module, const GpuDescription &gpu) {
+  return gpu.chip + (holdsAny<simt::WaitWgmmaOp>(module) ? "a" : "");
 }
 
 } // namespace
@@ -83,14 +115,15 @@ std::string cudaToolkitPath() {
 FailureOr<std::string> compileNvvm(gpu::GPUModuleOp module, const Target &target, KernelForm form) {
   Location location = module.getLoc();
   std::string toolkit = cudaToolkitPath();
-  if (failed(checkToolkit(location, target, toolkit)) || failed(lowerToNvvm(module)))
+  std::string architecture = architectureFor(module, *target.gpu);
+  if (failed(checkToolkit(location, target, toolkit)) || failed(lowerToNvvm(module, *target.gpu)))
     return failure();
 
   using enum gpu::CompilationTarget;
   auto format = form == KernelForm::Llvm ? Offload : form == KernelForm::Ptx ? Assembly : Binary;
   auto chip = cast<gpu::TargetAttrInterface>(
       NVVM::NVVMTargetAttr::get(module.getContext(), /*optLevel=*/3, "nvptx64-nvidia-cuda",
-                                target.gpu->chip, target.gpu->code.features));
+                                architecture, target.gpu->code.features));
   auto code = chip.serializeToObject(module, gpu::TargetOptions(toolkit, /*librariesToLink=*/{},
                                                                 /*cmdOptions=*/{},
                                                                 /*elfSection=*/{}, format));

@@ -4,6 +4,7 @@
 #include "codegen/ExpandMath.h"
 #include "codegen/SharedObject.h"
 #include "codegen/gpu/GpuBackends.h"
+#include "codegen/gpu/simt/Simt.h"
 
 #include "mlir/Conversion/ArithCommon/AttrToLLVMConverter.h"
 #include "mlir/Conversion/GPUToROCDL/GPUToROCDLPass.h"
@@ -11,11 +12,13 @@
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "mlir/Transforms/Passes.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
+#include "llvm/IR/Intrinsics.h"
 #include "llvm/IR/Module.h"
 #include "llvm/TargetParser/TargetParser.h"
 
@@ -28,12 +31,13 @@ namespace {
 void callIntrinsics(gpu::GPUModuleOp module) {
   module.getContext()->loadDialect<LLVM::LLVMDialect>();
   module.walk([](Operation *op) {
-    if (!isa<math::ExpOp, math::LogOp, math::FloorOp>(op))
+    if (!isa<math::ExpOp, math::Exp2Op, math::LogOp, math::FloorOp>(op))
       return;
     ImplicitLocOpBuilder b(op->getLoc(), op);
-    auto call = LLVM::CallIntrinsicOp::create(
-        b, op->getResult(0).getType(), b.getStringAttr("llvm." + op->getName().stripDialect()),
-        op->getOperands());
+    // The bare instruction, which flushes what is below 2^-126.
+    StringRef name = isa<math::Exp2Op>(op) ? "amdgcn.exp2" : op->getName().stripDialect();
+    auto call = LLVM::CallIntrinsicOp::create(b, op->getResult(0).getType(),
+                                              b.getStringAttr("llvm." + name), op->getOperands());
     call.setFastmathFlags(arith::convertArithFastMathFlagsToLLVM(
         cast<arith::ArithFastMathInterface>(op).getFastMathFlagsAttr().getValue()));
     op->replaceAllUsesWith(call);
@@ -41,8 +45,45 @@ void callIntrinsics(gpu::GPUModuleOp module) {
   });
 }
 
-LogicalResult lowerToRocdl(gpu::GPUModuleOp module, const std::string &chip) {
+/// An MFMA intrinsic takes a, b, c and three zeros. Older ones take their bf16 as integers.
+LogicalResult callMfma(simt::MmaOp op, const std::string &name) {
+  llvm::LLVMContext context;
+  llvm::Intrinsic::ID id = llvm::Intrinsic::lookupIntrinsicID(name);
+  if (!name.starts_with("llvm.amdgcn.mfma.f32.") || id == llvm::Intrinsic::not_intrinsic)
+    return emitError(op.getLoc()) << "code.mma is " << name << ", and LLVM has no such MFMA "
+                                  << "intrinsic; correct it in the target's description";
+  bool takesIntegers = llvm::Intrinsic::getType(context, id)->getParamType(0)->isIntOrIntVectorTy();
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  auto vectorOf = [&](ValueRange values) -> Value {
+    return vector::FromElementsOp::create(b, VectorType::get(values.size(), values[0].getType()),
+                                          values);
+  };
+  auto halvesOf = [&](ValueRange words) -> Value {
+    Type half = takesIntegers ? Type(b.getI16Type()) : b.getBF16Type();
+    return LLVM::BitcastOp::create(b, VectorType::get(2 * words.size(), half), vectorOf(words));
+  };
+  Value zero = LLVM::ConstantOp::create(b, b.getI32IntegerAttr(0));
+  SmallVector<Value> operands = {halvesOf(op.getA()), halvesOf(op.getB()), vectorOf(op.getC())};
+  operands.append(3, zero);
+  Value sums =
+      LLVM::CallIntrinsicOp::create(b, operands[2].getType(), b.getStringAttr(name), operands)
+          .getResult(0);
+  for (OpResult sum : op.getResults())
+    sum.replaceAllUsesWith(vector::ExtractOp::create(b, sums, sum.getResultNumber()));
+  op.erase();
+  return success();
+}
+
+LogicalResult lowerToRocdl(gpu::GPUModuleOp module, const GpuDescription &gpu) {
   callIntrinsics(module);
+  module.walk([](simt::PackOp op) {
+    ImplicitLocOpBuilder b(op.getLoc(), op);
+    op.replaceAllUsesWith(packWord(b, op.getLow(), op.getHigh()));
+    op.erase();
+  });
+  if (module.walk([&](simt::MmaOp op) { return WalkResult(callMfma(op, gpu.code.mma)); })
+          .wasInterrupted())
+    return failure();
   if (failed(expandMath(module, RewritePatternSet(module.getContext()))))
     return failure();
   callIntrinsics(module); // the polynomials bring more
@@ -51,7 +92,7 @@ LogicalResult lowerToRocdl(gpu::GPUModuleOp module, const std::string &chip) {
   passes.addPass(createCSEPass());
   passes.addPass(createSCFToControlFlowPass());
   passes.addPass(createConvertMathToLLVMPass());
-  passes.addPass(createConvertGpuOpsToROCDLOps({.chipset = chip, .useBarePtrCallConv = true}));
+  passes.addPass(createConvertGpuOpsToROCDLOps({.chipset = gpu.chip, .useBarePtrCallConv = true}));
   passes.addPass(createReconcileUnrealizedCastsPass());
   passes.addPass(createStripDebugInfoPass());
   return passes.run(module);
@@ -82,7 +123,7 @@ FailureOr<std::string> compileRocdl(gpu::GPUModuleOp module, const Target &targe
   if (llvm::AMDGPU::parseArchAMDGCN(gpu.chip) == llvm::AMDGPU::GK_NONE)
     return emitError(location) << "LLVM knows no AMD chip called " << gpu.chip
                                << "; correct `chip` in the target's description";
-  if (failed(lowerToRocdl(module, gpu.chip)))
+  if (failed(lowerToRocdl(module, gpu)))
     return failure();
 
   llvm::LLVMContext context;

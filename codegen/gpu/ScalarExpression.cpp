@@ -29,6 +29,7 @@ StringRef floatPattern(StringRef op) {
       .Case("math.cos", "cosf($0)")
       .Case("math.erf", "erff($0)")
       .Case("math.exp", "expf($0)")
+      .Case("math.exp2", "exp2f($0)")
       .Case("math.fma", "fmaf($0, $1, $2)")
       .Case("math.log", "logf($0)")
       .Case("math.rsqrt", "rsqrtf($0)")

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -33,6 +34,35 @@ struct CodeDescription {
   /// For source. Where a spelling is empty, the prelude's own serves.
   std::vector<std::string> headers;
   std::string bf16Type, bf16Rounding, shuffle;
+  /// The MMA instruction: a C++ statement, or for ROCDL an intrinsic's name.
+  std::string mma;
+};
+
+/// A place in a matrix, or a step between two.
+struct Offset {
+  int64_t row = 0, column = 0;
+
+  Offset operator+(Offset other) const { return {row + other.row, column + other.column}; }
+  Offset transposed() const { return {column, row}; }
+  bool operator==(const Offset &) const = default;
+};
+
+/// What each bit of a lane's number, and of an element's place in its registers, adds to that
+/// element's row and column.
+struct FragmentLayout {
+  std::vector<Offset> lanes, registers;
+
+  /// The sum of those `steps` whose bits are set in `number`.
+  static Offset placeOf(std::span<const Offset> steps, int64_t number);
+  int64_t size() const { return int64_t{1} << registers.size(); }
+};
+
+/// One warp's tensor-core instruction: c[m, n] += a[m, k] x b[n, k]^T, in f32 from bf16.
+struct MmaDescription {
+  int64_t m = 0, n = 0, k = 0;
+  FragmentLayout a, b, c;
+  /// NVIDIA's instructions around it.
+  bool hasLdmatrix = false, hasCpAsync = false, hasWgmma = false, hasTma = false;
 };
 
 /// A file of codegen/targets, or a user's. docs/porting.md explains it.
@@ -41,6 +71,8 @@ struct GpuDescription {
   int64_t warpWidth = 32;
   int64_t maxBlockThreads = 1024;
   int64_t sharedBytes = 0; ///< that a block may declare statically
+  /// That a block may ask for at its launch, in all; 0 where it cannot.
+  int64_t dynamicSharedBytes = 0;
   int64_t multiprocessors = 0;
   uint64_t usableBytes = 0;
   /// What the collective library keeps outside the arena: for each communicator, and for each peer
@@ -66,10 +98,13 @@ struct GpuDescription {
   /// Whether its backward pass, where the keys fill half of their last tile of 128 and no causal
   /// mask hides the rest, gives NaN to a query whose scores are all below -88.
   bool leavesHalfTileUnmasked = false;
+  /// Absent where lfc's own kernels cannot use tensor cores.
+  std::optional<MmaDescription> mma;
   CodeDescription code;
   /// The whole description by dotted keys, which an artifact carries for the runtime.
   std::map<std::string, std::vector<std::string>, std::less<>> settings;
 
+  int64_t mostSharedBytes() const { return std::max(sharedBytes, dynamicSharedBytes); }
   /// Of communicators that each send directly to so many peers.
   uint64_t memoryOfCommunicators(std::span<const int64_t> peers) const;
 };

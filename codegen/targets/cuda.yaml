@@ -2,6 +2,12 @@
 name: cuda
 warp_width: 32
 shared_memory: 48KiB
+dynamic_shared_memory: 99KiB # an A100 has 163, but its code also runs on sm_86
+mma: # mma.sync.m16n8k16
+  a: {lanes: [k2, k4, m1, m2, m4], registers: [k1, m8, k8]}
+  b: {lanes: [k2, k4, n1, n2, n4], registers: [k1, k8]}
+  c: {lanes: [n2, n4, m1, m2, m4], registers: [n1, m8]}
+  with: [ldmatrix, cp.async]
 sdk:
   name: NVIDIA's driver and the CUDA toolkit
   variables: [CUDA_HOME, CUDA_PATH]
@@ -132,7 +138,9 @@ chips:
         gigabytes_per_second: {memory: 864, within_host: 32, between_hosts: 25}
   sm_90:
     versions: [9.0]
-    code: {features: +ptx81}
+    code: {features: +ptx83} # for the fence on tensor maps
+    dynamic_shared_memory: 227KiB
+    mma: {with: [ldmatrix, cp.async, wgmma, tma]}
     products: {fp8: block}
     attention:
       backward: [alibi, mask, softcap, wide_heads]
@@ -159,6 +167,7 @@ chips:
         gigabytes_per_second: {memory: 4800, within_host: 450, between_hosts: 50}
   sm_100:
     versions: [10.0, 10.3]
+    dynamic_shared_memory: 227KiB
     products: {fp8: tensor}
     experts: {dated: true}
     attention:

@@ -5,6 +5,10 @@
 name: maca
 warp_width: 64
 shared_memory: 64KiB
+mma: # as public kernels for the C500 have it
+  a: {lanes: [m1, m2, m4, m8, k4, k8], registers: [k1, k2]}
+  b: {lanes: [n1, n2, n4, n8, k4, k8], registers: [k1, k2]}
+  c: {lanes: [n1, n2, n4, n8, m4, m8], registers: [m1, m2]}
 sdk:
   name: the MACA SDK
   variables: [MACA_PATH]
@@ -19,6 +23,10 @@ code:
   bf16_type: maca_bfloat16
   bf16_rounding: __float2bfloat16
   shuffle: __shfl_xor_sync(~0ULL, value, mask, LFC_WARP_WIDTH)
+  mma: >-
+    typedef __NATIVE_VECTOR__(2, int) Words; typedef __NATIVE_VECTOR__(4, float) Sums;
+    Sums result = __builtin_mxc_mma_16x16x16bf16(Words{a[0], a[1]}, Words{b[0], b[1]},
+    __builtin_bit_cast(Sums, c)); __builtin_memcpy(d, &result, sizeof d)
 driver:
   files: ["{sdk}/lib/libmcruntime.so", libmcruntime.so]
   arguments: pointers # as MetaX's Triton and samples pass them

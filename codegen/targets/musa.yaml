@@ -100,6 +100,11 @@ chips:
       shuffle: >-
         __builtin_bit_cast(__typeof__(value),
         __musa_shfl_xor_sync_i32(__builtin_bit_cast(int, value), mask, 127))
+      mma: __musa_bfmma_m32n32k16_mma(d, a, b, c, 0, 0, 0, 0, 1, 1)
+    mma: # the call and its layouts are as in MUTLASS
+      a: {lanes: [k2, k4, m1, m2, m4, m8, k8], registers: [k1, m16]}
+      b: {lanes: [k2, k4, n1, n2, n4, n8, k8], registers: [k1, n16]}
+      c: {lanes: [n1, n2, n4, m1, m2, n8, m4], registers: [n16, m8, m16]}
     cards:
       s4000:
         card: MTT S4000
@@ -111,6 +116,11 @@ chips:
     versions: [3.1]
     warp_width: 32
     shared_memory: 192KiB
+    code: {mma: "__musa_wmma_m16n16k16_mma(d, a, b, c, 0, 0, 0, 0, 0, 1, 3)"}
+    mma: # likewise
+      a: {lanes: [k2, k4, m1, m2, m4], registers: [k1, k8, m8]}
+      b: {lanes: [k2, k4, n1, n2, n4], registers: [k1, k8, n8]}
+      c: {lanes: [n1, n2, n4, m1, m2], registers: [n8, m4, m8]}
     cards:
       s5000:
         card: MTT S5000

@@ -13,6 +13,12 @@ code:
   bf16_type: __nv_bfloat16
   bf16_rounding: __float2bfloat16
   shuffle: __shfl_xor_sync(0xffffffff, value, mask)
+  mma: >-
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32
+    {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
+    : "=r"(d[0]), "=r"(d[1]), "=r"(d[2]), "=r"(d[3])
+    : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]),
+    "r"(c[0]), "r"(c[1]), "r"(c[2]), "r"(c[3]))
 products:
   library: blas
   fp8: none

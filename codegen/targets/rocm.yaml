@@ -4,6 +4,10 @@
 name: rocm
 warp_width: 64
 shared_memory: 64KiB
+mma:
+  a: {lanes: [m1, m2, m4, m8, k4, k8], registers: [k1, k2]}
+  b: {lanes: [n1, n2, n4, n8, k4, k8], registers: [k1, k2]}
+  c: {lanes: [n1, n2, n4, n8, m4, m8], registers: [m1, m2]}
 sdk:
   name: ROCm
   variables: [ROCM_PATH]
@@ -16,6 +20,7 @@ environment:
   ROCBLAS_STREAM_ORDER_ALLOC: 1
 code:
   route: rocdl
+  mma: llvm.amdgcn.mfma.f32.16x16x16bf16.1k
 driver:
   files: ["{sdk}/lib/libamdhip64.so", libamdhip64.so.7, libamdhip64.so.6]
   arguments: pointers
@@ -131,6 +136,10 @@ chips:
   gfx950:
     versions: [9.5]
     shared_memory: 160KiB
+    code: {mma: llvm.amdgcn.mfma.f32.16x16x32.bf16}
+    mma:
+      a: {lanes: [m1, m2, m4, m8, k8, k16], registers: [k1, k2, k4]}
+      b: {lanes: [n1, n2, n4, n8, k8, k16], registers: [k1, k2, k4]}
     cards:
       mi355x:
         card: MI355X

@@ -1,4 +1,4 @@
-#include "test/gpu/Harness.h"
+#include "test/gpu/HarnessState.h"
 
 #include "codegen/artifact/KernelLibrary.h"
 #include "codegen/gpu/GpuBackends.h"
@@ -8,8 +8,6 @@
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Program.h"
-#include "llvm/TargetParser/Host.h"
-#include "llvm/TargetParser/Triple.h"
 
 #include <dlfcn.h>
 #include <optional>
@@ -24,61 +22,45 @@ namespace lfc::test {
 using Route = CodeDescription::Route;
 using Entry = void (*)(void *const *, int64_t, int64_t);
 
-struct Kernels::State {
-  explicit State(const Machine &machine)
-      : handler(&context, [this](Diagnostic &diagnostic) { messages += diagnostic.str() + "\n"; }) {
-    DialectRegistry registry;
-    registerGpuBackends(registry);
-    context.appendDialectRegistry(registry);
-    context.loadAllAvailableDialects();
-    OpBuilder builder(&context);
-    module = gpu::GPUModuleOp::create(builder, builder.getUnknownLoc(), "kernels");
+Kernels::State::State(const Machine &machine)
+    : handler(&context, [this](Diagnostic &diagnostic) { messages += diagnostic.str() + "\n"; }) {
+  DialectRegistry registry;
+  registry.insert<exec::ExecDialect, graph::GraphDialect, func::FuncDialect>();
+  registerGpuBackends(registry);
+  context.appendDialectRegistry(registry);
+  context.loadAllAvailableDialects();
+  OpBuilder builder(&context);
+  module = gpu::GPUModuleOp::create(builder, builder.getUnknownLoc(), "kernels");
 
-    llvm::Triple triple(llvm::sys::getProcessTriple());
-    bool isX86 = triple.getArch() == llvm::Triple::x86_64;
-    target.name = "cuda:" + machine.chip;
-    target.host = {.architecture = triple.getArchName().str(), .cpu = isX86 ? "native" : "generic"};
+  target = findTarget("emulated:" + (machine.target.empty() ? "generic" : machine.target));
+  target.name = machine.target.empty() ? "cuda:" + machine.chip : machine.target;
+  if (machine.target.empty())
     target.gpu = {.chip = machine.chip,
                   .warpWidth = machine.warpWidth,
                   .sharedBytes = 28 * 1024L,
                   .multiprocessors = machine.multiprocessors};
-  }
+}
 
-  KernelSite site(const std::string &name) {
-    return {*module, module->getLoc(), name, *target.gpu};
-  }
+MemRefType Kernels::State::typeOf(const Tensor &tensor) {
+  Builder types(&context);
+  Type element = tensor.element == Element::I32    ? Type(types.getI32Type())
+                 : tensor.element == Element::Bf16 ? types.getBF16Type()
+                                                   : types.getF32Type();
+  return MemRefType::get(tensor.shape, element,
+                         StridedLayoutAttr::get(&context, 0, tensor.strides));
+}
 
-  MemRefType typeOf(const Tensor &tensor) {
-    Builder types(&context);
-    Type element = tensor.element == Element::I32    ? Type(types.getI32Type())
-                   : tensor.element == Element::Bf16 ? types.getBF16Type()
-                                                     : types.getF32Type();
-    return MemRefType::get(tensor.shape, element,
-                           StridedLayoutAttr::get(&context, 0, tensor.strides));
-  }
+std::string Kernels::State::checked(FailureOr<std::string> code) const {
+  if (failed(code))
+    throw std::runtime_error(messages);
+  return *code;
+}
 
-  std::string
-  compile(function_ref<FailureOr<std::string>(gpu::GPUModuleOp, const Target &)> backend) {
-    FailureOr<std::string> code = backend(*module, target);
-    if (failed(code))
-      throw std::runtime_error(messages);
-    return *code;
-  }
-
-  std::string compile(Route route, KernelForm form) {
-    target.gpu->code.route = route;
-    return compile([&](auto kernels, auto &own) { return compileThroughLlvm(kernels, own, form); });
-  }
-
-  MLIRContext context{MLIRContext::Threading::DISABLED};
-  std::string messages;
-  ScopedDiagnosticHandler handler;
-  OwningOpRef<gpu::GPUModuleOp> module;
-  Target target;
-  std::vector<GpuKernel> kernels;
-  std::optional<TemporaryFile> libraryFile;
-  void *library = nullptr;
-};
+std::string Kernels::State::compile(Route route, KernelForm form) {
+  Target own = target;
+  own.gpu->code.route = route;
+  return checked(compileThroughLlvm(*module, own, form));
+}
 
 Kernels::Kernels(const Machine &machine) : state(std::make_unique<State>(machine)) {}
 
@@ -185,7 +167,9 @@ void Kernels::addHugeKernels() {
   emitDispatchKernel(state->site("dispatch"), {i32({16384, 8}), 256});
 }
 
-std::string Kernels::source() { return state->compile(printGpuSource); }
+std::string Kernels::source() {
+  return state->checked(printGpuSource(*state->module, state->target));
+}
 std::string Kernels::ptx() { return state->compile(Route::Nvvm, KernelForm::Ptx); }
 std::string Kernels::hsaco() { return state->compile(Route::Rocdl, KernelForm::Loadable); }
 std::string Kernels::cubin() { return state->compile(Route::Nvvm, KernelForm::Loadable); }
@@ -193,13 +177,21 @@ std::string Kernels::cubin() { return state->compile(Route::Nvvm, KernelForm::Lo
 void Kernels::load() {
   if (state->library)
     return;
-  state->libraryFile.emplace("so", state->compile(compileEmulated));
+  state->libraryFile.emplace("so", state->checked(compileEmulated(*state->module, state->target)));
   state->library = dlopen(state->libraryFile->path.c_str(), RTLD_NOW);
   if (!state->library)
     throw std::runtime_error(dlerror());
 }
 
-void Kernels::run(const std::string &prefix, const std::vector<void *> &arguments) {
+const char *nameOf(Engine engine) {
+  return engine == Engine::Emulator   ? "the emulator"
+         : engine == Engine::EarlyPtx ? "PTX, with asynchronous work done at once"
+                                      : "PTX, with asynchronous work done late";
+}
+
+std::vector<Engine> Kernels::engines() const { return {Engine::Emulator}; }
+
+void Kernels::run(const std::string &prefix, const std::vector<void *> &arguments, Engine) {
   load();
   int launches = 0;
   for (GpuKernel &kernel : state->kernels) {

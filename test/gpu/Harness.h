@@ -16,7 +16,13 @@ struct Machine {
   int64_t warpWidth = 32;
   int64_t multiprocessors = 132;
   std::string chip = "sm_90";
+  /// A real description, such as `cuda:sm_80`, in the place of all the above.
+  std::string target;
 };
+
+/// What runs a kernel: the emulator, or the PTX interpreter with one order of asynchronous work.
+enum class Engine { Emulator, EarlyPtx, LatePtx };
+const char *nameOf(Engine engine);
 
 struct GemmOptions {
   bool transposeA = false;
@@ -39,8 +45,8 @@ struct AttentionOptions {
   bool packed = false;
 };
 
-/// A module of kernels for a GPU with 28 KiB of shared memory. Whatever fails throws a
-/// `std::runtime_error` that holds the diagnostics.
+/// A module of kernels for a GPU, by default one with 28 KiB of shared memory. Whatever fails
+/// throws a `std::runtime_error` that holds the diagnostics.
 class Kernels {
 public:
   explicit Kernels(const Machine &machine = {});
@@ -69,9 +75,12 @@ public:
   /// Compiles the emulated library and opens it; `run` does so if need be.
   void load();
   /// Runs in order the kernels whose names start with `prefix`, each on two threads at once.
-  void run(const std::string &prefix, const std::vector<void *> &arguments);
+  void run(const std::string &prefix, const std::vector<void *> &arguments,
+           Engine engine = Engine::Emulator);
+  /// Those that can run this machine's kernels here.
+  std::vector<Engine> engines() const;
 
-private:
+  /// In HarnessState.h.
   struct State;
   std::unique_ptr<State> state;
 };

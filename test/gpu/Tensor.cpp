@@ -17,7 +17,8 @@ size_t bytesOf(Element element) { return element == Element::Bf16 ? 2 : 4; }
 } // namespace
 
 Tensor::Tensor(Element element, std::vector<int64_t> dimensions, int64_t gap)
-    : element(element), shape(std::move(dimensions)), strides(shape.size()) {
+    : element(element), shape(std::move(dimensions)), strides(shape.size()),
+      lead(bytesOf(element)) {
   int64_t reach = 1;
   for (size_t axis = shape.size(); axis-- > 0;) {
     strides[axis] = reach;
@@ -35,9 +36,16 @@ Tensor Tensor::random(Element element, std::vector<int64_t> shape, int64_t gap, 
   return tensor;
 }
 
+Tensor Tensor::aligned() const {
+  Tensor moved = *this;
+  moved.bytes.insert(moved.bytes.begin(), 16 - lead, pattern);
+  moved.lead = 16;
+  return moved;
+}
+
 size_t Tensor::byteOffset(int64_t index) const {
   int64_t pitch = shape.size() > 1 ? strides[shape.size() - 2] : 0;
-  return (1 + index / shape.back() * pitch + index % shape.back()) * bytesOf(element);
+  return lead + (index / shape.back() * pitch + index % shape.back()) * bytesOf(element);
 }
 
 void *Tensor::data() { return &bytes[byteOffset(0)]; }

@@ -15,6 +15,8 @@ public:
   Tensor(Element element, std::vector<int64_t> shape, int64_t gap = 0);
   /// Values in [-1, 1].
   static Tensor random(Element element, std::vector<int64_t> shape, int64_t gap, unsigned seed);
+  /// A copy at a multiple of 16 bytes.
+  Tensor aligned() const;
 
   /// Elements are numbered as if the tensor were dense.
   double get(int64_t index) const;
@@ -32,6 +34,8 @@ private:
   size_t byteOffset(int64_t index) const;
 
   std::vector<unsigned char> bytes;
+  /// The bytes of the pattern before the first element.
+  size_t lead;
 };
 
 /// Expects each element within `tolerance`, plus the rounding of its type, and the gaps untouched.

@@ -20,7 +20,7 @@ def main(arguments):
     assert any(re.search("arch=(mp_22|xcore1000)$", argument) for argument in arguments)
     source = Path(arguments[-1]).read_text()
     text = (
-        source.splitlines()[0] + "\n#define LFC_MAX_THREADS 1024\n#define LFC_SHARED_BYTES 28672\n"
+        source.splitlines()[0] + "\n#define LFC_MAX_THREADS 1024\n#define LFC_SHARED_BYTES 65536\n"
     )
     text += f"{SHIM.read_text()}{source}\nnamespace lfc {{\n"
     text += "struct Entry { U64 count; void (*run)(void *const *, I64, int); };\n"
@@ -29,7 +29,7 @@ def main(arguments):
     ):
         types = re.findall(r"(\w+) \*", parameters)
         casts = ", ".join(f"({kind} *)p[{index}]" for index, kind in enumerate(types))
-        cooperates = str("__syncthreads" in body or "SHUFFLE" in body).lower()
+        cooperates = str("__syncthreads" in body or "SHUFFLE" in body or "mma(" in body).lower()
         text += ENTRY.format(name=name, count=len(types), casts=casts, cooperates=cooperates)
     flags = "-xc++ - -std=c++17 -O1 -w -shared -fPIC -fvisibility=hidden -fno-strict-aliasing"
     output = arguments[arguments.index("-o") + 1]

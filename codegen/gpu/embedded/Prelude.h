@@ -59,6 +59,20 @@ LFC_INLINE float minimum(float a, float b) {
   return a < b || a != a || (a == b && __float_as_uint(b) == 0) ? a : b;
 }
 
+LFC_INLINE U32 pack(Bf16 low, Bf16 high) { return U32(low) | U32(high) << 16; }
+
+#ifdef LFC_MMA
+template <int Sums, int A, int B>
+LFC_INLINE void mma(float (&sums)[Sums], const U32 (&aWords)[A], const U32 (&bWords)[B]) {
+  int a[A], b[B], c[Sums], d[Sums];
+  __builtin_memcpy(a, aWords, sizeof a);
+  __builtin_memcpy(b, bWords, sizeof b);
+  __builtin_memcpy(c, sums, sizeof c);
+  LFC_MMA(d, a, b, c);
+  __builtin_memcpy(sums, d, sizeof d);
+}
+#endif
+
 template <class T>
 struct Array {
   T *first;

@@ -1,9 +1,10 @@
 // Runs printed GPU kernels on the host, and aborts where a GPU would fault or hang.
 //
-// A block's threads are fibers on the calling thread. Each runs until it stops: at a shuffle, at a
-// barrier or at its end. A warp goes on from a shuffle when all its lanes have stopped at that same
-// one, and the block goes on from a barrier when all its warps have. Odd blocks take their threads
-// in reverse, and shared memory starts as NaNs, so that a missing barrier changes the result.
+// A block's threads are fibers on the calling thread. Each runs until it stops: at a warp's
+// instruction such as a shuffle, at a barrier or at its end. A warp goes on from an instruction
+// when all its lanes have stopped at that same one, and the block goes on from a barrier when all
+// its warps have. Odd blocks take their threads in reverse, and shared memory starts as NaNs, so
+// that a missing barrier changes the result.
 //
 // This is compiled with every emulated artifact, so it keeps to light C headers.
 
@@ -77,16 +78,21 @@ struct Kernel {
   bool cooperates;
 };
 
-/// Where a thread waits: a barrier's source line, a shuffle's negated, or `finished`.
+/// Where a thread waits: a barrier's source line, an instruction's negated, or `finished`.
 using Stop = int;
 constexpr Stop finished = 0;
 
 struct Fiber {
   Context context;
   Stop stop;
-  unsigned laneMask;
-  unsigned offered;
-  unsigned received;
+  /// Does the instruction for a whole warp, from each lane's `operands`.
+  void (*instruction)(const Fiber *warp);
+  void *operands;
+
+  template <class Operands>
+  Operands &operandsAs() const {
+    return *static_cast<Operands *>(operands);
+  }
 };
 
 /// Not a power of two, so that the stacks' tops fall into different cache sets.
@@ -97,7 +103,7 @@ struct Multiprocessor {
   Multiprocessor *nextIdle;
   Context scheduler;
   Fiber fibers[LFC_MAX_THREADS];
-  alignas(64) char shared[LFC_SHARED_BYTES + 1];
+  alignas(1024) char shared[LFC_SHARED_BYTES + 1];
   alignas(64) char stacks[LFC_MAX_THREADS][stackBytes];
 };
 
@@ -175,13 +181,35 @@ static Pool pool;
   switchContext(fiber.context, running.processor->scheduler);
 }
 
+template <class Operands>
+void together(int line, Operands &operands, void (*instruction)(const Fiber *warp)) {
+  Fiber &fiber = running.processor->fibers[running.thread.x];
+  fiber.operands = &operands;
+  fiber.instruction = instruction;
+  stopAt(-line);
+}
+
+static unsigned lanesOfWarp(unsigned thread) {
+  unsigned left = running.kernel->threads - thread / LFC_WARP_WIDTH * LFC_WARP_WIDTH;
+  return left < LFC_WARP_WIDTH ? left : LFC_WARP_WIDTH;
+}
+
 template <class T>
 [[gnu::noinline]] T shuffleXor(T value, unsigned laneMask, int line) {
-  Fiber &fiber = running.processor->fibers[running.thread.x];
-  fiber.offered = __builtin_bit_cast(unsigned, value);
-  fiber.laneMask = laneMask;
-  stopAt(-line);
-  return __builtin_bit_cast(T, fiber.received);
+  unsigned lanes = lanesOfWarp(running.thread.x);
+  struct Operands {
+    unsigned partner;
+    T offered, received;
+  } own{running.thread.x % LFC_WARP_WIDTH ^ laneMask, value, value};
+  if (own.partner >= lanes)
+    fail("a shuffle reads lane %u of a warp of %u", own.partner, lanes);
+  together(line, own, [](const Fiber *warp) {
+    for (unsigned lane = 0, count = lanesOfWarp(running.thread.x); lane < count; ++lane) {
+      auto &operands = warp[lane].operandsAs<Operands>();
+      operands.received = warp[operands.partner].template operandsAs<Operands>().offered;
+    }
+  });
+  return own.received;
 }
 
 [[noreturn, gnu::cold, gnu::noinline]] inline void failBounds(long long index, int lanes,
@@ -206,7 +234,9 @@ static unsigned inTurn(unsigned position, unsigned count) {
 }
 
 static const char *describe(Stop stop) {
-  return stop == finished ? "has finished" : stop < 0 ? "waits at a shuffle" : "waits at a barrier";
+  return stop == finished ? "has finished"
+         : stop < 0       ? "waits at a shuffle or an MMA"
+                          : "waits at a barrier";
 }
 
 static void expectSameStop(unsigned thread, unsigned other) {
@@ -221,8 +251,7 @@ static void expectSameStop(unsigned thread, unsigned other) {
 /// Runs the warp that starts at thread `first` to a barrier or its end.
 static void runWarp(unsigned first) {
   Multiprocessor &processor = *running.processor;
-  unsigned left = running.kernel->threads - first;
-  unsigned lanes = left < LFC_WARP_WIDTH ? left : LFC_WARP_WIDTH;
+  unsigned lanes = lanesOfWarp(first);
   Fiber *warp = processor.fibers + first;
   for (;;) {
     for (unsigned position = 0; position < lanes; ++position) {
@@ -233,13 +262,7 @@ static void runWarp(unsigned first) {
       expectSameStop(first + lane, first);
     if (warp->stop >= 0)
       return;
-    for (unsigned lane = 0; lane < lanes; ++lane) {
-      unsigned partner = lane ^ warp[lane].laneMask;
-      running.thread.x = first + lane;
-      if (partner >= lanes)
-        fail("a shuffle reads lane %u of a warp of %u", partner, lanes);
-      warp[lane].received = warp[partner].offered;
-    }
+    warp->instruction(warp);
   }
 }
 
@@ -293,6 +316,7 @@ static void runLoop() {
 #define rsqrtf(x) (1 / __builtin_sqrtf(x))
 #define sqrtf __builtin_sqrtf
 #define expf __builtin_expf
+#define exp2f __builtin_exp2f
 #define logf __builtin_logf
 #define tanhf __builtin_tanhf
 #define erff __builtin_erff

@@ -58,6 +58,9 @@ constexpr Members members[] = {
     {"collectives.values", "collectives.files", "sum u8 i32 f32 bf16"},
 };
 
+constexpr const char *layoutKeys =
+    "mma.a.lanes mma.a.registers mma.b.lanes mma.b.registers mma.c.lanes mma.c.registers";
+
 std::string line(Value &value) {
   std::string text = value.text("a line of text");
   text.erase(text.find_last_not_of('\n') + 1); // YAML's blocks end with one
@@ -132,6 +135,17 @@ std::string sharedSize(Value &value) {
   return inUnits(*bytes);
 }
 
+/// Such as `k8`: a matmul's dimension, and a power of two.
+std::string layoutStep(Value &value) {
+  constexpr std::string_view form = "m, n or k and a power of two up to 64, such as k8";
+  const std::string &text = value.text(form);
+  for (char axis : {'m', 'n', 'k'})
+    for (int step = 1; step <= 64; step *= 2)
+      if (text == fmt::format("{}{}", axis, step))
+        return text;
+  value.refuse(form);
+}
+
 Reader powerOfTwo(int64_t least, int64_t most) {
   return [=](Value &value) {
     int64_t number = value.integer(least, most);
@@ -162,6 +176,7 @@ const std::map<std::string, Form, std::less<>> &forms() {
         {"warp_width", {powerOfTwo(32, 128)}},
         {"block_threads", {powerOfTwo(256, 1024)}},
         {"shared_memory", {sharedSize}},
+        {"dynamic_shared_memory", {sharedSize}},
         {"multiprocessors", {[](Value &value) { return std::to_string(value.integer(1, 4096)); }}},
         {"memory", {size}},
         {"communicator_memory", {size}},
@@ -188,6 +203,8 @@ const std::map<std::string, Form, std::less<>> &forms() {
         {"code.bf16_type", {line}},
         {"code.bf16_rounding", {line}},
         {"code.shuffle", {line}},
+        {"code.mma", {line}},
+        {"mma.with", {oneOf("ldmatrix", "cp.async", "wgmma", "tma"), true}},
         {"driver.files", {file, true}},
         {"driver.arguments", {oneOf("pointers", "buffer")}},
         {"products.library", {oneOf("blas", "cublaslt")}},
@@ -206,6 +223,8 @@ const std::map<std::string, Form, std::less<>> &forms() {
         {"collectives.host_variable", {word}},
         {"known_failures.*", {line}},
     };
+    for (const std::string &key : wordsOf(layoutKeys))
+      table[key] = {layoutStep, true};
     for (const Members &group : members)
       for (const std::string &name : wordsOf(group.names)) {
         bool isSymbol = std::string_view(group.section).ends_with("symbols");
@@ -293,7 +312,69 @@ public:
     checkRoute();
   }
 
+  /// A route that has no spelling of the instruction has no use for its layouts.
+  std::optional<codegen::MmaDescription> mma() const {
+    std::string route = text("code.route");
+    auto isGiven = [&](const std::string &key) { return has(key); };
+    if (std::ranges::none_of(wordsOf(layoutKeys), isGiven) ||
+        !(route.empty() || route == "nvvm" || has("code.mma")))
+      return std::nullopt;
+    require(layoutKeys, "a description with an mma");
+    codegen::MmaDescription mma{
+        .a = fragment("a", "mk"), .b = fragment("b", "nk"), .c = fragment("c", "mn")};
+    codegen::Offset a = extentOf(mma.a), b = extentOf(mma.b), c = extentOf(mma.c);
+    if (a.column != b.column || c != codegen::Offset{a.row, b.row} || c.row < 8 || c.column < 8)
+      throw InputError(
+          "{}: mma's a is {} x {}, its b {} x {} and its c {} x {}; they must be m x k, "
+          "n x k and m x n, with m and n at least 8",
+          source, a.row, a.column, b.row, b.column, c.row, c.column);
+    std::tie(mma.m, mma.n, mma.k) = std::tuple(a.row, b.row, a.column);
+    if (route == "nvvm" && (mma.m != 16 || mma.n != 8 || mma.k != 16))
+      object("code.route", "that multiplies by mma.sync of 16 x 8 x 16; keep NVIDIA's `mma`");
+    if (route != "nvvm")
+      return mma;
+    auto isWith = [&](const char *name) { return std::ranges::count(list("mma.with"), name) > 0; };
+    mma.hasLdmatrix = isWith("ldmatrix");
+    mma.hasCpAsync = isWith("cp.async");
+    // No later chip runs wgmma, so a description that is `like` sm_90 need not take it away.
+    mma.hasWgmma = isWith("wgmma") && text("chip") == "sm_90";
+    mma.hasTma = isWith("tma") && mma.hasWgmma;
+    return mma;
+  }
+
 private:
+  static codegen::Offset extentOf(const codegen::FragmentLayout &layout) {
+    using codegen::FragmentLayout;
+    return FragmentLayout::placeOf(layout.lanes, -1) +
+           FragmentLayout::placeOf(layout.registers, -1) + codegen::Offset{1, 1};
+  }
+
+  codegen::FragmentLayout fragment(std::string_view name, std::string_view axes) const {
+    std::string lanes = fmt::format("mma.{}.lanes", name);
+    std::string registers = fmt::format("mma.{}.registers", name);
+    std::set<std::string> seen;
+    auto stepsOf = [&](const std::string &key) {
+      std::vector<codegen::Offset> steps;
+      for (const std::string &step : list(key)) {
+        if (axes.find(step[0]) == std::string_view::npos || !seen.insert(step).second)
+          object(key,
+                 fmt::format("{} takes steps along {} and {}, each once", name, axes[0], axes[1]));
+        codegen::Offset down{std::stoll(step.substr(1)), 0};
+        steps.push_back(step[0] == axes[0] ? down : down.transposed());
+      }
+      return steps;
+    };
+    codegen::FragmentLayout layout{stepsOf(lanes), stepsOf(registers)};
+    if (int64_t{1} << layout.lanes.size() != count("warp_width"))
+      object(lanes, fmt::format("a warp of {} needs a step for each bit of a lane's number; "
+                                "`mma: none` does without tensor cores",
+                                count("warp_width")));
+    codegen::Offset extent = extentOf(layout);
+    if (extent.row * extent.column != layout.size() * count("warp_width"))
+      object(registers, "with the lanes' steps that leaves gaps in the fragment");
+    return layout;
+  }
+
   [[noreturn]] void object(std::string_view key, std::string_view objection) const {
     throw InputError("{}: {} is {}, but {}", source, key, fmt::join(list(key), ", "), objection);
   }
@@ -304,7 +385,7 @@ private:
       return;
     for (const auto &[key, items] : settings)
       if (key.starts_with("code.") && key != "code.route" &&
-          (route == "source") == (key == "code.features"))
+          (key == "code.mma" ? route == "nvvm" : (route == "source") == (key == "code.features")))
         object(key, fmt::format("the route {} has no use for it; set it to none", route));
     // LLVM goes by the chip, and a shuffle across another width would give wrong sums.
     int64_t width = route == "rocdl" && text("chip").starts_with("gfx9") ? 64 : 32;
@@ -356,6 +437,8 @@ codegen::GpuDescription describeGpu(const Settings &settings, const std::string 
           .warpWidth = keys.count("warp_width"),
           .maxBlockThreads = keys.count("block_threads", 1024),
           .sharedBytes = static_cast<int64_t>(keys.bytes("shared_memory")),
+          .dynamicSharedBytes =
+              route == "nvvm" ? static_cast<int64_t>(keys.bytes("dynamic_shared_memory")) : 0,
           .multiprocessors = keys.count("multiprocessors"),
           .usableBytes = keys.bytes("memory"),
           .communicatorBytes = keys.bytes("communicator_memory", 256 << 20),
@@ -373,6 +456,7 @@ codegen::GpuDescription describeGpu(const Settings &settings, const std::string 
           .hasAttentionLibrary = keys.has("attention.library"),
           .hasLatentAttention = keys.text("attention.latent") == "true",
           .leavesHalfTileUnmasked = keys.text("attention.unmasked_half_tile") == "true",
+          .mma = keys.mma(),
           .code = {.route = route == "nvvm"     ? Route::Nvvm
                             : route == "rocdl"  ? Route::Rocdl
                             : route == "source" ? Route::Source
@@ -381,7 +465,8 @@ codegen::GpuDescription describeGpu(const Settings &settings, const std::string 
                    .headers = keys.list("code.headers"),
                    .bf16Type = keys.text("code.bf16_type"),
                    .bf16Rounding = keys.text("code.bf16_rounding"),
-                   .shuffle = keys.text("code.shuffle")},
+                   .shuffle = keys.text("code.shuffle"),
+                   .mma = keys.text("code.mma")},
           .settings = settings};
 }
 
