@@ -67,7 +67,7 @@ void convertPairsToFp8(gpu::GPUModuleOp module) {
 void useApproximations(gpu::GPUModuleOp module) {
   module.walk([](arith::ArithFastMathInterface op) {
     if (!isa<math::Exp2Op, math::TanhOp>(op) || !op->getResult(0).getType().isF32() ||
-        op.getFastMathFlagsAttr().getValue() != arith::FastMathFlags::afn)
+        !bitEnumContainsAll(op.getFastMathFlagsAttr().getValue(), arith::FastMathFlags::afn))
       return;
     ImplicitLocOpBuilder b(op.getLoc(), op);
     op->replaceAllUsesWith(LLVM::InlineAsmOp::create(
