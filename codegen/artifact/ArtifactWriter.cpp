@@ -29,32 +29,42 @@ public:
     llvm::for_each(program.getOps<exec::ParameterOp>(), [&](auto op) { writeParameters(op); });
     writeSliceFunctions();
     KernelLibrary kernels(program, target);
-    writePrograms(program, kernels, artifact);
+    writePrograms(program, kernels, artifact, wanted == Code::Compiled);
     if (!target.host)
       for (auto [own, record] : llvm::zip_equal(exec::programsOf(program), artifact.programs))
         record->communicator_bytes =
             target.gpu->memoryOfCommunicators(exec::communicatorPeers(own));
-    for (const KernelLibrary::Kernel &kernel : kernels.getKernels()) {
-      schema::KernelT &record = append(artifact.kernels);
-      record.name = kernel.name;
-      record.grid = kernel.grid;
-      record.block = kernel.block;
-      record.argument_bytes = kernel.argumentBytes;
-    }
+    llvm::for_each(kernels.getKernels(), [&](const auto &kernel) { writeKernel(kernel); });
     if (wanted == Code::LeftOut)
       return success();
-    FailureOr<std::string> code = std::move(kernels).compile(KernelForm::Loadable);
-    if (failed(code))
+    FailureOr<std::array<std::string, 2>> modules = std::move(kernels).compileApart();
+    if (failed(modules))
       return failure();
-    schema::ModuleT &module = append(artifact.modules);
-    if (!target.host && target.gpu->code.route == CodeDescription::Route::Source)
-      module.source = std::move(*code);
-    else
-      module.code.assign(code->begin(), code->end());
+    writeModule(std::move(modules->front()));
+    if (!modules->back().empty())
+      writeModule(std::move(modules->back())).optional = true;
     return success();
   }
 
 private:
+  void writeKernel(const KernelLibrary::Kernel &kernel) {
+    schema::KernelT &record = append(artifact.kernels);
+    record.name = kernel.name;
+    record.module_ = kernel.replacing ? 1 : 0;
+    record.grid = kernel.grid;
+    record.block = kernel.block;
+    record.argument_bytes = kernel.argumentBytes;
+  }
+
+  schema::ModuleT &writeModule(std::string code) {
+    schema::ModuleT &module = append(artifact.modules);
+    if (!target.host && target.gpu->code.route == CodeDescription::Route::Source)
+      module.source = std::move(code);
+    else
+      module.code.assign(code.begin(), code.end());
+    return module;
+  }
+
   void writeModel() {
     graph::ModelFacts facts = graph::modelFactsOf(program);
     artifact.model->vocabulary = facts.vocabulary;

@@ -1,27 +1,58 @@
 #include "codegen/artifact/AssignLibraries.h"
 
+#include "codegen/artifact/Replacers.h"
 #include "codegen/targets/AttentionLibrary.h"
 #include "dialects/exec/Exec.h"
 
 #include "mlir/IR/Builders.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 
 namespace lfc::codegen {
 namespace {
 
-template <typename Op>
-void giveWorkspace(Op op, uint64_t bytes) {
-  OpBuilder builder(op);
+/// What would run a matmul or an attention that had no replacement.
+struct Baseline {
+  /// Why that is a plain kernel; empty if it is the library.
+  std::string obstacle;
+  /// The subject of a sentence about it, with its verb.
+  StringRef what;
+  uint64_t workspaceBytes = 0;
+  /// Whether the library leaves enough unused that our kernels are worth timing against it.
+  bool mayLose = false;
+
+  bool isPlain() const { return !obstacle.empty(); }
+};
+
+void giveWorkspace(Operation *command, uint64_t bytes) {
+  if (bytes == 0)
+    return;
+  OpBuilder builder(isa<exec::ReplaceableOp>(command->getParentOp()) ? command->getParentOp()
+                                                                     : command);
   auto type = MemRefType::get(static_cast<int64_t>(bytes), builder.getI8Type());
-  op.getWorkspaceMutable().assign(
-      exec::AllocOp::create(builder, op.getLoc(), type, graph::MemoryKind::Workspace, nullptr));
+  Value workspace = exec::AllocOp::create(builder, command->getLoc(), type,
+                                          graph::MemoryKind::Workspace, nullptr);
+  TypeSwitch<Operation *>(command)
+      .Case<exec::GemmOp, exec::GroupedGemmOp, exec::AttentionOp, exec::AttentionGradOp,
+            exec::ReplaceableOp>([&](auto op) { op.getWorkspaceMutable().assign(workspace); });
 }
 
-/// The same for an attention and its gradient.
-template <typename Op>
-std::tuple<Attribute, ArrayRef<int64_t>, ArrayRef<int64_t>> kindOf(Op op) {
-  return {op.getSettings(), graph::shapeOf(op.getQuery()), graph::shapeOf(op.getValue())};
+/// A replacement may read its command's extent, which no fusion need have asked for.
+void declareExtentInput(graph::ExtentAttr extent, SymbolTable &symbols) {
+  std::string name = exec::extentInputName(extent);
+  if (symbols.lookup(name))
+    return;
+  OpBuilder builder(extent.getContext());
+  auto buffer = exec::BufferOp::create(builder, builder.getUnknownLoc(), name,
+                                       graph::MemoryKind::Other, sizeof(int32_t));
+  buffer.setInput("extent");
+  buffer.setType(RankedTensorType::get({}, builder.getI32Type()));
+  buffer.setBatched(true);
+  buffer.setExtentAttr(extent);
+  symbols.insert(buffer, symbols.getOp()->getRegion(0).front().begin());
 }
 
 bool isDense(TypedValue<MemRefType> view) {
@@ -122,70 +153,187 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
     return "";
   }
 
+  static Baseline baselineOf(exec::GemmOp op, const GpuDescription &gpu) {
+    if (!gpu.hasGemmLibrary)
+      return {"the target has no library for them", "each matmul runs"};
+    if (op.getAddend() && !gpu.hasStridedAddends &&
+        !(isDense(op.getAddend()) && isDense(op.getC())))
+      return {"the library adds only to dense matrices", "some of Muon's matmuls run"};
+    return {.workspaceBytes = schema::gemmWorkspaceBytes};
+  }
+
+  static Baseline baselineOf(exec::GroupedGemmOp op, const GpuDescription &gpu) {
+    Baseline baseline{obstacleTo(op, gpu), "the experts' matmuls run", 0, true};
+    if (!baseline.isPlain())
+      baseline.workspaceBytes = schema::groupedGemmWorkspaceBytes(
+          graph::shapeOf(op.getOffsets())[0] - 1, graph::shapeOf(op.getA()).back(),
+          graph::shapeOf(op.getC()).back());
+    return baseline;
+  }
+
+  template <typename Op>
+  Baseline baselineOf(Op op, const GpuDescription &gpu, bool isTrained) {
+    schema::AttentionCall call = callOf(op);
+    std::string obstacle = obstacleTo(op, gpu, isTrained);
+    if (!obstacle.empty())
+      return plainAttention(op, std::move(obstacle));
+    schema::Packing packing = packingOf(call, gpu);
+    return {"", "attention runs",
+            isa<exec::AttentionOp>(op) ? call.forwardBytes(packing) : call.backwardBytes(packing),
+            call.isCached || packing == schema::Packing::Masked};
+  }
+
+  static Baseline plainAttention(Operation *command, std::string obstacle) {
+    auto gradient = dyn_cast<exec::AttentionGradOp>(command);
+    return {std::move(obstacle), "attention runs",
+            gradient ? gradient.getLse().getType().getNumElements() * sizeof(float) : 0};
+  }
+
+  void findBaselines(const GpuDescription &gpu) {
+    DenseSet<Attribute> trained;
+    getOperation().walk([&](exec::AttentionGradOp op) { trained.insert(attentionFamilyOf(op)); });
+    getOperation().walk([&](exec::GemmOp op) { baselines[op] = baselineOf(op, gpu); });
+    getOperation().walk([&](exec::GroupedGemmOp op) { baselines[op] = baselineOf(op, gpu); });
+    getOperation().walk([&](Operation *command) {
+      TypeSwitch<Operation *>(command).Case<exec::AttentionOp, exec::AttentionGradOp>([&](auto op) {
+        baselines[op] = baselineOf(op, gpu, trained.contains(attentionFamilyOf(op)));
+      });
+    });
+  }
+
+  /// What the command gets if our kernels take it.
+  exec::Replacement wishOf(Operation *command, bool isTimed) {
+    using enum exec::Replacement;
+    if (kernels == "own" || llvm::any_of(exec::partsOf(command), [&](Operation *part) {
+          return baselines.lookup(part).isPlain();
+        }))
+      return Preferred;
+    if (kernels == "library")
+      return None;
+    auto wrapper = dyn_cast<exec::ReplaceableOp>(command);
+    // No library has a scan, and none draws a mask that every layout repeats.
+    if (wrapper ? wrapper.getKind() != "matmul" : hasDropout(command))
+      return Preferred;
+    return isTimed && (wrapper || baselines.lookup(command).mayLose) ? Candidate : None;
+  }
+
+  static bool hasDropout(Operation *command) {
+    return TypeSwitch<Operation *, bool>(command)
+        .Case<exec::AttentionOp, exec::AttentionGradOp>(
+            [](auto op) { return static_cast<bool>(op.getSettings().getDropout()); })
+        .Default(false);
+  }
+
+  void markReplacements(const Target &found) {
+    bool isTimed = timesReplacements(found, deterministic);
+    auto ask = [&](Operation *command) {
+      exec::Replacement wish = wishOf(command, isTimed);
+      if (wish == exec::Replacement::None)
+        return false;
+      Bid &bid = bids[command] = bidFor({command, *found.gpu, deterministic, isTimed});
+      exec::setReplacement(command, bid.isTaken() ? wish : exec::Replacement::None);
+      return bid.isTaken();
+    };
+    getOperation().walk([&](exec::ReplaceableOp wrapper) {
+      if (ask(wrapper))
+        return;
+      bids.erase(wrapper);
+      exec::unwrapCommands(wrapper);
+    });
+    DenseMap<Attribute, std::string> refused;
+    for (Operation *command : llvm::make_first_range(baselines))
+      if (!isa<exec::ReplaceableOp>(command->getParentOp()) && !ask(command))
+        if (Attribute family = attentionFamilyOf(command))
+          refused.try_emplace(family, bids.lookup(command).offer.obstacle);
+    for (auto &[command, baseline] : baselines) {
+      if (!attentionFamilyOf(command))
+        continue;
+      if (auto other = refused.find(attentionFamilyOf(command)); other != refused.end()) {
+        exec::setReplacement(command, exec::Replacement::None);
+        bids[command].offer = {other->second};
+      } else if (hasDropout(command)) { // only the plain kernel draws the same mask
+        baseline = plainAttention(command, "the library would draw its own dropout mask");
+      }
+    }
+  }
+
+  void settle(Operation *command, const Baseline &baseline, const GpuDescription &gpu) {
+    Offer offer = bids.lookup(command).offer;
+    giveWorkspace(command, std::max<uint64_t>(baseline.workspaceBytes,
+                                              offer.obstacle.empty() ? offer.workspaceBytes : 0));
+    if (baseline.isPlain())
+      TypeSwitch<Operation *>(command)
+          .Case<exec::GemmOp, exec::GroupedGemmOp, exec::AttentionOp, exec::AttentionGradOp>(
+              [](auto op) { op.setGenerated(true); });
+    if (exec::replacementOf(command) == exec::Replacement::Preferred ||
+        exec::replacementOf(command->getParentOp()) == exec::Replacement::Preferred)
+      return;
+    if (baseline.isPlain())
+      exec::noteFallback(
+          getOperation(),
+          baseline.what + " as a slower, generated kernel: " + baseline.obstacle +
+              (offer.obstacle.empty() ? "" : "; and for lfc's tensor-core kernels, ") +
+              offer.obstacle);
+    else if (isa<exec::GroupedGemmOp>(command) && gpu.groupedGemmIsDated)
+      exec::noteFallback(getOperation(), "the experts' matmuls run as kernels for an older "
+                                         "chip, well below the peak of " +
+                                             gpu.chip);
+  }
+
   void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (!llvm::is_contained({"auto", "own", "library"}, StringRef(kernels))) {
+      module.emitError() << "kernels is " << kernels << ", and must be auto, own or library";
+      return signalPassFailure();
+    }
     llvm::Expected<Target> found = findTarget(target);
     if (!found) {
-      getOperation().emitError() << toString(found.takeError());
+      module.emitError() << toString(found.takeError());
       return signalPassFailure();
     }
     // The CPU's library takes everything, and keeps its own scratch memory for each thread.
     if (!found->gpu)
-      return;
+      return module.walk(exec::unwrapCommands);
 
-    auto generate = [&](auto op, const Twine &what, const Twine &reason) {
-      op.setGenerated(true);
-      exec::noteFallback(getOperation(), what + " as a slower, generated kernel: " + reason);
-    };
-    getOperation().walk([&](exec::GemmOp op) {
-      if (!found->gpu->hasGemmLibrary)
-        generate(op, "each matmul runs", "the target has no library for them");
-      else if (op.getAddend() && !found->gpu->hasStridedAddends &&
-               !(isDense(op.getAddend()) && isDense(op.getC())))
-        generate(op, "some of Muon's matmuls run", "the library adds only to dense matrices");
-      else
-        giveWorkspace(op, schema::gemmWorkspaceBytes);
+    baselines.clear();
+    bids.clear();
+    findBaselines(*found->gpu);
+    markReplacements(*found);
+    for (const auto &[command, baseline] : baselines)
+      settle(command, baseline, *found->gpu);
+    module.walk([&](exec::ReplaceableOp wrapper) {
+      giveWorkspace(wrapper, bids.at(wrapper).offer.workspaceBytes);
     });
-    getOperation().walk([&](exec::GroupedGemmOp op) {
-      if (std::string obstacle = obstacleTo(op, *found->gpu); !obstacle.empty())
-        return generate(op, "the experts' matmuls run", obstacle);
-      giveWorkspace(op, schema::groupedGemmWorkspaceBytes(graph::shapeOf(op.getOffsets())[0] - 1,
-                                                          graph::shapeOf(op.getA()).back(),
-                                                          graph::shapeOf(op.getC()).back()));
-      if (found->gpu->groupedGemmIsDated)
-        exec::noteFallback(getOperation(), "the experts' matmuls run as kernels for an older "
-                                           "chip, well below the peak of " +
-                                               found->gpu->chip);
+    SymbolTable symbols(module);
+    llvm::SetVector<graph::ExtentAttr> extents;
+    module.walk([&](Operation *op) {
+      if (exec::replacementOf(op) != exec::Replacement::None && graph::extentOf(op))
+        extents.insert(graph::extentOf(op));
     });
-    DenseSet<decltype(kindOf(exec::AttentionOp()))> trained;
-    getOperation().walk([&](exec::AttentionGradOp op) { trained.insert(kindOf(op)); });
-    getOperation().walk([&](exec::AttentionOp op) {
-      if (std::string obstacle = obstacleTo(op, *found->gpu, trained.contains(kindOf(op)));
-          !obstacle.empty())
-        return generate(op, "attention runs", obstacle);
-      schema::AttentionCall call = callOf(op);
-      giveWorkspace(op, call.forwardBytes(packingOf(call, *found->gpu)));
-    });
-    getOperation().walk([&](exec::AttentionGradOp op) {
-      if (std::string obstacle = obstacleTo(op, *found->gpu, true); !obstacle.empty()) {
-        generate(op, "attention runs", obstacle);
-        return giveWorkspace(op, op.getLse().getType().getNumElements() * sizeof(float));
-      }
-      schema::AttentionCall call = callOf(op);
-      giveWorkspace(op, call.backwardBytes(packingOf(call, *found->gpu)));
-    });
+    for (graph::ExtentAttr extent : extents)
+      declareExtentInput(extent, symbols);
+    if (deterministic)
+      module->setDiscardableAttr(exec::deterministicKey, UnitAttr::get(&getContext()));
   }
 
+  /// Of each matmul and attention, wrapped or not.
+  llvm::MapVector<Operation *, Baseline> baselines;
+  DenseMap<Operation *, Bid> bids;
   TargetFinder findTarget;
   Option<std::string> target{*this, "target", llvm::cl::desc("A recipe's target"),
                              llvm::cl::init("cpu")};
   Option<bool> deterministic{*this, "deterministic", llvm::cl::desc("A recipe's deterministic")};
+  Option<std::string> kernels{*this, "kernels", llvm::cl::desc("A recipe's kernels"),
+                              llvm::cl::init("auto")};
 };
 
 } // namespace
 
-std::unique_ptr<Pass> createAssignLibraries(TargetFinder findTarget, bool deterministic) {
+std::unique_ptr<Pass> createAssignLibraries(TargetFinder findTarget, bool deterministic,
+                                            const std::string &kernels) {
   auto pass = std::make_unique<AssignLibraries>(std::move(findTarget));
   pass->deterministic = deterministic;
+  pass->kernels = kernels;
   return pass;
 }
 

@@ -1,5 +1,6 @@
 #include "codegen/artifact/KernelLibrary.h"
 
+#include "codegen/artifact/Replacers.h"
 #include "codegen/cpu/CpuBackend.h"
 #include "codegen/fusion/GpuFusion.h"
 #include "codegen/gpu/GpuBackends.h"
@@ -9,6 +10,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Verifier.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -31,8 +33,11 @@ SmallVector<Value> argumentsOf(Operation *command) {
             arguments.push_back(output);
         return arguments;
       })
-      .Case<exec::ScatterAddOp, exec::ScatterOp, exec::DispatchOp, exec::GroupedGemmOp>(
+      .Case<exec::ScatterAddOp, exec::ScatterOp, exec::DispatchOp>(
           [](auto op) { return Values(op.getOperands()); })
+      .Case([](exec::GroupedGemmOp op) {
+        return Values{op.getA(), op.getB(), op.getOffsets(), op.getC()};
+      })
       .Case([](exec::GemmOp op) {
         return Values{op.getA(), op.getB(), op.getBias(), op.getAddend(), op.getC()};
       })
@@ -68,7 +73,42 @@ AttentionProblem attentionProblem(Op op) {
           settings.getLongest()};
 }
 
+/// All that a `Replacer` may go by. Names, types and attributes are uniqued.
+std::vector<uintptr_t> replacementKeyOf(Operation *command, ArrayRef<Value> operands) {
+  std::vector<uintptr_t> key = {static_cast<uintptr_t>(exec::replacementOf(command))};
+  auto note = [&](auto uniqued) {
+    key.push_back(reinterpret_cast<uintptr_t>(uniqued.getAsOpaquePointer()));
+  };
+  command->walk([&](Operation *op) {
+    note(op->getName());
+    note(op->getPropertiesAsAttribute());
+    graph::ExtentAttr extent = graph::extentOf(op);
+    key.push_back(extent ? extent.getSize() : 0);
+    for (Value operand : op->getOperands())
+      key.push_back(llvm::find(operands, operand) - operands.begin());
+  });
+  auto wrapper = dyn_cast<exec::ReplaceableOp>(command);
+  auto places =
+      llvm::map_to_vector(operands, [](Value each) { return exec::accessTo(each, true); });
+  for (auto [operand, place] : llvm::zip_equal(operands, places)) {
+    note(operand.getType());
+    const exec::Access *first = llvm::find_if(
+        places, [&own = place](const exec::Access &each) { return each.conflictsWith(own); });
+    key.push_back(first - places.begin());
+    key.push_back(place.begin - first->begin);
+    key.push_back(place.begin % 16);
+    key.push_back(wrapper && exec::isInternal(wrapper, operand));
+  }
+  return key;
+}
+
 } // namespace
+
+SmallVector<Value> distinctOperandsOf(Operation *command) {
+  llvm::SetVector<Value, SmallVector<Value>> operands;
+  command->walk([&](Operation *op) { operands.insert_range(op->getOperands()); });
+  return operands.takeVector();
+}
 
 void registerBackends(DialectRegistry &registry) {
   registerCpuBackend(registry);
@@ -101,8 +141,49 @@ std::optional<KernelLibrary::Call> KernelLibrary::callFor(Operation *command) {
   return Call{entry->second, std::move(arguments)};
 }
 
+const KernelLibrary::ReplacementKind &KernelLibrary::replacementFor(Operation *command) {
+  SmallVector<Value> operands = distinctOperandsOf(command);
+  auto [entry, isNew] = replacements.try_emplace(replacementKeyOf(command, operands));
+  ReplacementKind &kind = entry->second;
+  if (!isNew)
+    return kind;
+  bool deterministic = symbols.getOp()->hasAttr(exec::deterministicKey);
+  ReplacementRequest request{command, *target.gpu, deterministic,
+                             timesReplacements(target, deterministic)};
+  kind.number = replacements.size() - 1;
+  kind.replacer = bidFor(request).replacer;
+  auto wrapper = dyn_cast<exec::ReplaceableOp>(command);
+  StringRef stem = wrapper ? wrapper.getKind() : command->getName().stripDialect();
+  KernelSite site{gpuCode, command->getLoc(), ("tiled_" + stem + "_" + Twine(kind.number)).str(),
+                  *target.gpu};
+  DenseMap<Operation *, uint32_t> numbers; // tile choices may share a kernel
+  for (const TileChoice &choice : kind.replacer->emit(site, request)) {
+    Steps &steps = kind.choices.emplace_back();
+    for (const auto &[kernel, arguments, takesExtent] : choice) {
+      auto [number, isFirst] = numbers.try_emplace(kernel.function, kernels.size());
+      Step &step = steps.emplace_back(Step{number->second, {}, takesExtent});
+      for (Value argument : arguments)
+        if (argument)
+          step.arguments.push_back(llvm::find(operands, argument) - operands.begin());
+      if (!isFirst)
+        continue;
+      record(kernel.function, kernel.blocks, kernel.threads);
+      kernels.back().replacing = kernel.function;
+      kernels.back().argumentBytes.resize(step.arguments.size() + takesExtent); // no tensor maps
+    }
+  }
+  return kind;
+}
+
+void KernelLibrary::add(Operation *command) {
+  for (Operation *part : exec::partsOf(command))
+    callFor(part);
+  if (exec::replacementOf(command) != exec::Replacement::None)
+    replacementFor(command);
+}
+
 void KernelLibrary::record(FunctionOpInterface function, int64_t grid, int64_t block) {
-  Kernel kernel{function.getName().str(), grid, block, {}};
+  Kernel kernel{function.getName().str(), grid, block, {}, {}};
   for (Type type : function.getArgumentTypes())
     if (auto memory = dyn_cast<MemRefType>(type))
       kernel.argumentBytes.push_back(memory.getNumElements() * graph::elementBytes(memory));
@@ -183,12 +264,37 @@ FailureOr<std::string> KernelLibrary::compile(KernelForm form) && {
     return failure();
   if (!target.gpu)
     return compileHostLibrary(*code, *target.host, form);
+  return compile(gpuCode, form);
+}
+
+FailureOr<std::array<std::string, 2>> KernelLibrary::compileApart() && {
+  std::array<std::string, 2> modules;
+  if (!replacements.empty()) {
+    auto builder = OpBuilder::atBlockEnd(code->getBody());
+    auto apart = gpu::GPUModuleOp::create(builder, code->getLoc(), "replacements");
+    for (const Kernel &kernel : kernels)
+      if (kernel.replacing)
+        kernel.replacing->moveBefore(apart.getBody(), apart.getBody()->end());
+    FailureOr<std::string> second = compile(apart, KernelForm::Loadable);
+    if (failed(second))
+      return failure();
+    modules[1] = std::move(*second);
+    apart.erase();
+  }
+  FailureOr<std::string> first = std::move(*this).compile(KernelForm::Loadable);
+  if (failed(first))
+    return failure();
+  modules[0] = std::move(*first);
+  return modules;
+}
+
+FailureOr<std::string> KernelLibrary::compile(gpu::GPUModuleOp module, KernelForm form) const {
   if (form == KernelForm::Source)
-    return printGpuSource(gpuCode, target);
+    return printGpuSource(module, target);
   if (target.isEmulated())
-    return compileEmulated(gpuCode, target);
-  return hasForm(target, KernelForm::Llvm) ? compileThroughLlvm(gpuCode, target, form)
-                                           : printGpuSource(gpuCode, target);
+    return compileEmulated(module, target);
+  return hasForm(target, KernelForm::Llvm) ? compileThroughLlvm(module, target, form)
+                                           : printGpuSource(module, target);
 }
 
 } // namespace lfc::codegen

@@ -1,9 +1,11 @@
 #pragma once
 
-#include "codegen/targets/Target.h"
+#include "codegen/tiles/Replacement.h"
 #include "dialects/exec/Exec.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+
+#include <map>
 
 namespace lfc::codegen {
 
@@ -20,6 +22,8 @@ public:
     int64_t grid = 0;
     int64_t block = 0;
     std::vector<uint64_t> argumentBytes;
+    /// Only for a kernel of a replacement, until the library is compiled.
+    mlir::gpu::GPUFuncOp replacing;
   };
 
   /// Kernels to run in order, and the arguments that they all take.
@@ -28,17 +32,43 @@ public:
     llvm::SmallVector<mlir::Value> arguments;
   };
 
+  /// One kernel of a replacement. Its arguments are places in `distinctOperandsOf(command)`.
+  struct Step {
+    uint32_t kernel = 0;
+    llvm::SmallVector<size_t> arguments;
+    bool takesExtent = false;
+  };
+  using Steps = llvm::SmallVector<Step, 2>;
+
+  /// What all commands share that differ only in where their operands lie.
+  struct ReplacementKind {
+    uint32_t number = 0;
+    const Replacer *replacer = nullptr;
+    /// One for each tile choice.
+    std::vector<Steps> choices;
+  };
+
   KernelLibrary(mlir::ModuleOp program, const Target &target);
 
   /// Empty if the command goes to a library.
   std::optional<Call> callFor(mlir::Operation *command);
 
+  /// For a command that has a replacement.
+  const ReplacementKind &replacementFor(mlir::Operation *command);
+
+  /// Emits all that may run for a command.
+  void add(mlir::Operation *command);
+
   llvm::ArrayRef<Kernel> getKernels() const { return kernels; }
 
   /// In a form that the target has. Failure comes with a diagnostic.
   mlir::FailureOr<std::string> compile(KernelForm form) &&;
+  /// The same as two loadable modules, of which the second has the replacements' kernels. It is
+  /// empty if there are none.
+  mlir::FailureOr<std::array<std::string, 2>> compileApart() &&;
 
 private:
+  mlir::FailureOr<std::string> compile(mlir::gpu::GPUModuleOp module, KernelForm form) const;
   void emit(mlir::Operation *command);
   void emitForGpu(mlir::Operation *command, const std::string &name);
   void record(mlir::FunctionOpInterface function, int64_t grid, int64_t block);
@@ -50,6 +80,10 @@ private:
   std::vector<Kernel> kernels;
   /// By a command's settings and its operands' types.
   llvm::DenseMap<std::pair<mlir::Attribute, mlir::Type>, llvm::SmallVector<uint32_t, 2>> emitted;
+  std::map<std::vector<uintptr_t>, ReplacementKind> replacements;
 };
+
+/// Those of a command and of the commands that it wraps, in the order of their first use.
+llvm::SmallVector<mlir::Value> distinctOperandsOf(mlir::Operation *command);
 
 } // namespace lfc::codegen

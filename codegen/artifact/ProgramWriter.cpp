@@ -1,5 +1,6 @@
 #include "codegen/artifact/ProgramWriter.h"
 
+#include "codegen/artifact/Replacers.h"
 #include "codegen/artifact/Work.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -25,11 +26,12 @@ bool isForSecondMicroBatch(Operation *command) {
 
 class ProgramWriter {
 public:
-  ProgramWriter(ModuleOp module, KernelLibrary &kernels, schema::ArtifactT &artifact)
-      : mesh(module), symbols(module), kernels(kernels), artifact(artifact) {}
+  ProgramWriter(ModuleOp module, KernelLibrary &kernels, schema::ArtifactT &artifact, bool isToRun)
+      : mesh(module), symbols(module), kernels(kernels), artifact(artifact), isToRun(isToRun) {}
 
   void write(const exec::Program &program, int64_t rank) {
     schema::ProgramT &record = append(artifact.programs);
+    kindsWithTrial.clear();
     for (func::FuncOp task : program.tasks) {
       numbers[task] = record.tasks.size();
       writeTask(task, append(record.tasks));
@@ -98,8 +100,9 @@ private:
     for (auto [command, bytes] : llvm::reverse(llvm::zip_equal(commands, live))) {
       for (; end > commandNumbers.at(command); --end)
         record.commands[end - 1]->live_bytes = bytes;
-      if (servesModel(command))
-        flops[task].add(command);
+      for (Operation *part : exec::partsOf(command))
+        if (servesModel(part))
+          flops[task].add(part);
     }
   }
 
@@ -108,7 +111,8 @@ private:
       if (!exec::isCommand(&op))
         continue;
       commandNumbers[&op] = record.commands.size();
-      bool second = isForSecondMicroBatch(&op);
+      bool isWrapped = isa<exec::ReplaceableOp>(op.getParentOp());
+      bool second = isForSecondMicroBatch(isWrapped ? op.getParentOp() : &op);
       auto add = [&](auto operation, double share = 1) {
         schema::CommandT &command = append(record.commands);
         command.location = locationNumber(op.getLoc());
@@ -136,6 +140,8 @@ private:
         own.round = range(repeat.getRound());
         writeCommands(*repeat.getBody(), record);
         own.commands = record.commands.size() - numbers.at(&op) - 1;
+      } else if (auto wrapper = dyn_cast<exec::ReplaceableOp>(op)) {
+        writeCommands(*wrapper.getBody(), record);
       } else if (std::optional<KernelLibrary::Call> call = kernels.callFor(&op)) {
         schema::LaunchT launch;
         for (Value argument : call->arguments)
@@ -150,7 +156,52 @@ private:
                   exec::StartOp, exec::CopyOp, exec::WaitOp>(
                 [&](auto known) { add(libraryCall(known)); });
       }
+      if (exec::replacementOf(&op) != exec::Replacement::None) {
+        uint32_t first = commandNumbers.at(&op);
+        record.commands[first]->replacement = replacement(&op, record.commands.size() - first);
+      }
     }
+  }
+
+  std::unique_ptr<schema::ReplacementT> replacement(Operation *command, uint32_t commands) {
+    auto record = std::make_unique<schema::ReplacementT>();
+    auto wrapper = dyn_cast<exec::ReplaceableOp>(command);
+    Attribute family = attentionFamilyOf(command);
+    record->commands = commands;
+    record->preferred = exec::replacementOf(command) == exec::Replacement::Preferred;
+    record->name =
+        wrapper ? "fused " + wrapper.getKind().str() : command->getName().stripDialect().str();
+    record->is_attention = static_cast<bool>(family);
+    record->flops = llvm::sum_of(llvm::map_range(exec::partsOf(command), flopsOf));
+    record->bytes = bytesMovedByReplacement(command, symbols, filledShare);
+    record->extent = extentNumber(graph::extentOf(command), artifact);
+    if (!isToRun)
+      return record;
+
+    const KernelLibrary::ReplacementKind &kind = kernels.replacementFor(command);
+    record->kind = kind.number;
+    record->family =
+        family ? familyNumbers.try_emplace(family, kind.number).first->second : kind.number;
+    std::optional<uint64_t> extentOffset;
+    if (graph::ExtentAttr extent = graph::extentOf(command))
+      extentOffset = symbols.lookup<exec::BufferOp>(exec::extentInputName(extent)).getOffset();
+    SmallVector<Value> operands = distinctOperandsOf(command);
+    for (const KernelLibrary::Steps &steps : kind.choices) {
+      schema::LaunchesT &choice = append(record->choices);
+      for (const KernelLibrary::Step &step : steps) {
+        schema::LaunchT &launch = append(choice.launches);
+        launch.kernel = step.kernel;
+        for (size_t place : step.arguments)
+          launch.arguments.push_back(offsetOf(operands[place]));
+        if (step.takesExtent)
+          launch.arguments.push_back(extentOffset.value());
+      }
+    }
+    if (kindsWithTrial.insert(kind.number).second)
+      record->trial = std::make_unique<schema::TrialT>(trialOf(
+          command, *kind.replacer, symbols, [this](Value each) { return offsetOf(each); },
+          extentOffset));
+    return record;
   }
 
   void writeEntry(exec::EntryOp entry, schema::EntryT &record) {
@@ -361,6 +412,10 @@ private:
   const SymbolTable symbols;
   KernelLibrary &kernels;
   schema::ArtifactT &artifact;
+  bool isToRun;
+  /// Of replacements: those of the current program, and the first kind of each attention's family.
+  DenseSet<uint32_t> kindsWithTrial;
+  DenseMap<Attribute, uint32_t> familyNumbers;
   /// Of tasks and transfers in the current program, and of starts in their task.
   DenseMap<Operation *, uint32_t> numbers;
   /// Where each command's records begin in its task.
@@ -403,8 +458,9 @@ int32_t extentNumber(graph::ExtentAttr extent, schema::ArtifactT &artifact) {
   return number;
 }
 
-void writePrograms(ModuleOp module, KernelLibrary &kernels, schema::ArtifactT &artifact) {
-  ProgramWriter writer(module, kernels, artifact);
+void writePrograms(ModuleOp module, KernelLibrary &kernels, schema::ArtifactT &artifact,
+                   bool isToRun) {
+  ProgramWriter writer(module, kernels, artifact, isToRun);
   for (auto [rank, program] : llvm::enumerate(exec::programsOf(module)))
     writer.write(program, rank);
   writer.finish();

@@ -17,8 +17,16 @@ std::vector<uint32_t> narrowed(const Numbers &numbers) {
 }
 
 /// Adds a program for each pipeline rank to `artifact`, with the channels, the locations and the
-/// FLOPs that follow from them.
-void writePrograms(mlir::ModuleOp module, KernelLibrary &kernels, schema::ArtifactT &artifact);
+/// FLOPs that follow from them. Unless it `isToRun`, replacements have only their costs.
+void writePrograms(mlir::ModuleOp module, KernelLibrary &kernels, schema::ArtifactT &artifact,
+                   bool isToRun);
+
+/// On what to compare a command's replacement with it. `offsetOf` places an operand, and
+/// `extentOffset` the input with the command's extent, if it has one.
+schema::TrialT trialOf(mlir::Operation *command, const Replacer &replacer,
+                       const mlir::SymbolTable &symbols,
+                       llvm::function_ref<uint64_t(mlir::Value)> offsetOf,
+                       std::optional<uint64_t> extentOffset);
 
 /// Adds the sizes, the rings, the peak and the entries' held bytes to `record`, which has its tasks
 /// and entries already. `commandNumbers` has each command's place in its task there.

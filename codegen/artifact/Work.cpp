@@ -2,6 +2,7 @@
 
 #include "dialects/graph/Fusion.h"
 
+#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -37,10 +38,40 @@ int64_t bytesOfFusion(exec::KernelOp kernel) {
   return bytes;
 }
 
+/// What a command moves of one operand.
+double bytesThrough(OpOperand &operand, const SymbolTable &symbols, double filledShare) {
+  Value view = operand.get();
+  auto bytes = static_cast<double>(bytesIn(view));
+  if (auto gemm = dyn_cast<exec::GroupedGemmOp>(operand.getOwner()))
+    return shapeOf(view).size() == 2 && gemm.getMeanRows() ? filledShare * bytes : bytes;
+  auto launch = dyn_cast<exec::LaunchOp>(operand.getOwner());
+  if (!launch)
+    return bytes;
+  auto kernel = symbols.lookup<exec::KernelOp>(launch.getKernelAttr().getAttr());
+  if (unsigned number = operand.getOperandNumber(); number < launch.getInputs().size())
+    bytes = static_cast<double>(elementsRead(kernel.getBody().getArgument(number)) *
+                                elementBytes(typeOf(view)));
+  return kernel.getLimit() && !extentOf(launch) ? filledShare * bytes : bytes;
+}
+
+/// Whether the command reads, and whether it writes, through this operand.
+std::pair<bool, bool> directionsOf(OpOperand &operand, const exec::Access &access) {
+  return TypeSwitch<Operation *, std::pair<bool, bool>>(operand.getOwner())
+      .Case([&](exec::LaunchOp op) {
+        bool isInput = operand.getOperandNumber() < op.getInputs().size();
+        return std::pair(isInput, !isInput);
+      })
+      .Case<exec::GemmOp, exec::GroupedGemmOp>([&](auto op) {
+        bool isResult = &operand == &op.getCMutable();
+        return std::pair(!isResult || op.getAccumulate(), isResult);
+      })
+      .Default(std::pair(!access.writes, access.writes));
+}
+
 } // namespace
 
 double flopsOf(Operation *command) {
-  return isa<exec::RepeatOp>(command->getParentOp()) ? 0 : costOf(command).flops;
+  return command->getParentOfType<exec::RepeatOp>() ? 0 : costOf(command).flops;
 }
 
 bool servesModel(Operation *command) {
@@ -49,14 +80,15 @@ bool servesModel(Operation *command) {
 }
 
 double filledShareOf(func::FuncOp task) {
-  for (auto gemm : task.getOps<exec::GroupedGemmOp>())
-    if (std::optional<int64_t> rows = gemm.getMeanRows())
-      return static_cast<double>(*rows) / shapeOf(gemm.getA())[0];
+  for (Operation &command : task.front())
+    for (Operation *part : exec::partsOf(&command))
+      if (auto gemm = dyn_cast<exec::GroupedGemmOp>(part); gemm && gemm.getMeanRows())
+        return static_cast<double>(*gemm.getMeanRows()) / shapeOf(gemm.getA())[0];
   return 1;
 }
 
 uint64_t bytesMovedBy(Operation *command, const SymbolTable &symbols, double filledShare) {
-  if (isa<exec::RepeatOp>(command->getParentOp()))
+  if (command->getParentOfType<exec::RepeatOp>())
     return 0;
   return TypeSwitch<Operation *, uint64_t>(command)
       .Case([&](exec::LaunchOp op) {
@@ -72,6 +104,34 @@ uint64_t bytesMovedBy(Operation *command, const SymbolTable &symbols, double fil
         return llvm::sum_of(llvm::map_range(op.getOperands(), bytesIn));
       })
       .Default(uint64_t{0});
+}
+
+uint64_t bytesMovedByReplacement(Operation *command, const SymbolTable &symbols,
+                                 double filledShare) {
+  if (command->getParentOfType<exec::RepeatOp>())
+    return 0;
+  auto wrapper = dyn_cast<exec::ReplaceableOp>(command);
+  llvm::MapVector<Value, double> read, written;
+  for (Operation *part : exec::partsOf(command)) {
+    SmallVector<exec::Access> accesses = exec::accessesOf(part);
+    for (auto [operand, access] : llvm::zip_equal(part->getOpOperands(), accesses)) {
+      Value view = operand.get();
+      if (!view.getDefiningOp<exec::ViewOp>()) // a workspace
+        continue;
+      auto [reads, writes] = directionsOf(operand, access);
+      double bytes = bytesThrough(operand, symbols, filledShare);
+      bool isOnChip =
+          wrapper && llvm::any_of(written, [&](const auto &earlier) {
+            return exec::accessTo(earlier.first, true).conflictsWith(exec::accessTo(view, false));
+          });
+      if (reads && !isOnChip)
+        read[view] = std::max(read[view], bytes);
+      if (writes)
+        written[view] = wrapper && exec::isInternal(wrapper, view) ? 0 : bytes;
+    }
+  }
+  return std::llround(llvm::sum_of(llvm::make_second_range(read)) +
+                      llvm::sum_of(llvm::make_second_range(written)));
 }
 
 } // namespace lfc::codegen

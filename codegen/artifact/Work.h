@@ -21,4 +21,8 @@ double filledShareOf(mlir::func::FuncOp task);
 uint64_t bytesMovedBy(mlir::Operation *command, const mlir::SymbolTable &symbols,
                       double filledShare);
 
+/// The same for a command's replacement, which keeps what passes between its parts on the chip.
+uint64_t bytesMovedByReplacement(mlir::Operation *command, const mlir::SymbolTable &symbols,
+                                 double filledShare);
+
 } // namespace lfc::codegen

@@ -19,7 +19,7 @@ constexpr int64_t hostBase = int64_t{1} << 56;
 int64_t spanOf(mlir::MemRefType view);
 
 bool isCommand(mlir::Operation *op);
-/// In order, with those of a repeat after it.
+/// In order, with those of a repeat after it, and without those that a replaceable holds.
 llvm::SmallVector<mlir::Operation *> commandsOf(mlir::func::FuncOp task);
 
 /// A view or a workspace that a command reads or writes.
@@ -33,9 +33,35 @@ struct Access {
   }
 };
 
+Access accessTo(mlir::Value operand, bool writes);
+
 /// A collective or a copy uses its memory until it is done, so a wait has the accesses of its
-/// start. A repeat has those of its commands too.
+/// start. A repeat and a replaceable have those of their commands too.
 llvm::SmallVector<Access> accessesOf(mlir::Operation *command);
+
+/// Whether tensor-core kernels stand in for a matmul, an attention or a replaceable: always, or
+/// only where the runtime finds them faster.
+enum class Replacement { None, Candidate, Preferred };
+Replacement replacementOf(mlir::Operation *command);
+void setReplacement(mlir::Operation *command, Replacement replacement);
+
+/// On a module whose replacements must give the same bits in every run.
+constexpr llvm::StringLiteral deterministicKey = "exec.deterministic";
+
+/// Moves the commands, in order, into a replaceable at the place of the last. It takes its
+/// location, layer, phase and extent from the first matmul, or else from the first command.
+ReplaceableOp wrapCommands(llvm::ArrayRef<mlir::Operation *> commands, llvm::StringRef kind,
+                           mlir::Attribute settings = {});
+void unwrapCommands(ReplaceableOp wrapper);
+/// What a replaceable holds; or any other command itself.
+llvm::SmallVector<mlir::Operation *> partsOf(mlir::Operation *command);
+
+/// Whether one of its commands writes the view, and nothing outside reads that. A replacement need
+/// not write it. Later passes keep this true.
+bool isInternal(ReplaceableOp wrapper, mlir::Value view);
+
+/// The buffer from which kernels read the extent.
+std::string extentInputName(graph::ExtentAttr extent);
 
 /// An allocation, and the first and last of its task's commands that use it.
 struct Lifetime {

@@ -54,7 +54,7 @@ int64_t spanOf(MemRefType view) {
 
 bool isCommand(Operation *op) {
   return isa<LaunchOp, GemmOp, AttentionOp, AttentionGradOp, ScatterAddOp, DispatchOp, ScatterOp,
-             GroupedGemmOp, StartOp, CopyOp, WaitOp, RepeatOp>(op);
+             GroupedGemmOp, StartOp, CopyOp, WaitOp, RepeatOp, ReplaceableOp>(op);
 }
 
 int64_t BufferOp::getStride() { return llvm::alignTo(getBytes(), arenaAlignment); }
@@ -193,6 +193,16 @@ LogicalResult GroupedGemmOp::verify() {
                                                graph::Scaling::Squares, true, getTransposeB())) &&
                  succeeded(graph::verifyGroupedMatmul(*this, getA(), getB(), getOffsets(), getC(),
                                                       getTransposeB(), getSumsRows())));
+}
+
+LogicalResult ReplaceableOp::verifyRegions() {
+  if (getBody()->empty() || !llvm::all_of(*getBody(), [](Operation &op) {
+        return isa<LaunchOp, GemmOp, GroupedGemmOp, ScatterOp, ScatterAddOp>(op) &&
+               replacementOf(&op) == Replacement::None;
+      }))
+    return emitOpError() << "needs launches, matmuls or scatters that have no replacement of "
+                         << "their own, and nothing else";
+  return success();
 }
 
 LogicalResult StartOp::verify() {

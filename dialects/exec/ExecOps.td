@@ -225,6 +225,29 @@ def Exec_GroupedGemmOp : Exec_Op<"grouped_gemm", [
   let hasVerifier = 1;
 }
 
+def Exec_ReplaceableOp : Exec_Op<"replaceable", [NoTerminator, SingleBlock]> {
+  let summary = "Commands that tensor-core kernels may do together, such as a matmul and its epilogue";
+  let description = [{
+    To other passes it is one command, whose operands are all alive at once. What passes only
+    between its commands keeps its memory, since they run whenever the kernels do not. `kind` names
+    the family of kernels, which alone reads `settings` and uses `workspace`.
+
+    ```mlir
+    exec.replaceable "matmul" attributes {exec.replacement = "candidate"} {
+      exec.gemm %x, %w -> %c : memref<64x32xbf16>, memref<32x16xbf16>, memref<64x16xbf16>
+      exec.launch @swiglu(%c) -> (%y) : (memref<64x16xbf16>) -> memref<64x8xbf16>
+    }
+    ```
+  }];
+  let arguments = (ins StrAttr:$kind, OptionalAttr<AnyAttr>:$settings,
+                       Optional<Exec_Bytes>:$workspace);
+  let regions = (region SizedRegion<1>:$commands);
+  let assemblyFormat = [{
+    $kind (`workspace` $workspace^ `:` type($workspace))? attr-dict-with-keyword $commands
+  }];
+  let hasRegionVerifier = 1;
+}
+
 def Exec_StartOp : Exec_Op<"start"> {
   let summary = "Starts a collective, which later commands run beside until its `exec.wait`";
   let description = [{

@@ -15,8 +15,17 @@ SmallVector<Operation *> commandsOf(func::FuncOp task) {
   task.walk<WalkOrder::PreOrder>([&](Operation *op) {
     if (isCommand(op))
       commands.push_back(op);
+    return isa<ReplaceableOp>(op) ? WalkResult::skip() : WalkResult::advance();
   });
   return commands;
+}
+
+Access accessTo(Value operand, bool writes) {
+  auto view = operand.getDefiningOp<ViewOp>();
+  if (!view)
+    return {operand, 0, graph::typeOf(operand).getNumElements(), true};
+  return {view.getBase(), view.getOffset(),
+          view.getOffset() + spanOf(view.getType()) * graph::elementBytes(view.getType()), writes};
 }
 
 namespace {
@@ -35,15 +44,15 @@ SmallVector<Access> ownAccessesOf(Operation *command) {
                        })
                        .Case<ScatterAddOp, ScatterOp>([](auto op) { return Values{op.getTable()}; })
                        .Case<StartOp, CopyOp>([](auto op) { return Values{op.getTarget()}; })
-                       .Case([](RepeatOp op) { return Values{op.getRound()}; });
-  return llvm::map_to_vector(command->getOperands(), [&](Value operand) -> Access {
-    auto view = operand.getDefiningOp<ViewOp>();
-    if (!view)
-      return {operand, 0, graph::typeOf(operand).getNumElements(), true};
-    return {view.getBase(), view.getOffset(),
-            view.getOffset() + spanOf(view.getType()) * graph::elementBytes(view.getType()),
-            llvm::is_contained(written, operand)};
+                       .Case([](RepeatOp op) { return Values{op.getRound()}; })
+                       .Case([](ReplaceableOp) { return Values(); });
+  auto accesses = llvm::map_to_vector(command->getOperands(), [&](Value operand) {
+    return accessTo(operand, llvm::is_contained(written, operand));
   });
+  if (auto wrapper = dyn_cast<ReplaceableOp>(command))
+    for (Operation &op : *wrapper.getBody())
+      accesses.append(ownAccessesOf(&op));
+  return accesses;
 }
 
 } // namespace

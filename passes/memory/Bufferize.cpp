@@ -2,8 +2,6 @@
 #include "passes/Passes.h"
 #include "passes/memory/Placement.h"
 
-#include "llvm/Support/FormatVariadic.h"
-
 #include <map>
 #include <numeric>
 
@@ -69,9 +67,8 @@ private:
     std::string name = "input." + input.getName().str();
     if (input.getSite())
       return (name + "." + *input.getStream() + "." + *input.getSite()).str();
-    if (ExtentAttr own = input.getExtentAttr(); input.getName() == "extent")
-      return llvm::formatv("{0}.{1}.{2}.{3}.{4}", name, own.getName().getValue(), own.getUnit(),
-                           own.getFirst(), own.getSize());
+    if (input.getName() == "extent")
+      return exec::extentInputName(input.getExtentAttr());
     return name;
   }
 

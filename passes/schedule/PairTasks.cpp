@@ -27,7 +27,8 @@ bool isExchange(Operation *command) {
 }
 
 bool isMatmul(Operation *command) {
-  return isa<exec::GemmOp, exec::GroupedGemmOp, exec::AttentionOp, exec::AttentionGradOp>(command);
+  return isa<exec::GemmOp, exec::GroupedGemmOp, exec::AttentionOp, exec::AttentionGradOp,
+             exec::ReplaceableOp>(command);
 }
 
 bool hasExchanges(func::FuncOp task) {
@@ -150,7 +151,7 @@ private:
     IRMapping mapping;
     for (Operation &op : second.front().without_terminator()) {
       Operation *copy = b.clone(op, mapping);
-      setExtent(copy, forSecond(extentOf(copy)));
+      copy->walk([&](Operation *own) { followSecondExtent(own); });
       if (auto address = dyn_cast<exec::AddressOp>(copy))
         pointAtSecond(address);
       else if (exec::isCommand(copy))
@@ -165,6 +166,18 @@ private:
     auto buffer = symbols.lookup<exec::BufferOp>(address.getBufferAttr().getAttr());
     if (!buffer.getBatched())
       return address.setSecond(buffer.getKind() == MemoryKind::Activations);
+    address.setBuffer(twinOf(buffer).getSymName());
+  }
+
+  /// A replacement reads the extent's input, which is no operand.
+  void followSecondExtent(Operation *op) {
+    ExtentAttr extent = extentOf(op);
+    if (extent && exec::replacementOf(op) != exec::Replacement::None)
+      twinOf(symbols.lookup<exec::BufferOp>(exec::extentInputName(extent)));
+    setExtent(op, forSecond(extent));
+  }
+
+  exec::BufferOp twinOf(exec::BufferOp buffer) {
     exec::BufferOp &twin = secondInputs[buffer];
     if (!twin) {
       twin = buffer.clone();
@@ -173,7 +186,7 @@ private:
       twin.setExtentAttr(forSecond(buffer.getExtentAttr()));
       symbols.insert(twin, std::next(Block::iterator(buffer)));
     }
-    address.setBuffer(twin.getSymName());
+    return twin;
   }
 
   /// Accesses conflict only if they have the same base, so memory that all micro-batches share must

@@ -87,8 +87,13 @@ public:
 
 void verifyModel(const Checker &check);
 void verifyPrograms(const Checker &check);
+/// That the replacements of a kind agree, in all programs. Each has been verified on its own.
+void verifyReplacementKinds(const Checker &check);
 
 void verifyLaunch(const ProgramChecker &check, const schema::Launch &launch);
+void verifyReplacement(const ProgramChecker &check, const schema::Replacement &replacement);
+void verifyTensorMap(const Checker &check, const schema::Kernel &kernel,
+                     const schema::TensorMap &map);
 void verifyGemm(const ProgramChecker &check, const schema::Gemm &gemm);
 void verifyGroupedGemm(const ProgramChecker &check, const schema::GroupedGemm &gemm);
 void verifyAttention(const ProgramChecker &check, const schema::Attention &attention);

@@ -205,6 +205,11 @@ void verifyKernel(const Checker &check, const Kernel &kernel) {
                 "kernel {} has a grid of {}", kernelName, kernel.grid());
   check.require(!onGpu || (kernel.block() > 0 && kernel.block() <= 1024),
                 "kernel {} has blocks of {} threads", kernelName, kernel.block());
+  check.require(kernel.shared_bytes() <= maxCount, "kernel {} takes {} bytes of shared memory",
+                kernelName, kernel.shared_bytes());
+  if (kernel.tensor_maps())
+    for (const TensorMap *map : *kernel.tensor_maps())
+      verifyTensorMap(check, kernel, *map);
 }
 
 } // namespace
@@ -225,6 +230,7 @@ void verifyArtifact(const Artifact &artifact, const std::string &name) {
   for (const Kernel *kernel : *artifact.kernels())
     verifyKernel(check, *kernel);
   verifyPrograms(check);
+  verifyReplacementKinds(check);
 }
 
 } // namespace lfc::runtime

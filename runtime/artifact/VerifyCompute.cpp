@@ -108,6 +108,9 @@ void verifyLaunch(const ProgramChecker &check, const Launch &launch) {
                 "it passes {} arguments to a kernel that takes {}", arguments.size(), reach.size());
   for (uint32_t index = 0; index < arguments.size(); ++index)
     check.verifyRange("an argument", arguments[index], reach[index]);
+  if (const auto *maps = check.artifact.kernels()->Get(launch.kernel())->tensor_maps())
+    for (const TensorMap *map : *maps)
+      check.verifyRange("a tensor map", arguments[map->argument()], 1, 16);
 }
 
 void verifyGemm(const ProgramChecker &check, const Gemm &gemm) {

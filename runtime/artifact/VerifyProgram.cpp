@@ -118,6 +118,8 @@ private:
       }
       if (command.extent() != -1)
         verifyExtent(command);
+      if (command.replacement())
+        verifyReplacement(check, *command.replacement());
     }
     if (!started.empty()) {
       check.command = *started.begin();

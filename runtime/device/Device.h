@@ -21,6 +21,8 @@ struct Timing {
   double start = 0, seconds = 0;
   /// Of the command's work, by its extent.
   double share = 1;
+  /// Whether what ran was the command's replacement. The others that this covers have no timing.
+  bool isReplaced = false;
 };
 
 /// One rank's program, loaded on its device: its zeroed arena, its code and its library plans.

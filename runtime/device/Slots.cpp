@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <set>
+#include <span>
 
 namespace lfc::runtime {
 namespace {
@@ -29,7 +30,9 @@ public:
   void operator()(CommandT &command) const {
     OperationUnion &operation = command.operation;
     if (LaunchT *launch = operation.AsLaunch())
-      std::ranges::transform(launch->arguments, launch->arguments.begin(), move);
+      visit(*launch);
+    else if (LaunchesT *several = operation.AsLaunches())
+      std::ranges::for_each(several->launches, [&](const auto &each) { visit(*each); });
     else if (GemmT *gemm = operation.AsGemm())
       visitAll(gemm->a, gemm->b, gemm->c, gemm->bias, gemm->addend, gemm->workspace, gemm->scales);
     else if (GroupedGemmT *grouped = operation.AsGroupedGemm())
@@ -50,6 +53,9 @@ public:
   }
 
 private:
+  void visit(LaunchT &launch) const {
+    std::ranges::transform(launch.arguments, launch.arguments.begin(), move);
+  }
   void visit(ViewT &view) const { view.offset = move(view.offset); }
   void visit(Range &range) const { range = {move(range.offset()), range.bytes()}; }
   void visit(ScalesT &scales) const { visitAll(scales.a, scales.b); }
@@ -89,9 +95,39 @@ flatbuffers::DetachedBuffer copyFor(const Program &program, const Task &task, ui
   return packTable(*copy);
 }
 
+bool hasReplacements(const Task &task) {
+  return std::ranges::any_of(*task.commands(),
+                             [](const Command *each) { return each->replacement() != nullptr; });
+}
+
+flatbuffers::DetachedBuffer withReplacements(const Task &task, const TileChoices &choices) {
+  std::unique_ptr<TaskT> copy(task.UnPack());
+  for (auto command = copy->commands.begin(); command != copy->commands.end(); ++command) {
+    std::unique_ptr<ReplacementT> replacement = std::move((*command)->replacement);
+    auto choice = replacement ? choices.find(replacement->kind) : choices.end();
+    if (choice == choices.end())
+      continue;
+    for (const auto &covered : std::span(command, replacement->commands))
+      covered->operation.Set(LaunchesT());
+    (*command)->operation.Set(std::move(*replacement->choices[choice->second]));
+    (*command)->extent = replacement->extent;
+  }
+  return packTable(*copy);
+}
+
 } // namespace
 
-TaskVariants::TaskVariants(const Program &program) : byMicroBatch(program.tasks()->size()) {
+TileChoices preferredChoices(const Program &program) {
+  TileChoices choices;
+  for (const Task *task : *program.tasks())
+    for (const Command *command : *task->commands())
+      if (command->replacement() && command->replacement()->preferred())
+        choices[command->replacement()->kind()] = 0;
+  return choices;
+}
+
+TaskVariants::TaskVariants(const Program &program, const TileChoices &tileChoices)
+    : byMicroBatch(program.tasks()->size()) {
   std::vector<std::set<uint32_t>> microBatches(byMicroBatch.size());
   for (const Entry *entry : *program.entries())
     for (const Invocation *invocation : *entry->invocations())
@@ -99,7 +135,12 @@ TaskVariants::TaskVariants(const Program &program) : byMicroBatch(program.tasks(
         microBatches[invocation->index()].insert(invocation->micro_batch());
 
   for (uint32_t index = 0; index < byMicroBatch.size(); ++index) {
-    const Task &task = *program.tasks()->Get(index);
+    const Task &written = *program.tasks()->Get(index);
+    const Task &task =
+        hasReplacements(written)
+            ? *flatbuffers::GetRoot<Task>(
+                  storage.emplace_back(withReplacements(written, tileChoices)).data())
+            : written;
     std::vector<uint32_t> &choices = byMicroBatch[index];
     std::set<uint64_t> lengths = ringLengths(program, task);
     if (lengths.empty()) {

@@ -12,7 +12,7 @@
 namespace lfc {
 
 struct CompileKeys {
-  std::string precision = "auto", fp8Scaling = "block", recompute = "auto";
+  std::string precision = "auto", fp8Scaling = "block", recompute = "auto", kernels = "auto";
   Offloading offload;
   bool deterministic = false;
   int64_t seqLength = 0;

@@ -64,8 +64,16 @@ struct Event {
     location = artifact.locations()->Get(command.location())->str();
     flops = timing.share * command.flops();
     bytes = timing.share * static_cast<double>(command.bytes());
-
     Work work = workOf(command).value_or(Work());
+    if (timing.isReplaced) {
+      const schema::Replacement &replacement = *command.replacement();
+      work = workOf(replacement);
+      kind = "TensorCores";
+      name = fmt::format("own {} {}", replacement.name()->string_view(), replacement.kind());
+      flops = timing.share * work.flops;
+      bytes = flops > 0 ? 0 : timing.share * work.bytes;
+    }
+
     bool isFp8 = work.arithmetic == Arithmetic::Fp8 || work.arithmetic == Arithmetic::Fp8Blocks ||
                  work.arithmetic == Arithmetic::GroupedFp8;
     double peak = isFp8 ? artifact.target()->peak_fp8_flops() : profile.peakFlops;

@@ -42,7 +42,9 @@ Profile measure(const RunContext &context, Start &start) {
     if (timing.invocation.action() == schema::Action::Run && size.tokens > 0)
       if (const schema::Command &command =
               *program.tasks()->Get(timing.invocation.index())->commands()->Get(timing.command);
-          command.operation_as_Attention() || command.operation_as_AttentionGrad())
+          timing.isReplaced
+              ? command.replacement()->is_attention()
+              : command.operation_as_Attention() || command.operation_as_AttentionGrad())
         timing.share *=
             size.squares / static_cast<double>(size.tokens * context.artifact.seq_length());
   together(context.job, [&] {

@@ -47,6 +47,11 @@ double bytesIn(const schema::View *view) {
   return bytes;
 }
 
+Work workOf(const schema::Replacement &replacement) {
+  return {replacement.is_attention() ? Arithmetic::OwnAttention : Arithmetic::OwnMatmul,
+          replacement.flops(), static_cast<double>(replacement.bytes())};
+}
+
 std::optional<Work> workOf(const schema::Command &command) {
   double flops = command.flops();
   if (const schema::Gemm *gemm = command.operation_as_Gemm())

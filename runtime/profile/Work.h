@@ -10,12 +10,25 @@
 
 namespace lfc::runtime {
 
-/// The kinds of arithmetic that have a rate of their own. The first four are dense matmuls, and
-/// `Generated` is any matmul or attention that no library runs.
-enum class Arithmetic { F32, Bf16, Fp8, Fp8Blocks, Grouped, GroupedFp8, Attention, Generated };
+/// The kinds of arithmetic that have a rate of their own. The first four are dense matmuls.
+/// `Generated` is a plain kernel for a matmul or attention, and the last two are our tensor-core
+/// kernels.
+enum class Arithmetic {
+  F32,
+  Bf16,
+  Fp8,
+  Fp8Blocks,
+  Grouped,
+  GroupedFp8,
+  Attention,
+  Generated,
+  OwnMatmul,
+  OwnAttention
+};
 
-inline constexpr std::array<std::string_view, 8> arithmeticNames = {
-    "f32", "bf16", "fp8", "fp8_blocks", "grouped", "grouped_fp8", "attention", "generated"};
+inline constexpr std::array<std::string_view, 10> arithmeticNames = {
+    "f32",         "bf16",      "fp8",       "fp8_blocks", "grouped",
+    "grouped_fp8", "attention", "generated", "own_matmul", "own_attention"};
 
 /// With experts evenly loaded. Each element of an operand moves once.
 struct Work {
@@ -31,5 +44,6 @@ double bytesIn(const schema::View *view);
 
 /// Nothing for a command that only communicates or waits.
 std::optional<Work> workOf(const schema::Command &command);
+Work workOf(const schema::Replacement &replacement);
 
 } // namespace lfc::runtime

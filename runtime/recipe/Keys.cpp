@@ -89,6 +89,10 @@ std::vector<Key> makeKeys() {
     {"fp8.scaling", Compile, "block",
         "With `precision: fp8`: a scale for each `block`, or for each `tensor`.",
         readFp8Scaling},
+    {"kernels", Compile, "auto",
+        "Who runs what both lfc's tensor-core kernels and the GPU's libraries can: `own`, "
+        "`library`, or with `auto` whichever is faster at the first load.",
+        READ(r.kernels = v.oneOf({"auto", "own", "library"}))},
     {"deterministic", Compile, "false",
         "`true` makes GPU reruns bit-identical, as CPU reruns always are, [at a "
         "cost](performance.md#determinism).",

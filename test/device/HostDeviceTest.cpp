@@ -40,7 +40,7 @@ TEST(HostDevice, EveryKindOfCommandWorksOnItsMicroBatchsSlot) {
   for (uint32_t microBatch = 0; microBatch < 8; ++microBatch)
     own.entries[0]->invocations.emplace_back(schema::Action::Run, 0, microBatch);
   const schema::Artifact &artifact = program.pack();
-  EXPECT_EQ(runtime::TaskVariants(*artifact.programs()->Get(0)).all().size(), 3);
+  EXPECT_EQ(runtime::TaskVariants(*artifact.programs()->Get(0), {}).all().size(), 3);
 
   auto device = openDevice(artifact, runtime::soleJob());
   device->upload(2 * before.size(), before);

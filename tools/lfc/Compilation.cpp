@@ -106,9 +106,9 @@ void compileTo(const fs::path &file, const CompileOptions &options, RunsOn runsO
 
 void addOptions(CacheKey &key, const CompileOptions &options, const std::string &modelOverrides) {
   // A new key stops these bindings from compiling until the hash has taken it into account.
-  const auto &[precision, fp8Scaling, recompute, offload, deterministic, seqLength, microBatchSize,
-               choosesMicroBatch, globalBatchSize, parallel, balancing, objective, lora,
-               optimization] = static_cast<const CompileKeys &>(options);
+  const auto &[precision, fp8Scaling, recompute, kernels, offload, deterministic, seqLength,
+               microBatchSize, choosesMicroBatch, globalBatchSize, parallel, balancing, objective,
+               lora, optimization] = static_cast<const CompileKeys &>(options);
   const auto &[dp, zero, tp, sequence, tpY, tpSlices, pp, schedule, chunks, layers, cp, cpMode,
                cpWindow, ep, epReserve] = parallel;
   auto add = [&](const auto &...fields) { (key.add(fmt::format("{}", fields)), ...); };
@@ -119,8 +119,8 @@ void addOptions(CacheKey &key, const CompileOptions &options, const std::string 
   add(options.target.name, options.target.host ? options.target.host->cpu : "");
   if (options.target.gpu)
     add(options.target.gpu->settings);
-  add(precision, fp8Scaling, recompute, offload.optimizer, offload.activations, deterministic,
-      seqLength, choosesMicroBatch ? 0 : microBatchSize, globalBatchSize);
+  add(precision, fp8Scaling, recompute, kernels, offload.optimizer, offload.activations,
+      deterministic, seqLength, choosesMicroBatch ? 0 : microBatchSize, globalBatchSize);
   add(dp, zero, tp, sequence, tpY, tpSlices, pp, schedule, chunks, layers, cp, cpMode, cpWindow, ep,
       epReserve.value_or(-1));
   add(static_cast<int>(objective.task), objective.packed, objective.patchBudget.value_or(-1),

@@ -27,7 +27,7 @@ public:
   /// Planning may allocate and synchronise, so all of it comes before any capture.
   GpuDevice(const schema::Artifact &artifact, Job &job, GpuInfo info)
       : artifact(artifact), rank(job.rank()), program(MeshPoint(artifact, rank).program()),
-        variants(program), extents(artifact),
+        variants(program, {}), extents(artifact),
         gpu(std::move(info), program.arena_bytes(), program.host_bytes()), tuner(gpu), copies(gpu),
         libraries(gpu, tuner, {artifact.deterministic(), !usedChannels(program).empty()}),
         channels(artifact, job, gpu) {

@@ -50,6 +50,19 @@ private:
   std::vector<void *> arguments;
 };
 
+class Launches final : public Command {
+public:
+  explicit Launches(std::vector<Launch> launches) : launches(std::move(launches)) {}
+
+  void run(Workers &workers) const override {
+    for (const Launch &launch : launches)
+      launch.run(workers);
+  }
+
+private:
+  std::vector<Launch> launches;
+};
+
 /// A command that the calling thread does alone.
 class Call final : public Command {
 public:
@@ -87,8 +100,8 @@ class HostDevice final : public Device {
 public:
   HostDevice(const schema::Artifact &artifact, int rank, const VectorRoutines &routines,
              int threads)
-      : program(MeshPoint(artifact, rank).program()), variants(program), extents(artifact),
-        arena(program.arena_bytes()), offloaded(program.host_bytes()),
+      : program(MeshPoint(artifact, rank).program()), variants(program, preferredChoices(program)),
+        extents(artifact), arena(program.arena_bytes()), offloaded(program.host_bytes()),
         machine{arena.data(), routines, threads}, peak(artifact.target()->peak_flops()) {
     for (const schema::Module *module : *artifact.modules())
       modules.emplace_back(std::span(module->code()->data(), module->code()->size()));
@@ -203,11 +216,15 @@ private:
   void run(const schema::Invocation &invocation) {
     Task &task = tasks[variants.indexFor(invocation)];
     task.rounds.play([&](uint32_t index) {
+      const schema::Command &command = *task.rounds.task.commands()->Get(index);
+      if (isEmpty(command))
+        return index + 1;
       timed(invocation, index, [&] { task.commands[index]->run(*workers); });
       pulse::advance();
-      const schema::Command &command = *task.rounds.task.commands()->Get(index);
-      if (timingBegan)
+      if (timingBegan) {
         timings.back().share = extents.shareOf(command).fraction();
+        timings.back().isReplaced = command.operation_as_Launches() != nullptr;
+      }
       if (watcher)
         (*watcher)(invocation, index, *ShortCommand(command, extents.shareOf(command)));
       if (channels)
@@ -256,12 +273,19 @@ private:
     if (const schema::Copy *copy = command.operation_as_Copy())
       return std::make_unique<Copy>(at(copy->source()->offset()), at(copy->target()->offset()),
                                     copy->source()->bytes());
-    if (!command.operation_as_Launch())
+    auto prepareLaunch = [&](const schema::Launch &launch) {
+      const schema::Kernel &kernel = *artifact.kernels()->Get(launch.kernel());
+      return Launch(modules[kernel.module_()].kernel(kernel.name()->c_str()), kernel.grid(), launch,
+                    context);
+    };
+    if (const schema::Launch *launch = command.operation_as_Launch())
+      return std::make_unique<Launch>(prepareLaunch(*launch));
+    if (!command.operation_as_Launches())
       return prepareLibraryCall(command, context);
-    const schema::Launch &launch = *command.operation_as_Launch();
-    const schema::Kernel &kernel = *artifact.kernels()->Get(launch.kernel());
-    return std::make_unique<Launch>(modules[kernel.module_()].kernel(kernel.name()->c_str()),
-                                    kernel.grid(), launch, context);
+    std::vector<Launch> launches;
+    for (const schema::Launch *launch : *command.operation_as_Launches()->launches())
+      launches.push_back(prepareLaunch(*launch));
+    return std::make_unique<Launches>(std::move(launches));
   }
 
   const schema::Program &program;

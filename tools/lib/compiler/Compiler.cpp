@@ -43,8 +43,7 @@ struct Compilation {
     planner.plan();
     codegen::KernelLibrary kernels(*planner.program, options.target);
     for (auto task : planner.program->getOps<func::FuncOp>())
-      for (Operation *command : exec::commandsOf(task))
-        kernels.callFor(command);
+      llvm::for_each(exec::commandsOf(task), [&](Operation *each) { kernels.add(each); });
     return compiled(std::move(kernels).compile(form));
   }
 

@@ -45,7 +45,7 @@ void addStages(OpPassManager &manager, const CompileOptions &options,
   pipeline.microBatches = options.microBatches();
   auto findTarget = [target = options.target](const std::string &) { return target; };
   std::vector<passes::Stage> stages = passes::buildPipeline(
-      pipeline, codegen::createAssignLibraries(findTarget, options.deterministic));
+      pipeline, codegen::createAssignLibraries(findTarget, options.deterministic, options.kernels));
   stages.insert(stages.begin(), passes::Stage{.runs = false});
   bool hasBegun = after.empty();
   for (auto &[pass, runs] : stages) {

@@ -30,7 +30,8 @@ std::vector<Sample> samplesOf(const runtime::Profile &profile) {
   std::vector<Sample> samples;
   for (const runtime::Timing &timing : profile.timings)
     if (const schema::Command *command = commandOf(profile, timing))
-      if (std::optional<Work> work = workOf(*command);
+      if (std::optional<Work> work =
+              timing.isReplaced ? workOf(*command->replacement()) : workOf(*command);
           work && work->flops + work->bytes > 0 && timing.share != 0) {
         double seconds = scale * timing.seconds / timing.share; // as for a full micro-batch
         samples.push_back({*work, std::max(seconds - defaultCommandSeconds, seconds / 2)});

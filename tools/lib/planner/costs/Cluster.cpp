@@ -84,6 +84,12 @@ std::vector<std::string> assumeGpu(const Hardware &hardware, Values &values) {
   values.emplace("tflops.grouped_fp8", 0.95 * values["tflops.fp8_blocks"]);
   values.emplace("tflops.attention", 0.58 * bf16);
   values.emplace("tflops.generated", 0.4 * f32);
+  // Where the library for experts is dated, so are the instructions of our own kernels.
+  auto dated = hardware.settings.find("experts.dated");
+  double reach =
+      dated != hardware.settings.end() && std::ranges::count(dated->second, "true") > 0 ? 0.4 : 1;
+  values.emplace("tflops.own_matmul", reach * 0.8 * bf16);
+  values.emplace("tflops.own_attention", reach * 0.75 * values["tflops.attention"]);
   assume("gigabytes_per_second.memory", 0.78, 1000);
   assume("gigabytes_per_second.within_host", 0.8, 32);
   assume("gigabytes_per_second.between_hosts", 0.8, 12.5);
@@ -104,7 +110,9 @@ void assumeCpu(const Hardware &hardware, int64_t ranks, Values &values) {
                              {"grouped", 0.8},
                              {"grouped_fp8", 0.5},
                              {"attention", 0.5},
-                             {"generated", 0.01}})
+                             {"generated", 0.01},
+                             {"own_matmul", 0.01},
+                             {"own_attention", 0.01}})
     values.emplace(fmt::format("tflops.{}", name), share * f32);
   values.emplace("gigabytes_per_second.memory", std::min(15 * cores, 200.0));
   values.emplace("gigabytes_per_second.within_host", 2);

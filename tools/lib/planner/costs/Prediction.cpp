@@ -33,7 +33,12 @@ struct RankClock {
       const schema::Command &command = *commands[place];
       if (place < resume)
         continue;
-      if (std::optional<Work> work = workOf(command)) {
+      if (const schema::Replacement *replacement = preferredFor(command)) {
+        double seconds = cluster.secondsFor(workOf(*replacement));
+        (replacement->is_attention() ? time.spending.attention : time.spending.matmuls) += seconds;
+        now += seconds;
+        resume = place + replacement->commands();
+      } else if (std::optional<Work> work = workOf(command)) {
         double seconds = cluster.secondsFor(*work);
         (!work->arithmetic                           ? time.spending.kernels
          : work->arithmetic == Arithmetic::Attention ? time.spending.attention
@@ -126,9 +131,22 @@ std::vector<std::string> assumptionsOf(const schema::Artifact &artifact, const C
                   cluster.rateOf(isF32 ? Arithmetic::F32 : Arithmetic::Bf16) / 1e12,
                   isF32 ? "f32" : "bf16", cluster.rateOf(Arithmetic::Attention) / 1e12,
                   cluster.memoryRate / 1e9)};
+  bool hasPreferred = false, hasCandidates = false;
+  for (const schema::Program *program : *artifact.programs())
+    forEachStepCommand(*program, [&](const schema::Command &command, uint64_t) {
+      (preferredFor(command) ? hasPreferred : hasCandidates) |= command.replacement() != nullptr;
+    });
+  if (hasPreferred)
+    sentences.push_back(fmt::format(
+        "lfc's own tensor-core kernels reach {:.3g} TFLOP/s in matmuls and {:.3g} in attention.",
+        cluster.rateOf(Arithmetic::OwnMatmul) / 1e12,
+        cluster.rateOf(Arithmetic::OwnAttention) / 1e12));
+  if (hasCandidates)
+    sentences.emplace_back("Where the first load times lfc's kernels against a library, the "
+                           "library is counted.");
   if (prediction.spending.fallbacks > 0)
     sentences.push_back(fmt::format(
-        "Fallbacks, the matmuls and attention that no library runs, reach {:.3g} TFLOP/s.",
+        "Fallbacks, the matmuls and attention that use no tensor cores, reach {:.3g} TFLOP/s.",
         cluster.rateOf(Arithmetic::Generated) / 1e12));
   if (runtime::rankCount(artifact) > 1)
     sentences.push_back(fmt::format(

@@ -7,8 +7,8 @@
 
 namespace lfc::costs {
 
-/// Seconds, by what a rank does meanwhile. `fallbacks` are the matmuls and attention that no
-/// library runs, and `communication` is what arithmetic does not hide.
+/// Seconds, by what a rank does meanwhile. `fallbacks` are the matmuls and attention that use
+/// no tensor cores, and `communication` is what arithmetic does not hide.
 struct Spending {
   double matmuls = 0, attention = 0, fallbacks = 0, kernels = 0, communication = 0, idle = 0;
 };

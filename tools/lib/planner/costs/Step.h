@@ -20,8 +20,15 @@ inline const auto &stepInvocations(const schema::Program &program) {
   return *stepEntry(program).invocations();
 }
 
+/// What is taken to run in the command's place, or null. Nothing is known of a candidate's timing.
+inline const schema::Replacement *preferredFor(const schema::Command &command) {
+  const schema::Replacement *replacement = command.replacement();
+  return replacement && replacement->preferred() ? replacement : nullptr;
+}
+
 /// Calls `visit(command, runs)` for the commands of a step that needs no further rounds, with the
-/// number of times that it runs each.
+/// number of times that it runs each. Of those that a preferred replacement covers, it visits the
+/// first.
 void forEachStepCommand(const schema::Program &program, const auto &visit) {
   std::vector<uint64_t> runs(program.tasks()->size());
   for (const schema::Invocation *invocation : stepInvocations(program))
@@ -33,6 +40,8 @@ void forEachStepCommand(const schema::Program &program, const auto &visit) {
       visit(*commands[position], runs[task]);
       if (const schema::Repeat *repeat = commands[position]->operation_as_Repeat())
         position += repeat->commands();
+      else if (const schema::Replacement *replacement = preferredFor(*commands[position]))
+        position += replacement->commands() - 1;
     }
   }
 }

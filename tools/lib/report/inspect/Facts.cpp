@@ -24,6 +24,13 @@ runtime::TensorTable modelParameters(const schema::Artifact &artifact) {
 
 void countCommands(const schema::Program &program, StepCommands &counts) {
   costs::forEachStepCommand(program, [&](const schema::Command &command, uint64_t runs) {
+    if (const schema::Replacement *replacement = costs::preferredFor(command)) {
+      const auto &choices = *replacement->choices(); // of which a sketch has none
+      counts.runs[schema::Operation::Launch] +=
+          runs * (choices.size() > 0 ? choices[0]->launches()->size() : 1);
+      counts.flops += replacement->flops() * static_cast<double>(runs);
+      return;
+    }
     counts.runs[command.operation_type()] += runs;
     counts.flops += command.flops() * static_cast<double>(runs);
     counts.kernelBytes += command.bytes() * runs;
