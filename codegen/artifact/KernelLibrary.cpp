@@ -141,15 +141,18 @@ std::optional<KernelLibrary::Call> KernelLibrary::callFor(Operation *command) {
   return Call{entry->second, std::move(arguments)};
 }
 
+ReplacementRequest KernelLibrary::requestFor(Operation *command) const {
+  bool deterministic = symbols.getOp()->hasAttr(exec::deterministicKey);
+  return {command, *target.gpu, deterministic, timesReplacements(target, deterministic)};
+}
+
 const KernelLibrary::ReplacementKind &KernelLibrary::replacementFor(Operation *command) {
   SmallVector<Value> operands = distinctOperandsOf(command);
   auto [entry, isNew] = replacements.try_emplace(replacementKeyOf(command, operands));
   ReplacementKind &kind = entry->second;
   if (!isNew)
     return kind;
-  bool deterministic = symbols.getOp()->hasAttr(exec::deterministicKey);
-  ReplacementRequest request{command, *target.gpu, deterministic,
-                             timesReplacements(target, deterministic)};
+  ReplacementRequest request = requestFor(command);
   kind.number = replacements.size() - 1;
   kind.replacer = bidFor(request).replacer;
   auto wrapper = dyn_cast<exec::ReplaceableOp>(command);

@@ -53,7 +53,8 @@ public:
   /// Empty if the command goes to a library.
   std::optional<Call> callFor(mlir::Operation *command);
 
-  /// For a command that has a replacement.
+  /// These two are for a command that has a replacement.
+  ReplacementRequest requestFor(mlir::Operation *command) const;
   const ReplacementKind &replacementFor(mlir::Operation *command);
 
   /// Emits all that may run for a command.

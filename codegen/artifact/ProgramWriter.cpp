@@ -172,8 +172,10 @@ private:
     record->name =
         wrapper ? "fused " + wrapper.getKind().str() : command->getName().stripDialect().str();
     record->is_attention = static_cast<bool>(family);
-    record->flops = llvm::sum_of(llvm::map_range(exec::partsOf(command), flopsOf));
-    record->bytes = bytesMovedByReplacement(command, symbols, filledShare);
+    Offer offer = bidFor(kernels.requestFor(command)).offer;
+    record->flops =
+        offer.flopShare * llvm::sum_of(llvm::map_range(exec::partsOf(command), flopsOf));
+    record->bytes = bytesMovedByReplacement(command, symbols, filledShare) + offer.extraBytes;
     record->extent = extentNumber(graph::extentOf(command), artifact);
     if (!isToRun)
       return record;

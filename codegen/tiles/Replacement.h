@@ -21,6 +21,10 @@ struct Offer {
   std::string obstacle;
   /// For any tile choice. It may hold anything when the first kernel starts.
   int64_t workspaceBytes = 0;
+  /// For the cost model: what the kernels read and write beyond each operand once, as through the
+  /// workspace; and their share of the commands' FLOPs.
+  int64_t extraBytes = 0;
+  double flopShare = 1;
 };
 
 struct KernelCall {

@@ -42,6 +42,13 @@ if(LFC_CUDA_ROOT)
   if(TARGET lfc_cutlass)
     target_sources(cuda_device_test PRIVATE CudaGroupedGemmTest.cpp)
   endif()
+  # It has its own main, and the name by which the runtime finds the program that tries kernels.
+  add_executable(replacement_test ReplacementTest.cpp)
+  target_link_libraries(replacement_test PRIVATE device_test_support GTest::gmock mock_cuda mock_cublas)
+  target_compile_options(replacement_test PRIVATE -O0)
+  set_target_properties(replacement_test PROPERTIES
+    OUTPUT_NAME lfc-run RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/replacement_test)
+  add_test(NAME replacement_test COMMAND replacement_test)
   lfc_unit_test(library_check_test SOURCES LibraryCheckTest.cpp
     LIBRARIES device_test_support mock_cuda mock_cublas)
   if(TARGET lfc_cudnn)

@@ -188,6 +188,41 @@ std::pair<schema::ViewT, schema::ViewT> Program::addSine(int64_t items) {
   return {*x, *y};
 }
 
+schema::ReplacementT &Program::addReplacement(const std::vector<std::string> &kernels,
+                                              bool preferred) {
+  schema::CommandT &command = *artifact.programs[0]->tasks[0]->commands.back();
+  const schema::LaunchT &launch = *command.operation.AsLaunch();
+  schema::KernelT kernel = *artifact.kernels[launch.kernel];
+  artifact.modules.push_back(std::make_unique<schema::ModuleT>(*artifact.modules[kernel.module_]));
+  artifact.modules.back()->optional = true;
+  kernel.module_ = artifact.modules.size() - 1;
+
+  command.replacement = std::make_unique<schema::ReplacementT>();
+  schema::ReplacementT &replacement = *command.replacement;
+  replacement.commands = 1;
+  replacement.kind = replacement.family = launch.kernel;
+  replacement.preferred = preferred;
+  replacement.name = "sine";
+  for (const std::string &name : kernels) {
+    kernel.name = name;
+    auto &choice = replacement.choices.emplace_back(std::make_unique<schema::LaunchesT>());
+    choice->launches.push_back(std::make_unique<schema::LaunchT>(launch));
+    choice->launches.back()->kernel = artifact.kernels.size();
+    artifact.kernels.push_back(std::make_unique<schema::KernelT>(kernel));
+  }
+  replacement.trial = std::make_unique<schema::TrialT>();
+  replacement.trial->tolerance = 0x1p-6F;
+  for (uint64_t offset : launch.arguments) {
+    auto &operand = replacement.trial->operands.emplace_back(std::make_unique<schema::OperandT>());
+    operand->view = std::make_unique<schema::ViewT>(
+        schema::ViewT{{}, offset, ElementType::F32, {static_cast<int64_t>(kernel.grid)}, {1}});
+    operand->low = -1;
+    operand->high = 1;
+  }
+  replacement.trial->operands.back()->effect = schema::Effect::Result;
+  return replacement;
+}
+
 const schema::Artifact &Program::pack() {
   artifact.programs[0]->arena_bytes =
       std::max<uint64_t>(artifact.programs[0]->arena_bytes, memory.size());

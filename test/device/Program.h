@@ -56,6 +56,10 @@ public:
   /// Returns x and y of `addSine` in Kernels.cpp.
   std::pair<schema::ViewT, schema::ViewT> addSine(int64_t items);
 
+  /// Gives the last command, which is from `addSine`, a replacement of a new kind. Each of these
+  /// kernels of Kernels.cpp is a tile choice.
+  schema::ReplacementT &addReplacement(const std::vector<std::string> &kernels, bool preferred);
+
   /// Gives the last command an extent of this size.
   void followExtent(uint32_t size);
 

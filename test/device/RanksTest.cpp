@@ -1,5 +1,9 @@
 #include "test/device/Ranks.h"
 
+#include <unistd.h>
+
+#include <filesystem>
+
 #include "runtime/launch/FolderNote.h"
 #include "runtime/ranks/Faults.h"
 #include "runtime/ranks/Members.h"
@@ -189,6 +193,21 @@ TEST(Members, FollowTheOrderOfTheChannelsAxes) {
   EXPECT_EQ(members.own, 4);
   EXPECT_EQ(runtime::Members(artifact, *artifact.channels()->Get(Backward), 3).ranks,
             (std::vector{9, 3}));
+}
+
+TEST_P(Ranks, AReplacementThatFailsOnOneRankRunsOnNone) {
+  if (!onGpus)
+    GTEST_SKIP() << "the host tries nothing";
+  std::string cache = testing::TempDir() + "lfc-cache-" + std::to_string(getpid());
+  ScopedVariable cacheVariable("LFC_CACHE", cache.c_str());
+  RankProgram program;
+  auto [x, y] = program.addSine(100);
+  program.addReplacement({job->rank() == replicas ? "skipsTail" : "fast", "slow"}, true);
+  Memory after = program.run(*program.open());
+  std::filesystem::remove_all(cache);
+  constexpr float markOfSlow = 3e-3F;
+  EXPECT_NEAR(get(after, y, 0),
+              get(program.memory, y, 0) + std::sin(get(program.memory, x, 0)) + markOfSlow, 1e-5);
 }
 
 } // namespace

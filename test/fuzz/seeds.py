@@ -42,6 +42,7 @@ def artifacts(lfc, folder):
         ("llama", ["lora={base: nf4}", "task=dpo"]),
         ("mixtral", ["parallel={dp: 2, ep: 2, ep_reserve: 1}", "optimizer.name=muon"]),
         ("llama", ["parallel={pp: 2, tp: 2}", "offload=[optimizer]", "precision=fp8"]),
+        ("llama", ["target=emulated:cuda:sm_90", "kernels=own", "task=sft"]),
     ]:
         config = SMALL | {"model_type": family, "num_hidden_layers": 1}
         (folder / "config.json").write_text(json.dumps(config))

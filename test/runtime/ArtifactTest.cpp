@@ -73,6 +73,27 @@ struct Sample {
   GroupedGemmT *summed = addCommand<GroupedGemmT>(artifact);
 };
 
+/// The same, with one kernel for the launch and the GEMM.
+struct ReplacedSample : Sample {
+  ReplacedSample() {
+    append(artifact.kernels) = {{}, "tiled", 0, 1, 0, {256}};
+    map = &append(artifact.kernels.back()->tensor_maps);
+    *map = {{}, 0, 2, {32, 4}, {64}, {32, 2}, 64};
+    replacement.commands = 2;
+    replacement.name = "fused matmul";
+    tiled = {{}, 1, {0}};
+    replacement.trial = std::make_unique<TrialT>();
+    operand = &append(replacement.trial->operands);
+    operand->view = dense({2, 3});
+  }
+
+  std::vector<std::unique_ptr<CommandT>> &commands = artifact.programs[0]->tasks[0]->commands;
+  ReplacementT &replacement = *(commands[0]->replacement = std::make_unique<ReplacementT>());
+  LaunchT &tiled = append(append(replacement.choices).launches);
+  TensorMapT *map = nullptr;
+  OperandT *operand = nullptr;
+};
+
 /// The toy on two pipeline ranks of two replicas, with a ring, a cut and a collective.
 struct RanksSample {
   RanksSample() {
@@ -170,7 +191,7 @@ TEST(Artifact, RefusesANewerVersionWhateverElseItHolds) {
 
 TEST(Artifact, SurvivesDamageUnderAValidChecksum) {
   for (std::string body :
-       {packArtifact(Sample().artifact), packArtifact(RoutesSample().artifact)}) {
+       {packArtifact(ReplacedSample().artifact), packArtifact(RoutesSample().artifact)}) {
     body.resize(body.size() - 8);
     size_t refused = 0;
     for (char &byte : body) {
@@ -387,6 +408,41 @@ TEST(Artifact, NamesEachInconsistencyInRoutes) {
   };
   for (const auto &[message, spoil] : cases) {
     RoutesSample sample;
+    spoil(sample);
+    EXPECT_THAT(loadError(packArtifact(sample.artifact)), HasSubstr(message));
+  }
+}
+
+TEST(Artifact, NamesEachFaultOfAReplacement) {
+  using S = ReplacedSample;
+  EXPECT_NO_THROW(ArtifactFile::fromBytes(packArtifact(S().artifact), "x.lfc"));
+  static constexpr auto copyTo = [](S &s, size_t position) -> ReplacementT & {
+    return *(s.commands[position]->replacement = std::make_unique<ReplacementT>(s.replacement));
+  };
+  const std::vector<std::pair<std::string, void (*)(S &)>> cases = {
+      {"is for 7 commands", [](S &s) { s.replacement.commands = 7; }},
+      {"does not compute", [](S &s) { s.commands[1]->operation.Set(WaitT()); }},
+      {"which has its own", [](S &s) { copyTo(s, 1); }},
+      {"no tile choice", [](S &s) { s.replacement.choices.clear(); }},
+      {"is empty", [](S &s) { s.replacement.choices[0]->launches.clear(); }},
+      {"launches kernel 2", [](S &s) { s.tiled.kernel = 2; }},
+      {"replacement has extent 0", [](S &s) { s.replacement.extent = 0; }},
+      {"needs a trial", [](S &s) { s.replacement.trial = nullptr; }},
+      {"and no other", [](S &s) { copyTo(s, 2); }},
+      {"kind 0 differ", [](S &s) { copyTo(s, 2).preferred = true; }},
+      {"its trial takes", [](S &s) { s.operand->view->offset = -4; }},
+      {"overlaps itself", [](S &s) { s.operand->view->strides[0] = 0; }},
+      {"cannot hold Spans", [](S &s) { s.operand->content = Content::Spans; }},
+      {"operation is unknown", [](S &s) { s.commands[3]->operation.Set(LaunchesT()); }},
+      {"a tensor map lies at offset 8", [](S &s) { s.tiled.arguments = {8}; }},
+      {"one of its arguments", [](S &s) { s.map->argument = 1; }},
+      {"one stride fewer", [](S &s) { s.map->strides.clear(); }},
+      {"multiples of 16 bytes", [](S &s) { s.map->strides = {40}; }},
+      {"no wider than its swizzle", [](S &s) { s.map->swizzle = 32; }},
+      {"within its argument", [](S &s) { s.map->sizes[1] = 5; }},
+  };
+  for (const auto &[message, spoil] : cases) {
+    S sample;
     spoil(sample);
     EXPECT_THAT(loadError(packArtifact(sample.artifact)), HasSubstr(message));
   }

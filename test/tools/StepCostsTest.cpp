@@ -19,6 +19,7 @@ auto sent(const char *channel, const char *kind, uint64_t bytes) {
 Cluster roundCluster(double devicesPerHost, bool isCpu = false) {
   ClusterFile file{.values = {{"devices_per_host", devicesPerHost},
                               {"tflops.generated", 1},
+                              {"tflops.own_matmul", 3},
                               {"tflops.f32", 2},
                               {"tflops.bf16", 4},
                               {"gigabytes_per_second.memory", 1},
@@ -130,6 +131,23 @@ TEST_F(StepCosts, TrafficIsThatOfARing) {
                   sent("replicas", "reduce-scatter", 3UL * 300),
                   sent("stages", "transfer", 3UL * 100), sent("tied", "all-reduce", 3UL * 1400)));
   EXPECT_THAT(stepTraffic(packed, 1), testing::ElementsAre(sent("stages", "transfer", 3UL * 101)));
+}
+
+TEST_F(StepCosts, OnlyAPreferredReplacementIsPriced) {
+  for (bool preferred : {true, false}) {
+    addKernel(0, Forward, 6e12, 0);
+    auto &replacement = artifact.programs[0]->tasks[Forward]->commands.back()->replacement;
+    replacement = std::make_unique<ReplacementT>();
+    replacement->commands = 2;
+    replacement->preferred = preferred;
+    replacement->flops = 6e12;
+    replacement->bytes = 1e9;
+    addKernel(0, Forward, 0, 5e9);
+  }
+  Spending spending = predictStep(pack(), roundCluster(8)).tasks[0][Forward].spending;
+  EXPECT_DOUBLE_EQ(spending.matmuls, 2);
+  EXPECT_DOUBLE_EQ(spending.fallbacks, 6);
+  EXPECT_DOUBLE_EQ(spending.kernels, 5);
 }
 
 TEST_F(StepCosts, TrafficLeavesOutFurtherRounds) {

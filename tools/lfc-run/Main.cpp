@@ -2,6 +2,7 @@
 
 #include "runtime/checkpoint/RunFolder.h"
 #include "runtime/device/gpu/Finish.h"
+#include "runtime/device/gpu/TrialProcess.h"
 #include "runtime/generate/Serve.h"
 #include "runtime/launch/Launch.h"
 #include "runtime/profile/Measure.h"
@@ -190,6 +191,11 @@ int run(const std::vector<std::string> &arguments) {
   if (arguments.empty()) {
     fmt::print(stderr, "{}", help);
     return exitBadInput;
+  }
+  if (arguments.front() == runtime::gpu::trialFlag) {
+    runtime::gpu::serveTrials(*runtime::ArtifactFile::load("/proc/self/fd/0"),
+                              {arguments.begin() + 1, arguments.end()});
+    return exitDone;
   }
   if (has("--check") || has("--finish"))
     cleanUpOnSignals();

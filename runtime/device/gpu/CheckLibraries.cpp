@@ -13,7 +13,6 @@
 namespace lfc::runtime::gpu {
 namespace {
 
-constexpr const char *switchVariable = "LFC_CHECK_LIBRARIES";
 constexpr std::string_view verdictFolder = "checks";
 
 struct Kind {
@@ -120,7 +119,7 @@ private:
     throw InputError("{} differs from a plain computation on the {}. In {}: {}. Use another "
                      "version of it or of the driver, or compile with another precision; {}=0 runs "
                      "without this check",
-                     kind.library, gpu.info.name, small.description, difference, switchVariable);
+                     kind.library, gpu.info.name, small.description, difference, checkVariable);
   }
 
   Image run(Image image) {
@@ -145,7 +144,7 @@ private:
 
 void checkLibraries(const GpuInfo &info, const Libraries &libraries,
                     const std::vector<const schema::Task *> &tasks) {
-  if (wholeVariable(switchVariable) == 0)
+  if (wholeVariable(checkVariable) == 0)
     return;
   std::deque<Kind> kinds = uncheckedKinds(info, libraries, tasks);
   if (kinds.empty())

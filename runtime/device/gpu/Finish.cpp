@@ -63,8 +63,19 @@ std::string finishArtifact(const schema::Artifact &artifact) {
   schema::ArtifactT copy;
   artifact.UnPackTo(&copy);
   for (const auto &module : copy.modules) {
-    std::string code = compile(binding, module->source);
-    module->code.assign(code.begin(), code.end());
+    if (module->optional && module->source.empty())
+      continue;
+    try {
+      std::string code = compile(binding, module->source);
+      module->code.assign(code.begin(), code.end());
+    } catch (const InputError &error) {
+      if (!module->optional)
+        throw;
+      fmt::print(stderr, "warning: the artifact will run without its tensor-core kernels: {}\n",
+                 error.what());
+      module->source.clear();
+      module->code.clear();
+    }
   }
   flatbuffers::FlatBufferBuilder builder;
   FinishArtifactBuffer(builder, schema::Artifact::Pack(builder, &copy));

@@ -3,7 +3,9 @@
 #include "runtime/device/Slots.h"
 #include "runtime/device/gpu/Channels.h"
 #include "runtime/device/gpu/Copies.h"
+#include "runtime/device/gpu/Kernels.h"
 #include "runtime/device/gpu/Libraries.h"
+#include "runtime/device/gpu/Replacements.h"
 #include "runtime/device/gpu/Task.h"
 #include "runtime/device/gpu/base/Stopwatch.h"
 #include "runtime/device/host/Sharing.h"
@@ -14,7 +16,6 @@
 #include <algorithm>
 #include <deque>
 #include <exception>
-#include <limits>
 #include <map>
 #include <new>
 #include <utility>
@@ -25,19 +26,17 @@ namespace {
 class GpuDevice final : public Device {
 public:
   /// Planning may allocate and synchronise, so all of it comes before any capture.
-  GpuDevice(const schema::Artifact &artifact, Job &job, GpuInfo info)
+  GpuDevice(const schema::Artifact &artifact, Job &job, GpuInfo info, const TileChoices &choices)
       : artifact(artifact), rank(job.rank()), program(MeshPoint(artifact, rank).program()),
-        variants(program, {}), extents(artifact),
+        variants(program, choices), extents(artifact),
         gpu(std::move(info), program.arena_bytes(), program.host_bytes()), tuner(gpu), copies(gpu),
+        kernels(artifact, gpu),
         libraries(gpu, tuner, {artifact.deterministic(), !usedChannels(program).empty()}),
         channels(artifact, job, gpu) {
-    gpu.explainShortage([&] {
-      for (const schema::Module *module : *artifact.modules())
-        modules.push_back(load(*module));
-    });
     for (const schema::Task *variant : variants.all())
       tasks.emplace_back(gpu, Rounds(artifact, *variant, rank), extents,
                          std::bind_front(&GpuDevice::prepare, this));
+    kernels.uploadTensorMaps();
     gpu.explainShortage([&] { checkLibraries(gpu.info, libraries, variants.all()); });
   }
 
@@ -145,7 +144,9 @@ public:
     return 0;
   }
 
-  uint64_t allocatedBytes() const override { return program.arena_bytes(); }
+  uint64_t allocatedBytes() const override {
+    return program.arena_bytes() + kernels.allocatedBytes();
+  }
   std::optional<uint64_t> freeBytes() const override { return gpu.freeBytes(); }
   double peakFlops() const override { return artifact.target()->peak_flops(); }
   std::string name() const override { return gpu.info.name; }
@@ -169,8 +170,12 @@ private:
     Task &task = tasks[variants.indexFor(invocation)];
     if (measurement)
       task.runEach([&](uint32_t position) {
+        const schema::Command &command = task.command(position);
+        if (isEmpty(command))
+          return;
         measurement->end(invocation, position);
-        measurement->timings.back().share = extents.shareOf(task.command(position)).fraction();
+        measurement->timings.back().share = extents.shareOf(command).fraction();
+        measurement->timings.back().isReplaced = command.operation_as_Launches() != nullptr;
       });
     else if (watcher)
       task.runEach([&](uint32_t position) {
@@ -179,17 +184,6 @@ private:
       });
     else
       task.run();
-  }
-
-  Owned<Module> load(const schema::Module &module) const {
-    // The driver reads the ELF headers in place, and the artifact does not align them.
-    std::vector<uint8_t> image(module.code()->begin(), module.code()->end());
-    Module loaded = nullptr;
-    if (Status result = driver.loadModule(&loaded, image.data()))
-      throw InputError("the driver cannot load the artifact's kernels: {}; update it to match the "
-                       "SDK that compiled them, or compile them again on this machine",
-                       driver.describe(result));
-    return {loaded, driver.unloadModule};
   }
 
   Enqueue prepare(const schema::Command &command, uint32_t position, Rounds &rounds) {
@@ -209,7 +203,9 @@ private:
     if (const schema::Copy *copy = command.operation_as_Copy())
       return copies.prepareStart(*copy, position);
     if (const schema::Launch *launch = command.operation_as_Launch())
-      return prepareLaunch(*launch);
+      return kernels.prepare(*launch);
+    if (const schema::Launches *launches = command.operation_as_Launches())
+      return kernels.prepare(*launches);
     return libraries.prepare(command);
   }
 
@@ -221,27 +217,6 @@ private:
     return [this, &range, &routing, offsets] {
       gpu.download(range.offset(), std::as_writable_bytes(offsets));
       routing.read(offsets);
-    };
-  }
-
-  Enqueue prepareLaunch(const schema::Launch &launch) const {
-    const schema::Kernel &kernel = *artifact.kernels()->Get(launch.kernel());
-    const char *name = kernel.name()->c_str();
-    Function function = nullptr;
-    if (Status result = driver.findKernel(&function, modules[kernel.module_()].get(), name))
-      throw InputError("cannot find the artifact's kernel '{}': {}; compile it again", name,
-                       driver.describe(result));
-    if (constexpr uint64_t most = std::numeric_limits<int32_t>::max(); kernel.grid() > most)
-      throw InputError(
-          "the kernel '{}' has {} blocks, and a driver allows {}; lower micro_batch_size", name,
-          kernel.grid(), most);
-    return [this, &launch, &kernel, function] {
-      std::vector<void *> addresses;
-      for (uint64_t offset : *launch.arguments())
-        addresses.push_back(gpu.at(offset));
-      driver.check(
-          driver.launchWith(addresses, function, kernel.grid(), kernel.block(), gpu.stream()),
-          "launch " + kernel.name()->str());
     };
   }
 
@@ -257,7 +232,7 @@ private:
   Tuner tuner;
   Copies copies;
   std::optional<Measurement> measurement;
-  std::vector<Owned<Module>> modules;
+  Kernels kernels;
   Libraries libraries;
   bool isConnected = false;
   /// From `allocateHostMemory`, and let go of during an error.
@@ -275,11 +250,13 @@ private:
 std::unique_ptr<Device> openGpuDevice(const schema::Artifact &artifact, Job &job) {
   std::unique_ptr<GpuDevice> device;
   host::Neighbours neighbours = host::Neighbours::find(artifact, job);
+  GpuInfo info;
   together(job, [&] {
     neighbours.checkOffloadedMemory();
-    device = std::make_unique<GpuDevice>(artifact, job,
-                                         GpuInfo::ofThisRank(Binding(*artifact.target())));
+    info = GpuInfo::ofThisRank(Binding(*artifact.target()));
   });
+  TileChoices choices = chooseReplacements(artifact, job, info);
+  together(job, [&] { device = std::make_unique<GpuDevice>(artifact, job, info, choices); });
   device->settle(job);
   return device;
 }

@@ -4,6 +4,9 @@
 
 namespace lfc::runtime::gpu {
 
+/// 0 turns the first load's checks off, of the libraries and of replacements.
+inline constexpr const char *checkVariable = "LFC_CHECK_LIBRARIES";
+
 /// A matmul, a grouped matmul, or a pass of attention.
 bool isLibraryCall(const schema::Command &command);
 

@@ -3,9 +3,12 @@
 
 #include "test/device/mock/MockGpu.h"
 
+#include "test/device/KernelTraits.h"
+
 #include <cuda.h>
 #include <dlfcn.h>
 
+#include <array>
 #include <bit>
 #include <cstdio>
 #include <cstdlib>
@@ -30,6 +33,11 @@ using Blocks = std::map<const char *, size_t>;
 Blocks deviceBlocks, pinnedBlocks;
 /// The stand-ins that were found, and how much dynamic shared memory each may have.
 std::map<CUfunction, unsigned> sharedLimits;
+struct HostKernel {
+  lfc::test::KernelTraits traits;
+  unsigned sharedLimit = 48 << 10;
+};
+std::map<CUfunction, HostKernel> hostKernels;
 CUcontext primary = nullptr, current = nullptr;
 int primaryUsers = 0, fatBinaries = 0;
 
@@ -205,22 +213,29 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     return CUDA_SUCCESS;
   }
   *function = static_cast<CUfunction>(dlsym(module->library, name));
-  return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+  if (!*function)
+    return CUDA_ERROR_NOT_FOUND;
+  const auto *traits = static_cast<const lfc::test::KernelTraits *>(
+      dlsym(module->library, (std::string(name) + "Traits").c_str()));
+  hostKernels[*function] = {traits ? *traits : lfc::test::KernelTraits()};
+  return CUDA_SUCCESS;
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int bytes) {
   int most = gpu.major == 9 || gpu.major == 10 ? 227 : gpu.major == 8 && gpu.minor == 0 ? 163 : 99;
   if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || bytes > most << 10)
     return CUDA_ERROR_INVALID_VALUE;
-  return give(&sharedLimits.at(function), bytes);
+  auto own = hostKernels.find(function);
+  return give(own != hostKernels.end() ? &own->second.sharedLimit : &sharedLimits.at(function),
+              bytes);
 }
 
 /// Checks what cuda.h requires.
 CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank,
                                 void *address, const cuuint64_t *sizes, const cuuint64_t *strides,
-                                const cuuint32_t *box, const cuuint32_t *, CUtensorMapInterleave,
-                                CUtensorMapSwizzle swizzle, CUtensorMapL2promotion,
-                                CUtensorMapFloatOOBfill) {
+                                const cuuint32_t *box, const cuuint32_t *steps,
+                                CUtensorMapInterleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion, CUtensorMapFloatOOBfill fill) {
   unsigned rowBytes = box[0] * (type == CU_TENSOR_MAP_DATA_TYPE_FLOAT32 ? 4
                                 : type == CU_TENSOR_MAP_DATA_TYPE_UINT8 ? 1
                                                                         : 2);
@@ -228,8 +243,16 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
                std::bit_cast<uintptr_t>(address) % 16 == 0 && isOnDevice(address, 1) &&
                rowBytes % 16 == 0 && (swizzle == 0 || rowBytes <= 16U << swizzle);
   for (unsigned axis = 0; axis < rank; ++axis)
-    valid &= sizes[axis] > 0 && box[axis] <= 256 && (axis == 0 || strides[axis - 1] % 16 == 0);
-  return valid ? give(map, CUtensorMap{}) : CUDA_ERROR_INVALID_VALUE;
+    valid &= sizes[axis] > 0 && box[axis] <= 256 && steps[axis] > 0 &&
+             (axis == 0 || strides[axis - 1] % 16 == 0);
+  if (!valid)
+    return CUDA_ERROR_INVALID_VALUE;
+  std::vector<uint64_t> &seen = gpu.tensorMaps.emplace_back(1, type);
+  seen.insert(seen.end(), sizes, sizes + rank);
+  seen.insert(seen.end(), strides, strides + rank - 1);
+  seen.insert(seen.end(), box, box + rank);
+  seen.insert(seen.end(), {swizzle, fill});
+  return give(map, CUtensorMap{{std::bit_cast<cuuint64_t>(address)}});
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, unsigned gridZ,
@@ -244,12 +267,23 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, uns
                                                             parameters[0]));
     return CUDA_SUCCESS;
   }
-  // Every kernel of Kernels.cpp takes two pointers.
-  launch(stream,
-         [=, x = *static_cast<void **>(parameters[0]), y = *static_cast<void **>(parameters[1])] {
-           void *arguments[] = {x, y};
-           reinterpret_cast<void (*)(void *const *, int64_t, int64_t)>(function)(
-               arguments, 0, int64_t{gridX} * blockX);
-         });
+  // Every kernel of Kernels.cpp takes two pointers, and perhaps a tensor map.
+  HostKernel kernel = hostKernels.at(function);
+  std::array<void *, 3> arguments = {};
+  for (int index = 0; index < 2 + kernel.traits.tensorMaps; ++index)
+    arguments.at(index) = *static_cast<void **>(parameters[index]);
+  if (sharedBytes > kernel.sharedLimit)
+    return CUDA_ERROR_INVALID_VALUE;
+  bool faults =
+      kernel.traits.faults || sharedBytes < kernel.traits.sharedBytes ||
+      (kernel.traits.tensorMaps > 0 && (!isOnDevice(arguments[2], sizeof(CUtensorMap)) ||
+                                        std::bit_cast<uintptr_t>(arguments[2]) % 64 != 0));
+  launch(stream, [=] {
+    gpu.hasFaulted |= faults;
+    gpu.clock += kernel.traits.seconds;
+    if (!faults)
+      reinterpret_cast<void (*)(void *const *, int64_t, int64_t)>(function)(
+          arguments.data(), 0, int64_t{gridX} * blockX);
+  });
   return CUDA_SUCCESS;
 }

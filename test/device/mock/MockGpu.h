@@ -56,6 +56,10 @@ struct Gpu {
   int64_t lastEngine = -1, lastAlgorithm = -1;
   double clock = 0;
   int retainedGpu = -1;
+  /// A kernel has faulted, so every wait fails.
+  bool hasFaulted = false;
+  /// Of each tensor map in turn: its type, sizes, strides, box, swizzle and fill.
+  std::vector<std::vector<uint64_t>> tensorMaps;
 };
 extern Gpu gpu;
 /// NCCL's communicators then have an asynchronous error.

@@ -61,7 +61,7 @@ CUresult finish(const Nodes &nodes) {
     }
     std::this_thread::sleep_for(200us);
   }
-  return CUDA_SUCCESS;
+  return gpu.hasFaulted ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
 }
 
 } // namespace

@@ -18,18 +18,19 @@ void Driver::check(Status result, std::string_view action) const {
 }
 
 Status Driver::launchWith(std::span<void *> pointers, Function kernel, unsigned blocks,
-                          unsigned threads, Stream stream) const {
+                          unsigned threads, unsigned sharedBytes, Stream stream) const {
   if (marks) {
     size_t bytes = pointers.size_bytes();
     std::array<void *, 5> extras = {
         std::bit_cast<void *>(marks->pointer), static_cast<void *>(pointers.data()),
         std::bit_cast<void *>(marks->size), &bytes, std::bit_cast<void *>(marks->end)};
-    return launch(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, nullptr, extras.data());
+    return launch(kernel, blocks, 1, 1, threads, 1, 1, sharedBytes, stream, nullptr, extras.data());
   }
   std::vector<void *> parameters;
   for (void *&pointer : pointers)
     parameters.push_back(static_cast<void *>(&pointer));
-  return launch(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, parameters.data(), nullptr);
+  return launch(kernel, blocks, 1, 1, threads, 1, 1, sharedBytes, stream, parameters.data(),
+                nullptr);
 }
 
 } // namespace lfc::runtime::gpu

@@ -30,7 +30,7 @@ struct Driver {
 
   /// Launches a one-dimensional kernel whose arguments are all pointers.
   Status launchWith(std::span<void *> pointers, Function kernel, unsigned blocks, unsigned threads,
-                    Stream stream) const;
+                    unsigned sharedBytes, Stream stream) const;
 
   Library library;
 
@@ -79,6 +79,14 @@ struct Driver {
   Call<Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream,
        void **, void **>
       launch = library.required("launch");
+
+  /// Lets a kernel have more dynamic shared memory than the default.
+  Call<Function, int, int> setKernelAttribute = library.optional("set_kernel_attribute");
+  /// The map, its type, its rank, the address, sizes, strides, the box, the steps within that, and
+  /// how to interleave, swizzle, fetch into L2 and fill.
+  Call<void *, int, uint32_t, void *, const uint64_t *, const uint64_t *, const uint32_t *,
+       const uint32_t *, int, int, int, int>
+      encodeTensorMap = library.optional("encode_tensor_map");
 
   /// Without graphs, each command is enqueued by itself.
   Call<Stream, int> beginCapture = library.optional("begin_capture");

@@ -12,9 +12,6 @@
 namespace lfc::runtime::gpu {
 namespace {
 
-/// Less of a gain over an earlier candidate is noise.
-constexpr double leastGain = 1.02;
-
 /// A GPU multiplies zeros faster than real numbers, as they draw less power. These words are
 /// modest numbers whether they are read as bf16, in pairs as f32, or in halves as FP8.
 void fillWithNumbers(Gpu &gpu) {

@@ -8,6 +8,9 @@
 
 namespace lfc::runtime::gpu {
 
+/// Less of a gain over an earlier candidate is noise.
+inline constexpr double leastGain = 1.02;
+
 /// The ways in which a library can do one problem within its workspace, its favourite first.
 struct Candidates {
   size_t count;

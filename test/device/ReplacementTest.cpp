@@ -1,0 +1,246 @@
+// This program is also the child that tries the kernels.
+
+#include "runtime/device/Slots.h"
+#include "runtime/device/gpu/TrialProcess.h"
+#include "runtime/device/gpu/check/TrialData.h"
+#include "runtime/support/File.h"
+#include "test/device/CudaTest.h"
+
+#include <cuda.h>
+
+#include <cmath>
+#include <set>
+
+namespace lfc::test {
+namespace {
+
+using schema::Content;
+using testing::ElementsAre, testing::HasSubstr, testing::IsEmpty;
+
+/// As on a GPU in exclusive mode, which a second process cannot use.
+constexpr const char *exclusiveVariable = "MOCK_GPU_IS_EXCLUSIVE";
+
+/// What each kernel adds to its result, in thousandths.
+enum Mark { Commands, Fast, Faster, Slow, Mapped };
+
+class Replacements : public CudaTest {
+protected:
+  Replacements() { checkLibraries(); }
+
+  schema::ReplacementT &add(const std::vector<std::string> &kernels, bool preferred = true) {
+    operands.push_back(program.addSine(1000));
+    program.artifact.kernels.back()->name = "reference";
+    return program.addReplacement(kernels, preferred);
+  }
+
+  /// Loads and runs the program, and returns who ran each command.
+  std::vector<int> run() {
+    testing::internal::CaptureStderr();
+    auto device = open();
+    warnings = testing::internal::GetCapturedStderr();
+    Memory after = program.run(*device);
+    std::vector<int> marks;
+    for (const auto &[x, y] : operands)
+      marks.push_back(
+          static_cast<int>(std::lround(1e3 * (get(after, y, 999) - get(program.memory, y, 999) -
+                                              std::sin(get(program.memory, x, 999))))));
+    return marks;
+  }
+
+  std::vector<std::pair<schema::ViewT, schema::ViewT>> operands;
+  std::string warnings;
+};
+
+TEST_F(Replacements, ThePreferredRunEvenIfSlowerAndCandidatesOnlyIfFaster) {
+  add({"slow"});
+  add({"slow"}, false);
+  add({"fast"}, false);
+  add({"fast", "faster", "slow"}, false);
+  EXPECT_THAT(run(), ElementsAre(Slow, Commands, Fast, Faster));
+  EXPECT_THAT(warnings, IsEmpty());
+  EXPECT_EQ(launchesAtLoad, 0); // the child made them
+}
+
+TEST_F(Replacements, WithNoTimingTheCommandsStand) {
+  add({"fast", "faster"});
+  add({"fast"}, false);
+  {
+    ScopedVariable unchecked("LFC_CHECK_LIBRARIES", "0");
+    EXPECT_THAT(run(), ElementsAre(Fast, Commands));
+  }
+  program.artifact.deterministic = true;
+  EXPECT_THAT(run(), ElementsAre(Fast, Commands));
+}
+
+TEST_F(Replacements, AFamilyGoesTogether) {
+  uint32_t timed = add({"fast"}, false).family;
+  add({"slow"}, false).family = timed;
+  uint32_t checked = add({"fast"}).family;
+  add({"skipsTail"}).family = checked;
+  EXPECT_THAT(run(), ElementsAre(Commands, Commands, Commands, Commands));
+}
+
+TEST_F(Replacements, WrongOnesAreLeftOutWithAMessage) {
+  for (const char *kernel : {"skipsTail", "drifts", "overruns", "absent"})
+    add({kernel});
+  add({"skipsTail", "slow"});
+  add({"fast"});
+  program.artifact.modules.back()->code.assign(64, 0);
+  EXPECT_THAT(run(), ElementsAre(Commands, Commands, Commands, Commands, Slow, Commands));
+  for (const char *words :
+       {"kernel for the sine in model.layers.3.mlp failed its check on the Mock GPU: element 99",
+        "of its norm", "wrote outside its results", "cannot find the artifact's kernel 'absent'",
+        "That tile size is not used", "cannot load", "a plain kernel runs in its place"})
+    EXPECT_THAT(warnings, HasSubstr(words));
+}
+
+TEST_F(Replacements, FaultsCrashesAndHangsEndOnlyTheChildAndAreRemembered) {
+  ScopedVariable patience("LFC_KERNEL_TIMEOUT", "2");
+  for (const char *kernel : {"faulting", "fast", "crashes", "hangs"})
+    add({kernel});
+  add({"slow", "faulting"});
+  EXPECT_THAT(run(), ElementsAre(Commands, Fast, Commands, Commands, Slow));
+  for (const char *words : {"(error 700)", "signal 6 ended it", "it hung for "})
+    EXPECT_THAT(warnings, HasSubstr(words));
+
+  // Another trial would now take this process down.
+  ScopedVariable exclusive(exclusiveVariable, "1");
+  std::string first = warnings;
+  EXPECT_THAT(run(), ElementsAre(Commands, Fast, Commands, Commands, Slow));
+  EXPECT_EQ(warnings, first);
+}
+
+TEST_F(Replacements, WithNoChildAFaultEndsOneRunButNotTheNext) {
+  ScopedVariable exclusive(exclusiveVariable, "1");
+  add({"faulting"});
+  add({"skipsTail", "fast"});
+  EXPECT_THAT([&] { open(); }, testing::ThrowsMessage<RunError>(
+                                   HasSubstr("run again, which leaves that kernel out")));
+  mock::gpu.hasFaulted = false;
+  EXPECT_THAT(run(), ElementsAre(Commands, Fast));
+  EXPECT_GT(launchesAtLoad, 0);
+}
+
+TEST_F(Replacements, AnotherGpuOrADamagedCacheIsTriedAgain) {
+  ScopedVariable exclusive(exclusiveVariable, "1");
+  add({"fast"});
+  auto isTried = [&] { return run(), launchesAtLoad > 0; };
+  EXPECT_TRUE(isTried());
+  EXPECT_FALSE(isTried());
+  for (const auto &entry : std::filesystem::directory_iterator(cache + "/replacements"))
+    writeFile(entry.path(), "{}");
+  EXPECT_TRUE(isTried());
+  mock::gpu.major = 8;
+  program.aimAt("cuda:sm_80");
+  EXPECT_TRUE(isTried());
+}
+
+TEST_F(Replacements, OneMayCoverALibraryCallWhoseResultItLeavesOut) {
+  schema::ViewT c = *program.addGemm({.m = 8, .n = 8, .k = 8}).c;
+  schema::ReplacementT &replacement = add({"fast"}, false);
+  auto &commands = program.artifact.programs[0]->tasks[0]->commands;
+  commands[0]->replacement = std::move(commands[1]->replacement);
+  replacement.commands = 2;
+  auto &internal = replacement.trial->operands.emplace_back(std::make_unique<schema::OperandT>());
+  internal->view = std::make_unique<schema::ViewT>(c);
+  internal->effect = schema::Effect::Undefined;
+  EXPECT_THAT(run(), ElementsAre(Fast));
+
+  auto device = open();
+  EXPECT_EQ(get(program.run(*device), c, 0), get(program.memory, c, 0));
+  std::vector<runtime::Timing> timings = device->measure([&] { device->invoke({}); });
+  ASSERT_EQ(timings.size(), 1);
+  EXPECT_TRUE(timings[0].isReplaced);
+  EXPECT_DOUBLE_EQ(timings[0].seconds, 1);
+}
+
+TEST_F(Replacements, KernelsGetSharedMemoryAndTensorMaps) {
+  for (uint32_t sharedBytes : {200 << 10, 228 << 10}) {
+    add({"mapped"});
+    schema::KernelT &kernel = *program.artifact.kernels.back();
+    kernel.shared_bytes = sharedBytes;
+    kernel.tensor_maps.push_back(std::make_unique<schema::TensorMapT>(
+        schema::TensorMapT{{}, 0, 2, {200, 10}, {400}, {32, 8}, 64}));
+  }
+  EXPECT_THAT(run(), ElementsAre(Mapped, Commands));
+  EXPECT_THAT(warnings, HasSubstr("does not give the kernel 'mapped' 233472 bytes of shared"));
+  EXPECT_THAT(
+      mock::gpu.tensorMaps,
+      ElementsAre(ElementsAre(CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 200, 10, 400, 32, 8,
+                              CU_TENSOR_MAP_SWIZZLE_64B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)));
+  EXPECT_EQ(open()->allocatedBytes(), program.memory.size() + sizeof(CUtensorMap));
+}
+
+TEST_F(Replacements, TheHostRunsThePreferredInEachSlotOfARing) {
+  program = Program();
+  add({"slow", "fast"});
+  add({"fast"}, false);
+  EXPECT_THAT(run(), ElementsAre(Slow, Commands));
+
+  schema::ProgramT &own = *program.artifact.programs[0];
+  own.rings = {{0, program.memory.size(), 2}};
+  own.entries.push_back(std::make_unique<schema::EntryT>());
+  own.entries[0]->invocations = {{schema::Action::Run, 0, 1}};
+  runtime::TaskVariants variants(*program.pack().programs()->Get(0), {{0, 1}});
+  const schema::Launch &launch =
+      *variants.all().at(0)->commands()->Get(0)->operation_as_Launches()->launches()->Get(0);
+  EXPECT_EQ(program.artifact.kernels[launch.kernel()]->name, "fast");
+  EXPECT_EQ(launch.arguments()->Get(1), operands[0].second.offset + program.memory.size());
+}
+
+std::vector<int32_t> drawn(Content content, std::vector<int64_t> shape, uint64_t bound) {
+  schema::TrialT trial;
+  auto &operand = trial.operands.emplace_back(std::make_unique<schema::OperandT>());
+  operand->content = content;
+  operand->bound = bound;
+  operand->view =
+      std::make_unique<schema::ViewT>(schema::ViewT{{}, 0, ElementType::I32, std::move(shape), {}});
+  int64_t count = 1;
+  for (size_t axis = operand->view->shape.size(); axis-- > 0; count *= operand->view->shape[axis])
+    operand->view->strides.insert(operand->view->strides.begin(), count);
+  flatbuffers::DetachedBuffer packed = packTable(trial);
+  runtime::gpu::TrialData data(*flatbuffers::GetRoot<schema::Trial>(packed.data()), 4 * count);
+  const auto *first = reinterpret_cast<const int32_t *>(data.start.data());
+  return {first, first + count};
+}
+
+TEST(TrialData, IntegersAreValid) {
+  for (int32_t bound : {1, 6, 12, 35}) {
+    std::vector<int32_t> indices = drawn(Content::Indices, {bound}, bound);
+    EXPECT_EQ(std::set(indices.begin(), indices.end()).size(), bound);
+    EXPECT_EQ(std::ranges::max(indices), bound - 1);
+  }
+
+  std::vector<int32_t> offsets = drawn(Content::Offsets, {6}, 1000);
+  EXPECT_TRUE(std::ranges::is_sorted(offsets));
+  EXPECT_THAT(offsets, ElementsAre(0, offsets[2], testing::_, testing::_, testing::_, 1000));
+
+  std::vector<int32_t> spans = drawn(Content::Spans, {2, 50, 5}, 16);
+  for (size_t token = 0; token < 100; ++token) {
+    int32_t place = token % 50, begin = spans[5 * token], end = spans[5 * token + 1];
+    EXPECT_TRUE(begin <= place && place < end && end <= std::min(begin + 16, 50));
+    EXPECT_EQ(spans[5 * (token - place + begin) + 1], end);
+  }
+
+  EXPECT_THAT(drawn(Content::Origin, {4}, 64), ElementsAre(0, 0, 64, 64));
+  auto place = testing::AllOf(testing::Ge(16), testing::Le(64));
+  EXPECT_THAT(drawn(Content::CacheOrigin, {2, 4}, 64), ElementsAre(0, 0, place, 0, 0, 0, place, 0));
+}
+
+} // namespace
+} // namespace lfc::test
+
+int main(int argc, char **argv) try {
+  using namespace lfc::runtime::gpu;
+  if (argc < 2 || argv[1] != std::string_view(trialFlag)) {
+    testing::InitGoogleTest(&argc, argv);
+    return RUN_ALL_TESTS();
+  }
+  lfc::test::mock::gpu.driverWorks = !std::getenv(lfc::test::exclusiveVariable);
+  std::string bytes = lfc::readFile("/proc/self/fd/0");
+  serveTrials(*lfc::schema::GetArtifact(bytes.data()), {argv + 2, argv + argc});
+  return 0;
+} catch (const std::exception &error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}
