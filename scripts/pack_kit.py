@@ -116,6 +116,10 @@ class Packer:
             "predicted_seconds": None if is_tuning else facts["predicted"]["step_seconds"],
         }
 
+    def add_sweep(self, workload: Path) -> str:
+        self.stage(workload, workload.stem, self.target, "kernels=own")
+        return workload.stem
+
     def gpus(self) -> dict[str, str]:
         """By their usable memory, the targets of the GPUs that have this one's chip."""
         vendor = re.escape(self.target.partition(":")[0])
@@ -179,6 +183,7 @@ def pack(folder: Path, args: argparse.Namespace) -> None:
         "target": args.target,
         "checks": packer.add_suite(args.checks),
         "benchmarks": list(map(packer.add_benchmark, sorted(args.workloads.glob("gpu-*.yaml")))),
+        "sweeps": list(map(packer.add_sweep, sorted(args.workloads.glob("sweep-*.yaml")))),
         "fills": [packer.add_fill(fill, gpu, memory) for memory, gpu in gpus.items()],
     }
     (folder / "kit.json").write_text(json.dumps(contents, indent=1) + "\n")
@@ -201,7 +206,10 @@ def main() -> None:
     parser.add_argument("--bin", type=Path, default=ROOT / "build/bin", help="lfc and lfc-run")
     parser.add_argument("--checks", metavar="NAMES", help="just these, with commas between")
     parser.add_argument(
-        "--workloads", type=Path, default=BENCH / "workloads", help="has gpu-*.yaml and fill.yaml"
+        "--workloads",
+        type=Path,
+        default=BENCH / "workloads",
+        help="has gpu-*.yaml, sweep-*.yaml and fill.yaml",
     )
     parser.add_argument("--most-mib", type=float, default=60, help="fail at this size")
     args = parser.parse_args()

@@ -10,6 +10,7 @@ from kit import Record, steps
 # follow these.
 FIRST = [
     *["kernels", "products", "products-bf16", "attention", "training"],
+    *["kernels-bf16", "tensor-cores-packed", "tensor-cores-experts", "tensor-cores-dropout"],
     *["warm-cache", "deterministic"],
     *["experts", "experts-uneven", "products-fp8", "products-fp8-blocks"],
     *["attention-packed", "attention-samples", "lora", "dpo", "attention-dropout"],
@@ -17,6 +18,7 @@ FIRST = [
 SANITIZED = [
     *["kernels", "training", "experts-uneven", "products-fp8-blocks"],
     *["attention-packed", "attention-dropout"],
+    *["kernels-bf16", "tensor-cores-packed", "tensor-cores-experts", "tensor-cores-cache"],
 ]
 
 
@@ -41,6 +43,7 @@ def checks_of(kit: Record, several_ranks: bool) -> list[Step]:
 def plan_steps(kit: Record, peers: list[str]) -> list[Step]:
     runnable = {check["name"]: check["ranks"] for check in kit["checks"] if check["runs"]}
     plan = checks_of(kit, several_ranks=False)
+    plan += [Step(name, partial(steps.sweep, name=name), 60, 400) for name in kit["sweeps"]]
     for tool in ["memcheck", "racecheck"]:
         plan += [
             Step(f"{tool}-{name}", partial(steps.sanitize, tool=tool, name=name), 30, 90)

@@ -9,10 +9,10 @@ import statistics
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kit import KIT, LFC_RUN, Record, machine
+from kit import KIT, LFC_RUN, Record, machine, verdicts
 from kit.processes import Program, descendants, is_running
 
 PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"
@@ -29,9 +29,10 @@ class Place:
     logs: Path
     cache: Path
     deadline: float
+    variables: tuple[tuple[str, str], ...] = ()
 
     def start(self, command: Sequence[str | Path], ranks: int = 1) -> Program:
-        variables = {"LFC_CACHE": str(self.cache), "NCCL_DEBUG": "WARN"}
+        variables = {"LFC_CACHE": str(self.cache), "NCCL_DEBUG": "WARN"} | dict(self.variables)
         if ranks > max(1, len(machine.ask_gpus("name"))):
             variables |= {"LFC_SHARE_GPUS": "1", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
         return Program(command, self.logs / f"{self.name}.log", self.deadline, variables)
@@ -75,6 +76,8 @@ def sanitize(place: Place, tool: str, name: str) -> Record:
     # Libraries probe the driver with calls that are meant to fail.
     options = ["--tool", tool, "--target-processes", "all", "--report-api-errors", "no"]
     options += ["--show-backtrace", "device", "--error-exitcode", "3"]
+    # The first load would take a kernel that is so much slower for one that hangs.
+    place = replace(place, variables=(("LFC_KERNEL_TIMEOUT", "600"),))
     with place.start([sanitizer, *options, *check_command(place, name)]) as program:
         status = program.wait()
     summaries = [line.strip("= ") for line in program.lines if " SUMMARY: " in line]
@@ -144,6 +147,8 @@ def time_steps(place: Place, benchmark: Record) -> Record:
         if program.wait():
             return outcome(FAILED, program.complaint())
     place.keep("metrics.jsonl")
+    if failed := [line for line in program.lines if "failed its check" in line]:
+        return outcome(FAILED, failed[0])
     steps = place.metrics()
     if skipped := [step["step"] for step in steps if step.get("skipped")]:
         return outcome(FAILED, f"the loss or a gradient was not finite in steps {skipped}")
@@ -161,6 +166,25 @@ def time_steps(place: Place, benchmark: Record) -> Record:
     figures["peak_gib"] = max(step["device_bytes"] for step in steps) / 2**30
     figures = {name: round(value, 1) for name, value in figures.items()}
     return outcome(PASSED, ", ".join(f"{k} {v}" for k, v in figures.items()), figures=figures)
+
+
+def sweep(place: Place, name: str) -> Record:
+    """A first load checks and times each tile choice beside the library, at the real sizes."""
+    place = replace(place, cache=place.scratch / "cache")
+    with place.train(KIT / "staged" / name) as program:
+        status = program.wait()
+    found = verdicts.verdicts_in(place.cache)
+    faults = verdicts.faults_of(found)
+    faults += [line for line in program.lines if "failed its check" in line]
+    if status:
+        faults.insert(0, program.complaint())
+    if not found and not faults:
+        return outcome(SKIPPED, "no tensor-core kernel was tried")
+    rates = verdicts.rates_against_library(found)
+    detail = ", ".join(f"{kind} {rate}x" for kind, rate in rates.items()) or "nothing"
+    detail = faults[0] if faults else f"{len(found)} kinds; against the library: {detail}"
+    more = {"figures": rates, "verdicts": found, "profile": verdicts.table_of(found)}
+    return outcome(FAILED if faults else PASSED, detail, **more)
 
 
 def profile(place: Place, name: str) -> Record:

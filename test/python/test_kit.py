@@ -10,6 +10,7 @@ import yaml
 
 import pack_kit
 from harness import PROGRAMS, ROOT
+from kit import verdicts
 from test_vendors import install
 
 CONFIG = {"model_type": "llama", "vocab_size": 64, "hidden_size": 32, "intermediate_size": 32}
@@ -90,6 +91,25 @@ def test_the_kit_runs_in_slices_and_reports(project):
     _, steps = run("fresh", "--retry", "--minutes=0.01", status=1)
     assert (steps["racecheck-kernels"]["status"], len(steps)) == ("timed out", 8)
     assert "rank-killed" in project.run(project / "moved/run", "--only=x", status=2).stderr
+
+
+def test_a_sweep_compares_the_best_sound_tiles_with_the_library(tmp_path):
+    (tmp_path / "replacements").mkdir()
+    for kind, (name, library, own) in enumerate(
+        [("attention in a", 3, [5, 4]), ("attention in b", 6, [0, 8]), ("gemm in c", 0, [1])]
+    ):
+        choices = [{"seconds": each, "fault": "" if each else "it hung"} for each in own]
+        verdict = {"kind": kind, "name": name, "flops": 1e9, "seconds": library, "choices": choices}
+        (tmp_path / "replacements" / name).write_text(json.dumps(verdict))
+    found = verdicts.verdicts_in(tmp_path)
+    assert verdicts.rates_against_library(found) == {"attention": 0.75}
+    assert verdicts.faults_of(found) == ["attention in b, tile choice 1: it hung"]
+    assert verdicts.table_of(found).splitlines()[2].split()[:4] == [
+        "1.0",
+        "6000000.0",
+        "-",
+        "8000000.0",
+    ]
 
 
 def test_a_kit_that_is_too_large_is_not_left(project):
