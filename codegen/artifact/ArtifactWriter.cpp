@@ -54,6 +54,17 @@ private:
     record.grid = kernel.grid;
     record.block = kernel.block;
     record.argument_bytes = kernel.argumentBytes;
+    if (!kernel.replacing || target.host) // the emulator needs neither
+      return;
+    record.shared_bytes = dynamicSharedBytesOf(kernel.replacing, *target.gpu);
+    for (const TensorMap &map : tensorMapsOf(kernel.replacing))
+      append(record.tensor_maps) = {{},
+                                    map.argument,
+                                    static_cast<uint32_t>(map.elementBytes),
+                                    {map.sizes.begin(), map.sizes.end()},
+                                    {map.strides.begin(), map.strides.end()},
+                                    narrowed(map.box),
+                                    static_cast<uint32_t>(map.swizzleBytes())};
   }
 
   schema::ModuleT &writeModule(std::string code) {

@@ -172,7 +172,6 @@ const KernelLibrary::ReplacementKind &KernelLibrary::replacementFor(Operation *c
         continue;
       record(kernel.function, kernel.blocks, kernel.threads);
       kernels.back().replacing = kernel.function;
-      kernels.back().argumentBytes.resize(step.arguments.size() + takesExtent); // no tensor maps
     }
   }
   return kind;

@@ -48,8 +48,10 @@ void slow(void *const *arguments, int64_t begin, int64_t end) {
   addMarked(arguments, begin, end, 3e-3F);
 }
 
-/// The mock's tensor map begins with its tensor's address.
+/// The mock's tensor map has its tensor's address, and then the bit that a small one must not have.
 void mapped(void *const *arguments, int64_t begin, int64_t end) {
+  if (static_cast<uint64_t *>(arguments[2])[1] != 0)
+    return;
   void *own[] = {*static_cast<void **>(arguments[2]), arguments[1]};
   addMarked(own, begin, end, 4e-3F);
 }

@@ -28,11 +28,19 @@ OperationType *addCommand(ArtifactT &artifact) {
   return static_cast<OperationType *>(command->operation.value);
 }
 
+KernelT &addKernel(ArtifactT &artifact, uint64_t argumentBytes) {
+  KernelT &kernel = append(artifact.kernels);
+  kernel.name = "k";
+  kernel.grid = 1;
+  kernel.argument_bytes = {argumentBytes};
+  return kernel;
+}
+
 /// The toy artifact with one valid command of each kind.
 struct Sample {
   Sample() {
     artifact.modules.push_back(std::make_unique<ModuleT>());
-    artifact.kernels.push_back(std::make_unique<KernelT>(KernelT{{}, "k", 0, 1, 0, {16}}));
+    addKernel(artifact, 16);
     launch->arguments = {artifact.programs[0]->arena_bytes - 16};
     gemm->a = dense({2, 3});
     gemm->b = dense({5, 3});
@@ -76,8 +84,7 @@ struct Sample {
 /// The same, with one kernel for the launch and the GEMM.
 struct ReplacedSample : Sample {
   ReplacedSample() {
-    append(artifact.kernels) = {{}, "tiled", 0, 1, 0, {256}};
-    map = &append(artifact.kernels.back()->tensor_maps);
+    map = &append(addKernel(artifact, 256).tensor_maps);
     *map = {{}, 0, 2, {32, 4}, {64}, {32, 2}, 64};
     replacement.commands = 2;
     replacement.name = "fused matmul";

@@ -79,6 +79,15 @@ size_t Kernels::encode(const schema::Kernel &kernel, const schema::TensorMap &ma
                                  library.value("l2_promotion"), fillsWithZeros))
     throw InputError("the driver refuses the tensor map for argument {} of the kernel '{}': {}",
                      map.argument(), kernel.name()->string_view(), driver.describe(result));
+  // Drivers up to CUDA 13.1 set a bit that is only right for tensors of 128 KiB or more. CUTLASS
+  // and Triton clear it too.
+  int version = 0;
+  driver.check(driver.version(&version), "tell its version");
+  uint64_t span = sizes[0] * map.element_bytes();
+  for (uint32_t axis = 1; axis < map.sizes()->size(); ++axis)
+    span += (sizes[axis] - 1) * strides[axis - 1];
+  if (version <= 13010 && span < 128 << 10)
+    encoded.words[1] &= ~(uint64_t{1} << 21);
   encodedMaps.push_back(encoded);
   return mapPlaces[{&map, offset}] = encodedMaps.size() - 1;
 }

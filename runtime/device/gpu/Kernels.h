@@ -24,7 +24,7 @@ public:
 
 private:
   struct alignas(128) EncodedMap {
-    std::array<std::byte, 128> bytes;
+    std::array<uint64_t, 16> words;
   };
 
   Module moduleAt(uint32_t index);

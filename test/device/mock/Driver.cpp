@@ -252,7 +252,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
   seen.insert(seen.end(), strides, strides + rank - 1);
   seen.insert(seen.end(), box, box + rank);
   seen.insert(seen.end(), {swizzle, fill});
-  return give(map, CUtensorMap{{std::bit_cast<cuuint64_t>(address)}});
+  return give(map, CUtensorMap{{std::bit_cast<cuuint64_t>(address), 1 << 21}});
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, unsigned gridZ,

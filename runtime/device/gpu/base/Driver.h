@@ -87,6 +87,8 @@ struct Driver {
   Call<void *, int, uint32_t, void *, const uint64_t *, const uint64_t *, const uint32_t *,
        const uint32_t *, int, int, int, int>
       encodeTensorMap = library.optional("encode_tensor_map");
+  /// 13010 for CUDA 13.1.
+  Call<int *> version = requiredIf(encodeTensorMap, "version");
 
   /// Without graphs, each command is enqueued by itself.
   Call<Stream, int> beginCapture = library.optional("begin_capture");
