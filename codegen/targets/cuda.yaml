@@ -61,6 +61,9 @@ driver:
     unload_module: cuModuleUnload
     find_kernel: cuModuleGetFunction
     launch: cuLaunchKernel
+    set_kernel_attribute: cuFuncSetAttribute
+    encode_tensor_map: cuTensorMapEncodeTiled
+    version: cuDriverGetVersion
     begin_capture: cuStreamBeginCapture_v2
     end_capture: cuStreamEndCapture
     destroy_graph: cuGraphDestroy
@@ -76,6 +79,14 @@ driver:
     out_of_memory: 2
     non_blocking_stream: 1
     untimed_event: 2
+    dynamic_shared_memory: 8
+    map_u8: 0
+    map_f32: 7
+    map_bf16: 9
+    swizzle_32: 1
+    swizzle_64: 2
+    swizzle_128: 3
+    l2_promotion: 2 # 128 bytes
     relaxed_capture: 2
     instantiate_flags: 8 # a channel's kernels keep their stream's priority
 products: {library: cublaslt}

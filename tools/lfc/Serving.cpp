@@ -20,8 +20,8 @@ using nlohmann::json;
 namespace {
 
 void checkSettings(const std::vector<std::string> &settings) {
-  constexpr std::array<std::string_view, 5> keys = {"target", "precision", "parallel.tp",
-                                                    "memory_limit", "model_overrides"};
+  constexpr std::array<std::string_view, 6> keys = {
+      "target", "precision", "kernels", "parallel.tp", "memory_limit", "model_overrides"};
   for (const std::string &setting : settings)
     if (std::ranges::count(keys, setting.substr(0, setting.find('='))) == 0 &&
         !setting.starts_with("model_overrides."))

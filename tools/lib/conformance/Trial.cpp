@@ -146,9 +146,10 @@ std::string runChild(const std::vector<std::string> &command, const fs::path &ca
   // So that a read of memory that was never written spoils the result.
   setenv("LFC_POISON", "1", /*overwrite=*/0);
   Ended ended = runCommand(command, timeLimit, {.input = input});
-  if (ended.status == 0)
+  // A run goes on without a kernel that failed at load, and would then pass.
+  size_t start = ended.output.find(ended.status == 0 ? "lfc's tensor-core kernel for" : "error: ");
+  if (ended.status == 0 && start == std::string::npos)
     return ended.output;
-  size_t start = ended.output.find("error: ");
   std::string message = ended.output.substr(start == std::string::npos ? 0 : start, 2000);
   throw RunError("status {}: {}", ended.status,
                  message.substr(0, message.find_last_not_of('\n') + 1));

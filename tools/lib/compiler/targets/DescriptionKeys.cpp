@@ -45,6 +45,11 @@ constexpr Members members[] = {
      "major_version minor_version multiprocessor_count no_device out_of_memory "
      "non_blocking_stream untimed_event"},
     {"driver.values", "driver.symbols.begin_capture", "relaxed_capture instantiate_flags"},
+    {"driver.symbols", nullptr, "set_kernel_attribute encode_tensor_map"},
+    {"driver.symbols", "driver.symbols.encode_tensor_map", "version"},
+    {"driver.values", "driver.symbols.set_kernel_attribute", "dynamic_shared_memory"},
+    {"driver.values", "driver.symbols.encode_tensor_map",
+     "map_u8 map_bf16 map_f32 swizzle_32 swizzle_64 swizzle_128 l2_promotion"},
     {"driver.values", nullptr, "buffer_pointer buffer_size buffer_end"},
     {"products.symbols", "products.files", "create destroy set_stream gemm batched_gemm"},
     {"products.symbols", nullptr, "set_workspace set_math_mode set_atomics_mode"},

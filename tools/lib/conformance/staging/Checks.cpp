@@ -67,6 +67,7 @@ const char *const recipeText = R"(
 model: .
 init: random
 precision: f32
+kernels: library
 seq_length: 96
 micro_batch_size: 1
 global_batch_size: 2
@@ -85,7 +86,7 @@ std::span<const Check> allChecks() {
   static const std::vector<Check> checks = {
       {"kernels", "elementwise, row and column kernels, scatter, generated matmuls and attention",
        {}, "chip", "{}", {}, inF32},
-      {"kernels-bf16", "the same in bf16", {}, "chip", "{}", {bf16}, inBf16},
+      {"kernels-bf16", "the same in bf16, on tensor cores", {}, "chip", "{}", {bf16}, inBf16},
       {"kernels-dropout", "layer norm, GELU and random masks", {}, "chip", gpt2, {}, inF32},
       {"kernels-window", "attention in a window, with heads of 128", {}, "chip", windowed, {}, inF32},
       {"kernels-experts", "routing, sorting and generated grouped matmuls",
@@ -96,6 +97,15 @@ std::span<const Check> allChecks() {
        {}, "chip", "{}", {"precision=f32"}, inF32, {}, Random, Serve},
       {"offload", "copies to and from host memory",
        {}, "chip", "{}", {"offload=[optimizer, activations]"}, inF32},
+
+      {"tensor-cores-packed", "lfc's own attention, with a soft cap, a window and packed samples",
+       {}, "chip", gemma2, {bf16, sft, packed, longer}, inBf16, {}, Samples},
+      {"tensor-cores-dropout", "the same with dropout, and matmuls with biases and GELU",
+       {}, "chip", gpt2, {bf16}, inBf16},
+      {"tensor-cores-experts", "its grouped matmuls, with their gathers and SwiGLU",
+       {}, "chip", unrouted, {bf16}, inBf16},
+      {"tensor-cores-cache", "its attention over a KV cache",
+       {}, "chip", "{}", {bf16}, inBf16, {}, Random, Serve},
 
       {"products", "the library's matmuls, with biases", {"products"}, matmuls, biased, {}, inF32},
       {"products-bf16", "the same from bf16, to bf16 and f32",
@@ -143,9 +153,9 @@ std::span<const Check> allChecks() {
       {"muon-owners", "shards to their owners and back", {}, collectives, "{}", {muon}, inF32, {dp}},
 
       {"training", "eight steps in bf16, with every library",
-       every, "chip", "{}", {bf16, "steps=8"}, inBf16},
+       every, "chip", "{}", {bf16, "steps=8", "kernels=auto"}, inBf16},
       {"warm-cache", "a second run, which tunes nothing before it captures",
-       every, "chip", unrouted, {bf16}, inBf16, {}, Random, TrainTwice},
+       every, "chip", unrouted, {bf16, "kernels=auto"}, inBf16, {}, Random, TrainTwice},
       {"deterministic", "two runs that agree in every bit",
        every, "chip", unrouted, {bf16, "deterministic=true"}, inBf16, {}, Random, Reproduce},
       {"lora", "adapters, on samples of many lengths",
