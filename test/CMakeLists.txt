@@ -17,6 +17,7 @@ function(lfc_unit_test name)
 endfunction()
 
 add_subdirectory(device)
+add_subdirectory(ptx)
 add_subdirectory(runtime)
 add_subdirectory(tools)
 if(LFC_BUILD_COMPILER)
