@@ -12,3 +12,5 @@ target_compile_options(lfc_ptx PRIVATE -O2) # in any build, as it runs millions 
 add_executable(run-ptx RunPtx.cpp)
 target_link_libraries(run-ptx PRIVATE lfc_ptx)
 set_target_properties(run-ptx PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+lfc_unit_test(ptx_tests SOURCES InterpreterTest.cpp LIBRARIES lfc_ptx)

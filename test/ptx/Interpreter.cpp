@@ -3,6 +3,7 @@
 #include "test/ptx/Parser.h"
 #include "test/ptx/Scheduler.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace lfc::ptx {
@@ -42,7 +43,8 @@ Counts Module::launch(const std::string &name, const Launch &launch) const {
     grid.buffers.emplace_back(variable);
   for (const Instruction &instruction : kernel.code)
     grid.counts.instructions.push_back({instruction.line, instruction.opcode});
-  for (int64_t index = 0; index < launch.blocks; ++index) {
+  for (int64_t i = 0, count = std::min(launch.blocks, launch.mostBlocksRun); i < count; ++i) {
+    int64_t index = i * (launch.blocks - 1) / std::max<int64_t>(count - 1, 1);
     try {
       Block block(grid, index);
       runBlock(block);

@@ -26,6 +26,8 @@ struct Launch {
   /// All the global memory that the kernel may touch, tensor maps included.
   std::vector<std::span<std::byte>> buffers;
   Order order = Order::Early;
+  /// Of a larger grid, only so many blocks run, evenly spread from the first to the last.
+  int64_t mostBlocksRun = INT64_MAX;
 };
 
 struct InstructionCount {

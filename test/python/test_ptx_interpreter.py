@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 
 from harness import PROGRAMS, ROOT
 
@@ -199,3 +200,13 @@ def test_a_planted_fault_is_caught_in_either_order(triton, tmp_path, fault):
     case.plant(pattern, replacement)
     for order in ORDERS:
         assert re.search(complaint, case.problem(order))
+
+
+def test_amds_fragment_layouts_are_tritons(triton):
+    description = yaml.safe_load((ROOT / "codegen/targets/rocm.yaml").read_text())
+    assert "gfx942" in description["chips"]
+    for name, chip in description["chips"].items():
+        intrinsic = (description["code"] | chip.get("code", {}))["mma"]
+        shape = re.fullmatch(r"llvm\.amdgcn\.mfma\.f32\.(\d+x\d+x\d+)\.?bf16(\.1k)?", intrinsic)[1]
+        ours = description["mma"] | chip.get("mma", {})
+        assert {operand: ours[operand] for operand in "abc"} == triton["mfma"][shape], name
