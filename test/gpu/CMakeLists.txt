@@ -3,6 +3,8 @@ lfc_compile_by_folder(lfc_gpu_test_support)
 lfc_use_mlir(lfc_gpu_test_support)
 target_link_libraries(lfc_gpu_test_support PRIVATE lfc_codegen lfc_find_target ${CMAKE_DL_LIBS})
 
+target_link_libraries(lfc_gpu_test_support PUBLIC lfc_ptx)
+
 # Harness.h hides MLIR from the tests, which keeps them quick to compile.
 lfc_unit_test(gpu_tests
   SOURCES AttentionTest.cpp BackendTest.cpp DispatchTest.cpp EmulationTest.cpp FusionTest.cpp

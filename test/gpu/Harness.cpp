@@ -189,20 +189,58 @@ const char *nameOf(Engine engine) {
                                       : "PTX, with asynchronous work done late";
 }
 
-std::vector<Engine> Kernels::engines() const { return {Engine::Emulator}; }
+std::vector<Engine> Kernels::engines() const {
+  if (state->target.gpu->code.route != Route::Nvvm || cudaToolkit().empty())
+    return {Engine::Emulator};
+  return {Engine::Emulator, Engine::EarlyPtx, Engine::LatePtx};
+}
 
-void Kernels::run(const std::string &prefix, const std::vector<void *> &arguments, Engine) {
-  load();
+void Kernels::State::interpret(GpuKernel kernel, const std::vector<void *> &arguments,
+                               ptx::Order order) {
+  ptx::Launch launch{.blocks = kernel.blocks,
+                     .threads = kernel.threads,
+                     .dynamicSharedBytes = dynamicSharedBytesOf(kernel.function, *target.gpu),
+                     .arguments = arguments,
+                     .order = order};
+  for (auto [argument, type] : llvm::zip_equal(arguments, kernel.function.getArgumentTypes())) {
+    auto memory = cast<MemRefType>(type);
+    launch.buffers.emplace_back(static_cast<std::byte *>(argument),
+                                memory.getNumElements() * graph::elementBytes(memory));
+  }
+  for (const TensorMap &map : tensorMapsOf(kernel.function))
+    launch.addTensorMap(arguments[map.argument], map.elementBytes,
+                        {map.sizes.begin(), map.sizes.end()},
+                        {map.strides.begin(), map.strides.end()}, {map.box.begin(), map.box.end()},
+                        map.swizzleBytes());
+
+  if (!interpreter)
+    interpreter.emplace(compile(Route::Nvvm, KernelForm::Ptx));
+  std::string name = kernel.function.getName().str();
+  for (const ptx::InstructionCount &count : interpreter->launch(name, launch).instructions)
+    if (count.bankConflicts > 0 && count.movesTiles())
+      throw ptx::Fault("{}, line {}: {} has {} bank conflicts in {} runs", name, count.line,
+                       count.opcode, count.bankConflicts, count.executed);
+}
+
+void Kernels::run(const std::string &prefix, const std::vector<void *> &arguments, Engine engine) {
   int launches = 0;
   for (GpuKernel &kernel : state->kernels) {
     std::string name = kernel.function.getName().str();
     if (!name.starts_with(prefix))
       continue;
-    auto entry = reinterpret_cast<Entry>(dlsym(state->library, name.c_str()));
-    if (!entry || arguments.size() != kernel.function.getNumArguments())
-      throw std::runtime_error("no entry point " + name + " takes these arguments");
-    std::jthread firstHalf(entry, arguments.data(), 0, kernel.blocks / 2);
-    entry(arguments.data(), kernel.blocks / 2, kernel.blocks);
+    if (arguments.size() != kernel.function.getNumArguments())
+      throw std::runtime_error(name + " does not take these arguments");
+    if (engine == Engine::Emulator) {
+      load();
+      auto entry = reinterpret_cast<Entry>(dlsym(state->library, name.c_str()));
+      if (!entry)
+        throw std::runtime_error("there is no entry point " + name);
+      std::jthread firstHalf(entry, arguments.data(), 0, kernel.blocks / 2);
+      entry(arguments.data(), kernel.blocks / 2, kernel.blocks);
+    } else {
+      state->interpret(kernel, arguments,
+                       engine == Engine::LatePtx ? ptx::Order::Late : ptx::Order::Early);
+    }
     ++launches;
   }
   if (launches == 0)

@@ -4,6 +4,7 @@
 
 #include "codegen/gpu/GpuKernel.h"
 #include "test/gpu/Harness.h"
+#include "test/ptx/Interpreter.h"
 
 #include <optional>
 
@@ -20,6 +21,8 @@ struct Kernels::State {
   /// Throws the diagnostics, if it failed.
   std::string checked(mlir::FailureOr<std::string> code) const;
   std::string compile(codegen::CodeDescription::Route route, codegen::KernelForm form);
+  /// Runs the real PTX. Bank conflicts of ldmatrix or cp.async are failures too.
+  void interpret(codegen::GpuKernel kernel, const std::vector<void *> &arguments, ptx::Order order);
 
   mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
   std::string messages;
@@ -30,6 +33,7 @@ struct Kernels::State {
   std::vector<codegen::GpuKernel> kernels;
   std::optional<TemporaryFile> libraryFile;
   void *library = nullptr;
+  std::optional<ptx::Module> interpreter;
 };
 
 } // namespace lfc::test

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -19,6 +20,12 @@ enum class Order {
 };
 
 struct Launch {
+  /// Appends an argument that points to a new tensor map. Dimensions are listed from the innermost,
+  /// whose stride is left out. Strides and the swizzle, which may be 0, are in bytes.
+  void addTensorMap(const void *tensor, uint32_t elementBytes, const std::vector<uint64_t> &sizes,
+                    const std::vector<uint64_t> &strides, const std::vector<uint32_t> &box,
+                    uint32_t swizzleBytes);
+
   int64_t blocks = 1, threads = 32, dynamicSharedBytes = 0;
   /// The parameters' values. One that is an array, as a tensor map passed by value is, is copied
   /// from where its argument points.
@@ -28,9 +35,16 @@ struct Launch {
   Order order = Order::Early;
   /// Of a larger grid, only so many blocks run, evenly spread from the first to the last.
   int64_t mostBlocksRun = INT64_MAX;
+  /// Keeps those of `addTensorMap` alive.
+  std::vector<std::shared_ptr<void>> tensorMaps;
 };
 
 struct InstructionCount {
+  /// These carry the tensor cores' operands, so a kernel's layouts must spare them bank conflicts.
+  bool movesTiles() const {
+    return opcode.starts_with("ldmatrix") || opcode.starts_with("cp.async");
+  }
+
   int line = 0;
   std::string opcode;
   /// Once for each warp.

@@ -3,13 +3,11 @@
 //     run-ptx FILE KERNEL BLOCKS THREADS SHARED_BYTES early|late ARGUMENT...
 //
 // An argument is an integer, or a file that is a buffer and is written back.
-// `FILE:SWIZZLE:SIZES:BOX` is a tensor map of a dense bf16 tensor, with lists such as 64,128 that
-// start at the innermost.
+// `FILE:SWIZZLE_BYTES:SIZES:BOX` is a tensor map of a dense bf16 tensor, with lists such as 64,128
+// that start at the innermost dimension.
 
 #include "test/ptx/Interpreter.h"
-#include "test/ptx/TensorMap.h"
 
-#include <array>
 #include <bit>
 #include <fstream>
 #include <list>
@@ -20,7 +18,6 @@ using namespace lfc::ptx;
 namespace {
 
 struct Buffer {
-  alignas(64) std::array<std::byte, 128> map;
   std::string path;
   std::vector<char> bytes;
 };
@@ -40,21 +37,17 @@ std::vector<std::string> split(const std::string &text, char separator) {
   return parts;
 }
 
-void describe(Buffer &buffer, const std::vector<std::string> &fields) {
-  constexpr int bf16 = 9;
+void addTensorMap(Launch &launch, const void *tensor, const std::vector<std::string> &fields) {
   std::vector<uint64_t> sizes, strides;
   for (const std::string &size : split(fields.at(2), ',')) {
+    if (!sizes.empty())
+      strides.push_back((strides.empty() ? 2 : strides.back()) * sizes.back());
     sizes.push_back(std::stoull(size));
-    strides.push_back((strides.empty() ? 2 : strides.back()) * sizes.back());
   }
-  std::vector<uint32_t> box, ones(sizes.size(), 1);
+  std::vector<uint32_t> box;
   for (const std::string &size : split(fields.at(3), ','))
     box.push_back(std::stoul(size));
-  box.resize(sizes.size());
-  if (const char *problem =
-          encodeTensorMap(buffer.map.data(), bf16, sizes.size(), buffer.bytes.data(), sizes.data(),
-                          strides.data(), box.data(), ones.data(), 0, std::stoi(fields[1]), 0, 0))
-    throw Fault("{}", problem);
+  launch.addTensorMap(tensor, 2, sizes, strides, box, std::stoul(fields[1]));
 }
 
 void run(const std::vector<std::string> &words) {
@@ -69,14 +62,12 @@ void run(const std::vector<std::string> &words) {
       continue;
     }
     std::vector<std::string> fields = split(word, ':');
-    Buffer &buffer = buffers.emplace_back(Buffer{{}, fields[0], readFile(fields[0])});
+    Buffer &buffer = buffers.emplace_back(Buffer{fields[0], readFile(fields[0])});
     launch.buffers.push_back(std::as_writable_bytes(std::span(buffer.bytes)));
-    launch.arguments.push_back(buffer.bytes.data());
-    if (fields.size() > 1) {
-      describe(buffer, fields);
-      launch.buffers.emplace_back(buffer.map);
-      launch.arguments.back() = buffer.map.data();
-    }
+    if (fields.size() > 1)
+      addTensorMap(launch, buffer.bytes.data(), fields);
+    else
+      launch.arguments.push_back(buffer.bytes.data());
   }
 
   std::vector<char> text = readFile(words[0]);

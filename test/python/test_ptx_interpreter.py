@@ -91,7 +91,7 @@ class Case:
                 continue
             described = self.compiled["maps"][i]
             lists = [",".join(map(str, x[::-1])) for x in (tensor.shape, described["block_size"])]
-            yield ":".join([f"{i}.bin", str(described["swizzle"]), *lists])
+            yield ":".join([f"{i}.bin", str(16 << described["swizzle"]), *lists])
             yield from [*tensor.shape, *tensor.contiguous().stride()]
         yield from [*self.scalars, 0, 0]  # and Triton's two scratch buffers
 
