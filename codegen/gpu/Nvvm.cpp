@@ -95,8 +95,12 @@ LogicalResult lowerToNvvm(gpu::GPUModuleOp module, const GpuDescription &gpu) {
     return failure();
   for (auto array : module.getOps<LLVM::GlobalOp>())
     if (auto bytes = dyn_cast<LLVM::LLVMArrayType>(array.getType());
-        bytes && bytes.getElementType().isInteger(8))
+        bytes && bytes.getElementType().isInteger(8)) {
       array.setAlignment(swizzleAlignment);
+      // Upstream's dynamic shared memory is internal, which PTX takes for one static byte.
+      if (bytes.getNumElements() == 0)
+        array.setLinkage(LLVM::Linkage::External);
+    }
   return success();
 }
 
