@@ -16,18 +16,24 @@ namespace {
 /// Rows of A or columns of B, with their elements along k.
 using MmaOperand = std::vector<std::array<float, 32>>;
 
+float lowElement(Type type, uint64_t bits) {
+  return type.kind == Type::Bf16 ? asFloat(bits << 16)
+                                 : static_cast<float>(decodeFloat(type, bits));
+}
+
 /// A register holds 4 bytes along k of its group's row: those after 4 `thread`. A's four registers
 /// go down by 8 rows and then on by 16 bytes. B's two go on by 16 bytes.
 MmaOperand readFragment(const Warp &warp, const Operand &fragment, Type type) {
   size_t rowBlocks = fragment.slots.size() / 2, packed = 32 / type.bits;
   MmaOperand matrix(8 * rowBlocks);
-  for (size_t i = 0; i < fragment.slots.size(); ++i)
+  for (size_t i = 0; i < fragment.slots.size(); ++i) {
+    const Register &held = warp.registers[fragment.slots[i]];
+    size_t firstRow = 8 * (i % rowBlocks), firstWord = 4 * (i / rowBlocks);
     for (size_t lane = 0; lane < 32; ++lane)
       for (size_t element = 0; element < packed; ++element)
-        matrix[lane / 4 + 8 * (i % rowBlocks)]
-              [(4 * (i / rowBlocks) + lane % 4) * packed + element] =
-                  static_cast<float>(decodeFloat(type, warp.registers[fragment.slots[i]][lane],
-                                                 static_cast<int>(element)));
+        matrix[firstRow + lane / 4][(firstWord + lane % 4) * packed + element] =
+            lowElement(type, held[lane] >> element * type.bits);
+  }
   return matrix;
 }
 
@@ -77,8 +83,7 @@ struct SharedOperand {
         else
           bits = static_cast<uint16_t>(chunk.bytes[i]);
         (isTransposed ? matrix[chunk.row + i][chunk.k] : matrix[chunk.row][chunk.k + i]) =
-            type.kind == Type::Bf16 ? asFloat(uint64_t{bits} << 16)
-                                    : static_cast<float>(decodeFloat(type, bits));
+            lowElement(type, bits);
       }
     return matrix;
   }
