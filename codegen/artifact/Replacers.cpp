@@ -1,5 +1,6 @@
 #include "codegen/artifact/Replacers.h"
 
+#include "codegen/tiles/matmul/Matmul.h"
 #include "dialects/exec/Exec.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -13,6 +14,7 @@ const std::vector<Replacer> replacers = {
     // Attention
 
     // Matmuls
+    {offerMatmul, emitMatmul},
 
     // Scans
 };

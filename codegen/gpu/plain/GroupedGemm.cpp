@@ -1,11 +1,7 @@
 // The generated grouped matmul: one tile of c for each block, and no tile across two groups.
-//
-// The offsets are data, so the grid is sized for the worst of them, and each is held inside the
-// rows before it is used.
 
+#include "codegen/gpu/RowGroups.h"
 #include "codegen/gpu/plain/TileMatmul.h"
-
-#include <bit>
 
 using namespace mlir;
 
@@ -15,15 +11,14 @@ namespace {
 /// The arguments of either kind of grouped matmul, and the views of them that a group has.
 struct GroupedOperands {
   GroupedOperands(KernelBuilder &kernel, const GroupedGemmProblem &problem)
-      : kernel(kernel), a(kernel.nextArgument()), b(kernel.nextArgument()),
-        offsets(kernel.nextArgument()), c(kernel.nextArgument()), rows(problem.a.getDimSize(0)) {}
+      : a(kernel.nextArgument()), b(kernel.nextArgument()),
+        groups{kernel, kernel.nextArgument(), problem.offsets.getDimSize(0) - 1,
+               problem.a.getDimSize(0)},
+        c(kernel.nextArgument()) {}
 
-  /// The first row of `group`, which is the end of the group before.
-  Expr firstRow(Expr group) const { return toIndex(min(kernel.load(offsets, group), rows)); }
-
-  KernelBuilder &kernel;
-  Value a, b, offsets, c;
-  int64_t rows;
+  Value a, b;
+  RowGroups groups;
+  Value c;
 };
 
 /// Rows [begin, end) of a dense matrix. There is at least one.
@@ -40,16 +35,13 @@ Matrix matrixOf(Value array, MemRefType type, Expr group) {
 }
 
 /// c[rows of g] = a[rows of g] x op(b[g]).
-///
-/// Group g's tiles of rows are numbered from firstRow(g) / extent + g on. That leaves each group
-/// enough numbers and at most one to spare, and a block finds its group by bisection.
 GpuKernel emitRowMatmuls(const KernelSite &site, const GroupedGemmProblem &problem) {
   int64_t groups = problem.b.getDimSize(0);
   int64_t rows = problem.c.getDimSize(0);
   int64_t columns = problem.c.getDimSize(1);
   int64_t count = sumsPerSide(ceilDiv(rows, groups), columns, site.gpu, groups);
   int64_t extent = count * tileSide;
-  int64_t rowTiles = rows / extent + groups;
+  int64_t rowTiles = RowGroups::countTiles(rows, groups, extent);
   int64_t columnTiles = ceilDiv(columns, extent);
 
   KernelBuilder kernel(site, {problem.a, problem.b, problem.offsets, problem.c},
@@ -58,19 +50,8 @@ GpuKernel emitRowMatmuls(const KernelSite &site, const GroupedGemmProblem &probl
   Value staging = matmulStaging(kernel, count);
   auto [rowTile, columnTile] = delinearize(kernel.block(), {rowTiles, columnTiles});
 
-  auto firstTile = [&](Expr group) { return operands.firstRow(group) / extent + group; };
-  Expr group = kernel.constant(0);
-  for (uint64_t step = std::bit_floor<uint64_t>(groups - 1); step > 0; step /= 2) {
-    Expr later = min(group + step, groups - 1);
-    group = select(firstTile(later) <= rowTile, later, group);
-  }
-
-  Expr first = firstTile(group);
-  Expr begin = operands.firstRow(group);
-  begin = begin + (rowTile - first) * extent;
-  Expr end = operands.firstRow(group + 1);
-  Expr hasRows = begin < end;
-  kernel.when(hasRows & (first <= rowTile), [&] {
+  auto [group, begin, end, exists] = operands.groups.findTile(rowTile, extent);
+  kernel.when(exists, [&] {
     Matrix a = rowsOf(operands.a, problem.a, begin, end);
     Matrix b = matrixOf(operands.b, problem.b, group);
     Tile sums{tileRows(kernel, 0, count), tileColumns(kernel, columnTile * extent, count)};
@@ -96,8 +77,8 @@ GpuKernel emitRowSums(const KernelSite &site, const GroupedGemmProblem &problem)
   Value staging = matmulStaging(kernel, count);
   auto [group, rowTile, columnTile] = delinearize(kernel.block(), {groups, rowTiles, columnTiles});
 
-  Expr begin = operands.firstRow(group);
-  Expr end = operands.firstRow(group + 1);
+  Expr begin = operands.groups.firstRow(group);
+  Expr end = operands.groups.firstRow(group + 1);
   Tile sums{tileRows(kernel, rowTile * extent, count),
             tileColumns(kernel, columnTile * extent, count)};
   auto multiply = [&] {

@@ -1,0 +1,79 @@
+// A block's work: `multiplyTile` runs the pipeline over the depth, and `finishTile` does all that
+// follows.
+
+#pragma once
+
+#include "codegen/fusion/ElementEmitter.h"
+#include "codegen/tiles/Replacement.h"
+#include "codegen/tiles/TileBuilder.h"
+#include "codegen/tiles/matmul/BlockOrder.h"
+
+namespace lfc::codegen::matmul {
+
+/// What the parts of the kernel share.
+class MatmulKernel {
+public:
+  /// `partialSums` is the workspace, or null where the epilogue sums no rows.
+  MatmulKernel(const KernelSite &site, const Problem &problem, const TileSizes &sizes,
+               mlir::Value partialSums);
+
+  KernelCall call() const { return {tiles.kernel(), views, static_cast<bool>(problem.extent)}; }
+
+  /// The argument that a view is passed as; null for one that a prologue stands in for.
+  mlir::Value arrayOf(mlir::Value view) const { return arrays.lookup(view); }
+  /// The tile that begins at a stored row and column, of the block's own matrix.
+  tiles::GlobalTile tileOf(View view, Expr row, Expr column) const;
+
+  int64_t threads() const { return sizes.warps * gpu.warpWidth; }
+  /// The tile's columns in each part of the result.
+  int64_t partColumns() const { return sizes.columns / problem.parts(); }
+
+  const Problem &problem;
+  const TileSizes sizes;
+  const GpuDescription &gpu;
+  const mlir::Value partialSums;
+
+private:
+  const llvm::SmallVector<mlir::Value> views;
+  llvm::DenseMap<mlir::Value, mlir::Value> arrays;
+
+public:
+  tiles::TileBuilder tiles;
+  BlockTile block;
+};
+
+/// Of the workspace: for each of the epilogue's row sums and each column of tiles, every row's sum.
+mlir::MemRefType partialSumsType(const Problem &problem, const TileSizes &sizes);
+
+/// Emits a fused launch's values inside the matmul's kernel, a vector at a time. It remembers what
+/// it has emitted, so one serves within a single region.
+class FusionEvaluator {
+public:
+  /// A vector lies within one run of so many `columns`.
+  FusionEvaluator(MatmulKernel &kernel, const FusedLaunch &fused, int64_t columns);
+
+  const KernelPlan &plan() const { return kernelPlan; }
+  int64_t width() const { return emitter.options.width; }
+  /// The emitter, placed where the kernel has got to.
+  ElementEmitter *operator->();
+
+  /// Of the vector that starts at an element of the domain, counted in row-major order.
+  Position positionOf(Expr element);
+  mlir::Value pack(llvm::ArrayRef<Expr> lanes);
+  Exprs unpack(mlir::Value vector);
+
+private:
+  tiles::TileBuilder &tiles;
+  KernelPlan kernelPlan;
+  mlir::ImplicitLocOpBuilder builder;
+  ElementEmitter emitter;
+};
+
+/// The first element of each run of `width` registers, with the number of its first register.
+void forEachRun(tiles::TileBuilder &tiles, const tiles::Layout &layout, int64_t width,
+                llvm::function_ref<void(const tiles::Element &, size_t)> body);
+
+tiles::RegisterTile multiplyTile(MatmulKernel &kernel);
+void finishTile(MatmulKernel &kernel, tiles::RegisterTile sums);
+
+} // namespace lfc::codegen::matmul

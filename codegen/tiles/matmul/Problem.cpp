@@ -1,0 +1,58 @@
+#include "codegen/tiles/matmul/Problem.h"
+
+using namespace mlir;
+
+namespace lfc::codegen::matmul {
+namespace {
+
+void describe(Problem &problem, exec::GemmOp op) {
+  problem.a = {op.getA(), op.getTransposeA()};
+  problem.b = {op.getB(), !op.getTransposeB()};
+  problem.c = op.getC();
+  problem.bias = op.getBias();
+  problem.addend = op.getAddend();
+  problem.accumulates = op.getAccumulate();
+  problem.isSymmetric = op->hasAttr("symmetric");
+  problem.scale = op.getScale().value_or(APFloat(1.0F)).convertToFloat();
+  problem.addendScale = op.getAddendScale().value_or(APFloat(1.0F)).convertToFloat();
+  problem.matrices = op.getC().getType().getRank() == 3 ? graph::shapeOf(op.getC()).front() : 1;
+  problem.extent = graph::extentOf(op);
+}
+
+void describe(Problem &problem, exec::GroupedGemmOp op) {
+  problem.a = {op.getA(), op.getSumsRows()};
+  problem.b = {op.getB(), !op.getTransposeB()};
+  problem.c = op.getC();
+  problem.offsets = op.getOffsets();
+  problem.accumulates = op.getAccumulate();
+  problem.matrices = graph::shapeOf(op.getOffsets()).front() - 1;
+  problem.grouping = op.getSumsRows() ? Grouping::Depth : Grouping::Rows;
+  problem.groupedRows = op.getMeanRows().value_or(graph::shapeOf(op.getA()).front());
+}
+
+} // namespace
+
+FusedLaunch::FusedLaunch(exec::LaunchOp launch) : launch(launch) {
+  if (launch)
+    kernel = SymbolTable::lookupNearestSymbolFrom<exec::KernelOp>(launch, launch.getKernelAttr());
+}
+
+Problem::Problem(const exec::MatmulFusion &fusion)
+    : epilogue(fusion.epilogue), storesResult(fusion.storesResult) {
+  if (auto gemm = dyn_cast<exec::GemmOp>(fusion.matmul))
+    describe(*this, gemm);
+  else
+    describe(*this, cast<exec::GroupedGemmOp>(fusion.matmul));
+  rows = graph::shapeOf(c).end()[-2];
+  columns = graph::shapeOf(c).back();
+  depth = graph::shapeOf(a.view).end()[a.rowsAreDepth ? -2 : -1];
+
+  a.prologue = FusedLaunch(fusion.prologues[0]);
+  b.prologue = FusedLaunch(fusion.prologues[1]);
+  if (epilogue) {
+    split = *exec::Epilogue::of(epilogue.kernel, fusion.resultInput, columns);
+    resultAsInput = epilogue.launch.getInputs()[fusion.resultInput];
+  }
+}
+
+} // namespace lfc::codegen::matmul

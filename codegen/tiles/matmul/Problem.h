@@ -1,0 +1,64 @@
+#pragma once
+
+#include "dialects/exec/MatmulFusion.h"
+
+namespace lfc::codegen::matmul {
+
+using View = mlir::TypedValue<mlir::MemRefType>;
+
+/// A launch that the matmul's kernel stands in for.
+struct FusedLaunch {
+  FusedLaunch() = default;
+  explicit FusedLaunch(exec::LaunchOp launch);
+
+  explicit operator bool() const { return static_cast<bool>(launch); }
+
+  mutable exec::LaunchOp launch;
+  mutable exec::KernelOp kernel;
+};
+
+struct Operand {
+  /// Whether its prologue does more than to gather rows.
+  bool isComputed() const { return prologue && !exec::gatherOf(prologue.kernel); }
+
+  View view;
+  /// Whether the stored rows are what is summed over: a transposed a, or a b that is not.
+  bool rowsAreDepth = false;
+  FusedLaunch prologue;
+};
+
+/// What a grouped matmul's offsets cut.
+enum class Grouping { None, Rows, Depth };
+
+/// Every kind of matmul in one form: c[rows, columns] = scale x a[rows, depth] x b[depth, columns]
+/// plus the terms that there are. A view of three dimensions has a matrix for each of `matrices`.
+struct Problem {
+  explicit Problem(const exec::MatmulFusion &fusion);
+
+  int64_t parts() const { return epilogue ? split.parts : 1; }
+  int64_t partColumns() const { return columns / parts(); }
+
+  Operand a, b;
+  View c;
+  /// These may be null.
+  View bias, addend, offsets;
+  bool accumulates = false, isSymmetric = false;
+  float scale = 1, addendScale = 1;
+
+  /// The size of a batch, or the number of groups.
+  int64_t matrices = 1;
+  int64_t rows = 0, columns = 0, depth = 0;
+  Grouping grouping = Grouping::None;
+  /// How many rows all groups together have, on average.
+  int64_t groupedRows = 0;
+  /// Null, or how much of a's first dimension matters.
+  graph::ExtentAttr extent;
+
+  FusedLaunch epilogue;
+  exec::Epilogue split;
+  /// The epilogue's view of c.
+  mlir::Value resultAsInput;
+  bool storesResult = true;
+};
+
+} // namespace lfc::codegen::matmul

@@ -1,0 +1,104 @@
+#include "codegen/tiles/matmul/TileSizes.h"
+
+#include "codegen/tiles/TileBuilder.h"
+
+namespace lfc::codegen::matmul {
+namespace {
+
+constexpr int64_t shortestSide = 16, longestSide = 256;
+/// The sums that a warp holds at most: 128 registers a thread, in a warp of 32.
+constexpr int64_t sumsPerWarp = int64_t{64} * 64;
+/// A multiprocessor has four tensor cores, and a warp uses one.
+constexpr int64_t fewestWarps = 4, mostWarps = 8;
+/// To bring in one element of an operand costs about as much as so many multiply-adds with it.
+constexpr double copyCost = 48, computeCost = 4 * copyCost;
+/// A tile that is estimated to be slower than the best by more than this is not timed.
+constexpr double worthTiming = 1.25;
+
+/// Fails if the warps cannot share the tile.
+bool arrangeWarps(TileSizes &tile, const tiles::TileLimits &limits, const GpuDescription &gpu) {
+  int64_t down = tile.rows / limits.rows, across = tile.columns / limits.columns;
+  tile.warps = std::max(fewestWarps, tile.rows * tile.columns / sumsPerWarp);
+  tile.warpColumns = 1;
+  if (tile.warps > std::min(mostWarps, gpu.maxBlockThreads / limits.warpWidth))
+    return false;
+  if (limits.hasWarpgroups)
+    return tile.warps <= down && across > 0;
+  // A warp's part is as square as it can be, so that it loads the fewest fragments.
+  tile.warps = std::min(tile.warps, down * across);
+  auto warpRows = [&] { return tile.warps / tile.warpColumns; };
+  while (tile.warpColumns < std::min(tile.warps, across) &&
+         (warpRows() > down || tile.columns / tile.warpColumns > 2 * tile.rows / warpRows()))
+    tile.warpColumns *= 2;
+  return tile.warps > 0;
+}
+
+/// Fails if no pipeline fits. A block of few warps leaves room for a second where it can: one's
+/// matmuls then run beside the other's epilogue.
+bool sizePipeline(TileSizes &tile, const Problem &problem, const tiles::TileLimits &limits) {
+  constexpr int64_t usualStages = 4, mostStages = 8, bytesInFlight = int64_t{64} * 1024;
+  bool isStaged = problem.epilogue || graph::elementOf(problem.c).isBF16();
+  int64_t resultBytes =
+      isStaged ? tile.rows * tile.columns * graph::elementBytes(problem.c.getType()) : 0;
+  int64_t deepest = std::max<int64_t>(limits.depth, llvm::PowerOf2Ceil(problem.depth));
+
+  auto fits = [&](int64_t depth, int64_t budget) {
+    tile.depth = std::clamp(depth, limits.depth, deepest);
+    auto bytesOf = [&](int64_t side) {
+      return static_cast<int64_t>(llvm::alignTo(side * tile.depth * 2, limits.sharedAlignment));
+    };
+    int64_t stageBytes = bytesOf(tile.rows) + bytesOf(tile.columns);
+    int64_t wanted = 2;
+    if (limits.hasAsyncCopies)
+      wanted = std::clamp(ceilDiv(problem.depth, tile.depth), wanted,
+                          std::clamp(bytesInFlight / stageBytes, usualStages, mostStages));
+    tile.stages = std::min(wanted, budget / stageBytes);
+    return tile.stages >= std::min<int64_t>(wanted, 3) && resultBytes <= budget;
+  };
+  int64_t all = limits.sharedBytes, share = tile.warps <= fewestWarps ? all / 2 : all;
+  return fits(64, share) || fits(32, share) || fits(64, all) || fits(32, all) || fits(16, all);
+}
+
+/// In multiply-adds for each step of the depth, on the multiprocessor that has the most tiles.
+double estimate(const TileSizes &tile, const Problem &problem, const GpuDescription &gpu) {
+  int64_t down = ceilDiv(problem.rows, tile.rows);
+  int64_t across = ceilDiv(problem.partColumns(), tile.columns / problem.parts());
+  int64_t count = problem.matrices * down * across;
+  if (problem.isSymmetric)
+    count = problem.matrices * down * (down + 1) / 2;
+  if (problem.grouping == Grouping::Rows) // a group's last tile is half empty, on average
+    count = across * std::max(std::min(problem.matrices, problem.groupedRows),
+                              problem.groupedRows / tile.rows + problem.matrices / 2);
+  auto costOf = [](const Operand &operand) {
+    return operand.isComputed() ? computeCost : copyCost;
+  };
+  return ceilDiv(count, gpu.multiprocessors) *
+         (tile.rows * (tile.columns + costOf(problem.a)) + tile.columns * costOf(problem.b));
+}
+
+} // namespace
+
+llvm::SmallVector<TileSizes, 2> chooseTileSizes(const Problem &problem, const GpuDescription &gpu) {
+  tiles::TileLimits limits(gpu);
+  llvm::SmallVector<std::pair<double, TileSizes>> ranked;
+  for (int64_t rows = shortestSide; rows <= longestSide; rows *= 2)
+    for (int64_t columns = shortestSide * problem.parts(); columns <= longestSide; columns *= 2)
+      if (TileSizes tile{rows, columns}; (!problem.isSymmetric || rows == columns) &&
+                                         arrangeWarps(tile, limits, gpu) &&
+                                         sizePipeline(tile, problem, limits))
+        ranked.emplace_back(estimate(tile, problem, gpu), tile);
+  if (ranked.empty())
+    return {};
+  std::ranges::sort(ranked, {}, [](const auto &each) {
+    return std::tuple(each.first, each.second.rows, each.second.columns);
+  });
+
+  // What the estimate cannot tell is how much a second block on a multiprocessor hides.
+  auto [least, best] = ranked.front();
+  for (auto [cost, tile] : ranked)
+    if (tile.warps != best.warps && cost <= worthTiming * least)
+      return {best, tile};
+  return {best};
+}
+
+} // namespace lfc::codegen::matmul

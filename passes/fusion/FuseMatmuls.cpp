@@ -1,0 +1,210 @@
+// dialects/exec/MatmulFusion.h says what a matmul's kernel can take in. This pass finds the
+// launches that are next to a matmul, or can be brought there, and takes those that pay.
+
+#include "dialects/exec/MatmulFusion.h"
+#include "dialects/graph/Fusion.h"
+#include "passes/BlockUtils.h"
+#include "passes/Passes.h"
+
+using namespace mlir;
+using namespace lfc::graph;
+
+namespace lfc::passes {
+
+#define GEN_PASS_DEF_FUSEMATMULS
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// The rows or columns of a usual tile of the result. Each such tile runs a prologue anew.
+constexpr int64_t usualTileSide = 128;
+/// A GPU does about so many operations in the time that it takes to write a bf16 and read it back.
+constexpr int64_t operationsPerRoundTrip = 40;
+/// So many parts of the result still leave each a tile of a useful width.
+constexpr int64_t mostResultParts = 2;
+
+/// What this pass needs to know of either kind of matmul.
+struct MatmulShape {
+  explicit MatmulShape(exec::GemmOp op)
+      : operands{op.getA(), op.getB()}, result(op.getC()), rows(shapeOf(result).front()),
+        rowsExtent(op.getTransposeA() ? nullptr : extentOf(op)) {}
+
+  explicit MatmulShape(exec::GroupedGemmOp op)
+      : operands{op.getA(), op.getB()}, result(op.getC()), rows(shapeOf(result).end()[-2]) {
+    if (op.getSumsRows())
+      return;
+    rows = llvm::divideCeilSigned(op.getMeanRows().value_or(rows), shapeOf(op.getB()).front());
+    if (op.getMeanRows())
+      rowOffsets = op.getOffsets();
+  }
+
+  std::array<Value, 2> operands;
+  Value result;
+  /// Of one matrix of the result, or of an average group.
+  int64_t rows;
+  /// Where the rows that are computed end; both are null if all are.
+  ExtentAttr rowsExtent;
+  Value rowOffsets;
+};
+
+int64_t denseBytesOf(Value view) {
+  return typeOf(view).getNumElements() * elementBytes(typeOf(view));
+}
+
+/// Whether two views are the same elements in the same order, whatever their shapes.
+bool areSameElements(Value first, Value second) {
+  auto isDense = [](Value view) {
+    return cast<MemRefType>(view.getType()).getLayout().isIdentity();
+  };
+  exec::Access a = exec::accessTo(first, false), b = exec::accessTo(second, false);
+  return isDense(first) && isDense(second) && elementOf(first) == elementOf(second) &&
+         std::tie(a.base, a.begin, a.end) == std::tie(b.base, b.begin, b.end);
+}
+
+bool touches(Operation *command, const exec::Access &access) {
+  return llvm::any_of(exec::accessesOf(command),
+                      [&](const exec::Access &own) { return own.conflictsWith(access); });
+}
+
+bool mustKeepOrder(Operation *first, Operation *second) {
+  return llvm::any_of(exec::accessesOf(first),
+                      [&](const exec::Access &access) { return touches(second, access); });
+}
+
+/// The launches before or after `command`, the nearest first, up to any other command. Nothing
+/// moves past those, since earlier passes have put matmuls where they hide collectives.
+SmallVector<exec::LaunchOp> launchesBeside(Operation *command, bool after) {
+  SmallVector<exec::LaunchOp> launches;
+  auto step = [&](Operation *op) { return after ? op->getNextNode() : op->getPrevNode(); };
+  for (Operation *op = step(command); op; op = step(op)) {
+    if (auto launch = dyn_cast<exec::LaunchOp>(op))
+      launches.push_back(launch);
+    else if (exec::isCommand(op))
+      break;
+  }
+  return launches;
+}
+
+/// Whether the view lies in an allocation that is written once and read once.
+bool isOnlyPassedOn(Value view) {
+  Value base = exec::accessTo(view, false).base;
+  if (!base.getDefiningOp<exec::AllocOp>())
+    return false;
+  size_t uses = 0;
+  for (Operation *each : base.getUsers())
+    uses += llvm::range_size(each->getUses());
+  return uses == 2;
+}
+
+class MatmulFuser {
+public:
+  MatmulFuser(Operation *matmul, const MatmulShape &shape, const SymbolTable &symbols)
+      : matmul(matmul), shape(shape), symbols(symbols) {}
+
+  void fuse() const {
+    exec::LaunchOp epilogue = findEpilogue();
+    Operation *last = epilogue ? epilogue : matmul;
+    SmallVector<Operation *> commands = {findPrologue(0, last), findPrologue(1, last), matmul,
+                                         epilogue};
+    llvm::erase(commands, nullptr);
+    if (commands.size() > 1)
+      exec::wrapCommands(commands, exec::matmulKind);
+  }
+
+private:
+  exec::KernelOp kernelOf(exec::LaunchOp launch) const {
+    return symbols.lookup<exec::KernelOp>(launch.getKernelAttr().getAttr());
+  }
+
+  /// A launch that gives the rows past the matmul's a meaning must run on those too.
+  bool stopsWithMatmul(exec::LaunchOp launch) const {
+    if (!shape.rowOffsets)
+      return !shape.rowsExtent || extentOf(launch) == shape.rowsExtent;
+    if (kernelOf(launch).getLimit() != shapeOf(shape.result).front())
+      return false;
+    exec::Access limit = exec::accessTo(launch.getInputs().back(), false),
+                 offsets = exec::accessTo(shape.rowOffsets, false);
+    return limit.base == offsets.base && limit.end == offsets.end;
+  }
+
+  /// Blocks run in any order, so one's stores must miss whatever another multiplies.
+  bool spoilsOperands(exec::LaunchOp launch) const {
+    return llvm::any_of(matmul->getOperands(), [&](Value operand) {
+      return operand != shape.result && touches(launch, exec::accessTo(operand, false));
+    });
+  }
+
+  /// Only the first command that must follow the matmul can be its epilogue.
+  exec::LaunchOp findEpilogue() const {
+    SmallVector<exec::LaunchOp> later = launchesBeside(matmul, /*after=*/true);
+    auto *first =
+        llvm::find_if(later, [&](exec::LaunchOp each) { return mustKeepOrder(matmul, each); });
+    if (first == later.end() || typeOf(shape.result).getRank() != 2)
+      return nullptr;
+    exec::LaunchOp launch = *first;
+    OperandRange inputs = launch.getInputs();
+    auto isResult = [&](Value input) { return exec::overlap(input, shape.result); };
+    unsigned input = llvm::find_if(inputs, isResult) - inputs.begin();
+    if (llvm::count_if(inputs, isResult) != 1 || !areSameElements(inputs[input], shape.result) ||
+        !stopsWithMatmul(launch) || spoilsOperands(launch))
+      return nullptr;
+    std::optional<exec::Epilogue> epilogue =
+        exec::Epilogue::of(kernelOf(launch), input, shapeOf(shape.result).back());
+    bool pays = epilogue && epilogue->parts <= mostResultParts &&
+                epilogue->bytesReadAgain <= denseBytesOf(shape.result);
+    return pays ? launch : nullptr;
+  }
+
+  bool paysAsPrologue(exec::KernelOp kernel, unsigned operand) const {
+    if (exec::gatherOf(kernel))
+      return true;
+    Block &body = kernel.getBody().front();
+    int64_t operations = llvm::count_if(llvm::make_pointer_range(body), isComputing);
+    int64_t across = operand == 0 ? shapeOf(shape.result).back() : shape.rows;
+    int64_t repeats = llvm::divideCeilSigned(across, usualTileSide) - 1;
+    return repeats * operations <= operationsPerRoundTrip;
+  }
+
+  /// Its inputs must stay as they are until the `last` command that is fused has run.
+  exec::LaunchOp findPrologue(unsigned operand, Operation *last) const {
+    Value view = shape.operands[operand];
+    SmallVector<exec::LaunchOp> earlier = launchesBeside(matmul, /*after=*/false);
+    auto *found = llvm::find_if(earlier, [&](exec::LaunchOp each) {
+      return each.getOutputs().size() == 1 && areSameElements(each.getOutputs().front(), view);
+    });
+    if (found == earlier.end() || !isOnlyPassedOn(view) || !exec::canBePrologue(kernelOf(*found)) ||
+        !paysAsPrologue(kernelOf(*found), operand))
+      return nullptr;
+    exec::LaunchOp launch = *found;
+    for (Operation *op = launch->getNextNode(); op != last->getNextNode(); op = op->getNextNode())
+      if (exec::isCommand(op) && llvm::any_of(launch.getInputs(), [&](Value input) {
+            return touches(op, exec::accessTo(input, false));
+          }))
+        return nullptr;
+    return launch;
+  }
+
+  Operation *matmul;
+  const MatmulShape &shape;
+  const SymbolTable &symbols;
+};
+
+struct FuseMatmuls : impl::FuseMatmulsBase<FuseMatmuls> {
+  void runOnOperation() override {
+    SymbolTable symbols(getOperation());
+    for (auto task : getOperation().getOps<func::FuncOp>())
+      for (Block *block : blocksOf(task))
+        for (Operation *op : llvm::filter_to_vector(llvm::make_pointer_range(*block), isFusible))
+          TypeSwitch<Operation *>(op).Case<exec::GemmOp, exec::GroupedGemmOp>(
+              [&](auto matmul) { MatmulFuser(op, MatmulShape(matmul), symbols).fuse(); });
+  }
+
+  /// Batches of matmuls are left alone.
+  static bool isFusible(Operation *op) {
+    return isa<exec::GemmOp, exec::GroupedGemmOp>(op) && elementOf(op->getOperand(0)).isBF16() &&
+           typeOf(op->getOperand(0)).getRank() == 2;
+  }
+};
+
+} // namespace
+} // namespace lfc::passes
