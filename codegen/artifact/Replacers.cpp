@@ -14,7 +14,7 @@ const std::vector<Replacer> replacers = {
     // Attention
 
     // Matmuls
-    {offerMatmul, emitMatmul},
+    {offerMatmul, emitMatmul, matmulRangeOf},
 
     // Scans
 };

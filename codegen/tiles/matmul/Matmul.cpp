@@ -3,6 +3,8 @@
 #include "codegen/fusion/GpuFusion.h"
 #include "codegen/tiles/matmul/MatmulKernel.h"
 
+#include <cmath>
+
 using namespace mlir;
 using namespace lfc::codegen::matmul;
 
@@ -119,6 +121,9 @@ SmallVector<TileChoice, 1> emitMatmul(const KernelSite &site, const ReplacementR
   Value partialSums;
   if (!problem.split.rowSums.empty())
     partialSums = cast<exec::ReplaceableOp>(request.command).getWorkspace();
+  std::optional<KernelCall> remainder;
+  if (!problem.split.remainder.empty())
+    remainder = emitRemainder(withSuffix(site, "_remainder"), problem);
   SmallVector<TileChoice, 1> emitted;
   for (const TileSizes &sizes : choices) {
     KernelSite own = withSuffix(site, "_" + Twine(sizes.rows) + "x" + Twine(sizes.columns));
@@ -126,10 +131,22 @@ SmallVector<TileChoice, 1> emitMatmul(const KernelSite &site, const ReplacementR
     calls.push_back(emitTiles(own, problem, sizes, partialSums));
     if (partialSums)
       calls.push_back(emitRowTotals(withSuffix(own, "_totals"), problem, sizes, partialSums));
-    if (!problem.split.remainder.empty())
-      calls.push_back(emitRemainder(withSuffix(own, "_remainder"), problem));
+    if (remainder)
+      calls.push_back(*remainder);
   }
   return emitted;
+}
+
+/// Only x x^T is symmetric for any operand. The others get one number throughout.
+std::optional<std::pair<float, float>> matmulRangeOf(Operation *command, Value operand) {
+  Problem problem(*exec::MatmulFusion::of(command));
+  bool isGram =
+      problem.a.view == problem.b.view && problem.a.rowsAreDepth == problem.b.rowsAreDepth;
+  bool isFactor = operand == problem.a.view || operand == problem.b.view;
+  if (!problem.isSymmetric || (operand != problem.addend && (isGram || !isFactor)))
+    return std::nullopt;
+  float number = 1 / std::sqrt(static_cast<float>(problem.depth));
+  return std::pair(number, number);
 }
 
 } // namespace lfc::codegen

@@ -11,5 +11,6 @@ namespace lfc::codegen {
 std::optional<Offer> offerMatmul(const ReplacementRequest &request);
 llvm::SmallVector<TileChoice, 1> emitMatmul(const KernelSite &site,
                                             const ReplacementRequest &request);
+std::optional<std::pair<float, float>> matmulRangeOf(mlir::Operation *command, mlir::Value operand);
 
 } // namespace lfc::codegen
