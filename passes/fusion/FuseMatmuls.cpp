@@ -22,6 +22,8 @@ constexpr int64_t usualTileSide = 128;
 constexpr int64_t operationsPerRoundTrip = 40;
 /// So many parts of the result still leave each a tile of a useful width.
 constexpr int64_t mostResultParts = 2;
+/// In commands. What a command reads lives for longer when it moves.
+constexpr size_t longestMove = 8;
 
 /// What this pass needs to know of either kind of matmul.
 struct MatmulShape {
@@ -71,18 +73,19 @@ bool mustKeepOrder(Operation *first, Operation *second) {
                       [&](const exec::Access &access) { return touches(second, access); });
 }
 
-/// The launches before or after `command`, the nearest first, up to any other command. Nothing
-/// moves past those, since earlier passes have put matmuls where they hide collectives.
-SmallVector<exec::LaunchOp> launchesBeside(Operation *command, bool after) {
-  SmallVector<exec::LaunchOp> launches;
+/// The commands before or after a matmul that may change places with it, the nearest first.
+SmallVector<Operation *> commandsBeside(Operation *matmul, bool after, bool passesMatmuls) {
+  SmallVector<Operation *> commands;
   auto step = [&](Operation *op) { return after ? op->getNextNode() : op->getPrevNode(); };
-  for (Operation *op = step(command); op; op = step(op)) {
-    if (auto launch = dyn_cast<exec::LaunchOp>(op))
-      launches.push_back(launch);
+  for (Operation *op = step(matmul); op; op = step(op)) {
+    if (isa<exec::LaunchOp>(op) || (passesMatmuls && isa<exec::GemmOp, exec::GroupedGemmOp>(op)))
+      commands.push_back(op);
     else if (exec::isCommand(op))
       break;
+    if (commands.size() == longestMove)
+      break;
   }
-  return launches;
+  return commands;
 }
 
 /// Whether the view lies in an allocation that is written once and read once.
@@ -98,8 +101,9 @@ bool isOnlyPassedOn(Value view) {
 
 class MatmulFuser {
 public:
-  MatmulFuser(Operation *matmul, const MatmulShape &shape, const SymbolTable &symbols)
-      : matmul(matmul), shape(shape), symbols(symbols) {}
+  MatmulFuser(Operation *matmul, const MatmulShape &shape, const SymbolTable &symbols,
+              bool passesMatmuls)
+      : matmul(matmul), shape(shape), symbols(symbols), passesMatmuls(passesMatmuls) {}
 
   void fuse() const {
     exec::LaunchOp epilogue = findEpilogue();
@@ -136,12 +140,11 @@ private:
 
   /// Only the first command that must follow the matmul can be its epilogue.
   exec::LaunchOp findEpilogue() const {
-    SmallVector<exec::LaunchOp> later = launchesBeside(matmul, /*after=*/true);
-    auto *first =
-        llvm::find_if(later, [&](exec::LaunchOp each) { return mustKeepOrder(matmul, each); });
-    if (first == later.end() || typeOf(shape.result).getRank() != 2)
+    SmallVector<Operation *> later = commandsBeside(matmul, /*after=*/true, passesMatmuls);
+    auto *first = llvm::find_if(later, [&](Operation *op) { return mustKeepOrder(matmul, op); });
+    auto launch = first == later.end() ? nullptr : dyn_cast<exec::LaunchOp>(*first);
+    if (!launch || typeOf(shape.result).getRank() != 2)
       return nullptr;
-    exec::LaunchOp launch = *first;
     OperandRange inputs = launch.getInputs();
     auto isResult = [&](Value input) { return exec::overlap(input, shape.result); };
     unsigned input = llvm::find_if(inputs, isResult) - inputs.begin();
@@ -168,14 +171,14 @@ private:
   /// Its inputs must stay as they are until the `last` command that is fused has run.
   exec::LaunchOp findPrologue(unsigned operand, Operation *last) const {
     Value view = shape.operands[operand];
-    SmallVector<exec::LaunchOp> earlier = launchesBeside(matmul, /*after=*/false);
-    auto *found = llvm::find_if(earlier, [&](exec::LaunchOp each) {
-      return each.getOutputs().size() == 1 && areSameElements(each.getOutputs().front(), view);
-    });
-    if (found == earlier.end() || !isOnlyPassedOn(view) || !exec::canBePrologue(kernelOf(*found)) ||
-        !paysAsPrologue(kernelOf(*found), operand))
+    SmallVector<Operation *> earlier = commandsBeside(matmul, /*after=*/false, passesMatmuls);
+    auto *found = llvm::find_if(
+        earlier, [&](Operation *op) { return touches(op, exec::accessTo(view, false)); });
+    auto launch = found == earlier.end() ? nullptr : dyn_cast<exec::LaunchOp>(*found);
+    if (!launch || !exec::canBePrologue(kernelOf(launch)) ||
+        !areSameElements(launch.getOutputs().front(), view) || !isOnlyPassedOn(view) ||
+        !paysAsPrologue(kernelOf(launch), operand))
       return nullptr;
-    exec::LaunchOp launch = *found;
     for (Operation *op = launch->getNextNode(); op != last->getNextNode(); op = op->getNextNode())
       if (exec::isCommand(op) && llvm::any_of(launch.getInputs(), [&](Value input) {
             return touches(op, exec::accessTo(input, false));
@@ -187,6 +190,7 @@ private:
   Operation *matmul;
   const MatmulShape &shape;
   const SymbolTable &symbols;
+  bool passesMatmuls;
 };
 
 struct FuseMatmuls : impl::FuseMatmulsBase<FuseMatmuls> {
@@ -194,9 +198,16 @@ struct FuseMatmuls : impl::FuseMatmulsBase<FuseMatmuls> {
     SymbolTable symbols(getOperation());
     for (auto task : getOperation().getOps<func::FuncOp>())
       for (Block *block : blocksOf(task))
-        for (Operation *op : llvm::filter_to_vector(llvm::make_pointer_range(*block), isFusible))
-          TypeSwitch<Operation *>(op).Case<exec::GemmOp, exec::GroupedGemmOp>(
-              [&](auto matmul) { MatmulFuser(op, MatmulShape(matmul), symbols).fuse(); });
+        fuseIn(*block, symbols);
+  }
+
+  static void fuseIn(Block &block, const SymbolTable &symbols) {
+    // Earlier passes have ordered the matmuls so as to hide any collectives.
+    bool passesMatmuls = block.getOps<exec::StartOp>().empty();
+    for (Operation *op : llvm::filter_to_vector(llvm::make_pointer_range(block), isFusible))
+      TypeSwitch<Operation *>(op).Case<exec::GemmOp, exec::GroupedGemmOp>([&](auto matmul) {
+        MatmulFuser(op, MatmulShape(matmul), symbols, passesMatmuls).fuse();
+      });
   }
 
   /// Batches of matmuls are left alone.

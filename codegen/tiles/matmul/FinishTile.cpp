@@ -11,8 +11,9 @@ using namespace lfc::codegen::tiles;
 namespace lfc::codegen::matmul {
 namespace {
 
-/// The vectors of each tensor that a thread has in flight in an epilogue.
-constexpr int64_t vectorsAtOnce = 4;
+/// The elements of each tensor that a warp has in flight in an epilogue. More would take more
+/// registers than the sums do.
+constexpr int64_t elementsInFlight = 1024;
 
 // Loads need no branch: past an edge they read the last row or columns again, to no effect.
 
@@ -160,7 +161,7 @@ private:
   Expr firstRow, rowEnd;
   Layout layout;
   SmallVector<RegisterTile, 2> parts;
-  SmallVector<Run, vectorsAtOnce> runs;
+  SmallVector<Run, 4> runs;
 };
 
 void runEpilogue(MatmulKernel &kernel, const RegisterTile &sums) {
@@ -171,9 +172,9 @@ void runEpilogue(MatmulKernel &kernel, const RegisterTile &sums) {
   tiles.store(sums, staged);
   tiles.barrier();
 
-  constexpr int64_t usualWidth = 8, swizzledRows = 8;
-  int64_t height = std::clamp(kernel.threads() * vectorsAtOnce * usualWidth / kernel.partColumns(),
-                              swizzledRows, sizes.rows);
+  constexpr int64_t swizzledRows = 8;
+  int64_t height =
+      std::clamp(sizes.warps * elementsInFlight / kernel.partColumns(), swizzledRows, sizes.rows);
   Expr rowEnd = kernel.block.rowEnd.value_or(tiles.constant(kernel.problem.rows));
   tiles.loop(0, min(rowEnd - kernel.block.row, sizes.rows), height, {}, [&](Expr first) {
     SharedTile rows = staged.slice({}, height, sizes.columns);

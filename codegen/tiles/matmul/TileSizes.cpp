@@ -80,9 +80,13 @@ double estimate(const TileSizes &tile, const Problem &problem, const GpuDescript
 
 llvm::SmallVector<TileSizes, 2> chooseTileSizes(const Problem &problem, const GpuDescription &gpu) {
   tiles::TileLimits limits(gpu);
+  // Parts that lie side by side in shared memory are copied in whole panels, with no bank conflict.
+  constexpr int64_t panelColumns = 64;
+  int64_t narrowestPart =
+      problem.parts() > 1 && problem.b.rowsAreDepth ? panelColumns : shortestSide;
   llvm::SmallVector<std::pair<double, TileSizes>> ranked;
   for (int64_t rows = shortestSide; rows <= longestSide; rows *= 2)
-    for (int64_t columns = shortestSide * problem.parts(); columns <= longestSide; columns *= 2)
+    for (int64_t columns = narrowestPart * problem.parts(); columns <= longestSide; columns *= 2)
       if (TileSizes tile{rows, columns}; (!problem.isSymmetric || rows == columns) &&
                                          arrangeWarps(tile, limits, gpu) &&
                                          sizePipeline(tile, problem, limits))

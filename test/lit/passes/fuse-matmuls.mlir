@@ -49,9 +49,10 @@ exec.kernel @square_column [memref<8x1xbf16>] -> [memref<8x1xbf16>] overwrites [
   graph.yield %y : tensor<8x1xbf16>
 }
 
-// The prologue and the matmul move past a launch that concerns neither.
+// The prologue and the matmul move past commands that concern neither.
 // CHECK-LABEL: @both
 // CHECK:      exec.launch @normalize
+// CHECK-NEXT: exec.gemm
 // CHECK-NEXT: exec.replaceable "matmul"
 // CHECK-NEXT:   exec.launch @square
 // CHECK-NEXT:   exec.gemm
@@ -72,6 +73,7 @@ func.func @both() {
   exec.launch @square(%x) -> (%a) : (!x) -> !x
   exec.gemm %a, %w -> %c : !x, !w, !x
   exec.launch @normalize(%x) -> (%other) : (!x) -> !x
+  exec.gemm %x, %w -> %other : !x, !w, !x
   exec.launch @gate(%c) -> (%y) : (!x) -> !half
   return
 }
@@ -103,6 +105,13 @@ func.func @no_epilogue() {
   // The matmul cannot move past a launch that writes its operand.
   exec.gemm %x, %w -> %c : !x, !w, !x
   exec.launch @square(%y) -> (%x) : (!x) -> !x
+  exec.launch @square(%c) -> (%y) : (!x) -> !x
+  // The first matmul hides a collective that the second needs.
+  %sum = exec.start all_reduce on #dist.channel<"gradients" over ["dp"] of 2> %y -> %y : !x, !x
+  exec.wait %sum
+  %d = exec.view %c_bytes[256] : !bytes -> !x
+  exec.gemm %x, %w -> %c : !x, !w, !x
+  exec.gemm %y, %w -> %d : !x, !w, !x
   exec.launch @square(%c) -> (%y) : (!x) -> !x
   return
 }

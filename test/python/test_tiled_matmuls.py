@@ -1,0 +1,55 @@
+"""Whole runs on lfc's own matmuls, through each vendor's emulated tensor cores."""
+
+import re
+
+import pytest
+import torch
+
+import reference
+import tuning
+from test_experts import PLAIN, UNANIMOUS, check
+from test_lora import adapted, round_to_nf4
+
+
+def use_own_kernels(project, chip, **keys):
+    """Returns the commands of each fused matmul, such as `launch gemm launch`."""
+    project.configure(target=f"emulated:{chip}", precision="bf16", kernels="own", **keys)
+    program = project.lfc("compile", "--emit=assign-libraries").stdout
+    bodies = re.findall(
+        r'exec\.replaceable "matmul"[^\n]*"preferred".*?\n(.*?)\n *}', program, re.S
+    )
+    return {" ".join(re.findall(r"^ *exec\.(\w+)", body, re.M)) for body in bodies}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("family", "chip"), [("llama", "cuda:sm_90"), ("gpt2", "maca:xcore1000")])
+def test_a_dense_model_trains_as_transformers_does(project, family, chip):
+    project.add_model(family)
+    tokens = project.add_tokens()
+    assert "gemm launch" in use_own_kernels(project, chip)
+    project.train()
+    reference.assert_same_training(project, reference.load(project / "model"), tokens)
+
+
+@pytest.mark.long("rocm:gfx942")
+@pytest.mark.parametrize("chip", ["rocm:gfx942", "musa:mp_22"])
+def test_experts_train_as_transformers_does(project, chip):
+    project.add_model("mixtral", **UNANIMOUS)
+    tokens = project.add_tokens()
+    assert "launch grouped_gemm launch" in use_own_kernels(project, chip, moe=PLAIN)
+    check(project, tokens)
+
+
+@pytest.mark.long
+def test_nf4_weights_are_decoded_inside_the_matmuls(project):
+    model, rows = adapted(project, base="nf4")
+    assert "launch gemm launch" in use_own_kernels(project, "cuda:sm_80")
+    project.train()
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if "base_layer" in name:
+                weight.copy_(round_to_nf4(weight))
+    metrics = tuning.train(model, rows, project.recipe)
+    of_loss, of_norm, _ = reference.TOLERANCES["bf16"]
+    assert project.metrics("loss") == pytest.approx(metrics["loss"], rel=of_loss)
+    assert project.metrics("grad_norm") == pytest.approx(metrics["grad_norm"], rel=of_norm)
