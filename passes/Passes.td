@@ -389,6 +389,15 @@ def Bufferize : ModulePass<"bufferize"> {
   }];
 }
 
+def FuseMatmuls : ModulePass<"fuse-matmuls"> {
+  let summary = "Wraps a bf16 matmul with the launches that its tensor-core kernel could take in";
+  let description = [{
+    The launch that reads the result becomes an epilogue. One that makes an operand, which nothing
+    else reads, becomes a prologue if it gathers rows or if few tiles would each run it again. The
+    commands stay as they are; `assign-libraries` decides whether they may be replaced.
+  }];
+}
+
 def OverlapCollectives : TaskPass<"overlap-collectives"> {
   let summary = "Delays each wait, so that compute overlaps its collective";
   let description = [{

@@ -74,6 +74,7 @@ std::vector<Stage> buildPipeline(const PipelineOptions &options,
   add(createLimitRows());
 
   add(createBufferize());
+  add(createFuseMatmuls(), options.bf16);
   add(std::move(assignLibraries));
   add(createPairTasks());
   add(createOverlapCollectives());

@@ -479,6 +479,24 @@ func.func @train() {
 }
 
 // -----
+// lfc-opt --fuse-matmuls
+// The launch that reads the matmul's result becomes its epilogue.
+exec.kernel @square [memref<4x4xbf16>] -> [memref<4x4xbf16>] overwrites [0] alignment 1 {
+^bb0(%x: tensor<4x4xbf16>):
+  %y = arith.mulf %x, %x : tensor<4x4xbf16>
+  graph.yield %y : tensor<4x4xbf16>
+}
+func.func @train() {
+  %a_bytes = exec.alloc activations : memref<32xi8>
+  %a = exec.view %a_bytes[0] : memref<32xi8> -> memref<4x4xbf16>
+  %c_bytes = exec.alloc activations : memref<32xi8>
+  %c = exec.view %c_bytes[0] : memref<32xi8> -> memref<4x4xbf16>
+  exec.gemm %a, %a -> %c : memref<4x4xbf16>, memref<4x4xbf16>, memref<4x4xbf16>
+  exec.launch @square(%c) -> (%c) : (memref<4x4xbf16>) -> memref<4x4xbf16>
+  return
+}
+
+// -----
 // lfc-opt --assign-libraries=target=cuda:sm_90
 !heads = memref<1x4x1x8xf32>
 func.func @train(%x: memref<16x16xbf16>, %y: memref<16x16xbf16>, %q: !heads, %out: !heads, %lse: memref<1x1x4xf32>) {
