@@ -11,13 +11,35 @@ namespace {
 /// An attention's other operands are whole, but that spans go with their sequences.
 template <typename Op>
 void mapMasks(ShardingRule &rule, Op op) {
-  for (Value operand : op->getOperands().drop_front(rule.operands.size()))
-    rule.operands.push_back(rule.wholly(operand));
+  for (Value operand : {Value(op.getRandom()), Value(op.getOrigin()), Value(op.getSpans())})
+    if (operand)
+      rule.operands.push_back(rule.wholly(operand));
   if (op.getSpans())
     rule.operands.back().dimensions[0] = rule.operands[0].dimensions[0];
 }
 
+/// A sink is a key whose value is zero, so its score's gradient follows the rule of any other.
+Tensor sinksGradient(GraphBuilder &b, AttentionOp op, Tensor dOutput, Tensor dLse) {
+  Tensor lse = b(op.getLse()).transpose({0, 2, 1});
+  Tensor slope = dLse ? dLse.transpose({0, 2, 1}) : lse.filled(0);
+  if (dOutput)
+    slope = slope - (dOutput.widened() * b(op.getOutput()).widened()).rowSum();
+  Tensor probability = (b(op.getSinks()).forEachRow(lse.shape()) - lse).apply<math::ExpOp>();
+  return (probability * slope).reduce(ReduceKind::Sum, {0, 1});
+}
+
 } // namespace
+
+AttentionAttr::Fields AttentionAttr::getFields() const {
+  return {getScale(),   getCausal(), getWindow(),  getDropout(), getWholeHeads(), getWholeLength(),
+          getSoftcap(), getAlibi(),  getLongest(), getChunk(),   getGaps(),       getSharesLse()};
+}
+
+AttentionAttr AttentionAttr::get(const Fields &own) {
+  return get(own.scale.getContext(), own.scale, own.causal, own.window, own.dropout, own.wholeHeads,
+             own.wholeLength, own.softcap, own.alibi, own.longest, own.chunk, own.gaps,
+             own.sharesLse);
+}
 
 LogicalResult verifyAttention(Operation *op, Value query, Value key, Value value, Value output,
                               Value lse, Value random, Value origin, Value spans,
@@ -50,14 +72,26 @@ LogicalResult verifyAttention(Operation *op, Value query, Value key, Value value
                 shapeOf(spans)[1] < std::max(q[1], settings.getWholeLength()) ||
                 (shapeOf(spans)[2] != spanWords && shapeOf(spans)[2] != longSpanWords)))
     return op->emitOpError() << "needs spans of [batch, length, 2 or 5]";
+  if (settings.getGaps() && (!spans || shapeOf(spans)[2] != longSpanWords))
+    return op->emitOpError() << "has gaps, so it needs spans of [batch, length, 5]";
   return success();
 }
 
-LogicalResult AttentionOp::verify() { return verifyAttention(*this); }
+LogicalResult AttentionOp::verify() {
+  if (failed(verifyAttention(*this)))
+    return failure();
+  if (getSinks() && shapeOf(getSinks()) != shapeOf(getQuery()).slice(2, 1))
+    return emitOpError() << "needs a sink for each of its " << shapeOf(getQuery())[2]
+                         << " heads, but has " << getSinks().getType();
+  return success();
+}
+
 LogicalResult AttentionGradOp::verify() { return verifyAttention(*this); }
 
 Cost attentionCost(Value query, Value key, Value output, AttentionAttr settings) {
   auto length = static_cast<double>(longestSequence(settings, shapeOf(key)[1]));
+  if (settings.getChunk() > 0)
+    length = std::min<double>(settings.getChunk(), length);
   double reach = settings.getWindow() > 0 ? std::min<double>(settings.getWindow(), length) : length;
   double keys = settings.getCausal() ? reach * (1 - reach / (2 * length)) : length;
   return {2 * keys * (typeOf(query).getNumElements() + typeOf(output).getNumElements())};
@@ -71,7 +105,7 @@ Cost AttentionGradOp::getCost() {
   return attentionGradCost(attentionCost(getQuery(), getKey(), getOutput(), getSettings()));
 }
 
-bool AttentionOp::takesBf16(OpOperand & /*operand*/) { return true; }
+bool AttentionOp::takesBf16(OpOperand &operand) { return operand.get() != getSinks(); }
 bool AttentionOp::givesBf16(OpResult result) { return result == getOutput(); }
 
 /// A score's gradient is its probability times d_output . (value - output) + d_lse. Kernels know
@@ -94,6 +128,10 @@ void AttentionOp::differentiate(ReverseSweep &sweep) {
     Tensor dOutput = g.broadcast(output.shape(), {0, 2, 1}).to(zeros.element());
     sweep.addEach(getOperands(), backward(zeros, output, dOutput).drop_back());
   }
+  if (getSinks())
+    sweep.add(getSinks(), [&] {
+      return sinksGradient(b, *this, sweep.gradientOf(getOutput()), sweep.gradientOf(getLse()));
+    });
 }
 
 void AttentionOp::populateShardingRule(ShardingRule &rule) {
@@ -102,6 +140,8 @@ void AttentionOp::populateShardingRule(ShardingRule &rule) {
   rule.results = {query, lse};
   rule.results[0].returnsTo = 0;
   mapMasks(rule, *this);
+  if (getSinks())
+    rule.operands.push_back({{query.dimensions[2]}});
 }
 
 void AttentionGradOp::populateShardingRule(ShardingRule &rule) {
@@ -135,10 +175,14 @@ SmallVector<Value> AttentionOp::decode(DecodeState &state) {
   auto cached = AttentionOp::create(
       b, typeOf(query).clone({state.sequences, state.width, heads, values.shape()[3]}),
       getLse().getType().clone({state.sequences, heads, state.width}), query, keys, values, nullptr,
-      origin, nullptr,
-      AttentionAttr::get(getContext(), own.getScale(), true, own.getWindow(), nullptr,
-                         heads * state.mesh.sizeOf(axes), state.cacheLength, own.getSoftcap(),
-                         own.getAlibi(), 0));
+      origin, nullptr, getSinks(),
+      AttentionAttr::get({.scale = own.getScale(),
+                          .window = own.getWindow(),
+                          .wholeHeads = heads * state.mesh.sizeOf(axes),
+                          .wholeLength = state.cacheLength,
+                          .softcap = own.getSoftcap(),
+                          .alibi = own.getAlibi(),
+                          .chunk = own.getChunk()}));
   Tensor output = state.byToken(cached.getOutput()), lse = b(cached.getLse());
   if (!getLse().use_empty())
     lse = state.byToken(lse.transpose({0, 2, 1})).transpose({0, 2, 1});

@@ -44,6 +44,9 @@ def Graph_AttentionOp : Graph_CompositeOp<"attention", [
     has where each token's sample begins and ends. An image's patches are such a sample. With 5 in
     the place of 2 it has the further words that `Attention` in Artifact.fbs defines.
 
+    `sinks` is [heads]. A head's sink is one more score in each of its softmaxes, with no value, and
+    counts in `lse`. `attention_grad` needs none, as `output` and `lse` tell it enough.
+
     ```mlir
     %out, %lse = graph.attention %q, %k, %v <scale = 0.125 : f32, window = 32>
         : (tensor<2x128x8x64xbf16>, tensor<2x128x2x64xbf16>, tensor<2x128x2x64xbf16>)
@@ -52,11 +55,12 @@ def Graph_AttentionOp : Graph_CompositeOp<"attention", [
   }];
   let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
                        Optional<Graph_Integers>:$random, Optional<Graph_Integers>:$origin,
-                       Optional<Graph_Integers>:$spans, Graph_AttentionAttr:$settings);
+                       Optional<Graph_Integers>:$spans, Optional<Graph_F32Tensor>:$sinks,
+                       Graph_AttentionAttr:$settings);
   let results = (outs Graph_Reals:$output, Graph_F32Tensor:$lse);
   let assemblyFormat = [{
     $query `,` $key `,` $value (`random` $random^)? (`origin` $origin^)? (`spans` $spans^)?
-    $settings attr-dict `:` functional-type(operands, results)
+    (`sinks` $sinks^)? $settings attr-dict `:` functional-type(operands, results)
   }];
 }
 

@@ -183,10 +183,13 @@ def Graph_AttentionAttr : Graph_Attr<"Attention", "attention"> {
   let summary = "The scale, mask and dropout of an attention";
   let description = [{
     With `causal`, query i sees key j only if j <= i; with a `window`, only if i - j < window too.
+    With a `chunk`, a sample is cut into chunks of so many tokens, and a query sees only its own.
     A `softcap` c turns a scaled score s into c x tanh(s / c). With `alibi` a score then loses
     i - j times its head's slope, which `Attention` in Artifact.fbs defines.
     A block of a larger attention has that one's `whole_heads` and `whole_length`.
     Where several sequences lie end to end, none is longer than `longest`.
+    Only with `gaps` may the spans have a shared prompt's gaps.
+    With `shares_lse`, other ops read or make lse, so no library may lay it out in its own way.
   }];
   let parameters = (ins "::mlir::FloatAttr":$scale,
                         DefaultValuedParameter<"bool", "true">:$causal,
@@ -196,7 +199,26 @@ def Graph_AttentionAttr : Graph_Attr<"Attention", "attention"> {
                         DefaultValuedParameter<"int64_t", "0">:$whole_length,
                         OptionalParameter<"::mlir::FloatAttr">:$softcap,
                         DefaultValuedParameter<"bool", "false">:$alibi,
-                        DefaultValuedParameter<"int64_t", "0">:$longest);
+                        DefaultValuedParameter<"int64_t", "0">:$longest,
+                        DefaultValuedParameter<"int64_t", "0">:$chunk,
+                        DefaultValuedParameter<"bool", "false">:$gaps,
+                        DefaultValuedParameter<"bool", "false">:$shares_lse);
+  let extraClassDeclaration = [{
+    /// The parameters by name, to make an attribute of a few, or from another.
+    struct Fields {
+      ::mlir::FloatAttr scale;
+      bool causal = true;
+      int64_t window = 0;
+      ::mlir::FloatAttr dropout;
+      int64_t wholeHeads = 0, wholeLength = 0;
+      ::mlir::FloatAttr softcap;
+      bool alibi = false;
+      int64_t longest = 0, chunk = 0;
+      bool gaps = false, sharesLse = false;
+    };
+    Fields getFields() const;
+    static AttentionAttr get(const Fields &fields);
+  }];
   let genVerifyDecl = 1;
 }
 

@@ -196,11 +196,14 @@ LogicalResult DrawAttr::verify(function_ref<InFlightDiagnostic()> emitError,
 LogicalResult AttentionAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                     FloatAttr /*scale*/, bool causal, int64_t window,
                                     FloatAttr dropout, int64_t wholeHeads, int64_t wholeLength,
-                                    FloatAttr softcap, bool /*alibi*/, int64_t /*longest*/) {
+                                    FloatAttr softcap, bool /*alibi*/, int64_t /*longest*/,
+                                    int64_t chunk, bool /*gaps*/, bool /*sharesLse*/) {
   if (softcap && softcap.getValueAsDouble() <= 0)
     return emitError() << "a softcap must be above 0, but is " << softcap;
   if (window < 0 || (window > 0 && !causal))
     return emitError() << "a window must be positive and causal, but is " << window;
+  if (chunk < 0 || (chunk > 0 && !causal))
+    return emitError() << "a chunk must be positive and causal, but is " << chunk;
   if (dropout && (dropout.getValueAsDouble() <= 0 || dropout.getValueAsDouble() >= 1))
     return emitError() << "dropout must lie between 0 and 1, but is " << dropout;
   if (wholeHeads < 0 || wholeLength < 0 || (wholeHeads > 0) != (wholeLength > 0))

@@ -52,11 +52,15 @@ Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key
   bool drops = static_cast<float>(settings.dropout) > 0 && b.isStochastic();
   Value random = drops ? b.randomState("attention_dropout", name) : Value();
   auto attribute = AttentionAttr::get(
-      b.getContext(), b.getF32FloatAttr(settings.scale), !settings.ofImages,
-      settings.window < b.getSeqLength() ? settings.window : 0,
-      drops ? b.getF32FloatAttr(settings.dropout) : nullptr, 0, 0,
-      settings.softcap > 0 ? b.getF32FloatAttr(settings.softcap) : nullptr, settings.alibi,
-      b.batch.slots > 0 && b.separatesSequences() ? b.getSeqLength() : 0);
+      {.scale = b.getF32FloatAttr(settings.scale),
+       .causal = !settings.ofImages,
+       .window = settings.window < b.getSeqLength() ? settings.window : 0,
+       .dropout = drops ? b.getF32FloatAttr(settings.dropout) : nullptr,
+       .softcap = settings.softcap > 0 ? b.getF32FloatAttr(settings.softcap) : nullptr,
+       .alibi = settings.alibi,
+       .longest = b.batch.slots > 0 && b.separatesSequences() ? b.getSeqLength() : 0,
+       .chunk = settings.chunk < b.getSeqLength() ? settings.chunk : 0,
+       .gaps = b.batch.hasLongSpans && !settings.ofImages});
   bool isLong =
       b.batch.hasLongSpans || (b.batch.slots > 0 && static_cast<float>(settings.dropout) > 0);
   Value spans;
@@ -66,7 +70,7 @@ Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key
     spans = b.microBatch().tokenInput("spans", isLong ? longSpanWords : spanWords);
   Type lse = typeOf(query).clone({shape[0], shape[2], shape[1]});
   auto attention = AttentionOp::create(b, typeOf(query).clone(shape), lse, query, key, value,
-                                       random, nullptr, spans, attribute);
+                                       random, nullptr, spans, settings.sinks, attribute);
   return b(attention.getOutput()).reshape({shape[0], shape[1], shape[2] * shape[3]});
 }
 

@@ -13,6 +13,8 @@ struct ScoreSettings {
   int64_t window = 0; ///< 0 for none
   double dropout = 0, softcap = 0;
   bool alibi = false, ofImages = false;
+  int64_t chunk = 0; ///< 0 for none
+  Tensor sinks;      ///< [heads], or null
 };
 
 /// Scaled dot-product attention over split heads. The result has its heads joined again.

@@ -35,6 +35,11 @@ private:
   int64_t wholeHeads, wholeLength;
 };
 
+/// Joins the outputs of blocks with the same queries, each given as {output, lse}. A null output is
+/// zero, and the first lse must be finite. Unless there is one block, the result is f32.
+llvm::SmallVector<graph::Tensor>
+mergeBlocks(llvm::ArrayRef<llvm::SmallVector<graph::Tensor>> blocks);
+
 /// A causal attention's results, or with six operands its gradient's, where the sequence is dealt
 /// in zigzag over the mesh's ring.
 llvm::SmallVector<graph::Tensor> ringAttention(AttentionBlocks &blocks, const dist::Mesh &mesh,

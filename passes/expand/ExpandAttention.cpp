@@ -47,21 +47,24 @@ SmallVector<Tensor> AttentionBlocks::compute(ArrayRef<Tensor> operands, const St
   // A library knows no origin, so a block has one only where its mask, its slopes or its dropout
   // need it.
   bool diagonal = starts.empty() || starts.front().first == starts.front().second;
-  int64_t window = diagonal && settings.getWindow() >= shape[1] ? 0 : settings.getWindow();
-  bool masked = diagonal || window > 0 || spans;
-  bool placed =
-      random || settings.getAlibi() || (spans && !starts.empty()) || (!diagonal && window > 0);
-  auto own = AttentionAttr::get(b.getContext(), settings.getScale(), settings.getCausal() && masked,
-                                window, settings.getDropout(), placed ? wholeHeads : 0,
-                                placed ? wholeLength : 0, settings.getSoftcap(),
-                                settings.getAlibi(), settings.getLongest());
+  AttentionAttr::Fields fields = settings.getFields();
+  if (diagonal && fields.window >= shape[1])
+    fields.window = 0;
+  bool cutsSequence = spans || fields.chunk > 0;
+  fields.causal &= diagonal || fields.window > 0 || cutsSequence;
+  bool placed = random || fields.alibi || (cutsSequence && !starts.empty()) ||
+                (!diagonal && fields.window > 0);
+  fields.wholeHeads = placed ? wholeHeads : 0;
+  fields.wholeLength = placed ? wholeLength : 0;
+  auto own = AttentionAttr::get(fields);
   Value origin = placed ? originOf(query, starts) : Value();
 
   Type lse = RankedTensorType::get({shape[0], shape[2], shape[1]}, b.getF32Type());
   Type output = typeOf(query).clone({shape[0], shape[1], shape[2], value.shape()[3]});
   Operation *block =
       operands.size() == 3
-          ? AttentionOp::create(b, output, lse, query, key, value, random, origin, spans, own)
+          ? AttentionOp::create(b, output, lse, query, key, value, random, origin, spans, nullptr,
+                                own)
                 .getOperation()
           : AttentionGradOp::create(b, query.getType(), key.getType(), value.getType(), query, key,
                                     value, operands[3], operands[4], operands[5], random, origin,
@@ -69,12 +72,59 @@ SmallVector<Tensor> AttentionBlocks::compute(ArrayRef<Tensor> operands, const St
   return llvm::map_to_vector(block->getResults(), [&](Value result) { return b(result); });
 }
 
+SmallVector<Tensor> mergeBlocks(ArrayRef<SmallVector<Tensor>> blocks) {
+  if (blocks.size() == 1)
+    return blocks.front();
+  Tensor largest = blocks.front()[1], total, output;
+  for (const SmallVector<Tensor> &block : blocks.drop_front())
+    largest = select(less(largest, block[1]), block[1], largest);
+  SmallVector<Tensor> weights;
+  for (const SmallVector<Tensor> &block : blocks) {
+    weights.push_back((block[1] - largest).apply<math::ExpOp>());
+    total = total ? total + weights.back() : weights.back();
+  }
+  for (auto [block, weight] : llvm::zip_equal(blocks, weights)) {
+    if (!block[0])
+      continue;
+    Tensor term = block[0].widened() * (weight / total).broadcast(block[0].shape(), {0, 2, 1});
+    output = output ? output + term : term;
+  }
+  return {output, largest + total.apply<math::LogOp>()};
+}
+
 namespace {
+
+/// The sinks are one more block, of one key whose value is zero. So no kernel or library sees them.
+void detachSinks(AttentionOp op) {
+  GraphBuilder b(op);
+  auto rest = cast<AttentionOp>(b.clone(*op));
+  rest.getSinksMutable().clear();
+  Tensor output = b(rest.getOutput()), lse = b(rest.getLse());
+  Tensor sinks = b(op.getSinks()).broadcast(lse.shape(), {1});
+  SmallVector<Tensor> merged = mergeBlocks({{Tensor(), sinks}, {output, lse}});
+  op->replaceAllUsesWith(ValueRange{merged[0].to(output.element()), merged[1]});
+  op.erase();
+}
+
+/// A library lays lse out in its own way only for packed sequences.
+template <typename Op>
+void markSharedLse(Op op) {
+  Value lse = op.getLse();
+  if (!op.getSpans() || (lse.getDefiningOp<AttentionOp>() &&
+                         llvm::all_of(lse.getUsers(), llvm::IsaPred<AttentionGradOp>)))
+    return;
+  AttentionAttr::Fields fields = op.getSettings().getFields();
+  fields.sharesLse = true;
+  op.setSettingsAttr(AttentionAttr::get(fields));
+}
 
 struct ExpandAttention : impl::ExpandAttentionBase<ExpandAttention> {
   void runOnOperation() override {
     Mesh mesh(getOperation());
     Block &block = getOperation().front();
+    for (AttentionOp op : llvm::make_early_inc_range(block.getOps<AttentionOp>()))
+      if (op.getSinks())
+        detachSinks(op);
     for (Operation &op : llvm::make_early_inc_range(block)) {
       if (!isa<AttentionOp, AttentionGradOp>(op) || !op.hasAttr(blockOfKey))
         continue;
@@ -92,6 +142,8 @@ struct ExpandAttention : impl::ExpandAttentionBase<ExpandAttention> {
       op.erase();
     }
     eraseUnused(block);
+    llvm::for_each(block.getOps<AttentionOp>(), markSharedLse<AttentionOp>);
+    llvm::for_each(block.getOps<AttentionGradOp>(), markSharedLse<AttentionGradOp>);
   }
 };
 

@@ -30,26 +30,6 @@ Tensor pack(const Halves &halves) {
   return concat({concat(halves[0], 3), concat(halves[1], 3)}, 0);
 }
 
-/// Joins the outputs of blocks with the same queries, each given as {output, lse}. The first lse
-/// must be finite.
-Tensors merge(ArrayRef<Tensors> blocks) {
-  if (blocks.size() == 1)
-    return blocks.front();
-  Tensor largest = blocks.front()[1], total, output;
-  for (const Tensors &block : blocks.drop_front())
-    largest = select(less(largest, block[1]), block[1], largest);
-  Tensors weights;
-  for (const Tensors &block : blocks) {
-    weights.push_back((block[1] - largest).apply<math::ExpOp>());
-    total = total ? total + weights.back() : weights.back();
-  }
-  for (auto [block, weight] : llvm::zip_equal(blocks, weights)) {
-    Tensor term = block[0].widened() * (weight / total).broadcast(block[0].shape(), {0, 2, 1});
-    output = output ? output + term : term;
-  }
-  return {output, largest + total.apply<math::LogOp>()};
-}
-
 class Ring {
 public:
   Ring(AttentionBlocks &blocks, const dist::Mesh &mesh, ArrayRef<Tensor> operands)
@@ -74,7 +54,7 @@ public:
         terms.push_back({own[0], visit.ifItCounts(half, own[1], -INFINITY)});
         if (half == 1)
           terms.push_back(visit.across);
-        sums[half] = merge(terms);
+        sums[half] = mergeBlocks(terms);
       }
     }
     return {concat({sums[0][0].to(element), sums[1][0].to(element)}, 1),

@@ -48,6 +48,14 @@ const AttentionCase cases[] = {
 INSTANTIATE_TEST_SUITE_P(, HostAttention, testing::ValuesIn(cases),
                          [](const auto &info) { return info.param.name; });
 
+TEST(HostChunks, HideEarlierChunksWithinAWindow) {
+  Program program;
+  schema::AttentionGradT &gradient = program.addAttention({"", 2, 333, 2, 1, 16, true, 110});
+  gradient.forward->chunk = 130;
+  program.artifact.programs[0]->tasks[0]->commands[0]->operation.AsAttention()->chunk = 130;
+  expectRight(program, gradient, 3e-6);
+}
+
 std::vector<double> valuesOf(const Memory &memory, const schema::ViewT &view) {
   std::vector<double> values(elementCount(view));
   for (size_t element = 0; element < values.size(); ++element)

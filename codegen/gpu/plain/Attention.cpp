@@ -10,9 +10,9 @@ namespace lfc::codegen {
 
 GpuKernel emitAttentionKernel(const KernelSite &site, const AttentionProblem &problem) {
   AttentionSizes sizes(problem);
-  KernelBuilder kernel(site, forwardOperands(problem),
+  KernelBuilder kernel(site, problem.operands(),
                        AttentionTiles::queryBlockCount(sizes, sizes.values), tileThreads);
-  AttentionTiles tiles(kernel, problem);
+  AttentionTiles tiles(site, kernel, problem);
   AttentionTiles::QueryBlock own = tiles.queryBlock(sizes.values);
 
   // Starting from a finite number, a query that has seen no key yet never meets inf - inf.
@@ -20,9 +20,9 @@ GpuKernel emitAttentionKernel(const KernelSite &site, const AttentionProblem &pr
   Exprs totals(scoresPerSide, 0.0F); // of this thread's keys alone
   Tile sums(own.queries, own.slice);
   llvm::SmallVector<Exprs *> carried = {&highest, &totals, &sums.values};
-  tiles.forEachKeyTile(own.batch, own.queries, carried, [&](TileAxis keys) {
-    Tile weights = tiles.scores(own.batch, own.head, own.queries, keys);
-    Tile kept = tiles.dropoutFactors(own.batch, own.head, own.queries, keys);
+  tiles.forEachKeyTile(own.queries, carried, [&](TileAxis keys) {
+    Tile weights = tiles.scores(own.head, own.queries, keys);
+    Tile kept = tiles.dropoutFactors(own.head, own.queries, keys);
     for (int64_t i = 0; i < scoresPerSide; ++i) {
       Expr peak = highest[i];
       for (int64_t j = 0; j < scoresPerSide; ++j)
@@ -44,14 +44,12 @@ GpuKernel emitAttentionKernel(const KernelSite &site, const AttentionProblem &pr
 
   for (int64_t i = 0; i < scoresPerSide; ++i) {
     Expr total = kernel.reduceLanes(totals[i], tileSide, std::plus<>());
-    Expr inverse = 1.0F / total;
-    if (problem.wholeLength != 0) // a block's query may see no key
-      inverse = select(total == 0.0F, 0.0F, inverse);
+    Expr inverse = select(total == 0.0F, 0.0F, 1.0F / total); // a query may see no key
     for (int64_t column = 0; column < sizes.values.count; ++column)
       sums(i, column) = sums(i, column) * inverse;
     Expr query = own.queries[i];
     kernel.when((query < sizes.sequence) & (own.slice[0] == 0), [&] {
-      kernel.store(tiles.lse, tiles.lseIndex(own.batch, own.head, query),
+      kernel.store(tiles.arguments.lse, tiles.lseIndex(own.head, query),
                    highest[i] + naturalLog(total));
     });
   }

@@ -3,7 +3,7 @@
 //   delta = rowsum(d_out * out)        ds = scale * p * (m * (d_out v^T) - delta)
 //   dv = (m * p)^T d_out               dk = ds^T q               dq = ds k
 //
-// Under a soft cap, `scale` includes the cap's derivative.
+// `scale` includes the score function's derivative.
 //
 // dk and dv sum over queries and dq over keys. So that no sum is shared between blocks, two kernels
 // each work out ds for themselves, after a first that leaves delta in the scratch tensor.
@@ -11,6 +11,7 @@
 #include "codegen/gpu/plain/AttentionTiles.h"
 
 #include <functional>
+#include <limits>
 
 using namespace mlir;
 
@@ -18,9 +19,8 @@ namespace lfc::codegen {
 namespace {
 
 SmallVector<MemRefType> gradOperands(const AttentionGradProblem &problem) {
-  SmallVector<MemRefType> operands = forwardOperands(problem.forward);
-  MemRefType lse = operands.back();
-  operands.append({problem.dOut, problem.dq, problem.dk, problem.dv, lse});
+  SmallVector<MemRefType> operands = problem.operands();
+  operands.push_back(problem.forward.operands().back());
   return operands;
 }
 
@@ -30,7 +30,7 @@ struct GradKernel {
              int64_t blocks)
       : kernel({site.module, site.location, site.name + suffix.str(), site.gpu},
                gradOperands(problem), blocks, tileThreads),
-        tiles(kernel, problem.forward), dOut{kernel.nextArgument(), problem.dOut},
+        tiles(site, kernel, problem.forward), dOut{kernel.nextArgument(), problem.dOut},
         dq{kernel.nextArgument(), problem.dq}, dk{kernel.nextArgument(), problem.dk},
         dv{kernel.nextArgument(), problem.dv}, delta(kernel.nextArgument()) {}
 
@@ -38,13 +38,14 @@ struct GradKernel {
   std::pair<Tile, Tile> weightsAndGradients(Expr batch, Expr head, const TileAxis &queries,
                                             const TileAxis &keys) {
     Tile derivatives(queries, keys);
-    Tile weights = tiles.scores(batch, head, queries, keys, &derivatives);
+    Tile weights = tiles.scores(head, queries, keys, &derivatives);
     Tile gradients = tiles.dotProducts(dOut.at(batch, head),
                                        tiles.v.at(batch, head / tiles.sizes.group), queries, keys);
-    Tile kept = tiles.dropoutFactors(batch, head, queries, keys);
+    Tile kept = tiles.dropoutFactors(head, queries, keys);
     for (int64_t i = 0; i < scoresPerSide; ++i) {
-      Expr row = tiles.lseIndex(batch, head, min(queries[i], tiles.sizes.sequence - 1));
-      Expr rowLse = kernel.load(tiles.lse, row);
+      Expr row = tiles.lseIndex(head, min(queries[i], tiles.sizes.sequence - 1));
+      Expr rowLse =
+          max(kernel.load(tiles.arguments.lse, row), std::numeric_limits<float>::lowest());
       Expr rowDelta = kernel.load(delta, row);
       for (int64_t j = 0; j < scoresPerSide; ++j) {
         Expr probability = fastExp(weights(i, j) - rowLse);
@@ -93,6 +94,7 @@ GpuKernel emitKeysAndValues(const KernelSite &site, const AttentionGradProblem &
   AttentionTiles &tiles = grad.tiles;
   auto [keyTile, batch, kvHead, slice] = delinearize(
       kernel.block(), {sizes.sequenceTiles, sizes.batch, sizes.kvHeads, sizes.keys.slices});
+  tiles.enter(batch);
   // The keys are a score tile's columns, and the results' rows.
   TileAxis keys = tileColumns(kernel, keyTile * scoreExtent, scoresPerSide);
   Tile dk{tileRows(kernel, keys.start, scoresPerSide), tiles.sliceColumns(sizes.keys, slice)};
@@ -100,16 +102,12 @@ GpuKernel emitKeysAndValues(const KernelSite &site, const AttentionGradProblem &
   // Narrower values are sliced as the keys are, so the last slices may have none of them.
   Expr hasValues = dv.columns.start < sizes.values.size;
 
-  SmallVector<Exprs *> sums = {&dk.values, &dv.values};
-  Expr firstHead = kvHead * sizes.group;
-  kernel.loop(firstHead, firstHead + sizes.group, 1, sums, [&](Expr head) {
-    tiles.forEachQueryTile(batch, keys, sums, [&](TileAxis queries) {
-      auto [weights, gradients] = grad.weightsAndGradients(batch, head, queries, keys);
-      kernel.when(hasValues,
-                  [&] { tiles.addWeighted(dv, weights.transposed(), grad.dOut.at(batch, head)); },
-                  {&dv.values});
-      tiles.addWeighted(dk, gradients.transposed(), tiles.q.at(batch, head));
-    });
+  tiles.forEachQueryTile(kvHead, keys, {&dk.values, &dv.values}, [&](Expr head, TileAxis queries) {
+    auto [weights, gradients] = grad.weightsAndGradients(batch, head, queries, keys);
+    kernel.when(hasValues,
+                [&] { tiles.addWeighted(dv, weights.transposed(), grad.dOut.at(batch, head)); },
+                {&dv.values});
+    tiles.addWeighted(dk, gradients.transposed(), tiles.q.at(batch, head));
   });
   storeTile(kernel, dk, grad.dk.at(batch, kvHead));
   kernel.when(hasValues, [&] { storeTile(kernel, dv, grad.dv.at(batch, kvHead)); });
@@ -122,7 +120,7 @@ GpuKernel emitQueries(const KernelSite &site, const AttentionGradProblem &proble
   AttentionTiles &tiles = grad.tiles;
   AttentionTiles::QueryBlock own = tiles.queryBlock(sizes.keys);
   Tile dq(own.queries, own.slice);
-  tiles.forEachKeyTile(own.batch, own.queries, {&dq.values}, [&](TileAxis keys) {
+  tiles.forEachKeyTile(own.queries, {&dq.values}, [&](TileAxis keys) {
     Tile gradients = grad.weightsAndGradients(own.batch, own.head, own.queries, keys).second;
     tiles.addWeighted(dq, gradients, tiles.k.at(own.batch, own.kvHead));
   });

@@ -6,6 +6,7 @@
 
 #pragma once
 
+#include "codegen/gpu/attention/AttentionFrame.h"
 #include "codegen/gpu/plain/TileMatmul.h"
 
 namespace lfc::codegen {
@@ -42,14 +43,13 @@ struct HeadTensor {
   Matrix at(Expr batch, Expr head) const;
 };
 
-/// The operands that every attention kernel starts with: q, k, v, [random], [origin], [spans], out,
-/// lse.
-llvm::SmallVector<mlir::MemRefType> forwardOperands(const AttentionProblem &problem);
-
 class AttentionTiles {
 public:
-  /// Takes the arguments of `forwardOperands` from `kernel`.
-  AttentionTiles(KernelBuilder &kernel, const AttentionProblem &problem);
+  /// Takes the arguments of `AttentionProblem::operands` from the kernel, for `site`.
+  AttentionTiles(const KernelSite &site, KernelBuilder &kernel, const AttentionProblem &problem);
+
+  /// Says which sequence the block works on, before any of the masks or scores below.
+  void enter(Expr batch) { frame.emplace(kernel, problem, arguments, batch); }
 
   /// The sequence, head and tile of queries, and the slice, of a block that owns queries.
   struct QueryBlock {
@@ -61,61 +61,39 @@ public:
   TileAxis sliceColumns(const HeadSlicing &slicing, Expr slice);
 
   /// Walks over the tiles of keys that `queries` see, carrying `variables`.
-  void forEachKeyTile(Expr batch, const TileAxis &queries, llvm::ArrayRef<Exprs *> variables,
+  void forEachKeyTile(const TileAxis &queries, llvm::ArrayRef<Exprs *> variables,
                       llvm::function_ref<void(TileAxis keys)> body);
-  /// Walks over the tiles of queries that see `keys`.
-  void forEachQueryTile(Expr batch, const TileAxis &keys, llvm::ArrayRef<Exprs *> variables,
-                        llvm::function_ref<void(TileAxis queries)> body);
+  /// Walks over each of a KV head's heads, and the tiles of queries that see `keys`.
+  void forEachQueryTile(Expr kvHead, const TileAxis &keys, llvm::ArrayRef<Exprs *> variables,
+                        llvm::function_ref<void(Expr head, TileAxis queries)> body);
 
   /// Each row of `a` among `queries` times each row of `b` among `keys`.
   Tile dotProducts(const Matrix &a, const Matrix &b, const TileAxis &queries, const TileAxis &keys);
   /// What the softmax takes: minus infinity where masked or outside the sequence. `derivatives`
   /// gets that of each by its q . k.
-  Tile scores(Expr batch, Expr head, const TileAxis &queries, const TileAxis &keys,
+  Tile scores(Expr head, const TileAxis &queries, const TileAxis &keys,
               Tile *derivatives = nullptr);
   /// What dropout multiplies each probability by.
-  Tile dropoutFactors(Expr batch, Expr head, const TileAxis &queries, const TileAxis &keys);
+  Tile dropoutFactors(Expr head, const TileAxis &queries, const TileAxis &keys);
   /// sums += weights x values.
   void addWeighted(Tile &sums, const Tile &weights, const Matrix &values);
 
   /// Where a query's entry lies in lse.
-  Expr lseIndex(Expr batch, Expr head, Expr query) const;
+  Expr lseIndex(Expr head, Expr query) const {
+    return frame->lseIndex(toWord(head), toWord(query));
+  }
 
   const AttentionSizes sizes;
+  const AttentionArguments arguments;
   HeadTensor q, k, v, out;
-  mlir::Value lse;
 
 private:
-  bool isBlock() const { return problem.wholeLength != 0; }
-  /// Whether dropout goes by the spans' numbers, and not by where a token lies.
-  bool hasNumbers() const { return problem.spanWords > 2; }
-  /// How many of this block's keys or queries lie before a place in the whole, were they endless.
-  static Expr countBefore(Expr place, Expr origin) { return max(place, origin) - origin; }
-
-  /// The keys or queries [begin, end) of this block.
-  struct Reach {
-    Expr begin, end;
-  };
-  Expr spanWord(Expr batch, Expr token, Expr ownOrigin, int word);
-  /// Narrows `reach` to the samples of this block's tokens `first` to `last`. Those count from
-  /// `ownOrigin` in the whole, and the reach from `otherOrigin`.
-  void keepToSamples(Reach &reach, Expr batch, Expr first, Expr last, Expr ownOrigin,
-                     Expr otherOrigin);
-
-  Expr slopeOf(Expr head);
-  Exprs uniformsAt(Expr counter);
-  Exprs uniformsFrom(Expr element);
   void declareStaging();
 
   KernelBuilder &kernel;
   const AttentionProblem &problem;
-  /// The first words of the `RandomState`; empty without dropout.
-  Exprs random;
-  /// Where the tensors begin in the whole attention. Without an origin these zeros fold away.
-  struct {
-    Expr sequence, head, query, key;
-  } origin;
-  mlir::Value places, spans;
+  int64_t warpWidth;
+  std::optional<AttentionFrame> frame;
   mlir::Value tileStaging, panelStaging;
 };
 

@@ -20,6 +20,7 @@ AttentionBlocks::AttentionBlocks(const schema::Attention &attention, const Conte
       cached(attention.cached()), alibi(attention.alibi()),
       window(attention.window() ? std::min<uint64_t>(attention.window(), wholeLength)
                                 : wholeLength),
+      chunk(std::min<uint64_t>(attention.chunk(), INT32_MAX)),
       random(dropout != 0 ? context.arena + attention.random()->offset() : nullptr),
       origin(attention.origin() ? context.arena + attention.origin()->offset() : nullptr),
       spans(attention.spans() ? context.arena + attention.spans()->offset() : nullptr),
@@ -36,16 +37,21 @@ AttentionBlocks::Origin AttentionBlocks::readOrigin(int64_t row) const {
 AttentionBlocks::Sample AttentionBlocks::sampleOf(int64_t row, int64_t query,
                                                   const Origin &place) const {
   int64_t token = std::clamp<int64_t>(query + place.query, 0, wholeLength - 1);
-  std::array<int32_t, 5> words = {};
-  size_t bytes = spanWords * sizeof(int32_t);
-  std::memcpy(words.data(), spans + (row * wholeLength + token) * bytes, bytes);
+  std::array<int32_t, 5> words = {0, static_cast<int32_t>(wholeLength)};
+  if (size_t bytes = spanWords * sizeof(int32_t); spans)
+    std::memcpy(words.data(), spans + (row * wholeLength + token) * bytes, bytes);
   auto own = [&](int32_t key) { return int64_t{key} - place.key; };
   Sample sample{{own(words[0]), own(words[1])}, {own(words[3]), own(words[4])}, words[2]};
-  if (hasLongSpans && causal) {
-    int64_t first = query + place.lead() - window + 1;
+  int64_t itself = query + place.lead(), position = itself - sample.keys.begin - sample.gap.count();
+  auto seeNoFurtherBack = [&](int64_t distance) {
+    int64_t first = itself - distance;
     sample.keys.begin =
         std::max(sample.keys.begin, first < sample.gap.end ? first - sample.gap.count() : first);
-  }
+  };
+  if (hasLongSpans && causal)
+    seeNoFurtherBack(window - 1);
+  if (chunk > 0)
+    seeNoFurtherBack(position % chunk);
   return sample;
 }
 
@@ -77,7 +83,7 @@ float *AttentionBlocks::lseOf(const QueryBlock &queries) const {
 KeyRange AttentionBlocks::visibleKeys(const QueryBlock &queries, KeyRange limits) const {
   Origin place = readOrigin(queries.row);
   int64_t end = queries.first + queries.count;
-  if (spans) {
+  if (hasBounds()) {
     int64_t begin = sampleOf(queries.row, queries.first, place).keys.begin;
     for (int64_t query = queries.first + 1; hasLongSpans && query < end; ++query)
       begin = std::min(begin, sampleOf(queries.row, query, place).keys.begin);
@@ -164,7 +170,7 @@ ScoreBlock AttentionBlocks::describeScores(float *scores, const QueryBlock &quer
                                            float *keep, SampleBounds &bounds) const {
   Origin place = readOrigin(queries.row);
   bool hasGaps = false;
-  for (int64_t query = 0; spans && query < queries.count; ++query) {
+  for (int64_t query = 0; hasBounds() && query < queries.count; ++query) {
     auto rowOf = [&](int64_t key) {
       return static_cast<int32_t>(std::clamp<int64_t>(key - keys.begin, 0, blockKeys));
     };
@@ -189,7 +195,7 @@ ScoreBlock AttentionBlocks::describeScores(float *scores, const QueryBlock &quer
           .firstVisible = withinBlock(causal ? 0 : -wholeLength),
           .endVisible = withinBlock(hasLongSpans ? wholeLength : window),
           .keep = random ? keep : nullptr,
-          .firstKeys = spans ? bounds.first.data() : nullptr,
+          .firstKeys = hasBounds() ? bounds.first.data() : nullptr,
           .endKeys = bounds.end.data(),
           .gapFirst = hasGaps ? bounds.gapFirst.data() : nullptr,
           .gapEnd = bounds.gapEnd.data(),

@@ -100,8 +100,8 @@ public:
     std::array<int32_t, blockQueries> first, end, gapFirst, gapEnd;
     std::array<float, blockQueries> gapLength;
   };
-  /// Adds the mask to a block of scores, with `bounds` if rows are packed, and draws its dropout
-  /// into `keep`.
+  /// Adds the mask to a block of scores, with `bounds` for samples and chunks, and draws its
+  /// dropout into `keep`.
   ScoreBlock describeScores(float *scores, const QueryBlock &queries, KeyRange keys, float *keep,
                             SampleBounds &bounds) const;
 
@@ -128,7 +128,10 @@ private:
     KeyRange keys, gap;
     int64_t number;
   };
-  /// With long spans, its keys are also those within the window, which passes over a gap.
+  /// Whether each query has a `Sample` that bounds its keys.
+  bool hasBounds() const { return spans || chunk > 0; }
+  /// Its keys are only those of its chunk. With long spans, they are also those within the window.
+  /// Both pass over a gap.
   Sample sampleOf(int64_t row, int64_t query, const Origin &place) const;
   KeyRange commonGap(const QueryBlock &queries) const;
   void drawDropout(const QueryBlock &queries, KeyRange keys, const Origin &place,
@@ -142,6 +145,8 @@ private:
   bool causal, cached, alibi;
   /// The whole sequence where there is no window.
   int64_t window;
+  /// 0 for none.
+  int64_t chunk;
   const std::byte *random, *origin, *spans;
   int64_t spanWords, longest;
   bool hasLongSpans;

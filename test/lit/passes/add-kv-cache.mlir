@@ -19,9 +19,9 @@ func.func @prefill(%q: tensor<2x3x4x8xbf16>, %k: tensor<2x3x2x8xbf16>, %v: tenso
 // CHECK-LABEL: func.func @decode
 // CHECK:       graph.write @cache.0[0]
 // CHECK:       graph.write @cache.1[0]
-// CHECK:       graph.attention {{.*}} (tensor<2x1x4x8xbf16>, tensor<2x16x2x8xbf16>,
-func.func @decode(%q: tensor<2x1x4x8xbf16>, %k: tensor<2x1x2x8xbf16>, %v: tensor<2x1x2x8xbf16>) {
-  %out, %lse = graph.attention %q, %k, %v <scale = 1.0 : f32, window = 5>
-      : (tensor<2x1x4x8xbf16>, tensor<2x1x2x8xbf16>, tensor<2x1x2x8xbf16>) -> (tensor<2x1x4x8xbf16>, tensor<2x4x1xf32>)
+// CHECK:       graph.attention {{.*}} sinks %arg3 {{.*}} chunk = 4> : (tensor<2x1x4x8xbf16>, tensor<2x16x2x8xbf16>,
+func.func @decode(%q: tensor<2x1x4x8xbf16>, %k: tensor<2x1x2x8xbf16>, %v: tensor<2x1x2x8xbf16>, %sinks: tensor<4xf32>) {
+  %out, %lse = graph.attention %q, %k, %v sinks %sinks <scale = 1.0 : f32, chunk = 4>
+      : (tensor<2x1x4x8xbf16>, tensor<2x1x2x8xbf16>, tensor<2x1x2x8xbf16>, tensor<4xf32>) -> (tensor<2x1x4x8xbf16>, tensor<2x4x1xf32>)
   return
 }
