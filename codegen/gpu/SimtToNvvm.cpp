@@ -150,43 +150,49 @@ private:
     return assemble("cp.async.wait_group " + Twine(op.getPending()) + ";");
   }
 
-  /// A matrix descriptor for each step. Its fields count 16 bytes: the start, from bit 16 the way
-  /// to the next panel, and from bit 32 to the next 8 rows. Bit 62 on names the swizzle.
-  Values descriptorsOf(Value array, Value start, ArrayRef<int64_t> steps,
-                       ArrayRef<int64_t> layout) {
-    int64_t rowBytes = 2 * layout[0], panelBytes = 2 * layout[1];
-    uint64_t swizzle = rowBytes == 128 ? 1 : rowBytes == 64 ? 2 : 3;
-    uint64_t fields = swizzle << 62 | (8 * rowBytes / 16) << 32 | (panelBytes / 16) << 16;
-    // No step carries into the next field, as shared memory ends below 2^18.
-    Type word = b.getI32Type(), wide = b.getI64Type();
+  /// In units of 16 bytes, as a matrix descriptor has it.
+  Value descriptorStart(Value array, Value start) {
+    Type word = b.getI32Type();
     Value address = arith::AndIOp::create(b, addressOf(array, start), constant(0x3FFFF, word));
-    Value first =
-        arith::ExtUIOp::create(b, wide, arith::ShRUIOp::create(b, address, constant(4, word)));
-    return llvm::map_to_vector(steps, [&](int64_t step) -> Value {
-      return arith::AddIOp::create(b, first, constant(fields + 2 * step / 16, wide));
-    });
+    return arith::ShRUIOp::create(b, address, constant(4, word));
+  }
+
+  /// Sets `name` to one step's matrix descriptor. Its fields count 16 bytes: the start, from bit 16
+  /// the way to the next panel, and from bit 32 to the next 8 rows. Bit 62 on names the swizzle.
+  /// LLVM would hoist each step's descriptor out of a loop, into two registers, if it saw them.
+  static std::string describeStep(StringRef name, size_t start, int64_t step,
+                                  ArrayRef<int64_t> layout) {
+    int64_t rowBytes = 2 * layout[0], panelBytes = 2 * layout[1];
+    int64_t swizzle = rowBytes == 128 ? 1 : rowBytes == 64 ? 2 : 3;
+    // No step carries into the next field, as shared memory ends below 2^18.
+    return formatv("\n\tadd.u32 low, ${0}, {1};\n\tmov.b32 high, {2};\n\tmov.b64 {3}, {4};", start,
+                   (panelBytes / 16 << 16) + 2 * step / 16, swizzle << 30 | 8 * rowBytes / 16, name,
+                   "{low, high}");
   }
 
   Values lower(simt::WgmmaOp op) {
-    size_t sums = op.getNumResults(), steps = op.getBSteps().size();
-    Values inputs = descriptorsOf(op.getB(), op.getBStart(), op.getBSteps(), op.getBLayout());
+    size_t sums = op.getNumResults();
+    Values inputs = {descriptorStart(op.getB(), op.getBStart())};
     llvm::append_range(inputs, op.getAWords());
     if (op.getA())
-      inputs.append(descriptorsOf(op.getA(), op.getAStart(), op.getASteps(), op.getALayout()));
+      inputs.push_back(descriptorStart(op.getA(), op.getAStart()));
     // One statement, so that every register is written before the fence.
-    std::string text = "wgmma.fence.sync.aligned;";
-    for (size_t step = 0; step < steps; ++step)
-      text +=
-          formatv("\n\twgmma.mma_async.sync.aligned.m64n{0}k16.f32.bf16.bf16 {1}, {2}, ${3}, {4}, "
-                  "1, 1, {5}{6};",
-                  2 * sums, operandList(0, sums),
-                  op.getA() ? "$" + std::to_string(sums + steps + step)
-                            : operandList(sums + steps + 4 * step, 4),
-                  sums + step, step > 0 || !op.getC().empty() ? 1 : 0,
-                  op.getA() ? std::to_string(op.getALayout()[2]) + ", " : "", op.getBLayout()[2]);
+    std::string text =
+        "{\n\t.reg .b32 low, high;\n\t.reg .b64 left, right;\n\twgmma.fence.sync.aligned;";
+    for (auto [step, ofB] : llvm::enumerate(op.getBSteps())) {
+      text += describeStep("right", sums, ofB, op.getBLayout());
+      if (op.getA())
+        text += describeStep("left", sums + 1, op.getASteps()[step], op.getALayout());
+      text += formatv(
+          "\n\twgmma.mma_async.sync.aligned.m64n{0}k16.f32.bf16.bf16 {1}, {2}, right, {3}, "
+          "1, 1, {4}{5};",
+          2 * sums, operandList(0, sums), op.getA() ? "left" : operandList(sums + 1 + 4 * step, 4),
+          step > 0 || !op.getC().empty() ? 1 : 0,
+          op.getA() ? std::to_string(op.getALayout()[2]) + ", " : "", op.getBLayout()[2]);
+    }
     if (op.getCommits())
       text += "\n\twgmma.commit_group.sync.aligned;";
-    return assemble(text, inputs, sums, op.getC());
+    return assemble(text + "\n\t}", inputs, sums, op.getC());
   }
 
   Values lower(simt::WaitWgmmaOp op) {
