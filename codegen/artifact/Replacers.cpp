@@ -1,5 +1,6 @@
 #include "codegen/artifact/Replacers.h"
 
+#include "codegen/tiles/attention/Attention.h"
 #include "dialects/exec/Exec.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -11,6 +12,7 @@ namespace {
 
 const std::vector<Replacer> replacers = {
     // Attention
+    {offerAttention, emitAttention},
 
     // Matmuls
 

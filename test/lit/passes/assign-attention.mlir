@@ -48,15 +48,11 @@ func.func @generating(%q: !q, %cache: !cache, %lse: !lse, %origin: memref<2x4xi3
 // -----
 
 // A gradient that the library lacks takes its forward pass with it.
-// SM80: exec.fallbacks = {{.*}}on sm_80 the library's backward pass takes no soft cap",
-// SM80-SAME: the head size is 256, and on sm_80 the library's backward pass takes multiples of 8 up to 128"]
-// SM90-NOT: exec.fallbacks
-// SM100: exec.fallbacks = {{.*}}on sm_100 the library's deterministic backward pass takes no soft cap",
-// SM100-SAME: up to 128, or keys of 192 with values of 128"]
+// ALL-NOT: exec.fallbacks
 // ALL-LABEL: @training
-// SM80-COUNT-4: {generated}
+// SM80-COUNT-4: {exec.replacement = "preferred", generated}
 // SM90-NOT: generated
-// SM100-COUNT-4: {generated}
+// SM100-COUNT-4: {exec.replacement = "preferred", generated}
 // ALL: return
 
 !x = memref<1x128x2x64xbf16>
@@ -75,10 +71,11 @@ func.func @training(%x: !x, %w: !wide, %lse: !lse) {
 
 // -----
 
-// SM80-NOT: exec.fallbacks
-// SM90-NOT: exec.fallbacks
-// SM100: exec.fallbacks = {{.*}}deterministic backward pass takes no mask
+// ALL-NOT: exec.fallbacks
 // ALL-LABEL: @tower
+// SM80: exec.attention_grad {{.*}} {exec.replacement = "candidate"}
+// SM90: exec.attention_grad {{.*}} {exec.replacement = "candidate"}
+// SM100: exec.attention_grad {{.*}} {exec.replacement = "preferred", generated}
 
 !x = memref<1x128x2x72xbf16>
 !lse = memref<1x2x128xf32>
@@ -93,11 +90,10 @@ func.func @tower(%x: !x, %lse: !lse, %spans: !spans) {
 // -----
 
 // A ring merges its blocks by their lse, and a mask has a limit.
-// ALL: exec.fallbacks = {{.*}}packed samples in a block of a ring
-// SM80-SAME: a packed sequence has 65536 tokens
+// ALL-NOT: exec.fallbacks
 // ALL-LABEL: @refused
-// ALL: exec.attention {{.*}} {generated}
-// SM80: exec.attention {{.*}} {generated}
+// ALL: exec.attention {{.*}} {exec.replacement = "preferred", generated}
+// SM80: exec.attention {{.*}} {exec.replacement = "preferred", generated}
 // SM90: exec.attention {{.*}} workspace
 
 !x = memref<1x128x2x64xbf16>
@@ -111,5 +107,25 @@ func.func @refused(%x: !x, %lse: memref<1x2x128xf32>, %origin: memref<4xi32>, %s
       : !x, !x, !x, !x, memref<1x2x128xf32>, memref<4xi32>, !spans
   exec.attention %l, %l, %l -> %l, %longLse spans %spans <scale = 1.0 : f32>
       : !long, !long, !long, !long, memref<1x2x65536xf32>, !spans
+  return
+}
+
+// -----
+
+// The library has no chunks and no gaps, and its ragged form keeps lse to itself.
+// ALL-NOT: exec.fallbacks
+// ALL-LABEL: @own
+// ALL-COUNT-2: exec.attention {{.*}} {exec.replacement = "preferred", generated}
+// SM80: exec.attention {{.*}} {exec.replacement = "candidate"}
+// SM90: exec.attention {{.*}} {exec.replacement = "preferred", generated}
+
+!x = memref<1x128x2x64xbf16>
+!lse = memref<1x2x128xf32>
+!spans = memref<1x128x5xi32>
+
+func.func @own(%x: !x, %lse: !lse, %spans: !spans) {
+  exec.attention %x, %x, %x -> %x, %lse <scale = 1.0 : f32, chunk = 32> : !x, !x, !x, !x, !lse
+  exec.attention %x, %x, %x -> %x, %lse spans %spans <scale = 1.0 : f32, gaps = true> : !x, !x, !x, !x, !lse, !spans
+  exec.attention %x, %x, %x -> %x, %lse spans %spans <scale = 1.0 : f32, shares_lse = true> : !x, !x, !x, !x, !lse, !spans
   return
 }
