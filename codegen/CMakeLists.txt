@@ -5,6 +5,6 @@ set_source_files_properties(SharedObject.cpp PROPERTIES
 
 add_subdirectory(gpu)
 
-lfc_mlir_library(lfc_codegen artifact cpu fusion gpu/plain targets
+lfc_mlir_library(lfc_codegen artifact cpu fusion gpu/attention gpu/plain targets
                  tiles tiles/attention tiles/matmul tiles/scan)
 target_link_libraries(lfc_codegen PUBLIC lfc_codegen_gpu lfc_dialects lfc_schema)

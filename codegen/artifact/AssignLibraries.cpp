@@ -99,6 +99,13 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
     if (!op.getQuery().getType().getElementType().isBF16())
       return "the library has no f32 attention; precision=bf16 is faster";
 
+    if (settings.getChunk() > 0)
+      return "the library takes no chunked attention";
+    if (settings.getGaps())
+      return "the library takes no prompt that two replies share";
+    if (settings.getSharesLse() && packingOf(call, gpu) == schema::Packing::Ragged)
+      return "for packed samples the library gives no log-sum-exp, which sinks need";
+
     std::string pass = !isTrained ? "forward" : deterministic ? "deterministic" : "backward";
     std::string inPass = "on " + gpu.chip + " the library's " + pass +
                          (pass == "deterministic" ? " backward" : "") + " pass takes ";

@@ -41,36 +41,13 @@ SmallVector<Value> argumentsOf(Operation *command) {
       .Case([](exec::GemmOp op) {
         return Values{op.getA(), op.getB(), op.getBias(), op.getAddend(), op.getC()};
       })
-      .Case<exec::AttentionOp, exec::AttentionGradOp>([&](auto op) {
-        Values arguments = {op.getQuery(),  op.getKey(),   op.getValue(),  op.getRandom(),
-                            op.getOrigin(), op.getSpans(), op.getOutput(), op.getLse()};
-        if (auto grad = dyn_cast<exec::AttentionGradOp>(command))
-          arguments.append({grad.getDOutput(), grad.getDQuery(), grad.getDKey(), grad.getDValue(),
-                            grad.getWorkspace()});
+      .Case([](exec::AttentionOp op) { return attentionOperandsOf(op); })
+      .Case([](exec::AttentionGradOp op) {
+        Values arguments = attentionOperandsOf(op);
+        arguments.push_back(op.getWorkspace());
         return arguments;
       })
       .Default(Values());
-}
-
-template <typename Op>
-AttentionProblem attentionProblem(Op op) {
-  graph::AttentionAttr settings = op.getSettings();
-  return {op.getQuery().getType(),
-          op.getKey().getType(),
-          op.getValue().getType(),
-          op.getOutput().getType(),
-          settings.getScale().getValue().convertToFloat(),
-          settings.getCausal(),
-          settings.getWindow(),
-          settings.getDropout() ? settings.getDropout().getValue().convertToFloat() : 0,
-          settings.getWholeHeads(),
-          settings.getWholeLength(),
-          static_cast<bool>(op.getSpans()),
-          op.getOrigin() && op.getOrigin().getType().getRank() == 2,
-          settings.getSoftcap() ? settings.getSoftcap().getValue().convertToFloat() : 0,
-          settings.getAlibi(),
-          op.getSpans() ? graph::shapeOf(op.getSpans()).back() : graph::spanWords,
-          settings.getLongest()};
 }
 
 /// All that a `Replacer` may go by. Names, types and attributes are uniqued.
@@ -244,13 +221,9 @@ void KernelLibrary::emitForGpu(Operation *command, const std::string &name) {
                                   op.getScale().value_or(APFloat(1.0F)).convertToFloat(),
                                   op.getAddendScale().value_or(APFloat(1.0F)).convertToFloat()}));
       })
-      .Case([&](exec::AttentionOp op) { add(emitAttentionKernel(site, attentionProblem(op))); })
+      .Case([&](exec::AttentionOp op) { add(emitAttentionKernel(site, attentionProblemOf(op))); })
       .Case([&](exec::AttentionGradOp op) {
-        llvm::for_each(
-            emitAttentionGradKernels(site, {attentionProblem(op), op.getDOutput().getType(),
-                                            op.getDQuery().getType(), op.getDKey().getType(),
-                                            op.getDValue().getType()}),
-            add);
+        llvm::for_each(emitAttentionGradKernels(site, attentionGradProblemOf(op)), add);
       });
 }
 

@@ -265,6 +265,7 @@ private:
     record.scale = settings.getScale().getValue().convertToFloat();
     record.causal = settings.getCausal();
     record.window = settings.getWindow();
+    record.chunk = settings.getChunk();
     record.dropout = settings.getDropout() ? settings.getDropout().getValue().convertToFloat() : 0;
     record.random = range(op.getRandom());
     record.workspace = range(op.getWorkspace());

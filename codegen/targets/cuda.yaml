@@ -175,6 +175,7 @@ chips:
       deterministic: none
       ragged: [plain, deterministic]
       latent: true
+      tile_registers: 136
     cards:
       b200:
         card: B200
@@ -186,6 +187,7 @@ chips:
         gigabytes_per_second: {memory: 8000, within_host: 900, between_hosts: 50}
   sm_120:
     versions: [12.0, 12.1]
+    attention: {tile_registers: 136}
     products: {fp8: tensor}
     cards:
       rtx5090:

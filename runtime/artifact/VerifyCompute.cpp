@@ -196,6 +196,7 @@ void verifyAttention(const ProgramChecker &check, const Attention &attention) {
   check.require(attention.softcap() >= 0 && std::isfinite(attention.softcap()), "its softcap is {}",
                 attention.softcap());
   check.require(attention.window() == 0 || attention.causal(), "it has a window but is not causal");
+  check.require(attention.chunk() == 0 || attention.causal(), "it has chunks but is not causal");
   check.require(attention.dropout() >= 0 && attention.dropout() < 1, "its dropout is {}",
                 attention.dropout());
   if (attention.dropout() != 0) {

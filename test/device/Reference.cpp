@@ -99,6 +99,9 @@ void referenceAttention(Memory &memory, const schema::AttentionGradT &gradient) 
       begin = std::max(begin, word(forward.spans, 2 * (row * length + i)));
       end = std::min(end, word(forward.spans, 2 * (row * length + i) + 1));
     }
+    if (auto chunk = static_cast<int64_t>(forward.chunk))
+      begin =
+          std::max(begin, place - (place - word(forward.spans, 2 * (row * length + i))) % chunk);
     std::vector<double> p(keys), dp(keys), capSlope(keys, 1);
     double sum = 0, delta = 0;
     for (int64_t j = begin; j < end; ++j) {

@@ -1,4 +1,4 @@
-add_library(lfc_gpu_test_support STATIC Harness.cpp TileChain.cpp)
+add_library(lfc_gpu_test_support STATIC AttentionKernels.cpp Harness.cpp TileChain.cpp)
 lfc_compile_by_folder(lfc_gpu_test_support)
 lfc_use_mlir(lfc_gpu_test_support)
 target_link_libraries(lfc_gpu_test_support PRIVATE lfc_codegen lfc_find_target ${CMAKE_DL_LIBS})
@@ -7,7 +7,8 @@ target_link_libraries(lfc_gpu_test_support PUBLIC lfc_ptx)
 
 # Harness.h hides MLIR from the tests, which keeps them quick to compile.
 lfc_unit_test(gpu_tests
-  SOURCES AttentionTest.cpp BackendTest.cpp DispatchTest.cpp EmulationTest.cpp FusionTest.cpp
+  SOURCES AttentionReference.cpp AttentionRulesTest.cpp AttentionSpillTest.cpp TiledAttentionTest.cpp
+          AttentionTest.cpp BackendTest.cpp DispatchTest.cpp EmulationTest.cpp FusionTest.cpp
           GemmTest.cpp GroupedGemmTest.cpp LargeIndexTest.cpp PrinterTest.cpp ScatterAddTest.cpp
           Tensor.cpp TileTest.cpp
   LIBRARIES lfc_gpu_test_support lfc_fmt)

@@ -2,6 +2,7 @@
 
 #include "codegen/artifact/KernelLibrary.h"
 #include "codegen/gpu/GpuBackends.h"
+#include "codegen/gpu/attention/NamedSettings.h"
 #include "codegen/gpu/plain/PlainKernels.h"
 #include "tools/lib/compiler/FindTarget.h"
 
@@ -115,16 +116,13 @@ void Kernels::addDispatch(const Tensor &ids, int64_t groups) {
       emitDispatchKernel(state->site("dispatch"), {state->typeOf(ids), groups}));
 }
 
-void Kernels::addAttention(const Tensor &q, const Tensor &k, const Tensor &v, const Tensor &out,
-                           const AttentionOptions &options) {
-  AttentionProblem problem{state->typeOf(q),    state->typeOf(k), state->typeOf(v),
-                           state->typeOf(out),  options.scale,    options.causal,
-                           options.window,      options.dropout,  options.wholeHeads,
-                           options.wholeLength, options.packed};
+void Kernels::addAttention(const Tensor &heads) {
+  MemRefType type = state->typeOf(heads);
+  auto causal = graph::AttentionAttr::get({.scale = Builder(&state->context).getF32FloatAttr(1)});
+  AttentionProblem problem{type, type, type, type, 1, maskFunctionOf(causal)};
   state->kernels.push_back(emitAttentionKernel(state->site("attention"), problem));
-  llvm::append_range(state->kernels, emitAttentionGradKernels(
-                                         state->site("backward"),
-                                         {problem, problem.out, problem.q, problem.k, problem.v}));
+  llvm::append_range(state->kernels, emitAttentionGradKernels(state->site("backward"),
+                                                              {problem, type, type, type, type}));
 }
 
 void Kernels::addScatterAdd(const Tensor &rows, const Tensor &ids, const Tensor &table,
@@ -141,10 +139,11 @@ void Kernels::addHugeKernels() {
   emitGemmKernel(state->site("gemm"), {bf16({1 << 21, 1024}), bf16({1024, 4096}), table});
   MemRefType q = bf16({64, 32768, 32, 128});
   MemRefType kv = bf16({64, 32768, 8, 128});
-  AttentionProblem attention{q, kv, kv, q, 0.1F, true, 4096, 0.1F};
+  auto windowed = graph::AttentionAttr::get({.scale = types.getF32FloatAttr(1), .window = 4096});
+  AttentionProblem attention{q, kv, kv, q, 0.1F, maskFunctionOf(windowed), {}, 0.1F};
   emitAttentionKernel(state->site("attention"), attention);
   emitAttentionGradKernels(state->site("backward"), {attention, q, q, kv, kv});
-  attention.packed = true;
+  attention.spanWords = 2;
   attention.wholeHeads = 64;
   attention.wholeLength = 1 << 20;
   emitAttentionKernel(state->site("block"), attention);

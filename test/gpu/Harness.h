@@ -36,15 +36,6 @@ struct GroupedGemmOptions {
   bool accumulate = false;
 };
 
-struct AttentionOptions {
-  float scale = 1;
-  bool causal = true;
-  int64_t window = 0;
-  float dropout = 0;
-  int64_t wholeHeads = 0, wholeLength = 0;
-  bool packed = false;
-};
-
 /// A module of kernels for a GPU, by default one with 28 KiB of shared memory. Whatever fails
 /// throws a `std::runtime_error` that holds the diagnostics.
 class Kernels {
@@ -61,9 +52,8 @@ public:
   void addGroupedGemm(const Tensor &a, const Tensor &b, const Tensor &offsets, const Tensor &c,
                       const GroupedGemmOptions &options);
   void addDispatch(const Tensor &ids, int64_t groups);
-  /// `attention`, and the backward kernels. Gradients are laid out like their tensors.
-  void addAttention(const Tensor &q, const Tensor &k, const Tensor &v, const Tensor &out,
-                    const AttentionOptions &options);
+  /// A plain, causal `attention` and its `backward` kernels, with all tensors like `heads`.
+  void addAttention(const Tensor &heads);
   void addScatterAdd(const Tensor &rows, const Tensor &ids, const Tensor &table, int64_t skippedId);
   /// The generated kernels, at sizes that pass 2^32 elements.
   void addHugeKernels();

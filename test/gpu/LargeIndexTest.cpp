@@ -47,7 +47,7 @@ TEST_F(LargeIndex, Gemm) {
 TEST_F(LargeIndex, Attention) {
   Tensor heads(Element::F32, {1, 2, 1, 1});
   heads.strides[1] = far;
-  kernels.addAttention(heads, heads, heads, heads, {});
+  kernels.addAttention(heads);
   // Queries and keys are 0, so the second query takes the mean of both values.
   memory[2] = 2;
   memory[far + 2] = 6;

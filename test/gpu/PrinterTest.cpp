@@ -299,7 +299,7 @@ TEST(Printer, PrintsWhatNvccCompiles) {
   Kernels kernels;
   addEveryOperation(kernels);
   Tensor heads(Element::Bf16, {1, 70, 2, 16});
-  kernels.addAttention(heads, heads, heads, heads, {});
+  kernels.addAttention(heads);
   TemporaryFile source("cu", kernels.source());
   TemporaryFile ptx("ptx", "");
   EXPECT_EQ(

@@ -13,22 +13,25 @@ import torch
 from harness import PROGRAMS
 
 
-def attention_probabilities(query, key, scale):
+def attention_scores(query, key, scale):
     key = key.repeat_interleave(query.shape[2] // key.shape[2], 2)
     scores = torch.einsum("bqhd,bkhd->bhqk", query, key) * scale
-    scores = scores.masked_fill(torch.ones_like(scores).triu(1) > 0, -math.inf)
-    return scores.softmax(-1), scores.logsumexp(-1), key
+    return scores.masked_fill(torch.ones_like(scores).triu(1) > 0, -math.inf), key
 
 
-def attention(op, query, key, value):
-    p, lse, _ = attention_probabilities(query, key, op.number("scale"))
+def attention(op, query, key, value, sinks=None):
+    scores, _ = attention_scores(query, key, op.number("scale"))
+    lse = scores.logsumexp(-1)
+    if sinks is not None:
+        lse = torch.logaddexp(lse, sinks[:, None])
     value = value.repeat_interleave(query.shape[2] // value.shape[2], 2)
-    return torch.einsum("bhqk,bkhd->bqhd", p, value), lse
+    return torch.einsum("bhqk,bkhd->bqhd", (scores - lse[..., None]).exp(), value), lse
 
 
-def attention_grad(op, query, key, value, output, _lse, d_output):
+def attention_grad(op, query, key, value, output, lse, d_output):
     """As FlashAttention has it."""
-    p, _, keys = attention_probabilities(query, key, op.number("scale"))
+    scores, keys = attention_scores(query, key, op.number("scale"))
+    p = (scores - lse[..., None]).exp()
     group = query.shape[2] // key.shape[2]
     d_p = torch.einsum("bqhd,bkhd->bhqk", d_output, value.repeat_interleave(group, 2))
     d_s = (
@@ -304,6 +307,12 @@ CASES = {
         ATTENTION + "%each = graph.broadcast %lse [0, 2, 1] : <2x4x5> -> <2x5x4x2>\n"
         "%y = arith.mulf %out, %each : <2x5x4x2>",
         "2x5x4x3 2x5x2x3 2x5x2x2",
+    ),
+    "attention with sinks": (
+        ATTENTION.replace("%w2", "%w2 sinks %w3").replace(">) ->", ">, <4>) ->")
+        + "%each = graph.broadcast %lse [0, 2, 1] : <2x4x5> -> <2x5x4x2>\n"
+        "%y = arith.mulf %out, %each : <2x5x4x2>",
+        "2x5x4x3 2x5x2x3 2x5x2x2 4",
     ),
 } | {
     f"batch matmul {flags}": (

@@ -74,6 +74,13 @@ def test_bf16_keeps_a_narrow_cache(project, tokenizer):
     )
 
 
+@pytest.mark.long
+def test_tensor_cores_prefill_and_decode(project, tokenizer):
+    model = use_family(project, tokenizer, "mistral", sliding_window=70)
+    settings = ["target=emulated:rocm:gfx942", "precision=bf16"]  # which has no attention library
+    assert_greedy(model, tokenizer, generate(project, "model", "--batch", 2, *settings), slack=0.1)
+
+
 def test_draws_follow_the_seed_and_the_filtered_distribution(project, tokenizer):
     model = reference.load(project / "model")
     flags = ["--temperature", 1.5, "--top-k", 6, "--top-p", 0.8, "--batch", 8]

@@ -262,3 +262,24 @@ func.func @f(%x: tensor<f32>) {
   %y = graph.matmul %x, %x : (tensor<f32>, tensor<f32>) -> tensor<f32>
   return
 }
+
+// -----
+
+func.func @f(%q: tensor<1x8x4x16xf32>, %sinks: tensor<2xf32>) {
+  // expected-error @+1 {{needs a sink for each of its 4 heads, but has 'tensor<2xf32>'}}
+  %0:2 = graph.attention %q, %q, %q sinks %sinks <scale = 1.0 : f32> : (tensor<1x8x4x16xf32>, tensor<1x8x4x16xf32>, tensor<1x8x4x16xf32>, tensor<2xf32>) -> (tensor<1x8x4x16xf32>, tensor<1x4x8xf32>)
+  return
+}
+
+// -----
+
+func.func @f(%q: tensor<1x8x4x16xf32>) {
+  // expected-error @+1 {{has gaps, so it needs spans of [batch, length, 5]}}
+  %0:2 = graph.attention %q, %q, %q <scale = 1.0 : f32, gaps = true> : (tensor<1x8x4x16xf32>, tensor<1x8x4x16xf32>, tensor<1x8x4x16xf32>) -> (tensor<1x8x4x16xf32>, tensor<1x4x8xf32>)
+  return
+}
+
+// -----
+
+// expected-error @+1 {{a chunk must be positive and causal, but is 4}}
+func.func private @f() attributes {settings = #graph.attention<scale = 1.0 : f32, causal = false, chunk = 4>}

@@ -8,14 +8,12 @@
 // CPU-NOT: {{workspace|generated}}
 
 // CUDA: exec.fallbacks = ["the experts' matmuls run as a slower, generated kernel: a rank's hidden size or expert width comes to 12, and the library takes multiples of 8",
-// CUDA-SAME: "attention runs as a slower, generated kernel: the library has no f32 attention; precision=bf16 is faster",
-// CUDA-SAME: "attention runs as a slower, generated kernel: on sm_90 the library may give NaN for a block of 64 keys with no causal mask; a multiple of 128 is safe"]
+// CUDA-SAME: "attention runs as a slower, generated kernel: the library has no f32 attention; precision=bf16 is faster"]
 // CUDA: exec.gemm {{.*}} workspace
-// CUDA: exec.attention {{.*}} workspace {{.*}} memref<4198400xi8>
+// CUDA: exec.attention {{.*}} {exec.replacement = "preferred", generated}
 // CUDA: exec.attention {{.*}} {generated}
 
-// DETERMINISTIC:         exec.fallbacks = {{.*}}would draw its own dropout mask
-// DETERMINISTIC-COUNT-2: exec.attention {{.*}} {generated}
+// DETERMINISTIC-COUNT-2: exec.attention {{.*}}generated}
 
 // The deterministic backward pass stores 2 x 128 x 128 scores in bf16.
 // CUDA: exec.attention_grad {{.*}} memref<4392960xi8>
@@ -30,7 +28,7 @@
 // NEW: exec.fallbacks = {{.*}}kernels for an older chip, well below the peak of sm_100
 
 // CUDA-LABEL: @unmasked
-// CUDA: exec.attention {{.*}} {generated}
+// CUDA: exec.attention {{.*}} {exec.replacement = "preferred", generated}
 // CUDA: exec.attention {{.*}} workspace
 // OLD-LABEL: @unmasked
 // OLD-NOT: generated

@@ -25,6 +25,19 @@ int64_t pairsPerSequence(const CompileOptions &options) {
              : 1;
 }
 
+/// Whether the prompt of a pair is computed once, where its sequences lie end to end.
+bool sharesPrompts(const CompileOptions &options, const ModelTraits &model) {
+  const std::optional<codegen::GpuDescription> &gpu = options.target.gpu;
+  // A GPU's library cannot, and is worth more than this only against the plain kernels.
+  if (gpu && gpu->hasAttentionLibrary && (!gpu->mma || options.kernels == "library"))
+    return false;
+  bool hasDropout = model.hasDropout || (options.lora && options.lora->dropout > 0);
+  // A scan's state cannot fork, and a ring skips the blocks that a window cannot reach.
+  return options.objective.sideCount() == 2 && !hasDropout && !model.hasScans &&
+         !model.followsLengths && options.balancing.capacityFactor == 0 &&
+         !(model.hasWindow && options.parallel.cp > 1 && options.parallel.cpMode == "ring");
+}
+
 /// Whether so many sequences of fine-tuning may be packed end to end, with attention on tensor
 /// cores wherever they would have it on their own.
 bool liesEndToEnd(const CompileOptions &options, const ModelTraits &model, int64_t size) {
@@ -40,7 +53,8 @@ bool liesEndToEnd(const CompileOptions &options, const ModelTraits &model, int64
                              .hasSpans = true,
                              .hasDropout = model.dropsScores,
                              .deterministic = options.deterministic && sequences > 1};
-  return !gpu || pairsPerSequence(options) > 1 ||
+  return !gpu || pairsPerSequence(options) > 1 || sharesPrompts(options, model) ||
+         (gpu->mma && options.kernels == "own") ||
          codegen::prefersPackedSamples(*gpu, call, hasRing);
 }
 
@@ -113,7 +127,7 @@ models::BatchShape batchShapeOf(const CompileOptions &options, const ModelTraits
   shape.batchSize = options.parallel.dp;
   shape.length = size * sides * options.seqLength;
   shape.slots = sides * std::max(size * pairsPerSequence(options), std::min(perRank, usualSlots));
-  shape.hasLongSpans = sides == 2 && !target.gpu;
+  shape.hasLongSpans = sharesPrompts(options, model);
   return shape;
 }
 
@@ -124,11 +138,7 @@ std::unique_ptr<schema::BatchingT> describeBatching(const CompileOptions &option
   auto batching = std::make_unique<schema::BatchingT>();
   batching->slots = shape.slots;
   batching->pairs_per_row = pairsPerSequence(options);
-  bool hasDropout = model.hasDropout || (options.lora && options.lora->dropout > 0);
-  // A scan's state cannot fork, and a ring skips the blocks that a window cannot reach.
-  batching->shares_prompts = shape.hasLongSpans && !hasDropout && !model.hasScans &&
-                             !model.followsLengths && options.balancing.capacityFactor == 0 &&
-                             !(model.hasWindow && parallel.cp > 1 && parallel.cpMode == "ring");
+  batching->shares_prompts = shape.hasLongSpans;
   // A GPU captures a graph for each length, and its generated attention works in tiles.
   batching->granule = options.target.gpu ? 128 : 1;
   // Short micro-batches keep a pipeline busy, and touch less of a CPU's memory.

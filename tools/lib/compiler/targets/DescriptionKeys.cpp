@@ -219,6 +219,8 @@ const std::map<std::string, Form, std::less<>> &forms() {
         {"attention.ragged", {oneOf("plain", "dropout", "deterministic"), true}},
         {"attention.latent", {truth}},
         {"attention.unmasked_half_tile", {truth}},
+        {"attention.tile_registers",
+         {[](Value &value) { return std::to_string(value.integer(96, 448)); }}},
         {"collectives.files", {file, true}},
         {"collectives.host_variable", {word}},
         {"known_failures.*", {line}},
