@@ -1,6 +1,7 @@
 #include "codegen/artifact/Replacers.h"
 
 #include "codegen/tiles/matmul/Matmul.h"
+#include "codegen/tiles/attention/Attention.h"
 #include "dialects/exec/Exec.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -12,6 +13,7 @@ namespace {
 
 const std::vector<Replacer> replacers = {
     // Attention
+    {offerAttention, emitAttention},
 
     // Matmuls
     {offerMatmul, emitMatmul, matmulRangeOf},
