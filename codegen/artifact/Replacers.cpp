@@ -1,5 +1,6 @@
 #include "codegen/artifact/Replacers.h"
 
+#include "codegen/tiles/scan/ScanReplacer.h"
 #include "dialects/exec/Exec.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -15,6 +16,7 @@ const std::vector<Replacer> replacers = {
     // Matmuls
 
     // Scans
+    {offerScan, emitScan},
 };
 
 } // namespace

@@ -17,27 +17,56 @@ std::array<TensorMapping, 4> mapScan(ShardingRule &rule, Value key, Value value)
   return {ofGroups, ofHeads, decay, TensorMapping{{ofHeads.dimensions[0], {}}}};
 }
 
-template <typename Op>
-LogicalResult verifyScan(Op op) {
-  ShapedType key = op.getKey().getType(), value = op.getValue().getType();
-  if (op.getQuery().getType() != key || key.getRank() != 4 || value.getRank() != 4 ||
+} // namespace
+
+LogicalResult verifyScan(Operation *op, const ScanOperands &scan) {
+  ShapedType query = typeOf(scan.query), key = typeOf(scan.key), value = typeOf(scan.value);
+  if (query.getShape() != key.getShape() || key.getRank() != 4 || value.getRank() != 4 ||
+      query.getElementType() != key.getElementType() ||
       key.getElementType() != value.getElementType() ||
       key.getShape().take_front(2) != value.getShape().take_front(2) || key.getDimSize(2) == 0 ||
       value.getDimSize(2) % key.getDimSize(2) != 0)
-    return op.emitOpError() << "needs a query and a key for each token and group of heads of "
-                            << value << ", but has " << op.getQuery().getType() << " and " << key;
-  if (shapeOf(op.getLogDecay()) != value.getShape().drop_back())
-    return op.emitOpError() << "needs a decay for each token and head of " << value << ", but has "
-                            << op.getLogDecay().getType();
-  if (op.getChunk() == 0)
-    return op.emitOpError() << "needs a chunk of one token or more";
-  return verifyPositions(op, op.getPositions(), op.getValue());
+    return op->emitOpError() << "needs a query and a key for each token and group of heads of "
+                             << value << ", but has " << query << " and " << key;
+  auto isForEachHead = [&](Value x) {
+    return shapeOf(x) == value.getShape().drop_back() && elementOf(x).isF32();
+  };
+  if (!isForEachHead(scan.logDecay))
+    return op->emitOpError() << "needs a decay for each token and head of " << value << ", but has "
+                             << scan.logDecay.getType();
+  if (!scan.scales.empty() &&
+      (scan.scales.size() != 2 || !llvm::all_of(scan.scales, isForEachHead)))
+    return op->emitOpError() << "needs no scales, or a step and a skip for each token and head of "
+                             << value;
+  if (scan.count && (!shapeOf(scan.count).empty() || value.getDimSize(0) != 1))
+    return op->emitOpError() << "can take a count only as a scalar, and for one sequence";
+  if (scan.chunk == 0)
+    return op->emitOpError() << "needs a chunk of one token or more";
+  return verifyPositions(op, scan.positions, scan.value);
 }
 
-} // namespace
+LogicalResult verifyLikeOperands(Operation *op, ValueRange operands, ValueRange results) {
+  if (!llvm::equal(operands, results, [](Value operand, Value result) {
+        return shapeOf(operand) == shapeOf(result) && elementOf(operand) == elementOf(result);
+      }))
+    return op->emitOpError() << "needs outputs or gradients like " << operands.getTypes()
+                             << ", but has " << results.getTypes();
+  return success();
+}
+
+/// A token meets its own chunk, and writes and reads the state.
+Cost scanCost(const ScanOperands &scan) {
+  return {2.0 * typeOf(scan.value).getNumElements() * (scan.chunk + 2 * shapeOf(scan.key).back())};
+}
+
+/// The states are computed again.
+Cost scanGradCost(const ScanOperands &scan) {
+  return {2 * scanCost(scan).flops,
+          2.0 * typeOf(scan.value).getNumElements() * shapeOf(scan.key).back()};
+}
 
 LogicalResult ScanOp::verify() {
-  if (failed(verifyScan(*this)))
+  if (failed(verifyScan(*this, ScanOperands::of(*this))))
     return failure();
   if (!getState() && !getNextState())
     return success();
@@ -46,21 +75,21 @@ LogicalResult ScanOp::verify() {
   for (Value each : {Value(getState()), Value(getNextState())})
     if (!each || shapeOf(each) != ArrayRef(state))
       return emitOpError() << "must both take and give a state of shape [" << state << "]";
-  if (getPositions() || getChunk() < value[1])
+  if (getPositions() || getCount() || getChunk() < value[1])
     return emitOpError() << "can go on from a state only in one chunk, without positions";
   return success();
 }
 
-LogicalResult ScanGradOp::verify() { return verifyScan(*this); }
+LogicalResult ScanGradOp::verify() {
+  return success(succeeded(verifyScan(*this, ScanOperands::of(*this))) &&
+                 succeeded(verifyLikeOperands(*this, getScales(), getDScales())));
+}
 
 bool ScanOp::takesBf16(OpOperand &operand) { return operand.getOperandNumber() < 3; }
 bool ScanOp::givesBf16(OpResult result) { return result == getOutput(); }
 
-/// A token meets its own chunk, and writes and reads the state.
-Cost ScanOp::getCost() {
-  return {2.0 * getOutput().getType().getNumElements() *
-          (getChunk() + 2 * shapeOf(getKey()).back())};
-}
+Cost ScanOp::getCost() { return scanCost(ScanOperands::of(*this)); }
+Cost ScanGradOp::getCost() { return scanGradCost(ScanOperands::of(*this)); }
 
 void ScanOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getOutput());
@@ -68,14 +97,16 @@ void ScanOp::differentiate(ReverseSweep &sweep) {
     return sweep.refuse(*this, " where it goes on from a state");
   GraphBuilder &b = sweep.builder;
   sweep.flush();
-  auto grad = ScanGradOp::create(b, getOperands().take_front(4).getTypes(), getQuery(), getKey(),
-                                 getValue(), getLogDecay(), g, getPositions(), getChunkAttr());
+  auto grad = ScanGradOp::create(b, getOperands().take_front(4 + getScales().size()).getTypes(),
+                                 getQuery(), getKey(), getValue(), getLogDecay(), g, getScales(),
+                                 getPositions(), getCount(), getChunkAttr());
   sweep.addEach(getOperands(), grad->getResults());
 }
 
 void ScanOp::populateShardingRule(ShardingRule &rule) {
   auto [key, value, decay, positions] = mapScan(rule, getKey(), getValue());
   rule.operands = {key, key, value, decay};
+  rule.operands.append(getScales().size(), decay);
   rule.results = {value};
   rule.results[0].returnsTo = 2;
   if (getPositions())
@@ -84,15 +115,22 @@ void ScanOp::populateShardingRule(ShardingRule &rule) {
     rule.operands.push_back({{value.dimensions[0], value.dimensions[2], {}, {}}});
     rule.results.push_back(rule.operands.back());
   }
+  if (getCount())
+    rule.operands.emplace_back();
 }
 
 void ScanGradOp::populateShardingRule(ShardingRule &rule) {
   auto [key, value, decay, positions] = mapScan(rule, getKey(), getValue());
-  rule.operands = {key, key, value, decay, value, positions};
-  rule.operands.truncate(getNumOperands());
+  rule.operands = {key, key, value, decay, value};
+  rule.operands.append(getScales().size(), decay);
+  if (getPositions())
+    rule.operands.push_back(positions);
+  if (getCount())
+    rule.operands.emplace_back();
   rule.results = {key, key, value, decay};
+  rule.results.append(getScales().size(), decay);
   for (auto [number, result] : llvm::enumerate(rule.results))
-    result.returnsTo = number;
+    result.returnsTo = number < 4 ? number : number + 1; // d_output has no gradient
 }
 
 DecodeKind ScanOp::getDecodeKind() { return getState() ? DecodeKind::None : DecodeKind::Recurrent; }
@@ -101,11 +139,13 @@ DecodeKind ScanOp::getDecodeKind() { return getState() ? DecodeKind::None : Deco
 SmallVector<Value> ScanOp::decode(DecodeState &state) {
   Tensor value = state.onlyReal(state.bySequence(getValue()));
   Tensor decay = state.onlyReal(state.bySequence(getLogDecay()));
+  auto scales = llvm::map_to_vector(
+      getScales(), [&](Value scale) -> Value { return state.onlyReal(state.bySequence(scale)); });
   Tensor old =
       state.recall({state.sequences, value.shape()[2], value.shape()[3], shapeOf(getKey())[3]});
   Tensor query = state.bySequence(getQuery()), key = state.bySequence(getKey());
   auto scan = ScanOp::create(state.builder, value.getType(), old.getType(), query, key, value,
-                             decay, nullptr, old, state.width);
+                             decay, scales, nullptr, old, nullptr, state.width);
   Tensor output = state.byToken(scan.getOutput());
   state.keep(state.builder(scan.getNextState()));
   return {output};

@@ -82,6 +82,22 @@ Tensor carryStates(Tensor terms, Tensor factors, Direction direction) {
   return withoutPadding(concat(starts, 1).reshape({runs * run, heads, elements}), 0, steps);
 }
 
+/// `x` times a number for each token and head, in f32. A token's heads are one vector here, as they
+/// are in the kernels before and after a scan, so that it joins those.
+Tensor scaledByHead(Tensor x, Value scale) {
+  Shape flat = {x.shape()[0], x.shape()[1], x.shape()[2] * x.shape()[3]};
+  return x.reshape(flat).widened() * x.getBuilder()(scale).alongRows(x.shape()[3]).reshape(flat);
+}
+
+/// What the state takes in.
+template <typename Op>
+Tensor steppedValue(GraphBuilder &b, Op op) {
+  Tensor value = b(op.getValue());
+  return op.getScales().empty()
+             ? value
+             : scaledByHead(value, op.getScales()[0]).to(value.element()).reshape(value.shape());
+}
+
 /// A scan's operands, cut into chunks. There is a matrix for each chunk, sequence and group, or for
 /// each of a group's heads too. In the shapes below, `...` stands for [chunks, batch, groups].
 class ChunkedScan {
@@ -101,7 +117,7 @@ public:
     };
     queries = byGroup(op.getQuery());
     keys = byGroup(op.getKey());
-    values = cut(b(op.getValue()), {groups, heads, size});
+    values = cut(steppedValue(b, op), {groups, heads, size});
   }
 
   /// The output and, if there is a `state` to go on from, the next one.
@@ -327,7 +343,7 @@ SmallVector<Value> stepOnce(GraphBuilder &b, ScanOp op) {
         .widened();
   };
   Tensor decay = exponential(b(op.getLogDecay())).reshape(shape.take_front(2));
-  Tensor value = b(op.getValue()).reshape(shape.drop_back()).widened().alongRows(shape[3]);
+  Tensor value = steppedValue(b, op).reshape(shape.drop_back()).widened().alongRows(shape[3]);
   Tensor kept = b(op.getState()) * decay.broadcast(shape, {0, 1});
   Tensor next = kept + value * forEachHead(op.getKey());
   Tensor output = (next * forEachHead(op.getQuery())).rowSum();
@@ -339,11 +355,27 @@ SmallVector<Value> stepOnce(GraphBuilder &b, ScanOp op) {
 
 SmallVector<Value> ScanOp::expand(GraphBuilder &b, const DeviceMesh & /*mesh*/) {
   bool isOneStep = getState() && shapeOf(getValue())[1] == 1;
-  return isOneStep ? stepOnce(b, *this) : ChunkedScan(b, *this).forward(getState());
+  SmallVector<Value> results =
+      isOneStep ? stepOnce(b, *this) : ChunkedScan(b, *this).forward(getState());
+  if (getScales().empty())
+    return results;
+  Tensor value = b(getValue()), skipped = scaledByHead(value, getScales()[1]);
+  Tensor sum = b(results[0]).reshape(skipped.shape()).widened() + skipped;
+  results[0] = sum.to(value.element()).reshape(value.shape());
+  return results;
 }
 
 SmallVector<Value> ScanGradOp::expand(GraphBuilder &b, const DeviceMesh & /*mesh*/) {
-  return ChunkedScan(b, *this).backward(b(getDOutput()));
+  Tensor g = b(getDOutput()), value = b(getValue());
+  SmallVector<Value> results = ChunkedScan(b, *this).backward(g);
+  if (getScales().empty())
+    return results;
+  Tensor ofStepped = b(results[2]);
+  for (Tensor gradient : {ofStepped, g})
+    results.push_back((gradient.widened() * value.widened()).rowSum());
+  Tensor sum = scaledByHead(ofStepped, getScales()[0]) + scaledByHead(g, getScales()[1]);
+  results[2] = sum.to(value.element()).reshape(value.shape());
+  return results;
 }
 
 } // namespace lfc::graph

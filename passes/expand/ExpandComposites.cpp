@@ -1,4 +1,5 @@
 #include "dialects/dist/Mesh.h"
+#include "dialects/graph/Fusion.h"
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"
 
@@ -16,13 +17,14 @@ namespace lfc::passes {
 
 namespace {
 
-/// Expands the `Ops` of a task, and any that their expansions hold.
+/// Expands the `Ops` of a task, and any that their expansions hold, but for those that have a
+/// kernel.
 template <typename... Ops>
-void expandAll(func::FuncOp task) {
+void expandAll(func::FuncOp task, function_ref<bool(Operation *)> hasKernel = nullptr) {
   dist::Mesh mesh(task);
   Block &block = task.front();
   for (Operation *op = &block.front(); op;) {
-    if (!isa<Ops...>(op)) {
+    if (!isa<Ops...>(op) || (hasKernel && hasKernel(op))) {
       op = op->getNextNode();
       continue;
     }
@@ -36,7 +38,7 @@ void expandAll(func::FuncOp task) {
 }
 
 struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
-  void runOnOperation() override { expandAll<ExpansionOpInterface>(getOperation()); }
+  void runOnOperation() override { expandAll<ExpansionOpInterface>(getOperation(), isLibraryCall); }
 };
 
 // Some of lfc's own ops have a stage to themselves, so that `--emit` can stop at it.
@@ -54,7 +56,30 @@ struct ExpandConvolutions : impl::ExpandConvolutionsBase<ExpandConvolutions> {
 };
 
 struct ExpandScans : impl::ExpandScansBase<ExpandScans> {
-  void runOnOperation() override { expandAll<ScanOp, ScanGradOp>(getOperation()); }
+  using Base::Base;
+
+  /// The kernels move rows in pieces of 16 bytes.
+  bool hasKernel(Operation *op) const {
+    auto scan = dyn_cast<ScanOp>(op);
+    Value key = op->getOperand(1), value = op->getOperand(2);
+    int64_t stateSize = shapeOf(key).back(), headSize = shapeOf(value).back();
+    return elementOf(value).isBF16() && !(scan && scan.getState()) && headSize % 8 == 0 &&
+           stateSize % 8 == 0 && headSize <= kernelHeadSize && stateSize <= kernelStateSize;
+  }
+
+  void runOnOperation() override {
+    Block &block = getOperation().front();
+    if (llvm::none_of(block, llvm::IsaPred<ScanOp, ScanGradOp>))
+      return markAllAnalysesPreserved();
+    expandAll<ScanOp, ScanGradOp>(getOperation(), [&](Operation *op) { return hasKernel(op); });
+    // A model parts a token's heads for the scan and joins them after it. An expansion does the
+    // reverse, and fusion would not see through the pair.
+    for (auto outer : block.getOps<ReshapeOp>())
+      if (auto inner = outer.getInput().getDefiningOp<ReshapeOp>();
+          inner && inner.getType().getRank() == 4 && inner.getInput().getType() == outer.getType())
+        outer.getResult().replaceAllUsesWith(inner.getInput());
+    eraseUnused(block);
+  }
 };
 
 } // namespace

@@ -56,6 +56,33 @@ def test_trains_as_transformers_does(project, case):
     reference.assert_same_training(project, model.eval(), tokens)
 
 
+# On tensor cores: a target, and changes to the recipe.
+FUSED = {
+    "packed": ("cuda:sm_90", {}),
+    "tp-shares-each-group": ("rocm:gfx942", {"parallel": {"tp": 4}, "recompute": "full"}),
+    "ulysses": ("cuda:sm_80", {"parallel": {"cp": 2, "cp_mode": "ulysses"}}),
+    "pipeline": ("maca:xcore1000", {"parallel": {"pp": 2}}),
+    "musa": ("musa:mp_22", {}),
+}
+
+
+@pytest.mark.long("packed")
+@pytest.mark.parametrize("case", FUSED)
+def test_the_fused_scan_trains_as_transformers_does(project, case):
+    """Samples start anywhere in a chunk, and a micro-batch ends wherever its last one does."""
+    target, recipe = FUSED[case]
+    model = project.add_model("mamba2", num_hidden_layers=2 if case == "pipeline" else 1)
+    records = tuning.add_data(project, "sft", longest=40)
+    project.configure(data=RECIPE["data"] | {"pack": True}, seq_length=96, steps=2, **recipe)
+    project.configure(target=f"emulated:{target}", precision="bf16")
+    commands = project.lfc("compile", "--emit=assign-libraries").stdout
+    scans = [line for line in commands.splitlines() if "exec.scan" in line]
+    assert scans
+    assert all('"preferred"' in line for line in scans)
+    project.train()
+    tuning.assert_same_training(project, model.eval(), records)
+
+
 def test_muon_takes_the_projections_whole_and_spares_the_convolution(project):
     model, tokens = project.add_model("mamba2"), project.add_tokens()
     settings = RECIPE["optimizer"] | {"name": "muon", "lr": 0.02}

@@ -63,3 +63,34 @@ func.func @f(%x: !all, %a: tensor<1x6x2xf32>, %state: tensor<1x2x5x5xf32>) {
 
 // expected-error @+1 {{steps needs 3 bounds, but has 2}}
 module attributes {test.draw = #graph.draw<distribution = steps, bounds = [0.1, 0.2]>} {}
+
+// -----
+
+!all = tensor<1x6x2x5xf32>
+!each = tensor<1x6x2xf32>
+func.func @f(%x: !all, %a: !each) {
+  // expected-error @+1 {{needs no scales, or a step and a skip for each token and head}}
+  %y = graph.scan %x, %x, %x, %a scales %a {chunk = 4} : (!all, !all, !all, !each, !each) -> !all
+  return
+}
+
+// -----
+
+!all = tensor<1x6x2x5xf32>
+!each = tensor<1x6x2xf32>
+func.func @f(%x: !all, %a: !each) {
+  // expected-error @+1 {{needs outputs or gradients like}}
+  %d:4 = graph.scan_grad %x, %x, %x, %a, %x scales %a, %a {chunk = 4}
+      : (!all, !all, !all, !each, !all, !each, !each) -> (!all, !all, !all, !each)
+  return
+}
+
+// -----
+
+!all = tensor<2x6x2x5xf32>
+!each = tensor<2x6x2xf32>
+func.func @f(%x: !all, %a: !each, %n: tensor<i32>) {
+  // expected-error @+1 {{can take a count only as a scalar, and for one sequence}}
+  %y = graph.scan %x, %x, %x, %a count %n {chunk = 4} : (!all, !all, !all, !each, tensor<i32>) -> !all
+  return
+}

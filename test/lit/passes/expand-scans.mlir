@@ -1,4 +1,6 @@
 // RUN: lfc-opt %s --expand-scans | FileCheck %s --implicit-check-not=graph.scan
+// RUN: lfc-opt %s '--expand-scans=kernel-head-size=8 kernel-state-size=16' --expand-composites \
+// RUN:   | FileCheck %s --check-prefix=KERNELS --implicit-check-not=graph.scan
 
 !keys = tensor<1x42x2x5xbf16>
 !values = tensor<1x42x6x7xbf16>
@@ -42,4 +44,35 @@ func.func @one_token(%k: tensor<1x1x2x5xf32>, %v: tensor<1x1x6x7xf32>, %a: tenso
   %y, %next = graph.scan %k, %k, %v, %a from %state {chunk = 1}
       : (tensor<1x1x2x5xf32>, tensor<1x1x2x5xf32>, tensor<1x1x6x7xf32>, tensor<1x1x6xf32>, tensor<1x6x7x5xf32>) -> (tensor<1x1x6x7xf32>, tensor<1x6x7x5xf32>)
   return %y, %next : tensor<1x1x6x7xf32>, tensor<1x6x7x5xf32>
+}
+
+!small = tensor<1x4x2x8xbf16>
+!large = tensor<1x4x2x16xbf16>
+!wide = tensor<1x4x2x8xf32>
+!each = tensor<1x4x2xf32>
+!state = tensor<1x2x8x8xf32>
+
+// The step scales what the state takes in, and the skip what is added to the output.
+// CHECK-LABEL:   @scaled
+// CHECK:         graph.broadcast %arg2
+// CHECK:         graph.batch_matmul
+// CHECK:         graph.broadcast %arg3
+// KERNELS-LABEL: @scaled
+// KERNELS-NEXT:  graph.scan %arg0
+// KERNELS-NEXT:  graph.scan_grad %arg0
+func.func @scaled(%x: !small, %a: !each, %step: !each, %skip: !each) -> (!small, !each) {
+  %y = graph.scan %x, %x, %x, %a scales %step, %skip {chunk = 4}
+      : (!small, !small, !small, !each, !each, !each) -> !small
+  %d:6 = graph.scan_grad %x, %x, %x, %a, %x scales %step, %skip {chunk = 4}
+      : (!small, !small, !small, !each, !small, !each, !each) -> (!small, !small, !small, !each, !each, !each)
+  return %y, %d#4 : !small, !each
+}
+
+// The kernels take neither a larger head, nor f32, nor a state to go on from.
+// KERNELS-LABEL: @no_kernels
+func.func @no_kernels(%x: !small, %v: !large, %w: !wide, %a: !each, %state: !state) -> (!large, !wide, !state) {
+  %0 = graph.scan %x, %x, %v, %a {chunk = 4} : (!small, !small, !large, !each) -> !large
+  %1 = graph.scan %w, %w, %w, %a {chunk = 4} : (!wide, !wide, !wide, !each) -> !wide
+  %2:2 = graph.scan %x, %x, %x, %a from %state {chunk = 4} : (!small, !small, !small, !each, !state) -> (!small, !state)
+  return %0, %1, %2#1 : !large, !wide, !state
 }

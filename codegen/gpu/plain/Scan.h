@@ -1,0 +1,11 @@
+#pragma once
+
+#include "codegen/gpu/ScanProblem.h"
+
+namespace lfc::codegen {
+
+/// A scan or its gradient, a token at a time: kernels to run in order, named `site.name` and a
+/// suffix. All take the problem's tensors.
+llvm::SmallVector<GpuKernel> emitPlainScan(const KernelSite &site, const ScanProblem &problem);
+
+} // namespace lfc::codegen

@@ -1,0 +1,199 @@
+#include "codegen/tiles/scan/ScanPlan.h"
+
+#include "codegen/tiles/TileBuilder.h"
+#include "codegen/tiles/scan/ScanReplacer.h"
+
+#include <bit>
+
+using namespace mlir;
+
+namespace lfc::codegen::scan {
+namespace {
+
+/// States are most of the traffic, and a chunk of 128 makes them as large as the values at
+/// Mamba-2's sizes. A longer one has more scores than registers hold.
+constexpr int64_t longestChunk = 128, shortestUsefulChunk = 32;
+/// Of a thread's registers, those that may hold tiles for the whole of a block's life.
+constexpr int64_t lastingRegisters = 96;
+/// A block's start and end take about as long as so many heads.
+constexpr int64_t headsOfOverhead = 2;
+
+int64_t powerFrom(int64_t size) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(size)); }
+
+/// What depends on the sizes of a state and a chunk alone.
+class TileSizes {
+public:
+  TileSizes(const GpuDescription &gpu, ScanSizes sizes, int64_t wanted)
+      : limits(gpu), least(std::max({limits.rows, limits.columns, limits.depth})),
+        rows(std::max(least, powerFrom(sizes.head))),
+        columns(std::max(least, powerFrom(sizes.state))),
+        tokens(std::clamp(powerFrom(wanted), least, longestChunk)),
+        mostWarps(gpu.maxBlockThreads / limits.warpWidth) {
+    while (tokens >= least && !fit())
+      tokens /= 2;
+  }
+
+  struct Memory {
+    int64_t fixed = 0, stage = 0;
+  };
+
+  /// A larger head's operands take the registers of half of the weights.
+  int64_t span() const { return std::min(tokens, rows > panel ? panel / 2 : panel); }
+  int64_t slice() const { return std::min(columns, panel); }
+
+  Memory ofStates(int64_t width, bool isGradient) const {
+    return {tile(tokens, rows) + tile(rows, width), tile(tokens, rows) + tile(tokens, width) +
+                                                        factors(2) +
+                                                        (isGradient ? tile(rows, width) : 0)};
+  }
+  Memory ofHeads() const {
+    return {tile(tokens, std::max(std::min(rows, panel), span())),
+            tile(tokens, rows) + tile(rows, columns) + factors(4)};
+  }
+  Memory ofGroups(int64_t width) const {
+    return {tile(tokens, width) + weights(),
+            2 * tile(tokens, rows) + tile(rows, width) + factors(3)};
+  }
+
+  int64_t stateSlice() const {
+    return stagesFor(ofStates(slice(), true)) > 0 ? slice() : std::max(least, slice() / 2);
+  }
+
+  /// Each slice computes the weights again, so it is as wide as it can be while the next head's
+  /// tiles are on their way. Without asynchronous copies those wait in registers.
+  int64_t groupSlice() const {
+    int64_t width = std::min(columns, 2 * panel);
+    return stagesFor(ofGroups(width)) > (limits.hasAsyncCopies ? 1 : 0) ? width : slice();
+  }
+
+  /// With two `residents`, each block's waits are hidden by the other's work.
+  int64_t stagesFor(Memory memory, int64_t residents = 1) const {
+    int64_t room = limits.sharedBytes / residents - memory.fixed;
+    int64_t stages = std::clamp<int64_t>(room / memory.stage, 0, limits.hasAsyncCopies ? 3 : 2);
+    return stages < 2 && residents > 1 ? stagesFor(memory) : stages;
+  }
+
+  tiles::TileLimits limits;
+  int64_t least, rows, columns;
+  int64_t tokens; ///< below `least` if nothing fits
+  int64_t mostWarps;
+
+private:
+  int64_t tile(int64_t height, int64_t width) const {
+    return ceilDiv(2 * height * width, limits.sharedAlignment) * limits.sharedAlignment;
+  }
+  int64_t factors(int64_t count) const { return count * tile(2, tokens); }
+  int64_t weights() const { return limits.chainsInRegisters ? 0 : tile(tokens, span()); }
+
+  bool fit() const {
+    // A row of scores, and one of queries in pairs.
+    int64_t registers = (tokens + columns / 2) * limits.rows / limits.warpWidth;
+    // The longest chunk is not worth waiting for each head's tiles.
+    int64_t leastStages = limits.hasAsyncCopies && tokens == longestChunk ? 2 : 1;
+    return registers <= lastingRegisters && tokens / limits.rows <= mostWarps &&
+           2 * tile(tokens, slice()) <= limits.sharedBytes &&
+           stagesFor(ofStates(stateSlice(), true)) > 0 && stagesFor(ofHeads()) > 0 &&
+           stagesFor(ofGroups(groupSlice())) >= leastStages;
+  }
+};
+
+/// Shares each group's heads among blocks, so that the last wave of those ends soonest.
+Blocks shareHeads(int64_t groups, int64_t heads, int64_t columns, int64_t stages,
+                  const GpuDescription &gpu) {
+  auto timeWith = [&](int64_t own) {
+    return ceilDiv(groups * heads / own, gpu.multiprocessors) * (own + headsOfOverhead);
+  };
+  int64_t best = heads;
+  for (int64_t own = heads - 1; own > 0; --own)
+    if (heads % own == 0 && timeWith(own) < timeWith(best))
+      best = own;
+  return {groups * heads / best, std::min(stages, std::max<int64_t>(best, 2)), columns, best};
+}
+
+void layOutWorkspace(Plan &plan) {
+  Builder types(plan.types.value.getContext());
+  auto add = [&](int64_t count, int64_t rows, int64_t columns, Type element) {
+    int64_t first =
+        ceilDiv(plan.workspaceBytes, rows * columns * element.getIntOrFloatBitWidth() / 8);
+    Section section{MemRefType::get({first + count, rows, columns}, element), first};
+    plan.workspaceBytes = section.type.getNumElements() * element.getIntOrFloatBitWidth() / 8;
+    return section;
+  };
+  int64_t items = plan.items();
+  Type bf16 = types.getBF16Type(), f32 = types.getF32Type();
+  plan.states = add(items, plan.headSize, plan.stateSize, bf16);
+  if (plan.isGradient())
+    plan.dStates = add(items, plan.headSize, plan.stateSize, bf16);
+  plan.factors = add(items, factorCount, plan.tokens, f32);
+  if (!plan.isGradient())
+    return;
+  for (Section *terms : {&plan.asLater, &plan.asEarlier})
+    *terms = add(items, plan.slicesOf(plan.ofGroups), plan.tokens, f32);
+  plan.leaving = add(items, 1, plan.tokens, f32);
+  plan.passing = add(items, plan.slicesOf(plan.ofStates), plan.rows, f32);
+  if (int64_t shares = plan.sharesOf(plan.ofGroups); shares > 1)
+    for (Section *parts : {&plan.dQueries, &plan.dKeys})
+      *parts = add(shares * plan.batch * plan.groups, plan.length, plan.stateSize, f32);
+}
+
+} // namespace
+
+int64_t Section::bytes() const {
+  return !type ? 0
+               : (type.getDimSize(0) - first) * type.getDimSize(1) * type.getDimSize(2) *
+                     type.getElementTypeBitWidth() / 8;
+}
+
+std::optional<Plan> Plan::of(const ScanProblem &problem, const GpuDescription &gpu) {
+  TileSizes sizes(gpu, {problem.headSize, problem.stateSize},
+                  std::min(problem.chunk, problem.length));
+  if (sizes.tokens < sizes.least)
+    return std::nullopt;
+  Plan plan(problem);
+  plan.tokens = sizes.tokens;
+  plan.rows = sizes.rows;
+  plan.columns = sizes.columns;
+  plan.chunks = ceilDiv(plan.length, plan.tokens);
+  plan.span = sizes.span();
+  plan.chunkWarps = plan.tokens / sizes.limits.rows;
+  plan.stateWarps = std::min(plan.rows / sizes.limits.rows, sizes.mostWarps);
+
+  int64_t slice = sizes.stateSlice();
+  int64_t carriers = plan.batch * plan.heads * ceilDiv(plan.stateSize, slice);
+  int64_t residents = carriers > gpu.multiprocessors ? 2 : 1;
+  plan.ofStates = {carriers, sizes.stagesFor(sizes.ofStates(slice, plan.isGradient()), residents),
+                   slice};
+  int64_t groups = plan.batch * plan.chunks * plan.groups, width = sizes.groupSlice();
+  plan.ofHeads =
+      shareHeads(groups, plan.headsInGroup, sizes.slice(), sizes.stagesFor(sizes.ofHeads()), gpu);
+  plan.ofGroups = shareHeads(groups * ceilDiv(plan.stateSize, width), plan.headsInGroup, width,
+                             sizes.stagesFor(sizes.ofGroups(width)), gpu);
+  layOutWorkspace(plan);
+  return plan;
+}
+
+int64_t Plan::extraBytes() const {
+  int64_t values = 2 * types.value.getNumElements(), keys = 2 * types.key.getNumElements();
+  int64_t state = states.bytes(), factor = factors.bytes() / factorCount;
+  int64_t carrying = values + keys + state + 2 * factor, ofDecays = factorCount * factor;
+  if (!isGradient())
+    return ofDecays + carrying + state + 4 * factor;
+  int64_t byGroups = 2 * (values + keys) + state + 3 * factor + 2 * dQueries.bytes();
+  int64_t terms = 2 * (2 * asLater.bytes() + leaving.bytes() + passing.bytes());
+  // The kernel for d_value reads each operand, and the backward carry also reads the states.
+  return ofDecays + (2 * carrying + state) + (state + 4 * factor) + 2 * byGroups + terms;
+}
+
+} // namespace lfc::codegen::scan
+
+namespace lfc::codegen {
+
+ScanSizes largestScanSizes(const GpuDescription &gpu) {
+  if (gpu.mma)
+    for (ScanSizes sizes : {ScanSizes{128, 256}, {128, 128}, {64, 128}, {64, 64}, {32, 32}})
+      if (scan::TileSizes(gpu, sizes, scan::longestChunk).tokens >= scan::shortestUsefulChunk)
+        return sizes;
+  return {};
+}
+
+} // namespace lfc::codegen

@@ -1,0 +1,237 @@
+// A scan's plain and tensor-core kernels, against its definition as a sum over pairs of tokens.
+
+#include "test/gpu/ScanKernels.h"
+
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
+
+namespace lfc::test {
+namespace {
+
+/// As shares of the root mean square of each head's, or group's, results. The plain kernels only
+/// sum in f32. The others round weights, weighted values and states to bf16: errors of up to 2^-8
+/// each, in terms that may be several times the typical result.
+constexpr double plainScanTolerance = 2e-4, tiledScanTolerance = 0x1p-5;
+
+struct ScanShape {
+  int64_t batch = 1, length = 0, groups = 1, headsInGroup = 1, headSize = 0, stateSize = 0;
+  /// Less than the length, it is passed as a count, and all that follows is NaN.
+  int64_t realTokens = length;
+  /// One token in so many starts a sample; 0 for no positions.
+  int64_t meanSample = 0;
+  bool hasScales = true;
+  int64_t gap = 0;
+};
+
+class ScanCase {
+public:
+  ScanCase(const ScanShape &shape, unsigned seed)
+      : s(shape), heads(s.groups * s.headsInGroup), generator(seed),
+        query(draw(Element::Bf16, {s.batch, s.length, s.groups, s.stateSize})),
+        key(draw(Element::Bf16, query.shape)),
+        value(draw(Element::Bf16, {s.batch, s.length, heads, s.headSize})),
+        dOutput(draw(Element::Bf16, value.shape)),
+        logDecay(draw(Element::F32, {s.batch, s.length, heads})),
+        step(draw(Element::F32, logDecay.shape)), skip(draw(Element::F32, logDecay.shape)),
+        positions(Element::I32, {s.batch, s.length}), count(Element::I32, {1}) {
+    // One head remembers across chunks, and the next forgets within a token or two.
+    constexpr std::array rates = {0.01, 2.0, 0.2};
+    for (int64_t at = 0; at < logDecay.size; ++at)
+      logDecay.set(at, -rates[at % heads % rates.size()] * (1 + logDecay.get(at) / 2));
+    for (int64_t at = 0, position = 0; at < positions.size; ++at, ++position) {
+      if (at % s.length == 0 || (s.meanSample > 0 && generator() % s.meanSample == 0))
+        position = 0;
+      positions.set(at, static_cast<double>(at % s.length < s.realTokens ? position : 1));
+    }
+    count.set(0, static_cast<double>(s.realTokens));
+    for (int64_t later = 0; later < s.batch * s.realTokens; ++later)
+      for (int64_t head = 0; head < heads; ++head)
+        addTerms(later, head);
+  }
+
+  void check(const std::string &target, const ScanOptions &options) {
+    auto scale = [&](Tensor &tensor) { return s.hasScales ? &tensor : nullptr; };
+    std::vector<Tensor *> forward = {&query,
+                                     &key,
+                                     &value,
+                                     &logDecay,
+                                     scale(step),
+                                     scale(skip),
+                                     s.meanSample > 0 ? &positions : nullptr,
+                                     s.realTokens < s.length ? &count : nullptr};
+    std::vector<Tensor *> backward = forward;
+    forward.push_back(&output);
+    backward.insert(backward.end(),
+                    {&dOutput, &dQuery, &dKey, &dValue, &dLogDecay, scale(dStep), scale(dSkip)});
+    forward.resize(backward.size());
+
+    Kernels kernels({.target = target});
+    int64_t forwardBytes = addScan(kernels, "forward", options, forward);
+    int64_t backwardBytes = addScan(kernels, "backward", options, backward);
+    auto run = [&](const char *name, const std::vector<Tensor *> &tensors, int64_t bytes,
+                   Engine engine) {
+      std::vector<void *> arguments;
+      for (Tensor *tensor : tensors)
+        if (tensor)
+          arguments.push_back(tensor->data());
+      Tensor workspace = Tensor(Element::F32, {1, bytes / 4 + 1}).aligned();
+      arguments.insert(arguments.end(), bytes > 0 ? 2 : 0, workspace.data());
+      kernels.run(name, arguments, engine);
+      EXPECT_TRUE(std::isnan(workspace.get(bytes / 4))) << "written past the workspace";
+    };
+    for (Engine engine : kernels.engines()) {
+      SCOPED_TRACE(nameOf(engine));
+      for (Tensor *result : {&output, &dQuery, &dKey, &dValue, &dLogDecay, &dStep, &dSkip})
+        *result = blank(*result);
+      run("forward", forward, forwardBytes, engine);
+      run("backward", backward, backwardBytes, engine);
+      compareAll(options.isPlain ? plainScanTolerance : tiledScanTolerance);
+    }
+  }
+
+private:
+  Tensor blank(const Tensor &like) const {
+    return Tensor(like.element, like.shape, s.gap).aligned();
+  }
+
+  void compareAll(double tolerance) const {
+    compare(output, outputs, tolerance, "output");
+    compare(dQuery, dQueries, tolerance, "d_query");
+    compare(dKey, dKeys, tolerance, "d_key");
+    compare(dValue, dValues, tolerance, "d_value");
+    compare(dLogDecay, dLogDecays, tolerance, "d_log_decay");
+    if (s.hasScales) {
+      compare(dStep, dSteps, tolerance, "d_step");
+      compare(dSkip, dSkips, tolerance, "d_skip");
+    }
+  }
+
+  Tensor draw(Element element, std::vector<int64_t> shape) {
+    Tensor tensor = Tensor::random(element, std::move(shape), s.gap, generator());
+    for (int64_t at = tensor.size / s.length * s.realTokens; at < tensor.size; ++at)
+      tensor.set(at, NAN);
+    return tensor.aligned();
+  }
+
+  /// Of all the pairs whose later token this is, counted over the batch.
+  void addTerms(int64_t later, int64_t head) {
+    auto ofHead = [&](int64_t token) { return token * heads + head; };
+    auto ofGroup = [&](int64_t token) { return token * s.groups + head / s.headsInGroup; };
+    int64_t q = ofGroup(later) * s.stateSize, y = ofHead(later) * s.headSize;
+    double logSum = 0;
+    for (int64_t earlier = later; earlier >= later - positions.get(later); --earlier) {
+      int64_t k = ofGroup(earlier) * s.stateSize, v = ofHead(earlier) * s.headSize;
+      double score = 0, product = 0, decay = std::exp(logSum);
+      for (int64_t n = 0; n < s.stateSize; ++n)
+        score += queries[q + n] * keys[k + n];
+      for (int64_t p = 0; p < s.headSize; ++p)
+        product += dOutputs[y + p] * values[v + p];
+      double weight = s.hasScales ? decay * step.get(ofHead(earlier)) : decay;
+      double direct = s.hasScales && earlier == later ? skip.get(ofHead(later)) : 0;
+      for (int64_t p = 0; p < s.headSize; ++p) {
+        outputs[y + p] += (score * weight + direct) * values[v + p];
+        dValues[v + p] += (score * weight + direct) * dOutputs[y + p];
+      }
+      for (int64_t n = 0; n < s.stateSize; ++n) {
+        dQueries[q + n] += product * weight * keys[k + n];
+        dKeys[k + n] += product * weight * queries[q + n];
+      }
+      dSteps[ofHead(earlier)] += product * score * decay;
+      dSkips[ofHead(earlier)] += earlier == later ? product : 0;
+      for (int64_t between = earlier + 1; between <= later; ++between)
+        dLogDecays[ofHead(between)] += product * score * weight;
+      logSum += logDecay.get(ofHead(earlier));
+    }
+  }
+
+  void compare(const Tensor &actual, const std::vector<double> &expected, double tolerance,
+               const char *name) const {
+    EXPECT_TRUE(actual.gapsAreIntact()) << name;
+    int64_t parts = actual.shape[2], width = actual.shape.size() == 4 ? actual.shape[3] : 1;
+    int64_t real = actual.size / s.length * s.realTokens;
+    std::vector<double> squares(parts);
+    for (int64_t at = 0; at < real; ++at)
+      squares[at / width % parts] += expected[at] * expected[at] * parts / real;
+    double rounding = actual.element == Element::Bf16 ? 0x1p-8 : 0;
+    for (int64_t at = 0; at < real; ++at)
+      ASSERT_NEAR(actual.get(at), expected[at],
+                  tolerance * std::sqrt(squares[at / width % parts]) +
+                      rounding * std::abs(expected[at]))
+          << name << " of token " << at / width / parts << ", head or group " << at / width % parts;
+  }
+
+  ScanShape s;
+  int64_t heads;
+  std::mt19937 generator;
+  Tensor query, key, value, dOutput, logDecay, step, skip, positions, count;
+  Tensor output = blank(value), dValue = output, dQuery = blank(query), dKey = dQuery;
+  Tensor dLogDecay = blank(logDecay), dStep = dLogDecay, dSkip = dLogDecay;
+  using Numbers = std::vector<double>;
+  Numbers queries = query.values(), keys = key.values(), values = value.values(),
+          dOutputs = dOutput.values();
+  Numbers outputs = Numbers(value.size), dValues = outputs;
+  Numbers dQueries = Numbers(query.size), dKeys = dQueries;
+  Numbers dLogDecays = Numbers(logDecay.size), dSteps = dLogDecays, dSkips = dLogDecays;
+};
+
+void checkDrawnScan(const std::string &target, bool isPlain, unsigned seed) {
+  std::mt19937 generator(seed);
+  auto upTo = [&](int64_t most) { return static_cast<int64_t>(generator() % most) + 1; };
+  int64_t chunk = int64_t{8} << upTo(2);
+  ScanShape s{upTo(2), 2 * chunk + upTo(2 * chunk), upTo(2), upTo(4), 8 * upTo(4), 8 * upTo(5)};
+  if (s.batch == 1)
+    s.realTokens = s.length - upTo(2 * chunk) + 1;
+  s.meanSample = std::array<int64_t, 4>{0, 4, chunk, 2 * chunk}[upTo(4) - 1];
+  s.hasScales = upTo(4) > 1;
+  s.gap = 8 * (upTo(2) - 1);
+  ScanOptions options{isPlain, chunk, upTo(2) == 1 ? 1 : 132};
+  SCOPED_TRACE(fmt::format("seed {}: {} x {} tokens ({} real), {} x {} heads of {} x {}, chunks of "
+                           "{}, samples of {}, {} multiprocessors",
+                           seed, s.batch, s.length, s.realTokens, s.groups, s.headsInGroup,
+                           s.headSize, s.stateSize, chunk, s.meanSample, options.multiprocessors));
+  ScanCase(s, seed).check(target, options);
+}
+
+TEST(Scan, PlainKernelsMatchTheDefinition) {
+  ScanCase({1, 23, 2, 3, 24, 10, 20, 6}, 1).check("cuda:sm_80", {true, 16});
+}
+
+TEST(Scan, SamplesStartAnywhereAndPaddingIsNeverRead) {
+  ScanCase({1, 90, 2, 3, 8, 24, 70, 30}, 2).check("cuda:sm_80", {false, 16, 132});
+}
+
+TEST(Scan, ABlockTakesSeveralHeadsOfWholeSequences) {
+  ScanCase({2, 41, 1, 4, 16, 16}, 3).check("rocm:gfx942", {false, 16});
+}
+
+class LongScan : public testing::TestWithParam<const char *> {};
+
+TEST_P(LongScan, DrawnShapesMatchTheDefinition) {
+  auto first = static_cast<unsigned>(std::string_view(GetParam()).size() * 100 + GetParam()[1]);
+  for (unsigned seed = first; seed < first + 3; ++seed)
+    checkDrawnScan(GetParam(), /*isPlain=*/seed == first, seed);
+}
+
+TEST_P(LongScan, Mamba2sSizesMatchTheDefinition) {
+  ScanCase({1, 300, 1, 3, 64, 128, 300, 200}, 4).check(GetParam(), {false, 128});
+}
+
+TEST_P(LongScan, TheLargestHeadsMatchTheDefinition) {
+  // 28 KiB of shared memory hold no head of more than one panel.
+  int64_t headSize = std::string_view(GetParam()) == "musa:mp_22" ? 56 : 96;
+  ScanCase({1, 150, 1, 2, headSize, 32, 140, 100}, 5).check(GetParam(), {false, 128, 132});
+}
+
+TEST(LongWideScan, TheLargestStateMatchesTheDefinition) {
+  ScanCase({1, 140, 1, 2, 64, 256, 140, 100}, 6).check("cuda:sm_90", {false, 128, 132});
+}
+
+INSTANTIATE_TEST_SUITE_P(Long, LongScan,
+                         testing::Values("cuda:sm_80", "cuda:sm_90", "rocm:gfx942", "musa:mp_22",
+                                         "maca:xcore1000"));
+
+} // namespace
+} // namespace lfc::test
