@@ -163,6 +163,15 @@ def ExpandExperts : TaskPass<"expand-experts"> {
                         "Capacity, as a multiple of a balanced load; 0 for the worst case">];
 }
 
+def NarrowAcrossScans : TaskPass<"narrow-across-scans"> {
+  let summary = "Keeps f32 activations out of memory while a bf16 scan's gradient runs";
+  let description = [{
+    No kernel spans that gradient, so a value that is made before it and used after it is stored. One
+    that is only rounded afterwards is rounded before, and one that was recomputed, as the
+    convolution is, is recomputed once more.
+  }];
+}
+
 def ExpandConvolutions : TaskPass<"expand-convolutions"> {
   let summary = "Lowers a convolution and its gradients to sums of shifted tokens, which fuse";
 }
@@ -172,7 +181,13 @@ def ExpandScans : TaskPass<"expand-scans"> {
   let description = [{
     Within a chunk it is masked attention without softmax, and a tree of sums carries states between
     chunks. Time and memory are linear in the length, and the kernel count logarithmic.
+
+    A scan in bf16 that starts from no state stays whole if the target has kernels for its sizes.
   }];
+  let options = [Option<"kernelHeadSize", "kernel-head-size", "unsigned", "0",
+                        "The largest head size that the target's kernels take">,
+                 Option<"kernelStateSize", "kernel-state-size", "unsigned", "0",
+                        "And the largest state size">];
 }
 
 def ExpandComposites : TaskPass<"expand-composites"> {

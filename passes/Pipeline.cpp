@@ -41,10 +41,11 @@ std::vector<Stage> buildPipeline(const PipelineOptions &options,
   add(createExpandRowMoves());
   add(createExpandExperts({options.expertReserve}));
   add(createChooseRecompute({options.recompute.mode, llvm::to_vector(options.recompute.layers)}));
+  add(createNarrowAcrossScans());
   add(createExpandLossHead({options.logitChunkBytes}));
   add(createExpandAttention());
   add(createExpandConvolutions());
-  add(createExpandScans());
+  add(createExpandScans(options.scans));
   add(createExpandComposites());
   add(createAdvanceWeightGradients());
   add(createHideExchanges());

@@ -19,6 +19,7 @@ struct PipelineOptions {
   Optimization optimization; ///< whose `muon.matmulType` is not `auto`
   bool bf16 = false;
   ApplyFp8Options fp8;
+  ExpandScansOptions scans;
   Recomputation recompute;
   Offloading offload;
   double expertReserve = 0; ///< as expand-experts takes it

@@ -37,7 +37,8 @@ void giveWorkspace(Operation *command, uint64_t bytes) {
                                           graph::MemoryKind::Workspace, nullptr);
   TypeSwitch<Operation *>(command)
       .Case<exec::GemmOp, exec::GroupedGemmOp, exec::AttentionOp, exec::AttentionGradOp,
-            exec::ReplaceableOp>([&](auto op) { op.getWorkspaceMutable().assign(workspace); });
+            exec::ScanOp, exec::ScanGradOp, exec::ReplaceableOp>(
+          [&](auto op) { op.getWorkspaceMutable().assign(workspace); });
 }
 
 /// A replacement may read its command's extent, which no fusion need have asked for.
@@ -198,6 +199,8 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
       TypeSwitch<Operation *>(command).Case<exec::AttentionOp, exec::AttentionGradOp>([&](auto op) {
         baselines[op] = baselineOf(op, gpu, trained.contains(attentionFamilyOf(op)));
       });
+      if (isa<exec::ScanOp, exec::ScanGradOp>(command))
+        baselines[command] = {"no library has one", "each scan runs"};
     });
   }
 
@@ -211,7 +214,7 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
     if (kernels == "library")
       return None;
     auto wrapper = dyn_cast<exec::ReplaceableOp>(command);
-    // No library has a scan, and none draws a mask that every layout repeats.
+    // No library draws a mask that every layout repeats.
     if (wrapper ? wrapper.getKind() != "matmul" : hasDropout(command))
       return Preferred;
     return isTimed && (wrapper || baselines.lookup(command).mayLose) ? Candidate : None;

@@ -5,6 +5,7 @@
 #include "codegen/fusion/GpuFusion.h"
 #include "codegen/gpu/GpuBackends.h"
 #include "codegen/gpu/plain/PlainKernels.h"
+#include "codegen/gpu/plain/Scan.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -35,6 +36,8 @@ SmallVector<Value> argumentsOf(Operation *command) {
       })
       .Case<exec::ScatterAddOp, exec::ScatterOp, exec::DispatchOp>(
           [](auto op) { return Values(op.getOperands()); })
+      .Case<exec::ScanOp, exec::ScanGradOp>(
+          [](auto op) { return Values(op.getOperands().drop_back(op.getWorkspace() ? 1 : 0)); })
       .Case([](exec::GroupedGemmOp op) {
         return Values{op.getA(), op.getB(), op.getOffsets(), op.getC()};
       })
@@ -244,6 +247,8 @@ void KernelLibrary::emitForGpu(Operation *command, const std::string &name) {
                                   op.getScale().value_or(APFloat(1.0F)).convertToFloat(),
                                   op.getAddendScale().value_or(APFloat(1.0F)).convertToFloat()}));
       })
+      .Case<exec::ScanOp, exec::ScanGradOp>(
+          [&](auto op) { llvm::for_each(emitPlainScan(site, ScanProblem::of(op)), add); })
       .Case([&](exec::AttentionOp op) { add(emitAttentionKernel(site, attentionProblem(op))); })
       .Case([&](exec::AttentionGradOp op) {
         llvm::for_each(

@@ -171,7 +171,7 @@ private:
     record->preferred = exec::replacementOf(command) == exec::Replacement::Preferred;
     record->name =
         wrapper ? "fused " + wrapper.getKind().str() : command->getName().stripDialect().str();
-    record->is_attention = static_cast<bool>(family);
+    record->is_attention = family || isa<exec::ScanOp, exec::ScanGradOp>(command);
     Offer offer = bidFor(kernels.requestFor(command)).offer;
     record->flops =
         offer.flopShare * llvm::sum_of(llvm::map_range(exec::partsOf(command), flopsOf));

@@ -38,6 +38,7 @@ public:
       TypeSwitch<Operation *>(part)
           .Case<exec::LaunchOp, exec::GemmOp, exec::GroupedGemmOp>([&](auto op) { describe(op); })
           .Case<exec::AttentionOp, exec::AttentionGradOp>([&](auto op) { describeAttention(op); })
+          .Case<exec::ScanOp, exec::ScanGradOp>([&](auto op) { describeScan(op); })
           .Case<exec::ScatterOp, exec::ScatterAddOp>([&](auto op) {
             setContent(op.getIds(), Content::Indices, graph::shapeOf(op.getTable()).front());
           });
@@ -149,6 +150,14 @@ private:
     }
     if (kernel.getLimit() && operands[op.getInputs().back()].content != Content::Offsets)
       setContent(op.getInputs().back(), Content::Count, *kernel.getLimit());
+  }
+
+  /// A state lasts for some chunks, and so does a sample.
+  template <typename Op>
+  void describeScan(Op op) {
+    setRange(op.getLogDecay(), -1.0 / static_cast<double>(op.getChunk()), 0);
+    setContent(op.getPositions(), Content::Indices, 2 * op.getChunk());
+    setContent(op.getCount(), Content::Count, graph::shapeOf(op.getValue())[1]);
   }
 
   template <typename Op>

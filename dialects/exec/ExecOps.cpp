@@ -53,8 +53,9 @@ int64_t spanOf(MemRefType view) {
 }
 
 bool isCommand(Operation *op) {
-  return isa<LaunchOp, GemmOp, AttentionOp, AttentionGradOp, ScatterAddOp, DispatchOp, ScatterOp,
-             GroupedGemmOp, StartOp, CopyOp, WaitOp, RepeatOp, ReplaceableOp>(op);
+  return isa<LaunchOp, GemmOp, AttentionOp, AttentionGradOp, ScanOp, ScanGradOp, ScatterAddOp,
+             DispatchOp, ScatterOp, GroupedGemmOp, StartOp, CopyOp, WaitOp, RepeatOp,
+             ReplaceableOp>(op);
 }
 
 int64_t BufferOp::getStride() { return llvm::alignTo(getBytes(), arenaAlignment); }
@@ -172,6 +173,21 @@ LogicalResult AttentionGradOp::verify() {
                                 getRandom(), getOrigin(), getSpans(), getSettings());
 }
 
+LogicalResult ScanOp::verify() {
+  return success(succeeded(graph::verifyScan(*this, graph::ScanOperands::of(*this))) &&
+                 succeeded(graph::verifyLikeOperands(*this, getValue(), getOutput())));
+}
+
+LogicalResult ScanGradOp::verify() {
+  SmallVector<Value> operands = {getValue(), getQuery(), getKey(), getValue(), getLogDecay()};
+  SmallVector<Value> gradients = {getDOutput(), getDQuery(), getDKey(), getDValue(),
+                                  getDLogDecay()};
+  llvm::append_range(operands, getScales());
+  llvm::append_range(gradients, getDScales());
+  return success(succeeded(graph::verifyScan(*this, graph::ScanOperands::of(*this))) &&
+                 succeeded(graph::verifyLikeOperands(*this, operands, gradients)));
+}
+
 LogicalResult ScatterAddOp::verify() {
   return success(succeeded(verifyDense(*this)) &&
                  succeeded(graph::verifyLookUp(*this, getTable(), getIds(), getRows())));
@@ -250,6 +266,9 @@ LogicalResult RepeatOp::verifyRegions() {
 
 graph::Cost GemmOp::getCost() { return graph::matmulCost(getA(), getC()); }
 graph::Cost GroupedGemmOp::getCost() { return graph::matmulCost(getA(), getC(), getMeanRows()); }
+
+graph::Cost ScanOp::getCost() { return graph::scanCost(graph::ScanOperands::of(*this)); }
+graph::Cost ScanGradOp::getCost() { return graph::scanGradCost(graph::ScanOperands::of(*this)); }
 
 graph::Cost AttentionOp::getCost() {
   return graph::attentionCost(getQuery(), getKey(), getOutput(), getSettings());

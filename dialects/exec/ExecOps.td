@@ -196,6 +196,25 @@ def Exec_AttentionGradOp : Exec_LibraryOp<"attention_grad",
   let summary = "`graph.attention_grad` on memory";
 }
 
+class Exec_ScanLikeOp<string mnemonic, dag own, string format>
+    : Exec_Op<mnemonic, [AttrSizedOperandSegments, Graph_Defines<[Graph_Cost]>]> {
+  let summary = "`graph." # mnemonic # "` on memory";
+  let arguments = !con((ins Exec_View:$query, Exec_View:$key, Exec_View:$value, Exec_View:$log_decay,
+                            Variadic<Exec_View>:$scales, Optional<Exec_View>:$positions,
+                            Optional<Exec_View>:$count),
+                       own, (ins Optional<Exec_Bytes>:$workspace, Graph_Count:$chunk));
+  let syntax = [{$query `,` $key `,` $value `,` $log_decay (`scales` $scales^)?
+                 (`positions` $positions^)? (`count` $count^)?}] # format #
+               "(`workspace` $workspace^)?";
+  let hasVerifier = 1;
+}
+
+def Exec_ScanOp : Exec_ScanLikeOp<"scan", (ins Exec_View:$output), "`->` $output">;
+def Exec_ScanGradOp : Exec_ScanLikeOp<"scan_grad",
+    (ins Exec_View:$d_output, Exec_View:$d_query, Exec_View:$d_key, Exec_View:$d_value,
+         Exec_View:$d_log_decay, Variadic<Exec_View>:$d_scales),
+    "`for` $d_output `->` $d_query `,` $d_key `,` $d_value `,` $d_log_decay (`and` $d_scales^)?">;
+
 class Exec_ScatterLikeOp<string mnemonic, dag own> : Exec_Op<mnemonic> {
   let summary = "`graph." # mnemonic # "` on dense memory, in place";
   let arguments = !con((ins Exec_View:$rows, Exec_View:$ids, Exec_View:$table), own);

@@ -34,18 +34,25 @@ SmallVector<Access> ownAccessesOf(Operation *command) {
   if (auto wait = dyn_cast<WaitOp>(command))
     command = wait.getAwaited();
   using Values = SmallVector<Value>;
-  Values written = TypeSwitch<Operation *, Values>(command)
-                       .Case([](LaunchOp op) { return Values(op.getOutputs()); })
-                       .Case<GemmOp, GroupedGemmOp>([](auto op) { return Values{op.getC()}; })
-                       .Case([](DispatchOp op) { return Values(op.getOperands().drop_front()); })
-                       .Case([](AttentionOp op) { return Values{op.getOutput(), op.getLse()}; })
-                       .Case([](AttentionGradOp op) {
-                         return Values{op.getDQuery(), op.getDKey(), op.getDValue()};
-                       })
-                       .Case<ScatterAddOp, ScatterOp>([](auto op) { return Values{op.getTable()}; })
-                       .Case<StartOp, CopyOp>([](auto op) { return Values{op.getTarget()}; })
-                       .Case([](RepeatOp op) { return Values{op.getRound()}; })
-                       .Case([](ReplaceableOp) { return Values(); });
+  Values written =
+      TypeSwitch<Operation *, Values>(command)
+          .Case([](LaunchOp op) { return Values(op.getOutputs()); })
+          .Case<GemmOp, GroupedGemmOp>([](auto op) { return Values{op.getC()}; })
+          .Case([](DispatchOp op) { return Values(op.getOperands().drop_front()); })
+          .Case([](AttentionOp op) { return Values{op.getOutput(), op.getLse()}; })
+          .Case([](AttentionGradOp op) {
+            return Values{op.getDQuery(), op.getDKey(), op.getDValue()};
+          })
+          .Case([](ScanOp op) { return Values{op.getOutput()}; })
+          .Case([](ScanGradOp op) {
+            Values all = {op.getDQuery(), op.getDKey(), op.getDValue(), op.getDLogDecay()};
+            llvm::append_range(all, op.getDScales());
+            return all;
+          })
+          .Case<ScatterAddOp, ScatterOp>([](auto op) { return Values{op.getTable()}; })
+          .Case<StartOp, CopyOp>([](auto op) { return Values{op.getTarget()}; })
+          .Case([](RepeatOp op) { return Values{op.getRound()}; })
+          .Case([](ReplaceableOp) { return Values(); });
   auto accesses = llvm::map_to_vector(command->getOperands(), [&](Value operand) {
     return accessTo(operand, llvm::is_contained(written, operand));
   });

@@ -160,6 +160,28 @@ mlir::LogicalResult verifyDispatch(mlir::Operation *op, mlir::Value ids, mlir::V
 /// Checks that any `positions` are those of `tokens`.
 mlir::LogicalResult verifyPositions(mlir::Operation *op, mlir::Value positions, mlir::Value tokens);
 
+/// What a scan and its gradient both take, whether tensors or views of memory.
+struct ScanOperands {
+  template <typename Op>
+  static ScanOperands of(Op op) {
+    return {op.getQuery(),  op.getKey(),       op.getValue(), op.getLogDecay(),
+            op.getScales(), op.getPositions(), op.getCount(), op.getChunk()};
+  }
+
+  mlir::Value query, key, value, logDecay;
+  mlir::ValueRange scales;
+  mlir::Value positions, count; ///< may be null
+  int64_t chunk;
+};
+
+mlir::LogicalResult verifyScan(mlir::Operation *op, const ScanOperands &scan);
+Cost scanCost(const ScanOperands &scan);
+Cost scanGradCost(const ScanOperands &scan);
+
+/// Checks that each of `results` has the shape and element type of its one of `operands`.
+mlir::LogicalResult verifyLikeOperands(mlir::Operation *op, mlir::ValueRange operands,
+                                       mlir::ValueRange results);
+
 /// Checks that `rows` has a row of `table` for each id.
 mlir::LogicalResult verifyLookUp(mlir::Operation *op, mlir::Value table, mlir::Value ids,
                                  mlir::Value rows);

@@ -1,5 +1,6 @@
 // What a state-space layer does along the sequence. Each op stays whole until it has been
-// differentiated and shared among ranks, and is then written out in matmuls and primitives.
+// differentiated and shared among ranks, and is then written out in matmuls and primitives, but for
+// a scan that the target has kernels for.
 
 include "dialects/graph/Rules.td"
 
@@ -42,8 +43,8 @@ def Graph_ConvolutionGradOp : Graph_CompositeOp<"convolution_grad", [
 
 def Graph_ScanOp : Graph_CompositeOp<"scan", [
     AttrSizedOperandSegments, AllTypesMatch<["value", "output"]>, Graph_RecomputedWithLayer,
-    Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Precision, Graph_Cost, Graph_Decode,
-    Graph_Expansion]>]> {
+    Graph_LibraryCall, Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Precision,
+    Graph_Cost, Graph_Decode, Graph_Expansion]>]> {
   let summary = "A state for each head, which decays, takes in value x key^T, and is read by a query";
   let description = [{
     Along the sequence, state = exp(log_decay) x state + value x key^T, and output = state x query.
@@ -51,6 +52,11 @@ def Graph_ScanOp : Graph_CompositeOp<"scan", [
     `value` and `output` are [batch, sequence, heads, size]. `log_decay` is [batch, sequence, heads],
     and not above 0. `query` and `key` are [batch, sequence, groups, state size], and consecutive
     heads share a group. The work is done `chunk` tokens at a time, which changes only the rounding.
+
+    Any `scales` are Mamba's time step and skip, each in the shape of `log_decay`. The state then takes
+    in step x value x key^T, and skip x value is added to the output.
+
+    With a `count`, there is one sequence, and only so many of its tokens are read and computed.
 
     The state starts at zero, and again wherever `positions`, as a convolution has them, is 0. A
     scan of one chunk may instead go on from a `state`, [batch, heads, size, state size], and then
@@ -63,17 +69,19 @@ def Graph_ScanOp : Graph_CompositeOp<"scan", [
     ```
   }];
   let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
-                       Graph_F32Tensor:$log_decay, Optional<Graph_Integers>:$positions,
-                       Optional<Graph_F32Tensor>:$state, Graph_Count:$chunk);
+                       Graph_F32Tensor:$log_decay, Variadic<Graph_F32Tensor>:$scales,
+                       Optional<Graph_Integers>:$positions, Optional<Graph_F32Tensor>:$state,
+                       Optional<Graph_Integers>:$count, Graph_Count:$chunk);
   let results = (outs Graph_Reals:$output, Optional<Graph_F32Tensor>:$next_state);
-  let syntax = "$query `,` $key `,` $value `,` $log_decay (`positions` $positions^)? (`from` $state^)?";
+  let syntax = [{$query `,` $key `,` $value `,` $log_decay (`scales` $scales^)?
+                 (`positions` $positions^)? (`from` $state^)? (`count` $count^)?}];
 }
 
 def Graph_ScanGradOp : Graph_CompositeOp<"scan_grad", [
-    AllTypesMatch<["query", "d_query"]>, AllTypesMatch<["key", "d_key"]>,
+    AttrSizedOperandSegments, Graph_LibraryCall, AllTypesMatch<["query", "d_query"]>, AllTypesMatch<["key", "d_key"]>,
     AllTypesMatch<["value", "d_output", "d_value"]>, AllTypesMatch<["log_decay", "d_log_decay"]>,
-    Graph_Defines<[Graph_ShardingRule, Graph_Expansion]>]> {
-  let summary = "The gradients of a scan's query, key, value and decay";
+    Graph_Defines<[Graph_ShardingRule, Graph_Cost, Graph_Expansion]>]> {
+  let summary = "The gradients of a scan's query, key, value, decay and scales";
   let description = [{
     It recomputes the states, so the forward pass saves none.
 
@@ -86,8 +94,10 @@ def Graph_ScanGradOp : Graph_CompositeOp<"scan_grad", [
   }];
   let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
                        Graph_F32Tensor:$log_decay, Graph_Reals:$d_output,
-                       Optional<Graph_Integers>:$positions, Graph_Count:$chunk);
+                       Variadic<Graph_F32Tensor>:$scales, Optional<Graph_Integers>:$positions,
+                       Optional<Graph_Integers>:$count, Graph_Count:$chunk);
   let results = (outs Graph_Reals:$d_query, Graph_Reals:$d_key, Graph_Reals:$d_value,
-                      Graph_F32Tensor:$d_log_decay);
-  let syntax = "$query `,` $key `,` $value `,` $log_decay `,` $d_output (`positions` $positions^)?";
+                      Graph_F32Tensor:$d_log_decay, Variadic<Graph_F32Tensor>:$d_scales);
+  let syntax = [{$query `,` $key `,` $value `,` $log_decay `,` $d_output (`scales` $scales^)?
+                 (`positions` $positions^)? (`count` $count^)?}];
 }

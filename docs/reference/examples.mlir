@@ -254,6 +254,19 @@ func.func @train(%q: !heads, %k: !heads, %v: !heads) -> !heads {
 }
 
 // -----
+// lfc-opt --narrow-across-scans
+!heads = tensor<1x4x1x8xbf16>
+!wide = tensor<1x4x1x8xf32>
+!decays = tensor<1x4x1xf32>
+func.func @train(%x: !heads, %decay: !decays, %z: !wide) -> (!heads, !heads) {
+  %square = arith.mulf %z, %z : !wide
+  %d:4 = graph.scan_grad %x, %x, %x, %decay, %x {chunk = 4}
+      : (!heads, !heads, !heads, !decays, !heads) -> (!heads, !heads, !heads, !decays)
+  %narrow = arith.truncf %square : !wide to !heads
+  return %d#0, %narrow : !heads, !heads
+}
+
+// -----
 // lfc-opt --expand-convolutions
 func.func @train(%x: tensor<1x4x8xf32>, %w: tensor<8x1x2xf32>) -> tensor<1x4x8xf32> {
   %y = graph.convolution %x, %w : (tensor<1x4x8xf32>, tensor<8x1x2xf32>) -> tensor<1x4x8xf32>

@@ -93,19 +93,15 @@ Tensor Mamba2Mixer::forward(const std::string &name, Tensor x, int64_t /*layer*/
   Tensor steps = clamped(softplus(parts[4] + forEachToken(bias)), settings.timeStepLimits);
   Tensor rates = b.weight(name + ".A_log", heads, {.distribution = Distribution::LogCounts});
   Tensor logDecay = steps * -forEachToken(rates).apply<math::ExpOp>();
+  Tensor skip = forEachToken(b.weight(name + ".D", heads, {.mean = 1}));
 
-  // All but the scan sees a token's heads as one vector, and so joins the kernels before and after
-  // it.
-  Tensor input = convolved[0];
-  Tensor value = (input * steps.alongRows(settings.headSize).reshape(input.shape()))
-                     .reshape({batch, length, settings.heads, settings.headSize});
+  Tensor value = convolved[0].reshape({batch, length, settings.heads, settings.headSize});
   Tensor key = convolved[1].reshape({batch, length, settings.groups, settings.stateSize});
   Tensor query = convolved[2].reshape(key.shape());
-  auto scan = ScanOp::create(b, value.getType(), Type(), query, key, value, logDecay, positions,
-                             nullptr, std::min(settings.chunk, longestChunk));
-  Tensor y = b(scan.getOutput()).reshape(input.shape());
-  Tensor skip = b.weight(name + ".D", heads, {.mean = 1}).alongRows(settings.headSize).flattened();
-  y = y + input * skip.forEachRow(y.shape());
+  auto scan = ScanOp::create(b, value.getType(), Type(), query, key, value, logDecay,
+                             ValueRange{steps, skip}, positions, nullptr, nullptr,
+                             std::min(settings.chunk, longestChunk));
+  Tensor y = b(scan.getOutput()).reshape(convolved[0].shape());
 
   Tensor gate = activate(Activation::Silu, parts[0]);
   y = normByGroup(b, name + ".norm", y * gate, settings.groups, stack.norm.epsilon);

@@ -98,6 +98,8 @@ std::optional<int64_t> blockOf(OpOperand &use) {
                        (!attention.getOrigin() || shapeOf(attention.getOrigin()).size() == 1);
         return Block(isWhole ? elementsFrom(value, 2) : all);
       })
+      .Case<ScanOp, ScanGradOp>(
+          [&](auto) { return shapeOf(value)[0] == 1 ? elementsFrom(value, 2) : all; })
       .Case([&](dist::CollectiveOp collective) {
         using enum dist::CollectiveKind;
         if (collective.getKind() == AllReduce || collective.getKind() == Permute)
@@ -279,6 +281,11 @@ private:
     bool skips = works && !isAddress && (readsUndefined || !element.isInteger(1));
     if (skips)
       setExtent(op, extent);
+    TypeSwitch<Operation *>(op).Case<ScanOp, ScanGradOp>([&](auto scan) {
+      GraphBuilder b(op);
+      int64_t tokensInRun = shapeOf(scan.getValue())[1] / extent.getSize();
+      scan.getCountMutable().assign(b.sizeOf(extent) * static_cast<double>(tokensInRun));
+    });
     if (auto gemm = dyn_cast<MatmulOp>(op); gemm && gemm.getTransposeLhs())
       return;
     // An attention's log-sum-exp is read by its gradient alone, which follows the same extent.

@@ -170,9 +170,10 @@ public:
     fits = true;
     Operation *command =
         TypeSwitch<Operation *, Operation *>(op)
-            .Case<FusionOp, MatmulOp, AttentionOp, AttentionGradOp, ScatterAddOp, ScatterOp,
-                  DispatchOp, GroupedMatmulOp, BatchMatmulOp, dist::CollectiveOp, dist::HandoverOp,
-                  dist::ExchangeOp, dist::RepeatOp>([&](auto known) { return commandFor(known); })
+            .Case<FusionOp, MatmulOp, AttentionOp, AttentionGradOp, ScanOp, ScanGradOp,
+                  ScatterAddOp, ScatterOp, DispatchOp, GroupedMatmulOp, BatchMatmulOp,
+                  dist::CollectiveOp, dist::HandoverOp, dist::ExchangeOp, dist::RepeatOp>(
+                [&](auto known) { return commandFor(known); })
             .Case([&](func::ReturnOp) { return func::ReturnOp::create(b); })
             .Default([](Operation *) { return nullptr; });
     if (command)
@@ -283,6 +284,23 @@ private:
     return exec::AttentionGradOp::create(b, views[0], views[1], views[2], views[3], views[4],
                                          views[5], views[6], views[7], views[8], views[9],
                                          views[10], views[11], op.getSettings(), nullptr);
+  }
+
+  Operation *commandFor(ScanOp op) {
+    auto views = viewsOf({op.getQuery(), op.getKey(), op.getValue(), op.getLogDecay(),
+                          op.getPositions(), op.getCount(), op.getOutput()});
+    return exec::ScanOp::create(b, views[0], views[1], views[2], views[3], viewsOf(op.getScales()),
+                                views[4], views[5], views[6], nullptr, op.getChunkAttr());
+  }
+
+  Operation *commandFor(ScanGradOp op) {
+    auto views = viewsOf({op.getQuery(), op.getKey(), op.getValue(), op.getLogDecay(),
+                          op.getPositions(), op.getCount(), op.getDOutput()});
+    auto scales = viewsOf(op.getScales()), results = viewsOf(op.getResults());
+    return exec::ScanGradOp::create(b, views[0], views[1], views[2], views[3], scales, views[4],
+                                    views[5], views[6], results[0], results[1], results[2],
+                                    results[3], ArrayRef(results).drop_front(4), nullptr,
+                                    op.getChunkAttr());
   }
 
   Operation *commandFor(ScatterAddOp op) {

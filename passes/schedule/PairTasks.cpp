@@ -28,7 +28,7 @@ bool isExchange(Operation *command) {
 
 bool isMatmul(Operation *command) {
   return isa<exec::GemmOp, exec::GroupedGemmOp, exec::AttentionOp, exec::AttentionGradOp,
-             exec::ReplaceableOp>(command);
+             exec::ScanOp, exec::ScanGradOp, exec::ReplaceableOp>(command);
 }
 
 bool hasExchanges(func::FuncOp task) {

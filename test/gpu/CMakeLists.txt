@@ -1,4 +1,4 @@
-add_library(lfc_gpu_test_support STATIC Harness.cpp TileChain.cpp)
+add_library(lfc_gpu_test_support STATIC Harness.cpp ScanKernels.cpp TileChain.cpp)
 lfc_compile_by_folder(lfc_gpu_test_support)
 lfc_use_mlir(lfc_gpu_test_support)
 target_link_libraries(lfc_gpu_test_support PRIVATE lfc_codegen lfc_find_target ${CMAKE_DL_LIBS})
@@ -9,6 +9,6 @@ target_link_libraries(lfc_gpu_test_support PUBLIC lfc_ptx)
 lfc_unit_test(gpu_tests
   SOURCES AttentionTest.cpp BackendTest.cpp DispatchTest.cpp EmulationTest.cpp FusionTest.cpp
           GemmTest.cpp GroupedGemmTest.cpp LargeIndexTest.cpp PrinterTest.cpp ScatterAddTest.cpp
-          Tensor.cpp TileTest.cpp
+          ScanTest.cpp Tensor.cpp TileTest.cpp
   LIBRARIES lfc_gpu_test_support lfc_fmt)
 target_compile_definitions(gpu_tests PRIVATE LFC_HOST_COMPILER="${CMAKE_CXX_COMPILER}")

@@ -1,6 +1,7 @@
 #include "tools/lib/compiler/Stages.h"
 
 #include "codegen/artifact/AssignLibraries.h"
+#include "codegen/tiles/scan/ScanReplacer.h"
 #include "runtime/support/Error.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -29,6 +30,10 @@ passes::PipelineOptions pipelineOptionsFor(const CompileOptions &options) {
       .cacheLength = options.objective.task == models::Task::Generate ? options.seqLength : 0};
   if (std::string &type = pipeline.optimization.muon.matmulType; type == "auto")
     type = hasTensorCores ? "bf16" : "f32";
+  if (hasTensorCores) {
+    codegen::ScanSizes largest = codegen::largestScanSizes(*gpu);
+    pipeline.scans = {static_cast<unsigned>(largest.head), static_cast<unsigned>(largest.state)};
+  }
   if (options.precision == "fp8")
     pipeline.fp8 = {options.fp8Scaling, gpu && gpu->hasFp8Tensors, gpu && gpu->hasFp8Blocks,
                     gpu ? gpu->fp8Encoding : "e4m3"};
