@@ -2,6 +2,7 @@
 
 #include "codegen/tiles/matmul/Matmul.h"
 #include "codegen/tiles/attention/Attention.h"
+#include "codegen/tiles/scan/ScanReplacer.h"
 #include "dialects/exec/Exec.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -19,6 +20,7 @@ const std::vector<Replacer> replacers = {
     {offerMatmul, emitMatmul, matmulRangeOf},
 
     // Scans
+    {offerScan, emitScan},
 };
 
 } // namespace

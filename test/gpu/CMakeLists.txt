@@ -1,4 +1,4 @@
-add_library(lfc_gpu_test_support STATIC AttentionKernels.cpp Harness.cpp Task.cpp TileChain.cpp)
+add_library(lfc_gpu_test_support STATIC AttentionKernels.cpp Harness.cpp ScanKernels.cpp Task.cpp TileChain.cpp)
 lfc_compile_by_folder(lfc_gpu_test_support)
 lfc_use_mlir(lfc_gpu_test_support)
 target_link_libraries(lfc_gpu_test_support PRIVATE lfc_codegen lfc_find_target lfc_passes ${CMAKE_DL_LIBS})
@@ -10,7 +10,7 @@ lfc_unit_test(gpu_tests
   SOURCES AttentionReference.cpp AttentionRulesTest.cpp AttentionSpillTest.cpp TiledAttentionTest.cpp
           AttentionTest.cpp BackendTest.cpp DispatchTest.cpp EmulationTest.cpp FusionTest.cpp
           GemmTest.cpp GroupedGemmTest.cpp LargeIndexTest.cpp PrinterTest.cpp ScatterAddTest.cpp
-          Tensor.cpp TileTest.cpp
+          ScanTest.cpp Tensor.cpp TileTest.cpp
           FusedMatmulTest.cpp TiledMatmulTest.cpp
   LIBRARIES lfc_gpu_test_support lfc_fmt)
 target_compile_definitions(gpu_tests PRIVATE LFC_HOST_COMPILER="${CMAKE_CXX_COMPILER}")
