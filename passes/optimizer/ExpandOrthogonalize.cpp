@@ -64,6 +64,7 @@ struct GemmOptions {
   double scale = 1;
   Value addend;
   double addendScale = 1;
+  bool symmetric = false;
 };
 
 Tensor gemm(Tensor lhs, Tensor rhs, const GemmOptions &terms = {}) {
@@ -72,20 +73,22 @@ Tensor gemm(Tensor lhs, Tensor rhs, const GemmOptions &terms = {}) {
                                  rhs.shape()[terms.transposeRhs ? 1 : 2]});
   auto factor = [&](double value) { return value == 1 ? nullptr : b.getF32FloatAttr(value); };
   return b(BatchMatmulOp::create(b, type, lhs, rhs, terms.addend, terms.transposeLhs,
-                                 terms.transposeRhs, factor(terms.scale),
-                                 factor(terms.addendScale)));
+                                 terms.transposeRhs, factor(terms.scale), factor(terms.addendScale),
+                                 terms.symmetric));
 }
 
 /// The Gram matrix is that of the shorter side, so a tall matrix needs no transposing.
 bool isTall(Tensor x) { return x.shape()[1] > x.shape()[2]; }
-Tensor gramOf(Tensor x) { return gemm(x, x, {isTall(x), !isTall(x)}); }
+Tensor gramOf(Tensor x) {
+  return gemm(x, x, {.transposeLhs = isTall(x), .transposeRhs = !isTall(x), .symmetric = true});
+}
 Tensor transformed(Tensor x, Tensor square, const GemmOptions &terms) {
   return isTall(x) ? gemm(x, square, terms) : gemm(square, x, terms);
 }
 
 /// b G + c G^2.
 Tensor higherTerms(Tensor gram, Polynomial p) {
-  return gemm(gram, gram, {.scale = p.c, .addend = gram, .addendScale = p.b});
+  return gemm(gram, gram, {.scale = p.c, .addend = gram, .addendScale = p.b, .symmetric = true});
 }
 
 Tensor plainStep(Tensor x, Polynomial p, double scale) {
@@ -96,20 +99,23 @@ Tensor plainStep(Tensor x, Polynomial p, double scale) {
 }
 
 /// Several steps on the Gram matrix G alone: a step multiplies x by P = a + b G + c G^2, and so
-/// turns G into P G P. Only the product of all the P meets x.
+/// turns G into P G P. Only the product of all the P meets x. All the others are polynomials in
+/// G, which commute, so their matmuls are symmetric.
 Tensor gramSteps(Tensor x, ArrayRef<Polynomial> steps, double scale) {
   GraphBuilder &b = x.getBuilder();
   Tensor gram = gramOf(x), total;
   for (const Polynomial &p : steps) {
     Tensor higher = higherTerms(gram, p);
-    auto timesStep = [&](Tensor y) { return gemm(y, higher, {.addend = y, .addendScale = p.a}); };
+    auto timesStep = [&](Tensor y) {
+      return gemm(y, higher, {.addend = y, .addendScale = p.a, .symmetric = true});
+    };
     total = total ? timesStep(total)
                   : select(equal(b.iota(gram.shape(), 1), b.iota(gram.shape(), 2)),
                            (higher.widened() + p.a).to(x.element()), higher);
     if (&p == &steps.back())
       break;
     Tensor half = timesStep(gram);
-    gram = gemm(higher, half, {.addend = half, .addendScale = p.a});
+    gram = gemm(higher, half, {.addend = half, .addendScale = p.a, .symmetric = true});
   }
   return transformed(x, total, {.scale = scale});
 }

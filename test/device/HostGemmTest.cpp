@@ -62,6 +62,25 @@ TEST(HostGemm, SeveralBlocksAlongEachDimension) {
     }
 }
 
+TEST(HostGemm, ASymmetricResultIsItsLowerTriangleMirrored) {
+  constexpr int64_t n = 203;
+  for (auto [type, batch, transposed] : {std::tuple(F32, 1, true), std::tuple(BF16, 2, false)}) {
+    Program program;
+    schema::GemmT &gemm =
+        program.addGemm({n, n, 5, transposed, !transposed, false, false, type, type, batch, 2, -3});
+    gemm.symmetric = true;
+    // The operands are unrelated, so an element that is computed above the diagonal would show.
+    Memory expected = program.memory;
+    referenceGemm(expected, gemm);
+    for (int64_t element = 0; element < elementCount(*gemm.c); ++element)
+      if (int64_t row = element / n % n, column = element % n; row < column)
+        set(expected, *gemm.c, element, get(expected, *gemm.c, element + (column - row) * (n - 1)));
+    onEveryHost(program, [&](const Memory &found) {
+      expectMatch(found, expected, {gemm.c.get()}, type == BF16 ? 0x1p-7 : 2e-6);
+    });
+  }
+}
+
 TEST(HostGemm, RoundsToBf16OnceAndToEven) {
   // 256 + 2003 / 1024 rounds to 258, but stays at 256 if the sum is rounded on the way.
   // 257 and 259 are ties, and go to 256 and 260.

@@ -1,8 +1,10 @@
 #include "runtime/device/host/Command.h"
 
+#include "runtime/artifact/Symmetric.h"
 #include "runtime/device/host/Matmul.h"
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <numeric>
 
@@ -47,6 +49,39 @@ void multiplyThin(const MatmulProblem &problem, const VectorRoutines &routines, 
   });
 }
 
+/// Copies what a square has below its diagonal to above it.
+void mirrorSquare(Matrix square, int64_t size, const VectorRoutines &routines) {
+  if (size < 2)
+    return;
+  // Halves that are whole vectors are transposed fastest.
+  auto half = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size - 1)));
+  routines.transpose(from(square, half, 0), from(square, 0, half), size - half, half);
+  mirrorSquare(square, half, routines);
+  mirrorSquare(from(square, half, half), size - half, routines);
+}
+
+/// Computes some rows of a band of columns, which begin at the diagonal or lie wholly below it, and
+/// mirrors them. Each element above the diagonal is thus a copy, however c is divided.
+void multiplyLower(MatmulProblem problem, Span rows, Span columns, const VectorRoutines &routines,
+                   float *scratch) {
+  Matrix whole = problem.c;
+  problem.m = rows.size, problem.n = columns.size;
+  problem.a.stored = problem.a.at(rows.begin, 0);
+  problem.b.stored = problem.b.at(0, columns.begin);
+  problem.c = from(whole, rows.begin, columns.begin);
+  if (problem.addend.data)
+    problem.addend = from(problem.addend, rows.begin, columns.begin);
+  Matmul matmul(problem, routines);
+  for (int64_t block = 0; block < matmul.blocks(); ++block)
+    matmul.compute(block, scratch);
+
+  int64_t square = rows.begin == columns.begin ? columns.size : 0;
+  mirrorSquare(problem.c, square, routines);
+  if (square < rows.size)
+    routines.transpose(from(problem.c, square, 0), from(whole, columns.begin, rows.begin + square),
+                       rows.size - square, columns.size);
+}
+
 /// Its work is divided as it starts, since its extent may have changed.
 class Gemm final : public Command {
 public:
@@ -66,6 +101,8 @@ public:
       return;
     if (!isBatch && problem.m <= mostThinRows && !gemm.transpose_a() && !problem.a.stored.isBf16)
       return multiplyThin(problem, context.routines, workers);
+    if (gemm.symmetric() && schema::symmetricBandWidth(problem.n) < problem.n)
+      return runSymmetric(batch, problem.n, workers);
 
     // Whole matmuls are the cheapest shares, where there are enough to keep the threads even.
     int sharers = batch >= 8 * int64_t{context.threads}
@@ -84,6 +121,24 @@ public:
   }
 
 private:
+  void runSymmetric(int64_t batch, int64_t side, Workers &workers) const {
+    int64_t width = schema::symmetricBandWidth(side);
+    int64_t bands = divideUp(side, width);
+    // Bands differ in height, so they are cut into squares where threads have few matrices each.
+    int64_t height =
+        batch % workers.size() == 0 || batch >= 8 * int64_t{workers.size()} ? side : width;
+    int64_t pieces = height == side ? bands : bands * (bands + 1) / 2;
+    workers.forEach(batch * pieces, [&](int64_t item, float *scratch) {
+      int64_t column = 0, piece = item % pieces;
+      for (; piece >= divideUp(side - column, height); column += width)
+        piece -= divideUp(side - column, height);
+      int64_t row = column + piece * height;
+      multiplyLower(problemOf(gemm, item / pieces, context.arena),
+                    {row, std::min(height, side - row)}, {column, std::min(width, side - column)},
+                    context.routines, scratch);
+    });
+  }
+
   const schema::Gemm &gemm;
   Context context;
   bool isBatch;
