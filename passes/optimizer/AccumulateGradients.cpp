@@ -37,6 +37,18 @@ Tensor addInPlace(Tensor sum, Tensor term) {
   return term;
 }
 
+/// `term` in bf16, added to `sum` if there is one, and rounded once. A single matmul does all of
+/// that itself; any other term passes through memory in f32.
+Tensor addRounded(Tensor sum, Tensor term) {
+  Type narrow = term.getBuilder().getBF16Type();
+  auto matmul = term.getDefiningOp<MatmulOp>();
+  if (!matmul || !term.hasOneUse() || matmul.getInit() || matmul.getBias() ||
+      narrowResultOf(matmul.getLhs()) != narrow)
+    return (sum ? sum.widened() + term : term).to(narrow);
+  term.setType(typeOf(term).clone(narrow));
+  return sum ? addInPlace(sum, term) : term;
+}
+
 /// The accumulations and reports of a task, by what they add to: a parameter or an output's state.
 using Terms = llvm::MapVector<Operation *, SmallVector<Operation *>>;
 
@@ -72,7 +84,7 @@ void reduce(GraphBuilder &b, GroupOp group, Tensor bucket, bool begins, Storage 
                                                  : dist::CollectiveKind::ReduceScatter,
                             bucket, storage.channelOf(group, "gradients"));
   if (isReducedEachTime(group) && !begins)
-    total = b.read(gradients, 0, total.shape()) + total;
+    total = (b.read(gradients, 0, total.shape()).widened() + total.widened()).to(total.element());
   b.write(gradients, 0, total);
 }
 
@@ -92,16 +104,20 @@ void writeTotals(func::FuncOp task, const Moment &moment, Storage &storage) {
     int64_t offset = parameter ? parameter.getOffset() : 0;
     auto state = [&] { return group ? storage.accumulatorOf(b, group) : cast<StateOp>(total); };
     bool begins = moment.begins.contains(total), eachTime = group && isReducedEachTime(group);
+    bool continues = !begins && !eachTime;
+    bool isNarrow = group && storage.gradientTypeOf(group).isBF16();
 
     Tensor sum;
     for (Operation *op : ops) {
       b.setInsertionPoint(op);
       b.actFor(op);
       Tensor term = b(op->getOperand(0));
-      if (!sum && !begins && !eachTime)
+      if (!sum && continues && !isNarrow)
         sum = b.read(state(), offset, term.shape());
       sum = sum ? addInPlace(sum, term) : term;
     }
+    if (isNarrow)
+      sum = addRounded(continues ? b.read(state(), offset, sum.shape()) : Tensor(), sum);
     if (!eachTime && !moment.ends.contains(total)) {
       b.write(state(), offset, sum);
       continue;

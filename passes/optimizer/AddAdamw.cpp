@@ -1,6 +1,6 @@
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"
-#include "passes/optimizer/Storage.h"
+#include "passes/optimizer/ShardUpdate.h"
 
 #include <numeric>
 
@@ -23,7 +23,8 @@ Tensor gradientNorm(GraphBuilder &b, ArrayRef<GroupOp> groups, const Storage &st
   for (GroupOp group : groups) {
     int64_t columns = std::gcd(group.getShardLength(), groupRowLength);
     Tensor g = b.read(storage.state(group.getGradientsAttr()), 0,
-                      {group.getShardLength() / columns, columns});
+                      {group.getShardLength() / columns, columns})
+                   .widened();
     rowSums.push_back((g * g).rowSum() * (1.0 / group.getReplicas()));
   }
   Tensor own = groups.empty() ? b.constant(RankedTensorType::get({}, b.getF32Type()), 0)
@@ -46,18 +47,15 @@ struct AdamStep : Step {
 /// Padding needs no mask: its gradient is zero, so it stays zero.
 void update(GraphBuilder &b, GroupOp group, const Storage &storage, const AdamStep &step) {
   b.setName("optimizer." + group.getSymName());
-  int64_t length = group.getShardLength();
-  StateOp expAvg = storage.state(group.getOptimizerAttr().getAs<FlatSymbolRefAttr>(expAvgName));
-  StateOp expAvgSq = storage.state(group.getOptimizerAttr().getAs<FlatSymbolRefAttr>(expAvgSqName));
-
-  Tensor g = b.read(storage.state(group.getGradientsAttr()), 0, length) * step.clipScale;
-  Tensor oldMean = b.read(expAvg, 0, length), oldSquare = b.read(expAvgSq, 0, length);
+  ShardUpdate shard(storage, group, step);
+  Tensor g = shard.clippedGradients();
+  Tensor oldMean = shard.state(expAvgName), oldSquare = shard.state(expAvgSqName);
   Tensor mean = oldMean + (g - oldMean) * step.meanRate;
   Tensor square = oldSquare + (g * g - oldSquare) * step.squareRate;
-  b.write(expAvg, 0, select(step.isFinite, mean, oldMean));
-  b.write(expAvgSq, 0, select(step.isFinite, square, oldSquare));
+  shard.setState(expAvgName, mean);
+  shard.setState(expAvgSqName, square);
   Tensor denominator = (square * step.squareScale).apply<math::SqrtOp>() + step.epsilon;
-  storage.descend(group, mean * step.size / denominator, step);
+  shard.descend(mean * step.size / denominator);
 }
 
 bool hasGradients(GroupOp group) {

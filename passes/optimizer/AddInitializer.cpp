@@ -1,5 +1,6 @@
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"
+#include "passes/optimizer/PackedWords.h"
 #include "passes/optimizer/Storage.h"
 
 #include <numbers>
@@ -116,19 +117,27 @@ Tensor initialValues(GraphBuilder &b, const dist::Mesh &mesh, SegmentAttr segmen
 /// A shard can begin anywhere in a tensor, so a rank draws the whole bucket and keeps its own.
 void initializeGroup(GraphBuilder &b, GroupOp group, const Storage &storage) {
   StateOp masters = storage.state(group.getMastersAttr());
+  bool isSplit = storage.splitsMasters(group);
+  Type drawn = isSplit ? b.getF32Type() : masters.getType().getElementType();
+  auto write = [&](int64_t offset, Tensor values) {
+    if (isSplit) {
+      SplitMasters split = splitMasters(values);
+      b.write(storage.wordsOf(group), offset, split.words);
+      values = split.weights;
+    }
+    b.write(masters, offset, values);
+  };
   SmallVector<std::pair<int64_t, Tensor>> pieces;
   for (ParameterOp parameter : storage.membersOf(group))
     for (auto segment : parameter.getSegments().getAsRange<SegmentAttr>()) {
-      pieces.emplace_back(
-          parameter.getOffset() + segment.getOffset(),
-          initialValues(b, storage.mesh, segment).to(masters.getType().getElementType()));
+      pieces.emplace_back(parameter.getOffset() + segment.getOffset(),
+                          initialValues(b, storage.mesh, segment).to(drawn));
       if (group.getShards() == 1)
-        b.write(masters, pieces.back().first, pieces.back().second);
+        write(pieces.back().first, pieces.back().second);
     }
   if (group.getShards() > 1)
-    b.write(masters, 0,
-            storage.mesh.block(layFlat(b, group.getLength(), pieces), 0,
-                               storage.mesh.axesOf(group.getSummed())));
+    write(0, storage.mesh.block(layFlat(b, group.getLength(), pieces), 0,
+                                storage.mesh.axesOf(group.getSummed())));
 }
 
 struct AddInitializer : impl::AddInitializerBase<AddInitializer> {

@@ -2,6 +2,7 @@
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"
 #include "passes/optimizer/Owners.h"
+#include "passes/optimizer/ShardUpdate.h"
 
 #include <numeric>
 
@@ -184,18 +185,21 @@ private:
                                                    mesh.sizeOf(wave.team.shardAxes), wave.runs)));
   }
 
-  /// Moves the momentum, and gives the slots.
+  Tensor nextMomentum(ShardUpdate &shard, Tensor gradients) const {
+    Tensor old = shard.state(momentumName);
+    return old + (gradients - old) * (1 - options.momentum);
+  }
+
+  /// Moves the momentum, and gives the slots. Packed momentum shares its word with the master's
+  /// correction, so `apply` computes it again and writes both.
   Tensor send(const Wave &wave) {
     SmallVector<Tensor> updates;
     for (GroupOp group : wave.groups) {
       b.setName("optimizer." + group.getSymName() + ".momentum");
-      StateOp state =
-          storage.state(group.getOptimizerAttr().getAs<FlatSymbolRefAttr>(momentumName));
-      int64_t length = group.getShardLength();
-      Tensor g = b.read(storage.state(group.getGradientsAttr()), 0, length) * step.clipScale;
-      Tensor old = b.read(state, 0, length);
-      Tensor momentum = old + (g - old) * (1 - options.momentum);
-      b.write(state, 0, select(step.isFinite, momentum, old));
+      ShardUpdate shard(storage, group, step);
+      Tensor g = shard.clippedGradients(), momentum = nextMomentum(shard, g);
+      if (!group.getPacked())
+        shard.setState(momentumName, momentum);
       updates.push_back(
           (options.nesterov ? g + (momentum - g) * options.momentum : momentum).to(element));
     }
@@ -223,7 +227,10 @@ private:
          llvm::zip_equal(wave.groups, directions.split(0, shardLengths(wave)))) {
       GroupOp group = each;
       b.setName("optimizer." + group.getSymName());
-      storage.descend(group, direction.widened() * step.learningRate, step);
+      ShardUpdate shard(storage, group, step);
+      if (group.getPacked())
+        shard.setState(momentumName, nextMomentum(shard, shard.clippedGradients()));
+      shard.descend(direction.widened() * step.learningRate);
     }
   }
 

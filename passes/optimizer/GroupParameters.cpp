@@ -43,14 +43,16 @@ struct Kind {
   TrainingAttr training;
   /// Masters that a micro-batch reads cannot go to the host, and must not keep others from it.
   bool staysOnDevice;
-  /// Of a base: whether it is read in bf16 alone; or how many elements share an NF4 scale, else 0.
+  bool isPacked;
+  /// Whether it is a base or packed, and is read in bf16 alone. That is then how it is stored.
   bool isBf16;
+  /// How many elements share an NF4 scale, or 0.
   int64_t scaleRun;
 
   Optimizer optimizer() const { return training ? training.getOptimizer() : Optimizer::AdamW; }
   auto key() const {
     return std::tuple(std::tie(decayed, ranks, summed, cutting, homes, gradientTasks, balancingRate,
-                               staysOnDevice, isBf16, scaleRun),
+                               staysOnDevice, isPacked, isBf16, scaleRun),
                       training.getAsOpaquePointer());
   }
   bool operator<(const Kind &other) const { return key() < other.key(); }
@@ -167,6 +169,11 @@ struct GroupParameters : impl::GroupParametersBase<GroupParameters> {
     if (optimizerOf(parameter) == Optimizer::Frozen && isMatrix &&
         (zero == 3 || (zero > 0 && !own.inF32 && storageKind == StorageKind::Masters)))
       summed = without(mesh.stageAxes(), cutting);
+    // Vectors are too few to be worth rounding. Muon's one state alone would fill its word.
+    bool isNarrow = own.inBf16 && !own.inF32;
+    bool isPacked = packs && isMatrix &&
+                    (optimizerOf(parameter) == Optimizer::AdamW ||
+                     (optimizerOf(parameter) == Optimizer::Muon && isNarrow));
     CutAttr experts = firstSegmentOf(parameter).getExpertCut();
     return {isMatrix,
             own.ranks.empty() ? std::vector<int64_t>{0}
@@ -180,7 +187,8 @@ struct GroupParameters : impl::GroupParametersBase<GroupParameters> {
                 : std::nullopt,
             parameter.getTrainingAttr(),
             offloads && own.inF32,
-            storageKind == StorageKind::Base && own.inBf16 && !own.inF32,
+            isPacked,
+            (storageKind == StorageKind::Base || isPacked) && isNarrow,
             storageKind == StorageKind::Nf4 ? scaleRunOf(parameter) : 0};
   }
 
@@ -207,31 +215,32 @@ struct GroupParameters : impl::GroupParametersBase<GroupParameters> {
 
     ModuleOp module = getOperation();
     GraphBuilder b(&getContext());
-    auto state = [&](StringRef role, int64_t elements, Type element, MemoryKind memory) {
+    auto state = [&](StringRef role, int64_t elements, Type type, MemoryKind memory) {
       return FlatSymbolRefAttr::get(
-          b.declareState(module, name + "." + role, elements, element, memory));
+          b.declareState(module, name + "." + role, elements, type, memory));
     };
+    Type element = kind.isBf16 ? Type(b.getBF16Type()) : b.getF32Type();
     FlatSymbolRefAttr masters, gradients, gathered, compute, scales;
     if (kind.scaleRun > 0) {
       masters = state("codes", length / shards / nf4PerWord, b.getI32Type(), MemoryKind::Weights);
       scales =
           state("scales", length / shards / kind.scaleRun, b.getF32Type(), MemoryKind::Weights);
     } else {
-      masters = state("masters", length / shards, kind.isBf16 ? b.getBF16Type() : b.getF32Type(),
-                      MemoryKind::Weights);
+      masters = state("masters", length / shards, element, MemoryKind::Weights);
     }
     if (kind.optimizer() != Optimizer::Frozen)
-      gradients = state("gradients", length / shards, b.getF32Type(), MemoryKind::Gradients);
-    if (inF32 && (stage == 1 || stage == 2))
+      gradients = state("gradients", length / shards, element, MemoryKind::Gradients);
+    bool isReadWhole = stage == 1 || stage == 2;
+    if (inF32 && isReadWhole)
       gathered = state("gathered", length, b.getF32Type(), MemoryKind::Weights);
-    if (inBf16 && !kind.isBf16 && !scales)
+    if (inBf16 && (!kind.isBf16 || isReadWhole) && !scales)
       compute = state("compute", stage == 3 ? length / shards : length, b.getBF16Type(),
                       MemoryKind::Weights);
     b.setInsertionPoint(bucket.members.front());
     GroupOp::create(b, name, kind.decayed, length, kind.ranks, mesh.namesOf(kind.summed), stage,
                     shards, replicas, masters.getValue(), gradients, gathered, compute, nullptr,
                     kind.balancingRate ? b.getF32FloatAttr(*kind.balancingRate) : nullptr,
-                    kind.training, scales);
+                    kind.training, scales, kind.isPacked);
   }
 
   DenseMap<StringAttr, Uses> uses;

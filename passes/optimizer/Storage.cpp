@@ -5,15 +5,6 @@ using namespace lfc::graph;
 
 namespace lfc::passes {
 
-Step::Step(Tensor norm, Tensor loss) {
-  GraphBuilder &b = norm.getBuilder();
-  Tensor ratio = b.scalarInput("clip_grad_norm") / (norm + 1e-6), one = norm.filled(1);
-  isFinite = isStepFinite(norm, loss);
-  clipScale = select(less(ratio, one), ratio, one);
-  learningRate = b.scalarInput("learning_rate");
-  decay = learningRate * b.scalarInput("weight_decay");
-}
-
 Storage::Storage(ModuleOp module) : mesh(module), module(module), symbols(module) {
   for (auto group : module.getOps<GroupOp>())
     members.try_emplace(group);
@@ -47,25 +38,9 @@ StateOp Storage::accumulatorOf(GraphBuilder &builder, GroupOp group) {
     return state(group.getGradientsAttr());
   std::string name = (group.getSymName() + ".accumulator").str();
   if (!symbols.lookup(name))
-    symbols.insert(builder.declareState(module, name, group.getLength(), builder.getF32Type(),
+    symbols.insert(builder.declareState(module, name, group.getLength(), gradientTypeOf(group),
                                         MemoryKind::Gradients));
   return symbols.lookup<StateOp>(name);
-}
-
-void Storage::descend(GroupOp group, Tensor change, const Step &step) const {
-  GraphBuilder &b = change.getBuilder();
-  StateOp masters = state(group.getMastersAttr());
-  Tensor old = b.read(masters, 0, group.getShardLength());
-  TrainingAttr training = group.getTrainingAttr();
-  if (FloatAttr own = training ? training.getWeightDecay() : nullptr)
-    change = change + old * step.learningRate * own.getValueAsDouble();
-  else if (group.getDecayed())
-    change = change + old * step.decay;
-  if (training && training.getLrScale())
-    change = change * training.getLrScale().getValueAsDouble();
-  Tensor weights = select(step.isFinite, old - change, old);
-  b.write(masters, 0, weights);
-  writeCopies(group, weights);
 }
 
 void Storage::writeCopies(GroupOp group, Tensor masters) const {
@@ -92,11 +67,15 @@ LogicalResult Storage::checkGrouped() {
 }
 
 void declareOptimizerState(GraphBuilder &builder, GroupOp group, ArrayRef<StringRef> names) {
+  auto declare = [&](StringRef name, Type element) {
+    return FlatSymbolRefAttr::get(
+        builder.declareState(group->getParentOfType<ModuleOp>(), group.getSymName() + "." + name,
+                             group.getShardLength(), element, MemoryKind::Optimizer));
+  };
+  FlatSymbolRefAttr words = group.getPacked() ? declare("packed", builder.getI32Type()) : nullptr;
   NamedAttrList states;
   for (StringRef name : names)
-    states.set(name, FlatSymbolRefAttr::get(builder.declareState(
-                         group->getParentOfType<ModuleOp>(), group.getSymName() + "." + name,
-                         group.getShardLength(), builder.getF32Type(), MemoryKind::Optimizer)));
+    states.set(name, words ? words : declare(name, builder.getF32Type()));
   group.setOptimizerAttr(states.getDictionary(builder.getContext()));
 }
 

@@ -8,14 +8,6 @@ namespace lfc::passes {
 /// A large group's shards are multiples of this, so that its states can be read as matrices.
 constexpr int64_t groupRowLength = 8192;
 
-/// The scalars of a step that every optimizer needs.
-struct Step {
-  Step(graph::Tensor norm, graph::Tensor loss);
-
-  graph::Tensor isFinite, clipScale, learningRate;
-  graph::Tensor decay; ///< the run's weight decay, times the learning rate
-};
-
 /// Looks up the stored form of a module's parameters.
 class Storage {
 public:
@@ -36,6 +28,21 @@ public:
   }
   llvm::SmallVector<graph::GroupOp> groupsOn(int64_t pipelineRank) const;
 
+  graph::StateOp optimizerState(graph::GroupOp group, llvm::StringRef name) const {
+    return state(group.getOptimizerAttr().getAs<mlir::FlatSymbolRefAttr>(name));
+  }
+  /// The one state that has all of a packed group's.
+  graph::StateOp wordsOf(graph::GroupOp group) const {
+    return optimizerState(group, group.getOptimizerAttr().begin()->getName());
+  }
+  /// Whether its masters are bf16 weights, with corrections in those words.
+  bool splitsMasters(graph::GroupOp group) const {
+    return group.getPacked() && state(group.getMastersAttr()).getType().getElementType().isBF16();
+  }
+  mlir::Type gradientTypeOf(graph::GroupOp group) const {
+    return state(group.getGradientsAttr()).getType().getElementType();
+  }
+
   /// Over the mesh axes that the group's gradients are summed over, which also shard it.
   dist::ChannelAttr channelOf(graph::GroupOp group, llvm::StringRef carries) const {
     return mesh.channel(carries, mesh.axesOf(group.getSummed()));
@@ -47,9 +54,6 @@ public:
   /// The state in which a rank sums a whole group's gradients over the micro-batches, likewise.
   graph::StateOp accumulatorOf(graph::GraphBuilder &builder, graph::GroupOp group);
 
-  /// Decays a rank's masters and takes `change` from them, both times the group's share of the
-  /// learning rate, and writes them and their copies.
-  void descend(graph::GroupOp group, graph::Tensor change, const Step &step) const;
   /// Writes what follows from a rank's masters: the copies that matmuls read.
   void writeCopies(graph::GroupOp group, graph::Tensor masters) const;
 
@@ -64,7 +68,7 @@ private:
   llvm::DenseMap<mlir::Operation *, llvm::SmallVector<graph::ParameterOp>> members;
 };
 
-/// Gives a group these states, each laid out as its masters are.
+/// Gives a group these states, each laid out as its masters are. Those of a packed group are one.
 void declareOptimizerState(graph::GraphBuilder &builder, graph::GroupOp group,
                            llvm::ArrayRef<llvm::StringRef> names);
 

@@ -55,6 +55,8 @@ struct Optimization {
   std::string name = "adamw";
   MuonSettings muon;
   std::vector<GroupRule> rules;
+  /// `optimizer.state: 8bit`; see PackedState.h.
+  bool packsState = false;
 };
 
 } // namespace lfc

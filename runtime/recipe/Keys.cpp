@@ -84,7 +84,7 @@ std::vector<Key> makeKeys() {
         readTarget},
     {"precision", Compile, "auto",
         "`bf16` where the target has bf16 tensor cores, else `f32`. Or [`fp8`](fp8.md). Master "
-        "weights and optimizer state are always f32.",
+        "weights and optimizer state are f32, unless `optimizer.state` is `8bit`.",
         READ(r.precision = v.oneOf({"auto", "f32", "bf16", "fp8"}))},
     {"fp8.scaling", Compile, "block",
         "With `precision: fp8`: a scale for each `block`, or for each `tensor`.",
@@ -244,6 +244,10 @@ std::vector<Key> makeKeys() {
     {"optimizer.name", Compile, "adamw",
         "Or `muon`, which leaves embeddings, output heads, routers and vectors to AdamW.",
         READ(r.optimization.name = v.oneOf({"adamw", "muon"}))},
+    {"optimizer.state", Compile, "f32",
+        "Or [`8bit`](optimizers.md#8-bit-state): in bf16, a parameter's weight, gradient and state "
+        "then take 8 bytes, not 18. A run may resume with either.",
+        READ(r.optimization.packsState = v.oneOf({"f32", "8bit"}) == "8bit")},
     {"optimizer.lr", Run, "auto",
         "The peak learning rate. `auto` is 3e-4, or [less in fine-tuning](fine-tuning.md); and "
         "ten times that with `lora`.",

@@ -69,7 +69,7 @@ void readGroups(Value &value, Recipe &recipe) {
 }
 
 void checkMuonKey(const Value &value, const Recipe &recipe) {
-  const auto &[name, muon, rules] = recipe.optimization;
+  const auto &[name, muon, rules, packsState] = recipe.optimization;
   if (muon != MuonSettings() && name != "muon" &&
       std::ranges::none_of(rules, [](const GroupRule &rule) { return rule.name == "muon"; }))
     value.object("nothing takes Muon, whose key it is; set optimizer.name=muon, or leave it out");

@@ -5,10 +5,38 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <limits>
 
 namespace lfc::runtime {
 
 uint16_t roundToBf16(float value) { return dropBits(std::bit_cast<uint32_t>(value), 16); }
+
+uint32_t encodeField(const PackedField &field, float value) {
+  auto bits = std::bit_cast<uint32_t>(value);
+  uint32_t size = bits & ~f32SignBit;
+  int32_t code =
+      std::clamp(static_cast<int32_t>(dropBits(size, field.droppedBits())) - field.base(),
+                 field.isSigned || size == 0 ? 0 : 1, field.greatestCode());
+  return static_cast<uint32_t>(code) << field.lowestBit | (bits & f32SignBit & field.mask());
+}
+
+float decodeField(const PackedField &field, uint32_t word) {
+  uint32_t code = word >> field.lowestBit & field.greatestCode();
+  uint32_t size = code == 0 ? 0 : (code + field.base()) << field.droppedBits();
+  return std::bit_cast<float>(size | (word & f32SignBit & field.mask()));
+}
+
+SplitMaster splitMaster(float value) {
+  if (std::abs(value) < std::numeric_limits<float>::min())
+    return {};
+  uint32_t bits = std::bit_cast<uint32_t>(value) + (1U << (masterDroppedBits - 1));
+  return {static_cast<uint16_t>((bits + 0x8000) >> 16), bits >> masterDroppedBits & correctionMask};
+}
+
+float joinMaster(SplitMaster master) {
+  int32_t difference = static_cast<int32_t>(master.correction << (32 - correctionBits)) >> 16;
+  return std::bit_cast<float>((uint32_t{master.weight} << 16) + difference);
+}
 
 float largestMagnitude(std::span<const float> block) {
   float largest = 0;

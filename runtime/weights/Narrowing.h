@@ -1,6 +1,8 @@
-// Rounding f32 weights to the formats that are stored.
+// Rounding f32 weights and optimizer state to the formats that are stored.
 
 #pragma once
+
+#include "runtime/options/PackedState.h"
 
 #include <cstdint>
 #include <span>
@@ -14,6 +16,19 @@ inline uint32_t dropBits(uint32_t bits, int count) {
 
 /// What is too large becomes infinite.
 uint16_t roundToBf16(float value);
+
+/// The nearest value's bits, in a word whose other fields are zero.
+uint32_t encodeField(const PackedField &field, float value);
+float decodeField(const PackedField &field, uint32_t word);
+
+struct SplitMaster {
+  uint16_t weight;
+  uint32_t correction;
+};
+
+/// To the nearest. What is subnormal becomes zero.
+SplitMaster splitMaster(float value);
+float joinMaster(SplitMaster master);
 
 /// The scale of one NF4 block.
 float largestMagnitude(std::span<const float> block);

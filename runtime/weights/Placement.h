@@ -50,8 +50,8 @@ public:
   Extent stored() const { return shard; }
   /// Those of them that cover what the rank has of `named`, and nothing else but padding.
   Extent stored(Extent named) const { return localOf(named).within(shard); }
-  /// The distance in bytes of a stored element from the start of the shard.
-  uint64_t byteInShard(uint64_t local) const { return (local + shift) * sizeof(float); }
+  /// How many of the shard's elements come before a stored one.
+  uint64_t indexInShard(uint64_t local) const { return local + shift; }
   /// Goes through `local` in order, and leaves out its padding.
   void forEachStretch(Extent local, const std::function<void(Stretch)> &take) const;
 

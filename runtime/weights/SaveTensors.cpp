@@ -8,6 +8,7 @@
 #include "runtime/support/Error.h"
 #include "runtime/support/Hash.h"
 #include "runtime/weights/Placement.h"
+#include "runtime/weights/ShardAccess.h"
 
 #include <algorithm>
 #include <optional>
@@ -146,10 +147,8 @@ private:
   }
 
   void download(size_t tensor, const Placement &own, uint64_t local, std::span<float> values) {
-    failure.attempt([&] {
-      device.download(table.entries[tensor].shardOffset + own.byteInShard(local),
-                      std::as_writable_bytes(values));
-    });
+    failure.attempt(
+        [&] { downloadValues(device, table.entries[tensor], own.indexInShard(local), values); });
   }
 
   void send(const Duty &duty) {

@@ -5,6 +5,7 @@
 #include "runtime/support/Error.h"
 #include "runtime/support/Hash.h"
 #include "runtime/weights/Narrowing.h"
+#include "runtime/weights/ShardAccess.h"
 #include "runtime/weights/WeightNames.h"
 
 #include <fmt/ranges.h>
@@ -143,18 +144,12 @@ template <typename Fetch>
 void TensorFiles::upload(const TensorTable::Entry &entry, const Placement &placement, Extent local,
                          Device &device, const Fetch &fetch) const {
   std::vector<float> values;
-  std::vector<uint16_t> narrow;
   forEachPiece(local, pieceElements, [&](Extent piece) {
     values.assign(piece.size(), 0);
     placement.forEachStretch(piece, [&](Stretch stretch) {
       fetch(stretch.named, std::span(values).subspan(stretch.local - piece.begin, stretch.count));
     });
-    uint64_t shard = entry.shardOffset, byte = placement.byteInShard(piece.begin);
-    if (bucketOf(entry).format() == schema::Format::F32)
-      return device.upload(shard + byte, std::as_bytes(std::span(values)));
-    narrow.resize(values.size());
-    std::ranges::transform(values, narrow.begin(), roundToBf16);
-    device.upload(shard + byte / 2, std::as_bytes(std::span(narrow)));
+    uploadValues(device, entry, placement.indexInShard(piece.begin), values);
   });
 }
 
@@ -284,7 +279,7 @@ void TensorFiles::loadNf4(size_t index, const Placement &placement, Device &devi
                 encodeNf4(std::span(values).subspan(named - first).first<perWord>(), scale);
           }
         });
-        uint64_t byte = placement.byteInShard(piece.begin);
+        uint64_t byte = placement.indexInShard(piece.begin) * sizeof(float);
         device.upload(bucket.master() + byte / perWord, std::as_bytes(std::span(words)));
         device.upload(bucket.scales() + byte / run, std::as_bytes(std::span(scales)));
       });

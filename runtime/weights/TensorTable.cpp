@@ -30,11 +30,17 @@ TensorTable weightsIn(const schema::Artifact &artifact, bool base) {
                     model.base_prefix()->str(),
                     copyStrings(model.ignored_suffixes()),
                     copyStrings(model.spare_prefixes())};
-  for (const schema::Parameter *parameter : *model.parameters())
-    if (const schema::Bucket *bucket = artifact.buckets()->Get(parameter->bucket());
-        bucket->is_base() == base)
-      table.entries.push_back({parameter->name()->str(), shapeOf(*parameter), parameter,
-                               bucket->master(), copyStrings(parameter->aliases())});
+  for (const schema::Parameter *parameter : *model.parameters()) {
+    const schema::Bucket &bucket = *artifact.buckets()->Get(parameter->bucket());
+    if (bucket.is_base() != base)
+      continue;
+    table.entries.push_back({parameter->name()->str(), shapeOf(*parameter), parameter,
+                             bucket.master(), copyStrings(parameter->aliases())});
+    TensorTable::Entry &entry = table.entries.back();
+    entry.isBf16 = bucket.format() == schema::Format::BF16;
+    if (entry.isBf16 && bucket.packed())
+      entry.corrections = bucket.state()->Get(0)->offset();
+  }
   return table;
 }
 
@@ -107,10 +113,16 @@ TensorTable optimizerState(const schema::Artifact &artifact) {
   TensorTable table{.artifact = &artifact,
                     .stem = "state",
                     .sparePrefixes = copyStrings(artifact.model()->spare_prefixes())};
-  for (const schema::Parameter *parameter : *artifact.model()->parameters())
-    for (const auto *state : *artifact.buckets()->Get(parameter->bucket())->state())
-      table.entries.push_back({parameter->name()->str() + "." + state->name()->str(),
-                               shapeOf(*parameter), parameter, state->offset()});
+  for (const schema::Parameter *parameter : *artifact.model()->parameters()) {
+    const schema::Bucket &bucket = *artifact.buckets()->Get(parameter->bucket());
+    for (const auto *state : *bucket.state())
+      table.entries.push_back(
+          {.name = parameter->name()->str() + "." + state->name()->str(),
+           .shape = shapeOf(*parameter),
+           .parameter = parameter,
+           .shardOffset = state->offset(),
+           .field = bucket.packed() ? packedFieldFor(state->name()->string_view()) : nullptr});
+  }
   return table;
 }
 

@@ -7,9 +7,11 @@
 #pragma once
 
 #include "runtime/artifact/Artifact_generated.h"
+#include "runtime/options/PackedState.h"
 #include "runtime/weights/Safetensors.h"
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -40,6 +42,12 @@ struct TensorTable {
     uint64_t shardOffset = 0; ///< in the arena
     std::vector<std::string> aliases;
     const SpareTensor *spare = nullptr; ///< in the place of a parameter
+
+    /// The shard is f32, unless it is bf16, perhaps with corrections in the words at this offset,
+    /// or is words of which the tensor has a field.
+    bool isBf16 = false;
+    std::optional<uint64_t> corrections;
+    const PackedField *field = nullptr;
   };
 
   const schema::Artifact *artifact = nullptr;

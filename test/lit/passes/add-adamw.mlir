@@ -1,5 +1,6 @@
 // RUN: lfc-opt %s --cut-stages --group-parameters --read-weights --accumulate-gradients --add-adamw | FileCheck %s
 // RUN: lfc-opt %s --cut-stages --group-parameters --read-weights --accumulate-gradients --add-adamw --fuse | FileCheck %s --check-prefix=FUSED
+// RUN: lfc-opt %s --cut-stages --group-parameters=packs --read-weights --accumulate-gradients --add-adamw --fuse | FileCheck %s --check-prefix=PACKED
 
 // CHECK: graph.group @decayed {{.*}} optimizer = {exp_avg = @decayed.exp_avg, exp_avg_sq = @decayed.exp_avg_sq}
 graph.parameter @w : tensor<4x4xf32> ["out", "in"] [#graph.segment<name = "w", shape = [4, 4], mean = 0.0 : f32, deviation = 0.02 : f32>]
@@ -31,3 +32,9 @@ func.func @train() {
 
 // Clipping, AdamW and the cast are one pass over the group.
 // FUSED: graph.fusion{{.*}} -> (tensor<8192xf32>, tensor<8192xf32>, tensor<8192xf32>, tensor<8192xbf16>)
+
+// Packed, it reads a gradient, a word and a weight, and writes the last two.
+// PACKED:      graph.group @decayed {decayed, {{.*}} optimizer = {exp_avg = @decayed.packed, exp_avg_sq = @decayed.packed}, packed
+// PACKED:      %[[NEW:.*]]:2 = graph.fusion{{.*}} -> (tensor<8192x{{bf16|i32}}>, tensor<8192x{{bf16|i32}}>)
+// PACKED:      graph.write @decayed.packed[0], %[[NEW]]
+// PACKED-NEXT: graph.write @decayed.masters[0], %[[NEW]]
