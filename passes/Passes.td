@@ -289,6 +289,7 @@ def GroupParameters : ModulePass<"group-parameters"> {
   }];
   let options = [Option<"zero", "zero", "unsigned", "1", "The ZeRO stage">,
                  Option<"offloads", "offloads", "bool", "false", "Optimizer state is offloaded">,
+                 Option<"packs", "packs", "bool", "false", "Pack the optimizer state of matrices">,
                  Option<"bucketElements", "bucket-elements", "uint64_t", "1 << 25",
                         "The bucket size at which a collective reaches full bandwidth">];
 }

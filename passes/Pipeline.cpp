@@ -54,7 +54,8 @@ std::vector<Stage> buildPipeline(const PipelineOptions &options,
   add(createCutStages({options.microBatches, p.schedule, static_cast<unsigned>(p.chunks),
                        llvm::to_vector_of<unsigned>(p.layers)}));
 
-  add(createGroupParameters({static_cast<unsigned>(p.zero), options.offload.optimizer}));
+  add(createGroupParameters(
+      {static_cast<unsigned>(p.zero), options.offload.optimizer, options.optimization.packsState}));
   add(createReadWeights());
   add(createAccumulateGradients());
   add(createFinishSums());

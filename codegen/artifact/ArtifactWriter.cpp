@@ -153,6 +153,7 @@ private:
     record.shard_elements = op.getLength() / op.getShards();
     record.master = offsetOf(op.getMastersAttr());
     record.is_base = graph::storageKindOf(op) != graph::StorageKind::Masters;
+    record.packed = op.getPacked();
     if (op.getNarrow())
       record.format = schema::Format::BF16;
     if (FlatSymbolRefAttr scales = op.getScalesAttr()) {

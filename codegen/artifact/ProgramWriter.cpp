@@ -1,6 +1,7 @@
 #include "codegen/artifact/ProgramWriter.h"
 
 #include "codegen/artifact/Work.h"
+#include "runtime/artifact/Symmetric.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -114,6 +115,10 @@ private:
         command.location = locationNumber(op.getLoc());
         command.second = second;
         command.flops = share * flopsOf(&op);
+        // A GPU's library computes all of it.
+        if constexpr (std::is_same_v<decltype(operation), schema::GemmT>)
+          if (operation.symmetric && artifact.target->device == schema::DeviceKind::Host)
+            command.flops *= schema::symmetricShare(operation.c->shape.back());
         command.bytes = std::llround(share * bytesMovedBy(&op, symbols, filledShare));
         command.phase = static_cast<schema::Phase>(graph::phaseOf(&op));
         // Of our own kernels only a fusion stops early.
@@ -179,6 +184,7 @@ private:
     record.transpose_b = op.getTransposeB();
     record.accumulate = op.getAccumulate();
     record.addend = view(op.getAddend());
+    record.symmetric = op.getSymmetric();
     record.scale = op.getScale().value_or(APFloat(1.0F)).convertToFloat();
     record.addend_scale = op.getAddendScale().value_or(APFloat(1.0F)).convertToFloat();
     record.workspace = range(op.getWorkspace());

@@ -153,7 +153,9 @@ LogicalResult GemmOp::verify() {
     return failure();
   if (getC().getType().getRank() == 3 && !getBias() && !getAccumulate())
     return graph::verifyBatchMatmul(*this, getA(), getTransposeA(), getB(), getTransposeB(),
-                                    getAddend(), getC());
+                                    getAddend(), getC(), getSymmetric());
+  if (getSymmetric())
+    return emitOpError() << "may be symmetric only for a batch of matmuls";
   if (getAddend() || getScale() || getAddendScale())
     return emitOpError() << "may have scales and an addend only for a batch of matmuls";
   if (!llvm::all_of(ValueRange{getA(), getB(), getC()},

@@ -46,14 +46,14 @@ def Exec_BucketOp : Exec_Op<"bucket", [Symbol, UsesSymbols]> {
   let summary = "Where a group's masters and optimizer state are stored";
   let description = [{
     It has `length` elements, and each buffer holds a rank's shard over the mesh's `axes`. They are
-    f32, but for a base that is `narrow`, in bf16, or that has NF4 `scales`. `summed`, `decayed` and
-    `training` are the group's.
+    f32, but for a base that is `narrow`, in bf16, or that has NF4 `scales`. `summed`, `decayed`,
+    `training` and `packed` are the group's; packed masters may be `narrow` too.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Graph_Count:$length, Graph_Count:$shards,
                        StrArrayAttr:$axes, DenseI64ArrayAttr:$ranks, FlatSymbolRefAttr:$masters,
                        DictionaryAttr:$optimizer, OptionalAttr<StrArrayAttr>:$summed,
                        UnitAttr:$decayed, OptionalAttr<Graph_TrainingAttr>:$training,
-                       UnitAttr:$narrow, OptionalAttr<FlatSymbolRefAttr>:$scales);
+                       UnitAttr:$narrow, OptionalAttr<FlatSymbolRefAttr>:$scales, UnitAttr:$packed);
   let assemblyFormat = "$sym_name attr-dict";
 }
 
@@ -171,7 +171,7 @@ def Exec_GemmOp : Exec_LibraryOp<"gemm",
          UnitAttr:$transpose_a, UnitAttr:$transpose_b, UnitAttr:$accumulate,
          Optional<Exec_View>:$addend, OptionalAttr<F32Attr>:$scale,
          OptionalAttr<F32Attr>:$addend_scale, Variadic<Exec_View>:$scales,
-         OptionalAttr<Graph_Scaling>:$scaling),
+         OptionalAttr<Graph_Scaling>:$scaling, UnitAttr:$symmetric),
     "$a `,` $b `->` $c (`bias` $bias^)? (`plus` $addend^)? (`scales` $scales^ `by` $scaling)?"> {
   let summary = "c = op(a) x op(b) [+ bias] [+ c] on matrices, or `graph.batch_matmul` on memory";
 }

@@ -139,7 +139,7 @@ mlir::LogicalResult verifyMatmul(mlir::Operation *op, mlir::Value lhs, bool tran
 /// And those of a batch of matmuls. `addend` may be null.
 mlir::LogicalResult verifyBatchMatmul(mlir::Operation *op, mlir::Value lhs, bool transposeLhs,
                                       mlir::Value rhs, bool transposeRhs, mlir::Value addend,
-                                      mlir::Value result);
+                                      mlir::Value result, bool symmetric);
 
 /// Checks the operands of a grouped matmul, whether tensors or views of memory.
 mlir::LogicalResult verifyGroupedMatmul(mlir::Operation *op, mlir::Value lhs, mlir::Value rhs,

@@ -133,13 +133,15 @@ void MatmulOp::populateShardingRule(ShardingRule &rule) {
 }
 
 LogicalResult verifyBatchMatmul(Operation *op, Value lhs, bool transposeLhs, Value rhs,
-                                bool transposeRhs, Value addend, Value result) {
+                                bool transposeRhs, Value addend, Value result, bool symmetric) {
   for (Value value : {lhs, rhs, result})
     if (typeOf(value).getRank() != 3 || shapeOf(value)[0] != shapeOf(lhs)[0] ||
         elementOf(value) != elementOf(lhs))
       return op->emitOpError() << "needs equally many matrices of one element type";
   if (failed(verifyContraction(op, lhs, transposeLhs, rhs, transposeRhs, result, 1)))
     return failure();
+  if (symmetric && shapeOf(result)[1] != shapeOf(result)[2])
+    return op->emitOpError() << "is symmetric, but its result is not square";
   if (addend && (shapeOf(addend) != shapeOf(result) || elementOf(addend) != elementOf(result)))
     return op->emitOpError() << "adds " << addend.getType() << " to " << result.getType();
   return success();
@@ -147,7 +149,7 @@ LogicalResult verifyBatchMatmul(Operation *op, Value lhs, bool transposeLhs, Val
 
 LogicalResult BatchMatmulOp::verify() {
   return verifyBatchMatmul(*this, getLhs(), getTransposeLhs(), getRhs(), getTransposeRhs(),
-                           getAddend(), getResult());
+                           getAddend(), getResult(), getSymmetric());
 }
 
 Cost BatchMatmulOp::getCost() { return matmulCost(getLhs(), getResult()); }

@@ -50,6 +50,9 @@ def Graph_BatchMatmulOp : Graph_Op<"batch_matmul", [
   let description = [{
     All are [batch, rows, columns]. It is summed in f32, and rounded once.
 
+    `symmetric` promises that the result is so but for rounding, as x x^T is. A device may then
+    compute the lower triangle, and mirror it.
+
     ```mlir
     %gram = graph.batch_matmul %x, %y {transpose_rhs}
         : (tensor<4x8x16xf32>, tensor<4x8x16xf32>) -> tensor<4x8x8xf32>
@@ -57,7 +60,8 @@ def Graph_BatchMatmulOp : Graph_Op<"batch_matmul", [
   }];
   let arguments = (ins Graph_Reals:$lhs, Graph_Reals:$rhs, Optional<Graph_Reals>:$addend,
                        UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs,
-                       OptionalAttr<F32Attr>:$scale, OptionalAttr<F32Attr>:$addend_scale);
+                       OptionalAttr<F32Attr>:$scale, OptionalAttr<F32Attr>:$addend_scale,
+                       UnitAttr:$symmetric);
   let results = (outs Graph_Reals:$result);
   let syntax = "$lhs `,` $rhs (`plus` $addend^)?";
   let hasVerifier = 1;

@@ -75,6 +75,10 @@ LogicalResult GroupOp::verifySymbolUses(SymbolTableCollection &symbols) {
     return emitOpError() << "needs gradients unless it is frozen, and only then";
   if (static_cast<bool>(getScalesAttr()) != (storageKindOf(*this) == StorageKind::Nf4))
     return emitOpError() << "needs scales if it is kept as NF4, and only then";
+  if (getPacked() && getOptimizerAttr() &&
+      !llvm::all_equal(llvm::map_range(getOptimizerAttr(),
+                                       [](NamedAttribute state) { return state.getValue(); })))
+    return emitOpError() << "is packed, so its optimizer needs one state for all names";
   SmallVector<FlatSymbolRefAttr> names;
   (*this)->getAttrDictionary().walk([&](FlatSymbolRefAttr name) { names.push_back(name); });
   for (FlatSymbolRefAttr name : names) {

@@ -43,6 +43,9 @@ def Graph_GroupOp : Graph_Op<"group", [Symbol, UsesSymbols]> {
 
     A base has no copies. Its `masters` are of the type that is read, or are NF4 codes, eight to an
     i32, with one of the `scales` for each run of so many elements as makes them come out even.
+
+    All of a `packed` group's `optimizer` names are fields of one i32 state. If it is read in bf16
+    alone, its `masters` and `gradients` are bf16, and that state holds the masters' corrections.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, UnitAttr:$decayed, Graph_Count:$length,
                        DenseI64ArrayAttr:$ranks, StrArrayAttr:$summed, Graph_Count:$zero,
@@ -53,7 +56,7 @@ def Graph_GroupOp : Graph_Op<"group", [Symbol, UsesSymbols]> {
                        OptionalAttr<DictionaryAttr>:$optimizer,
                        OptionalAttr<F32Attr>:$balancing_rate,
                        OptionalAttr<Graph_TrainingAttr>:$training,
-                       OptionalAttr<FlatSymbolRefAttr>:$scales);
+                       OptionalAttr<FlatSymbolRefAttr>:$scales, UnitAttr:$packed);
   let assemblyFormat = "$sym_name attr-dict";
   let extraClassDeclaration = [{
     int64_t getShardLength() { return getLength() / getShards(); }

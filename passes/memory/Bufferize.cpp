@@ -256,14 +256,15 @@ private:
     return exec::GemmOp::create(b, views[0], views[1], views[2], views[3], op.getTransposeLhs(),
                                 op.getTransposeRhs(), static_cast<bool>(op.getInit()), nullptr,
                                 nullptr, nullptr, scales,
-                                scales.empty() ? nullptr : op.getScalingAttr(), nullptr);
+                                scales.empty() ? nullptr : op.getScalingAttr(), false, nullptr);
   }
 
   Operation *commandFor(BatchMatmulOp op) {
     auto views = viewsOf({op.getLhs(), op.getRhs(), op.getResult(), op.getAddend()});
     return exec::GemmOp::create(b, views[0], views[1], views[2], nullptr, op.getTransposeLhs(),
                                 op.getTransposeRhs(), false, views[3], op.getScaleAttr(),
-                                op.getAddendScaleAttr(), ValueRange(), nullptr, nullptr);
+                                op.getAddendScaleAttr(), ValueRange(), nullptr, op.getSymmetric(),
+                                nullptr);
   }
 
   Operation *commandFor(dist::HandoverOp op) {
@@ -355,8 +356,8 @@ void lowerGroup(GroupOp group, const SymbolTable &symbols) {
       builder, group.getLoc(), group.getSymName(), group.getLength(), group.getShards(),
       group.getShards() > 1 ? group.getSummed() : builder.getArrayAttr({}), group.getRanks(),
       group.getMasters(), group.getOptimizer().value_or(builder.getDictionaryAttr({})),
-      group.getSummed(), group.getDecayed(), group.getTrainingAttr(), isBf16,
-      group.getScalesAttr());
+      group.getSummed(), group.getDecayed(), group.getTrainingAttr(), isBf16, group.getScalesAttr(),
+      group.getPacked());
 }
 
 void lowerParameter(ParameterOp parameter) {

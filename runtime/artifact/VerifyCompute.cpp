@@ -133,6 +133,8 @@ void verifyGemm(const ProgramChecker &check, const Gemm &gemm) {
   ElementType result = isBatch ? gemm.a()->type() : resultType(*gemm.a(), *gemm.c());
   Shape c = a;
   c.back() = b.back();
+  check.require(!gemm.symmetric() || (isBatch && c[1] == c[2]),
+                "only a batch of square results can be symmetric");
   verifyView(check, "c", *gemm.c(), c, result);
   if (gemm.addend())
     verifyView(check, "the addend", *gemm.addend(), c, result);

@@ -2,6 +2,7 @@
 
 #include "runtime/artifact/Checker.h"
 #include "runtime/options/Nf4.h"
+#include "runtime/options/PackedState.h"
 #include "runtime/support/Json.h"
 
 #include <nlohmann/json.hpp>
@@ -25,10 +26,19 @@ void verifyBucket(const Checker &check, const Bucket &bucket) {
   check.require(bytes > 0 && multiply(bytes, shards) <= maxArenaBytes,
                 "a bucket has {} shards of {} elements", shards, bucket.shard_elements());
   bool isNf4 = bucket.format() == Format::NF4;
-  check.require(
-      bucket.format() <= Format::MAX &&
-          (bucket.is_base() ? bucket.state()->size() == 0 : bucket.format() == Format::F32),
-      "a bucket's format does not suit its use");
+  check.require(bucket.format() <= Format::MAX &&
+                    (bucket.is_base()
+                         ? bucket.state()->size() == 0
+                         : bucket.format() == Format::F32 || (bucket.packed() && !isNf4)),
+                "a bucket's format does not suit its use");
+  auto isField = [&](const OptimizerState *state) {
+    return packedFieldFor(state->name()->string_view()) &&
+           state->offset() == bucket.state()->Get(0)->offset();
+  };
+  check.require(!bucket.packed() ||
+                    (bucket.state()->size() > 0 &&
+                     std::all_of(bucket.state()->begin(), bucket.state()->end(), isField)),
+                "a packed bucket needs states that are known fields of the same words");
   uint64_t run = bucket.scale_run();
   check.require(!isNf4 || (run > 0 && run % 8 == 0 && nf4BlockElements % run == 0 &&
                            bucket.shard_elements() % run == 0),

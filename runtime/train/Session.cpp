@@ -3,6 +3,7 @@
 #include "runtime/support/Units.h"
 #include "runtime/train/Parentage.h"
 #include "runtime/weights/Placement.h"
+#include "runtime/weights/ShardAccess.h"
 
 namespace lfc::runtime {
 
@@ -153,9 +154,8 @@ void Session::read(const TensorTable::Entry &tensor, std::span<float> values) {
   start.stepper->device().bindThread();
   Placement own(artifact, *tensor.parameter, 0);
   own.forEachStretch(own.stored(), [&](Stretch stretch) {
-    start.stepper->device().download(
-        tensor.shardOffset + own.byteInShard(stretch.local),
-        std::as_writable_bytes(values.subspan(stretch.named, stretch.count)));
+    downloadValues(start.stepper->device(), tensor, own.indexInShard(stretch.local),
+                   values.subspan(stretch.named, stretch.count));
   });
 }
 

@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 
 namespace lfc::runtime {
@@ -79,11 +80,14 @@ Settings adjustableSettings(const schema::Artifact &artifact, const RunOptions &
                             const Data &data, const Plan &plan) {
   const OptimizerOptions &optimizer = options.optimizer;
   const LearningRate &rate = plan.learningRate;
+  bool packsState = std::any_of(artifact.buckets()->begin(), artifact.buckets()->end(),
+                                [](const schema::Bucket *bucket) { return bucket->packed(); });
   Settings settings = {
       {"steps", fmt::to_string(plan.steps)},
       {"global_batch_size", fmt::to_string(artifact.global_batch_size())},
       {"the layout", describeLayout(artifact)},
       {"data.validation", data.validation ? data.validation->fingerprint() : "none"},
+      {"optimizer.state", packsState ? "8bit" : "f32"},
       {"optimizer.lr", describe(rate.peak)},
       {"optimizer.betas",
        fmt::format("[{}, {}]", describe(optimizer.beta1), describe(optimizer.beta2))},

@@ -73,6 +73,7 @@ Stepper::Stepper(const schema::Artifact &artifact, int rank, std::unique_ptr<Dev
   learningRate = scalar("learning_rate");
   biasCorrection1 = scalar("bias_correction1");
   biasCorrection2 = scalar("bias_correction2");
+  updateNumber = inputs.bind<int32_t>("update_number", 1);
   targetCount = scalar("target_count");
   sequenceCount = scalar("row_count");
   microBatchCount = scalar("micro_batch_count");
@@ -122,6 +123,7 @@ StepResult Stepper::train(const Batch &batch, uint64_t step, uint64_t update, do
   setScalar(learningRate, rate);
   setScalar(biasCorrection1, 1 - std::pow(beta1, update));
   setScalar(biasCorrection2, 1 - std::pow(beta2, update));
+  supply(updateNumber, 0, static_cast<int32_t>(update));
   run("train", batch, step);
   StepResult result{.workload = packing.workload()};
   auto meanwhile = [&] {

@@ -100,6 +100,7 @@ private:
   std::unique_ptr<Device> ownedDevice;
   double beta1;
   double beta2;
+  std::span<int32_t> updateNumber;
   std::span<float> learningRate, biasCorrection1, biasCorrection2, targetCount, sequenceCount,
       microBatchCount;
   std::vector<RandomSite> sites;

@@ -214,6 +214,7 @@ TEST(Artifact, NamesEachInconsistency) {
       {"location 1 of 1",
        [](S &s) { s.artifact.programs[0]->tasks[0]->commands[1]->location = 1; }},
       {"multiplies [2, 3] by [5, 3]", [](S &s) { s.gemm->transpose_b = false; }},
+      {"can be symmetric", [](S &s) { s.gemm->symmetric = true; }},
       {"differ in type", [](S &s) { s.gemm->a->type = ElementType::BF16; }},
       {"c is BF16", [](S &s) { s.gemm->c->type = ElementType::BF16; }},
       {"the bias has shape [2]", [](S &s) { s.gemm->bias = dense({2}); }},
@@ -275,6 +276,7 @@ TEST(Artifact, NamesEachInconsistencyAmongRanks) {
 
       {"no pipeline rank stores", [](S &s) { s.bucket.pipeline_ranks.clear(); }},
       {"bucket names pipeline rank 2 of 2", [](S &s) { s.bucket.pipeline_ranks = {2}; }},
+      {"fields of the same words", [](S &s) { s.bucket.packed = true; }},
       {"shards of 0", [](S &s) { s.bucket.shard_elements = 0; }},
       {"a bucket takes", [](S &s) { s.bucket.shard_elements = 1 << 20; }},
       {"in bucket 1 of 1", [](S &s) { s.parameter.bucket = 1; }},

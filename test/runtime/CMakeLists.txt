@@ -5,6 +5,7 @@ lfc_unit_test(runtime_test
     Fixtures.cpp
     JsonTest.cpp
     MetricsTest.cpp
+    NarrowingTest.cpp
     PackingTest.cpp
     RanksTest.cpp
     ResumeTest.cpp

@@ -125,7 +125,8 @@ void addOptions(CacheKey &key, const CompileOptions &options, const std::string 
       epReserve.value_or(-1));
   add(static_cast<int>(objective.task), objective.packed, objective.patchBudget.value_or(-1),
       describe(objective.preference), recipe::describe(balancing), lora ? describe(*lora) : "none");
-  add(optimization.name, describe(optimization.muon), describe(optimization.rules));
+  const auto &[optimizer, muon, rules, packsState] = optimization;
+  add(optimizer, describe(muon), describe(rules), packsState);
 }
 
 fs::path compileThroughCache(const CompileOptions &options, const std::string &modelOverrides,

@@ -103,6 +103,14 @@ exec.kernel @k [memref<2x4xf32>] -> [memref<2x4xf32>] overwrites [0] alignment 1
 
 // -----
 
+func.func @f(%m: memref<4x4xf32>) {
+  // expected-error @+1 {{may be symmetric only for a batch of matmuls}}
+  exec.gemm %m, %m -> %m {symmetric} : memref<4x4xf32>, memref<4x4xf32>, memref<4x4xf32>
+  return
+}
+
+// -----
+
 func.func @f(%m: memref<4xf32>) {
   // expected-error @+1 {{needs matrices}}
   exec.gemm %m, %m -> %m : memref<4xf32>, memref<4xf32>, memref<4xf32>

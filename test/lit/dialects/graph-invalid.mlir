@@ -262,3 +262,19 @@ func.func @f(%x: tensor<f32>) {
   %y = graph.matmul %x, %x : (tensor<f32>, tensor<f32>) -> tensor<f32>
   return
 }
+
+// -----
+
+graph.state @a weights : tensor<4xbf16>
+graph.state @b optimizer : tensor<4xi32>
+graph.state @c optimizer : tensor<4xi32>
+// expected-error @+1 {{is packed, so its optimizer needs one state for all names}}
+graph.group @g {masters = @a, gradients = @a, optimizer = {exp_avg = @b, exp_avg_sq = @c}, packed, length = 4, ranks = array<i64: 0>, summed = [], zero = 0, shards = 1, replicas = 1}
+
+// -----
+
+func.func @f(%x: tensor<1x2x4xf32>, %y: tensor<1x4x4xf32>) {
+  // expected-error @+1 {{is symmetric, but its result is not square}}
+  %0 = graph.batch_matmul %x, %y {symmetric} : (tensor<1x2x4xf32>, tensor<1x4x4xf32>) -> tensor<1x2x4xf32>
+  return
+}

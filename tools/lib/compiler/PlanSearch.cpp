@@ -75,6 +75,8 @@ std::vector<Footprint> footprintsOf(ModuleOp module, const codegen::Target &targ
     wayOut += ", set offload=[optimizer]";
   else if (target.gpu && !options.offload.activations && fixed <= *options.memoryLimit)
     wayOut += ", set offload=[optimizer,activations]";
+  if (!options.optimization.packsState && !options.lora && fixed > *options.memoryLimit)
+    wayOut += ", set optimizer.state=8bit";
   if (footprint.communicatorBytes > *options.memoryLimit)
     wayOut = "The communicators alone exceed it: use fewer kinds of parallelism";
   if (options.lora && !options.lora->nf4 && fixed > *options.memoryLimit)

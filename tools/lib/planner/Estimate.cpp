@@ -59,7 +59,8 @@ private:
     };
     double kernel = cluster.secondsFor({.bytes = element * activations});
     double once = call(element) + kernel;
-    double weightGradient = (weights > 0 ? model.trainedShare : 1) * call(microBatches > 1 ? 8 : 4);
+    double weightGradient =
+        (weights > 0 ? model.trainedShare : 1) * call((microBatches > 1 ? 2 : 1) * gradientBytes);
     double seconds = (fate == Fate::Recomputed ? 3 : 2) * once + weightGradient + kernel;
     if (op.kind == Kind::Head) {
       headSeconds += count * seconds;
@@ -122,7 +123,8 @@ private:
   /// What ZeRO 2 and 3 send.
   double shardingSeconds() const {
     return sharingSeconds(denseLayer, expertLayer) *
-           ((p.zero >= 2 ? 4 * model.trainedShare : 0) + (p.zero == 3 ? 2 * element : 0));
+           ((p.zero >= 2 ? gradientBytes * model.trainedShare : 0) +
+            (p.zero == 3 ? 2 * element : 0));
   }
 
   double stepSeconds() const {
@@ -138,24 +140,23 @@ private:
 
     double sharing = model.trainedShare * sharingSeconds(denseHere, expertsHere);
     if (p.zero < 2)
-      seconds += exposed((p.zero == 0 ? 8 : 4) * sharing, turn / 2 / chunks);
+      seconds += exposed((p.zero == 0 ? 2 : 1) * gradientBytes * sharing, turn / 2 / chunks);
     if (p.zero == 1 || p.zero == 2)
       seconds += element * sharing;
     double updated = model.trainedShare * (p.zero == 0 ? denseHere + expertsHere : shard);
-    return seconds + cluster.secondsFor({.bytes = 34 * updated}) +
-           (options.offload.optimizer ? 12 * updated / cluster.toHost.rate : 0);
+    return seconds + cluster.secondsFor({.bytes = (packs ? 4 * element + 8 : 34) * updated}) +
+           (options.offload.optimizer ? optimizerBytes * updated / cluster.toHost.rate : 0);
   }
 
   double stateBytes() const {
     double whole = denseHere + expertsHere, sharded = p.zero == 0 ? whole : shard;
-    double moments = options.optimization.name == "muon" ? 4.5 : 8;
     bool offloads = options.offload.optimizer && options.target.gpu;
-    double trained = (offloads ? 0 : moments + 4) * sharded + 4 * sharded;
+    double trained = (offloads ? 0 : optimizerBytes) * sharded + gradientBytes * sharded;
     if (p.zero == 1 && shard < whole && microBatches > 1)
-      trained += 4 * whole;
+      trained += gradientBytes * whole;
     double base = options.lora && options.lora->nf4 ? 0.57 : element;
     double read = p.zero == 3 ? shard : whole;
-    bool readsMasters = element == 4 && (p.zero == 3 || sharded == whole) && !offloads;
+    bool readsMasters = (element == 4 || packs) && (p.zero == 3 || sharded == whole) && !offloads;
     return model.trainedShare * (trained + (readsMasters ? 0 : element * read)) +
            (1 - model.trainedShare) * base * read + communicatorBytes();
   }
@@ -183,7 +184,8 @@ private:
     double logits = std::min(own(model.tokens * model.vocabulary) * element,
                              options.target.gpu ? 0x1p30 : 0x1p28);
     double largest = std::max(denseLayer + expertLayer, outer / 2);
-    double buffers = p.zero == 3 ? 4 + 2 * element : shard < denseHere + expertsHere ? 4 : 0;
+    double buffers = (p.zero == 3 ? 2 * element : 0) +
+                     (p.zero == 3 || shard < denseHere + expertsHere ? gradientBytes : 0);
     return element * (held + 1.5 * madeElements) + (p.pp > 1 ? 0 : logits) +
            buffers * model.trainedShare * largest;
   }
@@ -196,6 +198,10 @@ private:
   double sequences;
 
   double element = model.precision == "f32" ? 4 : 2;
+  bool packs = options.optimization.packsState;
+  /// For each parameter: its gradient; and its master and moments.
+  double gradientBytes = packs ? element : 4;
+  double optimizerBytes = packs ? element + 4 : options.optimization.name == "muon" ? 8.5 : 12;
   double layers = static_cast<double>(std::max<int64_t>(1, model.layers));
   double chunks = p.schedule == "dualpipev" ? 2 : double(p.chunks);
   double microBatches = double(options.globalBatchSize) / sequences / double(p.dp);

@@ -25,6 +25,7 @@ struct Settings {
   float lrScale = 1;
   std::optional<float> weightDecay;
   std::vector<std::string> summedOver;
+  bool isPacked = false;
 
   bool operator==(const Settings &) const = default;
 };
@@ -44,6 +45,7 @@ Settings settingsOf(const schema::Artifact &artifact, const schema::Bucket &buck
     return settings;
   }
   settings.weightDecay = bucket.weight_decay();
+  settings.isPacked = bucket.packed();
   for (uint32_t axis : *bucket.summed_axes())
     settings.summedOver.push_back(artifact.mesh()->Get(axis)->name()->str());
   return settings;
@@ -86,6 +88,8 @@ std::string counted(size_t count, std::string_view one, std::string_view many) {
 std::string describe(const Group &group) {
   const Settings &settings = group.settings;
   std::string text = settings.update;
+  if (settings.isPacked)
+    text += ", 8-bit state";
   if (!settings.color.empty())
     text += ", color " + settings.color;
   if (settings.lrScale != 1)
@@ -133,6 +137,7 @@ Json groupsAsJson(const schema::Artifact &artifact) {
   Json groups = Json::array();
   for (const auto &[settings, buckets, tensors, parameters] : groupsOf(artifact))
     groups.push_back({{"name", settings.update},
+                      {"state", settings.isPacked ? "8bit" : "f32"},
                       {"color", settings.color.empty() ? Json() : Json(settings.color)},
                       {"lr_scale", settings.lrScale},
                       {"weight_decay", settings.weightDecay ? Json(*settings.weightDecay) : Json()},
