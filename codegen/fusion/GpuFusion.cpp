@@ -84,7 +84,7 @@ GpuKernel emitGpuFusion(const KernelSite &site, exec::KernelOp op) {
   KernelPlan plan(op);
   bool byTiles = plan.getDomain().tiledMatrices > 0;
   ElementOptions options{
-      .width = plan.vectorWidth(accessBytes / (plan.touchesBf16() || byTiles ? 2 : 4), true),
+      .width = plan.vectorWidth(accessBytes / (plan.touchesNarrowReals() ? 2 : 4), true),
       .indexBits = plan.needsWideIndices() ? 64U : 32U,
       .aligned = true,
       .approximate = true};

@@ -133,8 +133,10 @@ int64_t KernelPlan::vectorWidth(int64_t most, bool aligned) const {
   return aligned ? std::gcd(width, alignment) : width;
 }
 
-bool KernelPlan::touchesBf16() const {
-  return llvm::any_of(layouts, [](MemRefType type) { return type.getElementType().isBF16(); });
+bool KernelPlan::touchesNarrowReals() const {
+  return llvm::any_of(layouts, [](MemRefType type) {
+    return type.getElementType().isFloat() && !type.getElementType().isF32();
+  });
 }
 
 bool KernelPlan::needsWideIndices() const {

@@ -25,7 +25,8 @@ public:
   /// Whether whole work items may be left out. Every strip sum must be stored, if only as zeros.
   bool skipsItems() const { return limit() && getDomain().strips == 0; }
 
-  bool touchesBf16() const;
+  /// bf16 or FP8.
+  bool touchesNarrowReals() const;
   bool needsWideIndices() const;
 
   int64_t rows() const { return graph::rowsOf(getDomain().shape); }

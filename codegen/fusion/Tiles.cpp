@@ -1,5 +1,6 @@
 // Each thread keeps a patch of 8 x 8 elements in registers, which it can store as rows or as
-// columns. Only maxima pass between threads, through shared memory.
+// columns. Only maxima pass between threads, through shared memory. Registers hold the patches of
+// two values; that of a third waits in shared memory for its turn.
 
 #include "codegen/fusion/GpuFusion.h"
 
@@ -14,6 +15,7 @@ namespace {
 constexpr int64_t side = 8, patchesAlong = scaleBlock / side;
 /// Between the maxima of neighbouring patches, so that they fall into different banks.
 constexpr int64_t sharedStride = scaleBlock + 4;
+constexpr size_t inRegisters = 2;
 static_assert(patchesAlong * patchesAlong == Tiling::threads);
 
 using Values = SmallVector<Value>;
@@ -56,20 +58,22 @@ public:
   }
 
   void emit() {
+    llvm::MapVector<Value, SmallVector<QuantizeOp, 2>> forms;
+    for (auto op : e.plan.getBody().getOps<QuantizeOp>())
+      forms[op.getInput()].push_back(op);
     // Row by row, so that only what is quantized stays in registers.
-    auto quantizations = llvm::to_vector(e.plan.getBody().getOps<QuantizeOp>());
-    for (int64_t line = 0; line < side; ++line)
+    for (int64_t line = 0; line < side; ++line) {
       for (const Position &position : positions[line]) {
-        for (QuantizeOp op : quantizations)
-          e.emit(op.getInput(), position);
+        for (Value input : forms.keys())
+          e.emit(input, position);
         for (Value result : e.plan.getResults())
           if (e.plan.spansDomain(result))
             storeIf(isInside(down, line, across), result, position, e.emit(result, position));
       }
+      for (auto &[input, own] : forms.getArrayRef().drop_front(std::min(forms.size(), inRegisters)))
+        putAside(input, line, llvm::any_of(own, [](QuantizeOp op) { return op.getScales(); }));
+    }
     // One value's forms follow each other, so that only one patch is widened at a time.
-    llvm::MapVector<Value, SmallVector<QuantizeOp, 2>> forms;
-    for (QuantizeOp op : quantizations)
-      forms[op.getInput()].push_back(op);
     for (auto &[input, own] : forms)
       for (QuantizeOp op : own)
         quantize(op);
@@ -97,18 +101,55 @@ private:
       e.when(condition, [&] { e.store(output - results.begin(), position, element); });
   }
 
+  /// A row of the patch, in f32.
+  Values rowOf(Value input, int64_t row) {
+    return llvm::map_to_vector(llvm::seq(side), [&](int64_t column) {
+      Value element = e.emit(input, positions[row][column / e.options.width]);
+      if (e.options.width > 1)
+        element = vector::ExtractOp::create(b, element, column % e.options.width);
+      return element.getType().isF32() ? element
+                                       : arith::ExtFOp::create(b, b.getF32Type(), element);
+    });
+  }
+
+  /// Neighbouring threads' rows are neighbours.
+  Value placeAside(int64_t row) const {
+    return index.multiply(index.add(thread, row * Tiling::threads), side);
+  }
+
+  /// What needs no scale is FP8 already, but for its type.
+  void putAside(Value input, int64_t row, bool needsScales) {
+    Type element = needsScales ? elementOf(input) : Float8E4M3FNType::get(b.getContext());
+    Value &memory = aside[input];
+    if (!memory)
+      memory = addSharedArray(function, scaleBlock * scaleBlock, element);
+    Value all = vectorOf(rowOf(input, row));
+    if (!element.isF32())
+      all = arith::TruncFOp::create(b, VectorType::get(side, element), all);
+    e.storeFlat(memory, placeAside(row), all);
+  }
+
+  Values rowAside(Value memory, int64_t row) {
+    auto type = VectorType::get(side, typeOf(memory).getElementType());
+    auto load = vector::LoadOp::create(b, type, memory, index.address(placeAside(row)));
+    load.setAlignment(std::min<int64_t>(16, side * elementBytes(type)));
+    Value all = load;
+    if (!type.getElementType().isF32())
+      all = arith::ExtFOp::create(b, type.clone(b.getF32Type()), all);
+    return llvm::map_to_vector(llvm::seq(side), [&](int64_t column) -> Value {
+      return vector::ExtractOp::create(b, all, column);
+    });
+  }
+
   /// In f32, by the lines of the result.
   Patch patchOf(QuantizeOp op) {
     Patch patch(side, Values(side));
-    for (int64_t row = 0; row < side; ++row)
-      for (int64_t column = 0; column < side; ++column) {
-        Value element = e.emit(op.getInput(), positions[row][column / e.options.width]);
-        if (e.options.width > 1)
-          element = vector::ExtractOp::create(b, element, column % e.options.width);
-        if (!element.getType().isF32())
-          element = arith::ExtFOp::create(b, b.getF32Type(), element);
+    Value memory = aside.lookup(op.getInput());
+    for (int64_t row = 0; row < side; ++row) {
+      Values elements = memory ? rowAside(memory, row) : rowOf(op.getInput(), row);
+      for (auto [column, element] : llvm::enumerate(elements))
         (op.getTransposed() ? patch[column][row] : patch[row][column]) = element;
-      }
+    }
     return patch;
   }
 
@@ -129,7 +170,7 @@ private:
     return vector::FromElementsOp::create(b, VectorType::get(side, b.getF32Type()), lanes);
   }
 
-  /// The scale or its inverse, as `Scale` in passes/adapt/ApplyFp8.cpp has them.
+  /// The scale or its inverse, as passes/adapt/Fp8Scales.cpp has them.
   Value scaleFor(Value most, bool inverse) {
     IndexMath words(b, b.getI32Type());
     Value bits = words.add(arith::BitcastOp::create(b, b.getI32Type(), most), (1 << 21) - 1);
@@ -211,6 +252,8 @@ private:
   /// Of the vectors in each row of the patch.
   std::array<SmallVector<Position, 1>, side> positions;
   Value partial, whole; ///< in shared memory: the maxima of each patch's lines, and of the tile's
+  /// Likewise, the patches that wait.
+  DenseMap<Value, Value> aside;
 };
 
 } // namespace

@@ -27,12 +27,18 @@ SmallVector<Operation *> computingUsersOf(ValueRange values) {
   return found;
 }
 
-/// A thread keeps its patch of each quantized value in registers, which hold two.
+/// A tile of each quantized value lies in registers, which hold two, or in shared memory, which
+/// holds a third. The backward pass of a gated activation makes as many.
 bool quantizesTooMuch(ArrayRef<Operation *> ops) {
   llvm::SmallDenseSet<Value> values;
   for (Operation *op : llvm::make_filter_range(ops, llvm::IsaPred<QuantizeOp>))
     values.insert(op->getOperand(0));
-  return values.size() > 2;
+  return values.size() > 3;
+}
+
+bool findsMaximum(Operation *op) {
+  auto reduce = dyn_cast<ReduceOp>(op);
+  return reduce && reduce.getKind() == ReduceKind::Max;
 }
 
 /// The ops between two library calls, gathered into groups. Fusing across a call would gain little
@@ -99,7 +105,8 @@ private:
   }
 
   /// Sharing a small tensor that is broadcast saves nothing. Ops on scalars count as siblings all
-  /// the same, since launching them is their whole cost.
+  /// the same, since launching them is their whole cost. FP8's scales do not: each tensor would
+  /// be kept until the amax of all the others was known.
   bool mergeSiblings() {
     DenseMap<Value, SmallVector<Operation *>> readers;
     bool merged = false;
@@ -109,7 +116,7 @@ private:
       readers[shared].push_back(op);
     };
     for (Operation *op : ops) {
-      if (shapeOf(op->getResult(0)).empty())
+      if (shapeOf(op->getResult(0)).empty() && llvm::none_of(groups[groupOf[op]], findsMaximum))
         meet(nullptr, op);
       for (Value operand : op->getOperands())
         if (Value source = sourceOf(operand);

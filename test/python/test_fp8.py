@@ -1,5 +1,8 @@
 """FP8: the values that products see, against PyTorch's own types, and how models train on them."""
 
+import math
+import re
+
 import pytest
 import torch
 
@@ -115,6 +118,42 @@ def test_native_products_train_as_rounded_ones_and_transformers_do(project, case
     project.train("output=rounded")
     assert project.metrics("loss") == pytest.approx(project.metrics("loss", "rounded"), rel=2e-3)
     reference.assert_same_training(project, model.eval(), tokens)
+
+
+@pytest.mark.parametrize(("scaling", "sequences"), [("tensor", 4), ("block", 2), ("block", 4)])
+@pytest.mark.long
+def test_stored_weights_are_those_of_each_step(project, scaling, sequences):
+    """At stage 3 weights are gathered in FP8, unless a step is one micro-batch. Then each pass
+    quantizes them for itself."""
+    project.add_model("llama", **RAGGED)
+    project.add_tokens()
+    project.configure(precision="fp8", fp8={"scaling": scaling}, target=HOPPER, steps=2)
+    project.configure(micro_batch_size=1, global_batch_size=sequences, seq_length=16)
+    project.configure(optimizer=project.recipe["optimizer"] | {"clip_grad_norm": 0})
+    project.train(layout(dp=2, zero=2), "output=alone")
+    project.train(layout(dp=2, zero=3))
+    one_rank.assert_same_run(project)
+
+
+@pytest.mark.parametrize("scaling", ["tensor", "block"])
+@pytest.mark.parametrize("workload", ["gpu-gpt2", "gpu-ernie-moe"])
+def test_a_micro_batch_quantizes_no_weight_and_adds_no_f32_tensor(project, workload, scaling):
+    def micro_batch(*settings):
+        recipe = ROOT / f"test/bench/workloads/{workload}.yaml"
+        layers = "n_layer" if workload == "gpu-gpt2" else "num_hidden_layers"
+        settings += (f"model_overrides.{layers}=2", "--emit=fuse")
+        ir = project.run("lfc", "compile", recipe, *settings).stdout
+        return re.search(r"func @train\b.*?\n  }", ir, re.DOTALL)[0]
+
+    def f32_elements(task):
+        """Of the largest that a kernel stores."""
+        results = "".join(re.findall(r"graph.fusion.*-> (.*)", task))
+        return max(math.prod(map(int, s.split("x"))) for s in re.findall(r"<([\dx]+)xf32", results))
+
+    task = micro_batch("precision=fp8", f"fp8.scaling={scaling}")
+    assert "fp8_transposed" in task
+    assert not re.search(r"graph.quantize \S+ by squares", task)
+    assert f32_elements(task) <= f32_elements(micro_batch())
 
 
 def test_further_rounds_give_the_same_products(project):

@@ -55,3 +55,26 @@ func.func @experts(%x: tensor<50x256xbf16>, %w: tensor<4x256x128xbf16>, %at: ten
       : (tensor<50x256xbf16>, tensor<4x256x128xbf16>, tensor<5xi32>) -> tensor<50x128xbf16>
   return %y : tensor<50x128xbf16>
 }
+
+// To find this amax apart would read two tensors again, so the FP8 lines are rescaled. What is
+// recomputed has its original's scale.
+// TENSOR-LABEL: @gated
+// TENSOR:      %[[LINES:.*]], %[[SCALES:.*]] = graph.quantize {{.*}} by lines {{.*}}grouped
+// TENSOR:      graph.reshape %[[SCALES]]
+// TENSOR:      arith.extf %[[LINES]]
+// TENSOR:      graph.matmul {{.*}} scales %[[SCALE:[0-9]+]],
+// TENSOR-NOT:  by lines
+// TENSOR:      graph.matmul {{.*}} scales %{{.*}}, %[[SCALE]] by tensor
+!wide = tensor<2x16x256xf32>
+func.func @gated(%gate: !x, %up: !x, %w: !w, %g: !y) -> (!y, tensor<384x256xf32>) {
+  %0 = arith.extf %gate : !x to !wide
+  %1 = arith.extf %up : !x to !wide
+  %2 = arith.mulf %0, %1 : !wide
+  %h = arith.truncf %2 : !wide to !x
+  %y = graph.matmul %h, %w {transpose_rhs, graph.layer = 0} : (!x, !w) -> !y
+  %3 = arith.mulf %0, %1 {graph.phase = "recompute"} : !wide
+  %again = arith.truncf %3 {graph.phase = "recompute"} : !wide to !x
+  %dw = graph.matmul %g, %again {transpose_lhs, graph.layer = 0, graph.phase = "weight_gradient"}
+      : (!y, !x) -> tensor<384x256xf32>
+  return %y, %dw : !y, tensor<384x256xf32>
+}

@@ -88,3 +88,16 @@ func.func @interleaving() {
   graph.write @s[16], %y : tensor<8x2xf32>
   return
 }
+
+// One tensor's scale does not wait for another's amax.
+// CHECK-LABEL: @scales_stay_apart
+// CHECK-COUNT-2: graph.fusion({{.*}}) : (tensor<8xf32>) -> tensor<f32>
+func.func @scales_stay_apart() {
+  %x = graph.read @s[0] : tensor<8xf32>
+  %y = graph.read @s[8] : tensor<8xf32>
+  %first = graph.reduce max %x [0] : tensor<8xf32> -> tensor<f32>
+  %second = graph.reduce max %y [0] : tensor<8xf32> -> tensor<f32>
+  graph.write @s[16], %first : tensor<f32>
+  graph.write @s[17], %second : tensor<f32>
+  return
+}
