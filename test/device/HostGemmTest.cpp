@@ -19,9 +19,12 @@ void expectRight(const GemmCase &shape) {
       set(program.memory, *gemm.c, element, NAN);
   Memory expected = program.memory;
   referenceGemm(expected, gemm);
-  onEveryHost(program, [&](const Memory &found) {
-    expectMatch(found, expected, {gemm.c.get()}, shape.output == BF16 ? 0x1p-7 : 2e-6);
-  });
+  onEveryHost(
+      program,
+      [&](const Memory &found) {
+        expectMatch(found, expected, {gemm.c.get()}, shape.output == BF16 ? 0x1p-7 : 2e-6);
+      },
+      shape.input == BF16);
 }
 
 TEST(HostGemm, EveryOptionAndType) {
@@ -50,7 +53,8 @@ TEST(HostGemm, EveryShapeOfEdgeTile) {
   for (int64_t m = 1; m <= 9; ++m)
     for (int64_t n : {1, 4, 8, 16, 17, 32, 33, 48, 49})
       for (bool transposed : {false, true})
-        expectRight({m, n, m, transposed, transposed, true, true});
+        for (ElementType input : {F32, BF16})
+          expectRight({m, n, m, transposed, transposed, true, true, input});
 }
 
 TEST(HostGemm, SeveralBlocksAlongEachDimension) {
@@ -75,12 +79,23 @@ TEST(HostGemm, RoundsToBf16OnceAndToEven) {
     for (int64_t j = 0; j < 4; ++j)
       set(program.memory, *gemm.b, l * 4 + j, l == 0 ? 256 : row[j]);
   }
-  onEveryHost(program, [&](const Memory &found) {
-    EXPECT_EQ(get(found, *gemm.c, 0), 258);
-    EXPECT_EQ(get(found, *gemm.c, 1), 256);
-    EXPECT_EQ(get(found, *gemm.c, 2), 260);
-    EXPECT_TRUE(std::isnan(get(found, *gemm.c, 3)));
-  });
+  onEveryHost(
+      program,
+      [&](const Memory &found) {
+        EXPECT_EQ(get(found, *gemm.c, 0), 258);
+        EXPECT_EQ(get(found, *gemm.c, 1), 256);
+        EXPECT_EQ(get(found, *gemm.c, 2), 260);
+        EXPECT_TRUE(std::isnan(get(found, *gemm.c, 3)));
+      },
+      true);
+}
+
+TEST(HostGemm, EveryInstructionSetTakesSubnormalsForZero) {
+  Program program;
+  const schema::GemmT &gemm = program.addGemm({.m = 1, .n = 1, .k = 1, .input = BF16});
+  set(program.memory, *gemm.a, 0, 0x1p-130F);
+  set(program.memory, *gemm.b, 0, 0x1p100F);
+  onEveryHost(program, [&](const Memory &found) { EXPECT_EQ(get(found, *gemm.c, 0), 0); }, true);
 }
 
 } // namespace

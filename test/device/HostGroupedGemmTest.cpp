@@ -37,9 +37,12 @@ void expectRight(const GroupedGemmCase &shape, const std::vector<int32_t> &meant
       set(program.memory, *gemm.c, element, NAN);
   Memory expected = program.memory;
   referenceGroupedGemm(expected, gemm, meant);
-  onEveryHost(program, [&](const Memory &found) {
-    expectMatch(found, expected, {gemm.c.get()}, shape.output == BF16 ? 0x1p-7 : 2e-6);
-  });
+  onEveryHost(
+      program,
+      [&](const Memory &found) {
+        expectMatch(found, expected, {gemm.c.get()}, shape.output == BF16 ? 0x1p-7 : 2e-6);
+      },
+      shape.input == BF16);
 }
 
 void expectEveryFormRight(const GroupedGemmCase &sizes) {
@@ -62,9 +65,12 @@ TEST(HostGroupedGemm, IgnoresTheRowsAfterTheLastGroup) {
         set(program.memory, *view, element, NAN);
     Memory expected = program.memory;
     referenceGroupedGemm(expected, gemm, form.offsets);
-    onEveryHost(program, [&](const Memory &found) {
-      expectMatch(found, expected, {gemm.c.get()}, form.output == BF16 ? 0x1p-7 : 2e-6);
-    });
+    onEveryHost(
+        program,
+        [&](const Memory &found) {
+          expectMatch(found, expected, {gemm.c.get()}, form.output == BF16 ? 0x1p-7 : 2e-6);
+        },
+        form.input == BF16);
   }
 }
 

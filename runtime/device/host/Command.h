@@ -52,6 +52,6 @@ inline std::unique_ptr<Command> prepareLibraryCall(const schema::Command &call,
 }
 
 /// The best rate that the threads reach on operands in the first-level cache. Takes about 10 ms.
-double measurePeakFlops(const VectorRoutines &routines, Workers &workers);
+double measurePeakFlops(const VectorRoutines &routines, Workers &workers, bool inBf16 = false);
 
 } // namespace lfc::runtime::host

@@ -95,29 +95,31 @@ std::unique_ptr<Command> prepareGemm(const schema::Gemm &gemm, const Context &co
   return std::make_unique<Gemm>(gemm, context);
 }
 
-double measurePeakFlops(const VectorRoutines &routines, Workers &workers) {
+double measurePeakFlops(const VectorRoutines &routines, Workers &workers, bool inBf16) {
   constexpr int64_t depth = 96, widest = 48, repeats = 256, fewTrials = 16, mostTrials = 256;
   int64_t m = routines.tileRows, n = routines.tileColumns, items = 4 * int64_t{workers.size()};
+  bool inPairs = inBf16 && routines.pairs;
+  auto multiply = inPairs ? routines.pairs->multiply : routines.multiply;
   auto item = [&](int64_t, float *) {
     alignas(64) float operands[depth * widest] = {}, sums[widest * widest];
     for (int64_t repeat = 0; repeat < repeats; ++repeat)
-      routines.multiply({.m = m,
-                         .n = n,
-                         .k = depth,
-                         .a = operands,
-                         .aRowStride = depth,
-                         .aDepthStride = 1,
-                         .b = operands,
-                         .bRowStride = n,
-                         .bPanelStride = 0,
-                         .c = sums,
-                         .cRowStride = n});
+      multiply({.m = m,
+                .n = n,
+                .k = depth,
+                .a = operands,
+                .aRowStride = depth,
+                .aDepthStride = 1,
+                .b = operands,
+                .bRowStride = n,
+                .bPanelStride = 0,
+                .c = sums,
+                .cRowStride = n});
   };
   auto rateOf = [&](int64_t count, const auto &work) {
     auto start = std::chrono::steady_clock::now();
     work();
     std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    return 2.0 * m * n * depth * repeats * count / elapsed.count();
+    return (inPairs ? 4.0 : 2.0) * m * n * depth * repeats * count / elapsed.count();
   };
   // New threads may share a core until the system spreads them, so a poor speed-up is tried again.
   double alone = 0, best = 0;

@@ -86,12 +86,24 @@ void checkProcessor(const schema::Target &target) {
                      name, fmt::join(lacking, ", "));
 }
 
+VectorRoutines withPairs(VectorRoutines routines, const PairRoutines &pairs, const char *name) {
+  routines.pairs = &pairs;
+  routines.name = name;
+  return routines;
+}
+
 std::vector<const VectorRoutines *> supportedRoutines() {
   std::vector<const VectorRoutines *> routines;
 #ifdef __x86_64__
   Features has = detectFeatures();
-  if (has["avx512f"] && has["avx512bw"] && has["avx512cd"] && has["avx512dq"] && has["avx512vl"])
+  if (has["avx512f"] && has["avx512bw"] && has["avx512cd"] && has["avx512dq"] && has["avx512vl"]) {
     routines.push_back(&avx512Routines);
+    static const VectorRoutines paired = withPairs(avx512Routines, avx512Pairs, "AVX512-BF16");
+    // AMD's cores start vdpbf16ps as often as an FMA, which doubles their rate. Intel's, from
+    // Sapphire Rapids on, take four times as long over it, which halves theirs.
+    if (has["avx512bf16"])
+      routines.insert(__builtin_cpu_is("amd") ? routines.begin() : routines.end(), &paired);
+  }
   if (has["avx2"] && has["fma"])
     routines.push_back(&avx2Routines);
 #endif

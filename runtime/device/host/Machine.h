@@ -14,6 +14,8 @@ namespace lfc::runtime::host {
 /// Throws InputError unless this processor can run the target's code.
 void checkProcessor(const schema::Target &target);
 
+VectorRoutines withPairs(VectorRoutines routines, const PairRoutines &pairs, const char *name);
+
 /// The routines that this processor can run, fastest first.
 std::vector<const VectorRoutines *> supportedRoutines();
 

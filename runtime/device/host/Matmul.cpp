@@ -12,6 +12,7 @@
 namespace lfc::runtime::host {
 namespace {
 
+/// In floats, each of which holds one term or a pair.
 constexpr int64_t longestSlice = 384;
 constexpr int64_t tallestBlock = 2048;
 /// A transposed a is packed this many rows at a time, so that whole cache lines are read.
@@ -35,13 +36,16 @@ int64_t widestBlock(int64_t sliceLength) {
 } // namespace
 
 Matmul::Matmul(const MatmulProblem &problem, const VectorRoutines &routines)
-    : routines(routines), a(problem.a), b(problem.b), c(problem.c), bias(problem.bias),
-      addend(problem.addend), accumulate(problem.accumulate), scale(problem.scale),
-      addendScale(problem.addendScale),
-      stripRows(a.isTransposed ? transposedStripRows : routines.tileRows),
-      slices(fewestParts(problem.k, 16, longestSlice)),
+    : routines(routines), pairs(problem.a.stored.isBf16 ? routines.pairs : nullptr), a(problem.a),
+      b(problem.b), c(problem.c), bias(problem.bias), addend(problem.addend),
+      accumulate(problem.accumulate), scale(problem.scale), addendScale(problem.addendScale),
+      termsPerFloat(pairs ? 2 : 1), tileColumns(pairs ? pairs->tileColumns : routines.tileColumns),
+      stripRows(a.isTransposed ? transposedStripRows
+                : pairs        ? pairs->tileRows
+                               : routines.tileRows),
+      slices(fewestParts(problem.k, 16 * termsPerFloat, longestSlice * termsPerFloat)),
       rowBlocks(fewestParts(problem.m, stripRows, tallestBlock)),
-      columnBlocks(fewestParts(problem.n, routines.tileColumns, widestBlock(slices.longest()))) {}
+      columnBlocks(fewestParts(problem.n, tileColumns, widestBlock(depthOf(slices.longest())))) {}
 
 void Matmul::divideAmong(int threads) {
   const Division fewestRows = rowBlocks, fewestColumns = columnBlocks;
@@ -78,7 +82,7 @@ int64_t Matmul::scratchFloats(int64_t height, int64_t width, int64_t depth) cons
 }
 
 int64_t Matmul::scratchFloats() const {
-  return scratchFloats(rowBlocks.longest(), columnBlocks.longest(), slices.longest());
+  return scratchFloats(rowBlocks.longest(), columnBlocks.longest(), depthOf(slices.longest()));
 }
 
 int64_t Matmul::mostScratchFloats() const {
@@ -86,19 +90,18 @@ int64_t Matmul::mostScratchFloats() const {
     return roundUp(std::min(division.length, limit), division.unit);
   };
   return scratchFloats(most(rowBlocks, tallestBlock), most(columnBlocks, widestBlock(0)),
-                       most(slices, longestSlice));
+                       depthOf(most(slices, longestSlice * termsPerFloat)));
 }
 
 void Matmul::packB(Span slice, Span columns, float *panels) const {
-  int64_t width = routines.tileColumns;
-  if (!b.isTransposed) {
-    routines.packPanels(b.at(slice.begin, columns.begin), panels, slice.size, columns.size);
-    return;
-  }
-  for (int64_t column = 0; column < columns.size; column += width)
-    routines.transpose(b.at(slice.begin, columns.begin + column),
-                       matrixOf(panels + column * slice.size, width),
-                       std::min(width, columns.size - column), slice.size);
+  Matrix block = b.at(slice.begin, columns.begin);
+  if (!b.isTransposed)
+    return pairs ? pairs->pairRows(block, panels, tileColumns, slice.size, columns.size)
+                 : routines.packPanels(block, panels, slice.size, columns.size);
+  auto transpose = pairs ? pairs->transpose : routines.transpose;
+  for (int64_t column = 0; column < columns.size; column += tileColumns)
+    transpose(from(block, column, 0), matrixOf(panels + column * depthOf(slice.size), tileColumns),
+              std::min(tileColumns, columns.size - column), slice.size);
 }
 
 /// Completes `matmul` with a strip of a, and runs it.
@@ -107,13 +110,19 @@ void Matmul::multiplyStrip(BlockMatmul matmul, Span rows, Span slice, float *scr
   matmul.m = rows.size;
   if (a.isTransposed) {
     // In place, its elements would lie so far apart that they would crowd a few cache sets.
-    routines.copy(strip, matrixOf(scratch, stripRows), slice.size, rows.size);
+    if (pairs)
+      pairs->pairRows(strip, scratch, stripRows, slice.size, rows.size);
+    else
+      routines.copy(strip, matrixOf(scratch, stripRows), slice.size, rows.size);
     matmul.a = scratch, matmul.aRowStride = 1, matmul.aDepthStride = stripRows;
+  } else if (pairs) {
+    pairs->copy(strip, matrixOf(scratch, matmul.k), rows.size, slice.size);
+    matmul.a = scratch, matmul.aRowStride = matmul.k, matmul.aDepthStride = 1;
   } else {
     strip = widened(routines, strip, rows.size, slice.size, scratch, slice.size);
     matmul.a = floatsOf(strip), matmul.aRowStride = strip.stride, matmul.aDepthStride = 1;
   }
-  routines.multiply(matmul);
+  (pairs ? pairs->multiply : routines.multiply)(matmul);
 }
 
 void Matmul::scaleAndAdd(Matrix sums, Span rows, Span columns, float *scratch) const {
@@ -132,9 +141,8 @@ void Matmul::scaleAndAdd(Matrix sums, Span rows, Span columns, float *scratch) c
 
 void Matmul::compute(int64_t block, float *scratch) const {
   Span rows = rowsOf(block), columns = columnsOf(block);
-  int64_t width = columnBlocks.longest();
-  float *panels = scratch, *strip = panels + width * slices.longest();
-  float *wideBias = strip + stripRows * slices.longest();
+  int64_t width = columnBlocks.longest(), depth = depthOf(slices.longest());
+  float *panels = scratch, *strip = panels + width * depth, *wideBias = strip + stripRows * depth;
 
   // A bf16 result is summed in f32, and rounded once.
   Matrix result = from(c, rows.begin, columns.begin);
@@ -157,10 +165,10 @@ void Matmul::compute(int64_t block, float *scratch) const {
                             ? a.lookahead(stripOf(rows, row + stripRows), slice)
                             : a.lookahead(stripOf(rowsOf(nextBlock), 0), nextSlice);
       multiplyStrip({.n = columns.size,
-                     .k = slice.size,
+                     .k = depthOf(slice.size),
                      .b = panels,
-                     .bRowStride = routines.tileColumns,
-                     .bPanelStride = routines.tileColumns * slice.size,
+                     .bRowStride = tileColumns,
+                     .bPanelStride = tileColumns * depthOf(slice.size),
                      .c = floatsOf(from(sums, row, 0)),
                      .cRowStride = sums.stride,
                      .accumulate = accumulate || index > 0,

@@ -81,17 +81,21 @@ private:
   Span columnsOf(int64_t block) const { return columnBlocks[block % columnBlocks.parts]; }
   /// Whether the sums are finished in scratch memory, and not in c.
   bool sumsApart() const { return c.isBf16 || addend.data || scale != 1; }
+  /// The floats that so many terms are packed into.
+  int64_t depthOf(int64_t terms) const { return divideUp(terms, termsPerFloat); }
   void scaleAndAdd(Matrix sums, Span rows, Span columns, float *scratch) const;
   int64_t scratchFloats(int64_t height, int64_t width, int64_t depth) const;
   void packB(Span slice, Span columns, float *panels) const;
   void multiplyStrip(BlockMatmul matmul, Span rows, Span slice, float *scratch) const;
 
   const VectorRoutines &routines;
+  /// Null unless the operands are bf16, and are multiplied as that.
+  const PairRoutines *pairs;
   Operand a, b;
   Matrix c, bias, addend;
   bool accumulate;
   float scale, addendScale;
-  int64_t stripRows;
+  int64_t termsPerFloat, tileColumns, stripRows;
   Division slices, rowBlocks, columnBlocks;
 };
 

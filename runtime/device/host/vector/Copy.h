@@ -22,6 +22,7 @@ static inline void copy(Matrix source, Matrix target, int64_t rows, int64_t colu
     withElements(target, [=](auto *out) {
       int64_t rest = columns % lanes, whole = columns - rest;
       for (int64_t row = 0; row < rows; ++row)
+#pragma GCC unroll 4
         for (int64_t column = 0; column < whole; column += lanes)
           store(out + row * target.stride + column, load(in + row * source.stride + column));
       for (int64_t row = 0; row < rows && rest != 0; ++row)

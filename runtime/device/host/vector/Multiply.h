@@ -16,15 +16,24 @@ constexpr int64_t stepsPerFetch = 4;
 }
 
 [[gnu::always_inline]] static inline void pin(Floats &value) {
-#ifdef __x86_64__
+#if defined(LFC_MODELS_AVX512)
+  asm volatile("" : "+m"(value));
+#elif defined(__x86_64__)
   asm volatile("" : "+v"(value) : : "memory");
 #else
   asm volatile("" : "+w"(value) : : "memory");
 #endif
 }
 
+/// A step of k: the sums, plus an element of a times each of b's.
+using AddTerms = Floats(Floats sums, float a, Floats b);
+
+[[gnu::always_inline]] static inline Floats addSingles(Floats sums, float a, Floats b) {
+  return sums + a * b;
+}
+
 /// `p` is one tile: Rows by at most Vectors x lanes. Its m is ignored.
-template <int64_t Rows, int64_t Vectors, bool RowMajorA>
+template <AddTerms Add, int64_t Rows, int64_t Vectors, bool RowMajorA>
 [[gnu::noinline]] static void multiplyTile(const BlockMatmul &p, Lookahead &ahead) {
   const int64_t aRowStride = RowMajorA ? p.aRowStride : 1;
   const int64_t aDepthStride = RowMajorA ? 1 : p.aDepthStride;
@@ -50,7 +59,7 @@ template <int64_t Rows, int64_t Vectors, bool RowMajorA>
             a[i / rowsPerPointer][i % rowsPerPointer * aRowStride + (RowMajorA ? step : 0)];
 #pragma GCC unroll 4
         for (int64_t j = 0; j < Vectors; ++j)
-          pin(sums[i][j] += element * bRow[j]);
+          pin(sums[i][j] = Add(sums[i][j], element, bRow[j]));
       }
       pin(b += bRowStride);
       if (!RowMajorA)
@@ -117,18 +126,19 @@ template <int64_t Rows, int64_t Vectors, bool RowMajorA>
 }
 
 /// Picks the smallest instance that covers the tile.
-template <bool RowMajorA, int64_t Rows = tileRows, int64_t Vectors = tileVectors>
+template <AddTerms Add, bool RowMajorA, int64_t Rows = tileRows, int64_t Vectors = tileVectors>
 static void multiplyAnyTile(const BlockMatmul &tile, Lookahead &lookahead) {
   if constexpr (Vectors > 1)
     if (tile.n <= (Vectors - 1) * lanes)
-      return multiplyAnyTile<RowMajorA, Rows, Vectors - 1>(tile, lookahead);
+      return multiplyAnyTile<Add, RowMajorA, Rows, Vectors - 1>(tile, lookahead);
   if constexpr (Rows > 1)
     if (tile.m < Rows)
-      return multiplyAnyTile<RowMajorA, Rows - 1, Vectors>(tile, lookahead);
-  multiplyTile<Rows, Vectors, RowMajorA>(tile, lookahead);
+      return multiplyAnyTile<Add, RowMajorA, Rows - 1, Vectors>(tile, lookahead);
+  multiplyTile<Add, Rows, Vectors, RowMajorA>(tile, lookahead);
 }
 
-static inline void multiply(const BlockMatmul &matmul) {
+template <AddTerms Add>
+static void multiply(const BlockMatmul &matmul) {
   Lookahead nothing;
   Lookahead &ahead = matmul.lookahead ? *matmul.lookahead : nothing;
   BlockMatmul tile = matmul;
@@ -141,9 +151,9 @@ static inline void multiply(const BlockMatmul &matmul) {
       tile.c = matmul.c + row * matmul.cRowStride + column;
       tile.bias = matmul.bias ? matmul.bias + column : nullptr;
       if (matmul.aDepthStride == 1)
-        multiplyAnyTile<true>(tile, ahead);
+        multiplyAnyTile<Add, true>(tile, ahead);
       else
-        multiplyAnyTile<false>(tile, ahead);
+        multiplyAnyTile<Add, false>(tile, ahead);
       tile.b += matmul.bPanelStride;
     }
   }

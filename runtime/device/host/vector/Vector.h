@@ -6,8 +6,9 @@
 
 namespace lfc::runtime::host {
 
-// A tile's sums, one row of b and an element of a fill the registers.
-#if defined(__AVX512F__)
+// A tile's sums, one row of b and an element of a fill the registers. With LFC_MODELS_AVX512 the
+// vectors are AVX-512's on any processor, and lie in memory.
+#if defined(__AVX512F__) || defined(LFC_MODELS_AVX512)
 constexpr const char *instructionSet = "AVX-512";
 constexpr int64_t lanes = 16, tileRows = 8, tileVectors = 3;
 #elif defined(__AVX2__)

@@ -85,6 +85,21 @@ struct DropoutBlock {
   const uint64_t *firstIndices;
 };
 
+/// For an instruction that multiplies pairs of bf16 and adds both terms to an f32. A *pair* is two
+/// neighbours along k, in the place of one f32, so blocks of pairs are laid out as those of f32
+/// are. An odd k ends with a zero. Sources are bf16, and `rows` and `columns` are theirs.
+struct PairRoutines {
+  int64_t tileRows, tileColumns;
+
+  /// Its k counts pairs. Subnormal operands and sums are taken for zero.
+  void (*multiply)(const BlockMatmul &matmul);
+  /// Pairs neighbouring rows, into dense panels of `width` columns, which is whole vectors.
+  void (*pairRows)(Matrix source, float *panels, int64_t width, int64_t rows, int64_t columns);
+  /// These pair neighbouring columns.
+  void (*copy)(Matrix source, Matrix target, int64_t rows, int64_t columns);
+  void (*transpose)(Matrix source, Matrix target, int64_t rows, int64_t columns);
+};
+
 struct VectorRoutines {
   const char *name;
   int64_t lanes;
@@ -109,11 +124,15 @@ struct VectorRoutines {
   /// of q k^T. A query's `delta` is the dot product of its output with that output's gradient.
   void (*differentiateSoftmax)(const ScoreBlock &block, const float *lse, const float *delta,
                                float *gradients);
+
+  /// Null where bf16 is widened to f32 before it is multiplied.
+  const PairRoutines *pairs = nullptr;
 };
 
 /// SSE2 or NEON.
 extern const VectorRoutines baselineRoutines;
 extern const VectorRoutines avx2Routines;
 extern const VectorRoutines avx512Routines;
+extern const PairRoutines avx512Pairs;
 
 } // namespace lfc::runtime::host
