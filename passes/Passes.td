@@ -349,6 +349,15 @@ def AddInitializer : ModulePass<"add-initializer"> {
   let options = [Option<"draws", "draws", "bool", "true", "Draw random initial weights">];
 }
 
+def StoreFp8Weights : ModulePass<"store-fp8-weights"> {
+  let summary = "Quantizes weights to FP8 where they are updated, and not in each micro-batch";
+  let description = [{
+    Where a group's bf16 copy is read only to be quantized, its two FP8 orientations and their
+    scales take its place. Under FSDP (ZeRO-3) each pass then gathers the one that it needs.
+  }];
+  let options = [Option<"microBatches", "micro-batches", "unsigned", "1", "Micro-batches in a step">];
+}
+
 //===-- fusion --===//
 
 def SplitReductions : TaskPass<"split-reductions"> {

@@ -66,6 +66,7 @@ std::vector<Stage> buildPipeline(const PipelineOptions &options,
   add(createAddBiasUpdate(), trains);
   add(createAddLocalUpdate(), trains);
   add(createAddInitializer({trains}));
+  add(createStoreFp8Weights({options.microBatches}), !options.fp8.scaling.empty());
 
   add(createSplitReductions({options.strips}));
   add(createInsertCopies());

@@ -60,8 +60,29 @@ void convertPairsToFp8(gpu::GPUModuleOp module) {
   });
 }
 
+/// Nor has it one of the way back, which goes by pairs of f16. Those hold every FP8 number.
+void convertPairsFromFp8(gpu::GPUModuleOp module) {
+  module.walk([](arith::ExtFOp op) {
+    auto type = dyn_cast<VectorType>(op.getIn().getType());
+    if (!type || !isa<Float8E4M3FNType>(type.getElementType()))
+      return;
+    ImplicitLocOpBuilder b(op.getLoc(), op);
+    Value bytes = vector::BitCastOp::create(b, type.clone(b.getI8Type()), op.getIn());
+    SmallVector<Value> halves;
+    for (int64_t lane = 0; lane < type.getNumElements(); lane += 2) {
+      Value pair = vector::ShuffleOp::create(b, bytes, bytes, ArrayRef<int64_t>{lane, lane + 1});
+      pair = NVVM::ConvertF8x2ToF16x2Op::create(b, VectorType::get(2, b.getF16Type()), pair,
+                                                /*relu=*/false, type.getElementType());
+      for (int64_t half : {0, 1})
+        halves.push_back(vector::ExtractOp::create(b, pair, half));
+    }
+    op.getInMutable().set(vector::FromElementsOp::create(b, type.clone(b.getF16Type()), halves));
+  });
+}
+
 LogicalResult lowerToNvvm(gpu::GPUModuleOp module) {
   convertPairsToFp8(module);
+  convertPairsFromFp8(module);
   auto passes = PassManager::on<gpu::GPUModuleOp>(module.getContext());
   passes.enableVerifier(false);
   passes.addPass(createCSEPass());

@@ -165,6 +165,8 @@ FailureOr<std::string> spellConstant(Attribute value) {
   uint64_t bits = number.bitcastToAPInt().getZExtValue();
   if (real.getType().isBF16())
     return llvm::formatv("Bf16({0:x})", bits).str();
+  if (isa<Float8E4M3FNType>(real.getType()))
+    return llvm::formatv("E4m3({0:x})", bits).str();
   if (!number.isFinite())
     return llvm::formatv("__uint_as_float({0:x}U)", bits).str();
   // Nine digits identify a float.

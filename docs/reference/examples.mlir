@@ -426,6 +426,16 @@ graph.parameter @w : tensor<4x4xf32> ["out", "in"] [
   #graph.segment<name = "w", shape = [4, 4], mean = 0.0 : f32, deviation = 1.0 : f32>] in @all[0]
 
 // -----
+// lfc-opt --apply-fp8='scaling=block tensors blocks' --cut-stages --group-parameters --read-weights --add-initializer=draws=false --store-fp8-weights
+graph.parameter @w : tensor<16x16xf32> ["out", "in"] [
+  #graph.segment<name = "w", shape = [16, 16], mean = 0.0 : f32, deviation = 1.0 : f32>]
+func.func @train(%x: tensor<16x16xbf16>) -> tensor<16x16xbf16> {
+  %w = graph.weight @w : tensor<16x16xbf16>
+  %y = graph.matmul %x, %w {graph.layer = 0, transpose_rhs} : (tensor<16x16xbf16>, tensor<16x16xbf16>) -> tensor<16x16xbf16>
+  return %y : tensor<16x16xbf16>
+}
+
+// -----
 // lfc-opt --split-reductions
 func.func @train(%x: tensor<4096x1024xf32>) -> tensor<1024xf32> {
   %sum = graph.reduce sum %x [0] : tensor<4096x1024xf32> -> tensor<1024xf32>

@@ -1,5 +1,6 @@
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"
+#include "passes/adapt/Fp8Scales.h"
 #include "passes/optimizer/Storage.h"
 #include "runtime/options/Nf4.h"
 
@@ -28,7 +29,7 @@ struct Uses {
   std::set<int64_t> ranks;
   std::set<StringRef> gradientTasks;
   std::optional<int64_t> layer;
-  bool inF32 = false, inBf16 = false;
+  bool inF32 = false, inBf16 = false, onlyInFp8 = true;
 };
 
 /// What the members of a group have in common.
@@ -46,11 +47,13 @@ struct Kind {
   /// Of a base: whether it is read in bf16 alone; or how many elements share an NF4 scale, else 0.
   bool isBf16;
   int64_t scaleRun;
+  /// Whether store-fp8-weights can do without their bf16 copy.
+  bool isFp8;
 
   Optimizer optimizer() const { return training ? training.getOptimizer() : Optimizer::AdamW; }
   auto key() const {
     return std::tuple(std::tie(decayed, ranks, summed, cutting, homes, gradientTasks, balancingRate,
-                               staysOnDevice, isBf16, scaleRun),
+                               staysOnDevice, isBf16, scaleRun, isFp8),
                       training.getAsOpaquePointer());
   }
   bool operator<(const Kind &other) const { return key() < other.key(); }
@@ -106,9 +109,10 @@ struct GroupParameters : impl::GroupParametersBase<GroupParameters> {
       }
       auto found = open.find(kind);
       bool begins = found == open.end();
-      // Muon and offloading work through whole buckets, so their size bounds the memory needed.
+      // Muon, offloading and FP8 work through whole buckets, so their size bounds the memory
+      // needed.
       if (!begins && kind.decayed &&
-          (!kind.summed.empty() || kind.optimizer() == Optimizer::Muon || offloads)) {
+          (!kind.summed.empty() || kind.optimizer() == Optimizer::Muon || offloads || kind.isFp8)) {
         Bucket &last = buckets[found->second];
         std::optional<int64_t> layer = usesOf(parameter).layer,
                                before = usesOf(last.members.back()).layer;
@@ -148,6 +152,7 @@ struct GroupParameters : impl::GroupParametersBase<GroupParameters> {
           own.ranks.insert(rank);
           own.layer = layerOf(weight);
           (weight.getType().getElementType().isBF16() ? own.inBf16 : own.inF32) = true;
+          own.onlyInFp8 = own.onlyInFp8 && !onlyQuantizationsOf(weight).empty();
         }
         for (auto accumulate : task.getOps<AccumulateOp>()) {
           Uses &own = uses[accumulate.getParameterAttr().getAttr()];
@@ -181,7 +186,8 @@ struct GroupParameters : impl::GroupParametersBase<GroupParameters> {
             parameter.getTrainingAttr(),
             offloads && own.inF32,
             storageKind == StorageKind::Base && own.inBf16 && !own.inF32,
-            storageKind == StorageKind::Nf4 ? scaleRunOf(parameter) : 0};
+            storageKind == StorageKind::Nf4 ? scaleRunOf(parameter) : 0,
+            storageKind == StorageKind::Masters && own.inBf16 && own.onlyInFp8};
   }
 
   void declareGroup(const std::string &name, const Bucket &bucket, const Mesh &mesh) {

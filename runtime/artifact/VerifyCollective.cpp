@@ -138,7 +138,8 @@ void verifyRepeat(const ProgramChecker &check, const Repeat &repeat) {
 void verifyCollective(const ProgramChecker &check, const Collective &collective) {
   CollectiveKind kind = collective.kind();
   check.require(kind <= CollectiveKind::MAX, "its kind of collective is unknown");
-  check.require(collective.type() <= ElementType::I32, "its element type is unknown");
+  bool gathersFp8 = kind == CollectiveKind::AllGather && collective.type() == ElementType::E4M3;
+  check.require(collective.type() <= ElementType::I32 || gathersFp8, "its element type is unknown");
   uint64_t members = check.verifyMembership(collective.channel());
   uint64_t size = elementBytes(collective.type());
   const Range &source = *collective.source(), &target = *collective.target();

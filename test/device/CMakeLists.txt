@@ -8,8 +8,11 @@ add_dependencies(device_test_support device_test_kernels)
 
 lfc_unit_test(host_device_test
   SOURCES Allocations.cpp HostAttentionTest.cpp HostDeviceTest.cpp HostGemmTest.cpp
-    HostGroupedGemmTest.cpp
+    HostGroupedGemmTest.cpp ModelledPairs.cpp
   LIBRARIES device_test_support)
+# Its vectors are wider than the target's, and only its own functions pass them.
+set_source_files_properties(ModelledPairs.cpp PROPERTIES
+  COMPILE_OPTIONS "-O1;-Wno-psabi" SKIP_PRECOMPILE_HEADERS ON)
 
 # It has its own main, in which it becomes a rank.
 add_executable(ranks_test CollectivesTest.cpp ExpertRoundsTest.cpp RanksMain.cpp RanksTest.cpp)

@@ -24,7 +24,7 @@ def compile_workload(project, name, *arguments):
 
 @needs_cuda
 @pytest.mark.parametrize(
-    ("precision", "launches", "excess"), [("bf16", 16, 1.02), ("fp8", 34, 1.26)]
+    ("precision", "launches", "excess"), [("bf16", 16, 1.02), ("fp8", 31, 1.15)]
 )
 def test_a_layer_moves_each_activation_no_more_than_it_must(project, precision, launches, excess):
     def costs(layers):

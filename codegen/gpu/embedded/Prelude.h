@@ -28,6 +28,12 @@ enum class E4m3 : unsigned char {};
 
 LFC_INLINE float extend(Bf16 value) { return __uint_as_float(U32(value) << 16); }
 
+LFC_INLINE float extend(E4m3 value) {
+  U32 code = U32(value) & 0x7F;
+  float size = code < 8 ? float(code) * 0x1p-9F : __uint_as_float((code + (120 << 3)) << 20);
+  return __uint_as_float(code == 0x7F ? 0x7FC00000 : __float_as_uint(size) | U32(value) >> 7 << 31);
+}
+
 /// To nearest, ties to even.
 LFC_INLINE Bf16 roundToBf16(float value) {
 #ifdef LFC_ROUND_TO_BF16

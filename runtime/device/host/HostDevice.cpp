@@ -89,7 +89,8 @@ public:
              int threads)
       : program(MeshPoint(artifact, rank).program()), variants(program), extents(artifact),
         arena(program.arena_bytes()), offloaded(program.host_bytes()),
-        machine{arena.data(), routines, threads}, peak(artifact.target()->peak_flops()) {
+        machine{arena.data(), routines, threads}, peak(artifact.target()->peak_flops()),
+        isMixed(artifact.precision()->string_view() != "f32") {
     for (const schema::Module *module : *artifact.modules())
       modules.emplace_back(std::span(module->code()->data(), module->code()->size()));
     if (!usedChannels(program).empty())
@@ -144,7 +145,7 @@ public:
 
   double peakFlops() const override {
     if (peak == 0)
-      peak = measurePeakFlops(machine.routines, *workers);
+      peak = measurePeakFlops(machine.routines, *workers, isMixed);
     return peak;
   }
 
@@ -270,6 +271,7 @@ private:
   Arena arena, offloaded;
   Context machine;
   mutable double peak;
+  bool isMixed;
   std::deque<Module> modules;
   /// Null for a program that does not communicate.
   std::unique_ptr<Channels> channels;
