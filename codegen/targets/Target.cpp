@@ -7,14 +7,6 @@
 
 namespace lfc::codegen {
 
-Offset FragmentLayout::placeOf(std::span<const Offset> steps, int64_t number) {
-  Offset place;
-  for (auto [bit, step] : llvm::enumerate(steps))
-    if (number >> bit & 1)
-      place = place + step;
-  return place;
-}
-
 uint64_t GpuDescription::memoryOfCommunicators(std::span<const int64_t> peers) const {
   // A host is taken to have eight GPUs. Peers on other hosts share their buffers.
   constexpr int64_t mostOnHost = 7;

@@ -53,7 +53,13 @@ struct FragmentLayout {
   std::vector<Offset> lanes, registers;
 
   /// The sum of those `steps` whose bits are set in `number`.
-  static Offset placeOf(std::span<const Offset> steps, int64_t number);
+  static Offset placeOf(std::span<const Offset> steps, int64_t number) {
+    Offset place;
+    for (size_t bit = 0; bit < steps.size(); ++bit)
+      if (number >> bit & 1)
+        place = place + steps[bit];
+    return place;
+  }
   int64_t size() const { return int64_t{1} << registers.size(); }
 };
 

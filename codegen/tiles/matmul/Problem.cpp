@@ -12,7 +12,7 @@ void describe(Problem &problem, exec::GemmOp op) {
   problem.bias = op.getBias();
   problem.addend = op.getAddend();
   problem.accumulates = op.getAccumulate();
-  problem.isSymmetric = op->hasAttr("symmetric");
+  problem.isSymmetric = op.getSymmetric();
   problem.scale = op.getScale().value_or(APFloat(1.0F)).convertToFloat();
   problem.addendScale = op.getAddendScale().value_or(APFloat(1.0F)).convertToFloat();
   problem.matrices = op.getC().getType().getRank() == 3 ? graph::shapeOf(op.getC()).front() : 1;
