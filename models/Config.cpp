@@ -118,14 +118,25 @@ std::string Config::choice(StringRef key, StringRef fallback, ArrayRef<StringRef
                           [&](StringRef text) { return is_contained(choices, text); });
 }
 
-std::vector<std::string> Config::choices(StringRef key, int64_t count,
+std::vector<std::string> Config::choices(StringRef key, std::optional<int64_t> count,
                                          ArrayRef<StringRef> choices) {
   auto isChoice = [&](StringRef text) { return is_contained(choices, text); };
   return get<std::vector<std::string>>(
       key, std::vector<std::string>(),
-      formatv("a list of {0} entries, each one of: {1}", count, join(choices, ", ")),
+      formatv("a list of {0} entries, each one of: {1}",
+              count ? std::to_string(*count) : "1 to " + std::to_string(deepest),
+              join(choices, ", ")),
       [&](const auto &list) {
-        return !has(key) || (std::ssize(list) == count && all_of(list, isChoice));
+        int64_t needed = count.value_or(std::clamp<int64_t>(list.size(), 1, deepest));
+        return !has(key) || (std::ssize(list) == needed && all_of(list, isChoice));
+      });
+}
+
+std::string Config::letters(StringRef key, StringRef fallback, StringRef alphabet) {
+  return get<std::string>(
+      key, fallback.str(), formatv("1 to {0} letters of {1}", deepest, alphabet),
+      [&](StringRef text) {
+        return !text.empty() && text.size() <= deepest && text.ltrim(alphabet).empty();
       });
 }
 

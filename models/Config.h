@@ -30,7 +30,7 @@ inline std::string asWritten(double number) {
 /// fallback, which is transformers' default for the family; one of the wrong kind throws.
 class Config {
 public:
-  static constexpr int64_t widest = 1 << 18;
+  static constexpr int64_t widest = 1 << 18, deepest = 1024;
 
   /// `used`, if any, gets each key that is read, with its value or fallback.
   explicit Config(nlohmann::json values, std::string prefix = "", nlohmann::json *used = nullptr)
@@ -75,9 +75,12 @@ public:
   bool flag(llvm::StringRef key, bool fallback);
   std::string choice(llvm::StringRef key, llvm::StringRef fallback,
                      llvm::ArrayRef<llvm::StringRef> choices);
-  /// A list of `count` choices, or none if the key is absent.
-  std::vector<std::string> choices(llvm::StringRef key, int64_t count,
+  /// A list of `count` choices, or else of one for each of up to `deepest` layers. It is empty if
+  /// the key is absent.
+  std::vector<std::string> choices(llvm::StringRef key, std::optional<int64_t> count,
                                    llvm::ArrayRef<llvm::StringRef> choices);
+  /// Text that has one of the `alphabet` for each of up to `deepest` layers.
+  std::string letters(llvm::StringRef key, llvm::StringRef fallback, llvm::StringRef alphabet);
   /// Whether the key is a list that has a name with this ending.
   bool listsEnding(llvm::StringRef key, llvm::StringRef ending);
   /// Empty if the key is absent.

@@ -88,21 +88,24 @@ Attention::Attention(const LayerStack &stack, AttentionSettings defaults)
   s.dropout = config.fraction(s.keys.dropout, s.dropout);
   if (s.positions == Positions::Rope)
     rotate = readRotary(stack, s.rope, headSize);
+  if (s.slidingRope)
+    rotateSliding = readRotary(stack, *s.slidingRope, headSize);
 }
 
 Tensor Attention::project(const std::string &name, Tensor x) {
   const AttentionSettings &s = settings;
   const int64_t size = headSize, group = heads / kvHeads;
-  auto toHeads = [&](const std::string &part, StringRef axis, int64_t count) {
+  auto toHeads = [&](const std::string &part, StringRef axis, int64_t count,
+                     const std::string &norm = "") {
     Tensor all = linear(b, name + part, x, "hidden", {axis, count * size},
                         {stack.stddev, s.qkvBias, s.inputMajor});
     b.offerSlices(name + part + ".weight", "heads", slicesOf(s.inputMajor ? 1 : 0, size));
-    return all;
+    return s.normsAcrossHeads && !norm.empty() ? stack.norm(b, name + norm, all, axis) : all;
   };
   if (s.form == Qkv::Separate) {
-    Tensor queries = splitHeads(toHeads(".q_proj", "heads", heads), size);
+    Tensor queries = splitHeads(toHeads(".q_proj", "heads", heads, s.queryNorm), size);
     if (calls++ % layersPerKv == 0) {
-      keys = splitHeads(toHeads(".k_proj", "kv_heads", kvHeads), size);
+      keys = splitHeads(toHeads(".k_proj", "kv_heads", kvHeads, s.keyNorm), size);
       values = splitHeads(toHeads(".v_proj", "kv_heads", kvHeads), size);
     }
     return queries;
@@ -121,23 +124,28 @@ Tensor Attention::project(const std::string &name, Tensor x) {
 
 Tensor Attention::forward(const std::string &name, Tensor x, int64_t layer) {
   const AttentionSettings &s = settings;
+  const int64_t window = layer < stack.depth ? windows[layer] : 0;
+  std::optional<Rotary> rope = window > 0 && rotateSliding ? rotateSliding : rotate;
+  if (s.rotates && !s.rotates(layer))
+    rope.reset();
   auto prepare = [&](Tensor split, const std::string &norm) {
-    bool normsFirst = !norm.empty() && !s.normsAfterRope;
-    if (normsFirst && rotate && rotate->turnsHalves(headSize))
-      return rotate->turn(stack.norm.inParts(b, name + norm, split, "head_size", 2));
+    bool norms = !norm.empty() && !s.normsAcrossHeads, normsFirst = norms && !s.normsAfterRope;
+    if (normsFirst && rope && rope->turnsHalves(headSize))
+      return rope->turn(stack.norm.inParts(b, name + norm, split, "head_size", 2));
     if (normsFirst)
       split = stack.norm(b, name + norm, split, "head_size");
     b.setName(name);
-    if (rotate)
-      split = (*rotate)(split);
-    return norm.empty() || normsFirst ? split : stack.norm(b, name + norm, split, "head_size");
+    if (rope)
+      split = (*rope)(split);
+    return norms && !normsFirst ? stack.norm(b, name + norm, split, "head_size") : split;
   };
   Tensor q = prepare(project(name, x), s.queryNorm);
+  q = rope ? rope->scaleQueries(q) : q;
   Tensor k = prepare(keys, s.keyNorm);
   double scale = s.scale.value_or(1 / std::sqrt(headSize)) / (s.dividesByLayer ? layer + 1 : 1);
-  Tensor y = attend(b, name, q, k, values,
-                    {scale, layer < stack.depth ? windows[layer] : 0, s.dropout, s.softcap,
-                     s.positions == Positions::Alibi, s.ofImages});
+  Tensor y =
+      attend(b, name, q, k, values,
+             {scale, window, s.dropout, s.softcap, s.positions == Positions::Alibi, s.ofImages});
   return linear(b, name + s.output, y, "heads", {"hidden", stack.hidden},
                 {s.outputStddev.value_or(stack.stddev), s.outputBias, s.inputMajor});
 }

@@ -46,7 +46,9 @@ struct AttentionSettings {
   double dropout = 0;
   /// The list under `keys.layerTypes` says which layers have the window; without it, `slides` does.
   std::optional<int64_t> window;
-  std::function<bool(int64_t layer)> slides; ///< by default all
+  std::function<bool(int64_t layer)> slides;  ///< by default all
+  std::optional<RopeSettings> slidingRope;    ///< if the layers that slide have their own
+  std::function<bool(int64_t layer)> rotates; ///< by default all
   /// Over patches, each of which sees all of its image. Otherwise it is causal, over tokens.
   bool ofImages = false;
 
@@ -57,6 +59,8 @@ struct AttentionSettings {
   /// The names of norms over each head, if there are any.
   std::string queryNorm, keyNorm;
   bool normsAfterRope = false;
+  /// Whether each is instead one norm over all heads of a separate projection.
+  bool normsAcrossHeads = false;
   struct {
     llvm::StringRef heads = "num_attention_heads", kvHeads = "num_key_value_heads";
     llvm::StringRef headSize = "head_dim", dropout = "attention_dropout";
@@ -81,6 +85,7 @@ private:
   Tensor project(const std::string &name, Tensor x);
 
   std::vector<int64_t> windows;
+  std::optional<Rotary> rotateSliding;
   int64_t calls = 0;
   Tensor keys, values;
 };

@@ -24,6 +24,18 @@ ModelOutput Decoder::runLayers(const LayerStack &stack) const {
   return output;
 }
 
+void nestBesideTower(Config &outer, LayerStack &stack, Decoder &decoder) {
+  stack.base = "language_model.model.";
+  decoder.head.name = "language_model.lm_head";
+  decoder.head.tied = outer.flag("tie_word_embeddings", true);
+  decoder.keys.tied = "";
+  ModelFacts &facts = stack.b.facts;
+  facts.renamed = {
+      "language_model.model.=model.language_model.", "vision_tower.=model.vision_tower.",
+      "multi_modal_projector.=model.multi_modal_projector.", "language_model.lm_head.=lm_head."};
+  facts.sparePrefixes = {"vision_tower.", "multi_modal_projector."};
+}
+
 ModelOutput buildDecoder(const LayerStack &stack, const Decoder &decoder) {
   ModelOutput output = decoder.runLayers(stack);
   stack.b.layer.reset();

@@ -23,6 +23,10 @@ struct Decoder {
   ModelOutput runLayers(const LayerStack &stack) const;
 };
 
+/// Puts a language model where LLaVA's kind of checkpoint has it, beside a tower whose tensors pass
+/// through unchanged. `outer` is the whole model's config.
+void nestBesideTower(Config &outer, LayerStack &stack, Decoder &decoder);
+
 ModelOutput buildDecoder(const LayerStack &stack, const Decoder &decoder);
 
 } // namespace lfc::models

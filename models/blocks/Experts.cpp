@@ -24,6 +24,10 @@ Tensor Experts::forward(const std::string &name, Tensor x, int64_t layer) {
     x = x * (b.microBatch().random(state, x.shape()) * (2 * jitter) + (1 - jitter));
   }
   Routing routing = route(b, name, x, router, stack.stddev, layers);
+  const LinearSettings projection{stack.stddev, dense.settings.bias};
+  Tensor routed = latentWidth == 0 ? x
+                                   : linear(b, name + ".fc1_latent_proj", x, "hidden",
+                                            {"latent", latentWidth}, projection);
 
   b.setName(name + ".experts");
   auto stacked = [&](const char *part, ArrayRef<Axis> axes, ArrayRef<std::string> kinds) {
@@ -34,15 +38,17 @@ Tensor Experts::forward(const std::string &name, Tensor x, int64_t layer) {
     return b.weight(name + ".experts." + part, axes, {.stddev = stack.stddev}, names);
   };
   Axis all{"experts", router.experts}, inner{"expert_width", width};
-  Axis input{"expert_input", x.shape().back()};
+  Axis input{"expert_input", routed.shape().back()};
   const bool isGated = dense.settings.form != MlpSettings::Form::Plain;
   auto kinds = ArrayRef(matrices).drop_front(isGated ? 0 : 1);
   Tensor gateUp = stacked("gate_up_proj", {all, {"gate_up", std::ssize(kinds) - 1}, inner, input},
                           kinds.drop_back());
   Tensor down = stacked("down_proj", {all, input, inner}, kinds.take_back());
   IntegerAttr capacity = routing.capacity ? b.getI64IntegerAttr(*routing.capacity) : nullptr;
-  Tensor y = b(ExpertsOp::create(b, x.getType(), x, routing.ids, routing.weights, gateUp, down,
-                                 ValueRange(), false, nullptr, capacity, dense.activation));
+  Tensor y = b(ExpertsOp::create(b, routed.getType(), routed, routing.ids, routing.weights, gateUp,
+                                 down, ValueRange(), false, nullptr, capacity, dense.activation));
+  if (latentWidth > 0)
+    y = linear(b, name + ".fc2_latent_proj", y, "latent", {"hidden", stack.hidden}, projection);
   if (sharedWidth == 0)
     return y;
 
@@ -53,7 +59,21 @@ Tensor Experts::forward(const std::string &name, Tensor x, int64_t layer) {
     return y + shared;
   Tensor gate = linear(b, name + sharedModule + "_gate", x, "hidden", {"scalar", 1},
                        {.stddev = stack.stddev, .exact = true});
-  return y + shared * gate.reshape(x.shape().drop_back()).apply<LogisticOp>().alongRows(input.size);
+  return y +
+         shared * gate.reshape(x.shape().drop_back()).apply<LogisticOp>().alongRows(stack.hidden);
+}
+
+Experts mixtralExperts(const LayerStack &stack, int64_t width, int64_t count, int64_t topK) {
+  Config &config = stack.config;
+  Experts experts(Mlp(stack, {.width = width, .module = ".block_sparse_moe"}),
+                  config.either("num_experts", "num_local_experts"), count, "num_experts_per_tok",
+                  topK);
+  experts.router.renormalizes = true;
+  experts.router.balanceLoss = config.fraction("router_aux_loss_coef", 0.001);
+  experts.jitter = config.fraction("router_jitter_noise", 0);
+  experts.matrices = {"w1", "w3", "w2"};
+  stack.b.facts.renamed = {".block_sparse_moe.=.mlp."};
+  return experts;
 }
 
 } // namespace lfc::models

@@ -22,10 +22,15 @@ public:
   /// All tokens also go through one MLP of this width, perhaps behind a scalar gate.
   int64_t sharedWidth = 0;
   bool gatesShared = false;
+  /// The routed experts may work in a narrower space, between two projections.
+  int64_t latentWidth = 0;
 
   // Names in a checkpoint.
   std::string sharedModule = ".shared_experts";
   std::array<std::string, 3> matrices = {"gate_proj", "up_proj", "down_proj"};
 };
+
+/// With Mixtral's keys, names and router. The numbers are the family's defaults.
+Experts mixtralExperts(const LayerStack &stack, int64_t width, int64_t count, int64_t topK);
 
 } // namespace lfc::models

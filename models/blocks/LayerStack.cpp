@@ -5,7 +5,7 @@ namespace lfc::models {
 LayerStack::LayerStack(ModelBuilder &b, Config &config, StackSettings defaults)
     : StackSettings(std::move(defaults)), b(b), config(config) {
   hidden = config.width(keys.hidden, hidden);
-  depth = config.integer(keys.depth, depth, 1, 1024);
+  depth = config.integer(keys.depth, depth, 1, Config::deepest);
   stddev = config.positive("initializer_range", stddev);
   norm.epsilon = config.positive(keys.epsilon, norm.epsilon);
   layers.resize(depth);
@@ -29,7 +29,7 @@ Tensor LayerStack::runLayer(const std::string &name, Tensor x, int64_t index) co
   auto add = [&](Block *block, const Names &names) {
     if (!block)
       return;
-    Tensor normed = norm(b, name + names.preNorm, x);
+    Tensor normed = names.preNorm.empty() ? x : norm(b, name + names.preNorm, x);
     Tensor y = block->forward(name + block->module, normed, index);
     if (!names.postNorm.empty())
       y = norm(b, name + names.postNorm, y);

@@ -32,7 +32,7 @@ struct StackSettings {
   // Modules' names: `base`, then those after it, then those after a layer's.
   std::string base = "model.", prefix = "layers.", finalNorm = "norm";
   struct Names {
-    std::string preNorm, postNorm; ///< the second is empty for none
+    std::string preNorm, postNorm; ///< empty for none
     std::string dropout = ".dropout";
   } mixer = {".input_layernorm"}, feedForward = {".post_attention_layernorm"};
 };

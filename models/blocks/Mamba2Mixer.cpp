@@ -1,5 +1,7 @@
 #include "models/blocks/Mamba2Mixer.h"
 
+#include "models/blocks/ShortConvolution.h"
+
 using namespace mlir;
 using namespace lfc::graph;
 
@@ -33,28 +35,6 @@ Initializer uniformFor(int64_t inputs, double scale = 1) {
   return {.distribution = Distribution::Uniform, .bounds = {-bound, bound}};
 }
 
-/// The `parts` are one tensor in a checkpoint. Each is convolved on its own, so that ranks can
-/// share each.
-SmallVector<Tensor, 3> convolve(ModelBuilder &b, const std::string &name, ArrayRef<Tensor> parts,
-                                Tensor positions, const Mamba2Settings &settings) {
-  b.setName(name);
-  auto widths = llvm::map_to_vector(parts, [](Tensor part) { return part.shape().back(); });
-  Axis channels{"heads", llvm::sum_of(widths)};
-  auto weights =
-      b.weight(name + ".weight", {channels, {"scalar", 1}, {"kernel_size", settings.kernelSize}},
-               uniformFor(settings.kernelSize))
-          .split(0, widths);
-  auto biases = settings.convolutionBias ? b.weight(name + ".bias", channels, {}).split(0, widths)
-                                         : SmallVector<Tensor, 3>(parts.size());
-  SmallVector<Tensor, 3> results;
-  for (auto [part, weight, bias] : llvm::zip_equal(parts, weights, biases)) {
-    Tensor sum = b(ConvolutionOp::create(b, part.getType(), part, weight, positions));
-    results.push_back(
-        activate(settings.activation, bias ? sum + bias.forEachRow(sum.shape()) : sum));
-  }
-  return results;
-}
-
 /// An RMS norm over each group's heads, as in mamba_ssm, which trained the published weights.
 /// transformers' PyTorch code takes one over all heads.
 Tensor normByGroup(ModelBuilder &b, const std::string &name, Tensor x, int64_t count,
@@ -72,6 +52,18 @@ Tensor normByGroup(ModelBuilder &b, const std::string &name, Tensor x, int64_t c
 
 } // namespace
 
+Mamba2Mixer::Mamba2Mixer(const LayerStack &stack, const Mamba2Settings &settings,
+                         StringRef headsKey)
+    : Block(stack, ".mixer"), settings(settings) {
+  stack.config.requireDivisor("n_groups", settings.groups, headsKey, settings.heads);
+  if (settings.groups * settings.stateSize > Config::widest)
+    throw ConfigError("n_groups x state_size is {0} x {1}, but may be at most {2}", settings.groups,
+                      settings.stateSize, Config::widest);
+  if (settings.heads * settings.headSize > Config::widest)
+    throw ConfigError("{0} x the head size is {1} x {2}, but may be at most {3}", headsKey,
+                      settings.heads, settings.headSize, Config::widest);
+}
+
 Tensor Mamba2Mixer::forward(const std::string &name, Tensor x, int64_t /*layer*/) {
   const int64_t batch = x.shape()[0], length = x.shape()[1];
   const int64_t inner = settings.heads * settings.headSize,
@@ -83,7 +75,11 @@ Tensor Mamba2Mixer::forward(const std::string &name, Tensor x, int64_t /*layer*/
                       {stack.stddev, settings.projectionBias})
                    .split(2, widths);
   Tensor positions = b.separatesSequences() ? b.positions() : Tensor();
-  auto convolved = convolve(b, name + ".conv1d", ArrayRef(parts).slice(1, 3), positions, settings);
+  auto convolved =
+      convolve(b, name + ".conv1d", ArrayRef(parts).slice(1, 3), heads.name, settings.kernelSize,
+               uniformFor(settings.kernelSize), settings.convolutionBias);
+  for (Tensor &part : convolved)
+    part = activate(settings.activation, part);
 
   b.setName(name);
   auto forEachToken = [&](Tensor ofHeads) { return ofHeads.forEachRow(parts[4].shape()); };

@@ -21,8 +21,8 @@ struct Mamba2Settings {
 /// A projection, a short convolution, a scan, a gated norm and a projection back.
 class Mamba2Mixer : public Block {
 public:
-  Mamba2Mixer(const LayerStack &stack, const Mamba2Settings &settings)
-      : Block(stack, ".mixer"), settings(settings) {}
+  Mamba2Mixer(const LayerStack &stack, const Mamba2Settings &settings,
+              llvm::StringRef headsKey = "num_heads");
   Tensor forward(const std::string &name, Tensor x, int64_t layer) override;
 
   Mamba2Settings settings;

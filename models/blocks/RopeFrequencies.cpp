@@ -79,6 +79,18 @@ Config readRopeObject(Config &config) {
   return older;
 }
 
+Config readRopeOfLayers(Config &config, const RopeSettings &settings) {
+  Config byType = config.object("rope_parameters"), older = config.object("rope_scaling");
+  if (byType.has("rope_type") || byType.has("rope_theta") ||
+      (!byType.isEmpty() && !older.isEmpty()))
+    throw ConfigError("this family needs RoPE's settings either in rope_parameters, under "
+                      "full_attention and sliding_attention, or in rope_scaling and rope_theta");
+  Config own = byType.object(settings.layerType);
+  if (own.has("rope_theta"))
+    config.hide(settings.thetaKey, "rope_parameters");
+  return settings.layerType == "full_attention" && !older.isEmpty() ? older : own;
+}
+
 /// LongRoPE has a divisor for each frequency: one set for sequences within the trained length, and
 /// one for longer ones.
 void applyLongRope(Config &config, Config &rope, RopeDialect dialect, int64_t maxPositions,
@@ -178,12 +190,12 @@ RopeFrequencies readRopeFrequencies(Config &config, const RopeSettings &settings
       config.integer("max_position_embeddings", settings.maxPositions, 1, INT32_MAX);
   Config silent(nlohmann::json::object());
   Config &top = settings.dialect == RopeDialect::Fixed ? silent : config;
-  Config rope = readRopeObject(top);
+  Config rope = settings.layerType.empty() ? readRopeObject(top) : readRopeOfLayers(top, settings);
   top.refuseUnless("rope_interleaved", false);
   top.refuseUnless("use_mrope", false);
   int64_t count = readRotatedSize(top, rope, settings, headSize) / 2;
-  auto base =
-      static_cast<float>(rope.positive("rope_theta", top.positive("rope_theta", settings.theta)));
+  auto base = static_cast<float>(
+      rope.positive("rope_theta", top.positive(settings.thetaKey, settings.theta)));
 
   std::string kind = readKind(rope, settings.dialect);
   RopeFrequencies result{fallingFrequencies(base, count)};
@@ -202,6 +214,13 @@ RopeFrequencies readRopeFrequencies(Config &config, const RopeSettings &settings
     frequency /= settings.positionDivisor;
   if (!settings.sections.empty())
     result.sections = readSections(rope, settings.sections, count);
+  if (settings.scalesQueries) {
+    if (rope.isEmpty())
+      throw ConfigError("rope_parameters is missing, which this family needs; take the published "
+                        "model's");
+    result.queryGain = rope.fraction("llama_4_scaling_beta", 0);
+    result.queryPeriod = rope.size("original_max_position_embeddings", maxPositions);
+  }
   // Published configs carry other programs' keys, such as attn_factor, which transformers ignores.
   if (top.isOverridden("rope_scaling") || top.isOverridden("rope_parameters"))
     rope.refuseUnread();

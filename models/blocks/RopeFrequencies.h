@@ -27,6 +27,12 @@ struct RopeSettings {
   std::vector<int64_t> sections;
   /// Positions are divided by this.
   double positionDivisor = 1;
+  /// In a family that has settings for each type of layer: which these are. In the old form,
+  /// `rope_scaling` is for `full_attention` alone.
+  llvm::StringRef layerType;
+  llvm::StringRef thetaKey = "rope_theta";
+  /// Whether it reads `llama_4_scaling_beta`.
+  bool scalesQueries = false;
 };
 
 /// What `longrope` and `dynamic` change for a sequence of more than `threshold` tokens.
@@ -46,6 +52,9 @@ struct RopeFrequencies {
   double scoreFactor = 1;
   std::vector<int64_t> sections;
   std::optional<LongSequences> whenLong;
+  /// Queries are multiplied by 1 + `queryGain` x log(1 + floor(position / `queryPeriod`)).
+  double queryGain = 0;
+  int64_t queryPeriod = 1;
 };
 
 /// base^(-i / count) for each i below `count`.

@@ -22,10 +22,14 @@ public:
   /// Rotates the pairs that two tensors make, and joins those along their last dimension.
   Tensor turn(llvm::ArrayRef<Tensor> halves) const;
 
+  /// Scales split heads by their position, in the families that do.
+  Tensor scaleQueries(Tensor x) const;
+
   double getScoreFactor() const { return scoreFactor; }
 
 private:
   Tensor cosines, sines; ///< [sequence, pairs], after the batch if its entries differ
+  Tensor queryFactors;   ///< likewise, with no pairs; or null
   bool interleaved;
   double scoreFactor;
 };

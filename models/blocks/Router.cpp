@@ -172,6 +172,18 @@ void Router::readGroups(Config &config, int64_t defaultGroups, int64_t defaultTo
                       topKGroups, size, topK);
 }
 
+void Router::readBiasedSigmoid(Config &config, int64_t defaultGroups, int64_t defaultTopK,
+                               double defaultScale) {
+  config.refuseUnless("scoring_func", "sigmoid");
+  config.refuseUnless("topk_method", "noaux_tc");
+  isSigmoid = true;
+  renormalizes = !config.isNull("norm_topk_prob") && config.flag("norm_topk_prob", true);
+  scale = config.positive("routed_scaling_factor", defaultScale);
+  biasName = ".gate.e_score_correction_bias";
+  biasShape = {experts};
+  readGroups(config, defaultGroups, defaultTopK, 2);
+}
+
 Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &router,
               double stddev, int64_t layers) {
   const int64_t experts = router.experts;

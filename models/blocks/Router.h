@@ -27,6 +27,10 @@ struct Router {
   std::string biasName;
   graph::Shape biasShape;
   double balanceLoss = 0; ///< the config's coefficient
+
+  /// Makes it DeepSeek-V3's, with these defaults for the groups and `routed_scaling_factor`.
+  void readBiasedSigmoid(Config &config, int64_t defaultGroups, int64_t defaultTopK,
+                         double defaultScale);
 };
 
 struct Routing {

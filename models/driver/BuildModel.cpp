@@ -35,17 +35,14 @@ void checkBalancing(ModuleOp module, const Balancing &balancing) {
   check("mtp_loss", balancing.mtpLoss, predicts, "layer for multi-token prediction");
 }
 
-/// The runtime widens FP8 weights that have a scale for each block, so they change no graph.
+/// The runtime widens FP8 weights by their scales, so they change no graph.
 void checkQuantization(Config &config) {
   if (!config.has("quantization_config"))
     return;
   Config quantization = config.object("quantization_config");
   quantization.choice("quant_method", "", {"fp8"});
-  quantization.refuseUnless("fmt", "e4m3");
-  quantization.refuseUnless("activation_scheme", "dynamic");
-  if (!quantization.has("weight_block_size"))
-    throw ConfigError("quantization_config has no weight_block_size, but lfc reads FP8 only with a "
-                      "scale for each block; use weights that are not quantized");
+  quantization.choice("fmt", "e4m3", {"e4m3", "float8_e4m3fn"});
+  quantization.choice("activation_scheme", "dynamic", {"dynamic", "static"});
 }
 
 void addObjective(ModelBuilder &b, const ModelOutput &model, Config &config) {

@@ -1,3 +1,5 @@
+// DeepSeek, and the families that have its experts and its layer for multi-token prediction.
+
 #include "models/blocks/LatentAttention.h"
 #include "models/families/Common.h"
 #include "models/objectives/MultiTokenPrediction.h"
@@ -43,6 +45,16 @@ MultiTokenPrediction readDeepseekMtp(Config &config, int64_t first, Layer layer)
   return mtp;
 }
 
+Experts routedExperts(const LayerStack &stack, int64_t denseWidth, int64_t count, int64_t topK) {
+  return {Mlp(stack, {.width = denseWidth}),
+          stack.config.either("num_local_experts", "n_routed_experts"), count,
+          "num_experts_per_tok", topK};
+}
+
+bool readInterleaving(Config &config) {
+  return !config.isNull("rope_interleave") && config.flag("rope_interleave", true);
+}
+
 } // namespace
 
 ModelOutput buildDeepseekV2(ModelBuilder &b, Config &config) {
@@ -60,26 +72,53 @@ ModelOutput buildDeepseekV2(ModelBuilder &b, Config &config) {
 }
 
 ModelOutput buildDeepseekV3(ModelBuilder &b, Config &config) {
-  config.refuseUnless("scoring_func", "sigmoid");
-  config.refuseUnless("topk_method", "noaux_tc");
-  bool interleaved = !config.isNull("rope_interleave") && config.flag("rope_interleave", true);
   LayerStack stack(b, config, {.hidden = 7168, .depth = 61});
-  LatentAttention attention(stack, {.heads = 128,
-                                    .kvHeads = 128,
-                                    .valueSize = 128,
-                                    .rope = {.maxPositions = 4096, .interleaved = interleaved}});
-  Mlp mlp(stack, {.width = 18432});
-  Experts experts(mlp, config.either("num_local_experts", "n_routed_experts"), 256,
-                  "num_experts_per_tok", 8);
-  Router &router = experts.router;
-  router.isSigmoid = true;
-  router.renormalizes = !config.isNull("norm_topk_prob") && config.flag("norm_topk_prob", true);
-  router.scale = 2.5;
-  router.biasName = ".gate.e_score_correction_bias";
-  router.biasShape = {router.experts};
-  router.readGroups(config, 8, 4, 2);
+  LatentAttention attention(
+      stack, {.heads = 128,
+              .kvHeads = 128,
+              .valueSize = 128,
+              .rope = {.maxPositions = 4096, .interleaved = readInterleaving(config)}});
+  Experts experts = routedExperts(stack, 18432, 256, 8);
+  experts.router.readBiasedSigmoid(config, 8, 4, 2.5);
   Layer next = assignDeepseekLayers(stack, attention, experts, 2048, 1, 3);
   return buildWithMtp(stack, {.vocabulary = 129280}, readDeepseekMtp(config, stack.depth, next));
+}
+
+ModelOutput buildGlm4Moe(ModelBuilder &b, Config &config) {
+  LayerStack stack(b, config, {.depth = 46, .norm = {.epsilon = 1e-5}});
+  const bool norms = config.flag("use_qk_norm", false);
+  Attention attention(stack, {.heads = 96,
+                              .kvHeads = 8,
+                              .qkvBias = config.flag("attention_bias", false),
+                              .rope = {.maxPositions = 131072, .rotaryFactor = 0.5},
+                              .queryNorm = norms ? ".q_norm" : "",
+                              .keyNorm = norms ? ".k_norm" : ""});
+  Experts experts = routedExperts(stack, 10944, 128, 8);
+  experts.router.readBiasedSigmoid(config, 1, 1, 1);
+  Layer next = assignDeepseekLayers(stack, attention, experts, 1408, 1, 1);
+  return buildWithMtp(stack, {.vocabulary = 151552}, readDeepseekMtp(config, stack.depth, next));
+}
+
+ModelOutput buildGlm4MoeLite(ModelBuilder &b, Config &config) {
+  LayerStack stack(b, config, {.hidden = 2048, .depth = 47, .norm = {.epsilon = 1e-5}});
+  LatentAttention attention(
+      stack, {.heads = 20,
+              .kvHeads = 20,
+              .queryRank = 768,
+              .nopeSize = 192,
+              .valueSize = 256,
+              .rope = {.maxPositions = 202752, .interleaved = readInterleaving(config)}});
+  Experts experts = routedExperts(stack, 10240, 64, 4);
+  experts.router.readBiasedSigmoid(config, 1, 1, 1.8);
+  Layer next = assignDeepseekLayers(stack, attention, experts, 1536, 1, 1);
+  const auto types = config.choices("mlp_layer_types", stack.depth, {"dense", "sparse"});
+  if (types.empty()) // transformers would not read it
+    config.refuseUnless("first_k_dense_replace", 1);
+  else
+    config.hide("first_k_dense_replace", "mlp_layer_types");
+  for (auto [layer, type] : llvm::zip(stack.layers, types))
+    layer.feedForward = type == "dense" ? static_cast<Block *>(&experts.dense) : &experts;
+  return buildWithMtp(stack, {.vocabulary = 154880}, readDeepseekMtp(config, stack.depth, next));
 }
 
 } // namespace lfc::models

@@ -34,10 +34,6 @@ ModelOutput buildMamba2(ModelBuilder &b, Config &config) {
   if (s.heads * s.headSize != inner)
     throw ConfigError("num_heads x head_dim is {0} x {1}, but must equal hidden_size x expand, {2}",
                       s.heads, s.headSize, inner);
-  config.requireDivisor("n_groups", s.groups, "num_heads", s.heads);
-  if (s.groups * s.stateSize > Config::widest)
-    throw ConfigError("n_groups x state_size is {0} x {1}, but may be at most {2}", s.groups,
-                      s.stateSize, Config::widest);
   Mamba2Mixer mixer(stack, s);
   stack.assign({.mixer = &mixer});
   return buildDecoder(

@@ -2,13 +2,47 @@
 
 namespace lfc::models {
 
-ModelOutput buildMistral(ModelBuilder &b, Config &config) {
-  LayerStack stack(b, config);
+namespace {
+
+/// `outer` is the config around this one, if there is one.
+ModelOutput buildAnyMistral(ModelBuilder &b, Config &config, bool isMinistral3, Config *outer) {
+  LayerStack stack(b, config,
+                   isMinistral3 ? StackSettings{.depth = 34, .norm = {.epsilon = 1e-5}}
+                                : StackSettings());
+  Decoder decoder = isMinistral3 ? Decoder{.vocabulary = 131072, .paddingToken = 11}
+                                 : Decoder{.vocabulary = 32000};
+  if (outer)
+    nestBesideTower(*outer, stack, decoder);
   Attention attention(
-      stack, {.kvHeads = 8, .rope = {.maxPositions = 131072}, .window = readWindow(config)});
+      stack, isMinistral3
+                 ? AttentionSettings{.kvHeads = 8,
+                                     .headSize = 128,
+                                     .rope = {.maxPositions = 262144, .scalesQueries = true},
+                                     .window = readWindow(config, std::nullopt)}
+                 : AttentionSettings{.kvHeads = 8,
+                                     .rope = {.maxPositions = 131072},
+                                     .window = readWindow(config)});
   Mlp mlp(stack, {.width = 14336});
   stack.assign({&attention, &mlp});
-  return buildDecoder(stack, {.vocabulary = 32000});
+  return buildDecoder(stack, decoder);
+}
+
+} // namespace
+
+ModelOutput buildMistral(ModelBuilder &b, Config &config) {
+  return buildAnyMistral(b, config, false, nullptr);
+}
+
+ModelOutput buildMinistral3(ModelBuilder &b, Config &config) {
+  return buildAnyMistral(b, config, true, nullptr);
+}
+
+ModelOutput buildMistral3(ModelBuilder &b, Config &config) {
+  if (!config.has("text_config"))
+    throw ConfigError("text_config is missing, which mistral3 needs; take the published model's");
+  Config text = config.object("text_config");
+  bool isMinistral3 = text.choice("model_type", "mistral", {"ministral3", "mistral"}) != "mistral";
+  return buildAnyMistral(b, text, isMinistral3, &config);
 }
 
 ModelOutput buildMixtral(ModelBuilder &b, Config &config) {
@@ -17,14 +51,7 @@ ModelOutput buildMixtral(ModelBuilder &b, Config &config) {
   Attention attention(stack, {.kvHeads = 8,
                               .rope = {.maxPositions = 131072, .theta = 1e6},
                               .window = readWindow(config, std::nullopt)});
-  Mlp mlp(stack, {.width = 14336, .module = ".block_sparse_moe"});
-  Experts experts(mlp, config.either("num_experts", "num_local_experts"), 8, "num_experts_per_tok",
-                  2);
-  experts.router.renormalizes = true;
-  experts.router.balanceLoss = config.fraction("router_aux_loss_coef", 0.001);
-  experts.jitter = config.fraction("router_jitter_noise", 0);
-  experts.matrices = {"w1", "w3", "w2"};
-  b.facts.renamed = {".block_sparse_moe.=.mlp."};
+  Experts experts = mixtralExperts(stack, 14336, 8, 2);
   stack.assign({&attention, &experts});
   return buildDecoder(stack, {.vocabulary = 32000});
 }

@@ -9,11 +9,24 @@
 
 namespace lfc::models {
 
+/// MiniMax-M2's own code rotates `rotary_dim` of a head, a key that transformers 5 does not read.
+/// A config that it has saved, which has `rope_parameters`, is of a model that ran its way.
+inline void correctMiniMax(nlohmann::json &config) {
+  auto valueOf = [&](const char *key) { return config.value(key, nlohmann::json()); };
+  nlohmann::json rotated = valueOf("rotary_dim"),
+                 size = config.value("head_dim", nlohmann::json(128));
+  if (rotated.is_number() && size.is_number() && size > 0 && valueOf("rope_parameters").is_null() &&
+      valueOf("partial_rotary_factor").is_null())
+    config["partial_rotary_factor"] = rotated.get<double>() / size.get<double>();
+}
+
 /// Gemma 1's first files say `hidden_act: gelu` and mean the tanh form. Its makers then added
 /// `hidden_activation`, which wins where it is set. transformers 5 reads `hidden_act` alone.
 /// `overrides` are the keys that the user set, and a `hidden_act` among them is kept.
 inline nlohmann::json correctConfig(nlohmann::json config, const nlohmann::json &overrides) {
   auto valueOf = [&](const char *key) { return config.value(key, nlohmann::json()); };
+  if (valueOf("model_type") == "minimax_m2")
+    correctMiniMax(config);
   if (valueOf("model_type") != "gemma")
     return config;
   if (overrides.contains("hidden_act") &&

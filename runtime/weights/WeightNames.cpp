@@ -28,7 +28,7 @@ Shape readBlockSize(const fs::path &file, const std::string &tensor) {
 /// transformers' fine-grained FP8 format has a matrix of F8_E4M3, and beside it NAME_scale_inv,
 /// with a factor for each block. The blocks at the ends may be cut short. This moves each matrix's
 /// scales out of `tensors`, and into the matrix. The folder's config.json gives the size of a
-/// block.
+/// block, unless one factor is for the whole matrix. Scales for activations only serve inference.
 void attachBlockScales(StoredTensors &tensors, const fs::path &folder) {
   Shape block;
   for (auto &[name, tensor] : tensors) {
@@ -39,6 +39,14 @@ void attachBlockScales(StoredTensors &tensors, const fs::path &folder) {
       throw InputError("{0} in {1} is {2}, which lfc reads only as a matrix with the scales of its "
                        "blocks in {0}_scale_inv; use weights that are not quantized",
                        name, tensor.file.string(), tensor.type);
+    tensors.erase(name.substr(0, name.rfind('.')) + ".activation_scale");
+    if (StoredTensor &one = scales.mapped();
+        one.shape.size() < 2 && elementCount(one.shape) == 1 && one.isFloat() && !one.isFp8()) {
+      one.shape = {1, 1};
+      tensor.block = tensor.shape;
+      tensor.scales = std::make_shared<StoredTensor>(one);
+      continue;
+    }
     if (block.empty())
       block = readBlockSize(folder / "config.json", name);
     auto blocksAlong = [&](size_t d) {

@@ -49,6 +49,7 @@ _DEEPSEEK = {
     "first_k_dense_replace": 1,
     "max_position_embeddings": 256,
 }
+_SIGMOID_EXPERTS = {"n_routed_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 CONFIGS = {
     "deepseek_v2": _DEEPSEEK | {"q_lora_rank": None},
     "deepseek_v3": _DEEPSEEK | {"q_lora_rank": 32, "n_group": 4, "topk_group": 2},
@@ -74,6 +75,23 @@ CONFIGS = {
     | {"attn_logit_softcapping": 1.0, "final_logit_softcapping": 2.0},
     "glm": _LLAMA,
     "glm4": _LLAMA,
+    "gemma3_text": _LLAMA
+    | {"sliding_window": 8, "query_pre_attn_scalar": 3, "sliding_window_pattern": 2},
+    "glm4_moe": _LLAMA | _SIGMOID_EXPERTS | {"use_qk_norm": True, "attention_bias": True},
+    "glm4_moe_lite": {key: _DEEPSEEK[key] for key in list(_DEEPSEEK)[:9]}
+    | _SIGMOID_EXPERTS
+    | {"q_lora_rank": 32},
+    "lfm2": _LLAMA | {"full_attn_idxs": [1], "block_multiple_of": 16, "conv_bias": True},
+    "minimax_m2": _LLAMA | {"num_local_experts": 8, "num_experts_per_tok": 2},
+    "ministral3": _LLAMA,
+    "nemotron_h": {key: _LLAMA[key] for key in _LLAMA if key != "num_hidden_layers"}
+    | _SIGMOID_EXPERTS
+    | {"hybrid_override_pattern": "ME*-", "moe_shared_expert_intermediate_size": 40}
+    | {"mamba_num_heads": 8, "mamba_head_dim": 16, "ssm_state_size": 16, "n_groups": 2}
+    | {"chunk_size": 8, "time_step_min": 0.01, "time_step_max": 0.5},
+    "olmo2": _LLAMA,
+    "olmo3": _LLAMA | {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]},
+    "smollm3": _LLAMA | {"no_rope_layer_interval": 2, "pad_token_id": None},
     "hunyuan_v1_moe": _LLAMA | {"num_experts": 8, "moe_topk": 2},
     "minicpm3": {key: _DEEPSEEK[key] for key in list(_DEEPSEEK)[:9]}
     | {"q_lora_rank": 32, "scale_emb": 3, "dim_model_base": 16},

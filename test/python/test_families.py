@@ -2,9 +2,11 @@
 
 import json
 import shutil
+from functools import partial
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 
 import published
@@ -28,6 +30,10 @@ def phi3_rope(trained):
     return {"rope_parameters": rope, "original_max_position_embeddings": trained}
 
 
+def yarn(trained, **more):
+    return {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": trained} | more
+
+
 DYNAMIC = {"rope_type": "dynamic", "factor": 3.0}
 EMULATED = {"target": "emulated:cuda:sm_90"}
 LONG_SEQUENCES = {"seq_length": 200, "steps": 2}
@@ -40,6 +46,17 @@ IN_TRANSFORMERS = {
     "gemma2": ("gemma2", {}, {"tp": 2, "cp": 2}),
     "glm": ("glm", {}, {"tp": 4}),
     "glm4": ("glm4", {"partial_rotary_factor": 0.25}, {"dp": 2, "zero": 3}),
+    "gemma3": ("gemma3_text", {"rope_scaling": {"rope_type": "linear", "factor": 8.0}}, {"tp": 2}),
+    "glm4_moe": ("glm4_moe", {}, {"tp": 2, "ep": 2}),
+    "glm4_moe_lite": ("glm4_moe_lite", {}, {"pp": 2}),
+    "lfm2": ("lfm2", {}, {"tp": 2, "cp": 2}),
+    "minimax_m2": ("minimax_m2", {"partial_rotary_factor": 0.5}, {"tp": 4}),
+    "ministral3": ("ministral3", {"rope_parameters": yarn(5, llama_4_scaling_beta=0.4)}, {"cp": 2}),
+    "nemotron_h": ("nemotron_h", {}, {"pp": 2, "dp": 2, "ep": 2}),
+    "nemotron_h-latent": ("nemotron_h", {"moe_latent_size": 24}, {"tp": 2}),
+    "olmo2": ("olmo2", {}, {"tp": 2, "tp_y": 2}),
+    "olmo3": ("olmo3", {"rope_scaling": yarn(16)}, {"tp": 2, "cp": 2}),
+    "smollm3": ("smollm3", {"use_sliding_window": True, "sliding_window": 8}, {"pp": 2}),
     "hunyuan_v1_moe": (
         "hunyuan_v1_moe",
         {"rope_parameters": DYNAMIC | {"alpha": 50.0}},
@@ -166,7 +183,7 @@ def test_experts_take_any_activation(project, activation):
     reference.assert_same_training(project, start, tokens)
 
 
-@pytest.mark.parametrize("case", ["bloom", "phi3-short-sequences"])
+@pytest.mark.parametrize("case", ["bloom", "phi3-short-sequences", "lfm2", "ministral3"])
 def test_packed_samples_with_adapters(project, case):
     model, _ = add_case(project, case)
     samples = tuning.add_data(project, "sft", count=6, longest=16)
@@ -174,6 +191,13 @@ def test_packed_samples_with_adapters(project, case):
     adapted = tuning.add_adapter(project, model)
     project.train(layout(tp=2))
     tuning.assert_same_training(project, adapted, samples)
+
+
+def test_a_pair_shares_no_prompt_across_a_convolution(project):
+    model, _ = add_case(project, "lfm2")
+    samples = tuning.add_data(project, "dpo", count=8, longest=16)
+    project.train()
+    tuning.assert_same_training(project, model, samples)
 
 
 def forget_lengths(model):
@@ -291,6 +315,86 @@ def test_a_run_that_stored_the_published_config_resumes(project, case, stored, s
     assert "resuming from" in done.stdout + done.stderr
 
 
+@pytest.mark.parametrize(
+    ("case", "published_form"),
+    [
+        ("gemma3", {"rope_scaling": {"rope_type": "linear", "factor": 8.0}, "layer_types": None}),
+        ("olmo3", {"rope_scaling": yarn(16), "rope_theta": 500000}),
+        ("minimax_m2", {"rotary_dim": 8, "partial_rotary_factor": None}),
+        ("nemotron_h", {"layers_block_type": None, "hybrid_override_pattern": "ME*-"}),
+        ("lfm2", {"layer_types": None, "block_ff_dim": 96, "intermediate_size": 1}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_published_config_gives_the_model_that_its_saved_form_does(project, case, published_form):
+    add_case(project, case)
+    saved = project.run("lfc", "compile", "recipe.yaml", "--emit=model").stdout
+    edit_config(project / "model/config.json", rope_parameters=None, **published_form)
+    assert project.run("lfc", "compile", "recipe.yaml", "--emit=model").stdout == saved
+
+
+def add_model_with_tower(project, family):
+    text_family, changes, _ = IN_TRANSFORMERS[
+        {"gemma3": "gemma3", "mistral3": "ministral3"}[family]
+    ]
+    text = project.add_model(text_family, name="text", **json.loads(json.dumps(changes)))
+    vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
+    vision |= {"num_attention_heads": 2, "image_size": 28}
+    config = transformers.AutoConfig.for_model(
+        family,
+        text_config=text.config.to_dict(),
+        vision_config=vision,
+        tie_word_embeddings=text.config.tie_word_embeddings,
+    )
+    model = transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.float32)
+    model.model.language_model.load_state_dict(text.model.state_dict())
+    model.lm_head.load_state_dict(text.lm_head.state_dict())
+    model.save_pretrained(project / "model")
+    return model.eval()
+
+
+@pytest.mark.parametrize("family", ["gemma3", "mistral3"])
+def test_a_text_model_trains_beside_its_tower(project, family):
+    start = add_model_with_tower(project, family)
+    add_tokens(project)
+    project.train()
+    project.train("model=./text", "output=alone")
+    assert project.metrics("loss") == project.metrics("loss", "alone")
+    project.run("lfc", "export", "out", "-o", "exported")
+    trained, report = transformers.AutoModelForImageTextToText.from_pretrained(
+        project / "exported", output_loading_info=True
+    )
+    assert type(trained) is type(start) and not any(report.values())
+    alone = reference.load(project / "alone/final")
+    close = partial(torch.testing.assert_close, rtol=0, atol=0)
+    close(trained.model.language_model.state_dict(), alone.model.state_dict())
+    close(trained.lm_head.weight, alone.lm_head.weight)
+    close(trained.model.vision_tower.state_dict(), start.model.vision_tower.state_dict())
+
+    shutil.copy(BYTE_MODEL / "tokenizer.json", project / "exported")
+    flags = ["-p", "Some text", "--max-tokens", 4, "--json"]
+    new = json.loads(project.run("lfc", "generate", "exported", *flags).stdout)["ids"]
+    logits = alone(torch.tensor([[*b"Some text", *new]])).logits[0]
+    assert new == logits[8:-1].argmax(1).tolist()
+
+
+def test_fp8_weights_may_have_one_scale_each(project):
+    model, tokens = add_case(project, "ministral3")[0], add_tokens(project)
+    tensors = load_file(project / "model/model.safetensors")
+    for name, weight in model.named_parameters():
+        if name.endswith("_proj.weight"):
+            scale = weight.data.abs().max() / 448
+            tensors[name] = (weight.data / scale).to(torch.float8_e4m3fn)
+            tensors[name + "_scale_inv"] = scale
+            tensors[name.replace(".weight", ".activation_scale")] = torch.tensor(0.5)
+            weight.data = tensors[name].float() * scale
+    save_file(tensors, project / "model/model.safetensors")
+    quantization = {"quant_method": "fp8", "activation_scheme": "static", "weight_block_size": None}
+    edit_config(project / "model/config.json", quantization_config=quantization)
+    project.train()
+    reference.assert_same_training(project, model, tokens)
+
+
 def test_rope_keys_that_transformers_ignores_are_ignored(project):
     rope = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
     rope |= {"attn_factor": 0.88, "finetuned": True, "mscale": 1, "mscale_all_dim": 0}
@@ -301,7 +405,8 @@ def test_rope_keys_that_transformers_ignores_are_ignored(project):
 
 @pytest.mark.parametrize(
     ("case", "tp"),
-    [("bloom", 2), ("gemma2", 1), ("glm", 1), (first_case_of("baichuan"), 2), ("hunyuan-large", 1)],
+    [("bloom", 2), ("gemma2", 1), ("glm", 1), (first_case_of("baichuan"), 2), ("hunyuan-large", 1)]
+    + [("gemma3", 1), ("lfm2", 2), ("ministral3", 1), ("nemotron_h", 1)],
 )
 def test_scores_from_a_cache(project, case, tp):
     model, _ = add_case(project, case)

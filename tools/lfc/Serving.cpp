@@ -157,9 +157,12 @@ json prepareServer(ServingOptions options, json request) {
   json config = parseJson(readModelConfig(model.folder, recipe.run.modelOverrides), "config.json");
   if (takesImages(config))
     config = completeConfig(config, options.model);
+  else
+    config.erase("vision_config");
   request.update({{"model", tokenizer}, {"config", config}});
   if (!takesImages(config) && !request.value("images", json::array()).empty())
-    throw InputError("--image is given, but {} takes no images, as it has no vision_config; leave "
+    throw InputError("--image is given, but {} takes no images, as it has no vision_config that "
+                     "lfc builds; leave "
                      "the flag out",
                      options.model);
   // A program pays for all the patches that it has room for, so it gets little more than it needs.

@@ -1,6 +1,7 @@
 #include "tools/lib/compiler/ModelConfig.h"
 
 #include "models/Models.h"
+#include "models/families/Families.h"
 #include "models/families/PublishedConfigs.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Json.h"
@@ -18,7 +19,8 @@ std::string configForReward(std::string_view text) {
   if (const nlohmann::json &names = config["architectures"];
       names.is_array() && !names.empty() && names[0].is_string())
     family = names[0];
-  for (const char *head : {"ForCausalLM", "LMHeadModel", "ForSequenceClassification"})
+  for (const char *head :
+       {"ForCausalLM", "ForConditionalGeneration", "LMHeadModel", "ForSequenceClassification"})
     family.resize(std::min(family.size(), family.find(head)));
   config["architectures"] = {family + "ForSequenceClassification"};
   config.erase("num_labels");
@@ -29,7 +31,13 @@ std::string configForReward(std::string_view text) {
   return dumpJson(config);
 }
 
-bool takesImages(const nlohmann::json &config) { return config.contains("vision_config"); }
+bool takesImages(const nlohmann::json &config) {
+  return config.contains("vision_config") &&
+         std::ranges::any_of(models::families(), [&](const models::Family &family) {
+           return family.takesImages &&
+                  config.value("model_type", nlohmann::json()) == family.modelType;
+         });
+}
 
 void describeConfig(schema::ModelT &model, const CompileOptions &options) {
   nlohmann::json config = parseJson(options.config, "config.json");

@@ -93,7 +93,9 @@ class ImageProcessor:
 
     def __init__(self, model: Path, config: dict[str, Any]) -> None:
         if not isinstance(vision := config.get("vision_config"), dict):
-            raise InputError(f"the model in {model} takes no images, as it has no vision_config")
+            raise InputError(
+                f"the model in {model} takes no images, as it has no vision_config that lfc builds"
+            )
         self.token: int = config["image_token_id"]
         self.frame = config["vision_start_token_id"], config["vision_end_token_id"]
         self.patch: int = vision["patch_size"]
