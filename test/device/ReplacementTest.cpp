@@ -121,6 +121,22 @@ TEST_F(Replacements, WithNoChildAFaultEndsOneRunButNotTheNext) {
   EXPECT_GT(launchesAtLoad, 0);
 }
 
+TEST_F(Replacements, WhatTheDriverRefusedIsNotRemembered) {
+  ScopedVariable exclusive(exclusiveVariable, "1");
+  add({"absent"});
+  for (int load = 0; load < 2; ++load) {
+    EXPECT_THAT(run(), ElementsAre(Commands));
+    EXPECT_GT(launchesAtLoad, 0);
+  }
+}
+
+TEST_F(Replacements, KernelsThatDidNotCompileAreLeftOutUnchecked) {
+  ScopedVariable unchecked("LFC_CHECK_LIBRARIES", "0");
+  add({"fast"});
+  program.artifact.modules.back()->code.clear();
+  EXPECT_THAT(run(), ElementsAre(Commands));
+}
+
 TEST_F(Replacements, AnotherGpuOrADamagedCacheIsTriedAgain) {
   ScopedVariable exclusive(exclusiveVariable, "1");
   add({"fast"});
@@ -202,6 +218,29 @@ std::vector<int32_t> drawn(Content content, std::vector<int64_t> shape, uint64_t
   runtime::gpu::TrialData data(*flatbuffers::GetRoot<schema::Trial>(packed.data()), 4 * count);
   const auto *first = reinterpret_cast<const int32_t *>(data.start.data());
   return {first, first + count};
+}
+
+TEST(TrialData, AFewFp8BlocksMayHaveTheNextScale) {
+  constexpr int64_t count = 64;
+  schema::TrialT trial;
+  trial.tolerance = 0.01F;
+  for (auto [offset, type] : {std::pair(0, ElementType::E4M3), {count, ElementType::F32}}) {
+    auto &operand = trial.operands.emplace_back(std::make_unique<schema::OperandT>());
+    operand->view = std::make_unique<schema::ViewT>(
+        schema::ViewT{{}, static_cast<uint64_t>(offset), type, {count}, {1}});
+    operand->effect = schema::Effect::Result;
+    operand->low = operand->high = 1;
+  }
+  flatbuffers::DetachedBuffer packed = packTable(trial);
+  runtime::gpu::TrialData data(*flatbuffers::GetRoot<schema::Trial>(packed.data()), 5 * count);
+  auto differenceWith = [&](int scales, float factor) {
+    auto found = data.start;
+    std::fill_n(reinterpret_cast<float *>(&found[count]), scales, factor);
+    return data.differenceOf(found, data.start);
+  };
+  EXPECT_EQ(differenceWith(4, 2), "");
+  EXPECT_THAT(differenceWith(5, 2), HasSubstr("is 2 and should be 1"));
+  EXPECT_THAT(differenceWith(1, 4), HasSubstr("is 4 and should be 1"));
 }
 
 TEST(TrialData, IntegersAreValid) {

@@ -19,8 +19,8 @@ class VerdictCache {
 public:
   VerdictCache(const schema::Artifact &artifact, const GpuInfo &info) {
     CacheKey key;
-    key.add(fmt::format("{} {} {} {} {}", info.name, info.version, info.driver->library.stamp(),
-                        stampOfRuntime(), artifact.deterministic()));
+    key.add(fmt::format("{} {} {} {} {} {}", info.name, info.version, info.driver->library.stamp(),
+                        stampOfRuntime(), artifact.deterministic(), kernelTimeout()));
     for (const schema::Module *module : *artifact.modules())
       key.add({reinterpret_cast<const char *>(module->code()->data()), module->code()->size()});
     setting = key.name();
@@ -80,8 +80,11 @@ std::string findVerdicts(const schema::Artifact &artifact, int rank, const GpuIn
   };
   unknown = runTrialsApart(artifact, rank, std::move(unknown), take);
   // Here a kernel that faults or hangs ends the run, but the cache then tells the next one.
-  if (!unknown.empty())
+  if (!unknown.empty()) {
+    fmt::print(stderr, "note: lfc-run cannot try the tensor-core kernels in a process of its own, "
+                       "so this one does; if it hangs, start it again\n");
     runTrials(artifact, program, info, unknown, take);
+  }
   return lines;
 }
 
@@ -112,11 +115,13 @@ void warnOfFaults(const Verdict &verdict, const GpuInfo &info) {
   auto failed =
       std::ranges::find_if(verdict.choices, [](const auto &own) { return !own.fault.empty(); });
   if (failed != verdict.choices.end())
-    fmt::print(stderr,
-               "warning: lfc's tensor-core kernel for the {} failed its check on the {}: {}. {}\n",
-               verdict.name, info.name, failed->fault,
-               bestChoiceOf(verdict) ? "That tile size is not used"
-                                     : "The library or a plain kernel runs in its place");
+    fmt::print(
+        stderr,
+        "warning: lfc's tensor-core kernel for the {} failed its check on the {}: {}. {}{}\n",
+        verdict.name, info.name, failed->fault,
+        bestChoiceOf(verdict) ? "That tile size is not used"
+                              : "The library or a plain kernel runs in its place",
+        verdict.isConclusive ? "; to try it again, empty `replacements` in lfc's cache" : "");
 }
 
 struct Family {
@@ -133,7 +138,8 @@ TileChoices chooseReplacements(const schema::Artifact &artifact, Job &job, const
   std::map<uint32_t, TrialSite> sites;
   for (const schema::Program *program : *artifact.programs())
     sites.merge(trialSitesOf(*program));
-  if (sites.empty())
+  auto didNotCompile = [](const auto *own) { return own->optional() && own->code()->size() == 0; };
+  if (sites.empty() || std::ranges::any_of(*artifact.modules(), didNotCompile))
     return {};
   // Rank 0 decides this too, as the ranks' environments may differ.
   bool tries = false;

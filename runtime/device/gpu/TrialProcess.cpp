@@ -4,7 +4,6 @@
 #include "runtime/artifact/Mesh.h"
 #include "runtime/support/Pulse.h"
 #include "runtime/support/Subprocess.h"
-#include "runtime/support/Units.h"
 
 #include <dlfcn.h>
 #include <sys/prctl.h>
@@ -12,6 +11,7 @@
 #include <unistd.h>
 
 #include <charconv>
+#include <set>
 #include <thread>
 
 namespace lfc::runtime::gpu {
@@ -25,9 +25,11 @@ std::optional<std::string> findTrialProgram() {
   Dl_info own = {};
   dladdr(reinterpret_cast<void *>(&findTrialProgram), &own);
   std::filesystem::path file = own.dli_fname ? own.dli_fname : "";
-  return findProgram(file.filename().string().starts_with("liblfc")
-                         ? file.parent_path() / "../bin/lfc-run"
-                         : thisProgram().parent_path() / "lfc-run");
+  if (!file.filename().string().starts_with("liblfc"))
+    return findProgram(thisProgram().parent_path() / "lfc-run");
+  // A wheel has the library in lib/python3.N/site-packages/lfc/lib.
+  std::optional<std::string> beside = findProgram(file.parent_path() / "../bin/lfc-run");
+  return beside ? beside : findProgram(file.parent_path() / "../../../../../bin/lfc-run");
 }
 
 std::string bytesOf(const schema::Artifact &artifact) {
@@ -42,21 +44,24 @@ std::string bytesOf(const schema::Artifact &artifact) {
 void follow(pid_t child, const MemoryFile &output,
             const std::function<void(const Verdict &)> &take) {
   std::optional<Verdict> pending;
-  auto heard = std::chrono::steady_clock::now();
+  // Counted by the naps, so that the time for which a job is suspended makes no hang.
+  constexpr std::chrono::duration<double> nap(0.01);
+  double silence = 0;
   bool isOverdue = false, hasEnded = false;
   int status = 0;
   for (size_t read = 0; !hasEnded;) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    std::this_thread::sleep_for(nap);
+    silence += nap.count();
     hasEnded = TEMP_FAILURE_RETRY(waitpid(child, &status, isOverdue ? 0 : WNOHANG)) != 0;
     std::string text = output.content();
     for (size_t end = 0; (end = text.find('\n', read)) != std::string::npos; read = end + 1)
       if (auto verdict = Verdict::fromJson(std::string_view(text).substr(read, end - read))) {
-        heard = std::chrono::steady_clock::now();
+        silence = 0;
         pending = verdict->patience > 0 ? verdict : std::nullopt;
         if (!pending)
           take(*verdict);
       }
-    if (!hasEnded && secondsSince(heard) > (pending ? pending->patience : patienceBetweenTrials))
+    if (!hasEnded && silence > (pending ? pending->patience : patienceBetweenTrials))
       isOverdue = kill(child, SIGKILL) == 0;
     pulse::advance();
   }
@@ -102,13 +107,16 @@ std::vector<uint32_t> runTrialsApart(const schema::Artifact &artifact, int rank,
   if (!program || kinds.empty())
     return kinds;
   std::string bytes = bytesOf(artifact);
-  for (size_t before = 0; !kinds.empty() && kinds.size() != before;) {
-    before = kinds.size();
+  std::set<uint32_t> retried;
+  for (bool wasHeard = true; !kinds.empty() && std::exchange(wasHeard, false);) {
     std::vector<std::string> command = {*program, trialFlag, std::to_string(rank)};
     for (uint32_t kind : kinds)
       command.push_back(std::to_string(kind));
     MemoryFile output;
     follow(spawn(command, output, {.input = bytes}), output, [&](const Verdict &verdict) {
+      wasHeard = true;
+      if (!verdict.isConclusive && retried.insert(verdict.kind).second)
+        return;
       std::erase(kinds, verdict.kind);
       take(verdict);
     });

@@ -13,6 +13,7 @@ inline constexpr const char *trialFlag = "--try-kernels";
 void serveTrials(const schema::Artifact &artifact, const std::vector<std::string> &arguments);
 
 /// Starts a child, and another after each that a kernel ends, and gives `take` each final verdict.
+/// A trial that is not conclusive is made twice.
 /// Returns the kinds that are left, where there is no lfc-run or it cannot share the GPU.
 std::vector<uint32_t> runTrialsApart(const schema::Artifact &artifact, int rank,
                                      std::vector<uint32_t> kinds,

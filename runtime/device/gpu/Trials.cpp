@@ -20,9 +20,7 @@ namespace {
 constexpr double commandsPatience = 600;
 
 /// A choice runs five times, and may be slower than the commands.
-double patienceFor(double commandsSeconds) {
-  return std::max(1, wholeVariable("LFC_KERNEL_TIMEOUT").value_or(10)) + 20 * commandsSeconds;
-}
+double patienceFor(double commandsSeconds) { return kernelTimeout() + 20 * commandsSeconds; }
 
 class ReplacementTrial {
 public:
@@ -75,6 +73,7 @@ private:
                      "kernel out",
                      verdict.name, gpu.driver.describe(result));
     }
+    verdict.isConclusive = false; // a call was refused, and no kernel has gone wrong
     return false;
   }
 
@@ -140,6 +139,8 @@ private:
 };
 
 } // namespace
+
+int kernelTimeout() { return std::max(1, wholeVariable("LFC_KERNEL_TIMEOUT").value_or(10)); }
 
 std::map<uint32_t, TrialSite> trialSitesOf(const schema::Program &program) {
   std::map<uint32_t, TrialSite> sites;

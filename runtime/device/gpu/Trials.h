@@ -22,6 +22,9 @@ struct TrialSite {
 /// By kind.
 std::map<uint32_t, TrialSite> trialSitesOf(const schema::Program &program);
 
+/// The least seconds after which a kernel counts as hung.
+int kernelTimeout();
+
 inline constexpr const char *unfinishedFault = "its trial never finished";
 
 struct Verdict {
@@ -43,7 +46,7 @@ struct Verdict {
   /// Of the commands; 0 where they were not timed.
   double seconds = 0;
   std::vector<Choice> choices;
-  /// Whether the commands have run, so that it says something of the kernels.
+  /// Whether it says something of the kernels, and not of a passing state such as free memory.
   bool isConclusive = false;
   /// If not 0, the trial goes on, and this verdict holds only if no other comes in so many seconds.
   double patience = 0;
