@@ -109,8 +109,16 @@ GpuKernel emitGpuFusion(const KernelSite &site, exec::KernelOp op) {
   ElementEmitter e(b, plan, kernel.function.getArguments().take_front(arguments.size()), options);
   Value thread = e.index.from(gpu::ThreadIdOp::create(b, gpu::Dimension::x));
   if (byTiles) {
-    forEachBlock(e, grid, scaleBlock * plan.columns(), Tiling(plan).across,
-                 [&](Value tile) { emitTile(e, kernel.function, tile, thread); });
+    Tiling tiling(plan);
+    forEachBlock(e, grid, scaleBlock * plan.columns(), tiling.across, [&](Value number) {
+      Coordinates at = e.index.delinearize(number, {tiling.matrices, tiling.down, tiling.across});
+      TileSite tile{thread, at[0], e.index.multiply(at[1], scaleBlock),
+                    e.index.multiply(at[2], scaleBlock)};
+      tile.allocate = [&](int64_t size, Type element) {
+        return addSharedArray(kernel.function, size, element);
+      };
+      emitTile(e, tile);
+    });
     return kernel;
   }
   // Passes on the number of each vector or strip that is this thread's team's.

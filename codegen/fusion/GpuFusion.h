@@ -19,14 +19,28 @@ struct Tiling {
         across(llvm::divideCeilSigned(plan.columns(), graph::scaleBlock)) {}
 
   int64_t count() const { return matrices * down * across; }
+  /// The most that a block takes.
+  static int64_t sharedBytes(exec::KernelOp kernel);
 
   int64_t matrices;
   /// Of each matrix.
   int64_t rows, down, across;
 };
 
-/// One thread's part of the `number`th tile, in row-major order.
-void emitTile(ElementEmitter &emitter, mlir::gpu::GPUFuncOp function, mlir::Value number,
-              mlir::Value thread);
+/// A block's tile, and what the kernel around it provides. Numbers are of the emitter's index type.
+struct TileSite {
+  mlir::Value thread;
+  /// Of the first element. Unless a scale spans rows, the row may be any.
+  mlir::Value matrix, row, column;
+  /// Null where the rows go on to the matrix's end.
+  mlir::Value rowEnd;
+  /// A flat array in shared memory.
+  std::function<mlir::Value(int64_t size, mlir::Type element)> allocate;
+  /// Optional. It may `define` values at a position, which lies in the tile, before any is needed.
+  std::function<void(const Position &, mlir::Value row, mlir::Value column)> supply;
+};
+
+/// One thread's part of a tile.
+void emitTile(ElementEmitter &emitter, const TileSite &site);
 
 } // namespace lfc::codegen

@@ -23,46 +23,50 @@ using Patch = SmallVector<Values, side>;
 
 /// One of a matrix's two directions.
 struct Axis {
-  int64_t length;
+  Value start; ///< the tile's first index
+  Value end;   ///< null if no tile reaches past it
   Value tile;  ///< which, along it
   Value patch; ///< which, in the tile
   Value first; ///< the patch's first index
 };
 
+/// What is quantized, and how.
+using Forms = llvm::MapVector<Value, SmallVector<QuantizeOp, 2>>;
+
+Forms formsIn(Block &body) {
+  Forms forms;
+  for (auto op : body.getOps<QuantizeOp>())
+    forms[op.getInput()].push_back(op);
+  return forms;
+}
+
+auto waitingAmong(const Forms &forms) {
+  return forms.getArrayRef().drop_front(std::min(forms.size(), inRegisters));
+}
+
+/// Of a value that waits. What needs no scale is FP8 already, but for its type.
+Type typeAside(Value input, ArrayRef<QuantizeOp> forms) {
+  bool needsScales = llvm::any_of(forms, [](QuantizeOp op) { return op.getScales(); });
+  return needsScales ? elementOf(input) : Float8E4M3FNType::get(input.getContext());
+}
+
 class TileEmitter {
 public:
-  TileEmitter(ElementEmitter &emitter, gpu::GPUFuncOp function, Value number, Value thread)
-      : e(emitter), b(e.b), index(e.index), function(function), thread(thread) {
-    Tiling tiling(e.plan);
-    Coordinates tile = index.delinearize(number, {tiling.matrices, tiling.down, tiling.across});
+  TileEmitter(ElementEmitter &emitter, const TileSite &site)
+      : e(emitter), b(e.b), index(e.index), site(site), thread(site.thread) {
     // 32 neighbouring threads are 4 x 8 patches, so that rows and columns both fill whole sectors.
     Coordinates own = index.delinearize(thread, {4, 2, 4, 8});
-    matrix = tile[0];
-    down = axisOf(tiling.rows, tile[1], index.add(index.multiply(own[0], 4), own[2]));
-    across = axisOf(e.plan.columns(), tile[2], index.add(index.multiply(own[1], 8), own[3]));
-
-    // Past an edge, the last row or columns are read again, which changes no maximum.
-    Value column =
-        isRagged(across) ? index.atMost(across.first, across.length - side) : across.first;
-    for (int64_t line = 0; line < side; ++line) {
-      Value row = index.add(down.first, line);
-      row = index.add(index.multiply(matrix, down.length),
-                      isRagged(down) ? index.atMost(row, down.length - 1) : row);
-      Coordinates at = index.delinearize(row, ArrayRef(e.plan.getDomain().shape).drop_back());
-      at.emplace_back();
-      for (int64_t lane = 0; lane < side; lane += e.options.width) {
-        at.back() = index.add(column, lane);
-        positions[line].push_back(e.positionAt(at));
-      }
-    }
+    down = axisOf(Tiling(e.plan).rows, site.row, index.add(index.multiply(own[0], 4), own[2]));
+    across = axisOf(e.plan.columns(), site.column, index.add(index.multiply(own[1], 8), own[3]));
+    if (site.rowEnd)
+      down.end = site.rowEnd;
   }
 
   void emit() {
-    llvm::MapVector<Value, SmallVector<QuantizeOp, 2>> forms;
-    for (auto op : e.plan.getBody().getOps<QuantizeOp>())
-      forms[op.getInput()].push_back(op);
+    Forms forms = formsIn(e.plan.getBody());
     // Row by row, so that only what is quantized stays in registers.
     for (int64_t line = 0; line < side; ++line) {
+      placeRow(line);
       for (const Position &position : positions[line]) {
         for (Value input : forms.keys())
           e.emit(input, position);
@@ -70,8 +74,8 @@ public:
           if (e.plan.spansDomain(result))
             storeIf(isInside(down, line, across), result, position, e.emit(result, position));
       }
-      for (auto &[input, own] : forms.getArrayRef().drop_front(std::min(forms.size(), inRegisters)))
-        putAside(input, line, llvm::any_of(own, [](QuantizeOp op) { return op.getScales(); }));
+      for (auto &[input, own] : waitingAmong(forms))
+        putAside(input, line, typeAside(input, own));
     }
     // One value's forms follow each other, so that only one patch is widened at a time.
     for (auto &[input, own] : forms)
@@ -80,18 +84,45 @@ public:
   }
 
 private:
-  Axis axisOf(int64_t length, Value tile, Value patch) const {
-    return {length, tile, patch,
-            index.add(index.multiply(tile, scaleBlock), index.multiply(patch, side))};
+  Axis axisOf(int64_t length, Value start, Value patch) const {
+    return {start, length % scaleBlock != 0 ? index.constant(length) : nullptr,
+            index.divide(start, scaleBlock), patch, index.add(start, index.multiply(patch, side))};
   }
 
-  static bool isRagged(const Axis &axis) { return axis.length % scaleBlock != 0; }
+  /// Moves a run of so many elements back inside, if it is not.
+  Value clamped(const Axis &axis, Value first, int64_t count) const {
+    if (!axis.end)
+      return first;
+    return arith::MinUIOp::create(b, first,
+                                  arith::SubIOp::create(b, axis.end, index.constant(count)));
+  }
 
-  /// Null where it always is. Along a line, a patch is wholly inside or outside.
+  /// Past an edge, the last row or columns are read again, which changes no maximum.
+  void placeRow(int64_t line) {
+    Value row = clamped(down, index.add(down.first, line), 1);
+    Value column = clamped(across, across.first, side);
+    Coordinates at =
+        index.delinearize(index.add(index.multiply(site.matrix, Tiling(e.plan).rows), row),
+                          ArrayRef(e.plan.getDomain().shape).drop_back());
+    at.emplace_back();
+    for (int64_t lane = 0; lane < side; lane += e.options.width) {
+      at.back() = index.add(column, lane);
+      positions[line].push_back(e.positionAt(at));
+      if (site.supply)
+        site.supply(positions[line].back(), row, at.back());
+    }
+  }
+
+  /// Null where it always is.
+  Value isInside(const Axis &axis, Value place) const {
+    return axis.end ? arith::CmpIOp::create(b, arith::CmpIPredicate::ult, place, axis.end)
+                    : Value();
+  }
+
+  /// Likewise. Along a line, a patch is wholly inside or outside.
   Value isInside(const Axis &lines, int64_t line, const Axis &along) const {
-    Value first =
-        isRagged(lines) ? index.isBelow(index.add(lines.first, line), lines.length) : nullptr;
-    Value second = isRagged(along) ? index.isBelow(along.first, along.length) : nullptr;
+    Value first = isInside(lines, index.add(lines.first, line));
+    Value second = isInside(along, along.first);
     return first && second ? arith::AndIOp::create(b, first, second) : first ? first : second;
   }
 
@@ -117,12 +148,10 @@ private:
     return index.multiply(index.add(thread, row * Tiling::threads), side);
   }
 
-  /// What needs no scale is FP8 already, but for its type.
-  void putAside(Value input, int64_t row, bool needsScales) {
-    Type element = needsScales ? elementOf(input) : Float8E4M3FNType::get(b.getContext());
+  void putAside(Value input, int64_t row, Type element) {
     Value &memory = aside[input];
     if (!memory)
-      memory = addSharedArray(function, scaleBlock * scaleBlock, element);
+      memory = site.allocate(scaleBlock * scaleBlock, element);
     Value all = vectorOf(rowOf(input, row));
     if (!element.isF32())
       all = arith::TruncFOp::create(b, VectorType::get(side, element), all);
@@ -186,8 +215,8 @@ private:
   Values shareScales(QuantizeOp op, const Patch &patch, const Axis &lines, const Axis &along) {
     bool isSquare = op.getScaling() == Scaling::Squares;
     if (!partial) {
-      partial = addSharedArray(function, patchesAlong * sharedStride, b.getF32Type());
-      whole = addSharedArray(function, scaleBlock, b.getF32Type());
+      partial = site.allocate(patchesAlong * sharedStride, b.getF32Type());
+      whole = site.allocate(scaleBlock, b.getF32Type());
     }
     Values most = llvm::map_to_vector(patch, [&](const Values &line) {
       return largestOf(llvm::map_to_vector(
@@ -201,9 +230,9 @@ private:
     e.when(index.isBelow(thread, isSquare ? patchesAlong : scaleBlock), [&] {
       Value largest = largestIn(partial, thread, sharedStride);
       e.storeFlat(whole, thread, largest);
-      Value line = index.add(index.multiply(lines.tile, scaleBlock), thread);
+      Value line = index.add(lines.start, thread);
       if (!isSquare)
-        storeIf(isRagged(lines) ? index.isBelow(line, lines.length) : nullptr, op.getScales(),
+        storeIf(isInside(lines, line), op.getScales(),
                 {op.getGrouped() ? Coordinates{line, along.tile} : Coordinates{along.tile, line}},
                 scaleFor(largest, false));
     });
@@ -221,7 +250,7 @@ private:
 
   Position inMatrix(QuantizeOp op, Value row, Value column) const {
     bool isStack = op.getGrouped() && op.getScaling() == Scaling::Squares;
-    return {isStack ? Coordinates{matrix, row, column} : Coordinates{row, column}};
+    return {isStack ? Coordinates{site.matrix, row, column} : Coordinates{row, column}};
   }
 
   void quantize(QuantizeOp op) {
@@ -246,8 +275,8 @@ private:
   ElementEmitter &e;
   ImplicitLocOpBuilder &b;
   const IndexMath &index;
-  gpu::GPUFuncOp function;
-  Value thread, matrix;
+  const TileSite &site;
+  Value thread;
   Axis down{}, across{};
   /// Of the vectors in each row of the patch.
   std::array<SmallVector<Position, 1>, side> positions;
@@ -258,8 +287,14 @@ private:
 
 } // namespace
 
-void emitTile(ElementEmitter &emitter, gpu::GPUFuncOp function, Value number, Value thread) {
-  TileEmitter(emitter, function, number, thread).emit();
+int64_t Tiling::sharedBytes(exec::KernelOp kernel) {
+  int64_t bytes = (patchesAlong * sharedStride + scaleBlock) * sizeof(float);
+  Forms forms = formsIn(kernel.getBody().front());
+  for (auto &[input, own] : waitingAmong(forms))
+    bytes += scaleBlock * scaleBlock * typeAside(input, own).getIntOrFloatBitWidth() / 8;
+  return bytes;
 }
+
+void emitTile(ElementEmitter &emitter, const TileSite &site) { TileEmitter(emitter, site).emit(); }
 
 } // namespace lfc::codegen

@@ -29,8 +29,8 @@ SimtCall::SimtCall(Operation *op, StringRef results, function_ref<std::string(Va
               [&](simt::PackOp) { return formatv("{0}[0] = pack({1});", results, operands).str(); })
           .Case([&](simt::MmaOp mma) {
             initial = mma.getC();
-            return formatv("mma({0}, {{{1}}, {{{2}});", results, names(mma.getA()),
-                           names(mma.getB()))
+            return formatv("mma({0}, {{{1}}, {{{2}}{3});", results, names(mma.getA()),
+                           names(mma.getB()), mma.getFp8() ? ", true" : "")
                 .str();
           })
           .Case([&](simt::LdmatrixOp load) {
@@ -46,10 +46,11 @@ SimtCall::SimtCall(Operation *op, StringRef results, function_ref<std::string(Va
           .Case([&](simt::WgmmaOp mma) {
             initial = mma.getC();
             return formatv(
-                       "wgmma({0}, {1}, {2}, {{{{{3}}}, {4}, {5}, __LINE__);", results,
+                       "wgmma({0}, {1}, {2}, {{{{{3}}}, {4}, {5}, {6}, __LINE__);", results,
                        op->getNumResults(), mma.getBSteps().size(), names(mma.getAWords()),
                        described(mma.getA(), mma.getAStart(), mma.getALayout(), mma.getASteps()),
-                       described(mma.getB(), mma.getBStart(), mma.getBLayout(), mma.getBSteps()))
+                       described(mma.getB(), mma.getBStart(), mma.getBLayout(), mma.getBSteps()),
+                       mma.getFp8())
                 .str();
           })
           .Case([&](simt::TmaLoadOp load) {

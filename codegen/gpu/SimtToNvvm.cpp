@@ -119,6 +119,11 @@ private:
   Values lower(simt::PackOp op) { return {packWord(b, op.getLow(), op.getHigh())}; }
 
   Values lower(simt::MmaOp op) {
+    if (op.getFp8())
+      return assemble(
+          formatv("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {0}, {1}, {2}, {0};",
+                  operandList(0, 4), operandList(4, 4), operandList(8, 2)),
+          llvm::to_vector(llvm::concat<Value>(op.getA(), op.getB())), 4, op.getC());
     using enum NVVM::MMALayout;
     Value sums = NVVM::MmaOp::create(b, bundleOf(op.getResultTypes()), op.getA(), op.getB(),
                                      op.getC(), {16, 8, 16}, std::nullopt, std::nullopt,
@@ -176,6 +181,10 @@ private:
     llvm::append_range(inputs, op.getAWords());
     if (op.getA())
       inputs.push_back(descriptorStart(op.getA(), op.getAStart()));
+    std::string transposes; // which only 16-bit operands can have
+    for (ArrayRef<int64_t> layout : {op.getALayout(), op.getBLayout()})
+      if (!layout.empty() && !op.getFp8())
+        transposes += ", " + std::to_string(layout[2]);
     // One statement, so that every register is written before the fence.
     std::string text =
         "{\n\t.reg .b32 low, high;\n\t.reg .b64 left, right;\n\twgmma.fence.sync.aligned;";
@@ -183,12 +192,11 @@ private:
       text += describeStep("right", sums, ofB, op.getBLayout());
       if (op.getA())
         text += describeStep("left", sums + 1, op.getASteps()[step], op.getALayout());
-      text += formatv(
-          "\n\twgmma.mma_async.sync.aligned.m64n{0}k16.f32.bf16.bf16 {1}, {2}, right, {3}, "
-          "1, 1, {4}{5};",
-          2 * sums, operandList(0, sums), op.getA() ? "left" : operandList(sums + 1 + 4 * step, 4),
-          step > 0 || !op.getC().empty() ? 1 : 0,
-          op.getA() ? std::to_string(op.getALayout()[2]) + ", " : "", op.getBLayout()[2]);
+      text +=
+          formatv("\n\twgmma.mma_async.sync.aligned.m64n{0}{1} {2}, {3}, right, {4}, 1, 1{5};",
+                  2 * sums, op.getFp8() ? "k32.f32.e4m3.e4m3" : "k16.f32.bf16.bf16",
+                  operandList(0, sums), op.getA() ? "left" : operandList(sums + 1 + 4 * step, 4),
+                  step > 0 || !op.getC().empty() ? 1 : 0, transposes);
     }
     if (op.getCommits())
       text += "\n\twgmma.commit_group.sync.aligned;";

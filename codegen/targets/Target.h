@@ -69,6 +69,8 @@ struct MmaDescription {
   FragmentLayout a, b, c;
   /// NVIDIA's instructions around it.
   bool hasLdmatrix = false, hasCpAsync = false, hasWgmma = false, hasTma = false;
+  /// Whether it has a twin for E4M3, of which a pair along k takes each bf16's place.
+  bool hasFp8 = false;
 };
 
 /// A file of codegen/targets, or a user's. docs/porting.md explains it.

@@ -138,7 +138,8 @@ chips:
         gigabytes_per_second: {memory: 936, within_host: 32, between_hosts: 12.5}
   sm_89:
     versions: [8.9]
-    code: {features: +ptx81} # for the conversion to FP8
+    code: {features: +ptx84} # for FP8's conversion and mma
+    mma: {with: [ldmatrix, cp.async, fp8]}
     products: {fp8: tensor}
     cards:
       l40s:
@@ -151,7 +152,7 @@ chips:
     versions: [9.0]
     code: {features: +ptx83} # for the fence on tensor maps
     dynamic_shared_memory: 227KiB
-    mma: {with: [ldmatrix, cp.async, wgmma, tma]}
+    mma: {with: [ldmatrix, cp.async, wgmma, tma, fp8]}
     products: {fp8: block}
     attention:
       backward: [alibi, mask, softcap, wide_heads]
@@ -179,6 +180,7 @@ chips:
   sm_100:
     versions: [10.0, 10.3]
     dynamic_shared_memory: 227KiB
+    mma: {with: [ldmatrix, cp.async, fp8]}
     products: {fp8: tensor}
     experts: {dated: true}
     attention:
@@ -198,6 +200,7 @@ chips:
         gigabytes_per_second: {memory: 8000, within_host: 900, between_hosts: 50}
   sm_120:
     versions: [12.0, 12.1]
+    mma: {with: [ldmatrix, cp.async, fp8]}
     attention: {tile_registers: 136}
     products: {fp8: tensor}
     cards:

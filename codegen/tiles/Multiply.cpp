@@ -202,7 +202,8 @@ void TileBuilder::multiplyByWarps(RegisterTile &sums, function_ref<Exprs(int64_t
         rest = rest.drop_front(types.size());
         SmallVector<Value> before = valuesOf(*this, own);
         assign(*this, own,
-               simt::MmaOp::create(ops(), location(), types, first, second, before).getD());
+               simt::MmaOp::create(ops(), location(), types, first, second, before, b.holdsFp8)
+                   .getD());
       }
   }
 }
@@ -248,7 +249,7 @@ void TileBuilder::multiplyByWarpgroups(RegisterTile &sums, const Fragments *inRe
       assign(*this, own,
              simt::WgmmaOp::create(ops(), location(), types, before, words, left.array, left.start,
                                    right.array, right.start, left.steps, left.layout, right.steps,
-                                   right.layout, /*commits=*/rest.empty())
+                                   right.layout, /*commits=*/rest.empty(), b.holdsFp8)
                  .getD());
     }
   }

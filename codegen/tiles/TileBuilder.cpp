@@ -48,6 +48,16 @@ MmaDescription oriented(const MmaDescription &given) {
   return mma;
 }
 
+/// Of a stored place in the whole tile.
+Expr addressIn(const SharedTile &tile, Expr row, Expr column) {
+  int64_t width = tile.panelColumns, bytes = elementBytesOf(tile.array);
+  if (!tile.isSwizzled)
+    return row * width + column + tile.start;
+  Expr turn = (row / (128 / bytes / width) & (width * bytes / 16 - 1)) * (16 / bytes);
+  return column / width * (tile.panelRows * width) + row * width + (column % width ^ turn) +
+         tile.start;
+}
+
 } // namespace
 
 TileLimits::TileLimits(const GpuDescription &gpu) : warpWidth(gpu.warpWidth) {
@@ -200,21 +210,19 @@ std::function<Expr(Offset)> TileBuilder::addressing(const SharedTile &tile,
   // constant apart, and only a few addresses take registers.
   return [tile, origin = originOf(threads),
           known = DenseMap<std::pair<int64_t, int64_t>, Expr>()](Offset offset) mutable {
-    int64_t width = tile.panelColumns, bytes = elementBytesOf(tile.array);
     offset = offset + tile.first;
-    Offset low = tile.isSwizzled ? Offset{offset.row % 8, offset.column % width} : Offset();
+    Offset low =
+        tile.isSwizzled ? Offset{offset.row % 8, offset.column % tile.panelColumns} : Offset();
     auto [entry, isNew] = known.try_emplace({low.row, low.column});
-    if (isNew) {
-      Expr row = origin.first + low.row, column = origin.second + low.column;
-      Expr index = row * width + column;
-      if (tile.isSwizzled) {
-        Expr turn = (row / (128 / bytes / width) & (width * bytes / 16 - 1)) * (16 / bytes);
-        index = column / width * (tile.panelRows * width) + row * width + (column % width ^ turn);
-      }
-      entry->second = index + tile.start;
-    }
+    if (isNew)
+      entry->second = addressIn(tile, origin.first + low.row, origin.second + low.column);
     return entry->second + tile.indexOf({offset.row - low.row, offset.column - low.column});
   };
+}
+
+Exprs TileBuilder::loadRun(const SharedTile &from, Expr row, Expr column, int64_t count) {
+  Expr first = addressIn(from, row + from.first.row, column + from.first.column);
+  return loadAligned(from.array, first, count);
 }
 
 void TileBuilder::barrier() {

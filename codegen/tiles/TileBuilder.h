@@ -86,6 +86,8 @@ public:
   /// Of the memory's own type.
   RegisterTile loadRaw(const SharedTile &from, const Layout &layout);
   RegisterTile loadRaw(const GlobalTile &from, const Layout &layout);
+  /// So many neighbours in a stored row, from a place that each thread names for itself.
+  Exprs loadRun(const SharedTile &from, Expr row, Expr column, int64_t count);
   void store(const RegisterTile &tile, const SharedTile &to);
   void store(const RegisterTile &tile, const GlobalTile &to);
   /// In whole 16-byte chunks, through shared memory of the tile's size.

@@ -61,6 +61,9 @@ struct SharedTile {
   /// The slice, as it is stored.
   Offset first, stored;
   bool isTransposed = false;
+  /// Whether to a matmul each bf16 is a pair of E4M3 along k, which is then the stored columns. In
+  /// bytes, the instructions for both have the same layouts, so nothing else needs to know.
+  bool holdsFp8 = false;
 };
 
 /// Where a tile lies in a kernel's argument. Its columns run along the last dimension. Elements

@@ -37,7 +37,8 @@ LogicalResult findReads(Epilogue &epilogue, Value result, int64_t columns,
       } else if (split && parts == 1 && cutsIntoParts(split, columns)) {
         for (OpResult each : split.getResults())
           pending.push_back({each, each.getResultNumber(), split.getNumResults()});
-      } else if ((user->hasTrait<OpTrait::Elementwise>() || sumsEachRow(user)) &&
+      } else if ((user->hasTrait<OpTrait::Elementwise>() || sumsEachRow(user) ||
+                  isa<graph::QuantizeOp>(user)) &&
                  graph::shapeOf(value) == domain) {
         epilogue.parts = parts; // the same for all reads, since they are of one size
         epilogue.reads.push_back({value, part});
@@ -93,6 +94,14 @@ std::optional<Epilogue> Epilogue::of(KernelOp kernel, unsigned input, int64_t co
   Epilogue epilogue;
   if (failed(findReads(epilogue, result, columns, domain)))
     return std::nullopt;
+  if (int64_t matrices = fusion.getDomain().tiledMatrices; matrices > 0) {
+    epilogue.quantizes = true;
+    for (auto op : fusion.getBody().getOps<graph::QuantizeOp>())
+      epilogue.needsAlignedRows |= op.getTransposed() || op.getScaling() == graph::Scaling::Squares;
+    bool tilesAgree = matrices == 1 && domain.back() * epilogue.parts == columns &&
+                      (epilogue.parts == 1 || domain.back() % graph::scaleBlock == 0);
+    return tilesAgree ? std::optional(epilogue) : std::nullopt;
+  }
 
   for (auto [output, value] : llvm::enumerate(fusion.getResults())) {
     Operation *op = value.getDefiningOp();

@@ -9,6 +9,7 @@
 //
 // No block has whole rows. So the sums of rows are finished by a second kernel, and a fusion that
 // needs them for more, as a norm after a residual add does, leaves that *remainder* to one.
+// FP8's scales need only a tile of 128 x 128, so a fusion that quantizes runs whole.
 
 #pragma once
 
@@ -31,7 +32,10 @@ struct Epilogue {
 
   int64_t parts = 1;
   llvm::SmallVector<Read, 2> reads;
-  /// The kernel's outputs, by who computes them. At most one of the last two lists is filled.
+  /// Whether it quantizes, and whether it then needs tiles that start at multiples of 128 rows.
+  bool quantizes = false, needsAlignedRows = false;
+  /// Unless it quantizes: the kernel's outputs, by who computes them. At most one of the last two
+  /// lists is filled.
   llvm::SmallVector<unsigned> elements, rowSums, remainder;
   /// What the remainder reads that the matmul's kernel has read or written too.
   int64_t bytesReadAgain = 0;

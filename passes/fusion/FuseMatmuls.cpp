@@ -153,7 +153,10 @@ private:
       return nullptr;
     std::optional<exec::Epilogue> epilogue =
         exec::Epilogue::of(kernelOf(launch), input, shapeOf(shape.result).back());
-    bool pays = epilogue && epilogue->parts <= mostResultParts &&
+    if (!epilogue ||
+        (epilogue->needsAlignedRows && (isa<exec::GroupedGemmOp>(matmul) || shape.rowsExtent)))
+      return nullptr;
+    bool pays = epilogue->parts <= mostResultParts &&
                 epilogue->bytesReadAgain <= denseBytesOf(shape.result);
     return pays ? launch : nullptr;
   }
@@ -175,7 +178,7 @@ private:
     auto *found = llvm::find_if(
         earlier, [&](Operation *op) { return touches(op, exec::accessTo(view, false)); });
     auto launch = found == earlier.end() ? nullptr : dyn_cast<exec::LaunchOp>(*found);
-    if (!launch || !exec::canBePrologue(kernelOf(launch)) ||
+    if (!launch || !elementOf(view).isBF16() || !exec::canBePrologue(kernelOf(launch)) ||
         !areSameElements(launch.getOutputs().front(), view) || !isOnlyPassedOn(view) ||
         !paysAsPrologue(kernelOf(launch), operand))
       return nullptr;
@@ -212,7 +215,7 @@ struct FuseMatmuls : impl::FuseMatmulsBase<FuseMatmuls> {
 
   /// Batches of matmuls are left alone.
   static bool isFusible(Operation *op) {
-    return isa<exec::GemmOp, exec::GroupedGemmOp>(op) && elementOf(op->getOperand(0)).isBF16() &&
+    return isa<exec::GemmOp, exec::GroupedGemmOp>(op) && !elementOf(op->getOperand(0)).isF32() &&
            typeOf(op->getOperand(0)).getRank() == 2;
   }
 };

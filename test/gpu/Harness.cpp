@@ -6,6 +6,7 @@
 #include "codegen/gpu/plain/PlainKernels.h"
 #include "tools/lib/compiler/FindTarget.h"
 
+#include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Program.h"
@@ -43,11 +44,7 @@ Kernels::State::State(const Machine &machine)
 }
 
 MemRefType Kernels::State::typeOf(const Tensor &tensor) {
-  Builder types(&context);
-  Type element = tensor.element == Element::I32    ? Type(types.getI32Type())
-                 : tensor.element == Element::Bf16 ? types.getBF16Type()
-                                                   : types.getF32Type();
-  return MemRefType::get(tensor.shape, element,
+  return MemRefType::get(tensor.shape, parseType(nameOf(tensor.element), &context),
                          StridedLayoutAttr::get(&context, 0, tensor.strides));
 }
 

@@ -108,15 +108,13 @@ Task::Task(const std::string &chip, int64_t multiprocessors)
 Task::~Task() = default;
 
 void Task::declare(const std::string &name, Tensor &tensor, Placement placement) {
-  size_t elementBytes = tensor.element == Element::Bf16 ? 2 : 4;
+  size_t elementBytes = bytesOf(tensor.element);
   const State::Declared &own = state->declared.emplace_back(
       State::Declared{&tensor, elementBytes, placement.skippedElements * elementBytes, nullptr});
   size_t bytes = own.offset + own.bytes();
 
-  std::string type = llvm::formatv("{0:$[x]}x{1}", llvm::iterator_range(tensor.shape),
-                                   tensor.element == Element::I32    ? "i32"
-                                   : tensor.element == Element::Bf16 ? "bf16"
-                                                                     : "f32");
+  std::string type =
+      llvm::formatv("{0:$[x]}x{1}", llvm::iterator_range(tensor.shape), nameOf(tensor.element));
   if (own.bytes() != tensor.size * elementBytes)
     type += llvm::formatv(", strided<[{0}]>", llvm::iterator_range(tensor.strides));
   state->declarations += llvm::formatv("!{0} = memref<{1}>\n", name, type);

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -12,9 +13,33 @@ namespace {
 
 constexpr unsigned char pattern = 0xFF;
 
-size_t bytesOf(Element element) { return element == Element::Bf16 ? 2 : 4; }
+constexpr uint32_t e4m3Sign = 0x80, e4m3Nan = 0x7F;
+
+double fromE4m3(uint32_t code) {
+  int exponent = static_cast<int>(code >> 3 & 15);
+  double size = std::ldexp((code & 7) + (exponent > 0 ? 8 : 0), std::max(exponent, 1) - 10);
+  return (code & e4m3Nan) == e4m3Nan ? NAN : (code & e4m3Sign) != 0 ? -size : size;
+}
+
+uint32_t toE4m3(double value) {
+  uint32_t code = 0;
+  for (; code + 1 < e4m3Nan; ++code) {
+    double middle = (fromE4m3(code) + fromE4m3(code + 1)) / 2;
+    if (std::abs(value) < middle || (std::abs(value) == middle && code % 2 == 0))
+      break;
+  }
+  return code | (std::signbit(value) ? e4m3Sign : 0);
+}
 
 } // namespace
+
+size_t bytesOf(Element element) {
+  return element == Element::E4m3 ? 1 : element == Element::Bf16 ? 2 : 4;
+}
+
+const char *nameOf(Element element) {
+  return std::array{"f32", "bf16", "i32", "f8E4M3FN"}[static_cast<size_t>(element)];
+}
 
 Tensor::Tensor(Element element, std::vector<int64_t> dimensions, int64_t gap)
     : element(element), shape(std::move(dimensions)), strides(shape.size()),
@@ -55,6 +80,8 @@ double Tensor::get(int64_t index) const {
   std::memcpy(&bits, &bytes[byteOffset(index)], bytesOf(element));
   if (element == Element::I32)
     return static_cast<int32_t>(bits);
+  if (element == Element::E4m3)
+    return fromE4m3(bits);
   return std::bit_cast<float>(element == Element::Bf16 ? bits << 16 : bits);
 }
 
@@ -63,6 +90,8 @@ void Tensor::set(int64_t index, double value) {
                                       : std::bit_cast<uint32_t>(static_cast<float>(value));
   if (element == Element::Bf16)
     bits >>= 16;
+  if (element == Element::E4m3)
+    bits = toE4m3(value);
   std::memcpy(&bytes[byteOffset(index)], &bits, bytesOf(element));
 }
 

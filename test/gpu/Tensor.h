@@ -6,7 +6,11 @@
 
 namespace lfc::test {
 
-enum class Element { F32, Bf16, I32 };
+enum class Element { F32, Bf16, I32, E4m3 };
+
+size_t bytesOf(Element element);
+/// As MLIR spells it.
+const char *nameOf(Element element);
 
 /// A strided tensor at an odd address. The gaps between its rows hold a pattern that must survive.
 class Tensor {
@@ -20,6 +24,7 @@ public:
 
   /// Elements are numbered as if the tensor were dense.
   double get(int64_t index) const;
+  /// bf16 is cut off, and E4M3 rounded to the nearest, ties to even.
   void set(int64_t index, double value);
   std::vector<double> values() const;
   void *data();

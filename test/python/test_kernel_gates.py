@@ -25,18 +25,30 @@ MODELS = {
     | {"hidden_size": 2048, "moe_intermediate_size": 768}
     | {"num_experts": 32, "num_experts_per_tok": 8}
     | {"num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128},
+    "mamba2-1.3b": {"model_type": "mamba2", "num_hidden_layers": 1, "hidden_size": 2048}
+    | {"num_heads": 64, "head_dim": 64, "state_size": 128, "n_groups": 1},
+    "mamba2-wide-heads": {"model_type": "mamba2", "num_hidden_layers": 1, "hidden_size": 2048}
+    | {"num_heads": 32, "head_dim": 128, "state_size": 128, "n_groups": 8},
 }
 EXPECTED = {
     "sm_80": ["mma.sync.aligned.m16n8k16", "ldmatrix", "cp.async.cg"],
+    "sm_89": ["mma.sync.aligned.m16n8k", "ldmatrix", "cp.async.cg"],
     "sm_90": ["wgmma.mma_async", "cp.async"],
 }
+CASES = [(model, chip, "bf16") for model in MODELS for chip in ("sm_80", "sm_90")]
+CASES += [("llama-8b", "sm_89", "fp8"), ("llama-8b", "sm_90", "fp8"), ("qwen3-30b", "sm_90", "fp8")]
 
 
-def configure(project, model, target):
+def assert_mixer_and_matmuls(model, names):
+    mixer = "scan" if "mamba" in model else "attention"
+    assert {mixer in name for name in names} == {True, False}
+
+
+def configure(project, model, target, precision="bf16"):
     (project / "model").mkdir()
     config = MODELS[model] | {"vocab_size": 8192, "max_position_embeddings": 8192}
     (project / "model/config.json").write_text(json.dumps(config))
-    project.configure(target=target, precision="bf16", kernels="own", init="random")
+    project.configure(target=target, precision=precision, kernels="own", init="random")
     project.configure(seq_length=2048, micro_batch_size=2, global_batch_size=2)
     assert not project.inspect()["fallbacks"]
 
@@ -48,10 +60,11 @@ def run(project, *command):
 
 
 @needs_cuda
-@pytest.mark.parametrize("chip", EXPECTED)
-@pytest.mark.parametrize("model", MODELS)
-def test_nvidias_kernels_have_no_spills_notes_races_or_bank_conflicts(project, model, chip):
-    configure(project, model, f"cuda:{chip}")
+@pytest.mark.parametrize(("model", "chip", "precision"), CASES)
+def test_nvidias_kernels_have_no_spills_notes_races_or_bank_conflicts(
+    project, model, chip, precision
+):
+    configure(project, model, f"cuda:{chip}", precision)
     ptx = project.lfc("compile", "--emit=ptx").stdout
     (project / "x.ptx").write_text(ptx)
 
@@ -65,8 +78,10 @@ def test_nvidias_kernels_have_no_spills_notes_races_or_bank_conflicts(project, m
     assert not +conflicts
 
     multiplying = [name for name, used in opcodes.items() if any("mma" in op for op in used)]
-    assert any("attention" in name for name in multiplying)
-    assert any("attention" not in name for name in multiplying)
+    assert_mixer_and_matmuls(model, multiplying)
+    assert any("e4m3" in op for name in multiplying for op in opcodes[name] if "mma" in op) == (
+        precision == "fp8"
+    )
     for name in multiplying:
         for prefix in EXPECTED[chip]:
             assert any(op.startswith(prefix) for op in opcodes[name]), f"{name} has no {prefix}"
@@ -92,7 +107,6 @@ def test_amds_kernels_use_mfma_and_no_scratch_memory(project, model):
         for kernel in yaml.safe_load(re.search(r"---\n.*", notes, re.S)[0])["amdhsa.kernels"]:
             if "v_mfma_f32_16x16x16_bf16" in bodies[kernel[".name"]]:
                 multiplying.append(kernel)
-    assert any("attention" in kernel[".name"] for kernel in multiplying)
-    assert any("attention" not in kernel[".name"] for kernel in multiplying)
+    assert_mixer_and_matmuls(model, [kernel[".name"] for kernel in multiplying])
     scratch = {kernel[".name"]: kernel[".private_segment_fixed_size"] for kernel in multiplying}
     assert not +Counter(scratch)

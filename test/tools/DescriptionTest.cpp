@@ -97,6 +97,22 @@ TEST_F(Description, ReadsAFileAsPeopleSaveIt) {
   EXPECT_THAT(target.gpu->settings["driver.values.buffer_end"], ElementsAre("3"));
 }
 
+TEST_F(Description, AnMmaHoldsEachElementOnce) {
+  const std::pair<const char *, const char *> cases[] = {
+      {"{a: {registers: [k1, m8, m8]}}", "a takes steps along m and k, each once"},
+      {"{b: {registers: [k1, m8]}}", "b takes steps along n and k, each once"},
+      {"{b: {registers: [k1]}}", "they must be m x k, n x k and m x n"},
+      {"{c: {lanes: [n2, n4, m1, m2]}}", "mma.c.lanes"},
+      {"{c: {registers: [n1, m3]}}", "mma.c.registers"},
+      {"{with: [tcgen05]}", "mma.with"},
+  };
+  for (auto [mma, message] : cases)
+    EXPECT_THAT([&] { read(fmt::format("like: cuda:sm_80\nmma: {}\n", mma)); },
+                testing::ThrowsMessage<InputError>(HasSubstr(message)))
+        << mma;
+  EXPECT_FALSE(read("like: cuda:sm_80\nmma: none\n").gpu.value().mma);
+}
+
 TEST_F(Description, AMalformedOneIsRefusedWithItsKey) {
   const std::pair<const char *, const char *> cases[] = {
       {"warp_width: 48", "card.yaml:2: warp_width is 48, but must be a power of two"},

@@ -8,10 +8,20 @@
 
 namespace lfc::emulation {
 
-inline void unpack(U32 word, float &low, float &high) {
-  low = __uint_as_float(word << 16);
-  high = __uint_as_float(word & 0xFFFF0000);
-}
+/// An FP8 instruction runs as two of bf16's shape: on the first of each pair, and on the second.
+struct Pass {
+  float operator()(Bf16 unit) const {
+    return isFp8 ? extend(E4m3(U32(unit) >> 8 * number)) : extend(unit);
+  }
+  void unpack(U32 word, float &low, float &high) const {
+    low = (*this)(Bf16(word));
+    high = (*this)(Bf16(word >> 16));
+  }
+  bool exists() const { return number <= int(isFp8); }
+
+  bool isFp8;
+  int number = 0;
+};
 
 /// One row of c += a x b, where b is [depth, columns].
 inline void addRow(float *__restrict__ c, const float *a, const float *__restrict__ b, int depth,
@@ -28,17 +38,20 @@ inline void addRow(float *__restrict__ c, const float *a, const float *__restric
 struct MmaOperands {
   float *sums;
   const U32 *a, *b;
+  Pass pass;
 };
 
-[[gnu::noinline]] static void emulateMma(float *sums, const U32 *aWords, const U32 *bWords) {
-  MmaOperands own{sums, aWords, bWords};
+[[gnu::noinline]] static void emulateMma(float *sums, const U32 *aWords, const U32 *bWords,
+                                         Pass pass) {
+  MmaOperands own{sums, aWords, bWords, pass};
   together(__LINE__, own, [](const Fiber *warp) {
     using namespace fragments;
     constexpr int lanes = LFC_WARP_WIDTH;
     float a[m * k], b[k * n], c[m * n];
-    auto gather = [](float *matrix, const short *places, const U32 *words, int count) {
+    auto gather = [pass = warp->operandsAs<MmaOperands>().pass](float *matrix, const short *places,
+                                                                const U32 *words, int count) {
       for (int word = 0; word < count / 2; ++word)
-        unpack(words[word], matrix[places[2 * word]], matrix[places[2 * word + 1]]);
+        pass.unpack(words[word], matrix[places[2 * word]], matrix[places[2 * word + 1]]);
     };
     for (int lane = 0; lane < lanes; ++lane) {
       const auto &operands = warp[lane].operandsAs<MmaOperands>();
@@ -60,8 +73,9 @@ struct MmaOperands {
 namespace lfc {
 
 template <int Sums, int A, int B>
-LFC_INLINE void mma(float (&sums)[Sums], const U32 (&a)[A], const U32 (&b)[B]) {
-  emulation::emulateMma(sums, a, b);
+LFC_INLINE void mma(float (&sums)[Sums], const U32 (&a)[A], const U32 (&b)[B], bool isFp8 = false) {
+  for (emulation::Pass pass{isFp8}; pass.exists(); ++pass.number)
+    emulation::emulateMma(sums, a, b, pass);
 }
 
 //===-- ldmatrix and cp.async --===//
@@ -147,24 +161,25 @@ struct WgmmaOperand {
   int panelColumns, panelSize, isTransposed;
   int steps[mostWgmmaSteps];
 
-  float operator()(int step, int row, int k) const {
+  Bf16 operator()(int step, int row, int k) const {
     int within = isTransposed
                      ? row / panelColumns * panelSize + k * panelColumns + row % panelColumns
                      : row * panelColumns + k;
-    return extend(swizzledAt(array, start + steps[step] + within, panelColumns));
+    return swizzledAt(array, start + steps[step] + within, panelColumns);
   }
 };
 
 /// A warp does its own 16 of the warpgroup's 64 rows.
 [[gnu::noinline]] static void wgmma(float *sums, int count, int steps, const WgmmaWords &aWords,
                                     const WgmmaOperand &aTile, const WgmmaOperand &bTile,
-                                    int line) {
+                                    bool isFp8, int line) {
   struct Operands {
     float *sums;
     int count, steps, firstRow;
     const U32 *words;
     const WgmmaOperand &a, &b;
-  } own{sums, count, steps, int(threadIdx.x / 32 % 4 * 16), aWords.words, aTile, bTile};
+    bool isFp8;
+  } own{sums, count, steps, int(threadIdx.x / 32 % 4 * 16), aWords.words, aTile, bTile, isFp8};
   emulation::together(line, own, [](const emulation::Fiber *warp) {
     const auto &all = warp->operandsAs<Operands>();
     int columns = 2 * all.count;
@@ -176,20 +191,21 @@ struct WgmmaOperand {
               c[(lane / 4 + sum / 2 % 2 * 8) * columns + sum / 4 * 8 + lane % 4 * 2 + sum % 2]);
     };
     forEachSum([](float &sum, float &element) { element = sum; });
-    for (int step = 0; step < all.steps; ++step) {
-      if (const short *places = emulation::fragments::aPlaces; all.a.array.first)
-        for (int element = 0; element < 16 * 16; ++element)
-          a[element] = all.a(step, all.firstRow + element / 16, element % 16);
-      else
-        for (int word = 0; word < 32 * 4; ++word, places += 2)
-          emulation::unpack(warp[word / 4].operandsAs<Operands>().words[4 * step + word % 4],
-                            a[places[0]], a[places[1]]);
-      for (int k = 0; k < 16; ++k)
-        for (int column = 0; column < columns; ++column)
-          b[k * columns + column] = all.b(step, column, k);
-      for (int row = 0; row < 16; ++row)
-        emulation::addRow(c + row * columns, a + row * 16, b, 16, columns);
-    }
+    for (emulation::Pass pass{all.isFp8}; pass.exists(); ++pass.number)
+      for (int step = 0; step < all.steps; ++step) {
+        if (const short *places = emulation::fragments::aPlaces; all.a.array.first)
+          for (int element = 0; element < 16 * 16; ++element)
+            a[element] = pass(all.a(step, all.firstRow + element / 16, element % 16));
+        else
+          for (int word = 0; word < 32 * 4; ++word, places += 2)
+            pass.unpack(warp[word / 4].operandsAs<Operands>().words[4 * step + word % 4],
+                        a[places[0]], a[places[1]]);
+        for (int k = 0; k < 16; ++k)
+          for (int column = 0; column < columns; ++column)
+            b[k * columns + column] = pass(all.b(step, column, k));
+        for (int row = 0; row < 16; ++row)
+          emulation::addRow(c + row * columns, a + row * 16, b, 16, columns);
+      }
     forEachSum([](float &sum, float &element) { sum = element; });
   });
 }

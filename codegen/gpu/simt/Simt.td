@@ -8,7 +8,8 @@ def Simt_Dialect : Dialect {
   let description = [{
     Each back end has a form of these ops, and the emulator runs them. A word is an i32 that holds
     two bf16, the first in its low half. Memory is a flat memref and an index into it. All lanes of
-    a warp issue an op together, but for those that have a `condition`.
+    a warp issue an op together, but for those that have a `condition`. To a matmul that is `fp8`,
+    each bf16 of its operands is a pair of E4M3, neighbours along k.
   }];
 }
 
@@ -22,7 +23,7 @@ def Simt_PackOp : Simt_Op<"pack", [Pure]> {
 
 def Simt_MmaOp : Simt_Op<"mma", [AttrSizedOperandSegments]> {
   let summary = "The target's `mma`, on a lane's parts of its fragments";
-  let arguments = (ins Variadic<I32>:$a, Variadic<I32>:$b, Variadic<F32>:$c);
+  let arguments = (ins Variadic<I32>:$a, Variadic<I32>:$b, Variadic<F32>:$c, UnitAttr:$fp8);
   let results = (outs Variadic<F32>:$d);
 }
 
@@ -61,7 +62,8 @@ def Simt_WgmmaOp : Simt_Op<"wgmma", [AttrSizedOperandSegments]> {
   let arguments = (ins Variadic<F32>:$c, Variadic<I32>:$a_words, Optional<Simt_Array>:$a,
                        Optional<Index>:$a_start, Simt_Array:$b, Index:$b_start,
                        DenseI64ArrayAttr:$a_steps, DenseI64ArrayAttr:$a_layout,
-                       DenseI64ArrayAttr:$b_steps, DenseI64ArrayAttr:$b_layout, BoolAttr:$commits);
+                       DenseI64ArrayAttr:$b_steps, DenseI64ArrayAttr:$b_layout, BoolAttr:$commits,
+                       UnitAttr:$fp8);
   let results = (outs Variadic<F32>:$d);
 }
 

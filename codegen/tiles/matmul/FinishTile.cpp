@@ -1,6 +1,7 @@
 // Terms are added to the sums where those lie, in f32, and the total is rounded once, as a library
 // does it. An epilogue reads the rounded tile, so it computes what its own kernel would have.
 
+#include "codegen/fusion/GpuFusion.h"
 #include "codegen/tiles/matmul/MatmulKernel.h"
 
 #include <numeric>
@@ -53,11 +54,14 @@ void addTerm(MatmulKernel &kernel, RegisterTile &sums, View term, float factor) 
   });
 }
 
+GlobalTile resultAt(const MatmulKernel &kernel, Expr row, Expr column) {
+  GlobalTile tile = kernel.tileOf(kernel.problem.c, row, column);
+  return kernel.block.rowEnd ? tile.endingAt(*kernel.block.rowEnd) : tile;
+}
+
 /// Sums of f32 fill whole sectors as they lie.
 void storeResult(MatmulKernel &kernel, const RegisterTile &sums, Expr row, Expr column) {
-  GlobalTile to = kernel.tileOf(kernel.problem.c, row, column);
-  if (kernel.block.rowEnd)
-    to = to.endingAt(*kernel.block.rowEnd);
+  GlobalTile to = resultAt(kernel, row, column);
   if (to.type.getElementType().isF32())
     kernel.tiles.store(sums, to);
   else
@@ -112,12 +116,8 @@ private:
     run.isInside = hasRow & (run.column < problem.partColumns());
     Expr rowStart = rowInside(kernel, run.row) * problem.partColumns();
     run.position = evaluator.positionOf(rowStart + columnInside(kernel, run.column, width));
-    for (auto [value, part] : problem.split.reads) {
-      Exprs lanes(lanesOf(run, part));
-      if (graph::elementOf(value).isF32())
-        llvm::transform(lanes, lanes.begin(), widen);
-      evaluator->define(value, run.position, evaluator.pack(lanes));
-    }
+    evaluator.supply(problem.split, run.position,
+                     [&](int64_t part) { return Exprs(lanesOf(run, part)); });
     for (unsigned output : problem.split.elements)
       outputAt(output, run);
     runs.push_back(run);
@@ -164,6 +164,39 @@ private:
   SmallVector<Run, 4> runs;
 };
 
+/// The epilogue's own kernel has a block for this very tile, so the same code runs here.
+void quantizeStaged(MatmulKernel &kernel, const SharedTile &staged) {
+  TileBuilder &tiles = kernel.tiles;
+  const Problem &problem = kernel.problem;
+  const BlockTile &block = kernel.block;
+  auto partOf = [&](int64_t part) {
+    return staged.slice({0, part * kernel.partColumns()}, staged.rows(), kernel.partColumns());
+  };
+  for (int64_t part = 0; problem.storesResult && part < problem.parts(); ++part) {
+    GlobalTile to = resultAt(kernel, block.row, block.column + part * problem.partColumns());
+    Layout layout = tiles.copyLayout(to, staged.rows(), kernel.partColumns());
+    tiles.store(tiles.loadRaw(partOf(part), layout), to);
+  }
+
+  FusionEvaluator evaluator(kernel, problem.epilogue, problem.partColumns());
+  auto narrow = [&](Expr index) { return evaluator->index.from(index.emit(tiles)); };
+  auto wide = [&](Value index) { return Expr(tiles, evaluator->index.address(index)); };
+  TileSite site{.thread = narrow(tiles.thread()),
+                .matrix = narrow(0),
+                .row = narrow(block.row),
+                .column = narrow(block.column),
+                .rowEnd = block.rowEnd ? narrow(*block.rowEnd) : nullptr};
+  site.allocate = [&](int64_t size, Type element) { return tiles.scratch(size, element); };
+  site.supply = [&](const Position &position, Value row, Value column) {
+    Expr down = wide(row) - block.row, across = wide(column) - block.column;
+    SmallVector<Exprs, 2> parts;
+    for (int64_t part = 0; part < problem.parts(); ++part)
+      parts.push_back(tiles.loadRun(partOf(part), down, across, evaluator.width()));
+    evaluator.supply(problem.split, position, [&](int64_t part) { return parts[part]; });
+  };
+  emitTile(*evaluator.operator->(), site);
+}
+
 void runEpilogue(MatmulKernel &kernel, const RegisterTile &sums) {
   TileBuilder &tiles = kernel.tiles;
   const TileSizes &sizes = kernel.sizes;
@@ -171,6 +204,8 @@ void runEpilogue(MatmulKernel &kernel, const RegisterTile &sums) {
   tiles.barrier();
   tiles.store(sums, staged);
   tiles.barrier();
+  if (kernel.problem.split.quantizes)
+    return quantizeStaged(kernel, staged);
 
   constexpr int64_t swizzledRows = 8;
   int64_t height =

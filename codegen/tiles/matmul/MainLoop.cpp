@@ -65,6 +65,7 @@ public:
     int64_t lines = side * std::ssize(this->starts);
     staged = operand.rowsAreDepth && !transposes ? pipeline.add(depth, lines).transposed()
                                                  : pipeline.add(lines, depth);
+    staged.holdsFp8 = kernel.problem.isFp8();
     // Rows that are the same in every round are looked up once.
     if (isGathered() && !operand.rowsAreDepth)
       for (Expr start : this->starts)
@@ -209,7 +210,7 @@ RegisterTile multiplyTile(MatmulKernel &kernel) {
   TileBuilder &tiles = kernel.tiles;
 
   // A round's matmuls run on into the next where that still leaves two rounds to fetch ahead.
-  bool overlaps = tiles.limits.hasWarpgroups && sizes.stages > 3;
+  bool overlaps = tiles.limits.hasWarpgroups && sizes.stages > 3 && !problem.isFp8();
   TileBuilder::Scope scope(tiles);
   Pipeline pipeline(tiles, sizes.stages, overlaps);
   Exprs columns = llvm::map_to_vector(llvm::seq(problem.parts()), [&](int64_t part) {
@@ -218,19 +219,27 @@ RegisterTile multiplyTile(MatmulKernel &kernel) {
   OperandLoader a(kernel, pipeline, problem.a, {block.row}, sizes.rows);
   OperandLoader b(kernel, pipeline, problem.b, columns, kernel.partColumns());
 
+  auto run = [&](RegisterTile &sums, function_ref<void(Expr, const Stage &)> multiply) {
+    Expr end = block.depthEnd.value_or(tiles.constant(problem.depth));
+    auto fetchBoth = [&](Expr at, Fetch &fetch) {
+      a.fetch(at, fetch);
+      b.fetch(at, fetch);
+    };
+    pipeline.run(block.depthBegin, end, sizes.depth, {&sums.values}, fetchBoth, multiply);
+  };
+  if (problem.isFp8()) {
+    ScaledSums sums(kernel);
+    run(sums.total,
+        [&](Expr at, const Stage &stage) { sums.add(at, a.tileIn(stage), b.tileIn(stage)); });
+    return sums.total;
+  }
+
   RegisterTile sums(tiles.sumsLayout(sizes.rows, sizes.columns, sizes.warpColumns),
                     tiles.constant(0.0F));
-  Expr end = block.depthEnd.value_or(tiles.constant(problem.depth));
-  pipeline.run(
-      block.depthBegin, end, sizes.depth, {&sums.values},
-      [&](Expr at, Fetch &fetch) {
-        a.fetch(at, fetch);
-        b.fetch(at, fetch);
-      },
-      [&](Expr, const Stage &stage) {
-        tiles.startMultiply(sums, a.tileIn(stage), b.tileIn(stage).transposed());
-        tiles.await(sums, overlaps ? 1 : 0);
-      });
+  run(sums, [&](Expr, const Stage &stage) {
+    tiles.startMultiply(sums, a.tileIn(stage), b.tileIn(stage).transposed());
+    tiles.await(sums, overlaps ? 1 : 0);
+  });
   if (overlaps)
     tiles.await(sums);
   return sums;

@@ -85,6 +85,20 @@ KernelCall emitRemainder(const KernelSite &site, const Problem &problem) {
   return {emitGpuFusion(site, *kernel), views};
 }
 
+std::string obstacleInOperands(const Problem &problem, const GpuDescription &gpu) {
+  if (!problem.isFp8())
+    return graph::elementOf(problem.a.view).isBF16() ? "" : "lfc's own matmuls take no f32";
+  if (!gpu.mma->hasFp8)
+    return "the description of " + gpu.chip + " has no FP8 tensor-core instruction";
+  for (Value view : {problem.a.view, problem.b.view}) {
+    if (view.getDefiningOp<exec::ViewOp>().getOffset() % graph::fp8Multiple != 0)
+      return "an FP8 operand does not start at a multiple of 16 bytes";
+    if (problem.epilogue && llvm::is_contained(problem.epilogue.launch.getInputs(), view))
+      return "the epilogue reads an FP8 operand too";
+  }
+  return "";
+}
+
 } // namespace
 
 std::optional<Offer> offerMatmul(const ReplacementRequest &request) {
@@ -94,8 +108,8 @@ std::optional<Offer> offerMatmul(const ReplacementRequest &request) {
   if (!request.gpu.mma)
     return Offer{"the description of " + request.gpu.chip + " has no tensor-core instruction"};
   Problem problem(*fusion);
-  if (!graph::elementOf(problem.a.view).isBF16())
-    return Offer{"lfc's own matmuls take only bf16"};
+  if (std::string obstacle = obstacleInOperands(problem, request.gpu); !obstacle.empty())
+    return Offer{obstacle};
   SmallVector<TileSizes, 2> choices = chooseTileSizes(problem, request.gpu);
   if (choices.empty())
     return Offer{"no tile fits in the shared memory of " + request.gpu.chip};

@@ -20,6 +20,8 @@ SmallVector<Value> viewsOf(const Problem &problem, Value partialSums) {
       views.insert_range(operand.prologue.launch.getInputs());
     else
       views.insert(operand.view);
+    if (operand.scales.view)
+      views.insert(operand.scales.view);
   }
   if (exec::LaunchOp launch = problem.epilogue.launch)
     views.insert_range(launch.getOperands());
@@ -31,11 +33,25 @@ SmallVector<Value> viewsOf(const Problem &problem, Value partialSums) {
   return llvm::to_vector(views);
 }
 
+/// An FP8 operand moves in pairs, each of which passes for a bf16.
+MemRefType typeToMove(const Problem &problem, Value view) {
+  auto type = cast<MemRefType>(view.getType());
+  if (!problem.isFp8() || (view != problem.a.view && view != problem.b.view))
+    return type;
+  SmallVector<int64_t> shape(type.getShape()), strides = stridesOf(type);
+  shape.back() /= 2;
+  for (int64_t &stride : llvm::drop_end(strides))
+    stride /= 2;
+  MLIRContext *context = type.getContext();
+  return MemRefType::get(shape, BFloat16Type::get(context),
+                         StridedLayoutAttr::get(context, 0, strides));
+}
+
 SmallVector<MemRefType> argumentTypesOf(const Problem &problem, const TileSizes &sizes,
                                         ArrayRef<Value> views, Value partialSums) {
   auto types = llvm::map_to_vector(views, [&](Value view) {
     return view == partialSums ? partialSumsType(problem, sizes)
-                               : flatTypeOf(cast<MemRefType>(view.getType()));
+                               : flatTypeOf(typeToMove(problem, view));
   });
   if (problem.extent)
     types.push_back(MemRefType::get(1, IntegerType::get(problem.c.getContext(), 32)));
@@ -53,7 +69,7 @@ SmallVector<Value> arraysOf(const MatmulKernel &kernel, const FusedLaunch &fused
 }
 
 ElementOptions optionsFor(const KernelPlan &plan, int64_t columns) {
-  int64_t widest = widestAccess / (plan.touchesBf16() ? 2 : 4);
+  int64_t widest = widestAccess / (plan.touchesNarrowReals() ? 2 : 4);
   return {.width = std::gcd(plan.vectorWidth(widest, /*aligned=*/true), columns),
           .indexBits = plan.needsWideIndices() ? 64U : 32U,
           .aligned = true,
@@ -84,7 +100,7 @@ MatmulKernel::MatmulKernel(const KernelSite &site, const Problem &problem, const
 }
 
 tiles::GlobalTile MatmulKernel::tileOf(View view, Expr row, Expr column) const {
-  tiles::GlobalTile tile{arrayOf(view), view.getType(), {row, column}};
+  tiles::GlobalTile tile{arrayOf(view), typeToMove(problem, view), {row, column}};
   if (view.getType().getRank() == 3) {
     tile.origin.insert(tile.origin.begin(), block.matrix);
     tile.rowDimension = 1;
@@ -122,6 +138,16 @@ Exprs FusionEvaluator::unpack(Value vector) {
   return llvm::map_to_vector(llvm::seq(width()), [&](int64_t lane) {
     return tiles.create<vector::ExtractOp>(vector, lane);
   });
+}
+
+void FusionEvaluator::supply(const exec::Epilogue &epilogue, const Position &position,
+                             function_ref<Exprs(int64_t)> lanesOf) {
+  for (auto [value, part] : epilogue.reads) {
+    Exprs lanes = lanesOf(part);
+    if (graph::elementOf(value).isF32())
+      llvm::transform(lanes, lanes.begin(), widen);
+    (*this)->define(value, position, pack(lanes));
+  }
 }
 
 void forEachRun(tiles::TileBuilder &tiles, const tiles::Layout &layout, int64_t width,

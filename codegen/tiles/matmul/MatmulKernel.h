@@ -61,6 +61,9 @@ public:
   Position positionOf(Expr element);
   mlir::Value pack(llvm::ArrayRef<Expr> lanes);
   Exprs unpack(mlir::Value vector);
+  /// Gives an epilogue the lanes of each part of the result at `position`.
+  void supply(const exec::Epilogue &epilogue, const Position &position,
+              llvm::function_ref<Exprs(int64_t part)> lanesOf);
 
 private:
   tiles::TileBuilder &tiles;
@@ -72,6 +75,25 @@ private:
 /// The first element of each run of `width` registers, with the number of its first register.
 void forEachRun(tiles::TileBuilder &tiles, const tiles::Layout &layout, int64_t width,
                 llvm::function_ref<void(const tiles::Element &, size_t)> body);
+
+/// The sums of an FP8 matmul. Each round's are found apart, and join them under that round's
+/// scales. That also keeps the total in f32, where Hopper's FP8 instructions add with fewer bits.
+class ScaledSums {
+public:
+  explicit ScaledSums(MatmulKernel &kernel);
+
+  /// Of the round at that depth. Both tiles are [lines, depth].
+  void add(Expr at, const tiles::SharedTile &a, const tiles::SharedTile &b);
+
+  tiles::RegisterTile total;
+
+private:
+  /// Of one of an operand's `count` lines, or past those of the last.
+  Expr scaleOf(const Scales &scales, Expr line, int64_t count, Expr at);
+
+  MatmulKernel &kernel;
+  tiles::Layout piece;
+};
 
 tiles::RegisterTile multiplyTile(MatmulKernel &kernel);
 void finishTile(MatmulKernel &kernel, tiles::RegisterTile sums);

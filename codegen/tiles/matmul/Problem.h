@@ -17,6 +17,15 @@ struct FusedLaunch {
   mutable exec::KernelOp kernel;
 };
 
+/// Where an FP8 operand's scales lie. One serves `scaleBlock` elements along the depth of so many
+/// `lines`, which are a's rows or b's columns.
+struct Scales {
+  View view;
+  int64_t lines = graph::scaleBlock;
+  /// In `view`, to the next matrix, lines and depth. All are 0 where a tensor has one scale.
+  int64_t matrixStride = 0, lineStride = 0, depthStride = 0;
+};
+
 struct Operand {
   /// Whether its prologue does more than to gather rows.
   bool isComputed() const { return prologue && !exec::gatherOf(prologue.kernel); }
@@ -25,6 +34,7 @@ struct Operand {
   /// Whether the stored rows are what is summed over: a transposed a, or a b that is not.
   bool rowsAreDepth = false;
   FusedLaunch prologue;
+  Scales scales;
 };
 
 /// What a grouped matmul's offsets cut.
@@ -37,6 +47,7 @@ struct Problem {
 
   int64_t parts() const { return epilogue ? split.parts : 1; }
   int64_t partColumns() const { return columns / parts(); }
+  bool isFp8() const { return static_cast<bool>(a.scales.view); }
 
   Operand a, b;
   View c;
@@ -47,7 +58,9 @@ struct Problem {
 
   /// The size of a batch, or the number of groups.
   int64_t matrices = 1;
-  int64_t rows = 0, columns = 0, depth = 0;
+  int64_t rows = 0, columns = 0;
+  /// FP8 is counted in pairs, as the tiles hold it.
+  int64_t depth = 0;
   Grouping grouping = Grouping::None;
   /// How many rows all groups together have, on average.
   int64_t groupedRows = 0;

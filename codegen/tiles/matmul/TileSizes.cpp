@@ -1,5 +1,6 @@
 #include "codegen/tiles/matmul/TileSizes.h"
 
+#include "codegen/fusion/GpuFusion.h"
 #include "codegen/tiles/TileBuilder.h"
 
 namespace lfc::codegen::matmul {
@@ -15,10 +16,30 @@ constexpr double copyCost = 48, computeCost = 4 * copyCost;
 /// A tile that is estimated to be slower than the best by more than this is not timed.
 constexpr double worthTiming = 1.25;
 
-/// Fails if the warps cannot share the tile.
-bool arrangeWarps(TileSizes &tile, const tiles::TileLimits &limits, const GpuDescription &gpu) {
-  int64_t down = tile.rows / limits.rows, across = tile.columns / limits.columns;
-  tile.warps = std::max(fewestWarps, tile.rows * tile.columns / sumsPerWarp);
+/// In FP8 a piece's own sums take registers beside the tile's, and it has one of b's squares. Fails
+/// if it cannot, or if a scale for each column would take too many more.
+bool cutIntoPieces(TileSizes &tile, const Problem &problem) {
+  tile.pieceColumns = tile.columns;
+  if (!problem.isFp8())
+    return true;
+  tile.pieceColumns = std::min(tile.columns / problem.parts(), graph::scaleBlock);
+  if (problem.parts() > 1)
+    return problem.partColumns() % tile.pieceColumns == 0;
+  return tile.pieceColumns == tile.columns || problem.b.scales.lines > 1;
+}
+
+/// Fails if the warps cannot share the tile. An epilogue that quantizes has its own kernel's tile
+/// and threads.
+bool arrangeWarps(TileSizes &tile, const Problem &problem, const tiles::TileLimits &limits,
+                  const GpuDescription &gpu) {
+  int64_t down = tile.rows / limits.rows, across = tile.pieceColumns / limits.columns;
+  tile.warps = std::max(fewestWarps,
+                        tile.rows * tile.pieceColumns * (problem.isFp8() ? 2 : 1) / sumsPerWarp);
+  if (problem.split.quantizes) {
+    tile.warps = Tiling::threads / limits.warpWidth;
+    if (tile.rows != graph::scaleBlock || tile.columns != graph::scaleBlock * problem.parts())
+      return false;
+  }
   tile.warpColumns = 1;
   if (tile.warps > std::min(mostWarps, gpu.maxBlockThreads / limits.warpWidth))
     return false;
@@ -40,6 +61,8 @@ bool sizePipeline(TileSizes &tile, const Problem &problem, const tiles::TileLimi
   bool isStaged = problem.epilogue || graph::elementOf(problem.c).isBF16();
   int64_t resultBytes =
       isStaged ? tile.rows * tile.columns * graph::elementBytes(problem.c.getType()) : 0;
+  if (problem.split.quantizes)
+    resultBytes += Tiling::sharedBytes(problem.epilogue.kernel);
   int64_t deepest = std::max<int64_t>(limits.depth, llvm::PowerOf2Ceil(problem.depth));
 
   auto fits = [&](int64_t depth, int64_t budget) {
@@ -87,9 +110,9 @@ llvm::SmallVector<TileSizes, 2> chooseTileSizes(const Problem &problem, const Gp
   llvm::SmallVector<std::pair<double, TileSizes>> ranked;
   for (int64_t rows = shortestSide; rows <= longestSide; rows *= 2)
     for (int64_t columns = narrowestPart * problem.parts(); columns <= longestSide; columns *= 2)
-      if (TileSizes tile{rows, columns}; (!problem.isSymmetric || rows == columns) &&
-                                         arrangeWarps(tile, limits, gpu) &&
-                                         sizePipeline(tile, problem, limits))
+      if (TileSizes tile{rows, columns};
+          (!problem.isSymmetric || rows == columns) && cutIntoPieces(tile, problem) &&
+          arrangeWarps(tile, problem, limits, gpu) && sizePipeline(tile, problem, limits))
         ranked.emplace_back(estimate(tile, problem, gpu), tile);
   if (ranked.empty())
     return {};

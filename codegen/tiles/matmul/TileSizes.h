@@ -9,6 +9,8 @@ namespace lfc::codegen::matmul {
 struct TileSizes {
   /// The columns are those of all the result's parts together.
   int64_t rows = 0, columns = 0;
+  /// Those that are multiplied at a time: all of them, but in FP8.
+  int64_t pieceColumns = 0;
   /// What one round of the pipeline sums over.
   int64_t depth = 0;
   int64_t stages = 0;

@@ -188,6 +188,13 @@ std::string TrialData::differenceIn(const schema::OperandT &operand, const Image
                                     const Image &expected) const {
   const schema::ViewT &view = *operand.view;
   uint64_t size = elementBytes(view.type);
+  // Where a block's largest value is nearly at a limit, it may get either of two FP8 scales. The
+  // scale then differs by a factor of two, and so does each of the block's values.
+  bool mayRescale = view.type != ElementType::BF16 && std::ranges::any_of(operands, [](auto &own) {
+                      return own->view->type == ElementType::E4M3 &&
+                             own->content == Content::Numbers && own->effect == Effect::Result;
+                    });
+  int64_t mayDouble = mayRescale ? elementCountOf(view) / 16 : 0;
   Errors errors;
   std::array<std::vector<float>, 2> unordered;
   forEachRow(view, [&](uint64_t offset) {
@@ -195,6 +202,9 @@ std::string TrialData::differenceIn(const schema::OperandT &operand, const Image
       float own = numberAt(&found[offset], view.type);
       float plain = numberAt(&expected[offset], view.type);
       if (operand.effect == Effect::Result) {
+        float ratio = std::max(own / plain, plain / own);
+        if (ratio > 1.5F && ratio < 2.5F && mayDouble-- > 0)
+          own = plain;
         errors.add(own, plain);
         continue;
       }

@@ -209,7 +209,7 @@ const std::map<std::string, Form, std::less<>> &forms() {
         {"code.bf16_rounding", {line}},
         {"code.shuffle", {line}},
         {"code.mma", {line}},
-        {"mma.with", {oneOf("ldmatrix", "cp.async", "wgmma", "tma"), true}},
+        {"mma.with", {oneOf("ldmatrix", "cp.async", "wgmma", "tma", "fp8"), true}},
         {"driver.files", {file, true}},
         {"driver.arguments", {oneOf("pointers", "buffer")}},
         {"products.library", {oneOf("blas", "cublaslt")}},
@@ -346,6 +346,7 @@ public:
     // No later chip runs wgmma, so a description that is `like` sm_90 need not take it away.
     mma.hasWgmma = isWith("wgmma") && text("chip") == "sm_90";
     mma.hasTma = isWith("tma") && mma.hasWgmma;
+    mma.hasFp8 = isWith("fp8");
     return mma;
   }
 
