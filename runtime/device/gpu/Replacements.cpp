@@ -38,6 +38,8 @@ public:
   void remember(TrialSite site, const Verdict &verdict) const try {
     if (verdict.isConclusive)
       publishFile(fileOf(site), verdict.toJson());
+    else
+      std::filesystem::remove(fileOf(site)); // which may say that the trial never finished
   } catch (const std::exception &error) {
     if (verdict.patience == 0)
       fmt::print(stderr, "warning: the next run will try the {} again: {}\n", verdict.name,

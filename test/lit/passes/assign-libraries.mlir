@@ -7,8 +7,7 @@
 
 // CPU-NOT: {{workspace|generated}}
 
-// CUDA: exec.fallbacks = ["the experts' matmuls run as a slower, generated kernel: a rank's hidden size or expert width comes to 12, and the library takes multiples of 8",
-// CUDA-SAME: "attention runs as a slower, generated kernel: the library has no f32 attention; precision=bf16 is faster"]
+// CUDA: exec.fallbacks = ["attention runs as a slower, generated kernel: the library has no f32 attention; precision=bf16 is faster"]
 // CUDA: exec.gemm {{.*}} workspace
 // CUDA: exec.attention {{.*}} {exec.replacement = "preferred", generated}
 // CUDA: exec.attention {{.*}} {generated}
@@ -22,8 +21,8 @@
 // GENERIC: exec.gemm {{.*}} {generated}
 
 // CUDA-LABEL: @experts
-// CUDA: exec.grouped_gemm {{.*}} workspace
-// CUDA: exec.grouped_gemm {{.*}} {generated}
+// CUDA: exec.grouped_gemm {{.*}} workspace {{.*}} {exec.replacement = "candidate"}
+// CUDA: exec.grouped_gemm {{.*}} {exec.replacement = "preferred", generated}
 // CUDA: exec.attention {{.*}} workspace
 // NEW: exec.fallbacks = {{.*}}kernels for an older chip, well below the peak of sm_100
 
