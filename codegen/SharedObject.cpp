@@ -11,6 +11,8 @@
 #include "llvm/Support/ScopedPrinter.h"
 #include "llvm/Support/TargetSelect.h"
 
+#include <mutex>
+
 using namespace mlir;
 
 namespace lfc::codegen {
@@ -47,10 +49,13 @@ llvm::Expected<std::string> runTool(SmallVector<StringRef> command, StringRef in
 // Through LLVM's C interface, whose headers are a small part of the C++ one's.
 llvm::Expected<std::string> buildSharedObject(llvm::Module &code, const Processor &processor,
                                               KernelForm form) {
-  llvm::InitializeAllTargetInfos();
-  llvm::InitializeAllTargets();
-  llvm::InitializeAllTargetMCs();
-  llvm::InitializeAllAsmPrinters();
+  static std::once_flag initialized;
+  std::call_once(initialized, [] {
+    llvm::InitializeAllTargetInfos();
+    llvm::InitializeAllTargets();
+    llvm::InitializeAllTargetMCs();
+    llvm::InitializeAllAsmPrinters();
+  });
   char *message = nullptr;
   auto messageError = [&] {
     std::unique_ptr<char, void (*)(char *)> owned(message, LLVMDisposeMessage);

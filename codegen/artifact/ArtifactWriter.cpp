@@ -37,12 +37,11 @@ public:
     llvm::for_each(kernels.getKernels(), [&](const auto &kernel) { writeKernel(kernel); });
     if (wanted == Code::LeftOut)
       return success();
-    FailureOr<std::array<std::string, 2>> modules = std::move(kernels).compileApart();
+    FailureOr<std::vector<std::string>> modules = std::move(kernels).compileApart();
     if (failed(modules))
       return failure();
-    writeModule(std::move(modules->front()));
-    if (!modules->back().empty())
-      writeModule(std::move(modules->back())).optional = true;
+    for (auto [number, code] : llvm::enumerate(*modules))
+      writeModule(std::move(code)).optional = number > 0;
     return success();
   }
 
@@ -50,7 +49,7 @@ private:
   void writeKernel(const KernelLibrary::Kernel &kernel) {
     schema::KernelT &record = append(artifact.kernels);
     record.name = kernel.name;
-    record.module_ = kernel.replacing ? 1 : 0;
+    record.module_ = kernel.module;
     record.grid = kernel.grid;
     record.block = kernel.block;
     record.argument_bytes = kernel.argumentBytes;

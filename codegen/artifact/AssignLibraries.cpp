@@ -167,7 +167,7 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
     if (op.getAddend() && !gpu.hasStridedAddends &&
         !(isDense(op.getAddend()) && isDense(op.getC())))
       return {"the library adds only to dense matrices", "some of Muon's matmuls run"};
-    return {.workspaceBytes = schema::gemmWorkspaceBytes};
+    return {.workspaceBytes = schema::gemmWorkspaceBytes, .mayLose = op.getSymmetric()};
   }
 
   static Baseline baselineOf(exec::GroupedGemmOp op, const GpuDescription &gpu) {

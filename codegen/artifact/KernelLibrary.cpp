@@ -139,6 +139,9 @@ const KernelLibrary::ReplacementKind &KernelLibrary::replacementFor(Operation *c
   StringRef stem = wrapper ? wrapper.getKind() : command->getName().stripDialect();
   KernelSite site{gpuCode, command->getLoc(), ("tiled_" + stem + "_" + Twine(kind.number)).str(),
                   *target.gpu};
+  // These kernels take most of the time to compile, which threads can then share. A compiler for
+  // C++ takes too long to start.
+  uint32_t modules = !target.host && hasForm(target, KernelForm::Llvm) ? 7 : 1;
   DenseMap<Operation *, uint32_t> numbers; // tile choices may share a kernel
   for (const TileChoice &choice : kind.replacer->emit(site, request)) {
     Steps &steps = kind.choices.emplace_back();
@@ -152,6 +155,7 @@ const KernelLibrary::ReplacementKind &KernelLibrary::replacementFor(Operation *c
         continue;
       record(kernel.function, kernel.blocks, kernel.threads);
       kernels.back().replacing = kernel.function;
+      kernels.back().module = 1 + kind.number % modules;
     }
   }
   return kind;
@@ -244,37 +248,44 @@ FailureOr<std::string> KernelLibrary::compile(KernelForm form) && {
     return failure();
   if (!target.gpu)
     return compileHostLibrary(*code, *target.host, form);
-  return compile(gpuCode, form);
+  FailureOr<std::vector<std::string>> codes = compile(gpuCode, form);
+  return failed(codes) ? FailureOr<std::string>(failure()) : std::move(codes->front());
 }
 
-FailureOr<std::array<std::string, 2>> KernelLibrary::compileApart() && {
-  std::array<std::string, 2> modules;
-  if (!replacements.empty()) {
-    auto builder = OpBuilder::atBlockEnd(code->getBody());
-    auto apart = gpu::GPUModuleOp::create(builder, code->getLoc(), "replacements");
-    for (const Kernel &kernel : kernels)
-      if (kernel.replacing)
-        kernel.replacing->moveBefore(apart.getBody(), apart.getBody()->end());
-    FailureOr<std::string> second = compile(apart, KernelForm::Loadable);
-    if (failed(second))
+FailureOr<std::vector<std::string>> KernelLibrary::compileApart() && {
+  if (replacements.empty()) {
+    FailureOr<std::string> only = std::move(*this).compile(KernelForm::Loadable);
+    if (failed(only))
       return failure();
-    modules[1] = std::move(*second);
-    apart.erase();
+    return std::vector{std::move(*only)};
   }
-  FailureOr<std::string> first = std::move(*this).compile(KernelForm::Loadable);
-  if (failed(first))
+  if (failed(verify(*code)))
     return failure();
-  modules[0] = std::move(*first);
-  return modules;
+  auto builder = OpBuilder::atBlockEnd(code->getBody());
+  SmallVector<gpu::GPUModuleOp> modules = {gpuCode};
+  for (const Kernel &kernel : kernels) {
+    if (kernel.module == modules.size())
+      modules.push_back(gpu::GPUModuleOp::create(builder, code->getLoc(),
+                                                 "replacements" + std::to_string(kernel.module)));
+    if (Block *body = modules[kernel.module].getBody(); kernel.replacing)
+      kernel.replacing->moveBefore(body, body->end());
+  }
+  return compile(modules, KernelForm::Loadable);
 }
 
-FailureOr<std::string> KernelLibrary::compile(gpu::GPUModuleOp module, KernelForm form) const {
-  if (form == KernelForm::Source)
-    return printGpuSource(module, target);
-  if (target.isEmulated())
-    return compileEmulated(module, target);
-  return hasForm(target, KernelForm::Llvm) ? compileThroughLlvm(module, target, form)
-                                           : printGpuSource(module, target);
+FailureOr<std::vector<std::string>> KernelLibrary::compile(ArrayRef<gpu::GPUModuleOp> modules,
+                                                           KernelForm form) const {
+  bool isEmulated = form != KernelForm::Source && target.isEmulated();
+  if (!isEmulated && form != KernelForm::Source && hasForm(target, KernelForm::Llvm))
+    return compileThroughLlvm(modules, target, form);
+  std::vector<std::string> codes;
+  for (gpu::GPUModuleOp module : modules) {
+    FailureOr<std::string> own = (isEmulated ? compileEmulated : printGpuSource)(module, target);
+    if (failed(own))
+      return failure();
+    codes.push_back(std::move(*own));
+  }
+  return codes;
 }
 
 } // namespace lfc::codegen

@@ -24,6 +24,8 @@ public:
     std::vector<uint64_t> argumentBytes;
     /// Only for a kernel of a replacement, until the library is compiled.
     mlir::gpu::GPUFuncOp replacing;
+    /// Which of `compileApart`'s has it.
+    uint32_t module = 0;
   };
 
   /// Kernels to run in order, and the arguments that they all take.
@@ -64,12 +66,12 @@ public:
 
   /// In a form that the target has. Failure comes with a diagnostic.
   mlir::FailureOr<std::string> compile(KernelForm form) &&;
-  /// The same as two loadable modules, of which the second has the replacements' kernels. It is
-  /// empty if there are none.
-  mlir::FailureOr<std::array<std::string, 2>> compileApart() &&;
+  /// The same as loadable modules, of which all but the first have the replacements' kernels.
+  mlir::FailureOr<std::vector<std::string>> compileApart() &&;
 
 private:
-  mlir::FailureOr<std::string> compile(mlir::gpu::GPUModuleOp module, KernelForm form) const;
+  mlir::FailureOr<std::vector<std::string>> compile(llvm::ArrayRef<mlir::gpu::GPUModuleOp> modules,
+                                                    KernelForm form) const;
   void emit(mlir::Operation *command);
   void emitForGpu(mlir::Operation *command, const std::string &name);
   void record(mlir::FunctionOpInterface function, int64_t grid, int64_t block);

@@ -12,12 +12,16 @@ namespace lfc::codegen {
 /// Registers the dialects, extensions and translations that the back ends need.
 void registerGpuBackends(mlir::DialectRegistry &registry);
 
-/// By the target's route: a cubin, through NVVM and ptxas, or a linked code object, through ROCDL.
-mlir::FailureOr<std::string> compileThroughLlvm(mlir::gpu::GPUModuleOp module, const Target &target,
-                                                KernelForm form);
+/// By the target's route: cubins, through NVVM and ptxas, or linked code objects, through ROCDL.
+/// The modules are compiled side by side.
+mlir::FailureOr<std::vector<std::string>>
+compileThroughLlvm(llvm::ArrayRef<mlir::gpu::GPUModuleOp> modules, const Target &target,
+                   KernelForm form);
+/// What is left to do once a module is lowered. It loads no dialect, so any thread may run it.
+using Assembly = std::function<mlir::FailureOr<std::string>()>;
 /// Those two routes. Unlike all else here they lower the module in place.
-mlir::FailureOr<std::string> compileNvvm(mlir::gpu::GPUModuleOp, const Target &, KernelForm);
-mlir::FailureOr<std::string> compileRocdl(mlir::gpu::GPUModuleOp, const Target &, KernelForm);
+mlir::FailureOr<Assembly> compileNvvm(mlir::gpu::GPUModuleOp, const Target &, KernelForm);
+mlir::FailureOr<Assembly> compileRocdl(mlir::gpu::GPUModuleOp, const Target &, KernelForm);
 void lowerSimtToNvvm(mlir::gpu::GPUModuleOp module, const GpuDescription &gpu);
 /// `simt.pack`, for both.
 mlir::Value packWord(mlir::ImplicitLocOpBuilder &b, mlir::Value low, mlir::Value high);

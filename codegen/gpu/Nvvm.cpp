@@ -137,7 +137,7 @@ std::string cudaToolkitPath() {
   return chosen && *chosen ? chosen : LFC_CUDA_ROOT;
 }
 
-FailureOr<std::string> compileNvvm(gpu::GPUModuleOp module, const Target &target, KernelForm form) {
+FailureOr<Assembly> compileNvvm(gpu::GPUModuleOp module, const Target &target, KernelForm form) {
   Location location = module.getLoc();
   std::string toolkit = cudaToolkitPath();
   std::string architecture = architectureFor(module, *target.gpu);
@@ -149,17 +149,19 @@ FailureOr<std::string> compileNvvm(gpu::GPUModuleOp module, const Target &target
   auto chip = cast<gpu::TargetAttrInterface>(
       NVVM::NVVMTargetAttr::get(module.getContext(), /*optLevel=*/3, "nvptx64-nvidia-cuda",
                                 architecture, target.gpu->code.features));
-  auto code = chip.serializeToObject(module, gpu::TargetOptions(toolkit, /*librariesToLink=*/{},
-                                                                /*cmdOptions=*/{},
-                                                                /*elfSection=*/{}, format));
-  if (!code)
-    return emitError(location) << "the kernels did not compile for " << target.gpu->chip
-                               << " with the CUDA toolkit in " << toolkit;
-  std::string bytes(code->begin(), code->end());
-  if (form != KernelForm::Llvm)
-    return bytes;
-  llvm::LLVMContext context;
-  return llvm::to_string(*cantFail(llvm::parseBitcodeFile({bytes, "kernels"}, context)));
+  return Assembly([=, &target]() -> FailureOr<std::string> {
+    auto code = chip.serializeToObject(module, gpu::TargetOptions(toolkit, /*librariesToLink=*/{},
+                                                                  /*cmdOptions=*/{},
+                                                                  /*elfSection=*/{}, format));
+    if (!code)
+      return emitError(location) << "the kernels did not compile for " << target.gpu->chip
+                                 << " with the CUDA toolkit in " << toolkit;
+    std::string bytes(code->begin(), code->end());
+    if (form != KernelForm::Llvm)
+      return bytes;
+    llvm::LLVMContext context;
+    return llvm::to_string(*cantFail(llvm::parseBitcodeFile({bytes, "kernels"}, context)));
+  });
 }
 
 } // namespace lfc::codegen

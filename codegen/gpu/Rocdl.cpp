@@ -116,8 +116,7 @@ void makeArraysPrivate(llvm::Function &kernel) {
 
 } // namespace
 
-FailureOr<std::string> compileRocdl(gpu::GPUModuleOp module, const Target &target,
-                                    KernelForm form) {
+FailureOr<Assembly> compileRocdl(gpu::GPUModuleOp module, const Target &target, KernelForm form) {
   Location location = module.getLoc();
   const GpuDescription &gpu = *target.gpu;
   if (llvm::AMDGPU::parseArchAMDGCN(gpu.chip) == llvm::AMDGPU::GK_NONE)
@@ -126,19 +125,21 @@ FailureOr<std::string> compileRocdl(gpu::GPUModuleOp module, const Target &targe
   if (failed(lowerToRocdl(module, gpu)))
     return failure();
 
-  llvm::LLVMContext context;
-  std::unique_ptr<llvm::Module> code = translateModuleToLLVMIR(module, context);
-  if (!code)
-    return failure();
-  llvm::for_each(*code, makeArraysPrivate);
-  // The version that ROCm 6 and 7 both load.
-  code->addModuleFlag(llvm::Module::Error, "amdhsa_code_object_version", 500);
-  llvm::Expected<std::string> linked = buildSharedObject(
-      *code, {"amdgcn-amd-amdhsa", gpu.chip, gpu.code.features, /*isGpu=*/true}, form);
-  if (!linked)
-    return emitError(location) << "the kernels did not compile for " << gpu.chip << ": "
-                               << toString(linked.takeError());
-  return std::move(*linked);
+    return Assembly([=, &gpu]() -> FailureOr<std::string> {
+    llvm::LLVMContext context;
+    std::unique_ptr<llvm::Module> code = translateModuleToLLVMIR(module, context);
+    if (!code)
+      return failure();
+    llvm::for_each(*code, makeArraysPrivate);
+    // The version that ROCm 6 and 7 both load.
+    code->addModuleFlag(llvm::Module::Error, "amdhsa_code_object_version", 500);
+    llvm::Expected<std::string> linked = buildSharedObject(
+        *code, {"amdgcn-amd-amdhsa", gpu.chip, gpu.code.features, /*isGpu=*/true}, form);
+    if (!linked)
+      return emitError(location) << "the kernels did not compile for " << gpu.chip << ": "
+                                 << toString(linked.takeError());
+    return std::move(*linked);
+  });
 }
 
 } // namespace lfc::codegen

@@ -91,7 +91,7 @@ std::vector<Key> makeKeys() {
         readFp8Scaling},
     {"kernels", Compile, "auto",
         "Who runs what both lfc's tensor-core kernels and the GPU's libraries can: `own`, "
-        "`library`, or with `auto` whichever is faster at the first load.",
+        "`library`, or with `auto` [the better for each kind of work](tensor-cores.md#what-runs-where).",
         READ(r.kernels = v.oneOf({"auto", "own", "library"}))},
     {"deterministic", Compile, "false",
         "`true` makes GPU reruns bit-identical, as CPU reruns always are, [at a "

@@ -57,7 +57,8 @@ std::string Kernels::State::checked(FailureOr<std::string> code) const {
 std::string Kernels::State::compile(Route route, KernelForm form) {
   Target own = target;
   own.gpu->code.route = route;
-  return checked(compileThroughLlvm(*module, own, form));
+  FailureOr<std::vector<std::string>> codes = compileThroughLlvm(*module, own, form);
+  return checked(failed(codes) ? FailureOr<std::string>(failure()) : codes->front());
 }
 
 Kernels::Kernels(const Machine &machine) : state(std::make_unique<State>(machine)) {}

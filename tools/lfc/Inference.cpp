@@ -16,8 +16,9 @@ struct Request {
   explicit Request(const CommandLine &line) : line(line) {
     line.option("MODEL", serving.model, "A run, a checkpoint, an adapter, a folder or a hub name")
         ->required();
-    line.option("SETTINGS", serving.settings,
-                "KEY=VALUE: target, precision, parallel.tp, memory_limit, model_overrides");
+    line.option(
+        "SETTINGS", serving.settings,
+        "KEY=VALUE: target, precision, kernels, parallel.tp, memory_limit, model_overrides");
     line.option("--base MODEL", serving.base, "An adapter's base, if not the one that it names");
     line.option("--batch", batch, "Sequences at a time")
         ->check(CLI::Range(int64_t{1}, mostSequences));
