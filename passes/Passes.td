@@ -190,6 +190,15 @@ def ExpandScans : TaskPass<"expand-scans"> {
                         "And the largest state size">];
 }
 
+def ExpandDeltaRules : TaskPass<"expand-delta-rules"> {
+  let summary = "Lowers a gated delta rule and its gradients to batched matmuls over chunks";
+  let description = [{
+    Within a chunk it inverts a triangular matrix by doubling blocks. A chunk then changes the state by
+    an affine map, and a tree of those carries states between chunks. Time and memory are linear in the
+    length, and the kernel count logarithmic.
+  }];
+}
+
 def ExpandComposites : TaskPass<"expand-composites"> {
   let summary = "Lowers each remaining op with an `ExpansionOpInterface`, such as a plugin's";
 }

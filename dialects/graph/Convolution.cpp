@@ -1,6 +1,7 @@
 // `graph.convolution` and its gradient, which expand into sums of shifted tokens.
 
 #include "dialects/graph/DecodeState.h"
+#include "dialects/graph/Recurrence.h"
 #include "dialects/graph/ReverseSweep.h"
 
 using namespace mlir;
@@ -24,13 +25,11 @@ Tensor rotated(Tensor x, int64_t tokens) {
 
 class ConvolutionKernel {
 public:
-  template <typename Op>
-  ConvolutionKernel(GraphBuilder &b, Op op)
-      : shape(shapeOf(op.getInput())), kernelSize(shapeOf(op.getWeight()).back()),
-        positions(op.getPositions() ? b(op.getPositions())
-                                    : b.iota(ArrayRef(shape).drop_back(), 1)) {
+  ConvolutionKernel(ArrayRef<int64_t> shape, Tensor weight, Tensor given)
+      : shape(shape), kernelSize(weight.shape().back()),
+        positions(given ? given : weight.getBuilder().iota(shape.drop_back(), 1)) {
     // The weights of one offset are copied together, to be read as vectors.
-    Tensor byOffset = b(op.getWeight()).reshape({shape.back(), kernelSize}).transpose({1, 0});
+    Tensor byOffset = weight.reshape({shape.back(), kernelSize}).transpose({1, 0});
     weights = byOffset.apply<CopyOp>().splitEvenly(0, kernelSize);
   }
 
@@ -85,11 +84,64 @@ private:
   SmallVector<Tensor, 3> weights;
 };
 
-/// A rank has whole sequences, and the channels that its heads of a scan will need.
+/// On a ring, each piece of a sequence is convolved after a *halo*: the last inputs of the piece
+/// before it. Without one, these change nothing.
+class Halo {
+public:
+  Halo(const DeviceMesh &mesh, Value input, Value weight)
+      : ring(mesh), shape(shapeOf(input)), size(ring.hasRing() ? shapeOf(weight).back() - 1 : 0) {}
+
+  Tensor fetched(Tensor x) const {
+    if (size == 0)
+      return x;
+    x = ring.parted(x);
+    const int64_t rest = x.shape()[1] - size;
+    Tensor last = rest == 0 ? x : x.split(1, {rest, size}).back();
+    return concat({ring.passOn(last, Direction::Forward), x}, 1);
+  }
+
+  /// With zeros for a halo. Null stays null.
+  Tensor blank(Tensor x) const {
+    if (size == 0 || !x)
+      return x;
+    x = ring.parted(x);
+    Shape halo(x.shape());
+    halo[1] = size;
+    return concat({x.getBuilder().constant(typeOf(x).clone(halo), 0), x}, 1);
+  }
+
+  Tensor dropped(Tensor x) const {
+    return size == 0 ? x : parts(x).back().apply<CopyOp>().reshape(shape);
+  }
+
+  /// The gradient of `fetched`.
+  Tensor returned(Tensor g) const {
+    if (size == 0)
+      return g;
+    auto own = parts(g);
+    Tensor last = ring.passOn(own.front(), Direction::Backward);
+    Shape rest(own.back().shape());
+    rest[1] -= size;
+    if (rest[1] > 0)
+      last = concat({g.getBuilder().constant(typeOf(g).clone(rest), 0), last}, 1);
+    return (own.back() + last).reshape(shape);
+  }
+
+private:
+  SmallVector<Tensor, 3> parts(Tensor x) const { return x.split(1, {size, x.shape()[1] - size}); }
+
+  RingPieces ring;
+  Shape shape;
+  int64_t size;
+};
+
+/// A rank has whole sequences, or its pieces of a ring, and the channels that its heads of a scan
+/// will need.
 std::array<TensorMapping, 3> mapConvolution(ShardingRule &rule, Value input) {
   DimMapping batch = rule.factor(shapeOf(input)[0]);
   DimMapping channels = rule.factor(shapeOf(input)[2], rule.mesh.attentionHeads());
-  return {{{{batch, {}, channels}}, {{channels, {}, {}}}, {{batch, {}}}}};
+  DimMapping sequence = rule.factor(shapeOf(input)[1], rule.mesh.ring());
+  return {{{{batch, sequence, channels}}, {{channels, {}, {}}}, {{batch, sequence}}}};
 }
 
 template <typename Op>
@@ -162,14 +214,19 @@ SmallVector<Value> ConvolutionOp::decode(DecodeState &state) {
   return {result};
 }
 
-SmallVector<Value> ConvolutionOp::expand(GraphBuilder &b, const DeviceMesh & /*mesh*/) {
-  return {ConvolutionKernel(b, *this).convolve(b(getInput()))};
+SmallVector<Value> ConvolutionOp::expand(GraphBuilder &b, const DeviceMesh &mesh) {
+  Halo halo(mesh, getInput(), getWeight());
+  Tensor x = halo.fetched(b(getInput()));
+  ConvolutionKernel kernel(x.shape(), b(getWeight()), halo.blank(b(getPositions())));
+  return {halo.dropped(kernel.convolve(x))};
 }
 
-SmallVector<Value> ConvolutionGradOp::expand(GraphBuilder &b, const DeviceMesh & /*mesh*/) {
-  ConvolutionKernel kernel(b, *this);
-  Tensor g = b(getDResult()), dWeight = kernel.weightGradient(b(getInput()), g);
-  return {kernel.inputGradient(g), dWeight};
+SmallVector<Value> ConvolutionGradOp::expand(GraphBuilder &b, const DeviceMesh &mesh) {
+  Halo halo(mesh, getInput(), getWeight());
+  Tensor x = halo.fetched(b(getInput())), g = halo.blank(b(getDResult()));
+  ConvolutionKernel kernel(x.shape(), b(getWeight()), halo.blank(b(getPositions())));
+  Tensor dWeight = kernel.weightGradient(x, g);
+  return {halo.returned(kernel.inputGradient(g)), dWeight};
 }
 
 } // namespace lfc::graph

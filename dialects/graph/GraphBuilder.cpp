@@ -274,6 +274,15 @@ Tensor matmul(Tensor lhs, Tensor rhs, const MatmulOptions &options) {
                                   ValueRange()));
 }
 
+Tensor batchMatmul(Tensor lhs, Tensor rhs, const BatchMatmulOptions &options) {
+  Shape shape = {lhs.shape()[0], lhs.shape()[options.transposeLhs ? 2 : 1],
+                 rhs.shape()[options.transposeRhs ? 1 : 2]};
+  GraphBuilder &b = lhs.getBuilder();
+  FloatAttr scale = options.scale == 1 ? nullptr : b.getF32FloatAttr(options.scale);
+  return b(BatchMatmulOp::create(b, typeOf(lhs).clone(shape), lhs, rhs, options.addend,
+                                 options.transposeLhs, options.transposeRhs, scale, nullptr));
+}
+
 void cloneBatched(GraphBuilder &b, Operation &original, IRMapping &mapping,
                   function_ref<Shape(Shape)> batched) {
   Operation *op = original.clone(mapping);

@@ -151,6 +151,15 @@ struct MatmulOptions {
 
 Tensor matmul(Tensor lhs, Tensor rhs, const MatmulOptions &options = {});
 
+struct BatchMatmulOptions {
+  bool transposeLhs = false;
+  bool transposeRhs = false;
+  mlir::Value addend;
+  float scale = 1; ///< of all but the addend
+};
+
+Tensor batchMatmul(Tensor lhs, Tensor rhs, const BatchMatmulOptions &options = {});
+
 /// Writes a primitive out for a whole batch, as `torch.vmap` does. The batch is a new first
 /// dimension of the mapped operands, and of the shapes that `batched` gives its results.
 void cloneBatched(GraphBuilder &b, mlir::Operation &original, mlir::IRMapping &mapping,

@@ -184,9 +184,9 @@ SmallVector<SegmentAttr, 1> SegmentAttr::getNamedTensors() const {
 
 LogicalResult DrawAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                Distribution distribution, DenseF32ArrayAttr bounds) {
-  int64_t needed = distribution == Distribution::Uniform ? 2
-                   : distribution == Distribution::Steps ? 3
-                                                         : 0;
+  int64_t needed = distribution == Distribution::LogCounts ? 0
+                   : distribution == Distribution::Steps   ? 3
+                                                           : 2;
   if (bounds.size() != needed)
     return emitError() << stringifyDistribution(distribution) << " needs " << needed
                        << " bounds, but has " << bounds.size();

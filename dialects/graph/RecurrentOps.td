@@ -101,3 +101,65 @@ def Graph_ScanGradOp : Graph_CompositeOp<"scan_grad", [
   let syntax = [{$query `,` $key `,` $value `,` $log_decay `,` $d_output (`scales` $scales^)?
                  (`positions` $positions^)? (`count` $count^)?}];
 }
+
+def Graph_DeltaRuleOp : Graph_CompositeOp<"delta_rule", [
+    AttrSizedOperandSegments, AllTypesMatch<["value", "output"]>, Graph_RecomputedWithLayer,
+    Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Precision, Graph_Cost, Graph_Decode,
+                   Graph_Expansion]>]> {
+  let summary = "The gated delta rule: a state for each head, which decays, and is corrected to map each key to its value";
+  let description = [{
+    A state is [key size, value size]. For each token in turn:
+
+        state = exp(log_decay) x state
+        state = state + beta x key x (value - state^T x key)^T
+        output = state^T x query
+
+    `value` and `output` are [batch, sequence, heads, value size], and `beta` [batch, sequence, heads].
+    `query` and `key` are [batch, sequence, groups, key size], and consecutive heads share a group.
+    `log_decay` is not above 0. It has the shape of `beta`, or a last dimension of the key size too, for
+    a decay of each row of the state. The work is done `chunk` tokens at a time, a power of two, which
+    changes only the rounding.
+
+    The state starts at zero, and again wherever `positions`, as a convolution has them, is 0. It may
+    instead go on from a `state`, [batch, heads, key size, value size], and then gives the `next_state` too.
+
+    ```mlir
+    %y = graph.delta_rule %q, %k, %v, %g, %beta {chunk = 64}
+        : (tensor<1x512x2x16xf32>, tensor<1x512x2x16xf32>, tensor<1x512x4x32xf32>,
+           tensor<1x512x4xf32>, tensor<1x512x4xf32>) -> tensor<1x512x4x32xf32>
+    ```
+  }];
+  let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
+                       Graph_F32Tensor:$log_decay, Graph_F32Tensor:$beta,
+                       Optional<Graph_Integers>:$positions, Optional<Graph_F32Tensor>:$state,
+                       Graph_Count:$chunk);
+  let results = (outs Graph_Reals:$output, Optional<Graph_F32Tensor>:$next_state);
+  let syntax = [{$query `,` $key `,` $value `,` $log_decay `,` $beta (`positions` $positions^)?
+                 (`from` $state^)?}];
+}
+
+def Graph_DeltaRuleGradOp : Graph_CompositeOp<"delta_rule_grad", [
+    AllTypesMatch<["query", "d_query"]>, AllTypesMatch<["key", "d_key"]>,
+    AllTypesMatch<["value", "d_output", "d_value"]>, AllTypesMatch<["log_decay", "d_log_decay"]>,
+    AllTypesMatch<["beta", "d_beta"]>,
+    Graph_Defines<[Graph_ShardingRule, Graph_Cost, Graph_Expansion]>]> {
+  let summary = "The gradients of a delta rule's query, key, value, decay and beta";
+  let description = [{
+    It recomputes the states, so the forward pass saves none.
+
+    ```mlir
+    %dq, %dk, %dv, %dg, %dbeta = graph.delta_rule_grad %q, %k, %v, %g, %beta, %dy {chunk = 4}
+        : (tensor<1x8x1x5xf32>, tensor<1x8x1x5xf32>, tensor<1x8x2x4xf32>, tensor<1x8x2xf32>,
+           tensor<1x8x2xf32>, tensor<1x8x2x4xf32>)
+        -> (tensor<1x8x1x5xf32>, tensor<1x8x1x5xf32>, tensor<1x8x2x4xf32>, tensor<1x8x2xf32>,
+            tensor<1x8x2xf32>)
+    ```
+  }];
+  let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
+                       Graph_F32Tensor:$log_decay, Graph_F32Tensor:$beta, Graph_Reals:$d_output,
+                       Optional<Graph_Integers>:$positions, Graph_Count:$chunk);
+  let results = (outs Graph_Reals:$d_query, Graph_Reals:$d_key, Graph_Reals:$d_value,
+                      Graph_F32Tensor:$d_log_decay, Graph_F32Tensor:$d_beta);
+  let syntax = [{$query `,` $key `,` $value `,` $log_decay `,` $beta `,` $d_output
+                 (`positions` $positions^)?}];
+}

@@ -15,7 +15,7 @@
 //
 // Chunks are the outermost dimension of everything, so that any run of them is dense.
 
-#include "dialects/graph/GraphBuilder.h"
+#include "dialects/graph/Recurrence.h"
 
 using namespace mlir;
 
@@ -24,23 +24,6 @@ namespace {
 
 /// A run of chunks is unrolled, and its kernel has a result for each.
 constexpr int64_t mostChunksInRun = 8;
-
-Tensor exponential(Tensor x) { return x.apply<math::ExpOp>(); }
-
-struct BatchOptions {
-  bool transposeLhs = false, transposeRhs = false;
-  Value addend;
-};
-
-Tensor batchMatmul(Tensor lhs, Tensor rhs, const BatchOptions &options = {}) {
-  Shape shape = {lhs.shape()[0], lhs.shape()[options.transposeLhs ? 2 : 1],
-                 rhs.shape()[options.transposeRhs ? 1 : 2]};
-  GraphBuilder &b = lhs.getBuilder();
-  return b(BatchMatmulOp::create(b, typeOf(lhs).clone(shape), lhs, rhs, options.addend,
-                                 options.transposeLhs, options.transposeRhs, nullptr, nullptr));
-}
-
-enum class Direction { Forward, Backward };
 
 /// The state that each step of state = factor x state + term begins with, from zero. `terms` is
 /// [steps, heads, elements], and `factors` [steps, heads]. Each run of steps is folded into one,

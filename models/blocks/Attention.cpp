@@ -107,12 +107,15 @@ Tensor Attention::project(const std::string &name, Tensor x) {
     return s.normsAcrossHeads && !norm.empty() ? stack.norm(b, name + norm, all, axis) : all;
   };
   if (s.form == Qkv::Separate) {
-    Tensor queries = splitHeads(toHeads(".q_proj", "heads", heads, s.queryNorm), size);
+    const int64_t count = s.gatesOutput ? 2 : 1;
+    auto parts = splitHeads(toHeads(".q_proj", "heads", count * heads, s.queryNorm), count * size)
+                     .splitEvenly(3, count);
+    gates = s.gatesOutput ? parts.back() : Tensor();
     if (calls++ % layersPerKv == 0) {
       keys = splitHeads(toHeads(".k_proj", "kv_heads", kvHeads, s.keyNorm), size);
       values = splitHeads(toHeads(".v_proj", "kv_heads", kvHeads), size);
     }
-    return queries;
+    return parts.front();
   }
   Tensor all = toHeads(s.qkv, s.qkvAxis, heads + 2 * kvHeads);
   auto parts = s.form == Qkv::Fused
@@ -150,6 +153,8 @@ Tensor Attention::forward(const std::string &name, Tensor x, int64_t layer) {
   Tensor y =
       attend(b, name, q, k, values,
              {scale, window, s.dropout, s.softcap, s.positions == Positions::Alibi, s.ofImages});
+  if (gates)
+    y = y * gates.reshape(y.shape()).apply<LogisticOp>();
   return linear(b, name + s.output, y, "heads", {"hidden", stack.hidden},
                 {s.outputStddev.value_or(stack.stddev), s.outputBias, s.inputMajor});
 }

@@ -63,6 +63,8 @@ struct AttentionSettings {
   bool normsAfterRope = false;
   /// Whether each is instead one norm over all heads of a separate projection.
   bool normsAcrossHeads = false;
+  /// Whether a separate `q_proj` has, after each head's query, a sigmoid gate for its output.
+  bool gatesOutput = false;
   struct {
     llvm::StringRef heads = "num_attention_heads", kvHeads = "num_key_value_heads";
     llvm::StringRef headSize = "head_dim", dropout = "attention_dropout";
@@ -83,13 +85,14 @@ public:
   int64_t layersPerKv = 1;
 
 private:
-  /// Returns the queries, and sets `keys` and `values` unless they are an earlier layer's.
+  /// Returns the queries, and sets any `gates`, and `keys` and `values` unless they are an earlier
+  /// layer's.
   Tensor project(const std::string &name, Tensor x);
 
   std::vector<int64_t> windows;
   std::optional<Rotary> rotateSliding;
   int64_t calls = 0;
-  Tensor keys, values;
+  Tensor keys, values, gates;
 };
 
 } // namespace lfc::models

@@ -7,14 +7,18 @@ namespace lfc::models {
 LatentAttention::LatentAttention(const LayerStack &stack, const LatentAttentionSettings &defaults)
     : Block(stack, ".self_attn"),
       heads(config.integer("num_attention_heads", defaults.heads, 1, 4096)),
-      queryRank(config.isNull("q_lora_rank") ? 0 : config.width("q_lora_rank", defaults.queryRank)),
+      queryRank(config.isNull("q_lora_rank") ||
+                        (defaults.queryRank == 0 && !config.has("q_lora_rank"))
+                    ? 0
+                    : config.width("q_lora_rank", defaults.queryRank)),
       kvRank(config.width("kv_lora_rank", defaults.kvRank)),
       nopeSize(config.integer("qk_nope_head_dim", defaults.nopeSize, 1, 1024)),
       ropeSize(config.integer("qk_rope_head_dim", defaults.ropeSize, 1, 1024)),
       valueSize(config.integer("v_head_dim", defaults.valueSize.value_or(stack.hidden / heads), 1,
-                               nopeSize + ropeSize)),
-      rotate(readRotary(stack, defaults.rope, ropeSize)) {
-  config.choices("layer_types", stack.depth, {"full_attention"});
+                               nopeSize + ropeSize)) {
+  if (defaults.rotates)
+    rotary = readRotary(stack, defaults.rope, ropeSize);
+  config.choices(defaults.layerTypesKey, stack.depth, {"full_attention"});
   llvm::StringRef key = "num_key_value_heads";
   int64_t kvHeads = config.size(key, config.isNull(key) ? heads : defaults.kvHeads.value_or(heads));
   if (kvHeads != heads)
@@ -49,11 +53,13 @@ Tensor LatentAttention::forward(const std::string &name, Tensor x, int64_t /*lay
              "latent", nopeSize, valueSize);
 
   b.setName(name);
+  auto rotate = [&](Tensor part) { return rotary ? (*rotary)(part) : part; };
   Tensor shared = rotate(splitHeads(latent[1], ropeSize)).reshape(latent[1].shape());
   Tensor q = concat({query[0], rotate(query[1])}, 3);
   Tensor k = concat({keyAndValue[0], shared.broadcast(query[1].shape(), {0, 1, 3})}, 3);
-  Tensor y = attend(b, name, q, k, keyAndValue[1],
-                    {rotate.getScoreFactor() / std::sqrt(nopeSize + ropeSize), 0, dropout});
+  const double factor = rotary ? rotary->getScoreFactor() : 1;
+  Tensor y =
+      attend(b, name, q, k, keyAndValue[1], {factor / std::sqrt(nopeSize + ropeSize), 0, dropout});
   return linear(b, name + ".o_proj", y, "heads", {"hidden", stack.hidden}, settings);
 }
 

@@ -7,13 +7,17 @@ namespace lfc::models {
 struct LatentAttentionSettings {
   int64_t heads = 32;
   std::optional<int64_t> kvHeads; ///< which must come to as many
-  int64_t queryRank = 1536, kvRank = 512, nopeSize = 128, ropeSize = 64;
+  int64_t queryRank = 1536;       ///< 0 for none
+  int64_t kvRank = 512, nopeSize = 128, ropeSize = 64;
   std::optional<int64_t> valueSize; ///< by default hidden / heads
   RopeSettings rope;
+  bool rotates = true;
+  llvm::StringRef layerTypesKey = "layer_types";
 };
 
 /// Multi-head latent attention (MLA). Keys and values come from a narrow latent vector, and perhaps
-/// queries from another. RoPE turns a part of each query, and a part of the key that heads share.
+/// queries from another. Any RoPE turns a part of each query, and a part of the key that heads
+/// share.
 class LatentAttention : public Block {
 public:
   LatentAttention(const LayerStack &stack, const LatentAttentionSettings &defaults);
@@ -24,7 +28,7 @@ private:
   int64_t heads, queryRank, kvRank, nopeSize, ropeSize, valueSize; ///< `queryRank` is 0 for none
   bool bias = config.flag("attention_bias", false);
   double dropout = config.fraction("attention_dropout", 0);
-  Rotary rotate;
+  std::optional<Rotary> rotary;
 };
 
 } // namespace lfc::models

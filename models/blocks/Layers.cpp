@@ -68,6 +68,15 @@ Activation readActivation(Config &config, StringRef key, StringRef fallback) {
   return activations[llvm::find(names, config.choice(key, fallback, names)) - names.begin()].second;
 }
 
+/// Time steps are small, so what the sum with 1 rounds away is added back.
+Tensor softplus(Tensor x) {
+  Tensor isNegative = less(x, x.filled(0));
+  Tensor small = select(isNegative, x, -x).apply<math::ExpOp>(), sum = small + 1;
+  Tensor lost = ((small - (sum + -1)) / sum).apply<DetachOp>();
+  Tensor rest = sum.apply<math::LogOp>() + lost;
+  return select(isNegative, rest, x + rest);
+}
+
 Tensor dropout(ModelBuilder &b, const std::string &name, Tensor x, double probability) {
   if (probability == 0 || !b.isStochastic())
     return x;

@@ -45,6 +45,9 @@ inline Tensor rmsNorm(ModelBuilder &b, const std::string &name, Tensor x, llvm::
 
 graph::Activation readActivation(Config &config, llvm::StringRef key, llvm::StringRef fallback);
 
+/// log(1 + exp(x)).
+Tensor softplus(Tensor x);
+
 /// Dropout from the `hidden_dropout` stream.
 Tensor dropout(ModelBuilder &b, const std::string &name, Tensor x, double probability);
 

@@ -11,15 +11,6 @@ namespace {
 /// A longer chunk costs more within itself than it saves between chunks.
 constexpr int64_t longestChunk = 128;
 
-/// log(1 + exp(x)). Time steps are small, so what the sum with 1 rounds away is added back.
-Tensor softplus(Tensor x) {
-  Tensor isNegative = less(x, x.filled(0));
-  Tensor small = select(isNegative, x, -x).apply<math::ExpOp>(), sum = small + 1;
-  Tensor lost = ((small - (sum + -1)) / sum).apply<DetachOp>();
-  Tensor rest = sum.apply<math::LogOp>() + lost;
-  return select(isNegative, rest, x + rest);
-}
-
 Tensor clamped(Tensor steps, std::pair<double, double> limits) {
   if (limits.first > 0)
     steps = atLeast(steps, limits.first);

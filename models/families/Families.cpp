@@ -29,6 +29,8 @@ std::span<const Family> families() {
       {"internlm2", buildInternLm2, Published, "InternLM2 and 2.5"},
       {"internlm3", buildInternLm3, Published, "InternLM3"},
       {"kimi_k2", buildDeepseekV3, Transformers, "Kimi K2, which is deepseek_v3"},
+      {"kimi_linear", buildKimiLinear, Transformers,
+       "The delta rule with a decay for each channel; latent attention, experts"},
       {"lfm2", buildLfm2, Transformers, "Gated short convolutions among the attention"},
       {"llama", buildLlama, Transformers, "Llama 1 to 3, SmolLM, Yi and their like"},
       {"mamba2", buildMamba2, Transformers, "Mamba-2, Codestral Mamba: a scan, and no attention"},
@@ -50,7 +52,12 @@ std::span<const Family> families() {
       {"qwen2", buildQwen2, Transformers, "Qwen1.5 to 2.5"},
       {"qwen2_moe", buildQwen2Moe, Transformers, "Experts, and a gated shared one"},
       {"qwen3", buildQwen3, Transformers, "Norms over queries and keys"},
-      {"qwen3_moe", buildQwen3Moe, Transformers, "The same, with experts"},
+      {"qwen3_5", buildQwen35, Transformers, "The text model of Qwen3.5; its tower passes through"},
+      {"qwen3_5_moe", buildQwen35Moe, Transformers, "The same, with experts"},
+      {"qwen3_5_moe_text", buildQwen35MoeText, Transformers, "Qwen3.5 with experts, and no tower"},
+      {"qwen3_5_text", buildQwen35Text, Transformers, "Qwen3.5: the delta rule, gated attention"},
+      {"qwen3_moe", buildQwen3Moe, Transformers, "Qwen3 with experts"},
+      {"qwen3_next", buildQwen3Next, Transformers, "The delta rule, gated attention, experts"},
       {"smollm3", buildSmolLm3, Transformers, "Every fourth layer has no RoPE"},
   });
   return all;

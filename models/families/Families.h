@@ -32,9 +32,10 @@ std::span<const Family> families();
 BuildFamily buildBaichuan, buildBloom, buildChatGlm, buildDeepseekV2, buildDeepseekV3, buildErnie,
     buildErnieMoe, buildGemma, buildGemma2, buildGemma3, buildGemma3Text, buildGlm, buildGlm4,
     buildGlm4Moe, buildGlm4MoeLite, buildGpt2, buildGpt2Moe, buildGrok, buildHunyuan,
-    buildHunyuanMoe, buildInternLm2, buildInternLm3, buildLfm2, buildLlama, buildMamba2,
-    buildMiniCpm, buildMiniCpm3, buildMiniMaxM2, buildMinistral3, buildMistral, buildMistral3,
-    buildMixtral, buildNemotronH, buildOlmo2, buildOlmo3, buildPaddleOcr, buildPhi3, buildPhimoe,
-    buildQwen2, buildQwen2Moe, buildQwen3, buildQwen3Moe, buildSmolLm3;
+    buildHunyuanMoe, buildInternLm2, buildInternLm3, buildKimiLinear, buildLfm2, buildLlama,
+    buildMamba2, buildMiniCpm, buildMiniCpm3, buildMiniMaxM2, buildMinistral3, buildMistral,
+    buildMistral3, buildMixtral, buildNemotronH, buildOlmo2, buildOlmo3, buildPaddleOcr, buildPhi3,
+    buildPhimoe, buildQwen2, buildQwen2Moe, buildQwen3, buildQwen35, buildQwen35Moe,
+    buildQwen35MoeText, buildQwen35Text, buildQwen3Moe, buildQwen3Next, buildSmolLm3;
 
 } // namespace lfc::models

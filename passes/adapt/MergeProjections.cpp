@@ -94,12 +94,17 @@ struct MergeProjections : impl::MergeProjectionsBase<MergeProjections> {
     auto trainingOf = [&](Value operand) -> Attribute {
       return operand ? parameterBehind(operand, symbols).getTrainingAttr() : nullptr;
     };
+    // A rank gets its share of each part of a split only where that has a weight to itself.
+    auto isSharedByParts = [&](MatmulOp gemm) {
+      return llvm::any_of(gemm->getUsers(), llvm::IsaPred<SplitOp>) &&
+             !mesh.shardingOf(shardingOf(gemm)).dimensions.front().empty();
+    };
     llvm::MapVector<std::tuple<Value, unsigned, Attribute, Attribute, Attribute>, Siblings> byInput;
     DenseMap<Attribute, size_t> uses;
     module.walk([&](Operation *op) {
       if (auto weight = dyn_cast<WeightOp>(op))
         uses[weight.getParameterAttr()] += weight->getResult(0).getNumUses();
-      if (auto gemm = dyn_cast<MatmulOp>(op); gemm && isProjection(gemm))
+      if (auto gemm = dyn_cast<MatmulOp>(op); gemm && isProjection(gemm) && !isSharedByParts(gemm))
         byInput[{gemm.getLhs(), gemm.getNumOperands(), shardingOf(gemm), trainingOf(gemm.getRhs()),
                  trainingOf(gemm.getBias())}]
             .push_back(gemm);

@@ -10,6 +10,7 @@ namespace lfc::passes {
 
 #define GEN_PASS_DEF_EXPANDCOMPOSITES
 #define GEN_PASS_DEF_EXPANDCONVOLUTIONS
+#define GEN_PASS_DEF_EXPANDDELTARULES
 #define GEN_PASS_DEF_EXPANDPREFIXSUMS
 #define GEN_PASS_DEF_EXPANDROWMOVES
 #define GEN_PASS_DEF_EXPANDSCANS
@@ -53,6 +54,10 @@ struct ExpandRowMoves : impl::ExpandRowMovesBase<ExpandRowMoves> {
 
 struct ExpandConvolutions : impl::ExpandConvolutionsBase<ExpandConvolutions> {
   void runOnOperation() override { expandAll<ConvolutionOp, ConvolutionGradOp>(getOperation()); }
+};
+
+struct ExpandDeltaRules : impl::ExpandDeltaRulesBase<ExpandDeltaRules> {
+  void runOnOperation() override { expandAll<DeltaRuleOp, DeltaRuleGradOp>(getOperation()); }
 };
 
 struct ExpandScans : impl::ExpandScansBase<ExpandScans> {

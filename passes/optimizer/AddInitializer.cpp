@@ -81,6 +81,8 @@ Tensor sampleDistribution(const LocalPart &part, Tensor row) {
   };
   if (draw.getDistribution() == Distribution::Uniform)
     return between(bounds[0], bounds[1]);
+  if (draw.getDistribution() == Distribution::LogOfUniform)
+    return between(bounds[0], bounds[1]).apply<math::LogOp>();
   if (draw.getDistribution() == Distribution::LogCounts)
     return (row.widened() + 1).apply<math::LogOp>();
   Tensor steps = between(std::log(bounds[0]), std::log(bounds[1])).apply<math::ExpOp>();

@@ -91,6 +91,16 @@ std::string conflictOfScans(const Parallelism &p, const ModelSizes &model) {
   return "";
 }
 
+std::string conflictOfDeltaRules(const Parallelism &p, const ModelSizes &model) {
+  const int64_t context = p.cpMode == "ulysses" ? p.cp : 1;
+  for (int64_t keyHeads : model.deltaRules)
+    if (keyHeads % (p.tp * context) != 0)
+      return formatv("parallel.tp{0} is {1}, but must divide the {2} key heads of the model's "
+                     "linear attention",
+                     context > 1 ? " x parallel.cp under ulysses" : "", p.tp * context, keyHeads);
+  return "";
+}
+
 std::string conflictOfSizes(const Parallelism &p, const ModelSizes &model) {
   const char *columns = p.tpY > 1 ? "parallel.tp / parallel.tp_y" : "parallel.tp";
   int64_t withExperts = std::gcd(p.tp, p.ep);
@@ -108,6 +118,10 @@ std::string conflictOfSizes(const Parallelism &p, const ModelSizes &model) {
   if (int64_t pieces = p.cp * (zigzag ? 2 : 1); model.length % pieces != 0)
     return formatv("seq_length is {0}, but parallel.cp={1} cuts it into {2} equal pieces",
                    model.length, p.cp, pieces);
+  if (zigzag && model.length < 2 * p.cp * model.halo)
+    return formatv("seq_length is {0}, but parallel.cp={1} cuts it into {2} pieces, each of which "
+                   "must have the {3} tokens that a convolution reaches back",
+                   model.length, p.cp, 2 * p.cp, model.halo);
   if (p.sequence && model.length % (p.cp * p.tp) != 0)
     return formatv("seq_length is {0}, but parallel.sequence cuts it into {1} equal pieces",
                    model.length, p.cp * p.tp);
@@ -205,6 +219,10 @@ ModelSizes::ModelSizes(ModuleOp model) {
     if (auto scan = dyn_cast<ScanOp>(op))
       scans.insert(
           {shapeOf(scan.getValue())[2], shapeOf(scan.getKey())[2], shapeOf(scan.getKey())[3]});
+    if (auto rule = dyn_cast<DeltaRuleOp>(op))
+      deltaRules.insert(shapeOf(rule.getKey())[2]);
+    if (auto convolution = dyn_cast<ConvolutionOp>(op))
+      halo = std::max(halo, shapeOf(convolution.getWeight()).back() - 1);
     if (auto input = dyn_cast<InputOp>(op); input && input.getName() == "tokens") {
       auto batch = op->getParentOp()->getAttrOfType<BatchAttr>(batchKey);
       length = shapeOf(input).back();
@@ -230,8 +248,8 @@ std::string findConflict(const Parallelism &parallel, const ModelSizes &model) {
   for (auto [heads, kvHeads] : model.heads)
     if (conflict.empty())
       conflict = conflictOfHeads(parallel, heads, kvHeads);
-  for (auto find :
-       {conflictOfScans, conflictOfExperts, conflictOfSizes, conflictOfImages, conflictOfStages})
+  for (auto find : {conflictOfScans, conflictOfDeltaRules, conflictOfExperts, conflictOfSizes,
+                    conflictOfImages, conflictOfStages})
     if (conflict.empty())
       conflict = find(parallel, model);
   return conflict;

@@ -27,6 +27,10 @@ struct ModelSizes {
   std::set<std::pair<int64_t, int64_t>> heads;
   /// Of each kind of scan: its heads, its groups, and the size of a group's key.
   std::set<std::array<int64_t, 3>> scans;
+  /// The key heads of each kind of delta rule.
+  std::set<int64_t> deltaRules;
+  /// The most earlier tokens that a convolution reads.
+  int64_t halo = 0;
   /// The sizes of the parameters' dimensions, by their names.
   std::map<std::string, std::set<int64_t>> named;
 };

@@ -75,7 +75,7 @@ ModelTraits::ModelTraits(ModuleOp model) : takesImages(graph::modelFactsOf(model
     }
     if (auto matmul = dyn_cast<graph::MatmulOp>(op))
       isInputMajor |= !matmul.getTransposeRhs();
-    hasScans |= isa<graph::ScanOp, graph::ConvolutionOp>(op);
+    hasScans |= isa<graph::ScanOp, graph::DeltaRuleOp, graph::ConvolutionOp>(op);
   });
 }
 
