@@ -60,7 +60,7 @@ def AddKvCache : ModulePass<"add-kv-cache"> {
 }
 
 def AddRecurrentState : ModulePass<"add-recurrent-state"> {
-  let summary = "Carries each scan's state, and each convolution's last inputs, between tasks";
+  let summary = "Carries the state of each scan and delta rule, and each convolution's last inputs, between tasks";
   let description = [{
     Padding leaves them unchanged, and position 0 resets them. It follows localize.
   }];
@@ -182,7 +182,8 @@ def ExpandScans : TaskPass<"expand-scans"> {
     Within a chunk it is masked attention without softmax, and a tree of sums carries states between
     chunks. Time and memory are linear in the length, and the kernel count logarithmic.
 
-    A scan in bf16 that starts from no state stays whole if the target has kernels for its sizes.
+    A scan in bf16 that starts from no state stays whole if the target has kernels for its sizes, and
+    no ring shares its sequence.
   }];
   let options = [Option<"kernelHeadSize", "kernel-head-size", "unsigned", "0",
                         "The largest head size that the target's kernels take">,

@@ -88,8 +88,8 @@ private:
 /// before it. Without one, these change nothing.
 class Halo {
 public:
-  Halo(const DeviceMesh &mesh, Value input, Value weight)
-      : ring(mesh), shape(shapeOf(input)), size(ring.hasRing() ? shapeOf(weight).back() - 1 : 0) {}
+  Halo(const DeviceMesh &mesh, Value weight)
+      : ring(mesh), size(ring.hasRing() ? shapeOf(weight).back() - 1 : 0) {}
 
   Tensor fetched(Tensor x) const {
     if (size == 0)
@@ -110,9 +110,7 @@ public:
     return concat({x.getBuilder().constant(typeOf(x).clone(halo), 0), x}, 1);
   }
 
-  Tensor dropped(Tensor x) const {
-    return size == 0 ? x : parts(x).back().apply<CopyOp>().reshape(shape);
-  }
+  Tensor dropped(Tensor x) const { return size == 0 ? x : ring.joined(parts(x).back()); }
 
   /// The gradient of `fetched`.
   Tensor returned(Tensor g) const {
@@ -124,14 +122,13 @@ public:
     rest[1] -= size;
     if (rest[1] > 0)
       last = concat({g.getBuilder().constant(typeOf(g).clone(rest), 0), last}, 1);
-    return (own.back() + last).reshape(shape);
+    return ring.joined(own.back() + last);
   }
 
 private:
   SmallVector<Tensor, 3> parts(Tensor x) const { return x.split(1, {size, x.shape()[1] - size}); }
 
   RingPieces ring;
-  Shape shape;
   int64_t size;
 };
 
@@ -215,14 +212,14 @@ SmallVector<Value> ConvolutionOp::decode(DecodeState &state) {
 }
 
 SmallVector<Value> ConvolutionOp::expand(GraphBuilder &b, const DeviceMesh &mesh) {
-  Halo halo(mesh, getInput(), getWeight());
+  Halo halo(mesh, getWeight());
   Tensor x = halo.fetched(b(getInput()));
   ConvolutionKernel kernel(x.shape(), b(getWeight()), halo.blank(b(getPositions())));
   return {halo.dropped(kernel.convolve(x))};
 }
 
 SmallVector<Value> ConvolutionGradOp::expand(GraphBuilder &b, const DeviceMesh &mesh) {
-  Halo halo(mesh, getInput(), getWeight());
+  Halo halo(mesh, getWeight());
   Tensor x = halo.fetched(b(getInput())), g = halo.blank(b(getDResult()));
   ConvolutionKernel kernel(x.shape(), b(getWeight()), halo.blank(b(getPositions())));
   Tensor dWeight = kernel.weightGradient(x, g);

@@ -48,7 +48,8 @@ public:
     matrices = chunks * batch * heads;
 
     if (op.getPositions())
-      positions = asMatrices(paddedPositions(ring.parted(b(op.getPositions()))));
+      positions = asMatrices(paddedPositions(ring.parted(b(op.getPositions())), chunks * tokens)
+                                 .reshape({batch, chunks * tokens, 1}));
     findDecays(ring.parted(b(op.getLogDecay())));
     queries = asMatrices(ring.parted(b(op.getQuery())));
     keys = asMatrices(ring.parted(b(op.getKey())));
@@ -120,16 +121,6 @@ private:
   static Tensor plus(Tensor sum, Tensor term) { return sum ? sum + term : term; }
 
   //===-- Decays --===//
-
-  /// Padding goes on with the last sample, so that its state passes through.
-  Tensor paddedPositions(Tensor real) const {
-    const int64_t rest = chunks * tokens - length;
-    if (rest > 0) {
-      Tensor last = sliceAt(real, 1, length - 1).alongRows(rest);
-      real = concat({real, last + b.iota({batch, rest}, 1) + 1}, 1);
-    }
-    return real.reshape({batch, chunks * tokens, 1});
-  }
 
   /// For each token, the sum of `x` over its chunk's tokens up to it, or else from it on. Both are
   /// [batch, sequence, heads, ...], in whole chunks.

@@ -35,6 +35,14 @@ Tensor sliceAt(Tensor x, int64_t dimension, int64_t index) {
   return x.split(dimension, sizes)[index > 0 ? 1 : 0].reshape(rest);
 }
 
+Tensor paddedPositions(Tensor positions, int64_t length) {
+  const int64_t real = positions.shape()[1];
+  if (real == length)
+    return positions;
+  Tensor last = sliceAt(positions, 1, real - 1).alongRows(length - real);
+  return concat({positions, last + positions.getBuilder().iota(last.shape(), 1) + 1}, 1);
+}
+
 Tensor RingPieces::parted(Tensor x) const {
   if (!hasRing())
     return x;
@@ -44,13 +52,23 @@ Tensor RingPieces::parted(Tensor x) const {
   return x.reshape(shape);
 }
 
+Tensor RingPieces::joined(Tensor x) const {
+  if (!hasRing())
+    return x;
+  Shape shape(x.shape());
+  shape[0] /= 2;
+  shape[1] *= 2;
+  // No strides lead across a gap between the pieces.
+  return (x.getDefiningOp<SplitOp>() ? x.apply<CopyOp>() : x).reshape(shape);
+}
+
 Tensor RingPieces::gather(Tensor own) const {
   const int64_t batch = own.shape()[0] / 2, elements = typeOf(own).getNumElements() / batch / 2;
   Tensor pair = own.reshape({batch, 2, elements}).transpose({1, 0, 2}).apply<CopyOp>();
-  Tensor joined = mesh.allGather(pair.reshape({2, batch * elements}), mesh.ring(), 0);
-  const int64_t count = joined.shape()[0];
+  Tensor all = mesh.allGather(pair.reshape({2, batch * elements}), mesh.ring(), 0);
+  const int64_t count = all.shape()[0];
   Tensor places = own.getBuilder().table<int32_t>(count, placesOfPieces(mesh));
-  return rowsAt(joined, places).reshape({count, batch, elements});
+  return rowsAt(all, places).reshape({count, batch, elements});
 }
 
 Tensor RingPieces::keep(Tensor all, ArrayRef<int64_t> shape) const {

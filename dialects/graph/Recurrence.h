@@ -14,6 +14,10 @@ inline Tensor exponential(Tensor x) { return x.apply<mlir::math::ExpOp>(); }
 /// The slice of `x` at one index of a dimension, which it then lacks.
 Tensor sliceAt(Tensor x, int64_t dimension, int64_t index);
 
+/// Lengthens [batch, sequence] positions with more of the last sample, so that its state passes
+/// through the padding.
+Tensor paddedPositions(Tensor positions, int64_t length);
+
 /// On a context-parallel ring, a rank has two *pieces* of each sequence, dealt in zigzag. A
 /// recurrence takes each for a sequence of its own, and exchanges only what passes between them.
 class RingPieces {
@@ -21,8 +25,10 @@ public:
   explicit RingPieces(const DeviceMesh &mesh) : mesh(mesh) {}
 
   bool hasRing() const { return !mesh.ring().empty(); }
-  /// From [batch, sequence, ...] to [batch x pieces, piece, ...]. Without a ring there is one.
+  int64_t count() const { return hasRing() ? 2 : 1; }
+  /// From [batch, sequence, ...] to [batch x count, piece, ...].
   Tensor parted(Tensor x) const;
+  Tensor joined(Tensor x) const;
 
   /// From something of each own piece, [batch x 2, ...], to [all pieces in order, batch, elements].
   Tensor gather(Tensor own) const;

@@ -8,13 +8,13 @@ using namespace mlir;
 namespace lfc::graph {
 namespace {
 
-/// Heads share a group as those of an attention share a KV head. A rank has whole sequences.
+/// Heads share a group as those of an attention share a KV head. The ranks of a ring keep their own
+/// tokens, and the expansion passes states between them.
 std::array<TensorMapping, 4> mapScan(ShardingRule &rule, Value key, Value value) {
   auto [ofHeads, ofGroups, lse] = rule.groupedHeads(value, key);
-  rule.factors[ofHeads.dimensions[1].front()].fixed = Axes();
   TensorMapping decay = ofHeads;
   decay.dimensions.pop_back();
-  return {ofGroups, ofHeads, decay, TensorMapping{{ofHeads.dimensions[0], {}}}};
+  return {ofGroups, ofHeads, decay, TensorMapping{{ofHeads.dimensions[0], ofHeads.dimensions[1]}}};
 }
 
 } // namespace

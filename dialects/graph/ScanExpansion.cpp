@@ -65,6 +65,38 @@ Tensor carryStates(Tensor terms, Tensor factors, Direction direction) {
   return withoutPadding(concat(starts, 1).reshape({runs * run, heads, elements}), 0, steps);
 }
 
+/// As `carryStates`, where each lane's steps are a piece of a ring, and go on from the pieces
+/// before. A first pass finds what each piece does to a state, and a second starts from the result.
+Tensor carryRoundRing(Tensor terms, Tensor factors, Direction direction, const RingPieces &ring,
+                      int64_t pieces) {
+  GraphBuilder &b = terms.getBuilder();
+  const int64_t steps = terms.shape()[0], lanes = terms.shape()[1], elements = terms.shape()[2];
+  const bool isForward = direction == Direction::Forward;
+  auto after = [&](Tensor first, Tensor rest) {
+    return isForward ? concat({first, rest}, 0) : concat({rest, first}, 0);
+  };
+  Tensor ownFactors = after(b.constant(typeOf(factors).clone({1, lanes}), 0), factors);
+  auto startsFrom = [&](Tensor first, Tensor own) {
+    Tensor all = carryStates(after(first, own), ownFactors, direction);
+    return isForward ? all.split(0, {1, steps}).back() : all.split(0, {steps, 1}).front();
+  };
+  auto atEnd = [&](Tensor x) { return sliceAt(x, 0, isForward ? steps - 1 : 0).widened(); };
+
+  Tensor total = atEnd(carryStates(terms, factors, direction)) * atEnd(factors).alongRows(elements);
+  total = total + atEnd(terms);
+  Tensor kept = startsFrom(b.constant(typeOf(factors).clone({1, lanes, 1}), 1),
+                           b.constant(typeOf(factors).clone({steps, lanes, 1}), 0));
+  kept = atEnd(kept).flattened() * atEnd(factors);
+
+  Tensor totals = ring.gather(total.reshape({pieces, lanes / pieces * elements}));
+  Tensor allKept = ring.gather(kept.reshape({pieces, lanes / pieces}));
+  const int64_t all = totals.shape()[0];
+  Tensor firsts = carryStates(totals.reshape({all, lanes / 2, elements}),
+                              allKept.reshape({all, lanes / 2}), direction);
+  Tensor first = ring.keep(firsts.reshape(totals.shape()), {1, lanes, elements});
+  return startsFrom(first.to(terms.element()), terms);
+}
+
 /// `x` times a number for each token and head, in f32. A token's heads are one vector here, as they
 /// are in the kernels before and after a scan, so that it joins those.
 Tensor scaledByHead(Tensor x, Value scale) {
@@ -86,14 +118,17 @@ Tensor steppedValue(GraphBuilder &b, Op op) {
 class ChunkedScan {
 public:
   template <typename Op>
-  ChunkedScan(GraphBuilder &b, Op op)
-      : b(b), element(op.getValue().getType().getElementType()), batch(shapeOf(op.getKey())[0]),
-        length(shapeOf(op.getKey())[1]), groups(shapeOf(op.getKey())[2]),
+  ChunkedScan(GraphBuilder &b, const DeviceMesh &mesh, Op op)
+      : b(b), ring(mesh), element(op.getValue().getType().getElementType()),
+        batch(shapeOf(op.getKey())[0] * ring.count()),
+        length(shapeOf(op.getKey())[1] / ring.count()), groups(shapeOf(op.getKey())[2]),
         heads(shapeOf(op.getValue())[2] / groups), size(shapeOf(op.getValue())[3]),
         stateSize(shapeOf(op.getKey())[3]), tokens(std::min(op.getChunk(), length)),
         chunks(llvm::divideCeilSigned(length, tokens)), matrices(chunks * batch * groups) {
     if (op.getPositions())
-      positions = cut(b(op.getPositions()), {}).transpose({1, 0, 2});
+      positions = paddedPositions(ring.parted(b(op.getPositions())), chunks * tokens)
+                      .reshape({batch, chunks, tokens})
+                      .transpose({1, 0, 2});
     findDecays(b(op.getLogDecay()));
     auto byGroup = [&](Value x) {
       return stacked(cut(b(x), {groups, stateSize}).transpose({1, 0, 3, 2, 4}), stateSize);
@@ -108,7 +143,7 @@ public:
     Tensor scores = batchMatmul(queries, keys, {.transposeRhs = true});
     Tensor weights = weightsOf(scores, decaysWithin());
     Tensor output = fromHeads(batchMatmul(weights, byHead(values)));
-    if (chunks == 1 && !state)
+    if (chunks == 1 && !state && !ring.hasRing())
       return {joined(output)};
 
     Tensor added = batchMatmul(byGroup(values, toEnd), keys, {.transposeLhs = true});
@@ -127,7 +162,7 @@ public:
   SmallVector<Value> backward(Tensor outputGradient) {
     Tensor g = cut(outputGradient, {groups, heads, size});
     Gradients sums = gradientsWithin(g);
-    if (chunks > 1)
+    if (chunks > 1 || ring.hasRing())
       addGradientsBetween(g, sums);
     Tensor ofValues = joined(sums.values); // before another matmul, to join the sum's kernel
     Tensor decays = sums.arriving + sumsAfter(sums.arriving);
@@ -138,7 +173,7 @@ public:
     };
     Tensor ofDecays = decays.transpose({1, 0, 4, 2, 3}).apply<CopyOp>();
     return {ofGroups(sums.queries), ofGroups(sums.keys), ofValues,
-            withoutPadding(ofDecays.reshape({batch, chunks * tokens, groups * heads}), 1, length)};
+            trimmed(ofDecays.reshape({batch, chunks * tokens, groups * heads}))};
   }
 
 private:
@@ -246,8 +281,10 @@ private:
   /// From what each chunk adds, [matrices, heads x size, state size], to what each begins with.
   Tensor carried(Tensor added, Direction direction) const {
     Shape shape = {chunks, batch * groups * heads, size * stateSize};
-    Tensor terms = added.reshape(shape);
-    return carryStates(terms, across.reshape({chunks, shape[1]}), direction).reshape(added.shape());
+    Tensor terms = added.reshape(shape), factors = across.reshape({chunks, shape[1]});
+    return (ring.hasRing() ? carryRoundRing(terms, factors, direction, ring, batch)
+                           : carryStates(terms, factors, direction))
+        .reshape(added.shape());
   }
 
   /// The sums of two tensors' elementwise products, along the last dimension of `shape`.
@@ -268,14 +305,16 @@ private:
   Tensor cut(Tensor x, ArrayRef<int64_t> inner) const {
     Shape shape = {batch, chunks, tokens};
     llvm::append_range(shape, inner);
-    return zeroPadded(x, 1, chunks * tokens).reshape(shape);
+    return zeroPadded(ring.parted(x), 1, chunks * tokens).reshape(shape);
   }
 
   /// And back, to four dimensions in the operands' type.
   Tensor joined(Tensor x) const {
     Shape shape = {batch, chunks * tokens, rowsOf(x.shape().drop_front(3)), x.shape().back()};
-    return withoutPadding(x.apply<CopyOp>().to(element).reshape(shape), 1, length);
+    return trimmed(x.apply<CopyOp>().to(element).reshape(shape));
   }
+
+  Tensor trimmed(Tensor x) const { return ring.joined(withoutPadding(x, 1, length)); }
 
   /// Matrices in memory, with a row for each token.
   Tensor stacked(Tensor x, int64_t columns) const {
@@ -302,8 +341,9 @@ private:
   }
 
   GraphBuilder &b;
+  RingPieces ring;
   Type element;
-  /// `heads` are a group's, and `tokens` a chunk's.
+  /// A ring's pieces count as sequences. `heads` are a group's, and `tokens` a chunk's.
   int64_t batch, length, groups, heads, size, stateSize, tokens, chunks, matrices;
   Tensor queries, keys; ///< [matrices, tokens, state size]
   Tensor values;        ///< [batch, chunks, tokens, groups, heads, size]
@@ -336,10 +376,10 @@ SmallVector<Value> stepOnce(GraphBuilder &b, ScanOp op) {
 
 } // namespace
 
-SmallVector<Value> ScanOp::expand(GraphBuilder &b, const DeviceMesh & /*mesh*/) {
+SmallVector<Value> ScanOp::expand(GraphBuilder &b, const DeviceMesh &mesh) {
   bool isOneStep = getState() && shapeOf(getValue())[1] == 1;
   SmallVector<Value> results =
-      isOneStep ? stepOnce(b, *this) : ChunkedScan(b, *this).forward(getState());
+      isOneStep ? stepOnce(b, *this) : ChunkedScan(b, mesh, *this).forward(getState());
   if (getScales().empty())
     return results;
   Tensor value = b(getValue()), skipped = scaledByHead(value, getScales()[1]);
@@ -348,9 +388,9 @@ SmallVector<Value> ScanOp::expand(GraphBuilder &b, const DeviceMesh & /*mesh*/) 
   return results;
 }
 
-SmallVector<Value> ScanGradOp::expand(GraphBuilder &b, const DeviceMesh & /*mesh*/) {
+SmallVector<Value> ScanGradOp::expand(GraphBuilder &b, const DeviceMesh &mesh) {
   Tensor g = b(getDOutput()), value = b(getValue());
-  SmallVector<Value> results = ChunkedScan(b, *this).backward(g);
+  SmallVector<Value> results = ChunkedScan(b, mesh, *this).backward(g);
   if (getScales().empty())
     return results;
   Tensor ofStepped = b(results[2]);

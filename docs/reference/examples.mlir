@@ -283,6 +283,16 @@ func.func @train(%q: !heads, %k: !heads, %v: !heads, %decay: tensor<1x4x1xf32>) 
 }
 
 // -----
+// lfc-opt --expand-delta-rules
+// A single chunk, whose inverse takes one step of doubling.
+!heads = tensor<1x4x1x2xf32>
+!scalars = tensor<1x4x1xf32>
+func.func @train(%q: !heads, %k: !heads, %v: !heads, %decay: !scalars, %beta: !scalars) -> !heads {
+  %y = graph.delta_rule %q, %k, %v, %decay, %beta {chunk = 4} : (!heads, !heads, !heads, !scalars, !scalars) -> !heads
+  return %y : !heads
+}
+
+// -----
 // lfc-opt --expand-composites
 // One of lfc's ops stands in for a plugin's.
 func.func @train(%x: tensor<1x2x4xf32>) -> tensor<1x2x4xf32> {

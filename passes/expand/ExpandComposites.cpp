@@ -76,7 +76,9 @@ struct ExpandScans : impl::ExpandScansBase<ExpandScans> {
     Block &block = getOperation().front();
     if (llvm::none_of(block, llvm::IsaPred<ScanOp, ScanGradOp>))
       return markAllAnalysesPreserved();
-    expandAll<ScanOp, ScanGradOp>(getOperation(), [&](Operation *op) { return hasKernel(op); });
+    const bool hasRing = !dist::Mesh(getOperation()).ring().empty();
+    expandAll<ScanOp, ScanGradOp>(getOperation(),
+                                  [&](Operation *op) { return !hasRing && hasKernel(op); });
     // A model parts a token's heads for the scan and joins them after it. An expansion does the
     // reverse, and fusion would not see through the pair.
     for (auto outer : block.getOps<ReshapeOp>())

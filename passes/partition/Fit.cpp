@@ -71,13 +71,10 @@ std::string conflictOfHeads(const Parallelism &p, int64_t heads, int64_t kvHeads
   return "";
 }
 
-std::string conflictOfScans(const Parallelism &p, const ModelSizes &model) {
-  if (!model.scans.empty() && p.cp > 1 && p.cpMode == "ring")
-    return formatv("parallel.cp is {0}, but a state-space layer cannot go round a ring; "
-                   "parallel.cp_mode=ulysses shares its heads instead",
-                   p.cp);
-  int64_t total = p.tp * p.cp;
-  std::string setting = formatv("parallel.tp{0} is {1}", p.cp > 1 ? " x parallel.cp" : "", total);
+std::string conflictOfRecurrences(const Parallelism &p, const ModelSizes &model) {
+  int64_t total = p.tp * (p.cpMode == "ulysses" ? p.cp : 1);
+  std::string setting =
+      formatv("parallel.tp{0} is {1}", total > p.tp ? " x parallel.cp under ulysses" : "", total);
   for (auto [heads, groups, stateSize] : model.scans) {
     if (heads % total != 0)
       return formatv("{0}, but must divide the model's num_heads, {1}", setting, heads);
@@ -88,16 +85,10 @@ std::string conflictOfScans(const Parallelism &p, const ModelSizes &model) {
       return formatv("{0}, but must divide the model's n_groups, {1}, or be a multiple of that",
                      setting, groups);
   }
-  return "";
-}
-
-std::string conflictOfDeltaRules(const Parallelism &p, const ModelSizes &model) {
-  const int64_t context = p.cpMode == "ulysses" ? p.cp : 1;
   for (int64_t keyHeads : model.deltaRules)
-    if (keyHeads % (p.tp * context) != 0)
-      return formatv("parallel.tp{0} is {1}, but must divide the {2} key heads of the model's "
-                     "linear attention",
-                     context > 1 ? " x parallel.cp under ulysses" : "", p.tp * context, keyHeads);
+    if (keyHeads % total != 0)
+      return formatv("{0}, but must divide the {1} key heads of the model's linear attention",
+                     setting, keyHeads);
   return "";
 }
 
@@ -248,8 +239,8 @@ std::string findConflict(const Parallelism &parallel, const ModelSizes &model) {
   for (auto [heads, kvHeads] : model.heads)
     if (conflict.empty())
       conflict = conflictOfHeads(parallel, heads, kvHeads);
-  for (auto find : {conflictOfScans, conflictOfDeltaRules, conflictOfExperts, conflictOfSizes,
-                    conflictOfImages, conflictOfStages})
+  for (auto find : {conflictOfRecurrences, conflictOfExperts, conflictOfSizes, conflictOfImages,
+                    conflictOfStages})
     if (conflict.empty())
       conflict = find(parallel, model);
   return conflict;

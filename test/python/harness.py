@@ -50,6 +50,9 @@ _DEEPSEEK = {
     "max_position_embeddings": 256,
 }
 _SIGMOID_EXPERTS = {"n_routed_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+_HYBRID = {"layer_types": ["linear_attention", "full_attention"]}
+_DELTA_NET = _HYBRID | {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+_DELTA_NET |= {"linear_key_head_dim": 16, "linear_value_head_dim": 8}
 CONFIGS = {
     "deepseek_v2": _DEEPSEEK | {"q_lora_rank": None},
     "deepseek_v3": _DEEPSEEK | {"q_lora_rank": 32, "n_group": 4, "topk_group": 2},
@@ -68,6 +71,13 @@ CONFIGS = {
     "mistral": _LLAMA | {"sliding_window": 8},
     "qwen2": _LLAMA,
     "qwen3": _LLAMA | {"head_dim": 32},
+    "qwen3_5_text": _LLAMA | _DELTA_NET,
+    "qwen3_5_moe_text": _EXPERTS | _DELTA_NET | {"shared_expert_intermediate_size": 48},
+    "qwen3_next": _EXPERTS | _DELTA_NET | {"shared_expert_intermediate_size": 48},
+    "kimi_linear": {key: _DEEPSEEK[key] for key in list(_DEEPSEEK)[:9]}
+    | _HYBRID
+    | {"num_experts": 8, "num_experts_per_token": 2, "moe_intermediate_size": 32}
+    | {"linear_num_heads": 4, "linear_head_dim": 16, "pad_token_id": 0},
     "bloom": {"hidden_size": 96, "n_layer": 2, "n_head": 6},
     "gemma": _LLAMA,
     "gemma2": _LLAMA

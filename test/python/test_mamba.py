@@ -39,6 +39,9 @@ CASES = {
     "tp-shares-a-group": (OPTIONS | {"n_groups": 1}, {"parallel": {"tp": 2, "sequence": False}}),
     "tp-shares-each-group": ({"num_hidden_layers": 1}, {"parallel": {"tp": 4}}),
     "tp-ulysses": ({}, {"parallel": {"tp": 2, "cp": 2, "cp_mode": "ulysses"}}),
+    # A piece is two chunks, of which the second is short.
+    "tp-ring": ({"chunk_size": 5}, {"parallel": {"tp": 2, "cp": 2}}),
+    "ring-bf16": ({}, {"parallel": {"cp": 4}, "precision": "bf16"}),
     "zero3-pipeline-bf16": (
         {},
         {"parallel": {"dp": 2, "zero": 3, "pp": 2}, "precision": "bf16", "recompute": "full"},
@@ -93,12 +96,14 @@ def test_muon_takes_the_projections_whole_and_spares_the_convolution(project):
     reference.assert_same_training(project, model.eval(), tokens, optimizer=optimizer)
 
 
-def test_packed_samples_train_as_they_would_alone(project):
+@pytest.mark.long("1")
+@pytest.mark.parametrize("cp", [1, 2])
+def test_packed_samples_train_as_they_would_alone(project, cp):
     """They start anywhere in a chunk, and some are shorter than one, or span several."""
     model = project.add_model("mamba2", chunk_size=5)
     records = tuning.add_data(project, "sft", longest=20)
     project.configure(data=RECIPE["data"] | {"pack": True}, seq_length=48)
-    project.train()
+    project.train(layout(cp=cp))
     tuning.assert_same_training(project, model.eval(), records)
 
 
@@ -179,7 +184,7 @@ def test_what_cannot_work_is_refused(project):
     project.add_model("mamba2")
     project.add_tokens()
     for settings, *causes in [
-        ([layout(cp=2)], "parallel.cp is 2", "cp_mode=ulysses"),
+        ([layout(cp=8)], "parallel.cp=8", "3 tokens that a convolution"),
         ([layout(tp=3, sequence=False)], "parallel.tp is 3", "num_heads, 8"),
         ([layout(tp=4), "model_overrides.state_size=3"], "n_groups x state_size, 6"),
         (

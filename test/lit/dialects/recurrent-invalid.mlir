@@ -94,3 +94,73 @@ func.func @f(%x: !all, %a: !each, %n: tensor<i32>) {
   %y = graph.scan %x, %x, %x, %a count %n {chunk = 4} : (!all, !all, !all, !each, tensor<i32>) -> !all
   return
 }
+
+// -----
+
+!all = tensor<1x6x2x5xf32>
+!heads = tensor<1x6x2xf32>
+!other = tensor<1x6x3x5xf32>
+func.func @f(%x: !all, %g: !heads, %k: !other) {
+  // expected-error @+1 {{needs a query and a key for each token and group of heads}}
+  %y = graph.delta_rule %k, %k, %x, %g, %g {chunk = 4}
+      : (!other, !other, !all, !heads, !heads) -> !all
+  return
+}
+
+// -----
+
+!all = tensor<1x6x2x5xf32>
+!heads = tensor<1x6x2xf32>
+func.func @f(%x: !all, %g: !heads) {
+  // expected-error @+1 {{needs a beta for each token and head}}
+  %y = graph.delta_rule %x, %x, %x, %g, %x {chunk = 4}
+      : (!all, !all, !all, !heads, !all) -> !all
+  return
+}
+
+// -----
+
+!all = tensor<1x6x2x5xf32>
+!heads = tensor<1x6x2xf32>
+!other = tensor<1x6x3x5xf32>
+func.func @f(%x: !all, %g: !heads, %k: !other) {
+  // expected-error @+1 {{or for each channel of its key too}}
+  %y = graph.delta_rule %x, %x, %x, %k, %g {chunk = 4}
+      : (!all, !all, !all, !other, !heads) -> !all
+  return
+}
+
+// -----
+
+!all = tensor<1x6x2x5xf32>
+!heads = tensor<1x6x2xf32>
+func.func @f(%x: !all, %g: !heads) {
+  // expected-error @+1 {{needs a chunk that is a power of two from 2 on, but has 6}}
+  %y = graph.delta_rule %x, %x, %x, %g, %g {chunk = 6}
+      : (!all, !all, !all, !heads, !heads) -> !all
+  return
+}
+
+// -----
+
+!all = tensor<1x6x2x5xf32>
+!heads = tensor<1x6x2xf32>
+!state = tensor<1x2x5x5xf32>
+func.func @f(%x: !all, %g: !heads, %s: !state) {
+  // expected-error @+1 {{must both take and give a state of shape [1, 2, 5, 5]}}
+  %y = graph.delta_rule %x, %x, %x, %g, %g from %s {chunk = 4}
+      : (!all, !all, !all, !heads, !heads, !state) -> !all
+  return
+}
+
+// -----
+
+!all = tensor<1x6x2x5xf32>
+!heads = tensor<1x6x2xf32>
+!state = tensor<1x2x5x5xf32>
+func.func @f(%x: !all, %g: !heads, %s: !state, %at: tensor<1x6xi32>) {
+  // expected-error @+1 {{can go on from a state only without positions}}
+  %y:2 = graph.delta_rule %x, %x, %x, %g, %g positions %at from %s {chunk = 4}
+      : (!all, !all, !all, !heads, !heads, tensor<1x6xi32>, !state) -> (!all, !state)
+  return
+}

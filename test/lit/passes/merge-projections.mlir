@@ -38,3 +38,20 @@ func.func @a_weight_with_another_use_stays_apart(%x: tensor<4x4xf32>) -> (tensor
   %1 = graph.matmul %x, %b {transpose_rhs} : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
   return %0, %1, %b : tensor<4x4xf32>, tensor<4x4xf32>, tensor<4x4xf32>
 }
+
+// -----
+
+dist.mesh ["pp", "tp"] [1, 2] {layout = {heads = ["tp"]}}
+graph.parameter @qk : tensor<8x4xf32> ["heads", "hidden"] [#graph.segment<name = "qk", shape = [8, 4], mean = 0.0 : f32, deviation = 0.02 : f32>]
+graph.parameter @z : tensor<4x4xf32> ["heads", "hidden"] [#graph.segment<name = "z", shape = [4, 4], mean = 0.0 : f32, deviation = 0.02 : f32>]
+
+// CHECK-LABEL:   @a_weight_whose_parts_ranks_share_stays_apart
+// CHECK-COUNT-2: graph.matmul
+func.func @a_weight_whose_parts_ranks_share_stays_apart(%x: tensor<4x4xf32>) -> (tensor<4x4xf32>, tensor<4x4xf32>) {
+  %qk = graph.weight @qk : tensor<8x4xf32>
+  %z = graph.weight @z : tensor<4x4xf32>
+  %0 = graph.matmul %x, %qk {transpose_rhs} : (tensor<4x4xf32>, tensor<8x4xf32>) -> tensor<4x8xf32>
+  %1:2 = graph.split %0 along 1 : tensor<4x8xf32> -> tensor<4x4xf32>, tensor<4x4xf32>
+  %2 = graph.matmul %x, %z {transpose_rhs} : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+  return %1#0, %2 : tensor<4x4xf32>, tensor<4x4xf32>
+}
