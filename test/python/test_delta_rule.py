@@ -34,7 +34,7 @@ def add_model(project, family, name="model", **changes):
             slow = torch.linspace(-7, -2, rates.numel() - 1)
             rates.data = torch.cat([slow, torch.tensor([3.0])]).view_as(rates)
     model.save_pretrained(project / name)
-    project.configure(**{"moe": {"balance_loss": 0}} if family != QWEN else {})
+    project.configure(moe={"balance_loss": 0, "bias_update_rate": 0})
     return model.eval()
 
 

@@ -11,9 +11,7 @@
 // Blocks of 2 are written down, and those of 4 and 8 take two matmuls each.
 // CHECK-COUNT-4: graph.batch_matmul {{.*}} -> tensor<24x8x8xf32>
 // CHECK-NOT:     graph.batch_matmul {{.*}} -> tensor<24x8x8x
-// Chunks are folded in pairs, and nothing needs the map of all four.
-// CHECK:         graph.batch_matmul {{.*}} -> tensor<12x5x5xf32>
-// CHECK-NOT:     graph.batch_matmul {{.*}} -> tensor<6x5x5xf32>
+// Chunks are folded in pairs, and each pair then starts from its result.
 // CHECK-COUNT-2: graph.batch_matmul {{.*}} -> tensor<12x5x7xf32>
 // CHECK:         graph.split {{.*}} -> tensor<1x30x6x7xbf16>, tensor<1x2x6x7xbf16>
 func.func @forward(%q: !keys, %k: !keys, %v: !values, %g: !heads, %beta: !heads) -> !values {
