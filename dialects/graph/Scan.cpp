@@ -129,8 +129,9 @@ void ScanGradOp::populateShardingRule(ShardingRule &rule) {
     rule.operands.emplace_back();
   rule.results = {key, key, value, decay};
   rule.results.append(getScales().size(), decay);
+  // Scales go where the decay does. A skip is a repeated weight, whose own tokens are not cut.
   for (auto [number, result] : llvm::enumerate(rule.results))
-    result.returnsTo = number < 4 ? number : number + 1; // d_output has no gradient
+    result.returnsTo = std::min<size_t>(number, 3);
 }
 
 DecodeKind ScanOp::getDecodeKind() { return getState() ? DecodeKind::None : DecodeKind::Recurrent; }
