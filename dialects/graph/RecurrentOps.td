@@ -1,4 +1,4 @@
-// What a state-space layer does along the sequence. Each op stays whole until it has been
+// What a state-space or linear-attention layer does along the sequence. Each op stays whole until it has been
 // differentiated and shared among ranks, and is then written out in matmuls and primitives, but for
 // a scan that the target has kernels for.
 
