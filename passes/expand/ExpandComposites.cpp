@@ -10,6 +10,7 @@ namespace lfc::passes {
 
 #define GEN_PASS_DEF_EXPANDCOMPOSITES
 #define GEN_PASS_DEF_EXPANDCONVOLUTIONS
+#define GEN_PASS_DEF_EXPANDDELTARULES
 #define GEN_PASS_DEF_EXPANDPREFIXSUMS
 #define GEN_PASS_DEF_EXPANDROWMOVES
 #define GEN_PASS_DEF_EXPANDSCANS
@@ -55,6 +56,10 @@ struct ExpandConvolutions : impl::ExpandConvolutionsBase<ExpandConvolutions> {
   void runOnOperation() override { expandAll<ConvolutionOp, ConvolutionGradOp>(getOperation()); }
 };
 
+struct ExpandDeltaRules : impl::ExpandDeltaRulesBase<ExpandDeltaRules> {
+  void runOnOperation() override { expandAll<DeltaRuleOp, DeltaRuleGradOp>(getOperation()); }
+};
+
 struct ExpandScans : impl::ExpandScansBase<ExpandScans> {
   using Base::Base;
 
@@ -71,7 +76,9 @@ struct ExpandScans : impl::ExpandScansBase<ExpandScans> {
     Block &block = getOperation().front();
     if (llvm::none_of(block, llvm::IsaPred<ScanOp, ScanGradOp>))
       return markAllAnalysesPreserved();
-    expandAll<ScanOp, ScanGradOp>(getOperation(), [&](Operation *op) { return hasKernel(op); });
+    const bool hasRing = !dist::Mesh(getOperation()).ring().empty();
+    expandAll<ScanOp, ScanGradOp>(getOperation(),
+                                  [&](Operation *op) { return !hasRing && hasKernel(op); });
     // A model parts a token's heads for the scan and joins them after it. An expansion does the
     // reverse, and fusion would not see through the pair.
     for (auto outer : block.getOps<ReshapeOp>())

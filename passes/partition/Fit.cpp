@@ -71,13 +71,10 @@ std::string conflictOfHeads(const Parallelism &p, int64_t heads, int64_t kvHeads
   return "";
 }
 
-std::string conflictOfScans(const Parallelism &p, const ModelSizes &model) {
-  if (!model.scans.empty() && p.cp > 1 && p.cpMode == "ring")
-    return formatv("parallel.cp is {0}, but a state-space layer cannot go round a ring; "
-                   "parallel.cp_mode=ulysses shares its heads instead",
-                   p.cp);
-  int64_t total = p.tp * p.cp;
-  std::string setting = formatv("parallel.tp{0} is {1}", p.cp > 1 ? " x parallel.cp" : "", total);
+std::string conflictOfRecurrences(const Parallelism &p, const ModelSizes &model) {
+  int64_t total = p.tp * (p.cpMode == "ulysses" ? p.cp : 1);
+  std::string setting =
+      formatv("parallel.tp{0} is {1}", total > p.tp ? " x parallel.cp under ulysses" : "", total);
   for (auto [heads, groups, stateSize] : model.scans) {
     if (heads % total != 0)
       return formatv("{0}, but must divide the model's num_heads, {1}", setting, heads);
@@ -88,6 +85,10 @@ std::string conflictOfScans(const Parallelism &p, const ModelSizes &model) {
       return formatv("{0}, but must divide the model's n_groups, {1}, or be a multiple of that",
                      setting, groups);
   }
+  for (int64_t keyHeads : model.deltaRules)
+    if (keyHeads % total != 0)
+      return formatv("{0}, but must divide the {1} key heads of the model's linear attention",
+                     setting, keyHeads);
   return "";
 }
 
@@ -108,6 +109,10 @@ std::string conflictOfSizes(const Parallelism &p, const ModelSizes &model) {
   if (int64_t pieces = p.cp * (zigzag ? 2 : 1); model.length % pieces != 0)
     return formatv("seq_length is {0}, but parallel.cp={1} cuts it into {2} equal pieces",
                    model.length, p.cp, pieces);
+  if (zigzag && model.length < 2 * p.cp * model.halo)
+    return formatv("seq_length is {0}, but parallel.cp={1} cuts it into {2} pieces, each of which "
+                   "must have the {3} tokens that a convolution reaches back",
+                   model.length, p.cp, 2 * p.cp, model.halo);
   if (p.sequence && model.length % (p.cp * p.tp) != 0)
     return formatv("seq_length is {0}, but parallel.sequence cuts it into {1} equal pieces",
                    model.length, p.cp * p.tp);
@@ -205,6 +210,10 @@ ModelSizes::ModelSizes(ModuleOp model) {
     if (auto scan = dyn_cast<ScanOp>(op))
       scans.insert(
           {shapeOf(scan.getValue())[2], shapeOf(scan.getKey())[2], shapeOf(scan.getKey())[3]});
+    if (auto rule = dyn_cast<DeltaRuleOp>(op))
+      deltaRules.insert(shapeOf(rule.getKey())[2]);
+    if (auto convolution = dyn_cast<ConvolutionOp>(op))
+      halo = std::max(halo, shapeOf(convolution.getWeight()).back() - 1);
     if (auto input = dyn_cast<InputOp>(op); input && input.getName() == "tokens") {
       auto batch = op->getParentOp()->getAttrOfType<BatchAttr>(batchKey);
       length = shapeOf(input).back();
@@ -230,8 +239,8 @@ std::string findConflict(const Parallelism &parallel, const ModelSizes &model) {
   for (auto [heads, kvHeads] : model.heads)
     if (conflict.empty())
       conflict = conflictOfHeads(parallel, heads, kvHeads);
-  for (auto find :
-       {conflictOfScans, conflictOfExperts, conflictOfSizes, conflictOfImages, conflictOfStages})
+  for (auto find : {conflictOfRecurrences, conflictOfExperts, conflictOfSizes, conflictOfImages,
+                    conflictOfStages})
     if (conflict.empty())
       conflict = find(parallel, model);
   return conflict;
