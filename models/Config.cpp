@@ -167,10 +167,10 @@ void Config::requireDivisor(StringRef key, int64_t value, StringRef wholeKey, in
                       whole);
 }
 
-void Config::refuseUnread() const {
+void Config::refuseUnread(StringRef reason) const {
   for (const auto &[key, value] : values.items())
     if (!wasRead(key) && !value.is_null())
-      refuse(key, "it to be absent: model_overrides sets it, and it would have no effect");
+      refuse(key, "it to be absent: " + reason);
 }
 
 } // namespace lfc::models

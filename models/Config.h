@@ -41,6 +41,9 @@ public:
   bool isNull(llvm::StringRef key) { return values.contains(key.str()) && !has(key); }
   /// For the keys in which transformers takes 0 for absent.
   bool hasNonZero(llvm::StringRef key) { return has(key) && *find(key) != 0; }
+  bool equals(llvm::StringRef key, const nlohmann::json &value) {
+    return has(key) && *find(key) == value;
+  }
   bool wasRead(llvm::StringRef key) const { return read.contains(key); }
 
   /// Notes that the user set `key`, so that no part of its value may be without effect.
@@ -92,7 +95,7 @@ public:
   void requireDivisor(llvm::StringRef key, int64_t value, llvm::StringRef wholeKey,
                       int64_t whole) const;
   /// Refuses any key that was not read.
-  void refuseUnread() const;
+  void refuseUnread(llvm::StringRef reason) const;
 
 private:
   const nlohmann::json *find(llvm::StringRef key);

@@ -77,6 +77,13 @@ Tensor ModelBuilder::correctionBias(const Twine &name, ArrayRef<int64_t> shape, 
   return use(Axis{"scores", shape.back()}, segmentFor(name, shape, {}), getF32FloatAttr(rate));
 }
 
+/// It is stored as a correction bias that never moves.
+Tensor ModelBuilder::scalarBuffer(const Twine &name, double initial) {
+  return use(Axis{"scalar", 1}, segmentFor(name, 1, {.mean = initial}), getF32FloatAttr(0))
+      .apply<DetachOp>()
+      .reshape({});
+}
+
 void ModelBuilder::offerSlices(const Twine &matrix, StringRef title,
                                const SliceFunction &function) {
   if (!isTraining())

@@ -63,6 +63,8 @@ public:
   Tensor tiedWeight(Tensor original, llvm::StringRef alias);
   /// A router's bias for each expert, which a checkpoint holds in `shape`. It takes no gradient.
   Tensor correctionBias(const llvm::Twine &name, llvm::ArrayRef<int64_t> shape, double rate);
+  /// A number that a checkpoint holds in a tensor of one element, and that nothing trains.
+  Tensor scalarBuffer(const llvm::Twine &name, double initial);
   /// Lets a recipe choose `function` for a declared matrix, as `slice: title`.
   void offerSlices(const llvm::Twine &matrix, llvm::StringRef title,
                    const graph::SliceFunction &function);

@@ -83,6 +83,8 @@ private:
     artifact.model->ignored_suffixes = facts.ignoredSuffixes;
     artifact.model->spare_prefixes = facts.sparePrefixes;
     artifact.model->new_tensors = facts.newTensors;
+    artifact.model->stacking = static_cast<schema::Stacking>(
+        llvm::find(graph::stackings, facts.stacking) - graph::stackings.begin());
     for (StringRef pair : facts.renamed)
       append(artifact.model->renamings) = {
           {}, pair.split('=').first.str(), pair.split('=').second.str()};
@@ -228,8 +230,10 @@ private:
     for (auto [number, tensor] : llvm::enumerate(tensors)) {
       schema::ParameterT &record = append(artifact.model->parameters);
       writeParameter(tensor, op.getBucket(), record);
-      if (op.getSegment().getMatrices())
+      if (op.getSegment().getMatrices()) {
         record.fused_name = op.getSegment().getName().str();
+        record.fused_parts = tensors.size() / op.getSegment().getShape()[0];
+      }
       if (experts) {
         record.home_axes = narrowed(experts.getAxes().asArrayRef());
         record.home = number * mesh.sizeOf(experts.getAxes().asArrayRef()) / tensors.size();

@@ -20,6 +20,12 @@ LogicalResult verifyExperts(Op op) {
   if (down.size() != 3 || down[1] != hidden.back() || !(stacks(1) || stacks(2)))
     return op.emitOpError() << "cannot pass " << op.getHidden().getType() << " through "
                             << op.getGateUp().getType() << " and " << op.getDown().getType();
+  int64_t parts = shapeOf(op.getGateUp())[1];
+  if (op.getBias() && shapeOf(op.getBias()) != ArrayRef<int64_t>{down[0], down[2] * parts})
+    return op.emitOpError() << "needs adapters in pairs that suit its matrices, after any bias of "
+                            << down[0] << " x " << down[2] * parts;
+  if (op.getLimit() && parts != 2)
+    return op.emitOpError() << "has a limit, which needs both a gate and an up matrix";
   SmallVector<Value> matrices = {op.getGateUp(), op.getDown()};
   ValueRange adapters = op.getAdapters();
   for (Value matrix : ArrayRef(matrices).drop_front(op.getAdaptsGateUp() ? 0 : 1)) {
@@ -51,9 +57,12 @@ void mapExperts(ShardingRule &rule, Op op) {
   DimMapping width = rule.factor(shapeOf(op.getDown()).back());
   rule.operands = {tokens, tokens, tokens, TensorMapping{{all, {}, width, {}}},
                    TensorMapping{{all, {}, width}}};
+  if (op.getBias())
+    rule.operands.push_back(
+        {{all, {width.front(), rule.factor(shapeOf(op.getGateUp())[1], Axes()).front()}}});
   if (op.getAdaptsGateUp())
     rule.operands.append({TensorMapping{{all, {}, {}, {}}}, rule.operands[3]});
-  if (rule.operands.size() < 5 + op.getAdapters().size())
+  if (rule.operands.size() < 5 + op.getExtras().size())
     rule.operands.append({rule.operands[4], TensorMapping{{all, {}, {}}}});
 }
 
@@ -91,8 +100,8 @@ LogicalResult verifyDispatch(Operation *op, Value ids, ValueRange results) {
 LogicalResult ExpertsOp::verify() { return verifyExperts(*this); }
 
 LogicalResult ExpertsGradOp::verify() {
-  if (getDAdapters().size() != getAdapters().size())
-    return emitOpError() << "needs a gradient for each of its adapters";
+  if (getDExtras().size() != getExtras().size())
+    return emitOpError() << "needs a gradient for each of its extras";
   return verifyExperts(*this);
 }
 
@@ -128,11 +137,11 @@ void ExpertsOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult());
   GraphBuilder &b = sweep.builder;
   sweep.flush();
-  auto grad = ExpertsGradOp::create(
-      b, getType(), getWeights().getType(), wideType(getGateUp()), wideType(getDown()),
-      llvm::map_to_vector(getAdapters(), wideType), getHidden(), getIds(), getWeights(),
-      getGateUp(), getDown(), getAdapters(), getAdaptsGateUpAttr(), getAdapterScaleAttr(),
-      getCapacityAttr(), getActivationAttr(), g);
+  auto grad = ExpertsGradOp::create(b, getType(), getWeights().getType(), wideType(getGateUp()),
+                                    wideType(getDown()), llvm::map_to_vector(getExtras(), wideType),
+                                    getHidden(), getIds(), getWeights(), getGateUp(), getDown(),
+                                    getExtras(), getAdaptsGateUpAttr(), getAdapterScaleAttr(),
+                                    getCapacityAttr(), getActivationAttr(), getLimitAttr(), g);
   SmallVector<Value> differentiated(getOperands());
   llvm::erase(differentiated, getIds());
   sweep.addEach(differentiated, grad->getResults());

@@ -4,10 +4,17 @@ include "dialects/graph/Rules.td"
 
 defvar ExpertOperands = (ins Graph_Reals:$hidden, Graph_Integers:$ids, Graph_F32Tensor:$weights,
                              Graph_Reals:$gate_up, Graph_Reals:$down,
-                             Variadic<Graph_Reals>:$adapters, UnitAttr:$adapts_gate_up,
+                             Variadic<Graph_Reals>:$extras, UnitAttr:$adapts_gate_up,
                              OptionalAttr<F32Attr>:$adapter_scale,
                              OptionalAttr<Graph_Count>:$capacity,
-                             DefaultValuedAttr<Graph_Activation, "Activation::Silu">:$activation);
+                             DefaultValuedAttr<Graph_Activation, "Activation::Silu">:$activation,
+                             OptionalAttr<F32Attr>:$limit);
+
+defvar ExpertExtras = [{
+  /// Null if there is none.
+  ::mlir::Value getBias() { return getExtras().size() % 2 == 1 ? getExtras().front() : nullptr; }
+  ::mlir::ValueRange getAdapters() { return getExtras().drop_front(getExtras().size() % 2); }
+}];
 
 def Graph_ExpertsOp : Graph_CompositeOp<"experts", [
     AllTypesMatch<["hidden", "result"]>, Graph_RecomputedWithLayer, Graph_Stateless,
@@ -20,8 +27,12 @@ def Graph_ExpertsOp : Graph_CompositeOp<"experts", [
     more often than that in a sequence, and an id may be the count of experts: such a choice adds
     nothing, and its weight's gradient is zero.
 
-    `adapters` are pairs of A and B, shaped as their matrices but for the rank: those of `gate_up`
-    if it `adapts_gate_up`, and then any of `down`. A matrix W acts as W + `adapter_scale` x B x A.
+    With a `limit`, gate(x) is held below it, and up(x) within it on either side and then raised by 1.
+
+    `extras` may begin with a bias of `gate_up`, [experts, width x 2], in which the gate's elements
+    alternate with up's. The rest are adapters: pairs of A and B, shaped as their matrices but for the
+    rank. Those of `gate_up` come first if it `adapts_gate_up`, and then any of `down`. A matrix W
+    acts as W + `adapter_scale` x B x A.
 
     ```mlir
     %y = graph.experts %x, %ids, %weights, %gate_up, %down
@@ -30,13 +41,14 @@ def Graph_ExpertsOp : Graph_CompositeOp<"experts", [
     ```
   }];
   let arguments = ExpertOperands;
+  let extraClassDeclaration = ExpertExtras;
 }
 
 def Graph_ExpertsGradOp : Graph_CompositeOp<"experts_grad", [
     AllTypesMatch<["hidden", "d_result", "d_hidden"]>, AllTypesMatch<["weights", "d_weights"]>,
     AllShapesMatch<["gate_up", "d_gate_up"]>, AllShapesMatch<["down", "d_down"]>,
     Graph_Defines<[Graph_ShardingRule]>]> {
-  let summary = "The gradients of the experts' input, routing weights, matrices and adapters";
+  let summary = "The gradients of the experts' input, routing weights, matrices, bias and adapters";
   let description = [{
     ```mlir
     %d:4 = graph.experts_grad %x, %ids, %weights, %gate_up, %down, %dy
@@ -47,7 +59,8 @@ def Graph_ExpertsGradOp : Graph_CompositeOp<"experts_grad", [
   }];
   let arguments = !con(ExpertOperands, (ins Graph_Reals:$d_result));
   let results = (outs Graph_Reals:$d_hidden, Graph_F32Tensor:$d_weights, Graph_F32Tensor:$d_gate_up,
-                      Graph_F32Tensor:$d_down, Variadic<Graph_F32Tensor>:$d_adapters);
+                      Graph_F32Tensor:$d_down, Variadic<Graph_F32Tensor>:$d_extras);
+  let extraClassDeclaration = ExpertExtras;
 }
 
 def Graph_DispatchOp : Graph_CompositeOp<"dispatch", [Graph_DenseCall, Graph_Saved]> {

@@ -93,6 +93,9 @@ LogicalResult verifyModelFacts(Operation *op, Attribute facts) {
   decodeField(facts, decoded, modelKey, fault);
   if (!fault.empty())
     return op->emitOpError() << "has " << fault;
+  if (!llvm::is_contained(stackings, decoded.stacking))
+    return op->emitOpError() << "has the stacking " << decoded.stacking
+                             << ", but needs output_major, input_major or interleaved";
   if (decoded.vocabulary < 1)
     return op->emitOpError() << "needs a vocabulary above 0 in its " << modelKey;
   return success();

@@ -31,6 +31,10 @@ struct ImageFormat {
   }
 };
 
+/// In the order of the artifact's `Stacking`, which says what they mean.
+constexpr std::array<llvm::StringLiteral, 4> stackings = {"", "output_major", "input_major",
+                                                          "interleaved"};
+
 struct ModelFacts {
   int64_t vocabulary = 0;
   std::string basePrefix;
@@ -46,6 +50,8 @@ struct ModelFacts {
   std::vector<std::string> renamed;
   /// Parts of the names of modules whose adapters PEFT does not load.
   std::vector<std::string> beyondPeft;
+  /// One of `stackings`, if checkpoints hold a parameter's `matrices` as one tensor of its name.
+  std::string stacking;
   /// KEY=VALUE, for the recipe's keys that shaped the ops and are not at their defaults.
   std::vector<std::string> builtFor;
 
@@ -58,6 +64,7 @@ struct ModelFacts {
     field("images", images);
     field("renamed", renamed);
     field("beyond_peft", beyondPeft);
+    field("stacking", stacking);
     field("built_for", builtFor);
   }
 };

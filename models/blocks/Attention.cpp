@@ -40,6 +40,22 @@ std::optional<int64_t> readWindow(Config &config, std::optional<int64_t> fallbac
   return config.integer("sliding_window", fallback.value_or(0), 1, INT32_MAX);
 }
 
+std::vector<bool> readRopeLayers(const LayerStack &stack) {
+  Config &config = stack.config;
+  // Despite its name, the list has a 1 for each layer that has RoPE.
+  const std::vector<int64_t> listed = config.integers("no_rope_layers");
+  const int64_t interval = config.size("no_rope_layer_interval", 4);
+  if (!listed.empty())
+    config.hide("no_rope_layer_interval", "no_rope_layers");
+  if (!listed.empty() && std::ssize(listed) < stack.depth)
+    throw ConfigError("no_rope_layers has {0} entries, but needs one for each of the {1} layers",
+                      listed.size(), stack.depth);
+  std::vector<bool> rotates(stack.depth);
+  for (int64_t layer : llvm::seq(stack.depth))
+    rotates[layer] = listed.empty() ? (layer + 1) % interval != 0 : listed[layer] != 0;
+  return rotates;
+}
+
 Tensor splitHeads(Tensor x, int64_t size) {
   return x.reshape({x.shape()[0], x.shape()[1], x.shape()[2] / size, size});
 }
@@ -96,7 +112,7 @@ Attention::Attention(const LayerStack &stack, AttentionSettings defaults)
     rotateSliding = readRotary(stack, *s.slidingRope, headSize);
 }
 
-Tensor Attention::project(const std::string &name, Tensor x) {
+Tensor Attention::project(const std::string &name, Tensor x, bool sharesKv) {
   const AttentionSettings &s = settings;
   const int64_t size = headSize, group = heads / kvHeads;
   auto toHeads = [&](const std::string &part, StringRef axis, int64_t count,
@@ -108,9 +124,9 @@ Tensor Attention::project(const std::string &name, Tensor x) {
   };
   if (s.form == Qkv::Separate) {
     Tensor queries = splitHeads(toHeads(".q_proj", "heads", heads, s.queryNorm), size);
-    if (calls++ % layersPerKv == 0) {
+    if (calls++ % layersPerKv == 0 && !sharesKv) {
       keys = splitHeads(toHeads(".k_proj", "kv_heads", kvHeads, s.keyNorm), size);
-      values = splitHeads(toHeads(".v_proj", "kv_heads", kvHeads), size);
+      values = projectsOnce ? keys : splitHeads(toHeads(".v_proj", "kv_heads", kvHeads), size);
     }
     return queries;
   }
@@ -132,24 +148,33 @@ Tensor Attention::forward(const std::string &name, Tensor x, int64_t layer) {
   std::optional<Rotary> rope = window > 0 && rotateSliding ? rotateSliding : rotate;
   if (s.rotates && !s.rotates(layer))
     rope.reset();
+  const Norm bare{.epsilon = stack.norm.epsilon, .parameter = ""};
+  const Norm &headNorm = normsHaveWeights ? stack.norm : bare;
   auto prepare = [&](Tensor split, const std::string &norm) {
     bool norms = !norm.empty() && !s.normsAcrossHeads, normsFirst = norms && !s.normsAfterRope;
     if (normsFirst && rope && rope->turnsHalves(headSize))
-      return rope->turn(stack.norm.inParts(b, name + norm, split, "head_size", 2));
+      return rope->turn(headNorm.inParts(b, name + norm, split, "head_size", 2));
     if (normsFirst)
-      split = stack.norm(b, name + norm, split, "head_size");
+      split = headNorm(b, name + norm, split, "head_size");
     b.setName(name);
     if (rope)
       split = (*rope)(split);
-    return norms && !normsFirst ? stack.norm(b, name + norm, split, "head_size") : split;
+    return norms && !normsFirst ? headNorm(b, name + norm, split, "head_size") : split;
   };
-  Tensor q = prepare(project(name, x), s.queryNorm);
-  q = rope ? rope->scaleQueries(q) : q;
-  Tensor k = prepare(keys, s.keyNorm);
+  const bool sharesKv = layer >= firstSharingLayer;
+  Tensor q = prepare(project(name, x, sharesKv), s.queryNorm);
+  q = rope ? rope->scaleQueries(q) : queryScale(q);
+  if (!sharesKv) {
+    readyKeys = prepare(keys, s.keyNorm);
+    readyValues = normsValues ? bare(b, name + ".v_norm", values, "head_size") : values;
+  }
+  Tensor sinks = hasSinks
+                     ? b.weight(name + ".sinks", Axis{"heads", heads}, {.stddev = stack.stddev})
+                     : Tensor();
   double scale = s.scale.value_or(1 / std::sqrt(headSize)) / (s.dividesByLayer ? layer + 1 : 1);
-  Tensor y =
-      attend(b, name, q, k, values,
-             {scale, window, s.dropout, s.softcap, s.positions == Positions::Alibi, s.ofImages});
+  Tensor y = attend(b, name, q, readyKeys, readyValues,
+                    {scale, window, s.dropout, s.softcap, s.positions == Positions::Alibi,
+                     s.ofImages, chunks.empty() ? 0 : chunks[layer], sinks});
   return linear(b, name + s.output, y, "heads", {"hidden", stack.hidden},
                 {s.outputStddev.value_or(stack.stddev), s.outputBias, s.inputMajor});
 }

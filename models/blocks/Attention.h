@@ -24,6 +24,9 @@ Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key
 /// `sliding_window`, where null means none.
 std::optional<int64_t> readWindow(Config &config, std::optional<int64_t> fallback = 4096);
 
+/// Whether each layer has RoPE, by `no_rope_layers` or else `no_rope_layer_interval`.
+std::vector<bool> readRopeLayers(const LayerStack &stack);
+
 /// RoPE for a stack's tokens. It follows their grid positions in a model that takes images.
 Rotary readRotary(const LayerStack &stack, const RopeSettings &settings, int64_t headSize);
 
@@ -81,15 +84,26 @@ public:
   std::optional<Rotary> rotate;
   /// So many consecutive layers use the keys and values that the first of them projects.
   int64_t layersPerKv = 1;
+  /// From this layer on, the last keys and values serve again, with their norms and RoPE.
+  int64_t firstSharingLayer = INT64_MAX;
+  /// Whether the keys' projection gives the values too.
+  bool projectsOnce = false;
+  /// Whether the norms of queries and keys have weights, and whether values have a norm without.
+  bool normsHaveWeights = true, normsValues = false;
+  /// Whether each head has a learned score that takes a share of the softmax.
+  bool hasSinks = false;
+  /// For each layer, how long the chunks are that no query sees out of, or 0. Empty for none.
+  std::vector<int64_t> chunks;
+  PositionScale queryScale; ///< in the layers without RoPE
 
 private:
   /// Returns the queries, and sets `keys` and `values` unless they are an earlier layer's.
-  Tensor project(const std::string &name, Tensor x);
+  Tensor project(const std::string &name, Tensor x, bool sharesKv);
 
   std::vector<int64_t> windows;
   std::optional<Rotary> rotateSliding;
   int64_t calls = 0;
-  Tensor keys, values;
+  Tensor keys, values, readyKeys, readyValues;
 };
 
 } // namespace lfc::models

@@ -2,14 +2,14 @@
 
 namespace lfc::models {
 
-Embedding Decoder::lookUp(const LayerStack &stack, Tensor ids) const {
+Embedding Decoder::lookUp(const LayerStack &stack, Tensor ids, std::optional<Axis> width) const {
   Config &config = stack.config;
   const int64_t size = config.size(keys.vocabulary, vocabulary);
   std::optional<int64_t> padding = config.isNull(keys.paddingToken) ? std::nullopt : paddingToken;
   if (config.has(keys.paddingToken)) // like PyTorch, this counts a negative id from the end
     padding = (config.integer(keys.paddingToken, 0, -size, size - 1) + size) % size;
-  return embed(stack.b, stack.base + embedding, ids, {"vocabulary", size}, stack.hidden,
-               {0, stack.stddev, padding});
+  return embed(stack.b, stack.base + embedding, ids, {"vocabulary", size},
+               width.value_or(Axis{"hidden", stack.hidden}), {0, stack.stddev, padding});
 }
 
 ModelOutput Decoder::runLayers(const LayerStack &stack) const {

@@ -18,7 +18,8 @@ struct Decoder {
     llvm::StringRef tied = "tie_word_embeddings";
   } keys;
 
-  Embedding lookUp(const LayerStack &stack, Tensor ids) const;
+  /// The vectors are as wide as the residual stream, or else as `width`.
+  Embedding lookUp(const LayerStack &stack, Tensor ids, std::optional<Axis> width = {}) const;
   /// Stops before the final norm, for whatever runs further layers.
   ModelOutput runLayers(const LayerStack &stack) const;
 };

@@ -4,6 +4,23 @@ using namespace mlir;
 using namespace lfc::graph;
 
 namespace lfc::models {
+namespace {
+
+/// [batch, sequence, experts], with 0 for those that a token does not take.
+Tensor weightsByExpert(const Routing &routing, int64_t experts) {
+  GraphBuilder &b = routing.ids.getBuilder();
+  Tensor sum;
+  const int64_t chosen = routing.ids.shape().back();
+  for (auto [id, weight] : llvm::zip_equal(routing.ids.splitEvenly(2, chosen),
+                                           routing.weights.splitEvenly(2, chosen))) {
+    auto spread = [&](Tensor x) { return x.reshape(x.shape().drop_back()).alongRows(experts); };
+    Tensor ids = spread(id), term = keepWhere(equal(ids, b.iota(ids.shape(), 2)), spread(weight));
+    sum = sum ? sum + term : term;
+  }
+  return sum;
+}
+
+} // namespace
 
 Experts::Experts(const Mlp &dense, StringRef countKey, int64_t count, StringRef topKKey,
                  int64_t topK)
@@ -15,40 +32,67 @@ Experts::Experts(const Mlp &dense, StringRef countKey, int64_t count, StringRef 
                       countKey, router.experts);
 }
 
-Tensor Experts::forward(const std::string &name, Tensor x, int64_t layer) {
+void Experts::stackInCheckpoints(StringRef stacking) {
+  b.facts.stacking = stacking;
+  // No file has these names. They differ from an MLP's, so that `lora.targets` means what it does
+  // in PEFT, which has no adapters under them.
+  matrices = {"expert_gate", "expert_up", "expert_down"};
+  b.facts.beyondPeft.emplace_back(".experts.");
+}
+
+Tensor Experts::mix(const std::string &name, Tensor x, Tensor forRouter) {
   const int64_t layers = llvm::count_if(
       stack.layers, [](Layer each) { return dynamic_cast<Experts *>(each.feedForward); });
-  if (jitter > 0 && b.isStochastic()) {
-    b.setName(name);
-    Tensor state = b.randomState("hidden_dropout", name + ".jitter");
-    x = x * (b.microBatch().random(state, x.shape()) * (2 * jitter) + (1 - jitter));
-  }
-  Routing routing = route(b, name, x, router, stack.stddev, layers);
+  Routing routing = route(b, name, forRouter, router, stack.stddev, layers);
   const LinearSettings projection{stack.stddev, dense.settings.bias};
   Tensor routed = latentWidth == 0 ? x
                                    : linear(b, name + ".fc1_latent_proj", x, "hidden",
                                             {"latent", latentWidth}, projection);
 
   b.setName(name + ".experts");
-  auto stacked = [&](const char *part, ArrayRef<Axis> axes, ArrayRef<std::string> kinds) {
+  auto stacked = [&](const std::string &part, ArrayRef<Axis> axes, ArrayRef<std::string> kinds) {
     std::vector<std::string> names;
     for (int64_t expert = 0; expert < router.experts; ++expert)
       for (const std::string &kind : kinds)
         names.push_back(llvm::formatv("{0}.experts.{1}.{2}.weight", name, expert, kind));
-    return b.weight(name + ".experts." + part, axes, {.stddev = stack.stddev}, names);
+    return b.weight(name + part, axes, {.stddev = stack.stddev}, names);
   };
   Axis all{"experts", router.experts}, inner{"expert_width", width};
   Axis input{"expert_input", routed.shape().back()};
   const bool isGated = dense.settings.form != MlpSettings::Form::Plain;
   auto kinds = ArrayRef(matrices).drop_front(isGated ? 0 : 1);
-  Tensor gateUp = stacked("gate_up_proj", {all, {"gate_up", std::ssize(kinds) - 1}, inner, input},
+  Tensor gateUp = stacked(stacks[0], {all, {"gate_up", std::ssize(kinds) - 1}, inner, input},
                           kinds.drop_back());
-  Tensor down = stacked("down_proj", {all, input, inner}, kinds.take_back());
+  Tensor down = stacked(stacks[1], {all, input, inner}, kinds.take_back());
   IntegerAttr capacity = routing.capacity ? b.getI64IntegerAttr(*routing.capacity) : nullptr;
+  SmallVector<Value, 1> extras;
+  if (hasBiases)
+    extras.push_back(
+        b.weight(name + stacks[0] + "_bias", {all, {inner.name, width * gateUp.shape()[1]}}, {}));
+  if (weighsInput) {
+    routed = routed * routing.weights.rowSum().alongRows(input.size);
+    routing.weights = routing.weights.filled(1);
+  }
   Tensor y = b(ExpertsOp::create(b, routed.getType(), routed, routing.ids, routing.weights, gateUp,
-                                 down, ValueRange(), false, nullptr, capacity, dense.activation));
+                                 down, extras, false, nullptr, capacity, dense.activation,
+                                 limit ? b.getF32FloatAttr(*limit) : nullptr));
+  if (hasBiases) // which no expert need see, so every rank has them all
+    y = y + matmul(weightsByExpert(routing, all.size),
+                   b.weight(name + stacks[1] + "_bias",
+                            {{"scores", all.size}, {"hidden", input.size}}, {}),
+                   {.exact = true});
   if (latentWidth > 0)
     y = linear(b, name + ".fc2_latent_proj", y, "latent", {"hidden", stack.hidden}, projection);
+  return y;
+}
+
+Tensor Experts::forward(const std::string &name, Tensor x, int64_t layer) {
+  if (jitter > 0 && b.isStochastic()) {
+    b.setName(name);
+    Tensor state = b.randomState("hidden_dropout", name + ".jitter");
+    x = x * (b.microBatch().random(state, x.shape()) * (2 * jitter) + (1 - jitter));
+  }
+  Tensor y = mix(name, x, x);
   if (sharedWidth == 0)
     return y;
 

@@ -13,6 +13,10 @@ public:
   Experts(const Mlp &dense, llvm::StringRef countKey, int64_t count, llvm::StringRef topKKey,
           int64_t topK);
   Tensor forward(const std::string &name, Tensor x, int64_t layer) override;
+  /// The routed experts alone, whose router sees `forRouter`.
+  Tensor mix(const std::string &name, Tensor x, Tensor forRouter);
+  /// For a family whose checkpoints hold a layer's experts as two tensors, in one of `stackings`.
+  void stackInCheckpoints(llvm::StringRef stacking);
 
   Mlp dense;
   Router router;
@@ -24,10 +28,16 @@ public:
   bool gatesShared = false;
   /// The routed experts may work in a narrower space, between two projections.
   int64_t latentWidth = 0;
+  /// Whether the routed experts have biases, and `graph.experts`' limit if they have one.
+  bool hasBiases = false;
+  std::optional<double> limit;
+  /// Whether the weight of a token's only expert scales that one's input, and not its output.
+  bool weighsInput = false;
 
   // Names in a checkpoint.
   std::string sharedModule = ".shared_experts";
   std::array<std::string, 3> matrices = {"gate_proj", "up_proj", "down_proj"};
+  std::array<std::string, 2> stacks = {".experts.gate_up_proj", ".experts.down_proj"};
 };
 
 /// With Mixtral's keys, names and router. The numbers are the family's defaults.

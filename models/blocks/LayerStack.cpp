@@ -38,7 +38,7 @@ Tensor LayerStack::runLayer(const std::string &name, Tensor x, int64_t index) co
   };
   add(layers[index].mixer, mixer);
   add(layers[index].feedForward, feedForward);
-  return x;
+  return afterLayer ? boundary(b, afterLayer(name, x, index), residual.exact) : x;
 }
 
 } // namespace lfc::models

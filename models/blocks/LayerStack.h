@@ -53,6 +53,8 @@ public:
   ModelBuilder &b;
   Config &config;
   std::vector<Layer> layers;
+  /// Changes the residual stream at the end of each layer, given that one's name and index.
+  std::function<Tensor(const std::string &, Tensor, int64_t)> afterLayer;
 };
 
 /// A mixer or a feed-forward block. One object serves all layers that have such a block, each with

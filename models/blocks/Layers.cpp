@@ -33,15 +33,20 @@ SmallVector<Tensor, 3> Norm::inParts(ModelBuilder &b, const std::string &name, T
     for (Tensor &part : parts)
       part = part - mean;
   }
-  auto scales =
-      b.weight(name + parameter, features, {.mean = kind == Kind::ZeroCenteredRms ? 0.0 : 1.0})
-          .splitEvenly(0, count);
+  SmallVector<Tensor, 3> scales(count);
+  if (!parameter.empty())
+    scales =
+        b.weight(name + parameter, features, {.mean = kind == Kind::ZeroCenteredRms ? 0.0 : 1.0})
+            .splitEvenly(0, count);
   Tensor factor = (meanOf([](Tensor part) { return part * part; }) + epsilon)
                       .apply<math::RsqrtOp>()
                       .alongRows(features.size / count);
   for (auto [part, scale] : llvm::zip_equal(parts, scales)) {
-    Tensor normalized = part * factor, each = scale.forEachRow(part.shape());
-    part = normalized * (kind == Kind::ZeroCenteredRms ? each + 1 : each);
+    part = part * factor;
+    if (!scale)
+      continue;
+    Tensor each = scale.forEachRow(part.shape());
+    part = part * (kind == Kind::ZeroCenteredRms ? each + 1 : each);
   }
   if (kind == Kind::Layer)
     for (auto [part, bias] :
@@ -82,10 +87,10 @@ Tensor boundary(ModelBuilder &b, Tensor x, bool exact) {
   return b(BoundaryOp::create(b, x, b.getStrArrayAttr({"batch", "sequence", "hidden"}), exact));
 }
 
-Embedding embed(ModelBuilder &b, const std::string &name, Tensor ids, Axis entries, int64_t hidden,
+Embedding embed(ModelBuilder &b, const std::string &name, Tensor ids, Axis entries, Axis width,
                 const Initializer &initializer) {
   b.setName(name);
-  Tensor table = b.weight(name + ".weight", {entries, {"hidden", hidden}}, initializer);
+  Tensor table = b.weight(name + ".weight", {entries, width}, initializer);
   return {table, rowsAt(table, ids, initializer.zeroRow)};
 }
 

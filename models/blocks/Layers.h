@@ -26,7 +26,7 @@ struct Norm {
 
   Kind kind = Kind::Rms;
   double epsilon = 1e-6;
-  std::string parameter = ".weight";
+  std::string parameter = ".weight"; ///< empty for an RMS norm that has no weight
 
   /// Over the last dimension, which `axis` names.
   Tensor operator()(ModelBuilder &b, const std::string &name, Tensor x,
@@ -57,7 +57,7 @@ struct Embedding {
   Tensor vectors;
 };
 
-Embedding embed(ModelBuilder &b, const std::string &name, Tensor ids, Axis entries, int64_t hidden,
+Embedding embed(ModelBuilder &b, const std::string &name, Tensor ids, Axis entries, Axis width,
                 const Initializer &initializer);
 
 } // namespace lfc::models

@@ -135,6 +135,14 @@ void applyDynamic(Config &rope, RopeDialect dialect, int64_t maxPositions, float
   result.frequencies = fallingFrequencies(base, count);
 }
 
+/// The first frequencies are those of a whole head, and the pairs after them do not turn.
+void applyProportional(Config &rope, MutableArrayRef<float> frequencies) {
+  double share = std::min(rope.positive("partial_rotary_factor", 1), 1.0);
+  auto turning = static_cast<size_t>(share * static_cast<double>(frequencies.size()));
+  for (auto [number, frequency] : llvm::enumerate(frequencies))
+    frequency = number < turning ? frequency / rope.positive("factor", 1) : 0;
+}
+
 int64_t readRotatedSize(Config &config, Config &rope, const RopeSettings &settings,
                         int64_t headSize) {
   StringRef key = "partial_rotary_factor";
@@ -160,6 +168,8 @@ std::string readKind(Config &rope, RopeDialect dialect) {
     kinds = {"default", "longrope", "su", "yarn"};
   else if (dialect == RopeDialect::Phimoe)
     kinds = {"default", "longrope"};
+  else if (dialect == RopeDialect::Gemma4)
+    kinds = {"default", "linear", "proportional"};
   std::string kind = rope.choice(rope.either("rope_type", "type"), "default", kinds);
   return dialect == RopeDialect::Phi3 && kind != "default" ? "longrope" : kind;
 }
@@ -191,13 +201,16 @@ RopeFrequencies readRopeFrequencies(Config &config, const RopeSettings &settings
   Config silent(nlohmann::json::object());
   Config &top = settings.dialect == RopeDialect::Fixed ? silent : config;
   Config rope = settings.layerType.empty() ? readRopeObject(top) : readRopeOfLayers(top, settings);
+  if (rope.isEmpty() && !settings.fallback.empty())
+    rope = Config(settings.fallback);
+  std::string kind = readKind(rope, settings.dialect);
   top.refuseUnless("rope_interleaved", false);
   top.refuseUnless("use_mrope", false);
-  int64_t count = readRotatedSize(top, rope, settings, headSize) / 2;
+  int64_t count =
+      readRotatedSize(top, kind == "proportional" ? silent : rope, settings, headSize) / 2;
   auto base = static_cast<float>(
       rope.positive("rope_theta", top.positive(settings.thetaKey, settings.theta)));
 
-  std::string kind = readKind(rope, settings.dialect);
   RopeFrequencies result{fallingFrequencies(base, count)};
   if (kind == "llama3")
     applyLlama3(top, rope, maxPositions, result.frequencies);
@@ -207,6 +220,8 @@ RopeFrequencies readRopeFrequencies(Config &config, const RopeSettings &settings
     applyLongRope(top, rope, settings.dialect, maxPositions, result);
   else if (kind == "dynamic" && count > 1)
     applyDynamic(rope, settings.dialect, maxPositions, base, result);
+  else if (kind == "proportional")
+    applyProportional(rope, result.frequencies);
   else if (kind == "linear")
     for (float &frequency : result.frequencies)
       frequency /= rope.positive("factor");
@@ -223,7 +238,7 @@ RopeFrequencies readRopeFrequencies(Config &config, const RopeSettings &settings
   }
   // Published configs carry other programs' keys, such as attn_factor, which transformers ignores.
   if (top.isOverridden("rope_scaling") || top.isOverridden("rope_parameters"))
-    rope.refuseUnread();
+    rope.refuseUnread("model_overrides sets it, and it would have no effect");
   return result;
 }
 

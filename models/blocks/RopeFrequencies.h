@@ -14,6 +14,7 @@ struct RopeSettings {
     Phi3,    ///< `su` and `yarn` are older names of `longrope`.
     Phimoe,  ///< The config gives both attention factors.
     Hunyuan, ///< `dynamic` with an `alpha` is one fixed stretch.
+    Gemma4,  ///< It has `proportional`, and little else.
   };
 
   int64_t maxPositions = 2048;
@@ -33,6 +34,8 @@ struct RopeSettings {
   llvm::StringRef thetaKey = "rope_theta";
   /// Whether it reads `llama_4_scaling_beta`.
   bool scalesQueries = false;
+  /// For a config that has no object with RoPE's settings.
+  nlohmann::json fallback = nlohmann::json::object();
 };
 
 /// What `longrope` and `dynamic` change for a sequence of more than `threshold` tokens.

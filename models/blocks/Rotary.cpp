@@ -46,17 +46,27 @@ std::pair<Tensor, Tensor> followLengths(ModelBuilder &b, const RopeFrequencies &
 
 } // namespace
 
+PositionScale::PositionScale(ModelBuilder &b, double gain, int64_t period, int64_t shift) {
+  if (gain == 0 || b.getSeqLength() + shift <= period)
+    return;
+  Tensor own = b.positions();
+  Tensor place = (own ? own : b.iota({b.batch.length}, 0)).widened();
+  // The half keeps a rounded quotient on the right side of a whole number.
+  Tensor periods = ((place + (shift + 0.5)) * (1.0 / period)).to(b.getI32Type()).widened();
+  factors = (periods + 1).apply<math::LogOp>() * gain + 1;
+}
+
+Tensor PositionScale::operator()(Tensor x) const {
+  if (!factors)
+    return x;
+  return x * factors.broadcast(x.shape(), factors.rank() == 1 ? Shape{1} : Shape{0, 1});
+}
+
 Rotary::Rotary(ModelBuilder &b, const RopeFrequencies &rope, bool interleaved,
                ArrayRef<Tensor> positions)
     : interleaved(interleaved), scoreFactor(rope.scoreFactor) {
   Tensor position = positionsByFrequency(b, rope, positions).widened();
-  if (rope.queryGain != 0 && b.getSeqLength() > rope.queryPeriod) {
-    Tensor own = b.positions();
-    Tensor place = (own ? own : b.iota({b.batch.length}, 0)).widened();
-    // The half keeps a rounded quotient on the right side of a whole number.
-    Tensor periods = ((place + 0.5) * (1.0 / rope.queryPeriod)).to(b.getI32Type()).widened();
-    queryFactors = (periods + 1).apply<math::LogOp>() * rope.queryGain + 1;
-  }
+  queryScale = PositionScale(b, rope.queryGain, rope.queryPeriod);
   if (rope.whenLong && b.getSeqLength() > rope.whenLong->threshold) {
     auto [frequencies, factors] = followLengths(b, rope, *rope.whenLong);
     if (position.rank() == 2)
@@ -84,12 +94,6 @@ Tensor Rotary::operator()(Tensor x) const {
     pairs.push_back(2);
   }
   return turn(x.reshape(pairs).splitEvenly(std::ssize(pairs) - 1, 2)).reshape(x.shape());
-}
-
-Tensor Rotary::scaleQueries(Tensor x) const {
-  if (!queryFactors)
-    return x;
-  return x * queryFactors.broadcast(x.shape(), queryFactors.rank() == 1 ? Shape{1} : Shape{0, 1});
 }
 
 Tensor Rotary::turn(ArrayRef<Tensor> halves) const {

@@ -5,6 +5,17 @@
 
 namespace lfc::models {
 
+/// Multiplies split heads by 1 + `gain` x log(1 + floor((position + `shift`) / `period`)).
+class PositionScale {
+public:
+  PositionScale() = default;
+  PositionScale(ModelBuilder &b, double gain, int64_t period, int64_t shift = 0);
+  Tensor operator()(Tensor x) const;
+
+private:
+  Tensor factors; ///< [sequence], after the batch if its entries differ; null if all are 1
+};
+
 /// Rotary position embedding.
 class Rotary {
 public:
@@ -23,13 +34,13 @@ public:
   Tensor turn(llvm::ArrayRef<Tensor> halves) const;
 
   /// Scales split heads by their position, in the families that do.
-  Tensor scaleQueries(Tensor x) const;
+  Tensor scaleQueries(Tensor x) const { return queryScale(x); }
 
   double getScoreFactor() const { return scoreFactor; }
 
 private:
   Tensor cosines, sines; ///< [sequence, pairs], after the batch if its entries differ
-  Tensor queryFactors;   ///< likewise, with no pairs; or null
+  PositionScale queryScale;
   bool interleaved;
   double scoreFactor;
 };

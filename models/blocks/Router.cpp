@@ -188,7 +188,7 @@ Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &
               double stddev, int64_t layers) {
   const int64_t experts = router.experts;
   Tensor logits = linear(b, name + router.module, x, "hidden", {"scores", experts},
-                         {.stddev = stddev, .exact = true});
+                         {.stddev = stddev, .bias = router.hasLogitBias, .exact = true});
   Tensor largest = logits.apply<DetachOp>().reduce(ReduceKind::Max, 2);
   Tensor exponentials = (logits - largest.alongRows(experts)).apply<math::ExpOp>();
   Tensor total = exponentials.rowSum();
@@ -214,6 +214,10 @@ Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &
   Tensor weights = take(repeatRows(gates, router.topK));
   if (router.renormalizes)
     weights = weights / atLeast(weights.rowSum(), router.minSum).alongRows(router.topK);
+  if (!router.scalesName.empty())
+    weights =
+        weights * take(b.weight(name + router.scalesName, Axis{"scores", experts}, {.mean = 1})
+                           .forEachRow(ranked.shape()));
 
   Routing routing{ids, weights * router.scale};
   Tensor isChosen = less(ranks, ranks.filled(router.topK));

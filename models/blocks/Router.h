@@ -10,6 +10,7 @@ struct Router {
   int64_t topK = 0;
   bool isSigmoid = false;
   std::string module = ".gate";
+  bool hasLogitBias = false;
   /// SparseMixer's jitter_eps, if that makes the choice.
   std::optional<double> sparseMixerEpsilon;
 
@@ -22,6 +23,8 @@ struct Router {
   bool renormalizes = false;
   double minSum = 1e-20;
   double scale = 1;
+  /// The name of a further, learned scale for each expert, if there is one.
+  std::string scalesName;
 
   /// A correction bias counts in the choice, and not in the weights. No name means none.
   std::string biasName;

@@ -18,7 +18,7 @@ void checkBalancing(ModuleOp module, const Balancing &balancing) {
   bool hasExperts = !train.getOps<graph::ExpertsOp>().empty();
   bool hasBias =
       llvm::any_of(module.getOps<graph::ParameterOp>(), [](graph::ParameterOp parameter) {
-        return parameter.getBalancingRate().has_value();
+        return parameter.getBalancingRate() && cast<StringAttr>(parameter.getAxes()[0]) == "scores";
       });
   bool predicts = llvm::any_of(train.getOps<graph::ReportOp>(),
                                [](graph::ReportOp op) { return op.getOutput() == "mtp_loss"; });
@@ -35,12 +35,12 @@ void checkBalancing(ModuleOp module, const Balancing &balancing) {
   check("mtp_loss", balancing.mtpLoss, predicts, "layer for multi-token prediction");
 }
 
-/// The runtime widens FP8 weights by their scales, so they change no graph.
+/// The runtime widens FP8 and MXFP4 weights by their scales, so they change no graph.
 void checkQuantization(Config &config) {
   if (!config.has("quantization_config"))
     return;
   Config quantization = config.object("quantization_config");
-  quantization.choice("quant_method", "", {"fp8"});
+  quantization.choice("quant_method", "", {"fp8", "mxfp4"});
   quantization.choice("fmt", "e4m3", {"e4m3", "float8_e4m3fn"});
   quantization.choice("activation_scheme", "dynamic", {"dynamic", "static"});
 }
@@ -69,17 +69,20 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balanc
   config.refuseUnless("is_causal", true);
   config.refuseUnless("is_encoder_decoder", false);
   config.refuseUnless("add_cross_attention", false);
-  config.refuseUnless("use_bidirectional_attention", false);
-  config.refuseUnless("attention_chunk_size", nullptr);
-  config.refuseUnless("per_layer_config", nlohmann::json::object());
   config.refuseUnless("pruned_heads", nlohmann::json::object());
 
   auto add = [&](ModelBuilder::Mode mode) {
     ModelBuilder builder(module, batch, mode, balancing, objective);
     addObjective(builder, family.build(builder, config), config);
-    for (StringRef cap : {"attn_logit_softcapping", "final_logit_softcapping"})
-      if (!config.wasRead(cap))
-        config.refuseUnless(cap, nullptr);
+    auto refuseUnlessRead = [&](StringRef key, const nlohmann::json &neutral) {
+      if (!config.wasRead(key))
+        config.refuseUnless(key, neutral);
+    };
+    for (StringRef key :
+         {"attention_chunk_size", "attn_logit_softcapping", "final_logit_softcapping"})
+      refuseUnlessRead(key, nullptr);
+    refuseUnlessRead("use_bidirectional_attention", false);
+    refuseUnlessRead("per_layer_config", nlohmann::json::object());
     if (objective.patchBudget.value_or(0) > 0 && !builder.facts.images)
       throw ConfigError("{0}, but a {1} model takes no images",
                         objective.task == Task::Generate ? "--patches is given"

@@ -65,7 +65,7 @@ ModelOutput buildAnyGpt2(ModelBuilder &b, Config &config, bool hasExperts) {
   auto addPositions = [&](Tensor x) {
     Tensor ids = b.positions();
     x = x + embed(b, "transformer.wpe", ids ? ids : b.iota(x.shape().drop_back(), 1), positions,
-                  stack.hidden, {.stddev = stack.stddev})
+                  {"hidden", stack.hidden}, {.stddev = stack.stddev})
                 .vectors;
     return dropout(b, "transformer.drop", x, config.fraction("embd_pdrop", 0.1));
   };

@@ -4,17 +4,7 @@ namespace lfc::models {
 
 ModelOutput buildSmolLm3(ModelBuilder &b, Config &config) {
   LayerStack stack(b, config, {.hidden = 2048, .depth = 36});
-  // Despite its name, the list has a 1 for each layer that has RoPE.
-  const std::vector<int64_t> listed = config.integers("no_rope_layers");
-  const int64_t interval = config.size("no_rope_layer_interval", 4);
-  if (!listed.empty())
-    config.hide("no_rope_layer_interval", "no_rope_layers");
-  if (!listed.empty() && std::ssize(listed) < stack.depth)
-    throw ConfigError("no_rope_layers has {0} entries, but needs one for each of the {1} layers",
-                      listed.size(), stack.depth);
-  auto rotates = [&](int64_t layer) {
-    return listed.empty() ? (layer + 1) % interval != 0 : listed[layer] != 0;
-  };
+  auto rotates = [layers = readRopeLayers(stack)](int64_t layer) -> bool { return layers[layer]; };
   Attention attention(stack, {.heads = 16,
                               .kvHeads = 4,
                               .rope = {.maxPositions = 32768, .theta = 2e6},

@@ -117,7 +117,8 @@ private:
     if (ParameterOp base = isLinear ? frozenParameterOf(linear.getRhs()) : nullptr) {
       firstReaders.try_emplace(linear.getLhs(), linear);
       bool isRouter = cast<StringAttr>(base.getAxes()[0]) == "scores";
-      if (isTarget(base.getSymName(), !isRouter))
+      bool isBias = isRouter && !linear.getTransposeRhs(); // a row for each expert
+      if (!isBias && isTarget(base.getSymName(), !isRouter))
         adaptMatmul(linear, base);
     }
     return success();
@@ -222,8 +223,9 @@ private:
     if (!base)
       return success();
     auto names = llvm::to_vector(firstSegmentOf(base).getMatrices().getAsValueRange<StringAttr>());
-    auto chosen =
-        llvm::filter_to_vector(names, [&](StringRef name) { return isTarget(name, true); });
+    // In PEFT, all-linear leaves out the experts of a model that is published with stacks.
+    auto chosen = llvm::filter_to_vector(
+        names, [&](StringRef name) { return isTarget(name, facts.stacking.empty()); });
     if (chosen.empty())
       return success();
     GraphBuilder b(op);
@@ -234,7 +236,7 @@ private:
     if (failed(checkPlain(b, moduleOf(chosen.front()))))
       return failure();
     for (Side side : {Side::A, Side::B})
-      op.getAdaptersMutable().append(useAdapter(b, base, base.getSymName(), side, false));
+      op.getExtrasMutable().append(useAdapter(b, base, base.getSymName(), side, false));
     op.setAdaptsGateUp(op.getAdaptsGateUp() || matrices == op.getGateUp());
     op.setAdapterScaleAttr(b.getF32FloatAttr(alpha / rank));
     return success();

@@ -22,6 +22,7 @@ namespace {
 /// What the matmuls of every round have in common.
 struct Plan {
   Activation activation = Activation::Silu;
+  std::optional<double> limit;
   ChannelAttr channel;
   int64_t rows = 0;     ///< a rank's own: one for each token and choice
   int64_t reserved = 0; ///< for its experts, in one round
@@ -40,13 +41,14 @@ struct Batch {
   Value queue;  ///< where each of the rank's experts begins among all rows for them
   Value hidden, tokens, weights, pairs;
   Stack gateUp, down;
+  Value bias;    ///< f32 [experts x parts, width], or null
   Value dResult; ///< null in the forward pass
 
   /// In the order of a repeat's operands.
   SmallVector<Value *> fields() {
     SmallVector<Value *> all = {&routes, &queue, &hidden, &tokens, &weights, &pairs};
     for (Value *field : {&gateUp.matrices, &down.matrices, &gateUp.first, &gateUp.second,
-                         &down.first, &down.second, &dResult})
+                         &down.first, &down.second, &bias, &dResult})
       if (*field)
         all.push_back(field);
     return all;
@@ -80,6 +82,14 @@ Tensor diagonalBlocks(Tensor gradient, ArrayRef<int64_t> own, double scale) {
   return sum * scale;
 }
 
+/// A bias's gradient is a grouped GEMM with ones, of as few columns as every library takes.
+constexpr int64_t columnsOfOnes = 8;
+
+/// [experts, a x b] as [experts, b, a].
+Tensor swapFactors(Tensor x, int64_t a) {
+  return x.reshape({x.shape()[0], a, x.shape()[1] / a}).transpose({0, 2, 1});
+}
+
 using Totals = SmallVector<Value, 4>;
 
 /// The experts' work on one round's rows. Its results are in the order of the rank's own rows.
@@ -99,6 +109,8 @@ public:
     input = sorted(batch.hidden);
     shares = exchange(CollectiveKind::ToExperts, shares);
     input = exchange(CollectiveKind::ToExperts, input);
+    if (batch.bias)
+      experts = expertOfEachRow();
     gateAndUp = project(input, batch.gateUp);
   }
 
@@ -114,19 +126,19 @@ public:
   /// op's results.
   Totals gradients(Value dResult, ValueRange before, ArrayRef<bool> wanted) {
     Totals totals(2 + wanted.size());
-    auto addGradient = [&](size_t number, Value matrices, Tensor dOutput, Tensor rows) {
+    auto addGradient = [&](size_t number, ArrayRef<int64_t> shape, Tensor dOutput, Tensor rows) {
       if (wanted[number])
-        totals[2 + number] = gradientOf(matrices, dOutput, rows,
+        totals[2 + number] = gradientOf(shape, dOutput, rows,
                                         before[2 + llvm::count(wanted.take_front(number), true)]);
     };
     auto addGradients = [&](const Stack &own, size_t number, Projected dRows, Tensor dOutput,
                             Tensor rows, Tensor lowRank) {
-      addGradient(number, own.matrices, dOutput, rows);
+      addGradient(number, shapeOf(own.matrices), dOutput, rows);
       if (!own.first)
         return;
-      size_t adapter = number == 1 && batch.gateUp.first ? 4 : 2;
-      addGradient(adapter, own.first, dRows.lowRank, rows);
-      addGradient(adapter + 1, own.second, dOutput,
+      size_t adapter = (number == 1 && batch.gateUp.first ? 4 : 2) + (batch.bias ? 1 : 0);
+      addGradient(adapter, shapeOf(own.first), dRows.lowRank, rows);
+      addGradient(adapter + 1, shapeOf(own.second), dOutput,
                   lowRank ? lowRank : gemm(rows, own.first, true));
     };
 
@@ -138,14 +150,20 @@ public:
     Tensor weighted = factors.weigh(activation).to(element);
     Tensor dWeights = factors.timesUp(dWeighted * activation).rowSum().reshape({plan.reserved, 1});
     Tensor g = dWeighted * factors.weights;
-    Tensor dGateUp = (factors.timesUp(g) * slope).to(element);
+    auto unlessHeld = [](Tensor isHeld, Tensor gradient) {
+      return isHeld ? select(isHeld, gradient.filled(0), gradient) : gradient;
+    };
+    Tensor dGateUp = unlessHeld(factors.isGateHeld, factors.timesUp(g) * slope).to(element);
     if (factors.up)
-      dGateUp = concat({dGateUp, (g * activation).to(element)}, 1);
+      dGateUp = concat({dGateUp, unlessHeld(factors.isUpHeld, g * activation).to(element)}, 1);
     addGradients(batch.down, 1, dDownInput, dRows, weighted, {});
     Projected dInput = projectBack(dGateUp, batch.gateUp);
     totals[1] = exchange(CollectiveKind::FromExperts, dWeights, before[1]);
     totals[0] = exchange(CollectiveKind::FromExperts, dInput.sum().to(element), before[0]);
     addGradients(batch.gateUp, 0, dInput, dGateUp, input, gateAndUp.lowRank);
+    if (batch.bias)
+      addGradient(2, {offsets.shape()[0] - 1, dGateUp.shape()[1], columnsOfOnes}, dGateUp,
+                  b.constant(typeOf(dGateUp).clone({plan.reserved, columnsOfOnes}), 1));
     llvm::erase(totals, nullptr);
     return totals;
   }
@@ -160,6 +178,7 @@ private:
 
   struct Factors {
     Tensor gate, up, weights; ///< `up` is null in an expert with one matrix before its activation
+    Tensor isGateHeld, isUpHeld; ///< at the limit, if there is one
 
     Tensor timesUp(Tensor x) const { return up ? x * up : x; }
     Tensor weigh(Tensor activation) const { return timesUp(activation) * weights; }
@@ -188,8 +207,31 @@ private:
     if (gateAndUp.change)
       for (auto [part, change] : llvm::zip_equal(parts, gateAndUp.change.splitEvenly(1, count)))
         part = Projected{part, {}, change}.sum();
-    Tensor gate = parts[0].widened(), up = parts.size() > 1 ? parts[1].widened() : Tensor();
-    return {gate, up, shares.flattened().alongRows(gate.shape().back())};
+    for (auto [number, part] : llvm::enumerate(parts)) {
+      part = part.widened();
+      if (batch.bias)
+        part = part + rowsAt(b(batch.bias),
+                             experts * static_cast<double>(count) + static_cast<double>(number));
+    }
+    Factors factors{parts[0], count > 1 ? parts[1] : Tensor(),
+                    shares.flattened().alongRows(parts[0].shape().back())};
+    if (plan.limit) {
+      Tensor most = factors.gate.filled(*plan.limit), least = most.filled(-*plan.limit);
+      Tensor up = factors.up, isLow = less(up, least);
+      factors.isGateHeld = less(most, factors.gate);
+      factors.isUpHeld = less(most, select(isLow, -up, up));
+      factors.gate = select(factors.isGateHeld, most, factors.gate);
+      factors.up = select(factors.isUpHeld, select(isLow, least, most), up) + 1;
+    }
+    return factors;
+  }
+
+  /// Each row's expert among the rank's own. A row that no expert has counts as the last one's.
+  Tensor expertOfEachRow() {
+    Shape shape = {plan.reserved, offsets.shape()[0] - 1};
+    Tensor begins = offsets.split(0, {shape[1], 1})[0].forEachRow(shape);
+    Tensor later = onesWhere(less(b.iota(shape, 0), begins)).rowSum();
+    return (static_cast<double>(shape[1] - 1) - later).to(b.getI32Type());
   }
 
   /// Each row's token of `x`.
@@ -212,9 +254,9 @@ private:
                                      plan.meanRows, ValueRange()));
   }
 
-  Tensor gradientOf(Value matrices, Tensor dOutput, Tensor rows, Value init) {
+  Tensor gradientOf(ArrayRef<int64_t> shape, Tensor dOutput, Tensor rows, Value init) {
     llvm::SaveAndRestore phase(b.phase, Phase::WeightGradient);
-    return b(GroupedMatmulOp::create(b, typeOf(matrices).clone(b.getF32Type()), dOutput, rows,
+    return b(GroupedMatmulOp::create(b, RankedTensorType::get(shape, b.getF32Type()), dOutput, rows,
                                      offsets, init, false, true, plan.meanRows, ValueRange()));
   }
 
@@ -222,7 +264,7 @@ private:
   const Plan &plan;
   Batch batch;
   Type element;
-  Tensor offsets, input, shares;
+  Tensor offsets, input, shares, experts;
   Projected gateAndUp;
 };
 
@@ -242,6 +284,8 @@ public:
       worst = std::min(worst, ranks * shapeOf(op.getIds())[0] * own * *op.getCapacity());
 
     plan.activation = op.getActivation();
+    if (op.getLimit())
+      plan.limit = op.getLimit()->convertToFloat();
     plan.channel = mesh.channel("experts", axes);
     plan.rows = tokens * chosen;
     double wanted = std::ceil(reserve * plan.rows);
@@ -258,6 +302,9 @@ public:
     places = b(order.getPlaces());
     batch = {nullptr,         order.getOffsets(), op.getHidden(),   order.getTokens(),
              op.getWeights(), order.getPairs(),   {op.getGateUp()}, {op.getDown()}};
+    if (int64_t width = shapeOf(op.getDown())[2]; op.getBias())
+      batch.bias = swapFactors(b(op.getBias()).widened(), width)
+                       .reshape({own * shapeOf(op.getGateUp())[1], width});
     Stack *adapted = op.getAdaptsGateUp() ? &batch.gateUp : &batch.down;
     for (ValueRange rest = op.getAdapters(); !rest.empty(); rest = rest.drop_front(2)) {
       adapted->first = rest[0];
@@ -294,7 +341,12 @@ public:
     for (auto [number, isWanted] : llvm::enumerate(wanted))
       if (!isWanted)
         totals.insert(totals.begin() + 2 + number, nullptr);
-    for (size_t second = 5; second < totals.size(); second += 2)
+    if (llvm::SaveAndRestore phase(b.phase, Phase::WeightGradient); op.getBias() && totals[4]) {
+      ArrayRef<int64_t> shape = shapeOf(op.getBias());
+      Tensor sums = b(totals[4]).split(2, {1, columnsOfOnes - 1})[0].reshape(shape);
+      totals[4] = swapFactors(sums, shapeOf(op.getGateUp())[1]).reshape(shape);
+    }
+    for (size_t second = op.getBias() ? 6 : 5; second < totals.size(); second += 2)
       if (llvm::SaveAndRestore phase(b.phase, Phase::WeightGradient); totals[second])
         totals[second] = diagonalBlocks(b(totals[second]), shapeOf(op.getResult(second)),
                                         op.getAdapterScale()->convertToFloat());

@@ -35,6 +35,8 @@ DenseMap<StringAttr, Role> rolesIn(ModuleOp model) {
     for (Operation *user : weight->getUsers()) {
       auto linear = dyn_cast<MatmulOp>(user);
       bool multiplies = linear && linear.getRhs() == weight.getResult();
+      if (auto experts = dyn_cast<ExpertsOp>(user))
+        role.isHiddenMatrix &= experts.getBias() != weight.getResult();
       // Nothing but an adapter is reshaped.
       role.isHiddenMatrix &=
           isa<ExpertsOp, ReshapeOp, BatchMatmulOp>(user) || (multiplies && !linear.getExact());

@@ -12,8 +12,9 @@ namespace {
 /// Indices into the table, by rank.
 using Groups = std::map<int, std::vector<size_t>>;
 
+/// A stack's first matrix counts for all of it.
 uint64_t bytesOf(const TensorTable::Entry &entry) {
-  return elementCount(entry.shape) * sizeof(float);
+  return entry.beginsTensor() ? elementCount(entry.inFiles().shape) * sizeof(float) : 0;
 }
 
 Groups parametersByPipelineRank(const TensorTable &table) {
@@ -41,9 +42,12 @@ Groups tensorsByWriter(const TensorTable &table, const SaveLimits &limits) {
         static_cast<int>(std::clamp<uint64_t>(total / limits.writerBytes, 1, mostWriters));
     std::vector<int> shares = shareOut(sizes, writers);
     // Evenly spaced ranks are on as many hosts as can be.
-    for (size_t index = 0; index < tensors.size(); ++index)
-      groups[static_cast<int>(pipelineRank * width + shares[index] * width / writers)].push_back(
-          tensors[index]);
+    int writer = 0;
+    for (size_t index = 0; index < tensors.size(); ++index) {
+      if (table.entries[tensors[index]].beginsTensor())
+        writer = static_cast<int>(pipelineRank * width + shares[index] * width / writers);
+      groups[writer].push_back(tensors[index]);
+    }
   }
   for (size_t index = 0; index < table.entries.size(); ++index)
     if (const SpareTensor *spare = table.entries[index].spare)
@@ -64,7 +68,8 @@ std::vector<PlannedFile> planFiles(const TensorTable &table, const SaveLimits &l
   for (const auto &[writer, tensors] : tensorsByWriter(table, limits))
     for (size_t tensor : tensors) {
       uint64_t bytes = bytesOf(table.entries[tensor]);
-      if (files.empty() || files.back().writer != writer || filled + bytes > limits.fileBytes) {
+      if (files.empty() || files.back().writer != writer ||
+          (table.entries[tensor].beginsTensor() && filled + bytes > limits.fileBytes)) {
         files.push_back({.writer = writer});
         filled = 0;
       }

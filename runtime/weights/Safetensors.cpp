@@ -7,7 +7,9 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <cmath>
 #include <numeric>
 #include <set>
 
@@ -165,7 +167,7 @@ StoredTensor unpackTensor(const json &fields, const fs::path &folder) {
 
 } // namespace
 
-bool StoredTensor::isFloat() const { return floatBytes(type) != 0; }
+bool StoredTensor::isFloat() const { return floatBytes(type) != 0 || isMxfp4(); }
 
 uint64_t elementCount(const Shape &shape) {
   return std::accumulate(shape.begin(), shape.end(), uint64_t{1}, std::multiplies());
@@ -200,10 +202,65 @@ StoredTensors unpackListing(std::string_view bytes, const fs::path &folder) {
 }
 
 TensorReader::TensorReader(const StoredTensor &tensor) : tensor(tensor), file(tensor.file) {
-  if (!tensor.scales)
+  if (tensor.view.whole) {
+    whole = std::make_unique<TensorReader>(*tensor.view.whole);
+  } else if (tensor.isMxfp4()) {
+    exponents.emplace(tensor.scales->file);
+  } else if (tensor.scales) {
+    scales.resize(elementCount(tensor.scales->shape));
+    TensorReader(*tensor.scales).read(0, scales);
+  }
+}
+
+void TensorReader::readMxfp4(uint64_t first, std::span<float> values) {
+  constexpr std::array<float, 16> e2m1 = {0,     0.5,  1,  1.5,  2,  3,  4,  6,
+                                          -0.0F, -0.5, -1, -1.5, -2, -3, -4, -6};
+  constexpr uint64_t size = mxfp4BlockElements;
+  const uint64_t end = first + values.size(), firstBlock = first / size;
+  std::vector<uint8_t> powers((end + size - 1) / size - firstBlock);
+  codes.resize(powers.size() * size / 2);
+  exponents->read(tensor.scales->offset + firstBlock, std::as_writable_bytes(std::span(powers)));
+  file.read(tensor.offset + firstBlock * size / 2, std::as_writable_bytes(std::span(codes)));
+  for (uint64_t at = first; at < end;) {
+    const float scale = std::ldexp(1.0F, powers[at / size - firstBlock] - 127);
+    for (uint64_t stop = std::min(end, (at / size + 1) * size); at < stop; ++at)
+      values[at - first] = e2m1[codes[(at - firstBlock * size) / 2] >> (at % 2 * 4) & 15] * scale;
+  }
+}
+
+void TensorReader::gatherColumns() {
+  const StoredTensor::View &view = tensor.view;
+  const int64_t rows = tensor.shape[0], columns = tensor.shape[1];
+  const int64_t span = (rows - 1) * view.rowStride + 1;
+  gathered.resize(rows * columns);
+  std::vector<float> band(transposeBand * span);
+  for (int64_t first = 0; first < columns; first += transposeBand) {
+    const int64_t width = std::min(transposeBand, columns - first);
+    for (int64_t column = 0; column < width; ++column)
+      whole->read(view.first + (first + column) * view.columnStride,
+                  std::span(band).subspan(column * span, span));
+    for (int64_t row = 0; row < rows; ++row)
+      for (int64_t column = 0; column < width; ++column)
+        gathered[row * columns + first + column] = band[column * span + row * view.rowStride];
+  }
+}
+
+void TensorReader::readView(uint64_t first, std::span<float> values) {
+  const StoredTensor::View &view = tensor.view;
+  if (view.columnStride != 1) {
+    if (gathered.empty())
+      gatherColumns();
+    std::ranges::copy(std::span(gathered).subspan(first, values.size()), values.begin());
     return;
-  scales.resize(elementCount(tensor.scales->shape));
-  TensorReader(*tensor.scales).read(0, scales);
+  }
+  const uint64_t columns = tensor.shape[1];
+  if (view.rowStride == tensor.shape[1])
+    return whole->read(view.first + first, values);
+  for (uint64_t at = first, count = 0; at < first + values.size(); at += count) {
+    count = std::min(columns - at % columns, first + values.size() - at);
+    whole->read(view.first + at / columns * view.rowStride + at % columns,
+                values.subspan(at - first, count));
+  }
 }
 
 void TensorReader::readScaled(uint64_t first, std::span<float> values) {
@@ -221,10 +278,12 @@ void TensorReader::readScaled(uint64_t first, std::span<float> values) {
 }
 
 void TensorReader::read(uint64_t first, std::span<float> values) {
-  if (tensor.isFp8()) {
-    readScaled(first, values);
-    return;
-  }
+  if (whole)
+    return readView(first, values);
+  if (tensor.isMxfp4())
+    return readMxfp4(first, values);
+  if (tensor.isFp8())
+    return readScaled(first, values);
   uint64_t offset = tensor.offset + first * floatBytes(tensor.type);
   if (tensor.type == "F32") {
     file.read(offset, std::as_writable_bytes(values));

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,19 +18,31 @@ namespace lfc::runtime {
 
 using Shape = std::vector<int64_t>;
 
+/// So many neighbours share an exponent in MXFP4, which has two E2M1 codes in a byte, the first in
+/// its low bits.
+constexpr int64_t mxfp4BlockElements = 32;
+/// A matrix is transposed so many columns at a time, which stay in the cache.
+constexpr int64_t transposeBand = 16;
+
 struct StoredTensor {
   std::filesystem::path file;
   std::string type; ///< as the file has it: `F32`, `BF16`, `BOOL`
   Shape shape;
   uint64_t offset = 0; ///< from the start of the file
   uint64_t bytes = 0;
-  /// An FP8 matrix has a factor in `scales` for each `block` of it.
+  /// An FP8 matrix has a factor in `scales` for each `block` of it. MXFP4 has an exponent there.
   std::shared_ptr<const StoredTensor> scales;
   Shape block;
+  /// With a `whole`, this is a matrix among that tensor's elements.
+  struct View {
+    std::shared_ptr<const StoredTensor> whole;
+    int64_t first = 0, rowStride = 0, columnStride = 0;
+  } view;
 
-  /// Whether it is f32, f16, bf16 or FP8, which `TensorReader` needs.
+  /// Whether it is f32, f16, bf16, FP8 or MXFP4, which `TensorReader` needs.
   bool isFloat() const;
   bool isFp8() const { return type == "F8_E4M3"; }
+  bool isMxfp4() const { return type == "U8" && scales; }
 };
 
 using StoredTensors = std::map<std::string, StoredTensor>;
@@ -53,12 +66,18 @@ public:
 
 private:
   void readScaled(uint64_t first, std::span<float> values);
+  void readMxfp4(uint64_t first, std::span<float> values);
+  void readView(uint64_t first, std::span<float> values);
+  void gatherColumns();
 
   const StoredTensor &tensor;
   InputFile file;
   std::vector<uint16_t> narrow;
   std::vector<uint8_t> codes;
   std::vector<float> scales;
+  std::optional<InputFile> exponents;
+  std::unique_ptr<TensorReader> whole;
+  std::vector<float> gathered; ///< all of a view whose rows are not runs of its whole
 };
 
 struct NamedShape {

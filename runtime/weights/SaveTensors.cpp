@@ -37,7 +37,8 @@ public:
         continue;
       std::vector<NamedShape> tensors;
       for (size_t tensor : files[index].tensors)
-        tensors.push_back({table.entries[tensor].name, table.entries[tensor].shape});
+        if (table.entries[tensor].beginsTensor())
+          tensors.push_back(table.entries[tensor].inFiles());
       OutputFile &output = outputs.try_emplace(index, folder / files[index].name).first->second;
       output.write(safetensorsHeader(tensors));
     }
@@ -47,12 +48,22 @@ public:
     const TensorTable::Entry &entry = table.entries[duty.tensor];
     if (!allFinite(values))
       throw RunError("{} has overflowed; lower optimizer.lr", entry.name);
-    if (duty.named.begin == 0)
-      hasher.emplace(hashText(entry.name));
-    hasher->add(std::as_bytes(values));
-    if (duty.named.end == elementCount(entry.shape))
+    if (duty.named.begin == 0 && entry.beginsTensor()) {
+      hasher.emplace(hashText(entry.inFiles().name));
+      stacker.reset();
+      if (entry.stack)
+        stacker.emplace(*entry.stack);
+    }
+    auto append = [&](std::span<const float> inOrder) {
+      hasher->add(std::as_bytes(inOrder));
+      outputs.at(duty.file).write(std::as_bytes(inOrder));
+    };
+    if (stacker)
+      stacker->add(values, append);
+    else
+      append(values);
+    if (duty.named.end == elementCount(entry.shape) && entry.endsTensor())
       fingerprint += hasher->value();
-    outputs.at(duty.file).write(std::as_bytes(values));
     // One sync of a whole file could outlast `timeout`.
     unsyncedBytes += values.size_bytes();
     if (unsyncedBytes >= mostUnsyncedBytes) {
@@ -69,7 +80,7 @@ public:
       std::map<std::string, std::string> homes;
       for (const PlannedFile &file : files)
         for (size_t tensor : file.tensors)
-          homes[table.entries[tensor].name] = file.name;
+          homes[table.entries[tensor].inFiles().name] = file.name;
       writeSafetensorsIndex(folder, table.stem, homes, table.elementCount() * sizeof(float));
     }
     return fingerprint;
@@ -84,6 +95,7 @@ private:
   int rank;
   std::map<size_t, OutputFile> outputs; ///< by their place in `files`
   std::optional<Hasher> hasher;
+  std::optional<Stacker> stacker;
   uint64_t fingerprint = 0, unsyncedBytes = 0;
 };
 

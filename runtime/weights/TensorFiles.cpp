@@ -38,7 +38,7 @@ StoredTensors takeCopies(StoredTensors &stored, const TensorTable::Entry &entry,
                          const TensorTable &table) {
   const std::string &optionalPrefix = table.optionalPrefix;
   std::vector<std::string> names = entry.aliases;
-  names.push_back(entry.name);
+  names.push_back(entry.inFiles().name);
   StoredTensors copies;
   for (const std::string &name : names) {
     auto found = stored.find(name);
@@ -48,10 +48,11 @@ StoredTensors takeCopies(StoredTensors &stored, const TensorTable::Entry &entry,
       copies.insert(stored.extract(found));
   }
   for (const auto &[name, tensor] : copies) {
-    if (tensor.shape != entry.shape)
-      throw InputError("{} in {} has shape {}, but the model needs {}; {}", name,
-                       tensor.file.string(), tensor.shape, entry.shape, table.advice);
     checkWeightType(name, tensor);
+    if (Shape needed = entry.stack ? entry.stack->shapeFor(tensor) : entry.shape;
+        tensor.shape != needed)
+      throw InputError("{} in {} has shape {}, but the model needs {}; {}", name,
+                       tensor.file.string(), tensor.shape, needed, table.advice);
   }
   return copies;
 }
@@ -62,9 +63,9 @@ std::vector<StoredTensors> takeEntries(const fs::path &folder, StoredTensors &st
   std::vector<StoredTensors> copies;
   std::vector<std::string> missing;
   for (const TensorTable::Entry &entry : table.entries) {
-    copies.push_back(takeCopies(stored, entry, table));
-    if (copies.back().empty())
-      missing.push_back(entry.name);
+    copies.push_back(entry.beginsTensor() ? takeCopies(stored, entry, table) : copies.back());
+    if (copies.back().empty() && entry.beginsTensor())
+      missing.push_back(entry.inFiles().name);
   }
   if (!missing.empty())
     throw InputError("the weights in {} lack {}; {}{}", folder.string(), firstFew(missing),
@@ -122,10 +123,11 @@ uint64_t TensorFiles::read(Device *device, SpareTensors *kept) const {
       sizes[index] = copies[index].size() * elementCount(table.entries[index].shape);
     std::vector<int> checkers = shareOut(sizes, job.size());
     for (size_t index = 0; index < copies.size(); ++index) {
+      const TensorTable::Entry &entry = table.entries[index];
+      bool checks = checkers[index] == job.rank() && entry.beginsTensor();
       // NF4 needs whole blocks, which a rank's stretches of a piece are not.
-      bool checks = checkers[index] == job.rank();
       bool loadsAsItChecks =
-          checks && bucketOf(table.entries[index]).format() != schema::Format::NF4;
+          checks && !entry.stack && bucketOf(entry).format() != schema::Format::NF4;
       if (checks)
         fingerprint += check(index, loadsAsItChecks ? device : nullptr);
       if (device && !loadsAsItChecks)
@@ -134,6 +136,12 @@ uint64_t TensorFiles::read(Device *device, SpareTensors *kept) const {
     fingerprint += readSpare(kept);
   });
   return sumOver(job, fingerprint);
+}
+
+StoredTensor TensorFiles::storedOf(size_t index) const {
+  const TensorTable::Entry &entry = table.entries[index];
+  const StoredTensor &stored = copies[index].begin()->second;
+  return entry.stack ? entry.stack->matrixOf(stored, entry.placeInStack) : stored;
 }
 
 const schema::Bucket &TensorFiles::bucketOf(const TensorTable::Entry &entry) const {
@@ -174,9 +182,10 @@ uint64_t hashTensor(const std::string &name, const StoredTensors::value_type &st
 uint64_t TensorFiles::check(size_t index, Device *device) const {
   const TensorTable::Entry &entry = table.entries[index];
   Placement placement(*table.artifact, *entry.parameter, job.rank());
+  const std::string name = entry.inFiles().name;
   std::optional<uint64_t> firstHash;
   for (const auto &copy : copies[index]) {
-    uint64_t hash = hashTensor(entry.name, copy, pieceElements, [&](Extent piece, auto values) {
+    uint64_t hash = hashTensor(name, copy, pieceElements, [&](Extent piece, auto values) {
       if (device && !firstHash)
         upload(entry, placement, placement.stored(piece), *device,
                [&](uint64_t named, std::span<float> target) {
@@ -228,7 +237,8 @@ void TensorFiles::load(size_t index, Device &device) const {
     return;
   if (bucketOf(table.entries[index]).format() == schema::Format::NF4)
     return loadNf4(index, placement, device);
-  TensorReader reader(copies[index].begin()->second);
+  const StoredTensor stored = storedOf(index);
+  TensorReader reader(stored);
   upload(table.entries[index], placement, placement.stored(), device,
          [&](uint64_t named, std::span<float> target) { reader.read(named, target); });
 }
@@ -256,7 +266,8 @@ void TensorFiles::loadNf4(size_t index, const Placement &placement, Device &devi
   constexpr uint64_t block = nf4BlockElements, perWord = 8;
   const schema::Bucket &bucket = bucketOf(table.entries[index]);
   const uint64_t run = bucket.scale_run(), all = elementCount(table.entries[index].shape);
-  TensorReader reader(copies[index].begin()->second);
+  const StoredTensor stored = storedOf(index);
+  TensorReader reader(stored);
   std::vector<float> values, scales;
   std::vector<uint32_t> words;
   forEachPiece(

@@ -33,6 +33,8 @@ private:
   uint64_t check(size_t index, Device *device) const;
   void load(size_t index, Device &device) const;
   void loadNf4(size_t index, const Placement &placement, Device &device) const;
+  /// What the files have of an entry alone.
+  StoredTensor storedOf(size_t index) const;
   const schema::Bucket &bucketOf(const TensorTable::Entry &entry) const;
   /// Returns the sum of the hashes of this rank's share of them.
   uint64_t readSpare(SpareTensors *kept) const;
@@ -44,7 +46,7 @@ private:
   TensorTable table;
   Job &job;
   uint64_t pieceElements;
-  /// For each entry: a tied tensor may have several.
+  /// For each entry: a tied tensor may have several, and a stack's matrix has the stack.
   std::vector<StoredTensors> copies;
   StoredTensors spare;
 };

@@ -30,6 +30,10 @@ TensorTable weightsIn(const schema::Artifact &artifact, bool base) {
                     model.base_prefix()->str(),
                     copyStrings(model.ignored_suffixes()),
                     copyStrings(model.spare_prefixes())};
+  std::map<std::string, std::pair<std::shared_ptr<const ExpertStack>, int64_t>> places;
+  for (const auto &stack : expertStacks(artifact))
+    for (int64_t place = 0; const std::string &matrix : stack->matrices)
+      places[matrix] = {stack, place++};
   for (const schema::Parameter *parameter : *model.parameters()) {
     const schema::Bucket &bucket = *artifact.buckets()->Get(parameter->bucket());
     if (bucket.is_base() != base)
@@ -40,11 +44,17 @@ TensorTable weightsIn(const schema::Artifact &artifact, bool base) {
     entry.isBf16 = bucket.format() == schema::Format::BF16;
     if (entry.isBf16 && bucket.packed())
       entry.corrections = bucket.state()->Get(0)->offset();
+    if (auto found = places.find(entry.name); found != places.end())
+      std::tie(entry.stack, entry.placeInStack) = found->second;
   }
   return table;
 }
 
 } // namespace
+
+NamedShape TensorTable::Entry::inFiles() const {
+  return stack ? NamedShape{stack->name, stack->shape()} : NamedShape{name, shape};
+}
 
 uint64_t TensorTable::elementCount() const {
   uint64_t count = 0;

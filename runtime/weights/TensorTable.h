@@ -8,6 +8,7 @@
 
 #include "runtime/artifact/Artifact_generated.h"
 #include "runtime/options/PackedState.h"
+#include "runtime/weights/ExpertStacks.h"
 #include "runtime/weights/Safetensors.h"
 
 #include <cstdint>
@@ -48,6 +49,15 @@ struct TensorTable {
     bool isBf16 = false;
     std::optional<uint64_t> corrections;
     const PackedField *field = nullptr;
+
+    /// Files may hold it as one of a stack's matrices. Those are neighbours in the table.
+    std::shared_ptr<const ExpertStack> stack;
+    int64_t placeInStack = 0;
+
+    /// The files' tensor that holds it, and whether it is the first or last entry in that.
+    NamedShape inFiles() const;
+    bool beginsTensor() const { return placeInStack == 0; }
+    bool endsTensor() const { return !stack || placeInStack + 1 == std::ssize(stack->matrices); }
   };
 
   const schema::Artifact *artifact = nullptr;

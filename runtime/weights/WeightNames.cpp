@@ -64,6 +64,35 @@ void attachBlockScales(StoredTensors &tensors, const fs::path &folder) {
   }
 }
 
+/// A tensor of [..., n] in MXFP4 is NAME_blocks, U8 [..., n / 32, 16], and NAME_scales, U8 [...,
+/// n / 32]. This puts NAME in the place of the two.
+void joinMxfp4(StoredTensors &tensors) {
+  constexpr std::string_view suffix = "_blocks";
+  std::vector<std::string> names;
+  for (const auto &[name, tensor] : tensors)
+    if (name.ends_with(suffix) && tensor.type == "U8")
+      names.push_back(name.substr(0, name.size() - suffix.size()));
+  for (const std::string &name : names) {
+    StoredTensor tensor = std::move(tensors.extract(name + "_blocks").mapped());
+    auto scales = tensors.extract(name + "_scales");
+    auto isBytes = [](const StoredTensor &each) {
+      return each.type == "U8" && each.bytes == elementCount(each.shape);
+    };
+    Shape needed = scales ? scales.mapped().shape : Shape();
+    needed.push_back(mxfp4BlockElements / 2);
+    if (needed.size() < 2 || tensor.shape != needed || !isBytes(tensor) ||
+        !isBytes(scales.mapped()) || tensors.contains(name))
+      throw InputError(
+          "{0}_blocks in {1} has shape {2}, but MXFP4 needs U8 [..., blocks, 16], with "
+          "U8 [..., blocks] in {0}_scales and no {0}; restore the published file",
+          name, tensor.file.string(), tensor.shape);
+    tensor.shape.pop_back();
+    tensor.shape.back() *= mxfp4BlockElements;
+    tensor.scales = std::make_shared<StoredTensor>(scales.mapped());
+    tensors.emplace(name, std::move(tensor));
+  }
+}
+
 } // namespace
 
 std::string savedName(const schema::Model &model, std::string loaded) {
@@ -84,6 +113,7 @@ std::map<std::string, std::vector<std::string>> fusedTensors(const schema::Model
 StoredTensors listWeights(const fs::path &folder, const std::string &stem) {
   StoredTensors tensors = listSafetensors(folder, stem);
   attachBlockScales(tensors, folder);
+  joinMxfp4(tensors);
   return tensors;
 }
 
@@ -100,7 +130,8 @@ StoredTensors asPublished(const StoredTensors &tensors, const schema::Model &mod
     std::string name = savedName(model, loaded);
     std::string omitted = fused.contains(name) ? "" : model.base_prefix()->str();
     auto matrices = fused.find(omitted + name);
-    if (matrices == fused.end() || !tensor.isFloat()) {
+    if (matrices == fused.end() || !tensor.isFloat() || tensor.isMxfp4() ||
+        model.stacking() != schema::Stacking::None) {
       add(name, tensor);
       continue;
     }

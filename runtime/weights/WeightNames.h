@@ -14,11 +14,11 @@ std::string savedName(const schema::Model &model, std::string loaded);
 /// The matrices that each fused tensor holds, in order, by its published name.
 std::map<std::string, std::vector<std::string>> fusedTensors(const schema::Model &model);
 
-/// A folder's tensors, where each FP8 matrix has its scales. Throws InputError.
+/// A folder's tensors, where those in FP8 or MXFP4 have their scales. Throws InputError.
 StoredTensors listWeights(const std::filesystem::path &folder, const std::string &stem = "model");
 
-/// The same under their published names, with a view for each matrix of a fused tensor. Throws
-/// InputError.
+/// The same under their published names, with a view for each matrix of a fused tensor unless the
+/// model is published with those. Throws InputError.
 StoredTensors asPublished(const StoredTensors &tensors, const schema::Model &model);
 
 /// Throws InputError unless `TensorReader` reads it.

@@ -9,6 +9,7 @@
 #include "tools/lib/compiler/ModelConfig.h"
 #include "tools/lib/export/MergeAdapter.h"
 
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <bit>
@@ -91,6 +92,30 @@ MergedTensors listForExport(const fs::path &folder, const std::string &stem,
   return tensors;
 }
 
+/// Lets `change` see each stack as its matrices, and then stacks those as lfc writes them.
+void withMatrices(MergedTensors &tensors, CompiledNames &names,
+                  const std::function<void()> &change) {
+  MergedTensors stacks;
+  for (const auto &stack : names.stacks()) {
+    std::optional<std::string> name = findName(tensors, stack->name);
+    if (!name)
+      continue;
+    StoredTensor stored = tensors.extract(*name).mapped().stored;
+    if (stored.shape != stack->shapeFor(stored))
+      throw InputError("{} in {} has shape {}, but the model needs {}; check config.json", *name,
+                       stored.file.string(), stored.shape, stack->shapeFor(stored));
+    for (int64_t index = 0; const std::string &matrix : stack->matrices)
+      tensors[matrix] = {stack->matrixOf(stored, index++)};
+    stored.shape = stack->shape();
+    stacks[*name] = {.stored = stored, .stack = stack};
+  }
+  change();
+  for (auto &[name, whole] : stacks)
+    for (const std::string &matrix : whole.stack->matrices)
+      whole.matrices.push_back(std::move(tensors.extract(matrix).mapped()));
+  tensors.merge(stacks);
+}
+
 /// The type that loses nothing: bf16 or f16 where all weights are stored so and stay as they are,
 /// and else f32.
 std::string exactType(const MergedTensors &tensors) {
@@ -98,8 +123,8 @@ std::string exactType(const MergedTensors &tensors) {
     return std::ranges::all_of(tensors, [&](const auto &each) {
       const auto &[name, tensor] = each;
       return !tensor.stored.isFloat() || staysF32(name) ||
-             (tensor.stored.type == type && !tensor.roundsToNf4 && tensor.newRows.empty() &&
-              !tensor.change);
+             ((tensor.stored.isMxfp4() ? "BF16" : tensor.stored.type) == type &&
+              !tensor.isChanged());
     });
   };
   return allStay("BF16") ? "bf16" : allStay("F16") ? "f16" : "f32";
@@ -162,8 +187,17 @@ std::string writeWholeModel(const StoredModel &model, const std::string &type, c
   CompiledNames names(model);
   MergedTensors tensors = listForExport(model.folder, "model", &names);
   std::string config = model.config();
-  if (model.adapterFolder)
-    config = changeConfig(config, mergeAdapter(tensors, model, names));
+  auto isMxfp4 = [](const auto &each) { return each.second.stored.isMxfp4(); };
+  if (model.adapterFolder || std::ranges::any_of(tensors, isMxfp4))
+    withMatrices(tensors, names, [&] {
+      if (model.adapterFolder)
+        config = changeConfig(config, mergeAdapter(tensors, model, names));
+    });
+  for (const auto &[name, tensor] : tensors)
+    if (tensor.stored.isMxfp4() && !tensor.stack)
+      throw InputError("{} in {} is MXFP4, which lfc exports only as the experts of a model that "
+                       "it trains; use weights that are not quantized",
+                       name, tensor.stored.file.string());
   std::string written = writeTensors(tensors, "model", type, to);
   const char *name = written == "bf16" ? "bfloat16" : written == "f16" ? "float16" : "float32";
   writeFile(to / "config.json",

@@ -250,6 +250,8 @@ private:
       fused = fusedTensors(*names.model());
     const std::vector<std::string> &down = fused[published(pair.module + ".down_proj")];
     require(!down.empty(), pair.stored, "adapts a weight that the base does not have");
+    require(names.model()->stacking() <= schema::Stacking::OutputMajor, pair.stored,
+            "adapts experts that are stored input-major, which lfc does not merge");
     int64_t count = std::ssize(down);
     Shape shape = shapeOf(pair, count, adapter.transposesExperts);
     std::string key =

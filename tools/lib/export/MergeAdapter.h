@@ -5,6 +5,7 @@
 #include "runtime/weights/Safetensors.h"
 #include "tools/lib/export/TensorNames.h"
 
+#include <algorithm>
 #include <functional>
 
 namespace lfc::exporter {
@@ -26,6 +27,14 @@ struct MergedTensor {
   bool roundsToNf4 = false;
   std::map<uint64_t, std::vector<float>> newRows;
   std::optional<LowRankChange> change;
+  /// A stack is made of its matrices instead.
+  std::shared_ptr<const runtime::ExpertStack> stack;
+  std::vector<MergedTensor> matrices;
+
+  bool isChanged() const {
+    return roundsToNf4 || !newRows.empty() || change ||
+           std::ranges::any_of(matrices, &MergedTensor::isChanged);
+  }
 };
 
 using MergedTensors = std::map<std::string, MergedTensor>;

@@ -47,6 +47,12 @@ void addChange(const LowRankChange &change, std::span<const float> right, uint64
 
 void readMerged(const MergedTensor &tensor,
                 const std::function<void(std::span<const float>)> &take) {
+  if (tensor.stack) {
+    Stacker stacker(*tensor.stack);
+    for (const MergedTensor &matrix : tensor.matrices)
+      readMerged(matrix, [&](std::span<const float> values) { stacker.add(values, take); });
+    return;
+  }
   TensorReader reader(tensor.stored);
   bool changesRows = tensor.change || !tensor.newRows.empty();
   uint64_t columns = changesRows ? tensor.stored.shape[1] : 1;

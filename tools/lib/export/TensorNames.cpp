@@ -45,6 +45,12 @@ const schema::Model *CompiledNames::model() {
   return artifact.empty() ? nullptr : schema::GetArtifact(artifact.data())->model();
 }
 
+std::vector<std::shared_ptr<const runtime::ExpertStack>> CompiledNames::stacks() {
+  if (!model())
+    return {};
+  return runtime::expertStacks(*schema::GetArtifact(artifact.data()));
+}
+
 std::vector<std::string> CompiledNames::quantized() {
   if (!stored.adapter.nf4)
     return {};

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "runtime/weights/ExpertStacks.h"
 #include "tools/lib/export/StoredModel.h"
 
 #include <array>
@@ -45,6 +46,7 @@ public:
 
   /// Null if lfc does not compile this model.
   const schema::Model *model();
+  std::vector<std::shared_ptr<const runtime::ExpertStack>> stacks();
   /// The base's matrices that the run kept in NF4, so that the export and the run cannot disagree.
   /// Throws InputError.
   std::vector<std::string> quantized();
