@@ -92,6 +92,20 @@ CONFIGS = {
     "olmo2": _LLAMA,
     "olmo3": _LLAMA | {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]},
     "smollm3": _LLAMA | {"no_rope_layer_interval": 2, "pad_token_id": None},
+    "gpt_oss": _LLAMA | {"num_local_experts": 8, "num_experts_per_tok": 2, "sliding_window": 8},
+    "gemma4_text": _LLAMA
+    | {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 2, "moe_intermediate_size": 32}
+    | {"attention_k_eq_v": True, "global_head_dim": 32, "num_global_key_value_heads": 1}
+    | {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": VOCABULARY}
+    | {"sliding_window": 8, "final_logit_softcapping": 2.0, "pad_token_id": 7},
+    "granitemoehybrid": _LLAMA
+    | {"layer_types": ["mamba", "attention"], "shared_intermediate_size": 40}
+    | {"mamba_n_heads": 8, "mamba_d_state": 16, "mamba_chunk_size": 8}
+    | {"embedding_multiplier": 3, "logits_scaling": 2}
+    | {"residual_multiplier": 0.7, "attention_multiplier": 0.2},
+    "llama4_text": _LLAMA
+    | {"intermediate_size_mlp": 48, "num_local_experts": 8, "no_rope_layer_interval": 2}
+    | {"attention_chunk_size": 12, "floor_scale": 5, "attn_scale": 0.4},
     "hunyuan_v1_moe": _LLAMA | {"num_experts": 8, "moe_topk": 2},
     "minicpm3": {key: _DEEPSEEK[key] for key in list(_DEEPSEEK)[:9]}
     | {"q_lora_rank": 32, "scale_emb": 3, "dim_model_base": 16},
