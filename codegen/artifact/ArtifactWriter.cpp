@@ -180,7 +180,8 @@ private:
     if (op.getNarrow())
       record.format = schema::Format::BF16;
     if (FlatSymbolRefAttr scales = op.getScalesAttr()) {
-      record.format = schema::Format::NF4;
+      record.format = graph::storageKindOf(op) == graph::StorageKind::Nf4 ? schema::Format::NF4
+                                                                          : schema::Format::MXFP4;
       record.scales = offsetOf(scales);
       record.scale_run = record.shard_elements * sizeof(float) /
                          symbols.lookup<exec::BufferOp>(scales.getAttr()).getBytes();

@@ -49,8 +49,11 @@ constexpr int64_t scaleBlock = 128;
 /// Libraries take FP8 matrices whose rows are multiples of so many elements.
 constexpr int64_t fp8Multiple = 16;
 
-/// An i32 holds this many NF4 codes.
+/// An i32 holds this many 4-bit codes.
 constexpr int64_t nf4PerWord = 8;
+inline bool hasFourBits(StorageKind kind) {
+  return kind == StorageKind::Nf4 || kind == StorageKind::Mxfp4;
+}
 
 inline bool isFp8(mlir::Value value) { return mlir::isa<mlir::Float8E4M3FNType>(elementOf(value)); }
 

@@ -59,7 +59,7 @@ def Graph_Optimizer : Lfc_Enum<Graph_Dialect, "Optimizer", "what updates a param
     ["AdamW", "Muon", "Frozen", "Local"], "">;
 
 def Graph_StorageKind : Lfc_Enum<Graph_Dialect, "StorageKind", "how a parameter is stored",
-    ["Masters", "Base", "Nf4"]>;
+    ["Masters", "Base", "Nf4", "Mxfp4"]>;
 
 def Graph_Distribution : Lfc_Enum<Graph_Dialect, "Distribution", "of initial weights, if not normal",
     ["Uniform", "LogCounts", "Steps"]>;
@@ -145,7 +145,7 @@ def Graph_TrainingAttr : Graph_Attr<"Training", "training"> {
 
     A `local` parameter takes no gradient: what is accumulated for it is a change, and `lr_scale` is
     that change's whole rate. A frozen one that is kept as a `base` has no master and is in no
-    checkpoint. It is stored in the type that the tasks read, or as `nf4`.
+    checkpoint. It is stored in the type that the tasks read, or as `nf4` or `mxfp4`.
   }];
   let parameters = (ins EnumParameter<Graph_Optimizer>:$optimizer,
                         OptionalParameter<"::mlir::FloatAttr">:$lr_scale,

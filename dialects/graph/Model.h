@@ -52,6 +52,8 @@ struct ModelFacts {
   std::vector<std::string> beyondPeft;
   /// One of `stackings`, if checkpoints hold a parameter's `matrices` as one tensor of its name.
   std::string stacking;
+  /// Parameters that the model's files hold in MXFP4, and that a base keeps so.
+  std::vector<std::string> inMxfp4;
   /// KEY=VALUE, for the recipe's keys that shaped the ops and are not at their defaults.
   std::vector<std::string> builtFor;
 
@@ -65,6 +67,7 @@ struct ModelFacts {
     field("renamed", renamed);
     field("beyond_peft", beyondPeft);
     field("stacking", stacking);
+    field("in_mxfp4", inMxfp4);
     field("built_for", builtFor);
   }
 };

@@ -73,8 +73,8 @@ LogicalResult GroupOp::verifySymbolUses(SymbolTableCollection &symbols) {
                          << " shards at stage " << getZero();
   if (static_cast<bool>(getGradientsAttr()) == (optimizerOf(*this) == Optimizer::Frozen))
     return emitOpError() << "needs gradients unless it is frozen, and only then";
-  if (static_cast<bool>(getScalesAttr()) != (storageKindOf(*this) == StorageKind::Nf4))
-    return emitOpError() << "needs scales if it is kept as NF4, and only then";
+  if (static_cast<bool>(getScalesAttr()) != hasFourBits(storageKindOf(*this)))
+    return emitOpError() << "needs scales if it is kept as NF4 or MXFP4, and only then";
   if (getPacked() && getOptimizerAttr() &&
       !llvm::all_equal(llvm::map_range(getOptimizerAttr(),
                                        [](NamedAttribute state) { return state.getValue(); })))

@@ -41,7 +41,7 @@ def Graph_GroupOp : Graph_Op<"group", [Symbol, UsesSymbols]> {
     | `gathered` | all of the masters, where they are sharded and read in f32, below stage 3 |
     | `compute` | a bf16 copy: of all the masters, or at stage 3 of the shard |
 
-    A base has no copies. Its `masters` are of the type that is read, or are NF4 codes, eight to an
+    A base has no copies. Its `masters` are of the type that is read, or are 4-bit codes, eight to an
     i32, with one of the `scales` for each run of so many elements as makes them come out even.
 
     All of a `packed` group's `optimizer` names are fields of one i32 state. If it is read in bf16

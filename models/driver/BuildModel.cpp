@@ -35,14 +35,25 @@ void checkBalancing(ModuleOp module, const Balancing &balancing) {
   check("mtp_loss", balancing.mtpLoss, predicts, "layer for multi-token prediction");
 }
 
-/// The runtime widens FP8 and MXFP4 weights by their scales, so they change no graph.
-void checkQuantization(Config &config) {
+/// The runtime widens FP8 and MXFP4 weights by their scales, so they change no op. Returns the
+/// method, if there is one.
+std::string readQuantization(Config &config) {
   if (!config.has("quantization_config"))
-    return;
+    return "";
   Config quantization = config.object("quantization_config");
-  quantization.choice("quant_method", "", {"fp8", "mxfp4"});
+  std::string method = quantization.choice("quant_method", "", {"fp8", "mxfp4"});
   quantization.choice("fmt", "e4m3", {"e4m3", "float8_e4m3fn"});
   quantization.choice("activation_scheme", "dynamic", {"dynamic", "static"});
+  return method;
+}
+
+/// MXFP4 files have the experts' matrices in it, and nothing else.
+std::vector<std::string> expertsIn(ModuleOp module) {
+  std::vector<std::string> names;
+  for (auto parameter : module.getOps<graph::ParameterOp>())
+    if (cast<graph::SegmentAttr>(parameter.getSegments()[0]).getMatrices())
+      names.push_back(parameter.getSymName().str());
+  return names;
 }
 
 void addObjective(ModelBuilder &b, const ModelOutput &model, Config &config) {
@@ -65,7 +76,7 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balanc
   const Family &family =
       families()[llvm::find(names, config.choice("model_type", "", names)) - names.begin()];
 
-  checkQuantization(config);
+  const std::string quantization = readQuantization(config);
   config.refuseUnless("is_causal", true);
   config.refuseUnless("is_encoder_decoder", false);
   config.refuseUnless("add_cross_attention", false);
@@ -101,7 +112,10 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balanc
   }
   add(Train);
   checkBalancing(module, balancing);
-  return add(Evaluate);
+  ModelFacts facts = add(Evaluate);
+  if (quantization == "mxfp4") // not in generating, which would decode all experts for each token
+    facts.inMxfp4 = expertsIn(module);
+  return facts;
 }
 
 } // namespace

@@ -41,6 +41,8 @@ struct FreezeModel : impl::FreezeModelBase<FreezeModel> {
         continue;
       StorageKind kind =
           quantized.contains(parameter.getSymName()) ? StorageKind::Nf4 : StorageKind::Base;
+      if (llvm::is_contained(facts.inMxfp4, parameter.getSymName()))
+        kind = StorageKind::Mxfp4;
       parameter.setTrainingAttr(
           TrainingAttr::get(&getContext(), Optimizer::Frozen, nullptr, nullptr, nullptr, kind));
       stopBalancing(parameter);

@@ -162,7 +162,8 @@ struct AddInitializer : impl::AddInitializerBase<AddInitializer> {
         eraseUnused(task.front());
       };
       draw("initialize", StorageKind::Masters);
-      if (draws && isKept(StorageKind::Base) && !isKept(StorageKind::Nf4))
+      if (draws && isKept(StorageKind::Base) && !isKept(StorageKind::Nf4) &&
+          !isKept(StorageKind::Mxfp4))
         draw("initialize_base", StorageKind::Base);
 
       b.setName("refresh");

@@ -2,6 +2,7 @@
 #include "passes/Passes.h"
 #include "passes/adapt/Fp8Scales.h"
 #include "passes/optimizer/Storage.h"
+#include "runtime/options/Mxfp4.h"
 #include "runtime/options/Nf4.h"
 
 #include <map>
@@ -47,7 +48,7 @@ struct Kind {
   bool isPacked;
   /// Whether it is a base or packed, and is read in bf16 alone. That is then how it is stored.
   bool isBf16;
-  /// How many elements share an NF4 scale, or 0.
+  /// How many elements share the scale of 4-bit codes, or 0.
   int64_t scaleRun;
   /// Whether store-fp8-weights can do without their bf16 copy.
   bool isFp8;
@@ -61,10 +62,11 @@ struct Kind {
   bool operator<(const Kind &other) const { return key() < other.key(); }
 };
 
-/// NF4 blocks are cut from the named tensor. Runs of this length, of a rank's own elements, never
-/// straddle two of them.
+/// Blocks of 4-bit codes are cut from the named tensor. Runs of this length, of a rank's own
+/// elements, never straddle two of them.
 int64_t scaleRunOf(ParameterOp parameter) {
-  int64_t run = nf4BlockElements;
+  int64_t run =
+      storageKindOf(parameter) == StorageKind::Nf4 ? nf4BlockElements : mxfp4BlockElements;
   for (auto segment : parameter.getSegments().getAsRange<SegmentAttr>()) {
     ArrayRef<int64_t> shape = segment.getShape();
     run = std::gcd(run, shape.back());
@@ -102,11 +104,13 @@ struct GroupParameters : impl::GroupParametersBase<GroupParameters> {
     for (auto parameter : module.getOps<ParameterOp>()) {
       Kind kind = kindOf(parameter, mesh);
       if (kind.scaleRun % nf4PerWord != 0) {
+        bool isNf4 = storageKindOf(parameter) == StorageKind::Nf4;
         refuseRecipe(&getContext())
-            << "lora.base is nf4, which needs rows of a multiple of " << nf4PerWord
-            << " weights, but a rank has " << parameter.getType().getShape().back()
-            << " of each row of " << parameter.getSymName()
-            << "; set lora.base=none, or lower parallel.tp if that cuts the rows";
+            << (isNf4 ? "lora.base is nf4" : "the base is MXFP4")
+            << ", which needs rows of a multiple of " << nf4PerWord << " weights, but a rank has "
+            << parameter.getType().getShape().back() << " of each row of " << parameter.getSymName()
+            << (isNf4 ? "; set lora.base=none" : "; set model_overrides.quantization_config=null")
+            << ", or lower parallel.tp if that cuts the rows";
         return signalPassFailure();
       }
       auto found = open.find(kind);
@@ -194,7 +198,7 @@ struct GroupParameters : impl::GroupParametersBase<GroupParameters> {
             offloads && own.inF32,
             isPacked,
             (storageKind == StorageKind::Base || isPacked) && isNarrow,
-            storageKind == StorageKind::Nf4 ? scaleRunOf(parameter) : 0,
+            hasFourBits(storageKind) ? scaleRunOf(parameter) : 0,
             storageKind == StorageKind::Masters && own.inBf16 && own.onlyInFp8};
   }
 

@@ -1,5 +1,6 @@
 #include "passes/Passes.h"
 #include "passes/optimizer/Storage.h"
+#include "runtime/options/Mxfp4.h"
 #include "runtime/options/Nf4.h"
 
 using namespace mlir;
@@ -14,7 +15,7 @@ namespace lfc::passes {
 namespace {
 
 /// The states that hold a group's weights for a reader of this type: all of them, or at stage 3 a
-/// shard. There are two for NF4, the codes and their scales.
+/// shard. There are two for 4 bits, the codes and their scales.
 SmallVector<StateOp, 2> statesFor(GroupOp group, Type element, const Storage &storage) {
   if (group.getScalesAttr())
     return {storage.state(group.getMastersAttr()), storage.state(group.getScalesAttr())};
@@ -28,14 +29,14 @@ int64_t weightsPerElement(GroupOp group, StateOp state) {
 }
 
 /// Each bit of a code halves the candidates, so no lane of a vector needs a look-up of its own.
-Tensor decodeNf4(Tensor words, Tensor scales) {
+Tensor decode(Tensor words, Tensor scales, StorageKind kind) {
   GraphBuilder &b = words.getBuilder();
   Shape shape = {scales.shape()[0], words.shape()[0] / scales.shape()[0], nf4PerWord};
   Tensor word = words.reshape(ArrayRef(shape).drop_back()).alongRows(nf4PerWord);
   Tensor code = b(arith::ShRUIOp::create(b, word, b.iota(shape, 2) * 4));
   Tensor scale = scales.broadcast(shape, 0);
-  auto candidates =
-      llvm::map_to_vector(nf4Values, [&](float value) { return scale.filled(value); });
+  auto candidates = llvm::map_to_vector(kind == StorageKind::Nf4 ? nf4Values : mxfp4Values,
+                                        [&](float value) { return scale.filled(value); });
   for (int bit = 1; candidates.size() > 1; bit *= 2) {
     Tensor isClear = equal(b(arith::AndIOp::create(b, code, code.filled(bit))), code.filled(0));
     for (size_t pair = 0; pair < candidates.size() / 2; ++pair)
@@ -45,12 +46,13 @@ Tensor decodeNf4(Tensor words, Tensor scales) {
   return candidates.front() * scale;
 }
 
-/// Gives a use its weight from `runs`, one of each state. Each use decodes NF4 for itself, just
+/// Gives a use its weight from `runs`, one of each state. Each use decodes 4 bits for itself, just
 /// before it, so that no decoded matrix lasts until the backward pass.
-void supply(OpOperand &use, ArrayRef<Value> runs) {
+void supply(OpOperand &use, ArrayRef<Value> runs, GroupOp group) {
   GraphBuilder b(use.getOwner());
   ShapedType type = typeOf(use.get());
-  Tensor flat = runs.size() == 1 ? b(runs[0]) : decodeNf4(b(runs[0]), b(runs[1]));
+  Tensor flat =
+      runs.size() == 1 ? b(runs[0]) : decode(b(runs[0]), b(runs[1]), storageKindOf(group));
   use.set(flat.to(type.getElementType()).reshape(type.getShape()));
 }
 
@@ -102,7 +104,7 @@ void gatherShardedWeights(Block &block, const Storage &storage) {
     for (OpOperand *use : uses) {
       Operation *member =
           storage.parameter(use->get().getDefiningOp<WeightOp>().getParameterAttr());
-      supply(*use, llvm::map_to_vector(states, [&](auto &runs) { return runs.at(member); }));
+      supply(*use, llvm::map_to_vector(states, [&](auto &runs) { return runs.at(member); }), group);
     }
     before = first;
   }
@@ -121,7 +123,7 @@ void readWhole(WeightOp weight, const Storage &storage) {
     return b.read(state, parameter.getOffset() / unit, weight.getType().getNumElements() / unit);
   });
   for (OpOperand &use : llvm::make_early_inc_range(weight->getUses()))
-    supply(use, runs);
+    supply(use, runs, group);
 }
 
 struct ReadWeights : impl::ReadWeightsBase<ReadWeights> {

@@ -37,4 +37,8 @@ flatbuffers::DetachedBuffer packTable(const Unpacked &table) {
   return builder.Release();
 }
 
+inline bool hasFourBits(const Bucket &bucket) {
+  return bucket.format() == Format::NF4 || bucket.format() == Format::MXFP4;
+}
+
 } // namespace lfc::schema

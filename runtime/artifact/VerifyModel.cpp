@@ -1,6 +1,8 @@
 // The named tensors, and how the ranks store them.
 
 #include "runtime/artifact/Checker.h"
+#include "runtime/artifact/Tables.h"
+#include "runtime/options/Mxfp4.h"
 #include "runtime/options/Nf4.h"
 #include "runtime/options/PackedState.h"
 #include "runtime/support/Json.h"
@@ -25,11 +27,11 @@ void verifyBucket(const Checker &check, const Bucket &bucket) {
   uint64_t bytes = multiply(bucket.shard_elements(), sizeof(float));
   check.require(bytes > 0 && multiply(bytes, shards) <= maxArenaBytes,
                 "a bucket has {} shards of {} elements", shards, bucket.shard_elements());
-  bool isNf4 = bucket.format() == Format::NF4;
+  bool isCoded = hasFourBits(bucket);
   check.require(bucket.format() <= Format::MAX &&
                     (bucket.is_base()
                          ? bucket.state()->size() == 0
-                         : bucket.format() == Format::F32 || (bucket.packed() && !isNf4)),
+                         : bucket.format() == Format::F32 || (bucket.packed() && !isCoded)),
                 "a bucket's format does not suit its use");
   auto isField = [&](const OptimizerState *state) {
     return packedFieldFor(state->name()->string_view()) &&
@@ -40,14 +42,15 @@ void verifyBucket(const Checker &check, const Bucket &bucket) {
                      std::all_of(bucket.state()->begin(), bucket.state()->end(), isField)),
                 "a packed bucket needs states that are known fields of the same words");
   uint64_t run = bucket.scale_run();
-  check.require(!isNf4 || (run > 0 && run % 8 == 0 && nf4BlockElements % run == 0 &&
-                           bucket.shard_elements() % run == 0),
+  uint64_t block = bucket.format() == Format::MXFP4 ? mxfp4BlockElements : nf4BlockElements;
+  check.require(!isCoded || (run > 0 && run % 8 == 0 && block % run == 0 &&
+                             bucket.shard_elements() % run == 0),
                 "an NF4 bucket has a scale for each {} elements", run);
-  uint64_t perWord = isNf4 ? 8 : bucket.format() == Format::BF16 ? 2 : 1;
+  uint64_t perWord = isCoded ? 8 : bucket.format() == Format::BF16 ? 2 : 1;
   for (uint32_t rank : *bucket.pipeline_ranks()) {
     const Program &program = *check.artifact.programs()->Get(rank);
     check.verifyInMemory(program, "a bucket", bucket.master(), bytes / perWord, sizeof(float));
-    if (isNf4)
+    if (isCoded)
       check.verifyInMemory(program, "a bucket's scales", bucket.scales(), bytes / run,
                            sizeof(float));
     for (const OptimizerState *state : *bucket.state())
@@ -105,8 +108,8 @@ uint64_t verifyParameter(const Checker &check, const Parameter &parameter, const
   uint64_t elements = 1;
   for (uint64_t size : local)
     elements = multiply(elements, size);
-  check.require(bucket.format() != Format::NF4 || (parameter.offset() % bucket.scale_run() == 0 &&
-                                                   elements % bucket.scale_run() == 0),
+  check.require(!hasFourBits(bucket) || (parameter.offset() % bucket.scale_run() == 0 &&
+                                         elements % bucket.scale_run() == 0),
                 "{} shares an NF4 scale with its neighbour", tensor);
   check.require(add(parameter.offset(), elements) <= shards * bucket.shard_elements(),
                 "{} takes {} elements from {} on, outside its bucket of {}", tensor, elements,

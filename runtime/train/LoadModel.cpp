@@ -33,6 +33,11 @@ void drawModel(const schema::Artifact &artifact, Stepper *stepper) {
     if (bucket->format() == schema::Format::NF4)
       throw Shared<InputError>("init is `random`, but lora.base is nf4, which quantizes weights as "
                                "they are loaded; set init=pretrained");
+    else if (bucket->format() == schema::Format::MXFP4)
+      throw Shared<InputError>(
+          "init is `random`, but under `lora` this model's experts stay in the "
+          "MXFP4 of its files; set init=pretrained, or "
+          "model_overrides.quantization_config=null");
   if (!stepper)
     return;
   stepper->initialize();

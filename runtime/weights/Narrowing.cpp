@@ -1,5 +1,6 @@
 #include "runtime/weights/Narrowing.h"
 
+#include "runtime/options/Mxfp4.h"
 #include "runtime/options/Nf4.h"
 
 #include <algorithm>
@@ -56,6 +57,24 @@ uint32_t encodeNf4(std::span<const float, 8> values, float scale) {
   uint32_t word = 0;
   for (size_t at = 0; at < values.size(); ++at)
     word |= codes[at] << (4 * at);
+  return word;
+}
+
+/// It brings the largest value to 4 or 6. That is a code doubled some times, and so are the others.
+float mxfp4Scale(std::span<const float> block) {
+  int exponent = 0;
+  std::frexp(largestMagnitude(block), &exponent);
+  return std::ldexp(1.0F, std::max(exponent - 3, -126));
+}
+
+uint32_t encodeMxfp4(std::span<const float, 8> values, float scale) {
+  uint32_t word = 0;
+  for (size_t at = 0; at < values.size(); ++at) {
+    uint32_t code = std::signbit(values[at]) ? 8 : 0;
+    for (size_t below = 0; below < 7; ++below)
+      code += std::abs(values[at]) > mxfp4Values[below] * scale;
+    word |= code << (4 * at);
+  }
   return word;
 }
 

@@ -35,4 +35,8 @@ float largestMagnitude(std::span<const float> block);
 /// Eight values of a block with this scale, as the nearest codes.
 uint32_t encodeNf4(std::span<const float, 8> values, float scale);
 
+/// The same two for a block of values that MXFP4 holds, which they keep exactly.
+float mxfp4Scale(std::span<const float> block);
+uint32_t encodeMxfp4(std::span<const float, 8> values, float scale);
+
 } // namespace lfc::runtime

@@ -1,5 +1,6 @@
 #include "runtime/weights/Safetensors.h"
 
+#include "runtime/options/Mxfp4.h"
 #include "runtime/support/E4m3.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Json.h"
@@ -7,7 +8,6 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <numeric>
@@ -213,8 +213,6 @@ TensorReader::TensorReader(const StoredTensor &tensor) : tensor(tensor), file(te
 }
 
 void TensorReader::readMxfp4(uint64_t first, std::span<float> values) {
-  constexpr std::array<float, 16> e2m1 = {0,     0.5,  1,  1.5,  2,  3,  4,  6,
-                                          -0.0F, -0.5, -1, -1.5, -2, -3, -4, -6};
   constexpr uint64_t size = mxfp4BlockElements;
   const uint64_t end = first + values.size(), firstBlock = first / size;
   std::vector<uint8_t> powers((end + size - 1) / size - firstBlock);
@@ -224,7 +222,8 @@ void TensorReader::readMxfp4(uint64_t first, std::span<float> values) {
   for (uint64_t at = first; at < end;) {
     const float scale = std::ldexp(1.0F, powers[at / size - firstBlock] - 127);
     for (uint64_t stop = std::min(end, (at / size + 1) * size); at < stop; ++at)
-      values[at - first] = e2m1[codes[(at - firstBlock * size) / 2] >> (at % 2 * 4) & 15] * scale;
+      values[at - first] =
+          mxfp4Values[codes[(at - firstBlock * size) / 2] >> (at % 2 * 4) & 15] * scale;
   }
 }
 

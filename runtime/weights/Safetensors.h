@@ -18,9 +18,6 @@ namespace lfc::runtime {
 
 using Shape = std::vector<int64_t>;
 
-/// So many neighbours share an exponent in MXFP4, which has two E2M1 codes in a byte, the first in
-/// its low bits.
-constexpr int64_t mxfp4BlockElements = 32;
 /// A matrix is transposed so many columns at a time, which stay in the cache.
 constexpr int64_t transposeBand = 16;
 

@@ -1,5 +1,7 @@
 #include "runtime/weights/TensorFiles.h"
 
+#include "runtime/artifact/Tables.h"
+#include "runtime/options/Mxfp4.h"
 #include "runtime/options/Nf4.h"
 #include "runtime/ranks/Agreement.h"
 #include "runtime/support/Error.h"
@@ -49,6 +51,12 @@ StoredTensors takeCopies(StoredTensors &stored, const TensorTable::Entry &entry,
   }
   for (const auto &[name, tensor] : copies) {
     checkWeightType(name, tensor);
+    if (!tensor.isMxfp4() && entry.parameter &&
+        table.artifact->buckets()->Get(entry.parameter->bucket())->format() ==
+            schema::Format::MXFP4)
+      throw InputError("{} in {} is {}, but the config says MXFP4; set "
+                       "model_overrides.quantization_config=null",
+                       name, tensor.file.string(), tensor.type);
     if (Shape needed = entry.stack ? entry.stack->shapeFor(tensor) : entry.shape;
         tensor.shape != needed)
       throw InputError("{} in {} has shape {}, but the model needs {}; {}", name,
@@ -125,9 +133,8 @@ uint64_t TensorFiles::read(Device *device, SpareTensors *kept) const {
     for (size_t index = 0; index < copies.size(); ++index) {
       const TensorTable::Entry &entry = table.entries[index];
       bool checks = checkers[index] == job.rank() && entry.beginsTensor();
-      // NF4 needs whole blocks, which a rank's stretches of a piece are not.
-      bool loadsAsItChecks =
-          checks && !entry.stack && bucketOf(entry).format() != schema::Format::NF4;
+      // Four bits need whole blocks, which a rank's stretches of a piece are not.
+      bool loadsAsItChecks = checks && !entry.stack && !hasFourBits(bucketOf(entry));
       if (checks)
         fingerprint += check(index, loadsAsItChecks ? device : nullptr);
       if (device && !loadsAsItChecks)
@@ -235,8 +242,8 @@ void TensorFiles::load(size_t index, Device &device) const {
   Placement placement(*table.artifact, *table.entries[index].parameter, job.rank());
   if (placement.stored().empty())
     return;
-  if (bucketOf(table.entries[index]).format() == schema::Format::NF4)
-    return loadNf4(index, placement, device);
+  if (hasFourBits(bucketOf(table.entries[index])))
+    return loadFourBits(index, placement, device);
   const StoredTensor stored = storedOf(index);
   TensorReader reader(stored);
   upload(table.entries[index], placement, placement.stored(), device,
@@ -262,9 +269,13 @@ void TensorFiles::loadRows(const TensorTable::Entry &target, const std::string &
   });
 }
 
-void TensorFiles::loadNf4(size_t index, const Placement &placement, Device &device) const {
-  constexpr uint64_t block = nf4BlockElements, perWord = 8;
+void TensorFiles::loadFourBits(size_t index, const Placement &placement, Device &device) const {
+  constexpr uint64_t perWord = 8;
   const schema::Bucket &bucket = bucketOf(table.entries[index]);
+  const bool isNf4 = bucket.format() == schema::Format::NF4;
+  const uint64_t block = isNf4 ? nf4BlockElements : mxfp4BlockElements;
+  const auto scaleOf = isNf4 ? largestMagnitude : mxfp4Scale;
+  const auto encode = isNf4 ? encodeNf4 : encodeMxfp4;
   const uint64_t run = bucket.scale_run(), all = elementCount(table.entries[index].shape);
   const StoredTensor stored = storedOf(index);
   TensorReader reader(stored);
@@ -282,12 +293,12 @@ void TensorFiles::loadNf4(size_t index, const Placement &placement, Device &devi
           for (uint64_t named = stretch.named; named + perWord <= end; named += perWord) {
             if (named == stretch.named || named % block == 0) {
               auto rest = std::span(values).subspan(named / block * block - first);
-              scale = largestMagnitude(rest.first(std::min<uint64_t>(block, rest.size())));
+              scale = scaleOf(rest.first(std::min<uint64_t>(block, rest.size())));
             }
             uint64_t local = stretch.local - piece.begin + (named - stretch.named);
             scales[local / run] = scale;
             words[local / perWord] =
-                encodeNf4(std::span(values).subspan(named - first).first<perWord>(), scale);
+                encode(std::span(values).subspan(named - first).first<perWord>(), scale);
           }
         });
         uint64_t byte = placement.indexInShard(piece.begin) * sizeof(float);

@@ -32,7 +32,7 @@ private:
   /// Returns the tensor's hash. It passes by anyway, so this also loads it.
   uint64_t check(size_t index, Device *device) const;
   void load(size_t index, Device &device) const;
-  void loadNf4(size_t index, const Placement &placement, Device &device) const;
+  void loadFourBits(size_t index, const Placement &placement, Device &device) const;
   /// What the files have of an entry alone.
   StoredTensor storedOf(size_t index) const;
   const schema::Bucket &bucketOf(const TensorTable::Entry &entry) const;

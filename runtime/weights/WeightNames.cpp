@@ -1,5 +1,6 @@
 #include "runtime/weights/WeightNames.h"
 
+#include "runtime/options/Mxfp4.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Json.h"
 
@@ -65,7 +66,8 @@ void attachBlockScales(StoredTensors &tensors, const fs::path &folder) {
 }
 
 /// A tensor of [..., n] in MXFP4 is NAME_blocks, U8 [..., n / 32, 16], and NAME_scales, U8 [...,
-/// n / 32]. This puts NAME in the place of the two.
+/// n / 32]. The first of a byte's two codes is in its low bits. This puts NAME in the place of the
+/// two.
 void joinMxfp4(StoredTensors &tensors) {
   constexpr std::string_view suffix = "_blocks";
   std::vector<std::string> names;

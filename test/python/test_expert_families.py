@@ -197,6 +197,32 @@ def test_mxfp4_experts(project):
     project.refuses_to_train([layout(tp=2), "output=other"], "down_proj_scales", "MXFP4")
 
 
+@pytest.mark.parametrize("parallel", [{}, {"tp": 2, "dp": 2, "ep": 2, "zero": 3}], ids=str)
+@pytest.mark.long("{}")
+def test_mxfp4_experts_stay_in_four_bits_under_lora(project, parallel):
+    model = add_case(project, "gpt_oss")
+    shutil.copytree(project / "model", project / "wide")
+    quantize_experts(project, model)
+    experts = sum(w.numel() for name, w in model.named_parameters() if name.endswith("_proj"))
+    samples = tuning.add_data(project, "sft")
+    adapted = tuning.add_adapter(project, model)
+    project.train(layout(**parallel))
+    widened = "model_overrides.quantization_config=null"
+    arenas = [project.inspect(*settings)["memory"]["weights"] for settings in ([], [widened])]
+    assert arenas[1] - arenas[0] == pytest.approx(experts * (32 - 5) / 8, rel=0.1)
+
+    shutil.copy(project / "model/config.json", project / "wide")
+    project.refuses_to_train(["model=./wide", "output=other"], "MXFP4", widened)
+    project.run("lfc", "export", "out", "-o", "merged")
+    project.run("lfc", "export", "model", "-o", "widened")
+    (project / "model").rename(project / "published")
+    (project / "widened").rename(project / "model")
+    tuning.assert_same_training(project, adapted, samples)
+    ids = samples[0][0][None]
+    merged = reference.load(project / "merged")
+    torch.testing.assert_close(merged(ids).logits, adapted(ids).logits, atol=1e-4, rtol=0)
+
+
 def assert_generates_as(project, folder, model, *settings):
     shutil.copy(BYTE_MODEL / "tokenizer.json", project / folder)
     prompt = "A prompt that is longer than one chunk, so that its end finds its start in the cache"
