@@ -20,13 +20,13 @@ void applyLlama3(Config &config, Config &rope, int64_t maxPositions,
                  MutableArrayRef<float> frequencies) {
   double factor = rope.positive("factor");
   double low = rope.positive("low_freq_factor"), high = rope.positive("high_freq_factor");
-  if (high <= low)
-    throw ConfigError("RoPE's high_freq_factor is {0}, but must be above low_freq_factor, {1}",
+  if (high < low)
+    throw ConfigError("RoPE's high_freq_factor is {0}, but must be at least low_freq_factor, {1}",
                       high, low);
   int64_t trained = readTrainedLength(config, rope, maxPositions);
   for (float &frequency : frequencies) {
     double turns = trained * frequency / (2 * std::numbers::pi);
-    double kept = std::clamp((turns - low) / (high - low), 0.0, 1.0);
+    double kept = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
     frequency *= kept + (1 - kept) / factor;
   }
 }

@@ -34,6 +34,7 @@ Experts graniteExperts(Mlp shared) {
   experts.sharedModule = sharedModule;
   experts.stackInCheckpoints("output_major");
   experts.stacks = {block + ".input_linear.weight", block + ".output_linear.weight"};
+  shared.b.facts.beyondPeft = {block + "."};
   experts.router.module = block + ".router.layer";
   experts.router.renormalizes = true;
   experts.router.balanceLoss = config.fraction("router_aux_loss_coef", 0.001);

@@ -77,6 +77,9 @@ def weights_in(folder):
         ("gemma4", {"parallel": {"dp": 2, "ep": 2, "pp": 2}}),
         ("gemma4-sharing", {"parallel": {"pp": 4}}),
         ("gemma4-sharing", {"parallel": {"tp": 2}, "recompute": "full"}),
+        ("gemma4", {"precision": "bf16"}),
+        ("gpt_oss", {"precision": "fp8"}),
+        ("llama4", {"precision": "bf16", "target": "emulated:cuda:sm_90"}),
         ("granite", {"parallel": {"tp": 2, "ep": 2}}),
         ("llama4", {"parallel": {"tp": 2, "cp": 2, "ep": 2}}),
     ],
@@ -134,11 +137,28 @@ def test_packed_samples_with_adapters(project, case):
     model = add_case(project, case)
     samples = tuning.add_data(project, "sft", count=6, longest=16)
     project.configure(data=project.recipe["data"] | {"pack": True})
-    # PEFT cannot wrap Llama 4's router, which it takes for a linear layer.
-    targets = [*ATTENTION, "gate_proj"] if case == "llama4" else "all-linear"
+    # PEFT's all-linear takes these two families' routers, and then fails on Llama 4's.
+    listed = {"gemma4": [*ATTENTION, "k_proj", "router.proj"], "llama4": [*ATTENTION, "gate_proj"]}
+    targets = listed.get(case, "all-linear")
     adapted = tuning.add_adapter(project, model, targets=targets)
     project.train(layout(tp=2))
     tuning.assert_same_training(project, adapted, samples)
+
+
+@pytest.mark.parametrize("case", STACKED)
+@pytest.mark.long
+def test_pairs_that_share_a_prompt(project, case):
+    model = add_case(project, case)
+    project.configure(task="dpo", seq_length=40)
+    chosen = tuning.draw_samples(8, 36, seed=0)
+    rejected = [
+        (ids.where(labels < 0, ids.flip(0)), labels.where(labels < 0, ids.flip(0)))
+        for ids, labels in chosen
+    ]
+    tuning.write_samples(project / "tokens", chosen, "chosen_")
+    tuning.write_samples(project / "tokens", rejected, "rejected_")
+    project.train()
+    tuning.assert_same_training(project, model, list(zip(chosen, rejected, strict=True)))
 
 
 @pytest.mark.parametrize("base", ["none", "nf4"])
