@@ -8,16 +8,9 @@ namespace {
 
 /// [batch, sequence, experts], with 0 for those that a token does not take.
 Tensor weightsByExpert(const Routing &routing, int64_t experts) {
-  GraphBuilder &b = routing.ids.getBuilder();
-  Tensor sum;
-  const int64_t chosen = routing.ids.shape().back();
-  for (auto [id, weight] : llvm::zip_equal(routing.ids.splitEvenly(2, chosen),
-                                           routing.weights.splitEvenly(2, chosen))) {
-    auto spread = [&](Tensor x) { return x.reshape(x.shape().drop_back()).alongRows(experts); };
-    Tensor ids = spread(id), term = keepWhere(equal(ids, b.iota(ids.shape(), 2)), spread(weight));
-    sum = sum ? sum + term : term;
-  }
-  return sum;
+  Tensor ids = routing.ids.alongRows(experts);
+  Tensor isTaken = equal(ids, ids.getBuilder().iota(ids.shape(), 3));
+  return keepWhere(isTaken, routing.weights.alongRows(experts)).reduce(ReduceKind::Sum, 2);
 }
 
 } // namespace

@@ -92,7 +92,7 @@ CONFIGS = {
     "olmo2": _LLAMA,
     "olmo3": _LLAMA | {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]},
     "smollm3": _LLAMA | {"no_rope_layer_interval": 2, "pad_token_id": None},
-    "gpt_oss": _LLAMA | {"num_local_experts": 8, "num_experts_per_tok": 2, "sliding_window": 8},
+    "gpt_oss": _LLAMA | {"num_local_experts": 8, "num_experts_per_tok": 4, "sliding_window": 8},
     "gemma4_text": _LLAMA
     | {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 2, "moe_intermediate_size": 32}
     | {"attention_k_eq_v": True, "global_head_dim": 32, "num_global_key_value_heads": 1}

@@ -39,6 +39,10 @@ CASES = {
     ),
     "llama4": ("llama4_text", {}),
     "llama4-alternating": ("llama4_text", {"interleave_moe_layer_step": 2, "use_qk_norm": False}),
+    # Rounding changes some tokens' experts, unless each takes them all.
+    "gpt_oss-no-choice": ("gpt_oss", {"num_local_experts": 4}),
+    "gemma4-no-choice": ("gemma4_text", {"num_experts": 2}),
+    "llama4-no-choice": ("llama4_text", {"num_local_experts": 1}),
 }
 STACKED = ["gpt_oss", "gemma4", "granite", "llama4"]
 ATTENTION = ["q_proj", "o_proj"]
@@ -52,6 +56,8 @@ def add_case(project, case, name="model"):
     for key, tensor in model.state_dict().items():
         if key.endswith("layer_scalar"):
             tensor.uniform_(0.5, 1.5)
+        elif key.endswith("q_norm.weight"):  # Gemma 4's scores have no other scale
+            tensor *= 0.25
         elif key.endswith("gate_up_proj_bias"):  # some of which pass the limit, on either side
             tensor[:, ::5] = 7 * tensor[:, ::5].sign()
     model.save_pretrained(project / name)
@@ -66,7 +72,7 @@ def weights_in(folder):
 
 @pytest.mark.parametrize(
     ("case", "recipe"),
-    [(case, {}) for case in CASES]
+    [(case, {}) for case in CASES if "no-choice" not in case]
     + [
         ("gpt_oss", {"parallel": {"tp": 2, "dp": 2, "ep": 2, "zero": 3}}),
         ("gpt_oss", {"parallel": {"tp": 2, "pp": 2}}),
@@ -77,9 +83,9 @@ def weights_in(folder):
         ("gemma4", {"parallel": {"dp": 2, "ep": 2, "pp": 2}}),
         ("gemma4-sharing", {"parallel": {"pp": 4}}),
         ("gemma4-sharing", {"parallel": {"tp": 2}, "recompute": "full"}),
-        ("gemma4", {"precision": "bf16"}),
-        ("gpt_oss", {"precision": "fp8"}),
-        ("llama4", {"precision": "bf16", "target": "emulated:cuda:sm_90"}),
+        ("gemma4-no-choice", {"precision": "bf16"}),
+        ("gpt_oss-no-choice", {"precision": "fp8"}),
+        ("llama4-no-choice", {"precision": "bf16", "target": "emulated:cuda:sm_90"}),
         ("granite", {"parallel": {"tp": 2, "ep": 2}}),
         ("llama4", {"parallel": {"tp": 2, "cp": 2, "ep": 2}}),
     ],
