@@ -22,6 +22,13 @@ EXPERTS = {
     "qwen3_moe": ("num_experts", "num_experts_per_tok", "moe_intermediate_size"),
     "ernie4_5_moe": ("moe_num_experts", "moe_k", "moe_intermediate_size"),
 }
+FAMILIES = ["gpt2", "llama", "mistral", "qwen2", "qwen3", *EXPERTS, *EXPERTS]
+STACKED = {
+    "gemma4_text": ("num_experts", "top_k_experts", "moe_intermediate_size"),
+    "gpt_oss": ("num_local_experts", "num_experts_per_tok", "intermediate_size"),
+    "llama4_text": ("num_local_experts", "num_experts_per_tok", "intermediate_size"),
+}
+EXPERTS |= STACKED
 TARGETS = ["cpu"] * 4 + ["emulated:cuda:sm_90", "emulated:generic"]
 
 
@@ -50,7 +57,7 @@ def draw_layout(pick, layers):
     return keys
 
 
-def draw_model(pick, parallel, layers, length):
+def draw_model(pick, families, parallel, layers, length):
     """For a model with experts, it also draws how `parallel` shares them."""
     # The ranks that share the heads, outermost first. KV heads may run out after any of them.
     tp_y = parallel.get("tp_y", 1)
@@ -62,7 +69,7 @@ def draw_model(pick, parallel, layers, length):
     size, intermediate = pick([2, 6, 8, 16]), degrees[0] * pick([5, 8, 24, 130])
     dropout = pick([0.0, 0.1])
 
-    family = pick(["gpt2", "llama", "mistral", "qwen2", "qwen3", *EXPERTS, *EXPERTS])
+    family = pick(families)
     config = {"vocab_size": pick([257, 384, 1001]), "tie_word_embeddings": pick([False, True])}
     if family == "gpt2":
         config |= dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], dropout)
@@ -86,13 +93,20 @@ def draw_model(pick, parallel, layers, length):
         config["moe_layer_start_index"] = min(1, layers - 1)
     if family == "mistral":
         config["sliding_window"] = pick([None, 2, 7, 20])
+    if family == "llama4_text":
+        config |= {"num_experts_per_tok": 1, "attention_chunk_size": pick([3, 8, 20])}
+        config["intermediate_size_mlp"] = intermediate
+    if family == "gemma4_text":
+        config |= {"global_head_dim": 2 * size, "num_global_key_value_heads": kv_heads}
+        config["hidden_size_per_layer_input"] = pick([0, 4])
+        config["vocab_size_per_layer_input"] = config["vocab_size"]
     return family, config | {
         "hidden_size": heads * pick([5, 8, 16]),
         "head_dim": size,
         "num_attention_heads": heads,
         "num_key_value_heads": kv_heads,
         "num_hidden_layers": layers,
-        "intermediate_size": intermediate,
+        "intermediate_size": config.get("intermediate_size", intermediate),
         "attention_dropout": dropout,
         "pad_token_id": pick([None, 0, 256]),
     }
@@ -119,7 +133,7 @@ def draw_optimizer(pick, family, config):
             choices[query].remove(halves[0])
             choices[output].remove(halves[1])
     if family in EXPERTS:
-        choices["*.experts.*.down_proj.weight"] = [{}, {}, {"name": "frozen"}]
+        choices["*.experts.*down*.weight"] = [{}, {}, {"name": "frozen"}]
     choices["*.h.0.*" if family == "gpt2" else "*.layers.0.*"] = [{}, {}, {}, {"name": "frozen"}]
     rules = [{"match": glob} | rule for glob, each in choices.items() if (rule := pick(each))]
     if not muon and {"match": table, "name": "muon"} not in rules:
@@ -151,12 +165,23 @@ def add_tuning(project, pick, family, layers):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("LFC_DRAWS", "8"))))
 @pytest.mark.long("0-add_pretraining", "0-add_tuning", "1-add_pretraining", "1-add_tuning")
 def test_a_drawn_layout(project, seed, add_task):
+    check_a_draw(project, seed, add_task, FAMILIES)
+
+
+@pytest.mark.parametrize("add_task", [add_pretraining, add_tuning])
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LFC_DRAWS", "8"))))
+@pytest.mark.long
+def test_a_drawn_layout_of_stacked_experts(project, seed, add_task):
+    check_a_draw(project, seed, add_task, list(STACKED))
+
+
+def check_a_draw(project, seed, add_task, families):
     pick = random.Random(seed if add_task is add_pretraining else -1 - 1000 * seed).choice
     layers = pick([1, 2, 3, 5])
     parallel = draw_layout(pick, layers)
     pieces = parallel["cp"] * math.lcm(2, parallel["tp"] * parallel.get("tp_slices", 1))
     length = pieces * pick([1, 3, 4, 7])
-    family, config = draw_model(pick, parallel, layers, length)
+    family, config = draw_model(pick, families, parallel, layers, length)
     rows, micro_batches = pick([1, 2, 3]), pick([1, 2, 3, 5])
     if parallel.get("schedule") == "dualpipev":
         micro_batches += 2 * parallel["pp"] - 1

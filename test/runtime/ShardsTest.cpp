@@ -194,6 +194,41 @@ TEST(Shards, ExpertsShareAPlaceOnDifferentRanks) {
     EXPECT_EQ(readers.devices[rank].values, readers.layout.arenaOf(rank)) << rank;
 }
 
+TEST(Shards, AStackStaysInOneFileWhateverTheLimits) {
+  using enum schema::Stacking;
+  for (schema::Stacking order : {OutputMajor, InputMajor, Interleaved}) {
+    auto experts = [&](uint32_t homes, uint32_t shards) {
+      StorageBuilder layout({1, shards, homes});
+      layout.artifact.model->stacking = order;
+      for (uint32_t stack = 0; stack < 3; ++stack) {
+        layout.addBucket({0}, {1});
+        for (uint32_t matrix = 0, share = 8 / homes; matrix < 8; ++matrix) {
+          auto &parameter = layout.addParameter(fmt::format("m{}.{}", stack, matrix), {3, 19});
+          parameter.fused_name = fmt::format("s{}", stack);
+          parameter.fused_parts = 2;
+          parameter.home_axes = {2};
+          parameter.home = matrix / share;
+          parameter.offset = uint64_t{57} * (matrix % share);
+        }
+      }
+      return layout;
+    };
+    Cluster writers(experts(4, 2), /*filled=*/true), readers(experts(2, 3), /*filled=*/false);
+    TempFolder temp;
+    uint64_t saved = writers.save(
+        temp.path(), {.fileBytes = 500, .writerBytes = 1, .pieceElements = 10}, masterWeights);
+    StoredTensors stored = listSafetensors(temp.path(), "model");
+    EXPECT_EQ(stored.size(), 3);
+    EXPECT_EQ(stored.at("s1").shape, (order == OutputMajor ? Shape{4, 6, 19} : Shape{4, 19, 6}));
+    EXPECT_NE(stored.at("s0").file, stored.at("s1").file);
+    EXPECT_EQ(readers.load(temp.path(), 4, masterWeights), saved);
+    saved = writers.save(temp.path(), allWrite, optimizerState);
+    EXPECT_EQ(readers.load(temp.path(), 4, optimizerState), saved);
+    for (size_t rank = 0; rank < readers.devices.size(); ++rank)
+      EXPECT_EQ(readers.devices[rank].values, readers.layout.arenaOf(rank)) << rank;
+  }
+}
+
 TEST(Shards, EachFileHasOneWriter) {
   Cluster cluster(eightRanks(8), /*filled=*/true);
   TempFolder temp;
