@@ -18,7 +18,7 @@ void checkBalancing(ModuleOp module, const Balancing &balancing) {
   bool hasExperts = !train.getOps<graph::ExpertsOp>().empty();
   bool hasBias =
       llvm::any_of(module.getOps<graph::ParameterOp>(), [](graph::ParameterOp parameter) {
-        return parameter.getBalancingRate().has_value();
+        return parameter.getBalancingRate() && cast<StringAttr>(parameter.getAxes()[0]) == "scores";
       });
   bool predicts = llvm::any_of(train.getOps<graph::ReportOp>(),
                                [](graph::ReportOp op) { return op.getOutput() == "mtp_loss"; });
@@ -35,14 +35,25 @@ void checkBalancing(ModuleOp module, const Balancing &balancing) {
   check("mtp_loss", balancing.mtpLoss, predicts, "layer for multi-token prediction");
 }
 
-/// The runtime widens FP8 weights by their scales, so they change no graph.
-void checkQuantization(Config &config) {
+/// The runtime widens FP8 and MXFP4 weights by their scales, so they change no op. Returns the
+/// method, if there is one.
+std::string readQuantization(Config &config) {
   if (!config.has("quantization_config"))
-    return;
+    return "";
   Config quantization = config.object("quantization_config");
-  quantization.choice("quant_method", "", {"fp8"});
+  std::string method = quantization.choice("quant_method", "", {"fp8", "mxfp4"});
   quantization.choice("fmt", "e4m3", {"e4m3", "float8_e4m3fn"});
   quantization.choice("activation_scheme", "dynamic", {"dynamic", "static"});
+  return method;
+}
+
+/// MXFP4 files have the experts' matrices in it, and nothing else.
+std::vector<std::string> expertsIn(ModuleOp module) {
+  std::vector<std::string> names;
+  for (auto parameter : module.getOps<graph::ParameterOp>())
+    if (cast<graph::SegmentAttr>(parameter.getSegments()[0]).getMatrices())
+      names.push_back(parameter.getSymName().str());
+  return names;
 }
 
 void addObjective(ModelBuilder &b, const ModelOutput &model, Config &config) {
@@ -65,21 +76,24 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balanc
   const Family &family =
       families()[llvm::find(names, config.choice("model_type", "", names)) - names.begin()];
 
-  checkQuantization(config);
+  const std::string quantization = readQuantization(config);
   config.refuseUnless("is_causal", true);
   config.refuseUnless("is_encoder_decoder", false);
   config.refuseUnless("add_cross_attention", false);
-  config.refuseUnless("use_bidirectional_attention", false);
-  config.refuseUnless("attention_chunk_size", nullptr);
-  config.refuseUnless("per_layer_config", nlohmann::json::object());
   config.refuseUnless("pruned_heads", nlohmann::json::object());
 
   auto add = [&](ModelBuilder::Mode mode) {
     ModelBuilder builder(module, batch, mode, balancing, objective);
     addObjective(builder, family.build(builder, config), config);
-    for (StringRef cap : {"attn_logit_softcapping", "final_logit_softcapping"})
-      if (!config.wasRead(cap))
-        config.refuseUnless(cap, nullptr);
+    auto refuseUnlessRead = [&](StringRef key, const nlohmann::json &neutral) {
+      if (!config.wasRead(key))
+        config.refuseUnless(key, neutral);
+    };
+    for (StringRef key :
+         {"attention_chunk_size", "attn_logit_softcapping", "final_logit_softcapping"})
+      refuseUnlessRead(key, nullptr);
+    refuseUnlessRead("use_bidirectional_attention", false);
+    refuseUnlessRead("per_layer_config", nlohmann::json::object());
     if (objective.patchBudget.value_or(0) > 0 && !builder.facts.images)
       throw ConfigError("{0}, but a {1} model takes no images",
                         objective.task == Task::Generate ? "--patches is given"
@@ -98,7 +112,10 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balanc
   }
   add(Train);
   checkBalancing(module, balancing);
-  return add(Evaluate);
+  ModelFacts facts = add(Evaluate);
+  if (quantization == "mxfp4") // not in generating, which would decode all experts for each token
+    facts.inMxfp4 = expertsIn(module);
+  return facts;
 }
 
 } // namespace

@@ -1,5 +1,7 @@
 #include "runtime/weights/TensorFiles.h"
 
+#include "runtime/artifact/Tables.h"
+#include "runtime/options/Mxfp4.h"
 #include "runtime/options/Nf4.h"
 #include "runtime/ranks/Agreement.h"
 #include "runtime/support/Error.h"
@@ -38,7 +40,7 @@ StoredTensors takeCopies(StoredTensors &stored, const TensorTable::Entry &entry,
                          const TensorTable &table) {
   const std::string &optionalPrefix = table.optionalPrefix;
   std::vector<std::string> names = entry.aliases;
-  names.push_back(entry.name);
+  names.push_back(entry.inFiles().name);
   StoredTensors copies;
   for (const std::string &name : names) {
     auto found = stored.find(name);
@@ -48,10 +50,17 @@ StoredTensors takeCopies(StoredTensors &stored, const TensorTable::Entry &entry,
       copies.insert(stored.extract(found));
   }
   for (const auto &[name, tensor] : copies) {
-    if (tensor.shape != entry.shape)
-      throw InputError("{} in {} has shape {}, but the model needs {}; {}", name,
-                       tensor.file.string(), tensor.shape, entry.shape, table.advice);
     checkWeightType(name, tensor);
+    if (!tensor.isMxfp4() && entry.parameter &&
+        table.artifact->buckets()->Get(entry.parameter->bucket())->format() ==
+            schema::Format::MXFP4)
+      throw InputError("{} in {} is {}, but the config says MXFP4; set "
+                       "model_overrides.quantization_config=null",
+                       name, tensor.file.string(), tensor.type);
+    if (Shape needed = entry.stack ? entry.stack->shapeFor(tensor) : entry.shape;
+        tensor.shape != needed)
+      throw InputError("{} in {} has shape {}, but the model needs {}; {}", name,
+                       tensor.file.string(), tensor.shape, needed, table.advice);
   }
   return copies;
 }
@@ -62,9 +71,9 @@ std::vector<StoredTensors> takeEntries(const fs::path &folder, StoredTensors &st
   std::vector<StoredTensors> copies;
   std::vector<std::string> missing;
   for (const TensorTable::Entry &entry : table.entries) {
-    copies.push_back(takeCopies(stored, entry, table));
-    if (copies.back().empty())
-      missing.push_back(entry.name);
+    copies.push_back(entry.beginsTensor() ? takeCopies(stored, entry, table) : copies.back());
+    if (copies.back().empty() && entry.beginsTensor())
+      missing.push_back(entry.inFiles().name);
   }
   if (!missing.empty())
     throw InputError("the weights in {} lack {}; {}{}", folder.string(), firstFew(missing),
@@ -122,10 +131,10 @@ uint64_t TensorFiles::read(Device *device, SpareTensors *kept) const {
       sizes[index] = copies[index].size() * elementCount(table.entries[index].shape);
     std::vector<int> checkers = shareOut(sizes, job.size());
     for (size_t index = 0; index < copies.size(); ++index) {
-      // NF4 needs whole blocks, which a rank's stretches of a piece are not.
-      bool checks = checkers[index] == job.rank();
-      bool loadsAsItChecks =
-          checks && bucketOf(table.entries[index]).format() != schema::Format::NF4;
+      const TensorTable::Entry &entry = table.entries[index];
+      bool checks = checkers[index] == job.rank() && entry.beginsTensor();
+      // Four bits need whole blocks, which a rank's stretches of a piece are not.
+      bool loadsAsItChecks = checks && !entry.stack && !hasFourBits(bucketOf(entry));
       if (checks)
         fingerprint += check(index, loadsAsItChecks ? device : nullptr);
       if (device && !loadsAsItChecks)
@@ -134,6 +143,12 @@ uint64_t TensorFiles::read(Device *device, SpareTensors *kept) const {
     fingerprint += readSpare(kept);
   });
   return sumOver(job, fingerprint);
+}
+
+StoredTensor TensorFiles::storedOf(size_t index) const {
+  const TensorTable::Entry &entry = table.entries[index];
+  const StoredTensor &stored = copies[index].begin()->second;
+  return entry.stack ? entry.stack->matrixOf(stored, entry.placeInStack) : stored;
 }
 
 const schema::Bucket &TensorFiles::bucketOf(const TensorTable::Entry &entry) const {
@@ -174,9 +189,10 @@ uint64_t hashTensor(const std::string &name, const StoredTensors::value_type &st
 uint64_t TensorFiles::check(size_t index, Device *device) const {
   const TensorTable::Entry &entry = table.entries[index];
   Placement placement(*table.artifact, *entry.parameter, job.rank());
+  const std::string name = entry.inFiles().name;
   std::optional<uint64_t> firstHash;
   for (const auto &copy : copies[index]) {
-    uint64_t hash = hashTensor(entry.name, copy, pieceElements, [&](Extent piece, auto values) {
+    uint64_t hash = hashTensor(name, copy, pieceElements, [&](Extent piece, auto values) {
       if (device && !firstHash)
         upload(entry, placement, placement.stored(piece), *device,
                [&](uint64_t named, std::span<float> target) {
@@ -226,9 +242,10 @@ void TensorFiles::load(size_t index, Device &device) const {
   Placement placement(*table.artifact, *table.entries[index].parameter, job.rank());
   if (placement.stored().empty())
     return;
-  if (bucketOf(table.entries[index]).format() == schema::Format::NF4)
-    return loadNf4(index, placement, device);
-  TensorReader reader(copies[index].begin()->second);
+  if (hasFourBits(bucketOf(table.entries[index])))
+    return loadFourBits(index, placement, device);
+  const StoredTensor stored = storedOf(index);
+  TensorReader reader(stored);
   upload(table.entries[index], placement, placement.stored(), device,
          [&](uint64_t named, std::span<float> target) { reader.read(named, target); });
 }
@@ -252,11 +269,16 @@ void TensorFiles::loadRows(const TensorTable::Entry &target, const std::string &
   });
 }
 
-void TensorFiles::loadNf4(size_t index, const Placement &placement, Device &device) const {
-  constexpr uint64_t block = nf4BlockElements, perWord = 8;
+void TensorFiles::loadFourBits(size_t index, const Placement &placement, Device &device) const {
+  constexpr uint64_t perWord = 8;
   const schema::Bucket &bucket = bucketOf(table.entries[index]);
+  const bool isNf4 = bucket.format() == schema::Format::NF4;
+  const uint64_t block = isNf4 ? nf4BlockElements : mxfp4BlockElements;
+  const auto scaleOf = isNf4 ? largestMagnitude : mxfp4Scale;
+  const auto encode = isNf4 ? encodeNf4 : encodeMxfp4;
   const uint64_t run = bucket.scale_run(), all = elementCount(table.entries[index].shape);
-  TensorReader reader(copies[index].begin()->second);
+  const StoredTensor stored = storedOf(index);
+  TensorReader reader(stored);
   std::vector<float> values, scales;
   std::vector<uint32_t> words;
   forEachPiece(
@@ -271,12 +293,12 @@ void TensorFiles::loadNf4(size_t index, const Placement &placement, Device &devi
           for (uint64_t named = stretch.named; named + perWord <= end; named += perWord) {
             if (named == stretch.named || named % block == 0) {
               auto rest = std::span(values).subspan(named / block * block - first);
-              scale = largestMagnitude(rest.first(std::min<uint64_t>(block, rest.size())));
+              scale = scaleOf(rest.first(std::min<uint64_t>(block, rest.size())));
             }
             uint64_t local = stretch.local - piece.begin + (named - stretch.named);
             scales[local / run] = scale;
             words[local / perWord] =
-                encodeNf4(std::span(values).subspan(named - first).first<perWord>(), scale);
+                encode(std::span(values).subspan(named - first).first<perWord>(), scale);
           }
         });
         uint64_t byte = placement.indexInShard(piece.begin) * sizeof(float);
