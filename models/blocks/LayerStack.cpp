@@ -38,7 +38,8 @@ Tensor LayerStack::runLayer(const std::string &name, Tensor x, int64_t index) co
   };
   add(layers[index].mixer, mixer);
   add(layers[index].feedForward, feedForward);
-  return afterLayer ? boundary(b, afterLayer(name, x, index), residual.exact) : x;
+  Tensor changed = afterLayer ? afterLayer(name, x, index) : x;
+  return changed == x ? x : boundary(b, changed, residual.exact);
 }
 
 } // namespace lfc::models

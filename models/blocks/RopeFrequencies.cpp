@@ -174,17 +174,26 @@ std::string readKind(Config &rope, RopeDialect dialect) {
   return dialect == RopeDialect::Phi3 && kind != "default" ? "longrope" : kind;
 }
 
-std::vector<int64_t> readSections(Config &rope, std::vector<int64_t> sections, int64_t count) {
-  size_t axes = sections.size();
-  if (rope.has("mrope_section"))
-    sections = rope.integers("mrope_section");
-  if (sections.size() != axes ||
-      any_of(sections, [&](int64_t size) { return size < 0 || size > count; }) ||
-      sum_of(sections) != count)
+SmallVector<int32_t> readRopeAxes(Config &rope, const RopeSettings &settings, int64_t count) {
+  const bool takesTurns = settings.interleavesSections;
+  rope.refuseUnless("mrope_interleaved", takesTurns);
+  const std::vector<int64_t> sections =
+      rope.has("mrope_section") ? rope.integers("mrope_section") : settings.sections;
+  const int64_t size = std::ssize(settings.sections);
+  if (std::ssize(sections) != size ||
+      any_of(sections, [](int64_t each) { return each < 0 || each > Config::widest; }) ||
+      (!takesTurns && sum_of(sections) != count))
     throw ConfigError("mrope_section is [{0}], but must be {1} numbers that add up to half the "
                       "head size, {2}",
-                      make_range(sections.begin(), sections.end()), axes, count);
-  return sections;
+                      make_range(sections.begin(), sections.end()), size, count);
+  SmallVector<int32_t> axes;
+  if (takesTurns) // the first axis has all that the others leave
+    for (int64_t index : seq(count))
+      axes.push_back(index / size < sections[index % size] ? index % size : 0);
+  else
+    for (auto [axis, section] : enumerate(sections))
+      axes.append(section, axis);
+  return axes;
 }
 
 } // namespace
@@ -228,7 +237,7 @@ RopeFrequencies readRopeFrequencies(Config &config, const RopeSettings &settings
   for (float &frequency : result.frequencies)
     frequency /= settings.positionDivisor;
   if (!settings.sections.empty())
-    result.sections = readSections(rope, settings.sections, count);
+    result.axes = readRopeAxes(rope, settings, count);
   if (settings.scalesQueries) {
     if (rope.isEmpty())
       throw ConfigError("rope_parameters is missing, which this family needs; take the published "

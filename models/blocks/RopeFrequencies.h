@@ -26,6 +26,8 @@ struct RopeSettings {
   Dialect dialect = Dialect::Common;
   /// `mrope_section`: how many frequencies follow each of a token's several positions.
   std::vector<int64_t> sections;
+  /// Whether the frequencies follow those in turn, and not section by section.
+  bool interleavesSections = false;
   /// Positions are divided by this.
   double positionDivisor = 1;
   /// In a family that has settings for each type of layer: which these are. In the old form,
@@ -53,7 +55,8 @@ struct RopeFrequencies {
   double attentionFactor = 1; ///< on cosines and sines
   /// What latent attention multiplies its scale by, under YaRN.
   double scoreFactor = 1;
-  std::vector<int64_t> sections;
+  /// Under M-RoPE: which of a token's positions each frequency follows.
+  llvm::SmallVector<int32_t> axes;
   std::optional<LongSequences> whenLong;
   /// Queries are multiplied by 1 + `queryGain` x log(1 + floor(position / `queryPeriod`)).
   double queryGain = 0;

@@ -14,10 +14,10 @@ Tensor positionsByFrequency(ModelBuilder &b, const RopeFrequencies &rope,
     Tensor own = b.positions();
     return own ? own.alongRows(count) : b.iota({b.batch.length, count}, 0);
   }
-  Tensor chosen = positions.front().alongRows(count), index = b.iota(chosen.shape(), 2);
-  int64_t first = 0;
-  for (auto [before, position] : llvm::zip(rope.sections, positions.drop_front()))
-    chosen = select(less(index, index.filled(first += before)), chosen, position.alongRows(count));
+  Tensor chosen = positions.front().alongRows(count);
+  Tensor axes = b.table<int32_t>(count, rope.axes).forEachRow(chosen.shape());
+  for (int64_t axis : llvm::seq<int64_t>(1, std::ssize(positions)))
+    chosen = select(equal(axes, axes.filled(axis)), positions[axis].alongRows(count), chosen);
   return chosen;
 }
 

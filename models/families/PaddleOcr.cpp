@@ -39,20 +39,9 @@ Tensor runTower(ModelBuilder &b, Config &vision, const ImageFormat &format) {
   attention.rotate = patches.rotary(attention.headSize,
                                     vision.object("rope_parameters").positive("rope_theta", 1e4));
   Tensor x = patches.embed(name + ".patch_embedding", stack.hidden, stack.stddev);
-  x = x + patches.embedPositions(name + ".position_embedding", side, stack.hidden, stack.stddev);
+  x = x + patches.embedPositions(name + ".position_embedding", side, stack.hidden, stack.stddev,
+                                 /*alignsCorners=*/false); // as it was trained, unlike transformers
   return stack.normalize(stack.run(x));
-}
-
-/// Makes one token's embedding from each cell's patches. It is a layer of its own to a pipeline.
-Tensor projectCells(ModelBuilder &b, Tensor x, const ImageFormat &format) {
-  const int64_t perCell = format.mergeSize * format.mergeSize;
-  const Axis joined{"intermediate", perCell * x.shape().back()};
-  const LinearSettings settings{0.02, true};
-  x = Norm{Norm::Kind::Layer, 1e-5}(b, "mlp_AR.pre_norm", x)
-          .reshape({x.shape()[0], format.patches / perCell, joined.size});
-  x = activate(graph::Activation::Gelu,
-               linear(b, "mlp_AR.linear_1", x, "joined", joined, settings));
-  return linear(b, "mlp_AR.linear_2", x, joined.name, {"hidden", format.width}, settings);
 }
 
 } // namespace
@@ -69,29 +58,22 @@ ModelOutput buildPaddleOcr(ModelBuilder &b, Config &config) {
 
   config.integer("vision_start_token_id", 101305, 0, INT32_MAX); // these two frame a prompt's image
   config.integer("vision_end_token_id", 101306, 0, INT32_MAX);
-  const int64_t mergeSize = vision.integer("spatial_merge_size", 2, 1, 8);
-  const ImageFormat format{patchBudget(b, mergeSize), vision.integer("patch_size", 14, 1, 64),
-                           mergeSize, config.integer("image_token_id", 100295, 0, INT32_MAX),
-                           stack.hidden,
-                           // M-RoPE's axes are the time, the row and the column.
-                           /*rowSteps=*/{0, 1, 0}, /*columnSteps=*/{0, 0, 1}};
+  ImageFormat format = readImageFormat(b, config, 14, 100295, /*byDefault=*/true);
+  format.width = stack.hidden;
   b.facts.renamed = {"model.=model.language_model.", "visual.=model.visual.",
                      "mlp_AR.=model.projector."};
   b.facts.sparePrefixes = {"visual.", "mlp_AR."};
   if (format.patches > 0) {
-    b.facts.images = format;
     // Published files hold a second table of positions and a pooling head, which nothing uses.
     b.facts.sparePrefixes = {"visual.vision_model.embeddings.packing_position_embedding.",
                              "visual.vision_model.head."};
-    const bool encodes = b.mode == ModelBuilder::Mode::Encode;
-    Tensor cells;
-    if (encodes || b.objective.task != Task::Generate)
-      cells = projectCells(b, runTower(b, vision, format), format);
-    if (encodes)
-      return {.hidden = cells};
-    decoder.afterEmbedding = [&, cells](Tensor x) {
-      return placeCells(b, x, cells, mergeSize * mergeSize);
-    };
+    Tensor encoded = addTower(stack, decoder, format, [&]() -> Features {
+      Tensor x = runTower(b, vision, format); // to a pipeline, the rest is a layer of its own
+      x = joinCells(Norm{Norm::Kind::Layer, 1e-5}(b, "mlp_AR.pre_norm", x), format);
+      return {projectCells(b, "mlp_AR.linear_", x, stack.hidden, 0.02)};
+    });
+    if (encoded)
+      return {.hidden = encoded};
   }
 
   Attention attention(stack,

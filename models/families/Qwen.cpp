@@ -1,5 +1,6 @@
 #include "models/blocks/DeltaNet.h"
 #include "models/families/Common.h"
+#include "models/families/QwenTower.h"
 
 namespace lfc::models {
 namespace {
@@ -79,11 +80,10 @@ ModelOutput buildHybridQwen(LayerStack &stack, int64_t kvHeads, bool interleaved
   config.refuseUnless("use_sliding_window", false);
   stack.b.facts.sparePrefixes.emplace_back("mtp.");
   stack.norm.kind = Norm::Kind::ZeroCenteredRms;
-  // A token of text has the same position in all of M-RoPE's sections, so that is plain RoPE.
   Attention attention(stack, {.heads = 16,
                               .kvHeads = kvHeads,
                               .headSize = 256,
-                              .rope = {.maxPositions = 32768, .rotaryFactor = 0.25},
+                              .rope = {.maxPositions = 32768, .rotaryFactor = 0.25, .sections = {11, 11, 10}, .interleavesSections = true},
                               .queryNorm = ".q_norm",
                               .keyNorm = ".k_norm",
                               .gatesOutput = true,
@@ -102,25 +102,34 @@ ModelOutput buildHybridQwen(LayerStack &stack, int64_t kvHeads, bool interleaved
   return buildDecoder(stack, decoder);
 }
 
-/// `outer` is the config around the stack's, if there is one. Its tower then passes through.
-Decoder qwen35Decoder(LayerStack &stack, Config *outer) {
+/// `outer` is the config around the stack's, if there is one.
+ModelOutput buildQwen35Around(LayerStack &stack, int64_t kvHeads, Config *outer) {
   Decoder decoder{.vocabulary = 248320};
-  if (!outer) { // A text model that was taken out of a whole one is saved under its old names.
+  if (!outer) // A text model that was taken out of a whole one is saved under its old names.
     stack.b.facts.renamed = {".=.language_model."};
-    return decoder;
-  }
-  stack.base = "model.language_model.";
-  stack.b.facts.sparePrefixes = {"model.visual."};
-  decoder.head.tied = outer->flag("tie_word_embeddings", false);
-  decoder.keys.tied = "";
-  return decoder;
+  else if (Tensor encoded = addQwenTower(*outer, stack, decoder, {248053, 248056}))
+    return {.hidden = encoded};
+  return buildHybridQwen(stack, kvHeads, /*interleaved=*/false, decoder);
+}
+
+/// The stack has its feed-forward blocks already.
+ModelOutput buildQwen3VlAround(LayerStack &stack, AttentionSettings settings, Config &outer) {
+  Decoder decoder{.vocabulary = 151936};
+  if (Tensor encoded = addQwenTower(outer, stack, decoder, {151652, 151655, /*feedsLayers=*/true}))
+    return {.hidden = encoded};
+  stack.config.refuseUnless("use_sliding_window", false);
+  settings.rope = {.theta = 5e5, .sections = {24, 20, 20}, .interleavesSections = true};
+  Attention attention = qwen3Attention(stack, settings);
+  for (Layer &layer : stack.layers)
+    layer.mixer = &attention;
+  return buildDecoder(stack, decoder);
 }
 
 ModelOutput buildDenseQwen35(ModelBuilder &b, Config &config, Config *outer) {
   LayerStack stack(b, config);
   Mlp mlp(stack, {.width = 12288});
   stack.assign({.feedForward = &mlp});
-  return buildHybridQwen(stack, 4, /*interleaved=*/false, qwen35Decoder(stack, outer));
+  return buildQwen35Around(stack, 4, outer);
 }
 
 ModelOutput buildSparseQwen35(ModelBuilder &b, Config &config, Config *outer) {
@@ -133,7 +142,7 @@ ModelOutput buildSparseQwen35(ModelBuilder &b, Config &config, Config *outer) {
                   8);
   addGatedSharedExpert(experts, 512);
   assignQwenExperts(stack, experts, 512, true);
-  return buildHybridQwen(stack, 2, /*interleaved=*/false, qwen35Decoder(stack, outer));
+  return buildQwen35Around(stack, 2, outer);
 }
 
 } // namespace
@@ -165,6 +174,25 @@ ModelOutput buildQwen3Moe(ModelBuilder &b, Config &config) {
                   128, "num_experts_per_tok", 8);
   AttentionSettings settings{.kvHeads = 4, .slides = [](int64_t) { return true; }};
   return buildSparseQwen(stack, qwen3Attention(stack, settings), experts, 768);
+}
+
+ModelOutput buildQwen3Vl(ModelBuilder &b, Config &config) {
+  Config text = config.object("text_config");
+  LayerStack stack(b, text);
+  Mlp mlp(stack, {.width = 22016});
+  stack.assign({.feedForward = &mlp});
+  return buildQwen3VlAround(stack, {.kvHeads = 32, .headSize = 128}, config);
+}
+
+ModelOutput buildQwen3VlMoe(ModelBuilder &b, Config &config) {
+  Config text = config.object("text_config");
+  text.refuseUnless("norm_topk_prob", true); // transformers does not read it
+  LayerStack stack(b, text, {.hidden = 2048, .depth = 24});
+  Experts experts(Mlp(stack, {.width = 5632}), text.either("num_experts", "num_local_experts"), 60,
+                  "num_experts_per_tok", 4);
+  experts.stackInCheckpoints("output_major");
+  assignQwenExperts(stack, experts, 1408, true);
+  return buildQwen3VlAround(stack, {.heads = 16, .kvHeads = 16}, config);
 }
 
 ModelOutput buildQwen3Next(ModelBuilder &b, Config &config) {

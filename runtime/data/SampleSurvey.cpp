@@ -50,7 +50,7 @@ struct Survey {
     const TokenFile *images = sides.front().images.get();
     if (images && format.images.patches == 0)
       throw InputError("{}: {} has images, but the program takes none; use a model that does, "
-                       "with data.patch_budget above 0",
+                       "with data.patch_budget=max",
                        name.key, name.prefix);
     if (images && images->sequenceCount() != sides.front().ids->sequenceCount())
       throw InputError("{}: {} has images for {} samples of {}; copy or prepare the data again",

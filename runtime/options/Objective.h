@@ -30,6 +30,7 @@ struct Objective {
   Preference preference;
   /// The patches of images that a sequence has room for; empty for `auto`.
   std::optional<int64_t> patchBudget;
+  static constexpr int64_t mostPatches = 1 << 24; ///< `max`
 
   int sideCount() const { return task == Task::Dpo || task == Task::Reward ? 2 : 1; }
 };

@@ -219,9 +219,9 @@ std::vector<Key> makeKeys() {
         " each other.",
         READ(r.objective.packed = v.boolean())},
     {"data.patch_budget", Compile, "auto",
-        "The patches of [images](images.md#the-patch-budget) that a sequence has room for. `auto` is as"
-        " many as its tokens can stand for, and 0 leaves the vision tower out.",
-        READ(r.objective.patchBudget = UNLESS("auto", v.integer(0, 1 << 24)))},
+        "The patches of [images](images.md#the-patch-budget) that a sequence has room for. `max` is as"
+        " many as its tokens can stand for, and 0 leaves the vision tower out. `auto` goes by the data.",
+        READ(r.objective.patchBudget = UNLESS("auto", UNLESS("max", v.integer(0, 1 << 22)).value_or(models::Objective::mostPatches)))},
     {"data.too_long", Run, "error",
         "Or `drop` or `cut`, for a sample or pair that does not fit `seq_length`.",
         READ(r.run.data.tooLong = v.choice<TooLong>(

@@ -21,16 +21,25 @@ Shape shapeOf(const ExpertStack &stack, bool inputMajor) {
 
 bool isInputMajor(const ExpertStack &stack) { return stack.order != schema::Stacking::OutputMajor; }
 
+/// Qwen3-VL was published in the other order than transformers saves it in. Like that, this goes by
+/// the shape.
+bool isInputMajor(const ExpertStack &stack, const StoredTensor &stored) {
+  if (stored.isMxfp4())
+    return false;
+  return isInputMajor(stack) ||
+         (stored.shape != stack.shape() && stored.shape == shapeOf(stack, true));
+}
+
 } // namespace
 
 Shape ExpertStack::shape() const { return shapeOf(*this, isInputMajor(*this)); }
 
 Shape ExpertStack::shapeFor(const StoredTensor &stored) const {
-  return shapeOf(*this, isInputMajor(*this) && !stored.isMxfp4());
+  return shapeOf(*this, isInputMajor(*this, stored));
 }
 
 StoredTensor ExpertStack::matrixOf(const StoredTensor &stored, int64_t index) const {
-  const bool inputMajor = isInputMajor(*this) && !stored.isMxfp4();
+  const bool inputMajor = isInputMajor(*this, stored);
   const int64_t part = index % parts, outputStride = inputMajor ? 1 : columns;
   StoredTensor matrix = stored;
   matrix.shape = {rows, columns};

@@ -1,6 +1,8 @@
 // The commands that take a recipe.
 
+#include "runtime/data/Samples.h"
 #include "runtime/recipe/Keys.h"
+#include "runtime/support/Json.h"
 #include "runtime/train/Train.h"
 #include "runtime/weights/Safetensors.h"
 #include "tools/lfc/Commands.h"
@@ -10,6 +12,7 @@
 #include "tools/lfc/TokenCache.h"
 #include "tools/lfc/Tokenizer.h"
 #include "tools/lib/NewFolder.h"
+#include "tools/lib/compiler/ModelConfig.h"
 
 #include <fmt/ranges.h>
 
@@ -74,6 +77,13 @@ void fitToModel(CompileOptions &options, recipe::Settings &settings, const Model
                        "takes it as --cluster\n");
   }
   addConfig(options, recipe, model.folder());
+}
+
+bool leavesTowerToData(const recipe::Recipe &recipe, const Model &model) {
+  return recipe.objective.task == models::Task::Sft && !recipe.objective.patchBudget &&
+         !recipe.graph &&
+         takesImages(parseJson(readModelConfig(model.folder(), recipe.run.modelOverrides),
+                               "config.json"));
 }
 
 void checkOutputFile(const fs::path &output, const fs::path &recipeFile,
@@ -146,6 +156,26 @@ void trainCommand(CommandLine &line) {
   RunsOn runsOn = stageFolder ? RunsOn::AnyMachine : RunsOn::ThisMachine;
   CompileOptions options = chooseOptions(recipe, runsOn);
   Model model(recipe);
+  auto prepareData = [&] {
+    inheritTemplate(settings, model);
+    const recipe::Recipe own = settings.read();
+    std::optional<fs::path> continued = continuedCheckpoint(own.run, stageFolder.has_value());
+    bool hasImages = false;
+    replaceDataPaths(settings, sets, [&](const DataSet &set) {
+      std::string prefix = prepareSet(set, own, model.folder(), continued);
+      hasImages |= isFile(runtime::sampleFile(prefix, "images") + ".idx");
+      return prefix;
+    });
+    return hasImages;
+  };
+  const bool preparesFirst = leavesTowerToData(recipe, model);
+  if (preparesFirst) {
+    model.fetch(/*weights=*/false);
+    if (prepareData()) {
+      settings.set("data.patch_budget", recipe::Node::scalar("max"));
+      options = chooseOptions(settings.read(), runsOn);
+    }
+  }
   fitToModel(options, settings, model, runsOn);
   auto compile = [&] {
     options.recipe = settings.toYaml(recipe::Phase::Compile);
@@ -160,12 +190,8 @@ void trainCommand(CommandLine &line) {
     artifact = compile();
 
   settings.set("model", recipe::literalPath(model.folder().string()));
-  inheritTemplate(settings, model);
-  recipe = settings.read();
-  std::optional<fs::path> continued = continuedCheckpoint(recipe.run, stageFolder.has_value());
-  replaceDataPaths(settings, sets, [&](const DataSet &set) {
-    return prepareSet(set, recipe, model.folder(), continued);
-  });
+  if (!preparesFirst)
+    prepareData();
   if (stageFolder) {
     runtime::checkRun(runtime::ArtifactFile::load(artifact), settings.read().run);
     stage(*stageFolder, artifact, settings);

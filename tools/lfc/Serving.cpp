@@ -80,13 +80,17 @@ recipe::Settings settingsFor(const TrainedModel &model, const ServingOptions &op
                          "recompute=none", fmt::format("micro_batch_size={}", options.batch),
                          fmt::format("global_batch_size={}", options.batch),
                          "data.template_arguments=" + options.templateArguments});
+  json adapter = model.adapterFolder ? describeAdapter(model, *model.adapterFolder) : json();
   if (model.adapterFolder)
-    settings.addArguments({"lora=" + dumpJson(describeAdapter(model, *model.adapterFolder)),
+    settings.addArguments({"lora=" + dumpJson(adapter),
                            fmt::format("tokens.train={}", model.adapter.trainedTokens())});
   settings.addArguments(options.settings);
   std::string config = readModelConfig(model.folder, settings.read().run.modelOverrides);
   // With the tower there, an adapter that has a part for it loads whether or not it is used.
-  bool needsTower = model.adapterFolder && takesImages(parseJson(config, "config.json"));
+  bool needsTower = false;
+  for (std::string_view prefix : towerOf(parseJson(config, "config.json")))
+    for (const json &target : adapter["targets"])
+      needsTower |= target.get<std::string>().starts_with(prefix);
   settings.addArguments({fmt::format(
       "data.patch_budget={}", std::max<int64_t>(options.patches.value_or(0), needsTower ? 1 : 0))});
   settings.addArguments(

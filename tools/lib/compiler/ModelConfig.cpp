@@ -31,12 +31,12 @@ std::string configForReward(std::string_view text) {
   return dumpJson(config);
 }
 
-bool takesImages(const json &config) {
-  return config.contains("vision_config") &&
-         std::ranges::any_of(models::families(), [&](const models::Family &family) {
-           return family.takesImages &&
-                  config.value("model_type", json()) == family.modelType;
-         });
+std::vector<std::string_view> towerOf(const json &config) {
+  std::vector<std::string_view> prefixes;
+  for (const models::Family &family : models::families())
+    if (config.contains("vision_config") && config.value("model_type", json()) == family.modelType)
+      std::ranges::remove_copy(family.tower, std::back_inserter(prefixes), std::string_view());
+  return prefixes;
 }
 
 void describeConfig(schema::ModelT &model, const CompileOptions &options) {

@@ -15,8 +15,9 @@ std::string correctedConfig(std::string_view given, std::string_view overrides);
 /// That of a one-label sequence classifier with the same body.
 std::string configForReward(std::string_view config);
 
-/// Whether the model of this config has a vision tower.
-bool takesImages(const nlohmann::json &config);
+/// The beginnings of the names of the modules of its vision tower, if lfc builds one.
+std::vector<std::string_view> towerOf(const nlohmann::json &config);
+inline bool takesImages(const nlohmann::json &config) { return !towerOf(config).empty(); }
 
 /// Stores the config, and all that the runtime would otherwise have to read in it.
 void describeConfig(schema::ModelT &model, const CompileOptions &options);

@@ -26,10 +26,11 @@ from lfc.data.tokenizer_files import read_settings
 LONGEST_PATH = 1024
 HEADER = struct.Struct("<4I6f")
 MOST_ASPECT, MOST_PIXELS = 200, 2**28
-# transformers' defaults for the processor.
+# transformers' defaults for Qwen2-VL's processor, and where PaddleOCR-VL's differs.
+PADDLE_DEFAULTS = {"min_pixels": 384**2, "max_pixels": 1536**2}
 DEFAULTS: dict[str, Any] = {
-    "min_pixels": 384**2,
-    "max_pixels": 1536**2,
+    "min_pixels": 56**2,
+    "max_pixels": 28**2 * 1280,
     "resample": 3,
     "rescale_factor": 1 / 255,
     "image_mean": [0.48145466, 0.4578275, 0.40821073],
@@ -69,12 +70,12 @@ def find_source(value: object, folder: Path) -> Source:
         raise RecordError(f"the image {excerpt(value)} is not valid base64: {error}") from error
 
 
-def read_processor(model: Path) -> tuple[Path, dict[str, Any]]:
+def read_processor(model: Path, defaults: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
     file = model / "processor_config.json"
     if not isinstance(given := read_settings(file).get("image_processor"), dict):
         given = read_settings(file := model / "preprocessor_config.json")
     size = given["size"] if isinstance(given.get("size"), dict) else {}
-    settings = DEFAULTS | {
+    settings = defaults | {
         key: size[name]
         for key, edge in (("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge"))
         for name in (key, edge)
@@ -100,9 +101,12 @@ class ImageProcessor:
         self.frame = config["vision_start_token_id"], config["vision_end_token_id"]
         self.patch: int = vision["patch_size"]
         self.merge: int = vision["spatial_merge_size"]
-        file, settings = read_processor(model)
+        self.is_paddle = config["model_type"] == "paddleocr_vl"
+        defaults = DEFAULTS | PADDLE_DEFAULTS if self.is_paddle else DEFAULTS
+        file, settings = read_processor(model, defaults)
+        frames = vision.get("temporal_patch_size", 1)
         fixed = {"patch_size": self.patch, "merge_size": self.merge, "do_resize": True}
-        for key, needed in (fixed | {"temporal_patch_size": 1}).items():
+        for key, needed in (fixed | {"temporal_patch_size": frames}).items():
             if settings.get(key, needed) != needed:
                 raise InputError(f"{file}: {key} is {settings[key]}, but the model needs {needed}")
         self._settings_file = file
@@ -137,9 +141,9 @@ class ImageProcessor:
     def size_for(self, height: int, width: int) -> tuple[int, int]:
         """The nearest with whole cells, and an area within the processor's limits."""
         cell = self.patch * self.merge
-        if height < cell:
+        if self.is_paddle and height < cell:
             height, width = cell, round(width * cell / height)
-        if width < cell:
+        if self.is_paddle and width < cell:
             height, width = round(height * cell / width), cell
         if max(height, width) > MOST_ASPECT * min(height, width):
             raise ValueError(f"one side is over {MOST_ASPECT} times the other")
