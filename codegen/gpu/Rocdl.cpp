@@ -125,7 +125,7 @@ FailureOr<Assembly> compileRocdl(gpu::GPUModuleOp module, const Target &target, 
   if (failed(lowerToRocdl(module, gpu)))
     return failure();
 
-    return Assembly([=, &gpu]() -> FailureOr<std::string> {
+  return Assembly([=, &gpu]() -> FailureOr<std::string> {
     llvm::LLVMContext context;
     std::unique_ptr<llvm::Module> code = translateModuleToLLVMIR(module, context);
     if (!code)

@@ -34,7 +34,8 @@ int64_t patchBudget(const ModelBuilder &b, int64_t mergeSize, bool byDefault) {
   int64_t perCell = mergeSize * mergeSize, most = perCell * b.getSeqLength();
   if (objective.task == Task::Generate)
     return llvm::alignTo(std::min(objective.patchBudget.value_or(0), most), perCell);
-  int64_t budget = objective.patchBudget.value_or(objective.task == Task::Sft && byDefault ? most : 0);
+  int64_t budget =
+      objective.patchBudget.value_or(objective.task == Task::Sft && byDefault ? most : 0);
   if (budget == Objective::mostPatches)
     budget = most;
   if (budget > 0 && objective.task != Task::Sft)
@@ -121,8 +122,8 @@ Tensor Patches::embed(const std::string &name, int64_t width, double stddev,
                 {.transposeRhs = true, .bias = b.weight(name + ".bias", out, {})});
 }
 
-Tensor Patches::embedPositions(const std::string &name, int64_t side, int64_t width,
-                               double stddev, bool alignsCorners) const {
+Tensor Patches::embedPositions(const std::string &name, int64_t side, int64_t width, double stddev,
+                               bool alignsCorners) const {
   b.setName(name);
   Tensor table = b.weight(name + ".weight", {{"positions", side * side}, {"hidden", width}},
                           {.stddev = stddev});

@@ -51,8 +51,8 @@ Tensor projectCells(ModelBuilder &b, const std::string &name, Tensor x, int64_t 
 /// tokens' embeddings, and the others are added after the decoder's first layers.
 using Features = llvm::SmallVector<Tensor, 4>;
 
-/// Gives the decoder its images. It comes before any of that one's blocks. Generating runs the tower
-/// in a task of its own: there the result is that task's, and otherwise it is null.
+/// Gives the decoder its images. It comes before any of that one's blocks. Generating runs the
+/// tower in a task of its own: there the result is that task's, and otherwise it is null.
 Tensor addTower(LayerStack &stack, Decoder &decoder, const ImageFormat &format,
                 llvm::function_ref<Features()> runTower);
 

@@ -8,7 +8,8 @@ namespace {
 
 std::vector<int64_t> readDeepStack(Config &vision) {
   constexpr llvm::StringLiteral key = "deepstack_visual_indexes";
-  std::vector<int64_t> taps = vision.has(key) ? vision.integers(key) : std::vector<int64_t>{8, 16, 24};
+  std::vector<int64_t> taps =
+      vision.has(key) ? vision.integers(key) : std::vector<int64_t>{8, 16, 24};
   const int64_t depth = vision.integer("depth", 27, 1, Config::deepest);
   for (auto [index, tap] : llvm::enumerate(taps))
     if (tap >= depth || tap <= (index > 0 ? taps[index - 1] : -1))
@@ -97,12 +98,14 @@ Tensor addQwenTower(Config &outer, LayerStack &stack, Decoder &decoder,
     return {};
   }
   if (int64_t width = vision.width("out_hidden_size", 3584); width != stack.hidden)
-    throw ConfigError("vision_config.out_hidden_size is {0}, but must be the text's hidden_size, {1}",
-                      width, stack.hidden);
+    throw ConfigError(
+        "vision_config.out_hidden_size is {0}, but must be the text's hidden_size, {1}", width,
+        stack.hidden);
   const auto taps = defaults.feedsLayers ? readDeepStack(vision) : std::vector<int64_t>();
   if (std::ssize(taps) > stack.depth)
-    throw ConfigError("vision_config.deepstack_visual_indexes feeds {0} layers, but the text has {1}",
-                      taps.size(), stack.depth);
+    throw ConfigError(
+        "vision_config.deepstack_visual_indexes feeds {0} layers, but the text has {1}",
+        taps.size(), stack.depth);
   format.width = (1 + std::ssize(taps)) * stack.hidden;
   return addTower(stack, decoder, format,
                   [&] { return runQwenTower(b, vision, format, stack.hidden, taps); });

@@ -6,25 +6,35 @@ import os
 import shutil
 
 import numpy as np
-import peft
 import pytest
 import torch
 import transformers
 from PIL import Image
-from tokenizers import Tokenizer
 from transformers.models.paddleocr_vl.image_processing_pil_paddleocr_vl import (
     PaddleOCRVLImageProcessorPil,
     smart_resize,
 )
 
-import makers
 import reference
 import tuning
 from harness import BYTE_MODEL, HAS_CUDA, ROOT, layout
 from lfc.data.images import ImageProcessor
 from token_files import write_tokens
-from towers import END, IMAGE, START, TOKEN_IDS, add_model_and_images, assert_greedy, check_training, generate, inputs_of, load, logits_of, row_of, write_records
-
+from towers import (
+    END,
+    IMAGE,
+    START,
+    TOKEN_IDS,
+    add_model_and_images,
+    assert_greedy,
+    check_training,
+    generate,
+    inputs_of,
+    load,
+    logits_of,
+    row_of,
+    write_records,
+)
 
 
 @pytest.fixture
@@ -196,7 +206,7 @@ def test_each_place_needs_one_image(ocr, images):
 
 OCR_SIZES = dict.fromkeys(("image_token_id", "vision_start_token_id", "vision_end_token_id"), 0) | {
     "model_type": "paddleocr_vl",
-    "vision_config": {"patch_size": 14, "spatial_merge_size": 2}
+    "vision_config": {"patch_size": 14, "spatial_merge_size": 2},
 }
 
 

@@ -12,7 +12,19 @@ from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import (
 
 import tuning
 from lfc.data.images import ImageProcessor
-from towers import END, TOKEN_IDS, add_model_and_images, assert_greedy, check_training, generate, inputs_of, load, logits_of, row_of, write_records
+from towers import (
+    END,
+    TOKEN_IDS,
+    add_model_and_images,
+    assert_greedy,
+    check_training,
+    generate,
+    inputs_of,
+    load,
+    logits_of,
+    row_of,
+    write_records,
+)
 
 TEXT = {"vocab_size": 260, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 3}
 TEXT |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16, "eos_token_id": END}

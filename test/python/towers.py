@@ -123,5 +123,3 @@ def generate(project, model, *flags):
 def assert_greedy(project, model, question, names, new):
     logits = logits_of(model, inputs_of(project, question, names, new))
     assert new == logits[-len(new) - 1 : -1].argmax(1).tolist()
-
-

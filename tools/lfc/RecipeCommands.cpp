@@ -82,8 +82,8 @@ void fitToModel(CompileOptions &options, recipe::Settings &settings, const Model
 bool leavesTowerToData(const recipe::Recipe &recipe, const Model &model) {
   return recipe.objective.task == models::Task::Sft && !recipe.objective.patchBudget &&
          !recipe.graph &&
-         takesImages(parseJson(readModelConfig(model.folder(), recipe.run.modelOverrides),
-                               "config.json"));
+         takesImages(
+             parseJson(readModelConfig(model.folder(), recipe.run.modelOverrides), "config.json"));
 }
 
 void checkOutputFile(const fs::path &output, const fs::path &recipeFile,
