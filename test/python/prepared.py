@@ -95,16 +95,18 @@ class Workshop:
         return self.tokenizer.decode(list(ids), skip_special_tokens=False)
 
     def samples(self, side=""):
-        """Each as text, with what counts between « and »."""
+        """Each as text, with what counts between « and ». A → leads to a target that differs."""
         texts = []
         for ids, labels in zip(
             self.sequences(f"{side}input_ids"), self.sequences(f"{side}labels"), strict=True
         ):
-            assert all(label in (-100, id_) for id_, label in zip(ids, labels, strict=True))
             text = ""
             for counts, run in groupby(zip(ids, labels, strict=True), lambda p: p[1] != -100):
-                part = self.decode(id_ for id_, _ in run)
-                text += f"«{part}»" if counts else part
+                shown = []
+                for id_, label in run:
+                    arrow = [] if label in (-100, id_) else [*self.tokenizer.encode("→").ids, label]
+                    shown += [id_, *arrow]
+                text += f"«{self.decode(shown)}»" if counts else self.decode(shown)
             texts.append(text)
         return texts
 

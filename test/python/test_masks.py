@@ -143,7 +143,7 @@ CASES = {
     "the last turn closes in its own way": (
         LAST_CLOSES_ITS_OWN_WAY,
         chat("q", "a", "r", "b"),
-        "<user>q<pause><assistant>«a<pause>»<user>r<pause><assistant>«b<end>»",
+        "<user>q<pause><assistant>«a<pause>→<end>»<user>r<pause><assistant>«b<end>»",
     ),
     "a stop token after the whole conversation": (
         each("<{{ m.role }}>{{ m.content }}<pause>\n", ASK.replace("{% e", "{% else %}<end>{% e")),
@@ -263,6 +263,63 @@ def test_a_reply_counts_only_where_it_has_its_thinking(workshop, source, key):
 def test_thinking_goes_into_the_text_for_a_template_that_has_it_there(workshop):
     assert prepare(workshop, turns(ANSWER), thinks("reasoning")[:2]).samples() == [
         "<user>q<end><assistant>«<think>\nt\n</think>\n\na<end>»"
+    ]
+
+
+def test_another_models_thinking_tags_become_the_templates_own(workshop):
+    source = turns("('[%s]' % m.thinking if m.thinking and loop.last else '') + m.content")
+    assert prepare(workshop, source, thinks(None)[:4]).samples() == [
+        "<user>q<end><assistant>«[t]a<end>»",
+        "<user>q<end><assistant>a<end><user>r<end><assistant>«b<end>»",
+    ]
+    assert "rewrote" not in workshop.report()
+    assert prepare(workshop, source, chat("q", "type </think> now")).samples() == [
+        "<user>q<end><assistant>«type </think> now<end>»"
+    ]
+
+
+# As gpt-oss's: one call in a reply, whose text is thinking and goes once an answer follows.
+ONE_CALL = each(
+    "<{{ m.role }}>{% if m.tool_calls %}"
+    "{{ raise_exception('not both') if m.content and m.thinking else '' }}"
+    "{{ (m.content or m.thinking) if loop.revindex <= 2 else '' }}"
+    "<call>{{ m.tool_calls[0].function.name }}{{ m.tool_calls[0].function.arguments.x }}"
+    "{% else %}{{ m.thinking if loop.last else '' }}{{ m.content }}{% endif %}<end>"
+)
+# As Gemma 4's: results are within the reply that asked for them, and before its text.
+RESULTS_WITHIN = each(
+    "{% if m.role != 'tool' %}<{{ m.role }}>"
+    "{% for c in m.tool_calls %}{{ m.reasoning }}<call>{{ c.function.name }}{% endfor %}"
+    "{% if m.tool_calls and not loop.last %}<tool>{{ loop.nextitem.content }}{% endif %}"
+    "{{ m.content }}<end>{% endif %}"
+)
+
+
+def test_parallel_calls_go_one_by_one_where_the_template_writes_only_the_first(workshop):
+    calls = [{"id": f"c{x}", "name": "f", "arguments": {"x": x}} for x in (1, 2)]
+    results = [{"role": "tool", "tool_call_id": f"c{x}", "content": f"r{x}"} for x in (2, 1)]
+    messages = [*chat("q"), calling() | {"tool_calls": calls}, *results, *chat("", "a")[1:]]
+    expected = (
+        "<user>q<end><assistant>«<call>f1<end>»<tool>r1<end>"
+        "<assistant>«<call>f2<end>»<tool>r2<end><assistant>«a<end>»"
+    )
+    assert prepare(workshop, ONE_CALL, messages).samples() == [expected]
+
+
+@pytest.mark.parametrize(
+    ("source", "keys", "first", "history"),
+    [
+        (ONE_CALL, {}, "s<call>f1", "<call>f1<end><tool>r"),
+        (ONE_CALL, {"reasoning": "t"}, "t\n\ns<call>f1", "<call>f1<end><tool>r"),
+        (RESULTS_WITHIN, {}, "<call>fs", "<call>f<tool>rs"),
+        (RESULTS_WITHIN, {"thinking": "t"}, "t<call>fs", "t<call>f<tool>rs"),
+    ],
+)
+def test_text_beside_a_call_counts_as_it_was_generated(workshop, source, keys, first, history):
+    messages = [*chat("q"), calling("s") | keys, RESULT, *chat("", "a")[1:]]
+    assert prepare(workshop, source, messages).samples() == [
+        f"<user>q<end><assistant>«{first}<end>»",
+        f"<user>q<end><assistant>{history}<end><assistant>«a<end>»",
     ]
 
 

@@ -1,13 +1,15 @@
 """Gives a template calls and thinking in the form that it takes, whichever form the file had.
 
 Templates disagree on whether a call's arguments are an object or a string, on whether its content
-is empty or null, and on where thinking is. Each habit is found by rendering a trial conversation.
+is empty or null, on how many calls a reply holds, and on where thinking is. Each habit is found by
+rendering a trial conversation.
 """
 
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from lfc.chat import Message
@@ -36,6 +38,39 @@ def with_thinking_marked(message: Message, mark: str) -> Message | None:
     if (found := THINKING_TEXT.match(content)) and found[1].strip():
         return message | {"content": content[: found.end(1)] + mark + content[found.end(1) :]}
     return None
+
+
+def with_text_as_thinking(message: Message) -> Message:
+    """What is said before a call, for a template that takes that or thinking, but not both."""
+    key = thinking_key(message)
+    if not (key and message.get("tool_calls") and message["content"]):
+        return message
+    thinking = f"{message[key]}\n\n{message['content']}"
+    return message | {"content": ""} | {k: thinking for k in THINKING_KEYS if k in message}
+
+
+def one_call_each(messages: Sequence[Message]) -> Iterator[tuple[int, Message]]:
+    """Parallel calls as a reply each, followed by its result. Each comes with its source's index.
+    Results go by id, else by order; if they are not one for each call, they follow the last."""
+    done = 0
+    for index, message in enumerate(messages):
+        calls = message.get("tool_calls", ())
+        if len(calls) < 2:
+            if index >= done:
+                yield index, message
+            continue
+        following = range(index + 1, len(messages))
+        results = list(takewhile(lambda n: messages[n]["role"] == "tool", following))
+        if len(results) == len(calls):
+            done = results[-1] + 1
+            by_id = {messages[n].get("tool_call_id"): n for n in results}
+            if len(by_id) == len(calls) and by_id.keys() == {call.get("id") for call in calls}:
+                results = [by_id[call.get("id")] for call in calls]
+        for number, call in enumerate(calls):
+            reply = {"role": "assistant", "content": ""} if number else message
+            yield index, reply | {"tool_calls": [call]}
+            if done > index:
+                yield results[number], messages[results[number]]
 
 
 def as_object(function: dict[str, Any]) -> object:
@@ -80,10 +115,21 @@ class MessageForms:
     def _answer(self, **reply: object) -> str:
         return self._render([{"role": "user", "content": "Hello"}, {"role": "assistant", **reply}])
 
-    def _call(self, form: ArgumentForm, empty: str | None) -> str:
-        call = {"id": "trial0000", "type": "function"}
-        calls = [call | {"function": {"name": f"f{TRIAL}", "arguments": {"trial": 1}}}]
-        return self._answer(**with_calls({"content": "", "tool_calls": calls}, form, empty))
+    def _call(self, form: ArgumentForm, empty: str | None, count: int = 1, **reply: object) -> str:
+        function = {"name": f"f{TRIAL}", "arguments": {"trial": 1}}
+        calls = [
+            {"id": f"trial000{n}", "type": "function", "function": function} for n in range(count)
+        ]
+        return self._answer(**with_calls({"content": "", "tool_calls": calls}, form, empty), **reply)
+
+    def _best_call(self, count: int = 1, **reply: object) -> str:
+        texts = (self._call(f, self._empty_content, count, **reply) for f in self._argument_forms)
+        return next(filter(None, texts), "")
+
+    @cached_property
+    def drops_parallel_calls(self) -> bool:
+        """gpt-oss's writes only a reply's first call."""
+        return 0 < self._best_call().count(TRIAL) == self._best_call(2).count(TRIAL)
 
     @cached_property
     def _empty_content(self) -> str | None:
@@ -105,6 +151,12 @@ class MessageForms:
         return next(written, None)
 
     @cached_property
+    def _call_thinking_key(self) -> str | None:
+        """Gemma 4's first template has thinking only before a call."""
+        written = (k for k in THINKING_KEYS if HIDDEN_TAG in self._best_call(1, **{k: HIDDEN_TAG}))
+        return self._thinking_key or next(written, None)
+
+    @cached_property
     def _cuts_thinking(self) -> bool:
         """Even from the last reply, as DeepSeek-R1's does, which was written only for prompts."""
         text = self._answer(content=f"<think>{TRIAL}</think>a")
@@ -113,9 +165,16 @@ class MessageForms:
     def _with_thinking(self, message: Message, is_last: bool) -> Message:
         if message["role"] != "assistant":
             return message
-        if key := thinking_key(message):
-            if self._thinking_key:
-                return message | {self._thinking_key: message[key]}
+        own_key = self._call_thinking_key if message.get("tool_calls") else self._thinking_key
+        found = THINKING_TEXT.match(message["content"])
+        key = thinking_key(message)
+        if found and found.start(1) and own_key and not key and found[2] not in self._source:
+            # Another model's tags, which would stay as text.
+            moved = {own_key: found[1].strip()} if found[1].strip() else {}
+            return message | moved | {"content": message["content"][found.end() :].lstrip()}
+        if key:
+            if own_key:
+                return message | {own_key: message[key]}
             if "</think>" in self._source and "</think>" not in message["content"]:
                 thinking = f"<think>\n{message[key].strip()}\n</think>\n\n"
                 message = message | {"content": thinking + message["content"]}
@@ -129,5 +188,9 @@ class MessageForms:
         if not any(message.get("tool_calls") for message in given):
             yield given
             return
-        for form in self._argument_forms:
-            yield [with_calls(message, form, self._empty_content) for message in given]
+        if self.drops_parallel_calls:
+            given = [message for _, message in one_call_each(given)]
+        merged = [with_text_as_thinking(message) for message in given]
+        for version in [given] if merged == given else [given, merged]:
+            for form in self._argument_forms:
+                yield [with_calls(message, form, self._empty_content) for message in version]

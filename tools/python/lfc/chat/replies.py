@@ -71,6 +71,8 @@ class Layout:
     text: str
     spans: dict[int, tuple[int, int]]  # each reply's characters, with its stop token
     anchors: dict[int, Anchor]  # of the messages that the template wrote
+    # By the position of a closing token that only history has, the one that the model writes there.
+    stops: dict[int, str]
 
 
 class ReplyFinder:
@@ -102,15 +104,27 @@ class ReplyFinder:
         for index in range(len(conversation.messages)):
             if index not in anchors and (anchor := self._one_anchor(conversation, text, index)):
                 anchors[index] = anchor
-        spans = {
-            index: (
-                self._start(conversation, text, anchors, anchors[index]),
-                self._end(conversation, text, anchors, anchors[index]),
-            )
-            for index in conversation.replies
-            if index in anchors and conversation.messages[index]["role"] == "assistant"
-        }
-        return Layout(text, spans, anchors)
+        layout = Layout(text, {}, anchors, {})
+        for index in conversation.replies:
+            if index in anchors and conversation.messages[index]["role"] == "assistant":
+                start = self._start(conversation, text, anchors, anchors[index])
+                layout.spans[index] = start, self._end(conversation, layout, anchors[index])
+        return layout
+
+    def displaced(self, conversation: Conversation) -> list[int]:
+        """The replies that are not written as they were generated: their thinking is gone, or the
+        text beside their calls is, or it comes after the results."""
+        messages, lost = conversation.messages, self.lost_thinking(conversation)
+        calling = (n for n in conversation.replies if "tool_calls" in messages[n])
+        if not (speaking := [n for n in calling if messages[n]["content"].strip()]):
+            return lost
+        marked = [m | {"content": m["content"] + mark(n)} for n, m in enumerate(messages)]
+        text = self.template.attempt(marked, conversation.tools) or ""
+        for index in speaking:
+            own, following = text.find(mark(index)), text.find(mark(index + 1))
+            if text and (own < 0 or 0 <= following < own):
+                lost.append(index)
+        return sorted(set(lost))
 
     def lost_thinking(self, conversation: Conversation) -> list[int]:
         """The replies that had thinking, and are written without it."""
@@ -199,9 +213,8 @@ class ReplyFinder:
             start = min(start, reply.position - len(content))
         return min(start, reply.position)
 
-    def _end(
-        self, conversation: Conversation, text: str, anchors: dict[int, Anchor], reply: Anchor
-    ) -> int:
+    def _end(self, conversation: Conversation, layout: Layout, reply: Anchor) -> int:
+        text, anchors = layout.text, layout.anchors
         closing: str | None = text[reply.position :]
         if reply.index + 1 < len(conversation.messages):
             so_far = conversation.messages[: reply.index + 1]
@@ -218,7 +231,12 @@ class ReplyFinder:
             later = (a.position for a in anchors.values() if a.position > reply.position)
             tokens = list(self.specials.finditer(text, reply.position, min(later, default=end)))
             shared = [token for token in tokens if token.end() <= end]
-            return (shared[-1] if shared else tokens[0]).end() if tokens else end
+            if shared or not tokens:
+                return shared[-1].end() if shared else end
+            last = self.specials.match(closing, tokens[0].start() - reply.position)
+            if last and not self.stops.match(tokens[0][0]):
+                layout.stops[tokens[0].start()] = last[0]
+            return tokens[0].end()
         if not self.stops.search(closing) and (stop := self.stops.match(text, end)):
             return stop.end()  # the next turn's first token is what stops the model
         return end

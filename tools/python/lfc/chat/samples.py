@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from lfc.chat import Message
 from lfc.chat.conversations import Conversation
 from lfc.chat.loss_flags import Pieces
-from lfc.chat.message_forms import THINKING_KEYS
+from lfc.chat.message_forms import THINKING_KEYS, THINKING_TEXT, one_call_each
 from lfc.chat.messages import PIECES
 from lfc.chat.replies import Layout, ReplyFinder
 from lfc.chat.templates import ChatTemplate, no_template
@@ -29,7 +29,7 @@ Span = tuple[int, int]  # of characters
 @dataclass(frozen=True)
 class Sample:
     ids: NDArray[np.int32]
-    labels: NDArray[np.int32]  # unshifted: the id where it counts, else NOT_COUNTED
+    labels: NDArray[np.int32]  # unshifted: the token to predict there, or NOT_COUNTED
     images: tuple[tuple[Image, int], ...] = ()  # each with its first token
 
     def counted(self) -> int:
@@ -149,14 +149,16 @@ class SampleEncoder:
     def split(self, conversation: Conversation, place: str, report: Report) -> list[Conversation]:
         """Many templates keep only the latest thinking. A reply that would lose its own counts
         instead in a conversation that ends with it, which is how it was generated."""
-        parts = [conversation]
+        parts = [self._with_calls_apart(conversation)]
         while conversation.messages and self.template:
             whole = parts[0]
-            lost = [n for n in self.finder.lost_thinking(whole) if n + 1 < len(whole.messages)]
+            lost = [n for n in self.finder.displaced(whole) if n + 1 < len(whole.messages)]
+            while lost:  # but for those that are no better off as the last message
+                earlier = replace(whole, messages=whole.messages[: lost[-1] + 1], replies=lost)
+                if lost[-1] not in self.finder.displaced(earlier):
+                    break
+                lost = lost[:-1]
             if not lost:
-                break
-            earlier = replace(whole, messages=whole.messages[: lost[-1] + 1], replies=lost)
-            if lost[-1] in self.finder.lost_thinking(earlier):
                 break
             parts[:1] = earlier, replace(whole, replies=[n for n in whole.replies if n not in lost])
         parts = [part for part in parts if not part.is_marked_off()]
@@ -167,7 +169,7 @@ class SampleEncoder:
     def encode(self, conversation: Conversation, place: str, report: Report) -> Sample:
         if conversation.plain is not None and not (self.template and conversation.messages):
             return self._encode_plain(conversation.plain)
-        conversation = self._without_own_stops(conversation)
+        conversation = self._without_own_stops(self._with_calls_apart(conversation))
         if lost := self.finder.lost_thinking(conversation):
             report.note(Event.THINKING_REMOVED, place, len(lost))
             kept = [index for index in conversation.replies if index not in lost]
@@ -185,12 +187,12 @@ class SampleEncoder:
         if replies and self.generates:
             start, end = replies[last := max(replies)]
             if not layout.text[start:end].rstrip().endswith(self.closers):
-                sample = self._encode_text(layout.text[:end], spans)
+                sample = self._encode_text(layout.text[:end], spans, layout.stops)
                 role = "tool" if "tool_calls" in conversation.messages[last] else "user"
                 header = self.finder.next_header(role)
                 stop = self.tokenizer.token_to_id(header) if header else None
                 return sample.between([], [self.vocabulary.end_of_text if stop is None else stop])
-        return self._encode_text(layout.text, spans)
+        return self._encode_text(layout.text, spans, layout.stops)
 
     def _encode_plain(self, pieces: Pieces) -> Sample:
         sample = self._encode_text("".join(text for text, _ in pieces), spans_of(pieces, 0, True))
@@ -201,7 +203,7 @@ class SampleEncoder:
             return sample.between(start, [])
         return sample.between(start, self.vocabulary.lacking_end(sample.ids[-4:].tolist(), [end]))
 
-    def _encode_text(self, text: str, spans: list[Span]) -> Sample:
+    def _encode_text(self, text: str, spans: list[Span], stops: dict[int, str] | None = None) -> Sample:
         check_unicode(text)
         ids, offsets = encode_with_offsets(self.tokenizer, text)
         labels = np.full_like(ids, NOT_COUNTED)
@@ -214,7 +216,20 @@ class SampleEncoder:
                 if begin < start and not text[start:stop].strip():
                     first += 1  # a header's token, which swallows the white space after it
             labels[first:last] = ids[first:last]
+        for position, stop_token in (stops or {}).items():
+            at = bisect_right(offsets, position, key=itemgetter(1))
+            if at < len(ids) and labels[at] != NOT_COUNTED:
+                labels[at] = self.tokenizer.token_to_id(stop_token)
         return Sample(ids, labels)
+
+    def _with_calls_apart(self, conversation: Conversation) -> Conversation:
+        """Each call is a reply of its own, if the template would drop all but the first."""
+        is_parallel = any(len(m.get("tool_calls", ())) > 1 for m in conversation.messages)
+        if not (is_parallel and self.finder.template.forms(conversation.tools).drops_parallel_calls):
+            return conversation
+        apart = list(one_call_each(conversation.messages))
+        replies = [n for n, (source, _) in enumerate(apart) if source in conversation.replies]
+        return replace(conversation, messages=[message for _, message in apart], replies=replies)
 
     def _without_own_stops(self, conversation: Conversation) -> Conversation:
         """A reply that ends with the token that the template will put after it would have two."""
@@ -249,10 +264,12 @@ class SampleEncoder:
             written = layout.text[start:end]
             parts = [reply.get(key) for key in (*THINKING_KEYS, "content")]
             texts = [text for text in parts if isinstance(text, str) and text.strip()]
+            if found := THINKING_TEXT.match(reply["content"]):  # its tags may be the template's now
+                texts[-1:] = filter(str.strip, (found[1], reply["content"][found.end() :]))
             if changed := [text.strip() for text in texts if text.strip() not in written]:
                 lost = excerpt(removed_part(changed[0], written))
                 report.note(Event.REPLY_CHANGED, f"{place}: {lost}")
-            elif texts and reply["content"] not in written:
+            elif texts and not found and reply["content"] not in written:
                 report.note(Event.REPLY_TRIMMED, place)
 
             names = [call["function"]["name"] for call in reply.get("tool_calls", ())]

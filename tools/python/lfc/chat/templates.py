@@ -147,12 +147,15 @@ class ChatTemplate:
         if text is None or "'text'" in text:
             self._content = lambda text: TAG.sub(lambda _: written, text)
 
+    def forms(self, tools: Tools) -> MessageForms:
+        return self._forms if tools is None else self._forms_with_tools
+
     def render(
         self, messages: Sequence[Message], tools: Tools = None, add_generation_prompt: bool = False
     ) -> str:
         """Every chat goes through here: those of training, `lfc generate` and `lfc eval`."""
-        forms, refusals = self._forms if tools is None else self._forms_with_tools, []
-        for given in forms.candidates(messages):
+        refusals = []
+        for given in self.forms(tools).candidates(messages):
             try:
                 text = self._render(given, tools, add_generation_prompt)
             except TemplateRefusal as refusal:
