@@ -301,7 +301,7 @@ def ApplyOptimizerRules : ModulePass<"apply-optimizer-rules"> {
   let summary = "Assigns each parameter its optimizer, and Muon's matrices their slice functions";
   let description = [{
     The model's own slice functions are offers, and are removed. An error is the user's, and names
-    the rule and the parameter.
+    the rule and the parameter. A parameter that the loss has no gradient for is frozen.
   }];
   let options = [Option<"optimizer", "optimizer", "std::string", "\"adamw\"", "adamw or muon">];
 }

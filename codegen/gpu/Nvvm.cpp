@@ -149,7 +149,7 @@ FailureOr<Assembly> compileNvvm(gpu::GPUModuleOp module, const Target &target, K
   auto chip = cast<gpu::TargetAttrInterface>(
       NVVM::NVVMTargetAttr::get(module.getContext(), /*optLevel=*/3, "nvptx64-nvidia-cuda",
                                 architecture, target.gpu->code.features));
-  return Assembly([=, &target]() -> FailureOr<std::string> {
+  return codegen::Assembly([=, &target]() -> FailureOr<std::string> {
     auto code = chip.serializeToObject(module, gpu::TargetOptions(toolkit, /*librariesToLink=*/{},
                                                                   /*cmdOptions=*/{},
                                                                   /*elfSection=*/{}, format));

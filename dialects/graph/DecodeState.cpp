@@ -9,7 +9,11 @@ Tensor gatherTokens(Tensor x, Tensor sources) {
   Shape shape(sources.shape());
   llvm::append_range(shape, x.shape().drop_front(2));
   int64_t tokens = rowsBefore(x.shape(), 2);
-  return rowsAt(x.reshape({tokens, typeOf(x).getNumElements() / tokens}), sources).reshape(shape);
+  // A table holds reals, and f32 is exact for any index into a KV cache.
+  Tensor table = x.element().isInteger() ? x.widened() : x;
+  return rowsAt(table.reshape({tokens, typeOf(x).getNumElements() / tokens}), sources)
+      .reshape(shape)
+      .to(x.element());
 }
 
 } // namespace

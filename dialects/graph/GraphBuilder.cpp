@@ -256,6 +256,15 @@ Tensor withoutPadding(Tensor x, int64_t dimension, int64_t size) {
   return rest == 0 ? x : x.split(dimension, {size, rest}).front();
 }
 
+SmallVector<Tensor, 3> inChunks(Tensor x, int64_t dimension, int64_t most) {
+  const int64_t whole = x.shape()[dimension];
+  const int64_t count = llvm::divideCeilSigned(whole, std::max<int64_t>(most, 1));
+  Shape sizes;
+  for (int64_t part : llvm::seq(count))
+    sizes.push_back((whole + part) / count);
+  return x.split(dimension, sizes);
+}
+
 Tensor rowsAt(Tensor table, Tensor ids, std::optional<int64_t> paddingId) {
   GraphBuilder &b = table.getBuilder();
   Shape shape(ids.shape());

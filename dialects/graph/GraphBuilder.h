@@ -136,6 +136,8 @@ Tensor concat(llvm::ArrayRef<Tensor> parts, int64_t dimension);
 /// `x` with zeros after it, so that a dimension has this size; and the reverse.
 Tensor zeroPadded(Tensor x, int64_t dimension, int64_t size);
 Tensor withoutPadding(Tensor x, int64_t dimension, int64_t size);
+/// `x` cut along a dimension into the fewest parts of about one size, which is at most `most` or 1.
+llvm::SmallVector<Tensor, 3> inChunks(Tensor x, int64_t dimension, int64_t most);
 
 /// The row of `table` for each of `ids`. That of `paddingId` gets no gradient.
 Tensor rowsAt(Tensor table, Tensor ids, std::optional<int64_t> paddingId = std::nullopt);

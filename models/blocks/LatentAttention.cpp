@@ -18,7 +18,14 @@ LatentAttention::LatentAttention(const LayerStack &stack, const LatentAttentionS
                                nopeSize + ropeSize)) {
   if (defaults.rotates)
     rotary = readRotary(stack, defaults.rope, ropeSize);
-  config.choices(defaults.layerTypesKey, stack.depth, {"full_attention"});
+  if (defaults.indexer && rotary) {
+    if (queryRank == 0)
+      throw ConfigError("q_lora_rank is null, but the indexer reads that latent; give it a size");
+    config.refuseUnless("attention_dropout", 0);
+    indexer.emplace(stack, *defaults.indexer, *rotary, ropeSize);
+  }
+  config.choices(defaults.layerTypesKey, stack.depth,
+                 {indexer ? "deepseek_sparse_attention" : "full_attention"});
   llvm::StringRef key = "num_key_value_heads";
   int64_t kvHeads = config.size(key, config.isNull(key) ? heads : defaults.kvHeads.value_or(heads));
   if (kvHeads != heads)
@@ -26,7 +33,7 @@ LatentAttention::LatentAttention(const LayerStack &stack, const LatentAttentionS
                       kvHeads, heads);
 }
 
-Tensor LatentAttention::forward(const std::string &name, Tensor x, int64_t /*layer*/) {
+Tensor LatentAttention::forward(const std::string &name, Tensor x, int64_t layer) {
   const LinearSettings settings{stack.stddev, bias}; // to and from the residual stream
   constexpr double epsilon = 1e-6;                   // whatever the config's
   auto expand = [&](const char *part, Tensor from, llvm::StringRef axis, int64_t first,
@@ -48,18 +55,30 @@ Tensor LatentAttention::forward(const std::string &name, Tensor x, int64_t /*lay
       linear(b, name + ".kv_a_proj_with_mqa", x, "hidden", {"latent", kvRank + ropeSize}, settings)
           .split(2, {kvRank, ropeSize});
   b.offerSlices(name + ".kv_a_proj_with_mqa.weight", "heads", slicesOf(0, {kvRank, ropeSize}));
-  auto keyAndValue =
-      expand(".kv_b_proj", rmsNorm(b, name + ".kv_a_layernorm", latent[0], "latent", epsilon),
-             "latent", nopeSize, valueSize);
+  Tensor normed = rmsNorm(b, name + ".kv_a_layernorm", latent[0], "latent", epsilon);
+  Tensor chosen = indexer ? indexer->choose(name + ".indexer", x, source, layer) : Tensor();
+  auto keyAndValue = chosen ? decltype(query)()
+                            : expand(".kv_b_proj", normed, "latent", nopeSize, valueSize);
 
   b.setName(name);
   auto rotate = [&](Tensor part) { return rotary ? (*rotary)(part) : part; };
   Tensor shared = rotate(splitHeads(latent[1], ropeSize)).reshape(latent[1].shape());
-  Tensor q = concat({query[0], rotate(query[1])}, 3);
-  Tensor k = concat({keyAndValue[0], shared.broadcast(query[1].shape(), {0, 1, 3})}, 3);
-  const double factor = rotary ? rotary->getScoreFactor() : 1;
-  Tensor y =
-      attend(b, name, q, k, keyAndValue[1], {factor / std::sqrt(nopeSize + ropeSize), 0, dropout});
+  Tensor q = concat({query[0], rotate(query[1])}, 3), y;
+  const double scale = (rotary ? rotary->getScoreFactor() : 1) / std::sqrt(nopeSize + ropeSize);
+  if (chosen) {
+    const std::string matrix = name + ".kv_b_proj.weight";
+    Tensor up = b.weight(matrix, {{"heads", heads * (nopeSize + valueSize)}, {"latent", kvRank}},
+                         {.stddev = stack.stddev});
+    b.offerSlices(matrix, "heads", slicesOf(0, {nopeSize, valueSize}));
+    const int64_t batch = x.shape()[0], length = x.shape()[1];
+    y = b(SparseAttentionOp::create(b, typeOf(q).clone({batch, length, heads, valueSize}), q,
+                                    concat({normed, shared}, 2), up, chosen,
+                                    b.getF32FloatAttr(scale)))
+            .reshape({batch, length, heads * valueSize});
+  } else {
+    Tensor k = concat({keyAndValue[0], shared.broadcast(query[1].shape(), {0, 1, 3})}, 3);
+    y = attend(b, name, q, k, keyAndValue[1], {scale, 0, dropout});
+  }
   return linear(b, name + ".o_proj", y, "heads", {"hidden", stack.hidden}, settings);
 }
 

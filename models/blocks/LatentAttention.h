@@ -1,6 +1,7 @@
 #pragma once
 
 #include "models/blocks/Attention.h"
+#include "models/blocks/Indexer.h"
 
 namespace lfc::models {
 
@@ -13,6 +14,7 @@ struct LatentAttentionSettings {
   RopeSettings rope;
   bool rotates = true;
   llvm::StringRef layerTypesKey = "layer_types";
+  std::optional<IndexerSettings> indexer; ///< which needs RoPE
 };
 
 /// Multi-head latent attention (MLA). Keys and values come from a narrow latent vector, and perhaps
@@ -29,6 +31,7 @@ private:
   bool bias = config.flag("attention_bias", false);
   double dropout = config.fraction("attention_dropout", 0);
   std::optional<Rotary> rotary;
+  std::optional<Indexer> indexer;
 };
 
 } // namespace lfc::models

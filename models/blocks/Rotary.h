@@ -33,6 +33,13 @@ public:
   /// Rotates the pairs that two tensors make, and joins those along their last dimension.
   Tensor turn(llvm::ArrayRef<Tensor> halves) const;
 
+  /// The same angles, for pairs that are neighbours or else half a head apart.
+  Rotary withPairs(bool areNeighbours) const {
+    Rotary other = *this;
+    other.interleaved = areNeighbours;
+    return other;
+  }
+
   /// Scales split heads by their position, in the families that do.
   Tensor scaleQueries(Tensor x) const { return queryScale(x); }
 

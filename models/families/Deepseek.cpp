@@ -55,6 +55,41 @@ bool readInterleaving(Config &config) {
   return !config.isNull("rope_interleave") && config.flag("rope_interleave", true);
 }
 
+/// `mlp_layer_types`, which comes before `first_k_dense_replace`. False if there is none.
+bool assignListedMlps(LayerStack &stack, Experts &experts) {
+  const auto types = stack.config.choices("mlp_layer_types", stack.depth, {"dense", "sparse"});
+  if (!types.empty())
+    stack.config.hide("first_k_dense_replace", "mlp_layer_types");
+  for (auto [layer, type] : llvm::zip(stack.layers, types))
+    layer.feedForward = type == "dense" ? static_cast<Block *>(&experts.dense) : &experts;
+  return !types.empty();
+}
+
+/// Which of GLM-5's layers have no indexer: by a list, a pattern, or else a period.
+std::vector<bool> readSharedIndexers(const LayerStack &stack) {
+  Config &config = stack.config;
+  const auto types = config.choices("indexer_types", stack.depth, {"full", "shared"});
+  const std::string pattern =
+      types.empty() && config.has("index_topk_pattern") ? config.letters("index_topk_pattern", "", "FS") : "";
+  const int64_t period = config.size("index_topk_freq", 1);
+  const int64_t offset = config.integer("index_skip_topk_offset", 2, 0, Config::deepest);
+  if (!types.empty() || !pattern.empty())
+    for (const char *key : {"index_topk_freq", "index_skip_topk_offset"})
+      config.hide(key, types.empty() ? "index_topk_pattern" : "indexer_types");
+  if (!pattern.empty() && std::ssize(pattern) < stack.depth)
+    throw ConfigError("index_topk_pattern has {0} letters, but needs one for each of the {1} layers",
+                      pattern.size(), stack.depth);
+  std::vector<bool> shares(stack.depth);
+  for (int64_t layer : llvm::seq(stack.depth))
+    shares[layer] = !types.empty()     ? types[layer] == "shared"
+                    : !pattern.empty() ? pattern[layer] == 'S'
+                                       : std::max<int64_t>(layer - offset + 1, 0) % period != 0;
+  if (shares.front())
+    throw ConfigError("indexer_types makes the first layer shared, but no indexer comes before it; "
+                      "make it full");
+  return shares;
+}
+
 } // namespace
 
 ModelOutput buildDeepseekV2(ModelBuilder &b, Config &config) {
@@ -84,6 +119,42 @@ ModelOutput buildDeepseekV3(ModelBuilder &b, Config &config) {
   return buildWithMtp(stack, {.vocabulary = 129280}, readDeepseekMtp(config, stack.depth, next));
 }
 
+ModelOutput buildDeepseekV32(ModelBuilder &b, Config &config) {
+  config.refuseUnless("rope_interleave", true);
+  config.refuseUnless("indexer_rope_interleave", false);
+  config.refuseUnless("mlp_bias", false);
+  LayerStack stack(b, config, {.hidden = 7168, .depth = 61});
+  LatentAttention attention(stack, {.heads = 128,
+                                    .kvHeads = 128,
+                                    .valueSize = 128,
+                                    .rope = {.maxPositions = 163840, .interleaved = true},
+                                    .indexer = IndexerSettings()});
+  Experts experts = routedExperts(stack, 18432, 256, 8);
+  experts.router.readBiasedSigmoid(config, 8, 4, 2.5);
+  Layer next = assignDeepseekLayers(stack, attention, experts, 2048, 1, 3);
+  assignListedMlps(stack, experts);
+  return buildWithMtp(stack, {.vocabulary = 129280}, readDeepseekMtp(config, stack.depth, next));
+}
+
+ModelOutput buildGlmMoeDsa(ModelBuilder &b, Config &config) {
+  config.refuseUnless("rope_interleave", true);
+  config.refuseUnless("indexer_rope_interleave", true);
+  config.refuseUnless("mlp_bias", false);
+  LayerStack stack(b, config, {.hidden = 6144, .depth = 78, .norm = {.epsilon = 1e-5}});
+  LatentAttention attention(stack, {.heads = 64,
+                                    .kvHeads = 64,
+                                    .queryRank = 2048,
+                                    .nopeSize = 192,
+                                    .valueSize = 256,
+                                    .rope = {.maxPositions = 202752, .interleaved = true},
+                                    .indexer = IndexerSettings{32, true, readSharedIndexers(stack)}});
+  Experts experts = routedExperts(stack, 12288, 256, 8);
+  experts.router.readBiasedSigmoid(config, 1, 1, 2.5);
+  Layer next = assignDeepseekLayers(stack, attention, experts, 2048, 1, 3);
+  assignListedMlps(stack, experts);
+  return buildWithMtp(stack, {.vocabulary = 154880}, readDeepseekMtp(config, stack.depth, next));
+}
+
 ModelOutput buildGlm4Moe(ModelBuilder &b, Config &config) {
   LayerStack stack(b, config, {.depth = 46, .norm = {.epsilon = 1e-5}});
   const bool norms = config.flag("use_qk_norm", false);
@@ -111,13 +182,8 @@ ModelOutput buildGlm4MoeLite(ModelBuilder &b, Config &config) {
   Experts experts = routedExperts(stack, 10240, 64, 4);
   experts.router.readBiasedSigmoid(config, 1, 1, 1.8);
   Layer next = assignDeepseekLayers(stack, attention, experts, 1536, 1, 1);
-  const auto types = config.choices("mlp_layer_types", stack.depth, {"dense", "sparse"});
-  if (types.empty()) // transformers would not read it
+  if (!assignListedMlps(stack, experts)) // transformers would not read it
     config.refuseUnless("first_k_dense_replace", 1);
-  else
-    config.hide("first_k_dense_replace", "mlp_layer_types");
-  for (auto [layer, type] : llvm::zip(stack.layers, types))
-    layer.feedForward = type == "dense" ? static_cast<Block *>(&experts.dense) : &experts;
   return buildWithMtp(stack, {.vocabulary = 154880}, readDeepseekMtp(config, stack.depth, next));
 }
 

@@ -111,6 +111,8 @@ private:
       return adaptHead(head);
     if (auto head = dyn_cast<LogitsOp>(op))
       return adaptHead(head);
+    if (auto attention = dyn_cast<SparseAttentionOp>(op))
+      return adaptWeight(attention.getUpMutable());
     auto linear = dyn_cast<MatmulOp>(op);
     bool isLinear = linear && !linear.getTransposeLhs() && shapeOf(linear.getLhs()).size() >= 2 &&
                     shapeOf(linear.getRhs()).size() == 2;
@@ -270,7 +272,21 @@ private:
     return success();
   }
 
-  /// A head that takes each row at unit length needs the rows of the sum.
+  /// For an op that multiplies by a linear layer's weight in a way of its own.
+  LogicalResult adaptWeight(OpOperand &weight) {
+    ParameterOp base = frozenParameterOf(weight.get());
+    if (!base || !isTarget(base.getSymName(), true))
+      return success();
+    GraphBuilder b(weight.getOwner());
+    if (failed(checkPlain(b, moduleOf(base.getSymName()))))
+      return failure();
+    Tensor first = useAdapter(b, base, base.getSymName(), Side::A, false);
+    Tensor second = useAdapter(b, base, base.getSymName(), Side::B, false);
+    weight.set(merged(b(weight.get()), first, second));
+    return success();
+  }
+
+  /// The weight with its adapter added, as a head that takes each row at unit length needs it.
   Tensor merged(Tensor weight, Tensor first, Tensor second) const {
     GraphBuilder &b = weight.getBuilder();
     auto single = [](Tensor x) { return x.reshape({1, x.shape()[0], x.shape()[1]}); };
@@ -286,8 +302,7 @@ private:
     return refuse() << (dropout > 0 ? "lora.dropout" : "lora.local_layers")
                     << " is set, but the adapter of " << module
                     << " cannot have it; set that to 0, "
-                    << "or leave the module out of lora.targets, as a list of the attention's "
-                    << "projections does";
+                    << "or list lora.targets without that module";
   }
 
   SymbolTable *symbols = nullptr;

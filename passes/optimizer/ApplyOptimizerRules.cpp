@@ -26,12 +26,29 @@ struct Role {
   /// Whether it only maps activations to activations: no table, output head or router does.
   bool isHiddenMatrix = true;
   bool inputMajor = false;
+  /// Whether the loss has a gradient for it. As in PyTorch, any other is not even decayed.
+  bool hasGradient = false;
 };
+
+DenseSet<Operation *> opsWithGradients(ModuleOp model) {
+  SmallVector<Operation *> open;
+  model.walk([&](MinimizeOp loss) { open.push_back(loss); });
+  DenseSet<Operation *> reached;
+  while (!open.empty())
+    for (Value operand : open.pop_back_val()->getOperands())
+      if (Operation *op = operand.getDefiningOp();
+          op && isa<FloatType>(elementOf(operand)) &&
+          (isa<WeightOp>(op) || !op->hasTrait<traits::NoGradient>()) && reached.insert(op).second)
+        open.push_back(op);
+  return reached;
+}
 
 DenseMap<StringAttr, Role> rolesIn(ModuleOp model) {
   DenseMap<StringAttr, Role> roles;
+  const DenseSet<Operation *> reached = opsWithGradients(model);
   model.walk([&](WeightOp weight) {
     Role &role = roles[weight.getParameterAttr().getAttr()];
+    role.hasGradient |= reached.contains(weight);
     for (Operation *user : weight->getUsers()) {
       auto linear = dyn_cast<MatmulOp>(user);
       bool multiplies = linear && linear.getRhs() == weight.getResult();
@@ -39,7 +56,7 @@ DenseMap<StringAttr, Role> rolesIn(ModuleOp model) {
         role.isHiddenMatrix &= experts.getBias() != weight.getResult();
       // Nothing but an adapter is reshaped.
       role.isHiddenMatrix &=
-          isa<ExpertsOp, ReshapeOp, BatchMatmulOp>(user) || (multiplies && !linear.getExact());
+          isa<ExpertsOp, SparseAttentionOp, ReshapeOp, BatchMatmulOp>(user) || (multiplies && !linear.getExact());
       role.inputMajor |= multiplies && !linear.getTransposeRhs();
     }
   });
@@ -51,6 +68,7 @@ public:
   Matcher(ModuleOp model, const std::vector<GroupRule> &rules, bool usesMuon)
       : model(model), rules(rules), usesMuon(usesMuon), b(model.getContext()),
         roles(rolesIn(model)), wins(rules.size()) {
+    model.walk([&](MinimizeOp) { hasLoss = true; });
     for (auto offer : llvm::make_early_inc_range(model.getOps<SliceFunctionOp>())) {
       offer->remove();
       offers[{offer.getMatrices()[0], offer.getTitleAttr()}] = offer;
@@ -121,6 +139,10 @@ private:
   }
 
   TrainingAttr trainingFor(ParameterOp parameter, StringRef name, const GroupRule *rule) {
+    if (hasLoss && !roles.lookup(parameter.getSymNameAttr()).hasGradient &&
+        !parameter.getBalancingRate())
+      return TrainingAttr::get(b.getContext(), Optimizer::Frozen, nullptr, nullptr, nullptr,
+                               StorageKind::Masters);
     bool isMatrix = firstSegmentOf(parameter).getMatrices() || parameter.getType().getRank() == 2;
     Optimizer optimizer =
         usesMuon && isMatrix && roles.lookup(parameter.getSymNameAttr()).isHiddenMatrix
@@ -279,7 +301,7 @@ private:
 
   ModuleOp model;
   const std::vector<GroupRule> &rules;
-  bool usesMuon;
+  bool usesMuon, hasLoss = false;
   Builder b;
   DenseMap<StringAttr, Role> roles;
   std::vector<bool> wins;

@@ -207,6 +207,8 @@ ModelSizes::ModelSizes(ModuleOp model) {
     layers = std::max(layers, layerOf(op).value_or(-1) + 1);
     if (auto attention = dyn_cast<AttentionOp>(op))
       heads.emplace(shapeOf(attention.getQuery())[2], shapeOf(attention.getKey())[2]);
+    if (auto attention = dyn_cast<SparseAttentionOp>(op))
+      heads.emplace(shapeOf(attention.getQuery())[2], shapeOf(attention.getQuery())[2]);
     if (auto scan = dyn_cast<ScanOp>(op))
       scans.insert(
           {shapeOf(scan.getValue())[2], shapeOf(scan.getKey())[2], shapeOf(scan.getKey())[3]});

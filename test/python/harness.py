@@ -53,9 +53,14 @@ _SIGMOID_EXPERTS = {"n_routed_experts": 8, "num_experts_per_tok": 2, "moe_interm
 _HYBRID = {"layer_types": ["linear_attention", "full_attention"]}
 _DELTA_NET = _HYBRID | {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
 _DELTA_NET |= {"linear_key_head_dim": 16, "linear_value_head_dim": 8}
+# With few heads, many scores would tie at 0, and PyTorch breaks ties in no stated order.
+_INDEXED = _DEEPSEEK | {"q_lora_rank": 32, "n_group": 1, "topk_group": 1}
+_INDEXED |= {"index_topk": 6, "index_n_heads": 32, "index_head_dim": 12}
 CONFIGS = {
     "deepseek_v2": _DEEPSEEK | {"q_lora_rank": None},
     "deepseek_v3": _DEEPSEEK | {"q_lora_rank": 32, "n_group": 4, "topk_group": 2},
+    "deepseek_v32": _INDEXED,
+    "glm_moe_dsa": _INDEXED | {"num_hidden_layers": 3, "index_topk_pattern": "FSF"},
     "ernie4_5": _LLAMA,
     "ernie4_5_moe": _LLAMA | {"moe_num_experts": 8, "moe_k": 3, "moe_intermediate_size": 32},
     "mixtral": _LLAMA | {"num_local_experts": 8},
