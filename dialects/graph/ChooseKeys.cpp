@@ -97,7 +97,8 @@ LogicalResult ChooseKeysOp::verify() {
                          << getQuery().getType() << " and " << getWeights().getType();
   ArrayRef<int64_t> tokens = query.take_front(2);
   if (shapeOf(getPlaces()) != tokens || result.size() != 3 || result.drop_back() != tokens)
-    return emitOpError() << "needs a place and a list of keys for each of [" << tokens << "] queries";
+    return emitOpError() << "needs a place and a list of keys for each of [" << tokens
+                         << "] queries";
   ArrayRef<int64_t> spans = getSpans() ? shapeOf(getSpans()) : ArrayRef<int64_t>();
   if (getSpans() && (spans.size() != 3 || spans.drop_back() != tokens ||
                      (spans[2] != spanWords && spans[2] != longSpanWords)))
@@ -110,7 +111,8 @@ bool ChooseKeysOp::givesBf16(OpResult /*result*/) { return false; }
 
 /// Half of the scores are masked.
 Cost ChooseKeysOp::getCost() {
-  const double half = static_cast<double>(shapeOf(getKey())[1]) * getQuery().getType().getNumElements();
+  const double half =
+      static_cast<double>(shapeOf(getKey())[1]) * getQuery().getType().getNumElements();
   return {half, half};
 }
 

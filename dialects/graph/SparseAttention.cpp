@@ -1,8 +1,9 @@
 // `graph.sparse_attention` and its gradient.
 //
-// A head's key is U latent and its value V latent, where U and V are its parts of `up`. So a score is
-// (U^T query) . latent, and an output is V times a mean of latents. All heads of a query thus read
-// the same rows, which are gathered once, and each query has a matmul of its own: heads by keys.
+// A head's key is U latent and its value V latent, where U and V are its parts of `up`. So a score
+// is (U^T query) . latent, and an output is V times a mean of latents. All heads of a query thus
+// read the same rows, which are gathered once, and each query has a matmul of its own: heads by
+// keys.
 
 #include "dialects/graph/DecodeState.h"
 #include "dialects/graph/ReverseSweep.h"
@@ -45,8 +46,8 @@ Cost sparseAttentionCost(Op op, Value output) {
   const double seen = std::min<double>(count, shapeOf(op.getLatent())[1]);
   const double attending = seen * (2 - seen / shapeOf(op.getLatent())[1]) * sizes;
   const double projecting = 2 * lists / count * op.getUp().getType().getNumElements();
-  return {attending + projecting,
-          std::max(0.0, 4 * gathered * shapeOf(output)[2] - attending), gathered};
+  return {attending + projecting, std::max(0.0, 4 * gathered * shapeOf(output)[2] - attending),
+          gathered};
 }
 
 /// The query, latent, weight and chosen keys. Ranks may share heads and queries, and each needs all
@@ -138,7 +139,8 @@ private:
     Tensor scores = batchMatmul(query, keys, {.transposeRhs = true, .scale = scale}).widened();
     Tensor row = rows.broadcast(scores.shape(), {0, 2});
     scores = select(less(row, row.filled(none)), scores, scores.filled(-1e30));
-    Tensor terms = (scores - scores.reduce(ReduceKind::Max, 2).alongRows(count)).apply<math::ExpOp>();
+    Tensor terms =
+        (scores - scores.reduce(ReduceKind::Max, 2).alongRows(count)).apply<math::ExpOp>();
     return terms / terms.rowSum().alongRows(count);
   }
 
@@ -167,9 +169,9 @@ Cost SparseAttentionGradOp::getCost() {
 void SparseAttentionOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult());
   sweep.flush();
-  auto grad = SparseAttentionGradOp::create(
-      sweep.builder, getQuery().getType(), getLatent().getType(), wideType(getUp()), getQuery(),
-      getLatent(), getUp(), g, getChosen(), getScaleAttr());
+  auto grad = SparseAttentionGradOp::create(sweep.builder, getQuery().getType(),
+                                            getLatent().getType(), wideType(getUp()), getQuery(),
+                                            getLatent(), getUp(), g, getChosen(), getScaleAttr());
   sweep.addEach(getOperands(), grad->getResults());
 }
 

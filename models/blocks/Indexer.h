@@ -17,7 +17,8 @@ struct IndexerSettings {
 class Indexer {
 public:
   /// Its heads begin with `ropeSize` elements that `rotary`'s angles turn.
-  Indexer(const LayerStack &stack, IndexerSettings defaults, const Rotary &rotary, int64_t ropeSize);
+  Indexer(const LayerStack &stack, IndexerSettings defaults, const Rotary &rotary,
+          int64_t ropeSize);
 
   /// i32 [batch, sequence, keys], from a layer's input and its queries' latent. Null if no sequence
   /// is so long that any key is left out.

@@ -57,8 +57,8 @@ Tensor LatentAttention::forward(const std::string &name, Tensor x, int64_t layer
   b.offerSlices(name + ".kv_a_proj_with_mqa.weight", "heads", slicesOf(0, {kvRank, ropeSize}));
   Tensor normed = rmsNorm(b, name + ".kv_a_layernorm", latent[0], "latent", epsilon);
   Tensor chosen = indexer ? indexer->choose(name + ".indexer", x, source, layer) : Tensor();
-  auto keyAndValue = chosen ? decltype(query)()
-                            : expand(".kv_b_proj", normed, "latent", nopeSize, valueSize);
+  auto keyAndValue =
+      chosen ? decltype(query)() : expand(".kv_b_proj", normed, "latent", nopeSize, valueSize);
 
   b.setName(name);
   auto rotate = [&](Tensor part) { return rotary ? (*rotary)(part) : part; };

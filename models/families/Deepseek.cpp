@@ -69,16 +69,18 @@ bool assignListedMlps(LayerStack &stack, Experts &experts) {
 std::vector<bool> readSharedIndexers(const LayerStack &stack) {
   Config &config = stack.config;
   const auto types = config.choices("indexer_types", stack.depth, {"full", "shared"});
-  const std::string pattern =
-      types.empty() && config.has("index_topk_pattern") ? config.letters("index_topk_pattern", "", "FS") : "";
+  const std::string pattern = types.empty() && config.has("index_topk_pattern")
+                                  ? config.letters("index_topk_pattern", "", "FS")
+                                  : "";
   const int64_t period = config.size("index_topk_freq", 1);
   const int64_t offset = config.integer("index_skip_topk_offset", 2, 0, Config::deepest);
   if (!types.empty() || !pattern.empty())
     for (const char *key : {"index_topk_freq", "index_skip_topk_offset"})
       config.hide(key, types.empty() ? "index_topk_pattern" : "indexer_types");
   if (!pattern.empty() && std::ssize(pattern) < stack.depth)
-    throw ConfigError("index_topk_pattern has {0} letters, but needs one for each of the {1} layers",
-                      pattern.size(), stack.depth);
+    throw ConfigError(
+        "index_topk_pattern has {0} letters, but needs one for each of the {1} layers",
+        pattern.size(), stack.depth);
   std::vector<bool> shares(stack.depth);
   for (int64_t layer : llvm::seq(stack.depth))
     shares[layer] = !types.empty()     ? types[layer] == "shared"
@@ -141,13 +143,14 @@ ModelOutput buildGlmMoeDsa(ModelBuilder &b, Config &config) {
   config.refuseUnless("indexer_rope_interleave", true);
   config.refuseUnless("mlp_bias", false);
   LayerStack stack(b, config, {.hidden = 6144, .depth = 78, .norm = {.epsilon = 1e-5}});
-  LatentAttention attention(stack, {.heads = 64,
-                                    .kvHeads = 64,
-                                    .queryRank = 2048,
-                                    .nopeSize = 192,
-                                    .valueSize = 256,
-                                    .rope = {.maxPositions = 202752, .interleaved = true},
-                                    .indexer = IndexerSettings{32, true, readSharedIndexers(stack)}});
+  LatentAttention attention(stack,
+                            {.heads = 64,
+                             .kvHeads = 64,
+                             .queryRank = 2048,
+                             .nopeSize = 192,
+                             .valueSize = 256,
+                             .rope = {.maxPositions = 202752, .interleaved = true},
+                             .indexer = IndexerSettings{32, true, readSharedIndexers(stack)}});
   Experts experts = routedExperts(stack, 12288, 256, 8);
   experts.router.readBiasedSigmoid(config, 1, 1, 2.5);
   Layer next = assignDeepseekLayers(stack, attention, experts, 2048, 1, 3);

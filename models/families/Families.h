@@ -29,15 +29,15 @@ struct Family {
 /// In the order of their names.
 std::span<const Family> families();
 
-BuildFamily buildBaichuan, buildBloom, buildChatGlm, buildDeepseekV2, buildDeepseekV3, buildDeepseekV32, buildErnie,
-    buildErnieMoe, buildGemma, buildGemma2, buildGemma3, buildGemma3Text, buildGemma4,
-    buildGemma4Text, buildGlm, buildGlm4, buildGlm4Moe, buildGlm4MoeLite, buildGlmMoeDsa, buildGpt2, buildGpt2Moe,
-    buildGptOss, buildGraniteMoeHybrid, buildGrok, buildHunyuan, buildHunyuanMoe, buildInternLm2,
-    buildInternLm3, buildKimiLinear, buildLfm2, buildLlama, buildLlama4, buildLlama4Text,
-    buildMamba2, buildMiniCpm, buildMiniCpm3, buildMiniMaxM2, buildMinistral3, buildMistral,
-    buildMistral3, buildMixtral, buildNemotronH, buildOlmo2, buildOlmo3, buildPaddleOcr, buildPhi3,
-    buildPhimoe, buildQwen2, buildQwen2Moe, buildQwen3, buildQwen35, buildQwen35Moe,
-    buildQwen35MoeText, buildQwen35Text, buildQwen3Moe, buildQwen3Next, buildQwen3Vl,
-    buildQwen3VlMoe, buildSmolLm3;
+BuildFamily buildBaichuan, buildBloom, buildChatGlm, buildDeepseekV2, buildDeepseekV3,
+    buildDeepseekV32, buildErnie, buildErnieMoe, buildGemma, buildGemma2, buildGemma3,
+    buildGemma3Text, buildGemma4, buildGemma4Text, buildGlm, buildGlm4, buildGlm4Moe,
+    buildGlm4MoeLite, buildGlmMoeDsa, buildGpt2, buildGpt2Moe, buildGptOss, buildGraniteMoeHybrid,
+    buildGrok, buildHunyuan, buildHunyuanMoe, buildInternLm2, buildInternLm3, buildKimiLinear,
+    buildLfm2, buildLlama, buildLlama4, buildLlama4Text, buildMamba2, buildMiniCpm, buildMiniCpm3,
+    buildMiniMaxM2, buildMinistral3, buildMistral, buildMistral3, buildMixtral, buildNemotronH,
+    buildOlmo2, buildOlmo3, buildPaddleOcr, buildPhi3, buildPhimoe, buildQwen2, buildQwen2Moe,
+    buildQwen3, buildQwen35, buildQwen35Moe, buildQwen35MoeText, buildQwen35Text, buildQwen3Moe,
+    buildQwen3Next, buildQwen3Vl, buildQwen3VlMoe, buildSmolLm3;
 
 } // namespace lfc::models

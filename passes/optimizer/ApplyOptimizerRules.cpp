@@ -55,8 +55,8 @@ DenseMap<StringAttr, Role> rolesIn(ModuleOp model) {
       if (auto experts = dyn_cast<ExpertsOp>(user))
         role.isHiddenMatrix &= experts.getBias() != weight.getResult();
       // Nothing but an adapter is reshaped.
-      role.isHiddenMatrix &=
-          isa<ExpertsOp, SparseAttentionOp, ReshapeOp, BatchMatmulOp>(user) || (multiplies && !linear.getExact());
+      role.isHiddenMatrix &= isa<ExpertsOp, SparseAttentionOp, ReshapeOp, BatchMatmulOp>(user) ||
+                             (multiplies && !linear.getExact());
       role.inputMajor |= multiplies && !linear.getTransposeRhs();
     }
   });

@@ -1,6 +1,5 @@
 """The families whose indexer chooses each query's keys, against transformers."""
 
-
 import pytest
 import torch
 

@@ -120,7 +120,9 @@ class MessageForms:
         calls = [
             {"id": f"trial000{n}", "type": "function", "function": function} for n in range(count)
         ]
-        return self._answer(**with_calls({"content": "", "tool_calls": calls}, form, empty), **reply)
+        return self._answer(
+            **with_calls({"content": "", "tool_calls": calls}, form, empty), **reply
+        )
 
     def _best_call(self, count: int = 1, **reply: object) -> str:
         texts = (self._call(f, self._empty_content, count, **reply) for f in self._argument_forms)

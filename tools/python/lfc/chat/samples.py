@@ -203,7 +203,9 @@ class SampleEncoder:
             return sample.between(start, [])
         return sample.between(start, self.vocabulary.lacking_end(sample.ids[-4:].tolist(), [end]))
 
-    def _encode_text(self, text: str, spans: list[Span], stops: dict[int, str] | None = None) -> Sample:
+    def _encode_text(
+        self, text: str, spans: list[Span], stops: dict[int, str] | None = None
+    ) -> Sample:
         check_unicode(text)
         ids, offsets = encode_with_offsets(self.tokenizer, text)
         labels = np.full_like(ids, NOT_COUNTED)
@@ -225,7 +227,9 @@ class SampleEncoder:
     def _with_calls_apart(self, conversation: Conversation) -> Conversation:
         """Each call is a reply of its own, if the template would drop all but the first."""
         is_parallel = any(len(m.get("tool_calls", ())) > 1 for m in conversation.messages)
-        if not (is_parallel and self.finder.template.forms(conversation.tools).drops_parallel_calls):
+        if not (
+            is_parallel and self.finder.template.forms(conversation.tools).drops_parallel_calls
+        ):
             return conversation
         apart = list(one_call_each(conversation.messages))
         replies = [n for n, (source, _) in enumerate(apart) if source in conversation.replies]
