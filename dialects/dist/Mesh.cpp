@@ -55,6 +55,10 @@ Tensor Mesh::allGather(Tensor x, ArrayRef<int64_t> axes, int64_t dimension) cons
   return collective(CollectiveKind::AllGather, x, channel("activations", axes), dimension);
 }
 
+Tensor Mesh::reduceScatter(Tensor x, ArrayRef<int64_t> axes, int64_t dimension) const {
+  return collective(CollectiveKind::ReduceScatter, x, channel("activations", axes), 0, dimension);
+}
+
 Axes Mesh::attentionHeads() const { return axesOf(op ? op.getAttentionHeadsAttr() : nullptr); }
 
 Axes Mesh::ring() const { return axesOf(op ? op.getRingAttr() : nullptr); }

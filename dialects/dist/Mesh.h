@@ -52,6 +52,8 @@ public:
   /// `axes`.
   graph::Tensor block(graph::Tensor whole, int64_t dimension, llvm::ArrayRef<int64_t> axes) const;
   graph::Tensor position(graph::GraphBuilder &builder, llvm::ArrayRef<int64_t> axes) const override;
+  graph::Tensor reduceScatter(graph::Tensor x, llvm::ArrayRef<int64_t> axes,
+                              int64_t dimension) const override;
   graph::Tensor allGather(graph::Tensor x, llvm::ArrayRef<int64_t> axes,
                           int64_t dimension) const override;
 

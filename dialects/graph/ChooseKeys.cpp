@@ -30,8 +30,9 @@ Tensor indexScores(Tensor query, Tensor key, Tensor weights) {
 }
 
 /// `spans` may be null.
-Tensor visibleKeys(Tensor places, Tensor spans, int64_t keys) {
-  Tensor own = places.alongRows(keys), key = own.getBuilder().iota(own.shape(), 2);
+Tensor visibleKeys(Tensor places, Tensor spans, Tensor keyPlaces) {
+  const int64_t keys = keyPlaces.shape()[1];
+  Tensor own = places.alongRows(keys), key = keyPlaces.broadcast(own.shape(), {0, 2});
   Tensor visible = less(key, own + 1), never = less(key, key);
   if (!spans)
     return visible;
@@ -116,13 +117,12 @@ Cost ChooseKeysOp::getCost() {
   return {half, half};
 }
 
-/// Ranks may share the queries in any way, and each needs all keys.
 void ChooseKeysOp::populateShardingRule(ShardingRule &rule) {
-  TensorMapping tokens = rule.freely(getPlaces());
-  const DimMapping batch = tokens.dimensions[0], queries = tokens.dimensions[1];
+  const DimMapping batch = rule.factor(shapeOf(*this)[0]);
+  auto [queries, keys] = rule.queriesAndKeys(shapeOf(*this)[1]);
   const TensorMapping lists{{batch, queries, {}}};
-  rule.operands = {TensorMapping{{batch, queries, {}, {}}}, TensorMapping{{batch, {}, {}}}, lists,
-                   tokens};
+  rule.operands = {TensorMapping{{batch, queries, {}, {}}}, TensorMapping{{batch, keys, {}}}, lists,
+                   TensorMapping{{batch, queries}}};
   if (getSpans())
     rule.operands.push_back(lists);
   rule.results = {lists};
@@ -140,8 +140,12 @@ SmallVector<Value> ChooseKeysOp::decode(DecodeState &state) {
   return {state.byToken(ChooseKeysOp::create(b, type, query, keys, weights, places, nullptr))};
 }
 
-SmallVector<Value> ChooseKeysOp::expand(GraphBuilder &b, const DeviceMesh & /*mesh*/) {
-  Tensor key = b(getKey());
+SmallVector<Value> ChooseKeysOp::expand(GraphBuilder &b, const DeviceMesh &mesh) {
+  Tensor key = b(getKey()), keyPlaces = b.iota(key.shape().drop_back(), 1);
+  if (!mesh.ring().empty()) {
+    key = mesh.allGather(key, mesh.ring(), 1);
+    keyPlaces = mesh.allGather(b(getPlaces()).widened(), mesh.ring(), 1).to(b.getI32Type());
+  }
   const int64_t keys = key.shape()[1], count = shapeOf(*this)[2];
   const int64_t most = summedScoresAtOnce / (key.shape()[0] * keys);
   auto queries = inChunks(b(getQuery()), 1, most), weights = inChunks(b(getWeights()), 1, most);
@@ -150,7 +154,8 @@ SmallVector<Value> ChooseKeysOp::expand(GraphBuilder &b, const DeviceMesh & /*me
   SmallVector<Tensor> parts;
   for (auto [query, weight, place, span] : llvm::zip_equal(queries, weights, places, spans)) {
     Tensor scores = indexScores(query, key, weight);
-    parts.push_back(findSteps(countBest(scores, visibleKeys(place, span, keys), count), count));
+    parts.push_back(
+        findSteps(countBest(scores, visibleKeys(place, span, keyPlaces), count), count));
   }
   return {concat(parts, 1)};
 }

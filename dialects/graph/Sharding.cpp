@@ -50,6 +50,13 @@ std::array<TensorMapping, 3> ShardingRule::groupedHeads(Value query, Value key) 
       {{{batch, sequence, heads, {}}}, {{batch, sequence, kv, {}}}, {{batch, heads, sequence}}}};
 }
 
+std::array<DimMapping, 2> ShardingRule::queriesAndKeys(int64_t queries) {
+  if (mesh.ring().empty())
+    return {factor(queries), DimMapping()};
+  DimMapping both = factor(queries, mesh.ring());
+  return {both, both};
+}
+
 std::array<TensorMapping, 3> ShardingRule::lookUp(Value table, Value ids) {
   scatters = true;
   TensorMapping entries = freely(table), tokens = freely(ids), rows = tokens;

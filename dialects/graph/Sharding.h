@@ -66,6 +66,8 @@ public:
   virtual Tensor position(GraphBuilder &builder, llvm::ArrayRef<int64_t> axes) const = 0;
   /// Joins the activations of the ranks along `axes`.
   virtual Tensor allGather(Tensor x, llvm::ArrayRef<int64_t> axes, int64_t dimension) const = 0;
+  /// Its transpose: this rank's part of the sum.
+  virtual Tensor reduceScatter(Tensor x, llvm::ArrayRef<int64_t> axes, int64_t dimension) const = 0;
 };
 
 /// A dimension's factors, the outermost first. An inner one can be cut only where each rank has a
@@ -102,6 +104,9 @@ struct ShardingRule {
   TensorMapping wholly(mlir::Value value) { return freely(value, Axes()); }
   /// For GQA: the query, the key, and [batch, heads, sequence].
   std::array<TensorMapping, 3> groupedHeads(mlir::Value query, mlir::Value key);
+  /// For an op whose queries each read any keys: those two dimensions. Ranks may share the queries
+  /// in any way. No reshard undoes a ring's zigzag, so on a ring the op gathers the keys itself.
+  std::array<DimMapping, 2> queriesAndKeys(int64_t queries);
   /// For a look-up: the table, the ids, and the rows that they find.
   std::array<TensorMapping, 3> lookUp(mlir::Value table, mlir::Value ids);
 

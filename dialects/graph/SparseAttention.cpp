@@ -50,23 +50,27 @@ Cost sparseAttentionCost(Op op, Value output) {
           gathered};
 }
 
-/// The query, latent, weight and chosen keys. Ranks may share heads and queries, and each needs all
-/// of the latents, whose gradient is then a sum.
+/// The query, latent, weight and chosen keys.
 template <typename Op>
 SmallVector<TensorMapping, 3> mapSparseAttention(ShardingRule &rule, Op op) {
   ArrayRef<int64_t> q = shapeOf(op.getQuery());
-  DimMapping batch = rule.factor(q[0]), queries = rule.factor(q[1]), heads = rule.factor(q[2]);
+  DimMapping batch = rule.factor(q[0]), heads = rule.factor(q[2]);
+  auto [queries, keys] = rule.queriesAndKeys(q[1]);
   DimMapping rows = {heads.front(), rule.factor(shapeOf(op.getUp())[0] / q[2], Axes()).front()};
-  return {TensorMapping{{batch, queries, heads, {}}}, TensorMapping{{batch, {}, {}}},
+  return {TensorMapping{{batch, queries, heads, {}}}, TensorMapping{{batch, keys, {}}},
           TensorMapping{{rows, {}}}, TensorMapping{{batch, queries, {}}}};
 }
 
 class GatheredAttention {
 public:
   template <typename Op>
-  GatheredAttention(GraphBuilder &b, Op op) : b(b), scale(op.getScale().convertToFloat()) {
+  GatheredAttention(GraphBuilder &b, const DeviceMesh &mesh, Op op)
+      : b(b), mesh(mesh), scale(op.getScale().convertToFloat()) {
     Tensor query = b(op.getQuery()), latent = b(op.getLatent()), chosen = b(op.getChosen());
-    const int64_t length = latent.shape()[1], count = chosen.shape()[2];
+    if (!mesh.ring().empty())
+      latent = mesh.allGather(latent, mesh.ring(), 1);
+    const int64_t count = chosen.shape()[2];
+    length = latent.shape()[1];
     tokens = rowsOf(chosen.shape());
     heads = query.shape()[2];
     rank = shapeOf(op.getUp())[1];
@@ -121,8 +125,10 @@ public:
     Tensor dOwn = swapped(batchMatmul(dProjected, keyUp, {.transposeRhs = true}));
     Tensor dKeyUp = batchMatmul(ownQueries, dProjected, {.transposeLhs = true});
     Tensor dValueUp = batchMatmul(dOutput, latentPart(concat(means, 0)), {.transposeLhs = true});
-    return {concat({dOwn, dAbsorbed.split(2, {rank, width - rank})[1]}, 2),
-            withoutPadding(dTable, 0, none).to(element),
+    Tensor dLatent = withoutPadding(dTable, 0, none).reshape({none / length, length, width});
+    if (!mesh.ring().empty())
+      dLatent = mesh.reduceScatter(dLatent, mesh.ring(), 1);
+    return {concat({dOwn, dAbsorbed.split(2, {rank, width - rank})[1]}, 2), dLatent.to(element),
             concat({dKeyUp.widened(), dValueUp.widened()}, 1)};
   }
 
@@ -145,9 +151,10 @@ private:
   }
 
   GraphBuilder &b;
+  const DeviceMesh &mesh;
   float scale;
   /// `width` is a latent's with its shared part, and `most` the tokens of a chunk.
-  int64_t tokens = 0, heads = 0, rank = 0, width = 0, none = 0, most = 0;
+  int64_t tokens = 0, length = 0, heads = 0, rank = 0, width = 0, none = 0, most = 0;
   Tensor keyUp, valueUp; ///< U and V: [heads, size, rank]
   Tensor ownQueries;     ///< [heads, tokens, own]
   Tensor queries;        ///< [tokens, heads, width]
@@ -198,14 +205,14 @@ SmallVector<Value> SparseAttentionOp::decode(DecodeState &state) {
                                                   latents, getUp(), chosen, getScaleAttr()))};
 }
 
-SmallVector<Value> SparseAttentionOp::expand(GraphBuilder &b, const DeviceMesh & /*mesh*/) {
-  return {GatheredAttention(b, *this).forward().reshape(shapeOf(*this))};
+SmallVector<Value> SparseAttentionOp::expand(GraphBuilder &b, const DeviceMesh &mesh) {
+  return {GatheredAttention(b, mesh, *this).forward().reshape(shapeOf(*this))};
 }
 
-SmallVector<Value> SparseAttentionGradOp::expand(GraphBuilder &b, const DeviceMesh & /*mesh*/) {
+SmallVector<Value> SparseAttentionGradOp::expand(GraphBuilder &b, const DeviceMesh &mesh) {
   SmallVector<Value> gradients;
   for (auto [gradient, result] :
-       llvm::zip_equal(GatheredAttention(b, *this).backward(b(getDResult())), getResults()))
+       llvm::zip_equal(GatheredAttention(b, mesh, *this).backward(b(getDResult())), getResults()))
     gradients.push_back(gradient.reshape(shapeOf(result)));
   return gradients;
 }

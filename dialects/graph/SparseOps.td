@@ -15,7 +15,8 @@ def Graph_ChooseKeysOp : Graph_CompositeOp<"choose_keys", [
     queries' own and otherwise as `graph.attention` has them, it sees only those of its sample.
 
     The result is [batch, queries, count]: keys' indices in rising order, and then -1 if the query sees
-    too few. Of keys that tie, the earlier is taken.
+    too few. Of keys that tie, the earlier is taken. On a ring, keys are numbered as they lie once
+    gathered from its ranks.
 
     ```mlir
     %chosen = graph.choose_keys %q, %k, %w at %places

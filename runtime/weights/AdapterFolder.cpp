@@ -134,6 +134,18 @@ CompanionFiles adapterFilesFor(const schema::Artifact &artifact, const AdaptedMo
   std::set<std::string> targets, whole;
   for (const flatbuffers::String *target : *adapter.targets())
     targets.insert(target->str());
+  // PEFT matches the ends of names, and would adapt a convolution that ends as a linear layer does.
+  std::vector<TensorTable::Entry> convolutions = modelWeights(artifact).entries;
+  std::erase_if(convolutions, [](const auto &entry) { return entry.shape.size() <= 2; });
+  auto targetFor = [&](const std::string &module) {
+    size_t dot = module.rfind('.');
+    auto endsAlike = [&](const auto &entry) {
+      return entry.name.ends_with(module.substr(dot) + ".weight");
+    };
+    while (dot != std::string::npos && dot > 0 && std::ranges::any_of(convolutions, endsAlike))
+      dot = module.rfind('.', dot - 1);
+    return module.substr(dot + 1);
+  };
   json tokens;
   for (const TensorTable::Entry &entry : masterWeights(artifact).entries) {
     if (std::string_view name = entry.name; name.ends_with(tokenRowsSuffix)) {
@@ -145,8 +157,10 @@ CompanionFiles adapterFilesFor(const schema::Artifact &artifact, const AdaptedMo
     size_t end = entry.name.rfind(".lora_");
     std::string module =
         entry.name.substr(0, end == std::string::npos ? entry.name.rfind('.') : end);
-    if (end == std::string::npos || adapter.targets()->size() == 0)
-      (end == std::string::npos ? whole : targets).insert(module.substr(module.rfind('.') + 1));
+    if (end == std::string::npos)
+      whole.insert(module.substr(module.rfind('.') + 1));
+    else if (adapter.targets()->size() == 0)
+      targets.insert(targetFor(module));
   }
   // Under SEQ_CLS, PEFT expects the whole head in the file.
   json task = artifact.objective() != schema::Objective::Reward ? json("CAUSAL_LM")

@@ -41,7 +41,8 @@ def test_trains_as_transformers_does(project, case):
 @pytest.mark.long("dpo")
 @pytest.mark.parametrize("task", ["sft", "dpo"])
 def test_a_sample_chooses_among_its_own_keys(project, task):
-    model = tuning.add_adapter(project, add_model(project, DEEPSEEK))
+    targets = ["q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj", "wk"]
+    model = tuning.add_adapter(project, add_model(project, DEEPSEEK), targets=targets)
     records = tuning.add_data(project, task, count=6, longest=20)
     project.configure(data=RECIPE["data"] | {"pack": task == "sft"}, seq_length=48, steps=2)
     project.train(layout(tp=2) if task == "sft" else layout())
