@@ -21,7 +21,7 @@ Shape shapeOf(const ExpertStack &stack, bool inputMajor) {
 
 bool isInputMajor(const ExpertStack &stack) { return stack.order != schema::Stacking::OutputMajor; }
 
-/// Qwen3-VL was published in the other order than transformers saves it in. Like that, this goes by
+/// Some stacks were published in the other order than transformers saves them in. Like it, this goes by
 /// the shape.
 bool isInputMajor(const ExpertStack &stack, const StoredTensor &stored) {
   if (stored.isMxfp4())
