@@ -197,7 +197,13 @@ def ExpandDeltaRules : TaskPass<"expand-delta-rules"> {
     Within a chunk it inverts a triangular matrix by doubling blocks. A chunk then changes the state by
     an affine map, and a tree of those carries states between chunks. Time and memory are linear in the
     length, and the kernel count logarithmic.
+
+    One with a decay for each head stays whole where a scan would.
   }];
+  let options = [Option<"kernelValueSize", "kernel-value-size", "unsigned", "0",
+                        "The largest value size that the target's kernels take">,
+                 Option<"kernelKeySize", "kernel-key-size", "unsigned", "0",
+                        "And the largest key size">];
 }
 
 def ExpandComposites : TaskPass<"expand-composites"> {

@@ -46,7 +46,7 @@ std::vector<Stage> buildPipeline(const PipelineOptions &options,
   add(createExpandAttention());
   add(createExpandConvolutions());
   add(createExpandScans(options.scans));
-  add(createExpandDeltaRules());
+  add(createExpandDeltaRules(options.deltaRules));
   add(createExpandComposites());
   add(createAdvanceWeightGradients());
   add(createHideExchanges());

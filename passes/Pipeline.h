@@ -20,6 +20,7 @@ struct PipelineOptions {
   bool bf16 = false;
   ApplyFp8Options fp8;
   ExpandScansOptions scans;
+  ExpandDeltaRulesOptions deltaRules;
   Recomputation recompute;
   Offloading offload;
   double expertReserve = 0; ///< as expand-experts takes it

@@ -1,6 +1,7 @@
 #include "codegen/artifact/AssignLibraries.h"
 
 #include "codegen/artifact/Replacers.h"
+#include "codegen/gpu/ScanProblem.h"
 #include "codegen/targets/AttentionLibrary.h"
 #include "dialects/exec/Exec.h"
 
@@ -206,8 +207,11 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
       TypeSwitch<Operation *>(command).Case<exec::AttentionOp, exec::AttentionGradOp>([&](auto op) {
         baselines[op] = baselineOf(op, gpu, trained.contains(attentionFamilyOf(op)));
       });
-      if (isa<exec::ScanOp, exec::ScanGradOp>(command))
-        baselines[command] = {"no library has one", "each scan runs"};
+      TypeSwitch<Operation *>(command).Case<exec::ScanOp, exec::ScanGradOp>([&](auto op) {
+        baselines[op] = {"no library has one",
+                         op.getDelta() ? "each delta rule runs" : "each scan runs",
+                         static_cast<uint64_t>(ScanProblem::of(op).plainWorkspaceBytes())};
+      });
     });
   }
 

@@ -36,8 +36,10 @@ SmallVector<Value> argumentsOf(Operation *command) {
       })
       .Case<exec::ScatterAddOp, exec::ScatterOp, exec::DispatchOp>(
           [](auto op) { return Values(op.getOperands()); })
-      .Case<exec::ScanOp, exec::ScanGradOp>(
-          [](auto op) { return Values(op.getOperands().drop_back(op.getWorkspace() ? 1 : 0)); })
+      .Case<exec::ScanOp, exec::ScanGradOp>([](auto op) {
+        bool ignoresWorkspace = op.getWorkspace() && ScanProblem::of(op).plainWorkspaceBytes() == 0;
+        return Values(op.getOperands().drop_back(ignoresWorkspace ? 1 : 0));
+      })
       .Case([](exec::GroupedGemmOp op) {
         return Values{op.getA(), op.getB(), op.getOffsets(), op.getC()};
       })

@@ -158,6 +158,12 @@ private:
     setRange(op.getLogDecay(), -1.0 / static_cast<double>(op.getChunk()), 0);
     setContent(op.getPositions(), Content::Indices, 2 * op.getChunk());
     setContent(op.getCount(), Content::Count, graph::shapeOf(op.getValue())[1]);
+    if (!op.getDelta())
+      return;
+    // With longer keys, or a negative beta, each correction would overshoot more than the last.
+    double reach = std::sqrt(3.0 / static_cast<double>(graph::shapeOf(op.getKey()).back()));
+    setRange(op.getKey(), -reach, reach);
+    setRange(op.getScales().front(), 0, 1);
   }
 
   template <typename Op>

@@ -1,4 +1,5 @@
-// What the plain and the tensor-core kernels of a scan share. `graph.scan` says what it computes.
+// What the plain and the tensor-core kernels of a scan share. `graph.scan` says what it computes,
+// or else `graph.delta_rule`, whose beta is the `step`.
 
 #pragma once
 
@@ -30,8 +31,8 @@ struct ScanTensors {
 };
 
 struct ScanProblem {
-  ScanProblem(const ScanTensors<mlir::MemRefType> &types, int64_t chunk)
-      : types(types), chunk(chunk), batch(types.value.getDimSize(0)),
+  ScanProblem(const ScanTensors<mlir::MemRefType> &types, int64_t chunk, bool isDelta)
+      : types(types), isDelta(isDelta), chunk(chunk), batch(types.value.getDimSize(0)),
         length(types.value.getDimSize(1)), heads(types.value.getDimSize(2)),
         headSize(types.value.getDimSize(3)), groups(types.key.getDimSize(2)),
         stateSize(types.key.getDimSize(3)), headsInGroup(heads / groups) {}
@@ -43,7 +44,7 @@ struct ScanProblem {
       return view ? mlir::cast<mlir::MemRefType>(view.getType()) : mlir::MemRefType();
     };
     auto scale = [&](mlir::ValueRange scales, size_t number) {
-      return type(scales.empty() ? mlir::Value() : scales[number]);
+      return type(number < scales.size() ? scales[number] : mlir::Value());
     };
     ScanTensors<mlir::MemRefType> all{type(op.getQuery()),      type(op.getKey()),
                                       type(op.getValue()),      type(op.getLogDecay()),
@@ -60,12 +61,21 @@ struct ScanProblem {
       all.dStep = scale(op.getDScales(), 0);
       all.dSkip = scale(op.getDScales(), 1);
     }
-    return {all, op.getChunk()};
+    return {all, op.getChunk(), op.getDelta()};
   }
 
   bool isGradient() const { return static_cast<bool>(types.dQuery); }
 
+  /// What the plain kernels of a delta rule's gradient hand one another, in f32: two numbers for
+  /// each of the value's, and one for each of the key's.
+  int64_t plainWorkspaceBytes() const {
+    return isDelta && isGradient()
+               ? 4 * (2 * types.value.getNumElements() + types.key.getNumElements())
+               : 0;
+  }
+
   ScanTensors<mlir::MemRefType> types;
+  bool isDelta;
   int64_t chunk, batch, length, heads, headSize, groups, stateSize, headsInGroup;
 };
 

@@ -199,10 +199,14 @@ def Exec_AttentionGradOp : Exec_LibraryOp<"attention_grad",
 class Exec_ScanLikeOp<string mnemonic, dag own, string format>
     : Exec_Op<mnemonic, [AttrSizedOperandSegments, Graph_Defines<[Graph_Cost]>]> {
   let summary = "`graph." # mnemonic # "` on memory";
+  let description = [{
+    With `delta` it is a `graph.delta_rule` that has a decay for each head, or its gradient. The only
+    scale is then beta.
+  }];
   let arguments = !con((ins Exec_View:$query, Exec_View:$key, Exec_View:$value, Exec_View:$log_decay,
                             Variadic<Exec_View>:$scales, Optional<Exec_View>:$positions,
                             Optional<Exec_View>:$count),
-                       own, (ins Optional<Exec_Bytes>:$workspace, Graph_Count:$chunk));
+                       own, (ins Optional<Exec_Bytes>:$workspace, Graph_Count:$chunk, UnitAttr:$delta));
   let syntax = [{$query `,` $key `,` $value `,` $log_decay (`scales` $scales^)?
                  (`positions` $positions^)? (`count` $count^)?}] # format #
                "(`workspace` $workspace^)?";

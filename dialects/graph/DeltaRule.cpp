@@ -33,16 +33,14 @@ LogicalResult verifyDeltaRule(Op op) {
   if (op.getChunk() < 2 || !llvm::isPowerOf2_64(op.getChunk()))
     return op.emitOpError() << "needs a chunk that is a power of two from 2 on, but has "
                             << op.getChunk();
+  if (op.getCount() && (!shapeOf(op.getCount()).empty() || value.getDimSize(0) != 1))
+    return op.emitOpError() << "can take a count only as a scalar, and for one sequence";
   return verifyPositions(op, op.getPositions(), op.getValue());
 }
 
-/// A token meets the keys of its own chunk twice and their values twice. It reads the state for its
-/// key and for its query, and writes it.
 template <typename Op>
-double deltaRuleFlops(Op op) {
-  const int64_t keySize = shapeOf(op.getKey()).back(), valueSize = shapeOf(op.getValue()).back();
-  return 2.0 * op.getBeta().getType().getNumElements() *
-         (op.getChunk() * (keySize + valueSize) + 3 * keySize * valueSize);
+ScanOperands asScan(Op op) {
+  return {.key = op.getKey(), .value = op.getValue(), .chunk = op.getChunk(), .isDelta = true};
 }
 
 /// Heads share a group as those of an attention share a KV head. The ranks of a ring keep their own
@@ -71,7 +69,7 @@ LogicalResult DeltaRuleOp::verify() {
   for (Value each : {Value(getState()), Value(getNextState())})
     if (!each || shapeOf(each) != ArrayRef(state))
       return emitOpError() << "must both take and give a state of shape [" << state << "]";
-  if (getPositions())
+  if (getPositions() || getCount())
     return emitOpError() << "can go on from a state only without positions";
   return success();
 }
@@ -81,18 +79,18 @@ LogicalResult DeltaRuleGradOp::verify() { return verifyDeltaRule(*this); }
 bool DeltaRuleOp::takesBf16(OpOperand &operand) { return operand.getOperandNumber() < 3; }
 bool DeltaRuleOp::givesBf16(OpResult result) { return result == getOutput(); }
 
-Cost DeltaRuleOp::getCost() { return {deltaRuleFlops(*this)}; }
-Cost DeltaRuleGradOp::getCost() { return {2 * deltaRuleFlops(*this), deltaRuleFlops(*this)}; }
+Cost DeltaRuleOp::getCost() { return scanCost(asScan(*this)); }
+Cost DeltaRuleGradOp::getCost() { return scanGradCost(asScan(*this)); }
 
 void DeltaRuleOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getOutput());
   if (getState())
     return sweep.refuse(*this, " where it goes on from a state");
   sweep.flush();
-  auto grad = DeltaRuleGradOp::create(sweep.builder, getQuery().getType(), getKey().getType(),
-                                      getValue().getType(), getLogDecay().getType(),
-                                      getBeta().getType(), getQuery(), getKey(), getValue(),
-                                      getLogDecay(), getBeta(), g, getPositions(), getChunkAttr());
+  auto grad = DeltaRuleGradOp::create(
+      sweep.builder, getQuery().getType(), getKey().getType(), getValue().getType(),
+      getLogDecay().getType(), getBeta().getType(), getQuery(), getKey(), getValue(), getLogDecay(),
+      getBeta(), g, getPositions(), getCount(), getChunkAttr());
   sweep.addEach(getOperands(), grad->getResults());
 }
 
@@ -107,6 +105,8 @@ void DeltaRuleOp::populateShardingRule(ShardingRule &rule) {
     rule.operands.push_back({{value.dimensions[0], value.dimensions[2], {}, {}}});
     rule.results.push_back(rule.operands.back());
   }
+  if (getCount())
+    rule.operands.emplace_back();
 }
 
 void DeltaRuleGradOp::populateShardingRule(ShardingRule &rule) {
@@ -115,6 +115,8 @@ void DeltaRuleGradOp::populateShardingRule(ShardingRule &rule) {
   rule.operands.push_back(value);
   if (getPositions())
     rule.operands.push_back(mapPositions(value));
+  if (getCount())
+    rule.operands.emplace_back();
   for (unsigned number : llvm::seq(deltaRuleInputs))
     rule.results[number].returnsTo = number;
 }
@@ -131,7 +133,7 @@ SmallVector<Value> DeltaRuleOp::decode(DecodeState &state) {
   Tensor beta = state.onlyReal(state.bySequence(getBeta()));
   Tensor old = state.recall({state.sequences, value.shape()[2], key.shape()[3], value.shape()[3]});
   auto rule = DeltaRuleOp::create(state.builder, value.getType(), old.getType(), query, key, value,
-                                  decay, beta, nullptr, old, getChunkAttr());
+                                  decay, beta, nullptr, old, nullptr, getChunkAttr());
   Tensor output = state.byToken(rule.getOutput());
   state.keep(state.builder(rule.getNextState()));
   return {output};

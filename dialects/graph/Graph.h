@@ -167,14 +167,18 @@ mlir::LogicalResult verifyPositions(mlir::Operation *op, mlir::Value positions, 
 struct ScanOperands {
   template <typename Op>
   static ScanOperands of(Op op) {
-    return {op.getQuery(),  op.getKey(),       op.getValue(), op.getLogDecay(),
-            op.getScales(), op.getPositions(), op.getCount(), op.getChunk()};
+    ScanOperands scan{op.getQuery(),  op.getKey(),       op.getValue(), op.getLogDecay(),
+                      op.getScales(), op.getPositions(), op.getCount(), op.getChunk()};
+    if constexpr (requires { op.getDelta(); })
+      scan.isDelta = op.getDelta();
+    return scan;
   }
 
   mlir::Value query, key, value, logDecay;
   mlir::ValueRange scales;
   mlir::Value positions, count; ///< may be null
   int64_t chunk;
+  bool isDelta = false; ///< whether it is a delta rule, whose one scale is beta
 };
 
 mlir::LogicalResult verifyScan(mlir::Operation *op, const ScanOperands &scan);

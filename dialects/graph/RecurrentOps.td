@@ -1,6 +1,6 @@
 // What a state-space or linear-attention layer does along the sequence. Each op stays whole until it has been
-// differentiated and shared among ranks, and is then written out in matmuls and primitives, but for
-// a scan that the target has kernels for.
+// differentiated and shared among ranks, and is then written out in matmuls and primitives, unless
+// the target has kernels for it.
 
 include "dialects/graph/Rules.td"
 
@@ -104,8 +104,8 @@ def Graph_ScanGradOp : Graph_CompositeOp<"scan_grad", [
 
 def Graph_DeltaRuleOp : Graph_CompositeOp<"delta_rule", [
     AttrSizedOperandSegments, AllTypesMatch<["value", "output"]>, Graph_RecomputedWithLayer,
-    Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Precision, Graph_Cost, Graph_Decode,
-                   Graph_Expansion]>]> {
+    Graph_LibraryCall, Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Precision,
+    Graph_Cost, Graph_Decode, Graph_Expansion]>]> {
   let summary = "The gated delta rule: a state for each head, which decays, and is corrected to map each key to its value";
   let description = [{
     A state is [key size, value size]. For each token in turn:
@@ -122,6 +122,7 @@ def Graph_DeltaRuleOp : Graph_CompositeOp<"delta_rule", [
 
     The state starts at zero, and again wherever `positions`, as a convolution has them, is 0. It may
     instead go on from a `state`, [batch, heads, key size, value size], and then gives the `next_state` too.
+    A `count` is as a scan's.
 
     ```mlir
     %y = graph.delta_rule %q, %k, %v, %g, %beta {chunk = 64}
@@ -132,13 +133,14 @@ def Graph_DeltaRuleOp : Graph_CompositeOp<"delta_rule", [
   let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
                        Graph_F32Tensor:$log_decay, Graph_F32Tensor:$beta,
                        Optional<Graph_Integers>:$positions, Optional<Graph_F32Tensor>:$state,
-                       Graph_Count:$chunk);
+                       Optional<Graph_Integers>:$count, Graph_Count:$chunk);
   let results = (outs Graph_Reals:$output, Optional<Graph_F32Tensor>:$next_state);
   let syntax = [{$query `,` $key `,` $value `,` $log_decay `,` $beta (`positions` $positions^)?
-                 (`from` $state^)?}];
+                 (`from` $state^)? (`count` $count^)?}];
 }
 
 def Graph_DeltaRuleGradOp : Graph_CompositeOp<"delta_rule_grad", [
+    AttrSizedOperandSegments, Graph_LibraryCall,
     AllTypesMatch<["query", "d_query"]>, AllTypesMatch<["key", "d_key"]>,
     AllTypesMatch<["value", "d_output", "d_value"]>, AllTypesMatch<["log_decay", "d_log_decay"]>,
     AllTypesMatch<["beta", "d_beta"]>,
@@ -157,9 +159,10 @@ def Graph_DeltaRuleGradOp : Graph_CompositeOp<"delta_rule_grad", [
   }];
   let arguments = (ins Graph_Reals:$query, Graph_Reals:$key, Graph_Reals:$value,
                        Graph_F32Tensor:$log_decay, Graph_F32Tensor:$beta, Graph_Reals:$d_output,
-                       Optional<Graph_Integers>:$positions, Graph_Count:$chunk);
+                       Optional<Graph_Integers>:$positions, Optional<Graph_Integers>:$count,
+                       Graph_Count:$chunk);
   let results = (outs Graph_Reals:$d_query, Graph_Reals:$d_key, Graph_Reals:$d_value,
                       Graph_F32Tensor:$d_log_decay, Graph_F32Tensor:$d_beta);
   let syntax = [{$query `,` $key `,` $value `,` $log_decay `,` $beta `,` $d_output
-                 (`positions` $positions^)?}];
+                 (`positions` $positions^)? (`count` $count^)?}];
 }

@@ -34,7 +34,9 @@ LogicalResult verifyScan(Operation *op, const ScanOperands &scan) {
   if (!isForEachHead(scan.logDecay))
     return op->emitOpError() << "needs a decay for each token and head of " << value << ", but has "
                              << scan.logDecay.getType();
-  if (!scan.scales.empty() &&
+  if (scan.isDelta && (scan.scales.size() != 1 || !isForEachHead(scan.scales.front())))
+    return op->emitOpError() << "needs a beta for each token and head of " << value;
+  if (!scan.isDelta && !scan.scales.empty() &&
       (scan.scales.size() != 2 || !llvm::all_of(scan.scales, isForEachHead)))
     return op->emitOpError() << "needs no scales, or a step and a skip for each token and head of "
                              << value;
@@ -54,15 +56,21 @@ LogicalResult verifyLikeOperands(Operation *op, ValueRange operands, ValueRange 
   return success();
 }
 
-/// A token meets its own chunk, and writes and reads the state.
+/// A token meets its own chunk, and writes and reads the state. In a delta rule its key does both
+/// as well as its query.
 Cost scanCost(const ScanOperands &scan) {
-  return {2.0 * typeOf(scan.value).getNumElements() * (scan.chunk + 2 * shapeOf(scan.key).back())};
+  const int64_t keySize = shapeOf(scan.key).back(), valueSize = shapeOf(scan.value).back();
+  const int64_t each = scan.isDelta ? scan.chunk * (keySize + valueSize) + 3 * keySize * valueSize
+                                    : valueSize * (scan.chunk + 2 * keySize);
+  return {2.0 * rowsOf(shapeOf(scan.value)) * each};
 }
 
-/// The states are computed again.
+/// The states are computed again, and a delta rule's updates.
 Cost scanGradCost(const ScanOperands &scan) {
-  return {2 * scanCost(scan).flops,
-          2.0 * typeOf(scan.value).getNumElements() * shapeOf(scan.key).back()};
+  const double forward = scanCost(scan).flops;
+  return {2 * forward, scan.isDelta
+                           ? forward
+                           : 2.0 * typeOf(scan.value).getNumElements() * shapeOf(scan.key).back()};
 }
 
 LogicalResult ScanOp::verify() {

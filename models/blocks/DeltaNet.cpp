@@ -47,7 +47,7 @@ Tensor DeltaNet::applyRule(ArrayRef<Tensor> convolved, Tensor steps, Tensor rate
   Tensor beta = strengths.apply<LogisticOp>();
   Tensor positions = b.separatesSequences() ? b.positions() : Tensor();
   return b(DeltaRuleOp::create(b, value.getType(), Type(), query, key, value, logDecay, beta,
-                               positions, nullptr, deltaRuleChunk)
+                               positions, nullptr, nullptr, deltaRuleChunk)
                .getOutput());
 }
 

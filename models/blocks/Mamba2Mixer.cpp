@@ -26,19 +26,22 @@ Initializer uniformFor(int64_t inputs, double scale = 1) {
   return {.distribution = Distribution::Uniform, .bounds = {-bound, bound}};
 }
 
-/// An RMS norm over each group's heads, as in mamba_ssm, which trained the published weights.
-/// transformers' PyTorch code takes one over all heads.
-Tensor normByGroup(ModelBuilder &b, const std::string &name, Tensor x, int64_t count,
-                   double epsilon) {
+/// An RMS norm of the gated output over each group's heads, as in mamba_ssm, which trained the
+/// published weights. transformers' PyTorch code takes one over all heads. All of it has the
+/// groups' shape, so that it is one kernel.
+Tensor gatedNorm(ModelBuilder &b, const std::string &name, Tensor x, Tensor gate, int64_t count,
+                 double epsilon) {
   if (count == 1)
-    return rmsNorm(b, name, x, "heads", epsilon);
+    return rmsNorm(b, name, x.reshape(gate.shape()) * activate(Activation::Silu, gate), "heads",
+                   epsilon);
+  const int64_t inner = gate.shape()[2], width = inner / count;
+  const Shape shape = {x.shape()[0], x.shape()[1], count, width};
   b.setName(name);
-  const int64_t inner = x.shape()[2], width = inner / count;
-  Tensor groups = x.reshape({x.shape()[0], x.shape()[1], count, width});
+  Tensor groups = x.reshape(shape) * activate(Activation::Silu, gate.reshape(shape));
   Tensor mean = (groups * groups).rowSum() * (1.0 / static_cast<double>(width));
   Tensor normalized = groups * (mean + epsilon).apply<math::RsqrtOp>().alongRows(width);
   Tensor scale = b.weight(name + ".weight", Axis{"heads", inner}, {.mean = 1});
-  return normalized.reshape(x.shape()) * scale.forEachRow(x.shape());
+  return (normalized * scale.reshape({count, width}).forEachRow(shape)).reshape(gate.shape());
 }
 
 } // namespace
@@ -88,10 +91,8 @@ Tensor Mamba2Mixer::forward(const std::string &name, Tensor x, int64_t /*layer*/
   auto scan = ScanOp::create(b, value.getType(), Type(), query, key, value, logDecay,
                              ValueRange{steps, skip}, positions, nullptr, nullptr,
                              std::min(settings.chunk, longestChunk));
-  Tensor y = b(scan.getOutput()).reshape(convolved[0].shape());
-
-  Tensor gate = activate(Activation::Silu, parts[0]);
-  y = normByGroup(b, name + ".norm", y * gate, settings.groups, stack.norm.epsilon);
+  Tensor y = gatedNorm(b, name + ".norm", b(scan.getOutput()), parts[0], settings.groups,
+                       stack.norm.epsilon);
   b.setName(name + ".out_proj");
   Tensor weight = b.weight(name + ".out_proj.weight", {hidden, {heads.name, inner}},
                            uniformFor(inner, settings.outputScale));

@@ -12,10 +12,12 @@ namespace lfc::passes {
 
 namespace {
 
+constexpr auto isScanGradient = llvm::IsaPred<ScanGradOp, DeltaRuleGradOp>;
+
 /// The ops after `scan`, up to the next one's.
-SmallVector<Operation *> opsFollowing(ScanGradOp scan) {
+SmallVector<Operation *> opsFollowing(Operation *scan) {
   SmallVector<Operation *> ops;
-  for (Operation *op = scan->getNextNode(); op && !isa<ScanGradOp>(op); op = op->getNextNode())
+  for (Operation *op = scan->getNextNode(); op && !isScanGradient(op); op = op->getNextNode())
     ops.push_back(op);
   return ops;
 }
@@ -26,7 +28,7 @@ bool isWorthRepeating(Operation *op) {
          !elementOf(op->getResult(0)).isBF16();
 }
 
-void narrowAcross(ScanGradOp scan) {
+void narrowAcross(Operation *scan) {
   auto sourceBefore = [&](Value value) {
     Operation *op = value.getDefiningOp();
     return op && layerOf(op) == layerOf(scan) && op->isBeforeInBlock(scan) ? op : nullptr;
@@ -67,8 +69,8 @@ void narrowAcross(ScanGradOp scan) {
 struct NarrowAcrossScans : impl::NarrowAcrossScansBase<NarrowAcrossScans> {
   void runOnOperation() override {
     Block &block = getOperation().front();
-    auto scans = llvm::filter_to_vector(block.getOps<ScanGradOp>(), [](ScanGradOp scan) {
-      return elementOf(scan.getValue()).isBF16();
+    auto scans = llvm::filter_to_vector(llvm::make_pointer_range(block), [](Operation *op) {
+      return isScanGradient(op) && elementOf(op->getOperand(0)).isBF16();
     });
     if (scans.empty())
       return markAllAnalysesPreserved();

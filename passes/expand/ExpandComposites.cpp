@@ -56,29 +56,37 @@ struct ExpandConvolutions : impl::ExpandConvolutionsBase<ExpandConvolutions> {
   void runOnOperation() override { expandAll<ConvolutionOp, ConvolutionGradOp>(getOperation()); }
 };
 
+/// Whether a scan, a delta rule or a gradient of one suits kernels that take up to these sizes.
+/// They move rows in pieces of 16 bytes.
+bool suitsKernels(Operation *op, int64_t largestHead, int64_t largestState) {
+  Value key = op->getOperand(1), value = op->getOperand(2), decay = op->getOperand(3);
+  int64_t stateSize = shapeOf(key).back(), headSize = shapeOf(value).back();
+  bool keepsState = isa<ScanOp, DeltaRuleOp>(op) && op->getNumResults() > 1;
+  return elementOf(value).isBF16() && !keepsState && shapeOf(decay).size() == 3 &&
+         headSize % 8 == 0 && stateSize % 8 == 0 && headSize <= largestHead &&
+         stateSize <= largestState && dist::Mesh(op->getParentOp()).ring().empty();
+}
+
 struct ExpandDeltaRules : impl::ExpandDeltaRulesBase<ExpandDeltaRules> {
-  void runOnOperation() override { expandAll<DeltaRuleOp, DeltaRuleGradOp>(getOperation()); }
+  using Base::Base;
+
+  void runOnOperation() override {
+    expandAll<DeltaRuleOp, DeltaRuleGradOp>(getOperation(), [&](Operation *op) {
+      return suitsKernels(op, kernelValueSize, kernelKeySize);
+    });
+  }
 };
 
 struct ExpandScans : impl::ExpandScansBase<ExpandScans> {
   using Base::Base;
 
-  /// The kernels move rows in pieces of 16 bytes.
-  bool hasKernel(Operation *op) const {
-    auto scan = dyn_cast<ScanOp>(op);
-    Value key = op->getOperand(1), value = op->getOperand(2);
-    int64_t stateSize = shapeOf(key).back(), headSize = shapeOf(value).back();
-    return elementOf(value).isBF16() && !(scan && scan.getState()) && headSize % 8 == 0 &&
-           stateSize % 8 == 0 && headSize <= kernelHeadSize && stateSize <= kernelStateSize;
-  }
-
   void runOnOperation() override {
     Block &block = getOperation().front();
     if (llvm::none_of(block, llvm::IsaPred<ScanOp, ScanGradOp>))
       return markAllAnalysesPreserved();
-    const bool hasRing = !dist::Mesh(getOperation()).ring().empty();
-    expandAll<ScanOp, ScanGradOp>(getOperation(),
-                                  [&](Operation *op) { return !hasRing && hasKernel(op); });
+    expandAll<ScanOp, ScanGradOp>(getOperation(), [&](Operation *op) {
+      return suitsKernels(op, kernelHeadSize, kernelStateSize);
+    });
     // A model parts a token's heads for the scan and joins them after it. An expansion does the
     // reverse, and fusion would not see through the pair.
     for (auto outer : block.getOps<ReshapeOp>())

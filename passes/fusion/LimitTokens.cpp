@@ -98,7 +98,7 @@ std::optional<int64_t> blockOf(OpOperand &use) {
                        (!attention.getOrigin() || shapeOf(attention.getOrigin()).size() == 1);
         return Block(isWhole ? elementsFrom(value, 2) : all);
       })
-      .Case<ScanOp, ScanGradOp>(
+      .Case<ScanOp, ScanGradOp, DeltaRuleOp, DeltaRuleGradOp>(
           [&](auto) { return shapeOf(value)[0] == 1 ? elementsFrom(value, 2) : all; })
       .Case([&](dist::CollectiveOp collective) {
         using enum dist::CollectiveKind;
@@ -281,11 +281,12 @@ private:
     bool skips = works && !isAddress && (readsUndefined || !element.isInteger(1));
     if (skips)
       setExtent(op, extent);
-    TypeSwitch<Operation *>(op).Case<ScanOp, ScanGradOp>([&](auto scan) {
-      GraphBuilder b(op);
-      int64_t tokensInRun = shapeOf(scan.getValue())[1] / extent.getSize();
-      scan.getCountMutable().assign(b.sizeOf(extent) * static_cast<double>(tokensInRun));
-    });
+    TypeSwitch<Operation *>(op).Case<ScanOp, ScanGradOp, DeltaRuleOp, DeltaRuleGradOp>(
+        [&](auto scan) {
+          GraphBuilder b(op);
+          int64_t tokensInRun = shapeOf(scan.getValue())[1] / extent.getSize();
+          scan.getCountMutable().assign(b.sizeOf(extent) * static_cast<double>(tokensInRun));
+        });
     if (auto gemm = dyn_cast<MatmulOp>(op); gemm && gemm.getTransposeLhs())
       return;
     // An attention's log-sum-exp is read by its gradient alone, which follows the same extent.
@@ -310,9 +311,13 @@ private:
                         ? b.iota(x.shape(), leading - x.shape().begin())
                         : b.iota({size, runOf(x, own.extent)}, 0).reshape(x.shape());
       Tensor matters = less(runs, b.sizeOf(own.extent).forEachRow(x.shape()));
+      // What was only widened is stored narrow again.
+      Value stored = x.getDefiningOp<arith::ExtFOp>() ? x.getDefiningOp()->getOperand(0) : x;
       made = x.element().isInteger(1) ? select(matters, x, matters)
-                                      : keepWhere(matters, x.widened()).to(x.element());
+                                      : keepWhere(matters, x.widened()).to(elementOf(stored));
       setExtent(made.getDefiningOp(), reach);
+      known[made] = {reach ? reach : own.extent, static_cast<bool>(reach)};
+      made = b(made).to(x.element());
       known[made] = {reach ? reach : own.extent, static_cast<bool>(reach)};
       if (!isPlaced)
         filled[{x, reach}] = made;

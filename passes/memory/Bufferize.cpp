@@ -170,10 +170,10 @@ public:
     fits = true;
     Operation *command =
         TypeSwitch<Operation *, Operation *>(op)
-            .Case<FusionOp, MatmulOp, AttentionOp, AttentionGradOp, ScanOp, ScanGradOp,
-                  ScatterAddOp, ScatterOp, DispatchOp, GroupedMatmulOp, BatchMatmulOp,
-                  dist::CollectiveOp, dist::HandoverOp, dist::ExchangeOp, dist::RepeatOp>(
-                [&](auto known) { return commandFor(known); })
+            .Case<FusionOp, MatmulOp, AttentionOp, AttentionGradOp, ScanOp, ScanGradOp, DeltaRuleOp,
+                  DeltaRuleGradOp, ScatterAddOp, ScatterOp, DispatchOp, GroupedMatmulOp,
+                  BatchMatmulOp, dist::CollectiveOp, dist::HandoverOp, dist::ExchangeOp,
+                  dist::RepeatOp>([&](auto known) { return commandFor(known); })
             .Case([&](func::ReturnOp) { return func::ReturnOp::create(b); })
             .Default([](Operation *) { return nullptr; });
     if (command)
@@ -287,21 +287,29 @@ private:
                                          views[10], views[11], op.getSettings(), nullptr);
   }
 
-  Operation *commandFor(ScanOp op) {
+  Operation *commandFor(ScanOp op) { return scanFor(op, op.getScales(), false); }
+  Operation *commandFor(DeltaRuleOp op) { return scanFor(op, op.getBeta(), true); }
+  Operation *commandFor(ScanGradOp op) { return scanGradFor(op, op.getScales(), false); }
+  Operation *commandFor(DeltaRuleGradOp op) { return scanGradFor(op, op.getBeta(), true); }
+
+  template <typename Op>
+  Operation *scanFor(Op op, ValueRange scales, bool isDelta) {
     auto views = viewsOf({op.getQuery(), op.getKey(), op.getValue(), op.getLogDecay(),
                           op.getPositions(), op.getCount(), op.getOutput()});
-    return exec::ScanOp::create(b, views[0], views[1], views[2], views[3], viewsOf(op.getScales()),
-                                views[4], views[5], views[6], nullptr, op.getChunkAttr());
+    return exec::ScanOp::create(b, views[0], views[1], views[2], views[3], viewsOf(scales),
+                                views[4], views[5], views[6], nullptr, op.getChunkAttr(),
+                                isDelta ? b.getUnitAttr() : nullptr);
   }
 
-  Operation *commandFor(ScanGradOp op) {
+  template <typename Op>
+  Operation *scanGradFor(Op op, ValueRange ownScales, bool isDelta) {
     auto views = viewsOf({op.getQuery(), op.getKey(), op.getValue(), op.getLogDecay(),
                           op.getPositions(), op.getCount(), op.getDOutput()});
-    auto scales = viewsOf(op.getScales()), results = viewsOf(op.getResults());
+    auto scales = viewsOf(ownScales), results = viewsOf(op.getResults());
     return exec::ScanGradOp::create(b, views[0], views[1], views[2], views[3], scales, views[4],
                                     views[5], views[6], results[0], results[1], results[2],
                                     results[3], ArrayRef(results).drop_front(4), nullptr,
-                                    op.getChunkAttr());
+                                    op.getChunkAttr(), isDelta ? b.getUnitAttr() : nullptr);
   }
 
   Operation *commandFor(ScatterAddOp op) {

@@ -98,9 +98,14 @@ void joinMxfp4(StoredTensors &tensors) {
 } // namespace
 
 std::string savedName(const schema::Model &model, std::string loaded) {
-  for (const schema::Renaming *renaming : *model.renamings())
-    if (size_t at = loaded.find(renaming->loaded()->string_view()); at != std::string::npos)
-      loaded.replace(at, renaming->loaded()->size(), renaming->saved()->string_view());
+  for (const schema::Renaming *renaming : *model.renamings()) {
+    std::string_view from = renaming->loaded()->string_view(),
+                     to = renaming->saved()->string_view();
+    // A name may be the saved one already, and that may hold the loaded one.
+    bool isSaved = to.find(from) != std::string::npos && loaded.find(to) != std::string::npos;
+    if (size_t at = loaded.find(from); at != std::string::npos && !isSaved)
+      loaded.replace(at, from.size(), to);
+  }
   return loaded;
 }
 

@@ -17,10 +17,10 @@ int64_t addScan(Kernels &kernels, const std::string &name, const ScanOptions &op
   });
   if (types.count)
     types.count = mlir::MemRefType::get({}, types.count.getElementType());
-  codegen::ScanProblem problem(types, options.chunk);
+  codegen::ScanProblem problem(types, options.chunk, options.isDelta);
   if (options.isPlain) {
     llvm::append_range(state.kernels, emitPlainScan(state.site(name), problem));
-    return 0;
+    return problem.plainWorkspaceBytes();
   }
   codegen::scan::Plan plan = codegen::scan::Plan::of(problem, *state.target.gpu).value();
   llvm::append_range(state.kernels, emitKernels(state.site(name), plan));

@@ -1,4 +1,5 @@
-// A scan's plain and tensor-core kernels, against its definition as a sum over pairs of tokens.
+// A scan's plain and tensor-core kernels, against its definition as a sum over pairs of tokens;
+// and a delta rule's, against its recurrence.
 
 #include "test/gpu/ScanKernels.h"
 
@@ -6,6 +7,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <numeric>
 #include <random>
 
 namespace lfc::test {
@@ -24,6 +26,8 @@ struct ScanShape {
   int64_t meanSample = 0;
   bool hasScales = true;
   int64_t gap = 0;
+  /// Not 0 for a delta rule, whose keys have unit length, and about this cosine with one another.
+  double likeness = 0;
 };
 
 class ScanCase {
@@ -47,13 +51,21 @@ public:
       positions.set(at, static_cast<double>(at % s.length < s.realTokens ? position : 1));
     }
     count.set(0, static_cast<double>(s.realTokens));
-    for (int64_t later = 0; later < s.batch * s.realTokens; ++later)
-      for (int64_t head = 0; head < heads; ++head)
+    if (isDelta())
+      drawCorrections();
+    for (int64_t head = 0; head < heads; ++head) {
+      if (isDelta())
+        followDeltaRule(head);
+      for (int64_t later = 0; !isDelta() && later < s.batch * s.realTokens; ++later)
         addTerms(later, head);
+    }
   }
 
-  void check(const std::string &target, const ScanOptions &options) {
-    auto scale = [&](Tensor &tensor) { return s.hasScales ? &tensor : nullptr; };
+  void check(const std::string &target, ScanOptions options) {
+    options.isDelta = isDelta();
+    auto scale = [&](Tensor &tensor) {
+      return (isDelta() ? &tensor == &step || &tensor == &dStep : s.hasScales) ? &tensor : nullptr;
+    };
     std::vector<Tensor *> forward = {&query,
                                      &key,
                                      &value,
@@ -78,7 +90,7 @@ public:
         if (tensor)
           arguments.push_back(tensor->data());
       Tensor workspace = Tensor(Element::F32, {1, bytes / 4 + 1}).aligned();
-      arguments.insert(arguments.end(), bytes > 0 ? 2 : 0, workspace.data());
+      arguments.insert(arguments.end(), bytes == 0 ? 0 : options.isPlain ? 1 : 2, workspace.data());
       kernels.run(name, arguments, engine);
       EXPECT_TRUE(std::isnan(workspace.get(bytes / 4))) << "written past the workspace";
     };
@@ -88,11 +100,15 @@ public:
         *result = blank(*result);
       run("forward", forward, forwardBytes, engine);
       run("backward", backward, backwardBytes, engine);
-      compareAll(options.isPlain ? plainScanTolerance : tiledScanTolerance);
+      // Where keys nearly repeat, an output is the sum of all of its chunk's rounded updates.
+      double tiled = s.likeness > 0.5 ? 2 * tiledScanTolerance : tiledScanTolerance;
+      compareAll(options.isPlain ? plainScanTolerance : tiled);
     }
   }
 
 private:
+  bool isDelta() const { return s.likeness > 0; }
+
   Tensor blank(const Tensor &like) const {
     return Tensor(like.element, like.shape, s.gap).aligned();
   }
@@ -103,10 +119,10 @@ private:
     compare(dKey, dKeys, tolerance, "d_key");
     compare(dValue, dValues, tolerance, "d_value");
     compare(dLogDecay, dLogDecays, tolerance, "d_log_decay");
-    if (s.hasScales) {
+    if (s.hasScales || isDelta())
       compare(dStep, dSteps, tolerance, "d_step");
+    if (s.hasScales && !isDelta())
       compare(dSkip, dSkips, tolerance, "d_skip");
-    }
   }
 
   Tensor draw(Element element, std::vector<int64_t> shape) {
@@ -147,6 +163,64 @@ private:
     }
   }
 
+  void drawCorrections() {
+    for (int64_t first = 0; first < key.size; first += s.stateSize) {
+      std::vector<double> own;
+      for (int64_t n = 0; n < s.stateSize; ++n)
+        own.push_back(std::sqrt(s.likeness) + std::sqrt(3 - 3 * s.likeness) * key.get(first + n));
+      double length = std::sqrt(std::inner_product(own.begin(), own.end(), own.begin(), 0.0));
+      for (int64_t n = 0; n < s.stateSize; ++n)
+        key.set(first + n, own[n] / length);
+    }
+    keys = key.values();
+    for (int64_t at = 0; at < step.size; ++at)
+      step.set(at, at % 17 == 5 ? 0 : std::abs(step.get(at)));
+  }
+
+  /// One head's tokens in turn, and then reverse-mode autodiff of that by hand.
+  void followDeltaRule(int64_t head) {
+    const int64_t tokens = s.batch * s.realTokens, size = s.headSize * s.stateSize;
+    auto ofHead = [&](int64_t token) { return token * heads + head; };
+    auto decayAt = [&](int64_t token) {
+      return positions.get(token) == 0 ? 0 : std::exp(logDecay.get(ofHead(token)));
+    };
+    // The body gets an element's index in a state, in the value and in the key.
+    auto forEachElement = [&](int64_t token, auto body) {
+      int64_t first = (token * s.groups + head / s.headsInGroup) * s.stateSize;
+      for (int64_t at = 0; at < size; ++at)
+        body(at, ofHead(token) * s.headSize + at / s.stateSize, first + at % s.stateSize);
+    };
+    std::vector<Numbers> decayed;
+    Numbers state(size), errors = values;
+    for (int64_t token = 0; token < tokens; ++token) {
+      double beta = step.get(ofHead(token)), decay = decayAt(token);
+      forEachElement(token, [&](int64_t at, int64_t v, int64_t k) {
+        errors[v] -= (state[at] *= decay) * keys[k];
+      });
+      decayed.push_back(state);
+      forEachElement(token, [&](int64_t at, int64_t v, int64_t k) {
+        outputs[v] += (state[at] += beta * errors[v] * keys[k]) * queries[k];
+        dQueries[k] += state[at] * dOutputs[v];
+      });
+    }
+    Numbers dState(size);
+    for (int64_t token = tokens - 1; token >= 0; --token) {
+      double beta = step.get(ofHead(token)), decay = decayAt(token);
+      forEachElement(token, [&](int64_t at, int64_t v, int64_t k) {
+        dState[at] += dOutputs[v] * queries[k];
+        dValues[v] += dState[at] * beta * keys[k];
+        dSteps[ofHead(token)] += dState[at] * errors[v] * keys[k];
+        dKeys[k] += dState[at] * beta * errors[v];
+      });
+      forEachElement(token, [&](int64_t at, int64_t v, int64_t k) {
+        dKeys[k] -= dValues[v] * decayed[token][at];
+        dState[at] -= dValues[v] * keys[k];
+        dLogDecays[ofHead(token)] += dState[at] * decayed[token][at];
+        dState[at] *= decay;
+      });
+    }
+  }
+
   void compare(const Tensor &actual, const std::vector<double> &expected, double tolerance,
                const char *name) const {
     EXPECT_TRUE(actual.gapsAreIntact()) << name;
@@ -177,7 +251,7 @@ private:
   Numbers dLogDecays = Numbers(logDecay.size), dSteps = dLogDecays, dSkips = dLogDecays;
 };
 
-void checkDrawnScan(const std::string &target, bool isPlain, unsigned seed) {
+void checkDrawnScan(const std::string &target, bool isPlain, unsigned seed, double likeness = 0) {
   std::mt19937 generator(seed);
   auto upTo = [&](int64_t most) { return static_cast<int64_t>(generator() % most) + 1; };
   int64_t chunk = int64_t{8} << upTo(2);
@@ -187,6 +261,7 @@ void checkDrawnScan(const std::string &target, bool isPlain, unsigned seed) {
   s.meanSample = std::array<int64_t, 4>{0, 4, chunk, 2 * chunk}[upTo(4) - 1];
   s.hasScales = upTo(4) > 1;
   s.gap = 8 * (upTo(2) - 1);
+  s.likeness = likeness;
   ScanOptions options{isPlain, chunk, upTo(2) == 1 ? 1 : 132};
   SCOPED_TRACE(fmt::format("seed {}: {} x {} tokens ({} real), {} x {} heads of {} x {}, chunks of "
                            "{}, samples of {}, {} multiprocessors",
@@ -207,6 +282,14 @@ TEST(Scan, ABlockTakesSeveralHeadsOfWholeSequences) {
   ScanCase({2, 41, 1, 4, 16, 16}, 3).check("rocm:gfx942", {false, 16});
 }
 
+TEST(DeltaRule, PlainKernelsMatchTheRecurrence) {
+  ScanCase({1, 23, 2, 3, 24, 10, 20, 6, true, 0, 0.3}, 1).check("cuda:sm_80", {true, 16});
+}
+
+TEST(DeltaRule, SamplesStartAnywhereAndPaddingIsNeverRead) {
+  ScanCase({1, 90, 2, 3, 8, 24, 70, 30, true, 0, 0.3}, 2).check("cuda:sm_80", {false, 16, 132});
+}
+
 class LongScan : public testing::TestWithParam<const char *> {};
 
 TEST_P(LongScan, DrawnShapesMatchTheDefinition) {
@@ -223,6 +306,21 @@ TEST_P(LongScan, TheLargestHeadsMatchTheDefinition) {
   // 28 KiB of shared memory hold no head of more than one panel.
   int64_t headSize = std::string_view(GetParam()) == "musa:mp_22" ? 56 : 96;
   ScanCase({1, 150, 1, 2, headSize, 32, 140, 100}, 5).check(GetParam(), {false, 128, 132});
+}
+
+TEST_P(LongScan, DrawnDeltaRulesMatchTheRecurrence) {
+  auto first = static_cast<unsigned>(std::string_view(GetParam()).size() * 200 + GetParam()[1]);
+  for (unsigned seed = first; seed < first + 2; ++seed)
+    checkDrawnScan(GetParam(), /*isPlain=*/false, seed, 0.1);
+}
+
+TEST_P(LongScan, QwensDeltaRuleMatchesTheRecurrence) {
+  int64_t size = std::string_view(GetParam()) == "musa:mp_22" ? 32 : 128;
+  ScanCase({1, 150, 1, 2, size, size, 140, 100, true, 0, 0.3}, 7).check(GetParam(), {false, 64});
+}
+
+TEST(LongDeltaRule, ErrorsDoNotGrowFromChunkToChunkWhereKeysRepeat) {
+  ScanCase({1, 400, 1, 1, 16, 16, 400, 0, true, 0, 0.9}, 8).check("cuda:sm_80", {false, 64});
 }
 
 TEST(LongWideScan, TheLargestStateMatchesTheDefinition) {

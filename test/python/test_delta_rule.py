@@ -90,6 +90,31 @@ def test_packed_samples_train_as_they_would_alone(project, family, parallel):
     tuning.assert_same_training(project, model, records)
 
 
+@pytest.mark.long("cuda:sm_90-own")
+@pytest.mark.parametrize(
+    ("target", "parallel"),
+    [
+        ("cuda:sm_90", {}),
+        ("rocm:gfx942", {"tp": 2}),
+        ("musa:mp_22", {}),
+        ("maca:xcore1000", {"pp": 2}),
+    ],
+    ids=lambda each: each if isinstance(each, str) else next(iter(each), "own"),
+)
+def test_the_fused_kernels_train_as_transformers_does(project, target, parallel):
+    """Samples start anywhere in a chunk, and a micro-batch ends wherever its last one does."""
+    model = add_model(project, QWEN)
+    records = tuning.add_data(project, "sft", longest=90)
+    project.configure(data=RECIPE["data"] | {"pack": True}, seq_length=160, steps=2)
+    project.configure(target=f"emulated:{target}", precision="bf16", parallel=parallel)
+    commands = project.lfc("compile", "--emit=assign-libraries").stdout
+    rules = [line for line in commands.splitlines() if "exec.scan" in line]
+    assert rules
+    assert all('"preferred"' in line and "delta" in line for line in rules)
+    project.train()
+    tuning.assert_same_training(project, model, records)
+
+
 @pytest.mark.long()
 def test_an_adapter_learns_preferences_as_in_peft(project):
     add_model(project, QWEN)

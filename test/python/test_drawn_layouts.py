@@ -98,7 +98,7 @@ def draw_model(pick, families, parallel, layers, length):
         config["intermediate_size_mlp"] = intermediate
     if family == "gemma4_text":
         config |= {"global_head_dim": 2 * size, "num_global_key_value_heads": kv_heads}
-        config["hidden_size_per_layer_input"] = pick([0, 4])
+        config["hidden_size_per_layer_input"] = pick([0, 12])
         config["vocab_size_per_layer_input"] = config["vocab_size"]
     return family, config | {
         "hidden_size": heads * pick([5, 8, 16]),
@@ -129,6 +129,8 @@ def draw_optimizer(pick, family, config):
         halves = [{"slice": {"split": side, "parts": 2}} for side in ("out", "in")]
         choices[query] = [{}, {"slice": "heads"}, halves[0]]
         choices[output] = [{}, halves[1], {"slice": {"split": "in", "sizes": [1, inputs - 1]}}]
+        if family == "gemma4_text":  # whose layers have heads of two sizes
+            choices[output].pop()
         if inputs % 2:
             choices[query].remove(halves[0])
             choices[output].remove(halves[1])

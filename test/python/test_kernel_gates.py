@@ -29,6 +29,9 @@ MODELS = {
     | {"num_heads": 64, "head_dim": 64, "state_size": 128, "n_groups": 1},
     "mamba2-wide-heads": {"model_type": "mamba2", "num_hidden_layers": 1, "hidden_size": 2048}
     | {"num_heads": 32, "head_dim": 128, "state_size": 128, "n_groups": 8},
+    "qwen3.5-27b": {"model_type": "qwen3_5_text", "num_hidden_layers": 1, "hidden_size": 5120}
+    | {"layer_types": ["linear_attention"], "intermediate_size": 2048}
+    | {"linear_num_key_heads": 16, "linear_num_value_heads": 48},
 }
 EXPECTED = {
     "sm_80": ["mma.sync.aligned.m16n8k16", "ldmatrix", "cp.async.cg"],
@@ -40,7 +43,7 @@ CASES += [("llama-8b", "sm_89", "fp8"), ("llama-8b", "sm_90", "fp8"), ("qwen3-30
 
 
 def assert_mixer_and_matmuls(model, names):
-    mixer = "scan" if "mamba" in model else "attention"
+    mixer = "scan" if model.startswith(("mamba", "qwen3.5")) else "attention"
     assert {mixer in name for name in names} == {True, False}
 
 

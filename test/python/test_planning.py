@@ -84,7 +84,7 @@ def test_auto_trains_with_the_winner(llama):
 
 def test_attention_that_no_library_runs_is_not_counted_as_matmuls(project):
     project.add_model("llama", hidden_size=256, num_attention_heads=4, head_dim=64)
-    project.configure(target="rocm:gfx942", precision="bf16")
+    project.configure(target="rocm:gfx942", precision="f32")
     short, long = (project.inspect(f"seq_length={n}")["predicted"] for n in (2048, 8192))
     assert long["seconds"]["fallbacks"] > 12 * short["seconds"]["fallbacks"] > 0
     assert long["seconds"]["products"] < 5 * short["seconds"]["products"]

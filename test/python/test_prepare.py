@@ -189,5 +189,6 @@ def test_a_huge_sample_is_not_tokenized_at_once(project, workshop):
 def test_images_are_not_sized_by_guesswork(tmp_path):
     config = {"image_token_id": 1, "vision_start_token_id": 2, "vision_end_token_id": 3}
     config["vision_config"] = {"patch_size": 14, "spatial_merge_size": 2}
+    config["model_type"] = "paddleocr_vl"
     with pytest.raises(InputError, match=r"there is no .*preprocessor_config\.json"):
         ImageProcessor(tmp_path, config).load(b"")

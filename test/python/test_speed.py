@@ -52,7 +52,7 @@ def test_a_layer_moves_each_activation_no_more_than_it_must(project, precision, 
 def test_kernels_are_wide_and_spill_nothing(project, name):
     ptx = compile_workload(project, name, "--emit=ptx")
     (project / "x.ptx").write_text(ptx)
-    command = [PTXAS, "-arch=sm_90", "--warn-on-spills", "--warn-on-local-memory-usage", "x.ptx"]
+    command = [PTXAS, "-arch=sm_90a", "--warn-on-spills", "--warn-on-local-memory-usage", "x.ptx"]
     done = subprocess.run(command, cwd=project.folder, check=True, capture_output=True, text=True)
     # The small table of sines has libdevice's path for huge angles, which needs a stack.
     assert [line for line in done.stderr.splitlines() if "rotary_emb" not in line] == []

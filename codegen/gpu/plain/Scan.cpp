@@ -4,6 +4,9 @@
 // The gradient of log_decay[u] is the sum, over the tokens of its sample from u on, of
 // d_output . output - value . d_value, both without the skip. Nothing in that difference has been
 // rounded to bf16.
+//
+// A delta rule is a scan of its *errors*: each value less what the state gives for its key. Going
+// backward, each d_value is taken out of the state's gradient again, as an update was of the state.
 
 #include "codegen/gpu/plain/Scan.h"
 
@@ -15,6 +18,13 @@ namespace lfc::codegen {
 namespace {
 
 constexpr int64_t mostScanThreads = 512;
+
+SmallVector<MemRefType> argumentsOf(const ScanProblem &problem) {
+  SmallVector<MemRefType> types = problem.types.present();
+  if (int64_t bytes = problem.plainWorkspaceBytes())
+    types.push_back(MemRefType::get({bytes / 4}, problem.types.logDecay.getElementType()));
+  return types;
+}
 
 /// A block that takes some elements of one sequence's states through all of its tokens.
 class Recurrence {
@@ -28,13 +38,37 @@ public:
              int64_t blocksForSequence, int64_t workers)
       : problem(problem), warpWidth(site.gpu.warpWidth), warps(ceilDiv(workers, warpWidth)),
         kernel({site.module, site.location, (site.name + suffix).str(), site.gpu},
-               problem.types.present(), problem.batch * blocksForSequence, warps * warpWidth),
+               argumentsOf(problem), problem.batch * blocksForSequence, warps * warpWidth),
         at(kernel, problem), sequence(kernel.block() / blocksForSequence),
-        part(kernel.block() % blocksForSequence) {}
+        part(kernel.block() % blocksForSequence) {
+    if (problem.plainWorkspaceBytes() > 0)
+      workspace = kernel.nextArgument();
+  }
 
-  /// Calls `read` with each token, and its state or the gradient of that.
+  enum class Kept { Error, DValue, DKey };
+
+  /// In the workspace. A key's are by group and column, and the others by head and row.
+  Expr indexOf(Kept kind, Expr token, const Place &place) const {
+    Expr row = sequence * problem.length + token;
+    Expr own =
+        kind == Kept::DKey
+            ? (row * problem.groups + place.head / problem.headsInGroup) * problem.stateSize +
+                  place.column
+            : (row * problem.heads + place.head) * problem.headSize + place.row;
+    return own + static_cast<int64_t>(kind) * problem.types.value.getNumElements();
+  }
+  Expr recall(Kept kind, Expr token, const Place &place) {
+    return kernel.load(workspace, indexOf(kind, token, place));
+  }
+  void keep(Kept kind, Expr token, const Place &place, Expr value) {
+    kernel.store(workspace, indexOf(kind, token, place), value);
+  }
+
+  /// Calls `read` with each token, and its state or the gradient of that. For a delta rule, `solve`
+  /// finds the error or d_value of this thread's one row; without it they are recalled.
   void run(ScanDirection direction, ArrayRef<Place> places, Exprs &variables,
-           function_ref<void(Expr token, const Exprs &state)> read) {
+           function_ref<void(Expr token, const Exprs &state)> read,
+           function_ref<Expr(Expr token, const Exprs &state)> solve = nullptr) {
     bool isForward = direction == ScanDirection::Forward;
     Exprs state(places.size(), 0.0F);
     kernel.loop(0, at.realTokens, 1, {&state, &variables}, [&](Expr round) {
@@ -45,16 +79,29 @@ public:
           element = unlessStart(token, element * factor);
         }
       };
-      if (isForward)
+      auto add = [&](const StridedArray &columns, function_ref<Expr(const Place &)> rowOf) {
+        for (auto [element, place] : llvm::zip_equal(state, places))
+          element =
+              select(place.exists,
+                     multiplyAdd(rowOf(place), ofGroup(columns, token, place), element), 0.0F);
+      };
+      if (isForward) {
         decay();
-      for (auto [element, place] : llvm::zip_equal(state, places)) {
-        Expr row = isForward ? stepped(token, place) : ofHead(at.output, token, place);
-        Expr column = ofGroup(isForward ? at.key : at.query, token, place);
-        element = select(place.exists, multiplyAdd(row, column, element), 0.0F);
+        Expr error = solve ? solve(token, state) : Expr();
+        add(at.key, [&](const Place &place) {
+          return solve ? timesStep(error, token, place.head) : stepped(token, place);
+        });
+        return read(token, state);
       }
+      add(at.query, [&](const Place &place) { return ofHead(at.output, token, place); });
       read(token, state);
-      if (!isForward)
-        decay();
+      if (problem.isDelta) {
+        Expr dValue = solve ? solve(token, state) : Expr();
+        add(at.key, [&](const Place &place) {
+          return 0.0F - (solve ? dValue : recall(Kept::DValue, token, place));
+        });
+      }
+      decay();
     });
   }
 
@@ -67,8 +114,10 @@ public:
   Expr timesStep(Expr x, Expr token, Expr head) const {
     return at.step ? x * at.step.load({sequence, token, head}) : x;
   }
-  Expr stepped(Expr token, const Place &place) const {
-    return timesStep(ofHead(at.value, token, place), token, place.head);
+  Expr stepped(Expr token, const Place &place) {
+    return timesStep(problem.isDelta ? recall(Kept::Error, token, place)
+                                     : ofHead(at.value, token, place),
+                     token, place.head);
   }
   Expr unlessStart(Expr token, Expr x) const {
     return at.positions ? select(at.positions.load({sequence, token}) == 0, 0.0F, x) : x;
@@ -94,6 +143,7 @@ public:
   KernelBuilder kernel;
   ScanArguments at;
   Expr sequence, part;
+  Value workspace;
 };
 
 /// A block has one head's state, and neighbouring lanes share each of its rows. Forward, it gives
@@ -118,12 +168,26 @@ GpuKernel emitScanByHeads(const KernelSite &site, const ScanProblem &problem,
   const Recurrence::Place &own = places.front();
   Expr ownsRow = own.exists & (lane == 0);
 
-  Exprs dLogDecay = {0.0F};
-  r.run(direction, places, dLogDecay, [&](Expr token, const Exprs &state) {
+  auto readWith = [&](const StridedArray &columns, Expr token, const Exprs &state) {
     Expr sum = 0.0F;
     for (auto [element, place] : llvm::zip_equal(state, places))
-      sum = multiplyAdd(element, r.ofGroup(isForward ? at.query : at.key, token, place), sum);
-    sum = kernel.reduceLanes(sum, lanes, std::plus<>());
+      sum = multiplyAdd(element, r.ofGroup(columns, token, place), sum);
+    return kernel.reduceLanes(sum, lanes, std::plus<>());
+  };
+  auto solve = [&](Expr token, const Exprs &state) {
+    Expr known = readWith(at.key, token, state);
+    Expr found =
+        isForward ? r.ofHead(at.value, token, own) - known : r.timesStep(known, token, head);
+    if (problem.isGradient())
+      kernel.when(ownsRow, [&] {
+        r.keep(isForward ? Recurrence::Kept::Error : Recurrence::Kept::DValue, token, own, found);
+      });
+    return found;
+  };
+
+  Exprs dLogDecay = {0.0F};
+  auto read = [&](Expr token, const Exprs &state) {
+    Expr sum = readWith(isForward ? at.query : at.key, token, state);
     std::array where = {r.sequence, token, head};
     auto storeRow = [&](const StridedArray &to, Expr result, Expr skipped) {
       if (at.skip)
@@ -141,19 +205,23 @@ GpuKernel emitScanByHeads(const KernelSite &site, const ScanProblem &problem,
     }
 
     storeRow(at.dValue, r.timesStep(sum, token, head), dOutput);
-    Expr dStep = dot(value, sum), dSkip = at.dSkip ? dot(value, dOutput) : Expr();
+    Expr ofValue = dot(value, sum), dSkip = at.dSkip ? dot(value, dOutput) : Expr();
+    Expr dStep =
+        problem.isDelta ? dot(r.recall(Recurrence::Kept::Error, token, own), sum) : ofValue;
     kernel.when(isFirst,
                 [&] {
-                  Expr change = at.dLogDecay.load(where) - r.timesStep(dStep, token, head);
+                  Expr change = at.dLogDecay.load(where) - r.timesStep(ofValue, token, head);
                   dLogDecay[0] = r.unlessStart(token, dLogDecay[0] + change);
                   at.dLogDecay.store(where, dLogDecay[0]);
-                  if (at.dStep) {
+                  if (at.dStep)
                     at.dStep.store(where, dStep);
+                  if (at.dSkip)
                     at.dSkip.store(where, dSkip);
-                  }
                 },
                 {&dLogDecay});
-  });
+  };
+  r.run(direction, places, dLogDecay, read,
+        problem.isDelta ? solve : function_ref<Expr(Expr, const Exprs &)>());
   return kernel.kernel();
 }
 
@@ -179,6 +247,19 @@ GpuKernel emitScanByColumns(const KernelSite &site, const ScanProblem &problem,
       sum = multiplyAdd(
           element, isForward ? r.ofHead(r.at.output, token, place) : r.stepped(token, place), sum);
     sum = r.sumOverBlock(sum);
+    using enum Recurrence::Kept;
+    if (problem.isDelta && isForward) { // a key also reads the state, before its own update
+      Expr read = 0.0F;
+      for (auto [element, place] : llvm::zip_equal(state, places)) {
+        Expr before = element - r.stepped(token, place) * r.ofGroup(r.at.key, token, place);
+        read =
+            multiplyAdd(select(place.exists, before, 0.0F), r.recall(DValue, token, place), read);
+      }
+      read = r.sumOverBlock(read);
+      r.kernel.when(r.kernel.thread() == 0, [&] { r.keep(DKey, token, places.front(), read); });
+    } else if (problem.isDelta) {
+      sum = sum - r.recall(DKey, token, places.front());
+    }
     r.kernel.when(r.kernel.thread() == 0, [&] {
       (isForward ? r.at.dQuery : r.at.dKey).store({r.sequence, token, group, column}, sum);
     });

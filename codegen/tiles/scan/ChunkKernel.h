@@ -33,6 +33,11 @@ public:
   GlobalTile rowsOf(const StridedArray &tensor, const Chunk &chunk, Expr head,
                     Expr column = 0) const;
 
+  /// What the chunk's tokens add to the state: their values, or a delta rule's updates.
+  GlobalTile updatesOf(const Chunk &chunk, Expr head) {
+    return plan.isDelta ? tileOf(plan.updates, itemOf(chunk, head)) : rowsOf(at.value, chunk, head);
+  }
+
   StridedArray arrayOf(const Section &section);
   /// In one of a section's matrices.
   GlobalTile tileOf(const Section &section, Expr matrix, Expr row = 0, Expr column = 0);

@@ -144,7 +144,10 @@ GpuKernel emitDecays(const KernelSite &site, const Plan &plan) {
   sweep.store(Factor::Log, logs);
   sweep.store(Factor::FromStart, fromStart);
   sweep.store(Factor::ToEnd, toEnd);
-  sweep.store(Factor::Step, read(at.step, 1));
+  sweep.store(Factor::Step, read(plan.isDelta ? StridedArray() : at.step, 1));
+  if (plan.isDelta)
+    sweep.store(Factor::Beta, llvm::map_to_vector(read(at.step, 0),
+                                                  [](Expr beta) { return max(beta, 0x1p-40F); }));
   sweep.store(Factor::Skip, read(at.skip, 0));
   return sweep.kernel.kernel();
 }
@@ -160,7 +163,7 @@ GpuKernel emitDecayGradient(const KernelSite &site, const Plan &plan) {
   Exprs after = sweep.before(ScanDirection::Backward, own, 0, std::plus<>());
   Exprs left = sweep.before(ScanDirection::Forward, leaving, 0, std::plus<>());
 
-  int64_t share = plan.rows / sweep.lanes;
+  int64_t share = plan.passing.type.getDimSize(2) / sweep.lanes;
   Expr passing = 0.0F;
   for (Expr part : sweep.sumRows(plan.passing, kernel.thread() % sweep.lanes * share, share))
     passing = passing + part;

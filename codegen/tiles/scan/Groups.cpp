@@ -5,73 +5,113 @@
 //
 // Each head's part is kept apart until it is complete, since its product with the query, or key, is
 // the sum of that token's terms in the decay's gradient.
+//
+// A delta rule's keys read the state too. For them it is the same with -d_value for d_output and
+// the key for the query, but that a key does not read its own update, and d_state has their part
+// already. Beta's gradient is d_value . update / beta^2, which lies on that masked diagonal.
 
 #include "codegen/tiles/scan/ChunkKernel.h"
 #include "codegen/tiles/scan/ScanKernels.h"
 
 namespace lfc::codegen::scan {
 
-GpuKernel emitGroups(const KernelSite &site, const Plan &plan, ScanDirection direction) {
-  bool isForward = direction == ScanDirection::Forward;
+GpuKernel emitGroups(const KernelSite &site, const Plan &plan, ScanDirection direction,
+                     Reader reader) {
+  const bool isForward = direction == ScanDirection::Forward, isOfKeys = reader == Reader::Key;
+  const bool readsState = isForward || !isOfKeys, givesQueries = isForward && !isOfKeys;
   const Blocks &blocks = plan.ofGroups;
-  ChunkKernel k(site, isForward ? "_d_queries" : "_d_keys", plan, blocks.count, plan.chunkWarps);
-  int64_t shares = plan.sharesOf(blocks);
-  auto coordinates =
-      delinearize(k.block(), {plan.batch, plan.chunks, plan.groups, shares, plan.slicesOf(blocks)});
+  const char *suffix = isOfKeys ? (isForward ? "_d_later_keys" : "_d_earlier_keys")
+                                : (isForward ? "_d_queries" : "_d_keys");
+  ChunkKernel k(site, suffix, plan, blocks.count, plan.chunkWarps);
+  const int64_t shares = plan.sharesOf(blocks), slices = plan.slicesOf(blocks);
+  auto coordinates = delinearize(k.block(), {plan.batch, plan.chunks, plan.groups, shares, slices});
   ChunkKernel::Chunk chunk{coordinates[0], coordinates[1]};
   Expr group = coordinates[2], share = coordinates[3], slice = coordinates[4];
   Expr column = slice * blocks.columns, firstHead = (group * shares + share) * blocks.heads;
   Layout layout = k.sumsLayout(plan.tokens, blocks.columns);
+  const StridedArray &readers = isOfKeys ? k.at.key : k.at.query;
 
   SharedTile partners = k.shared(plan.tokens, blocks.columns);
   tiles::Pipeline pipeline(k, blocks.stages);
   SharedTile own = pipeline.add(plan.tokens, plan.rows),
              other = pipeline.add(plan.tokens, plan.rows);
-  SharedTile state = pipeline.add(plan.rows, blocks.columns);
+  SharedTile state = readsState ? pipeline.add(plan.rows, blocks.columns) : SharedTile();
   ChunkDecays decays(k, pipeline, direction);
 
   auto fetchHead = [&](Expr head, tiles::Fetch &fetch) {
     Expr item = k.itemOf(chunk, head);
-    fetch.copy(k.rowsOf(k.at.output, chunk, head), isForward ? own : other);
-    fetch.copy(k.rowsOf(k.at.value, chunk, head), isForward ? other : own);
-    fetch.copy(k.tileOf(isForward ? plan.states : plan.dStates, item, 0, column), state);
+    fetch.copy(k.rowsOf(isOfKeys ? k.at.dValue : k.at.output, chunk, head),
+               isForward ? own : other);
+    fetch.copy(k.updatesOf(chunk, head), isForward ? other : own);
+    if (readsState)
+      fetch.copy(k.tileOf(isForward ? plan.states : plan.dStates, item, 0, column), state);
     decays.fetch(fetch, item);
+  };
+
+  // From the cache, for each head anew: neither registers nor shared memory have room for it. An
+  // address that goes by the head keeps the load in the loop.
+  auto dotWithPrimal = [&](const RegisterTile &sums, Expr head) {
+    return k.dotRows(sums, k.load(k.rowsOf(isForward ? readers : k.at.key, chunk,
+                                           head / plan.headsInGroup, column),
+                                  layout));
+  };
+
+  auto storeBetaGradient = [&](const RegisterTile &diagonal, Expr head) {
+    k.storeRows(k.sumRows(diagonal), [&](Expr row, Expr product) {
+      Expr token = k.firstTokenOf(chunk) + row;
+      Expr beta = k.arrayOf(plan.factors)
+                      .load({k.itemOf(chunk, head) + plan.factors.first,
+                             static_cast<int64_t>(Factor::Beta), row});
+      k.when((slice == 0) & (token < plan.length),
+             [&] { k.at.dStep.store({chunk.sequence, token, head}, product / (beta * beta)); });
+    });
   };
 
   RegisterTile total(layout, 0.0F);
   auto addHead = [&](Expr head, const tiles::Stage &stage) {
-    RegisterTile sums(layout, 0.0F);
-    k.multiply(sums, stage(own), stage(state));
-    RegisterTile edge = decays.toEdge(stage, layout);
-    if (!isForward) {
-      RegisterTile step = decays.steps(stage, layout);
-      edge = k.map(edge.layout, [&](const Element &e) { return edge[e] * step[e]; });
+    RegisterTile sums(layout, 0.0F), diagonal = ChunkKernel::partialSums(layout);
+    if (readsState) {
+      k.multiply(sums, stage(own), stage(state));
+      RegisterTile edge = decays.toEdge(stage, layout);
+      if (!isForward) {
+        RegisterTile step = decays.steps(stage, layout);
+        edge = k.map(edge.layout, [&](const Element &e) { return edge[e] * step[e]; });
+      }
+      sums = k.map(layout, [&](const Element &e) { return sums[e] * edge[e]; });
+      if (plan.isDelta && !isForward)
+        k.storeRows(dotWithPrimal(sums, head), plan.leaving, k.itemOf(chunk, head), slice);
     }
-    sums = k.map(layout, [&](const Element &e) { return sums[e] * edge[e]; });
     for (int64_t first = 0; first < plan.tokens; first += plan.span) {
       RegisterTile products(k.sumsLayout(plan.tokens, plan.span), 0.0F);
       k.multiply(products, stage(own),
                  stage(other).slice({first, 0}, plan.span, plan.rows).transposed());
+      if (isOfKeys)
+        k.forEach(products.layout, [&](const Element &e) {
+          Expr isOwn = e.row() == e.column() + first;
+          diagonal[e] = select(isOwn, products[e], diagonal[e]);
+          products[e] = select(isOwn, 0.0F, products[e]);
+        });
       k.multiply(sums, decays.weigh(stage, products, first, /*stepped=*/true),
                  partners.slice({first, 0}, plan.span, blocks.columns));
     }
-    // From the cache, for each head anew: neither registers nor shared memory have room for it. An
-    // address that goes by the head keeps the load in the loop.
-    RegisterTile primal =
-        k.load(k.rowsOf(isForward ? k.at.query : k.at.key, chunk, head / plan.headsInGroup, column),
-               layout);
-    k.storeRows(k.dotRows(sums, primal), isForward ? plan.asLater : plan.asEarlier,
-                k.itemOf(chunk, head), slice);
+    if (isOfKeys)
+      sums = k.map(layout, [&](const Element &e) { return 0.0F - sums[e]; });
+    if (isOfKeys && isForward)
+      storeBetaGradient(diagonal, head);
+    k.storeRows(dotWithPrimal(sums, head), isForward ? plan.asLater : plan.asEarlier,
+                k.itemOf(chunk, head), slice + (isOfKeys ? slices : 0));
     total = k.map(layout, [&](const Element &e) { return total[e] + sums[e]; });
   };
 
   k.unlessPadding(chunk, [&] {
-    k.copy(k.rowsOf(isForward ? k.at.key : k.at.query, chunk, group, column), partners);
+    k.copy(k.rowsOf(isForward ? k.at.key : readers, chunk, group, column), partners);
     pipeline.run(firstHead, firstHead + blocks.heads, 1, {&total.values}, fetchHead, addHead);
-    Expr part = (share * plan.batch + chunk.sequence) * plan.groups + group;
-    k.store(total, shares == 1 ? k.rowsOf(isForward ? k.at.dQuery : k.at.dKey, chunk, group, column)
-                               : k.tileOf(isForward ? plan.dQueries : plan.dKeys, part,
-                                          k.firstTokenOf(chunk), column));
+    const Section &parts = givesQueries ? plan.dQueries : plan.dKeys;
+    const int64_t earlierParts = !isOfKeys ? 0 : isForward ? shares : 2 * shares;
+    Expr part = ((share + earlierParts) * plan.batch + chunk.sequence) * plan.groups + group;
+    k.store(total, parts.type
+                       ? k.tileOf(parts, part, k.firstTokenOf(chunk), column)
+                       : k.rowsOf(givesQueries ? k.at.dQuery : k.at.dKey, chunk, group, column));
   });
   return k.kernel();
 }
@@ -84,9 +124,11 @@ GpuKernel emitSumOfShares(const KernelSite &site, const Plan &plan) {
   auto coordinates = delinearize(k.block() * threads + k.thread(), {matrices, plan.length, runs});
   Expr matrix = coordinates[0], token = coordinates[1], column = coordinates[2] * width;
   auto sum = [&](const Section &parts, const StridedArray &to) {
+    if (!parts.type)
+      return;
     StridedArray from = k.arrayOf(parts);
     Exprs sums(width, 0.0F);
-    k.loop(0, plan.sharesOf(plan.ofGroups), 1, {&sums}, [&](Expr share) {
+    k.loop(0, (parts.type.getDimSize(0) - parts.first) / matrices, 1, {&sums}, [&](Expr share) {
       Expr index = from.indexOf({share * matrices + matrix + parts.first, token, column});
       Exprs terms = k.loadAligned(from.array, index, width);
       for (auto [total, term] : llvm::zip_equal(sums, terms))

@@ -57,7 +57,7 @@ private:
     SharedTile skips = pipeline.add(1, plan.tokens, k.ops().getF32Type());
     auto fetchHead = [&](Expr head, tiles::Fetch &fetch) {
       Expr item = k.itemOf(chunk, head);
-      fetch.copy(k.rowsOf(isForward ? k.at.value : k.at.output, chunk, head), values);
+      fetch.copy(isForward ? k.updatesOf(chunk, head) : k.rowsOf(k.at.output, chunk, head), values);
       fetch.copy(k.tileOf(isForward ? plan.states : plan.dStates, item), states);
       fetch.copy(k.factorOf(item, Factor::Skip), skips);
       decays.fetch(fetch, item);

@@ -12,7 +12,11 @@
 // the state's rows and columns exchanged, summed over heads: forward it gives d_query, and backward
 // d_key. Each leaves its terms of the decay's gradient for a last kernel to sum.
 //
-// No [chunk, chunk] matrix leaves the registers, and each sum has a fixed order.
+// A delta rule is a scan of its *updates*, which DeltaRuleExpansion.cpp defines. `inverses` and
+// `corrections` take the place of `states`, and find those too, and backward d_value. `groups` then
+// runs twice more, for the keys' scores with one another.
+//
+// No other [chunk, chunk] matrix leaves the registers, and each sum has a fixed order.
 
 #pragma once
 
@@ -26,8 +30,13 @@ llvm::SmallVector<GpuKernel> emitKernels(const KernelSite &site, const Plan &pla
 GpuKernel emitDecays(const KernelSite &site, const Plan &plan);
 GpuKernel emitStates(const KernelSite &site, const Plan &plan, ScanDirection direction);
 GpuKernel emitHeads(const KernelSite &site, const Plan &plan, ScanDirection direction);
-GpuKernel emitGroups(const KernelSite &site, const Plan &plan, ScanDirection direction);
-/// Where several blocks shared a group's heads.
+GpuKernel emitInverses(const KernelSite &site, const Plan &plan);
+GpuKernel emitCorrections(const KernelSite &site, const Plan &plan, ScanDirection direction);
+/// What reads the state: a query, or in a delta rule also a key.
+enum class Reader { Query, Key };
+GpuKernel emitGroups(const KernelSite &site, const Plan &plan, ScanDirection direction,
+                     Reader reader);
+/// Where several blocks or kernels each gave a part of a gradient.
 GpuKernel emitSumOfShares(const KernelSite &site, const Plan &plan);
 GpuKernel emitDecayGradient(const KernelSite &site, const Plan &plan);
 

@@ -13,6 +13,8 @@ namespace {
 /// States are most of the traffic, and a chunk of 128 makes them as large as the values at
 /// Mamba-2's sizes. A longer one has more scores than registers hold.
 constexpr int64_t longestChunk = 128, shortestUsefulChunk = 32;
+/// A thread holds a column of a delta rule's inverse.
+constexpr int64_t longestDeltaChunk = 64;
 /// Of a thread's registers, those that may hold tiles for the whole of a block's life.
 constexpr int64_t lastingRegisters = 96;
 /// A block's start and end take about as long as so many heads.
@@ -23,11 +25,11 @@ int64_t powerFrom(int64_t size) { return static_cast<int64_t>(std::bit_ceil<uint
 /// What depends on the sizes of a state and a chunk alone.
 class TileSizes {
 public:
-  TileSizes(const GpuDescription &gpu, ScanSizes sizes, int64_t wanted)
-      : limits(gpu), least(std::max({limits.rows, limits.columns, limits.depth})),
+  TileSizes(const GpuDescription &gpu, ScanSizes sizes, int64_t wanted, bool isDelta)
+      : limits(gpu), isDelta(isDelta), least(std::max({limits.rows, limits.columns, limits.depth})),
         rows(std::max(least, powerFrom(sizes.head))),
         columns(std::max(least, powerFrom(sizes.state))),
-        tokens(std::clamp(powerFrom(wanted), least, longestChunk)),
+        tokens(std::clamp(powerFrom(wanted), least, isDelta ? longestDeltaChunk : longestChunk)),
         mostWarps(gpu.maxBlockThreads / limits.warpWidth) {
     while (tokens >= least && !fit())
       tokens /= 2;
@@ -42,6 +44,12 @@ public:
   int64_t slice() const { return std::min(columns, panel); }
 
   Memory ofStates(int64_t width, bool isGradient) const {
+    if (isDelta) {
+      int64_t both = tile(tokens, columns) + tile(tokens, tokens);
+      return {tile(width, std::max(columns, tokens)),
+              both + tile(tokens, width) + factors(3) +
+                  (isGradient ? both + tile(width, columns) : 0)};
+    }
     return {tile(tokens, rows) + tile(rows, width), tile(tokens, rows) + tile(tokens, width) +
                                                         factors(2) +
                                                         (isGradient ? tile(rows, width) : 0)};
@@ -50,19 +58,22 @@ public:
     return {tile(tokens, std::max(std::min(rows, panel), span())),
             tile(tokens, rows) + tile(rows, columns) + factors(4)};
   }
+  Memory ofInverses() const { return {3 * tile(tokens, tokens), factors(4)}; }
   Memory ofGroups(int64_t width) const {
     return {tile(tokens, width) + weights(),
             2 * tile(tokens, rows) + tile(rows, width) + factors(3)};
   }
 
   int64_t stateSlice() const {
-    return stagesFor(ofStates(slice(), true)) > 0 ? slice() : std::max(least, slice() / 2);
+    int64_t whole = isDelta ? std::min(rows, panel) : slice();
+    return stagesFor(ofStates(whole, true)) > 0 ? whole : std::max(least, whole / 2);
   }
 
   /// Each slice computes the weights again, so it is as wide as it can be while the next head's
-  /// tiles are on their way. Without asynchronous copies those wait in registers.
+  /// tiles are on their way. Without asynchronous copies those wait in registers. A larger head's
+  /// operands, and a delta rule's further terms, leave registers for one panel.
   int64_t groupSlice() const {
-    int64_t width = std::min(columns, 2 * panel);
+    int64_t width = std::min(columns, rows > panel || isDelta ? panel : 2 * panel);
     return stagesFor(ofGroups(width)) > (limits.hasAsyncCopies ? 1 : 0) ? width : slice();
   }
 
@@ -74,6 +85,7 @@ public:
   }
 
   tiles::TileLimits limits;
+  bool isDelta;
   int64_t least, rows, columns;
   int64_t tokens; ///< below `least` if nothing fits
   int64_t mostWarps;
@@ -90,6 +102,8 @@ private:
     int64_t registers = (tokens + columns / 2) * limits.rows / limits.warpWidth;
     // The longest chunk is not worth waiting for each head's tiles.
     int64_t leastStages = limits.hasAsyncCopies && tokens == longestChunk ? 2 : 1;
+    if (isDelta && (columns > 2 * panel || stagesFor(ofInverses()) == 0))
+      return false;
     return registers <= lastingRegisters && tokens / limits.rows <= mostWarps &&
            2 * tile(tokens, slice()) <= limits.sharedBytes &&
            stagesFor(ofStates(stateSlice(), true)) > 0 && stagesFor(ofHeads()) > 0 &&
@@ -121,19 +135,30 @@ void layOutWorkspace(Plan &plan) {
   };
   int64_t items = plan.items();
   Type bf16 = types.getBF16Type(), f32 = types.getF32Type();
+  if (plan.isDelta) {
+    plan.updates = add(items, plan.tokens, plan.headSize, bf16);
+    plan.inverses = add(items, plan.tokens, plan.tokens, bf16);
+    if (plan.isGradient())
+      plan.scores = add(items, plan.tokens, plan.tokens, bf16);
+  }
   plan.states = add(items, plan.headSize, plan.stateSize, bf16);
   if (plan.isGradient())
     plan.dStates = add(items, plan.headSize, plan.stateSize, bf16);
   plan.factors = add(items, factorCount, plan.tokens, f32);
   if (!plan.isGradient())
     return;
+  int64_t slices = plan.slicesOf(plan.ofGroups), shares = plan.sharesOf(plan.ofGroups);
   for (Section *terms : {&plan.asLater, &plan.asEarlier})
-    *terms = add(items, plan.slicesOf(plan.ofGroups), plan.tokens, f32);
-  plan.leaving = add(items, 1, plan.tokens, f32);
-  plan.passing = add(items, plan.slicesOf(plan.ofStates), plan.rows, f32);
-  if (int64_t shares = plan.sharesOf(plan.ofGroups); shares > 1)
-    for (Section *parts : {&plan.dQueries, &plan.dKeys})
-      *parts = add(shares * plan.batch * plan.groups, plan.length, plan.stateSize, f32);
+    *terms = add(items, plan.isDelta ? 2 * slices : slices, plan.tokens, f32);
+  plan.leaving = add(items, plan.isDelta ? slices : 1, plan.tokens, f32);
+  plan.passing =
+      add(items, plan.stateSlices(), plan.isDelta ? plan.ofStates.columns : plan.rows, f32);
+  auto addParts = [&](int64_t parts) {
+    return parts > 1 ? add(parts * plan.batch * plan.groups, plan.length, plan.stateSize, f32)
+                     : Section();
+  };
+  plan.dQueries = addParts(shares);
+  plan.dKeys = addParts(plan.isDelta ? 3 * shares : shares);
 }
 
 } // namespace
@@ -146,7 +171,7 @@ int64_t Section::bytes() const {
 
 std::optional<Plan> Plan::of(const ScanProblem &problem, const GpuDescription &gpu) {
   TileSizes sizes(gpu, {problem.headSize, problem.stateSize},
-                  std::min(problem.chunk, problem.length));
+                  std::min(problem.chunk, problem.length), problem.isDelta);
   if (sizes.tokens < sizes.least)
     return std::nullopt;
   Plan plan(problem);
@@ -156,18 +181,21 @@ std::optional<Plan> Plan::of(const ScanProblem &problem, const GpuDescription &g
   plan.chunks = ceilDiv(plan.length, plan.tokens);
   plan.span = sizes.span();
   plan.chunkWarps = plan.tokens / sizes.limits.rows;
-  plan.stateWarps = std::min(plan.rows / sizes.limits.rows, sizes.mostWarps);
 
-  int64_t slice = sizes.stateSlice();
-  int64_t carriers = plan.batch * plan.heads * ceilDiv(plan.stateSize, slice);
-  int64_t residents = carriers > gpu.multiprocessors ? 2 : 1;
-  plan.ofStates = {carriers, sizes.stagesFor(sizes.ofStates(slice, plan.isGradient()), residents),
-                   slice};
+  int64_t slice = plan.ofStates.columns = sizes.stateSlice();
+  plan.stateWarps =
+      std::min((plan.isDelta ? slice : plan.rows) / sizes.limits.rows, sizes.mostWarps);
+  plan.ofStates.count = plan.batch * plan.heads * plan.stateSlices();
+  int64_t residents = plan.ofStates.count > gpu.multiprocessors ? 2 : 1;
+  plan.ofStates.stages = sizes.stagesFor(sizes.ofStates(slice, plan.isGradient()), residents);
   int64_t groups = plan.batch * plan.chunks * plan.groups, width = sizes.groupSlice();
   plan.ofHeads =
       shareHeads(groups, plan.headsInGroup, sizes.slice(), sizes.stagesFor(sizes.ofHeads()), gpu);
   plan.ofGroups = shareHeads(groups * ceilDiv(plan.stateSize, width), plan.headsInGroup, width,
                              sizes.stagesFor(sizes.ofGroups(width)), gpu);
+  if (plan.isDelta)
+    plan.ofInverses = shareHeads(groups, plan.headsInGroup, sizes.slice(),
+                                 sizes.stagesFor(sizes.ofInverses()), gpu);
   layOutWorkspace(plan);
   return plan;
 }
@@ -176,6 +204,17 @@ int64_t Plan::extraBytes() const {
   int64_t values = 2 * types.value.getNumElements(), keys = 2 * types.key.getNumElements();
   int64_t state = states.bytes(), factor = factors.bytes() / factorCount;
   int64_t carrying = values + keys + state + 2 * factor, ofDecays = factorCount * factor;
+  if (isDelta) {
+    // Beyond `carrying`: the keys for the inverses, those written and read, and the updates
+    // written.
+    int64_t solving = ofDecays + carrying + 2 * inverses.bytes() + values + keys + 5 * factor;
+    if (!isGradient())
+      return solving + state + 4 * factor;
+    int64_t back = 2 * scores.bytes() + inverses.bytes() + 2 * state + 3 * keys + 3 * factor;
+    int64_t byGroups = 4 * 2 * (values + keys) + 3 * state + 12 * factor;
+    int64_t terms = 2 * asLater.bytes() + leaving.bytes() + passing.bytes();
+    return solving + back + byGroups + 2 * (dQueries.bytes() + dKeys.bytes() + terms);
+  }
   if (!isGradient())
     return ofDecays + carrying + state + 4 * factor;
   int64_t byGroups = 2 * (values + keys) + state + 3 * factor + 2 * dQueries.bytes();
@@ -188,10 +227,11 @@ int64_t Plan::extraBytes() const {
 
 namespace lfc::codegen {
 
-ScanSizes largestScanSizes(const GpuDescription &gpu) {
+ScanSizes largestScanSizes(const GpuDescription &gpu, bool isDelta) {
   if (gpu.mma)
     for (ScanSizes sizes : {ScanSizes{128, 256}, {128, 128}, {64, 128}, {64, 64}, {32, 32}})
-      if (scan::TileSizes(gpu, sizes, scan::longestChunk).tokens >= scan::shortestUsefulChunk)
+      if (scan::TileSizes(gpu, sizes, scan::longestChunk, isDelta).tokens >=
+          scan::shortestUsefulChunk)
         return sizes;
   return {};
 }

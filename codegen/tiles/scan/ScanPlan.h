@@ -18,9 +18,11 @@ enum class Factor {
   FromStart,
   ToEnd,
   Step,
-  Skip
+  Skip,
+  /// A delta rule's, whose steps are 1. It is not quite 0, since its gradient is divided by it.
+  Beta
 };
-constexpr int64_t factorCount = 5;
+constexpr int64_t factorCount = 6;
 
 /// A run of equal matrices in the workspace. `type` reaches from the workspace's start, so that
 /// they are those from `first` on.
@@ -34,7 +36,8 @@ struct Section {
 /// What a kernel with a pipeline needs of the plan.
 struct Blocks {
   int64_t count = 0, stages = 0;
-  /// The columns of the state, and the heads, that each has.
+  /// The columns of the state, and the heads, that each has. A delta rule's state is carried by
+  /// rows.
   int64_t columns = 0, heads = 1;
 };
 
@@ -47,6 +50,8 @@ struct Plan : ScanProblem {
 
   int64_t items() const { return batch * chunks * heads; }
   int64_t slicesOf(const Blocks &blocks) const { return ceilDiv(stateSize, blocks.columns); }
+  /// How many blocks carry one state.
+  int64_t stateSlices() const { return ceilDiv(isDelta ? headSize : stateSize, ofStates.columns); }
   /// How many blocks share a group's heads.
   int64_t sharesOf(const Blocks &blocks) const { return headsInGroup / blocks.heads; }
 
@@ -61,17 +66,20 @@ struct Plan : ScanProblem {
   int64_t span = 0;
   /// Of a block that has a row for each token, and of one that has the state's rows.
   int64_t chunkWarps = 0, stateWarps = 0;
-  Blocks ofStates, ofHeads, ofGroups;
+  Blocks ofStates, ofHeads, ofGroups, ofInverses;
 
+  /// A delta rule's, in bf16: [items, tokens, head size], and T and P, [items, tokens, tokens].
+  Section updates, inverses, scores;
   /// [items, head size, state size] in bf16: the state that a chunk begins with, and the gradient
   /// of that which it ends with.
   Section states, dStates;
   /// The rest are f32. [items, factors, tokens]
   Section factors;
-  /// The terms of the decay's gradient, which Decays.cpp explains. The first two are [items,
-  /// slices, tokens], the third [items, 1, tokens], and the last [items, slices, rows].
+  /// The terms of the decay's gradient, which Decays.cpp explains: [items, parts, tokens], but for
+  /// the last, which has a state's rows for tokens.
   Section asLater, asEarlier, leaving, passing;
-  /// [shares x batch x groups, length, state size], where several blocks share a group's heads.
+  /// [parts x batch x groups, length, state size], where several blocks or kernels each give a
+  /// part.
   Section dQueries, dKeys;
   int64_t workspaceBytes = 0;
 };

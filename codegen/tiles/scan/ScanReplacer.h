@@ -13,6 +13,6 @@ llvm::SmallVector<TileChoice, 1> emitScan(const KernelSite &site,
 struct ScanSizes {
   int64_t head = 0, state = 0;
 };
-ScanSizes largestScanSizes(const GpuDescription &gpu);
+ScanSizes largestScanSizes(const GpuDescription &gpu, bool isDelta);
 
 } // namespace lfc::codegen

@@ -16,7 +16,7 @@ GpuKernel emitStates(const KernelSite &site, const Plan &plan, ScanDirection dir
   const Blocks &blocks = plan.ofStates;
   ChunkKernel k(site, isForward ? "_states" : "_d_states", plan, blocks.count, plan.stateWarps);
   // Neighbouring blocks read the same values, and then the same keys.
-  auto coordinates = delinearize(k.block(), {plan.batch, plan.heads, plan.slicesOf(blocks)});
+  auto coordinates = delinearize(k.block(), {plan.batch, plan.heads, plan.stateSlices()});
   Expr head = coordinates[1], slice = coordinates[2], column = slice * blocks.columns;
   Expr rounds = (k.at.realTokens + (plan.tokens - 1)) / plan.tokens;
   auto chunkOf = [&](Expr round) {

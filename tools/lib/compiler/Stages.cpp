@@ -31,8 +31,11 @@ passes::PipelineOptions pipelineOptionsFor(const CompileOptions &options) {
   if (std::string &type = pipeline.optimization.muon.matmulType; type == "auto")
     type = hasTensorCores ? "bf16" : "f32";
   if (hasTensorCores) {
-    codegen::ScanSizes largest = codegen::largestScanSizes(*gpu);
+    codegen::ScanSizes largest = codegen::largestScanSizes(*gpu, /*isDelta=*/false);
     pipeline.scans = {static_cast<unsigned>(largest.head), static_cast<unsigned>(largest.state)};
+    largest = codegen::largestScanSizes(*gpu, /*isDelta=*/true);
+    pipeline.deltaRules = {static_cast<unsigned>(largest.head),
+                           static_cast<unsigned>(largest.state)};
   }
   if (options.precision == "fp8")
     pipeline.fp8 = {options.fp8Scaling, gpu && gpu->hasFp8Tensors, gpu && gpu->hasFp8Blocks,
