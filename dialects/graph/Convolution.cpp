@@ -10,17 +10,18 @@ namespace lfc::graph {
 namespace {
 
 /// Each sequence of [batch, sequence, ...] moved later by so many tokens, and round its end. It is
-/// a window on the sequence twice over, so it is an index map and no copy.
+/// a window on the sequence twice over, so it is an index map and no copy. A token's own term is
+/// read so too, or it would need a second copy of `x` where padding has to be cleared.
 Tensor rotated(Tensor x, int64_t tokens) {
   int64_t length = x.shape()[1];
   tokens = llvm::mod(tokens, length);
-  if (tokens == 0)
-    return x;
   Shape twice(x.shape()), joined(x.shape()), places = {0};
   twice.insert(twice.begin() + 1, 2);
   joined[1] *= 2;
   llvm::append_range(places, llvm::seq<int64_t>(2, x.rank() + 1));
-  return x.broadcast(twice, places).reshape(joined).split(1, {length - tokens, length, tokens})[1];
+  Shape sizes = {length - tokens, length, tokens};
+  llvm::erase(sizes, 0);
+  return x.broadcast(twice, places).reshape(joined).split(1, sizes)[1];
 }
 
 class ConvolutionKernel {
@@ -67,15 +68,15 @@ private:
   }
 
   Tensor earlier(Tensor x, int64_t distance) const {
-    return distance == 0 ? x : whereReaching(positions, distance, rotated(x, distance));
+    Tensor moved = rotated(x, distance);
+    return distance == 0 ? moved : whereReaching(positions, distance, moved);
   }
 
   /// A token that comes round from the sequence's start has too low a position to reach back.
   Tensor later(Tensor x, int64_t distance) const {
-    if (distance == 0) // a view, or this term would join the kernel that makes `x`, and be stored
-      return x.flattened().reshape(shape);
-    Tensor moved = rotated(x, -distance);
-    return whereReaching(rotated(positions, -distance), distance, moved);
+    // At no distance the mask holds everywhere, but lets the sum stop at the last real token.
+    Tensor position = distance == 0 ? positions : rotated(positions, -distance);
+    return whereReaching(position, distance, rotated(x, -distance));
   }
 
   Shape shape;

@@ -86,6 +86,25 @@ bool addTo(Value base, MatmulOp gemm, const Change &change) {
   return true;
 }
 
+/// Where a projection is split, its base and its adapter each join the same parts' gradients.
+void shareJoinedGradients(Block &block) {
+  DenseMap<Value, ConcatOp> byFirstPart;
+  for (ConcatOp joined : llvm::make_early_inc_range(block.getOps<ConcatOp>())) {
+    auto unrounded = [](Value part) {
+      return part.getDefiningOp<arith::TruncFOp>() ? part.getDefiningOp()->getOperand(0) : part;
+    };
+    auto areSame = [&](Value a, Value b) { return unrounded(a) == unrounded(b); };
+    ConcatOp earlier =
+        byFirstPart.try_emplace(unrounded(joined.getParts()[0]), joined).first->second;
+    if (earlier != joined && earlier.getType() == joined.getType() &&
+        llvm::equal(earlier.getParts(), joined.getParts(), areSame)) {
+      joined.getResult().replaceAllUsesWith(earlier);
+      joined.erase();
+    }
+  }
+  eraseUnused(block);
+}
+
 struct FoldAdapters : impl::FoldAdaptersBase<FoldAdapters> {
   void runOnOperation() override {
     DenseSet<std::pair<Attribute, size_t>> lowRank; // parameters' dimensions
@@ -102,11 +121,13 @@ struct FoldAdapters : impl::FoldAdaptersBase<FoldAdapters> {
              lowRank.contains({weight.getParameterAttr().getAttr(), gemm.getTransposeRhs()});
     };
     // An input's gradient has a term for each adapter that reads it, and each round folds one.
-    for (auto task : getOperation().getOps<func::FuncOp>())
+    for (auto task : getOperation().getOps<func::FuncOp>()) {
       while (foldSums(task.front(), sumsOverRank)) {
         eraseUnused(task.front());
         hoistDefinitions(task.front());
       }
+      shareJoinedGradients(task.front());
+    }
   }
 
   static bool foldSums(Block &block, function_ref<bool(Value)> isChange) {

@@ -118,8 +118,7 @@ public:
   Totals output(ValueRange before) {
     Factors factors = takeFactors();
     Tensor weighted = factors.weigh(activate(plan.activation, factors.gate)).to(element);
-    Tensor rows = project(weighted, batch.down).sum().to(element);
-    return {exchange(CollectiveKind::FromExperts, rows, before[0])};
+    return {sendBack(project(weighted, batch.down), before[0])};
   }
 
   /// Of the rows and their weights, and then of each matrix that is `wanted`, in the order of the
@@ -144,8 +143,8 @@ public:
 
     Tensor dRows = exchange(CollectiveKind::ToExperts, sorted(dResult));
     Projected dDownInput = projectBack(dRows, batch.down);
+    Factors factors = takeFactors(); // first, as it may recompute a matmul
     Tensor dWeighted = dDownInput.sum().widened();
-    Factors factors = takeFactors();
     auto [activation, slope] = activateWithSlope(plan.activation, factors.gate);
     Tensor weighted = factors.weigh(activation).to(element);
     Tensor dWeights = factors.timesUp(dWeighted * activation).rowSum().reshape({plan.reserved, 1});
@@ -159,7 +158,7 @@ public:
     addGradients(batch.down, 1, dDownInput, dRows, weighted, {});
     Projected dInput = projectBack(dGateUp, batch.gateUp);
     totals[1] = exchange(CollectiveKind::FromExperts, dWeights, before[1]);
-    totals[0] = exchange(CollectiveKind::FromExperts, dInput.sum().to(element), before[0]);
+    totals[0] = sendBack(dInput, before[0]);
     addGradients(batch.gateUp, 0, dInput, dGateUp, input, gateAndUp.lowRank);
     if (batch.bias)
       addGradient(2, {offsets.shape()[0] - 1, dGateUp.shape()[1], columnsOfOnes}, dGateUp,
@@ -167,6 +166,10 @@ public:
     llvm::erase(totals, nullptr);
     return totals;
   }
+
+  /// Rows that stay on their rank lack any adapter's change, which is this. It is added as each
+  /// token's rows are gathered, which saves a pass over them.
+  Tensor unaddedChange;
 
 private:
   /// The base's matmul, and with an adapter its first matmul and the change that follows from it.
@@ -183,6 +186,13 @@ private:
     Tensor timesUp(Tensor x) const { return up ? x * up : x; }
     Tensor weigh(Tensor activation) const { return timesUp(activation) * weights; }
   };
+
+  Tensor sendBack(const Projected &rows, Value init) {
+    if (batch.routes)
+      return exchange(CollectiveKind::FromExperts, rows.sum().to(element), init);
+    unaddedChange = rows.change;
+    return rows.base;
+  }
 
   Projected project(Tensor rows, const Stack &own) {
     return withAdapter(rows, own.matrices, own.first, own.second, true);
@@ -407,6 +417,8 @@ private:
     for (auto [at, choices] :
          llvm::zip_equal(places.splitEvenly(1, chosen), ids.splitEvenly(1, chosen))) {
       Tensor term = rowsFor(rows, at.flattened(), choices.flattened());
+      if (first->unaddedChange)
+        term = term + rowsFor(first->unaddedChange, at.flattened(), choices.flattened());
       sum = sum ? sum + term : term;
     }
     return sum.to(rows.element());

@@ -29,6 +29,9 @@ STACKED = {
     "llama4_text": ("num_local_experts", "num_experts_per_tok", "intermediate_size"),
 }
 EXPERTS |= STACKED
+ROUTED = ("n_routed_experts", "num_experts_per_tok", "moe_intermediate_size")
+EXPERTS |= {"glm4_moe": ROUTED, "qwen3_5_moe_text": EXPERTS["qwen3_moe"]}
+LATER = ["qwen3_5_text", "qwen3_5_moe_text", "glm4_moe", "gemma3_text", "lfm2", "olmo3", "smollm3"]
 TARGETS = ["cpu"] * 4 + ["emulated:cuda:sm_90", "emulated:generic"]
 
 
@@ -96,6 +99,18 @@ def draw_model(pick, families, parallel, layers, length):
     if family == "llama4_text":
         config |= {"num_experts_per_tok": 1, "attention_chunk_size": pick([3, 8, 20])}
         config["intermediate_size_mlp"] = intermediate
+    if family.startswith("qwen3_5"):
+        config["layer_types"] = [
+            pick(["linear_attention", "full_attention"]) for _ in range(layers)
+        ]
+        config["layer_types"][-1] = "full_attention"  # for the optimizer's rules to match
+        config |= {"linear_num_key_heads": math.prod(degrees), "linear_num_value_heads": heads}
+        config |= {"linear_conv_kernel_dim": 2, "partial_rotary_factor": 1.0}
+    if family == "glm4_moe":
+        config |= {"first_k_dense_replace": min(1, layers - 1), "partial_rotary_factor": 1.0}
+    if family == "lfm2":
+        config |= {"full_attn_idxs": [layers - 1], "conv_L_cache": 2}
+        config["block_auto_adjust_ff_dim"] = False
     if family == "gemma4_text":
         config |= {"global_head_dim": 2 * size, "num_global_key_value_heads": kv_heads}
         config["hidden_size_per_layer_input"] = pick([0, 12])
@@ -120,7 +135,8 @@ def draw_optimizer(pick, family, config):
         output, inputs = "*.attn.c_proj.weight", config["n_embd"]
     else:
         table, query, key = "*.embed_tokens.weight", "*.q_proj.weight", "*.k_proj.weight"
-        output, inputs = "*.o_proj.weight", config["num_attention_heads"] * config["head_dim"]
+        output = "*.self_attn.out_proj.weight" if family == "lfm2" else "*.o_proj.weight"
+        inputs = config["num_attention_heads"] * config["head_dim"]
     choices = {
         table: [{}, {"name": "frozen"}, {"name": "muon"}],
         key: [{}, {"name": "frozen"}, {"name": "adamw", "lr_scale": 0.5}, {"color": "own"}],
@@ -175,6 +191,13 @@ def test_a_drawn_layout(project, seed, add_task):
 @pytest.mark.long
 def test_a_drawn_layout_of_stacked_experts(project, seed, add_task):
     check_a_draw(project, seed, add_task, list(STACKED))
+
+
+@pytest.mark.parametrize("add_task", [add_pretraining, add_tuning])
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LFC_DRAWS", "4"))))
+@pytest.mark.long
+def test_a_drawn_layout_of_the_later_families(project, seed, add_task):
+    check_a_draw(project, seed + 100, add_task, LATER)
 
 
 def check_a_draw(project, seed, add_task, families):
