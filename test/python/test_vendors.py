@@ -1,6 +1,7 @@
 """Other vendors' routes, and the runtime's binding to their libraries, which mocks stand in for."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -157,10 +158,10 @@ def test_the_widest_warp_and_least_shared_memory_conform_under_emulation(project
 
 
 def code_in(artifact):
-    """The ELF file inside, after the length of its vector."""
+    """The ELF files inside, each after the length of its vector."""
     data = artifact.read_bytes()
-    start = data.index(b"\x7fELF")
-    return data[start : start + int.from_bytes(data[start - 4 : start], "little")]
+    starts = [found.start() for found in re.finditer(b"\x7fELF", data)]
+    return [data[at : at + int.from_bytes(data[at - 4 : at], "little")] for at in starts]
 
 
 @pytest.mark.parametrize(
@@ -170,12 +171,16 @@ def code_in(artifact):
 def test_an_hsaco_defines_each_kernel_and_needs_nothing(project, chip, family, precision):
     project.add_model(family)
     project.lfc("compile", f"target=rocm:{chip}", f"precision={precision}", "-o", "x.lfc")
-    (project / "x.hsaco").write_bytes(code_in(project / "x.lfc"))
-    command = ["llvm-readelf-22", "--dyn-symbols", "--notes", project / "x.hsaco"]
-    listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert f"amdgcn-amd-amdhsa--{chip}" in listing
-    assert listing.count(" UND ") == 1  # the null symbol
-    assert listing.count(" FUNC ") == listing.count(".wavefront_size: 64") > 20
+    kernels = 0
+    for code in code_in(project / "x.lfc"):
+        (project / "x.hsaco").write_bytes(code)
+        command = ["llvm-readelf-22", "--dyn-symbols", "--notes", project / "x.hsaco"]
+        listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        assert f"amdgcn-amd-amdhsa--{chip}" in listing
+        assert listing.count(" UND ") == 1  # the null symbol
+        assert listing.count(" FUNC ") == listing.count(".wavefront_size: 64") > 0
+        kernels += listing.count(" FUNC ")
+    assert kernels > 20
 
 
 def test_nvcc_compiles_the_vendor_route(project):
@@ -186,7 +191,7 @@ def test_nvcc_compiles_the_vendor_route(project):
     source = project.lfc("compile", *settings, "--emit=source").stdout
     assert "#include <cuda_bf16.h>" in source and "LFC_ROUND_TO_BF16 __float2bfloat16" in source
     assert "--finish" not in project.lfc("compile", *settings, "-o", "x.lfc").stderr
-    assert b".text.attention" in code_in(project / "x.lfc")
+    assert any(b".text.attention" in code for code in code_in(project / "x.lfc"))
 
     file = describe(project, like="nvcc:sm_90", code={"headers": ["absent.h"]})
     command = ["lfc", "compile", "recipe.yaml", f"target={file}", "-o", "y.lfc"]

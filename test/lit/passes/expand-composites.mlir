@@ -11,3 +11,19 @@ func.func @chain(%x: tensor<2x4x8xf32>, %w: tensor<8x1x2xf32>) {
   graph.report "y", %y : tensor<2x4x8xf32>
   return
 }
+
+// Only the indexer's scores have a column for each of the 64 keys. Attention has one for each of 8.
+// CHECK-LABEL: func.func @sparse
+// CHECK:       graph.batch_matmul {{.*}} -> tensor<1x192x64xf32>
+// CHECK:       graph.embedding {{.*}} -> tensor<64x8x36xf32>
+// CHECK:       graph.batch_matmul {{.*}} -> tensor<64x2x8xf32>
+// CHECK-NOT:   x64xf32>
+// CHECK:       return
+func.func @sparse(%iq: tensor<1x64x3x16xf32>, %ik: tensor<1x64x16xf32>, %w: tensor<1x64x3xf32>, %places: tensor<1x64xi32>,
+                  %q: tensor<1x64x2x16xf32>, %latent: tensor<1x64x36xf32>, %up: tensor<40x32xf32>) -> tensor<1x64x2x8xf32> {
+  %chosen = graph.choose_keys %iq, %ik, %w at %places
+      : (tensor<1x64x3x16xf32>, tensor<1x64x16xf32>, tensor<1x64x3xf32>, tensor<1x64xi32>) -> tensor<1x64x8xi32>
+  %y = graph.sparse_attention %q, %latent, %up over %chosen {scale = 0.25 : f32}
+      : (tensor<1x64x2x16xf32>, tensor<1x64x36xf32>, tensor<40x32xf32>, tensor<1x64x8xi32>) -> tensor<1x64x2x8xf32>
+  return %y : tensor<1x64x2x8xf32>
+}

@@ -1,4 +1,5 @@
 // RUN: lfc-opt %s --expand-delta-rules | FileCheck %s --implicit-check-not=graph.delta_rule
+// RUN: lfc-opt %s --expand-delta-rules="kernel-value-size=8 kernel-key-size=8" | FileCheck %s --check-prefix=KERNELS
 
 !keys = tensor<1x30x2x5xbf16>
 !values = tensor<1x30x6x7xbf16>
@@ -43,4 +44,14 @@ func.func @one_token(%x: !token, %g: tensor<1x1x2xf32>, %state: !state) -> (!tok
   %y, %next = graph.delta_rule %x, %x, %x, %g, %g from %state {chunk = 64}
       : (!token, !token, !token, tensor<1x1x2xf32>, tensor<1x1x2xf32>, !state) -> (!token, !state)
   return %y, %next : !token, !state
+}
+
+// Only this one has rows of whole 16 bytes, and so stays for a target's kernels.
+// KERNELS-NOT: graph.delta_rule
+// KERNELS:     @aligned
+// KERNELS:     graph.delta_rule
+!aligned = tensor<1x30x6x8xbf16>
+func.func @aligned(%x: !aligned, %g: !heads) -> !aligned {
+  %y = graph.delta_rule %x, %x, %x, %g, %g {chunk = 8} : (!aligned, !aligned, !aligned, !heads, !heads) -> !aligned
+  return %y : !aligned
 }
