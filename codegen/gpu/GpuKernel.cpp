@@ -88,6 +88,8 @@ GpuKernel createGpuKernel(OpBuilder &builder, const KernelSite &site,
 
 Value addSharedArray(gpu::GPUFuncOp kernel, int64_t size, Type element) {
   auto space = gpu::AddressSpaceAttr::get(kernel.getContext(), gpu::AddressSpace::Workgroup);
+  // LLVM may widen the load of an array's last elements to 16 bytes.
+  size = llvm::alignTo(size, 16 / DataLayout().getTypeSize(element));
   return kernel.addWorkgroupAttribution(
       MemRefType::get(size, element, MemRefLayoutAttrInterface(), space), kernel.getLoc());
 }

@@ -44,7 +44,8 @@ SimtCall::SimtCall(Operation *op, StringRef results, function_ref<std::string(Va
             return formatv("copies.wait({0});", wait.getPending()).str();
           })
           .Case([&](simt::WgmmaOp mma) {
-            initial = mma.getC();
+            if (!mma.getOverwrites())
+              initial = mma.getC();
             return formatv(
                        "wgmma({0}, {1}, {2}, {{{{{3}}}, {4}, {5}, {6}, __LINE__);", results,
                        op->getNumResults(), mma.getBSteps().size(), names(mma.getAWords()),

@@ -196,7 +196,7 @@ private:
           formatv("\n\twgmma.mma_async.sync.aligned.m64n{0}{1} {2}, {3}, right, {4}, 1, 1{5};",
                   2 * sums, op.getFp8() ? "k32.f32.e4m3.e4m3" : "k16.f32.bf16.bf16",
                   operandList(0, sums), op.getA() ? "left" : operandList(sums + 1 + 4 * step, 4),
-                  step > 0 || !op.getC().empty() ? 1 : 0, transposes);
+                  step > 0 || !(op.getC().empty() || op.getOverwrites()) ? 1 : 0, transposes);
     }
     if (op.getCommits())
       text += "\n\twgmma.commit_group.sync.aligned;";

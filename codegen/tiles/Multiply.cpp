@@ -220,7 +220,8 @@ bool TileBuilder::suitsWarpgroups(const Layout &sums, const SharedTile &b) const
 }
 
 void TileBuilder::multiplyByWarpgroups(RegisterTile &sums, const Fragments *inRegisters,
-                                       const SharedTile *inShared, const SharedTile &b) {
+                                       const SharedTile *inShared, const SharedTile &b,
+                                       bool overwrites) {
   Sharing sharing(sums.layout, mma);
   auto groupSteps = sums.layout.threads;
   std::fill_n(groupSteps.begin(), groupThreadBits, Offset());
@@ -249,7 +250,7 @@ void TileBuilder::multiplyByWarpgroups(RegisterTile &sums, const Fragments *inRe
       assign(*this, own,
              simt::WgmmaOp::create(ops(), location(), types, before, words, left.array, left.start,
                                    right.array, right.start, left.steps, left.layout, right.steps,
-                                   right.layout, /*commits=*/rest.empty(), b.holdsFp8)
+                                   right.layout, /*commits=*/rest.empty(), b.holdsFp8, overwrites)
                  .getD());
     }
   }
@@ -263,6 +264,15 @@ void TileBuilder::startMultiply(RegisterTile &sums, const SharedTile &a, const S
   if (!suitsDescriptor(a, groupWarps * mma.m))
     return startMultiply(sums, operand(a, sums.layout), b);
   multiplyByWarpgroups(sums, nullptr, &a, b);
+}
+
+void TileBuilder::multiplyOver(RegisterTile &sums, const SharedTile &a, const SharedTile &b) {
+  if (suitsWarpgroups(sums.layout, b) && suitsDescriptor(a, groupWarps * mma.m)) {
+    multiplyByWarpgroups(sums, nullptr, &a, b, /*overwrites=*/true);
+    return await(sums);
+  }
+  sums = {sums.layout, 0.0F};
+  multiply(sums, a, b);
 }
 
 void TileBuilder::startMultiply(RegisterTile &sums, const Fragments &a, const SharedTile &b) {

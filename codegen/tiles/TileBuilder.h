@@ -128,6 +128,10 @@ public:
     await(sums);
   }
 
+  /// sums = a x b, in the registers that `sums` had. ptxas would give each of a loop's wgmmas its
+  /// own.
+  void multiplyOver(RegisterTile &sums, const SharedTile &a, const SharedTile &b);
+
   const TileLimits limits;
 
 private:
@@ -153,7 +157,8 @@ private:
                        const SharedTile &b);
   bool suitsWarpgroups(const Layout &sums, const SharedTile &b) const;
   void multiplyByWarpgroups(RegisterTile &sums, const Fragments *inRegisters,
-                            const SharedTile *inShared, const SharedTile &b);
+                            const SharedTile *inShared, const SharedTile &b,
+                            bool overwrites = false);
   bool usesWarpgroups(const Layout &sums) const;
   void waitForWarpgroups(RegisterTile &sums, int64_t pending);
 

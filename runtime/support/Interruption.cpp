@@ -96,6 +96,13 @@ void listLeftover(const Leftover &leftover) {
   hasLeftovers = true;
 }
 
+pid_t listNewChild(const std::function<pid_t()> &start) {
+  stopIfSignalled();
+  std::scoped_lock lock(leftoverMutex);
+  hasLeftovers = true; // which at worst hands a signal to the thread that cleans up
+  return std::get<pid_t>(leftovers.emplace_back(start()));
+}
+
 void unlistLeftover(const Leftover &leftover) {
   {
     std::scoped_lock lock(leftoverMutex);

@@ -21,6 +21,8 @@ bool ignoresSignal(int number);
 using Leftover = std::variant<fs::path, pid_t>;
 
 void listLeftover(const Leftover &leftover);
+/// Starts a child and lists it, so that no signal finds it unlisted.
+pid_t listNewChild(const std::function<pid_t()> &start);
 /// For a path that is gone, or a child that was waited for. After a signal it does not return.
 void unlistLeftover(const Leftover &leftover);
 

@@ -77,8 +77,7 @@ pid_t spawn(std::vector<std::string> command, const MemoryFile &output,
 Ended runCommand(const std::vector<std::string> &command, std::optional<std::chrono::seconds> limit,
                  const SpawnOptions &options) {
   MemoryFile output;
-  pid_t child = spawn(command, output, options), ended = 0;
-  listLeftover(child);
+  pid_t child = listNewChild([&] { return spawn(command, output, options); }), ended = 0;
   int status = 0;
   auto start = std::chrono::steady_clock::now();
   while ((ended = TEMP_FAILURE_RETRY(waitpid(child, &status, limit ? WNOHANG : 0))) == 0) {

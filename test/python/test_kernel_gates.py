@@ -52,6 +52,8 @@ def configure(project, model, target, precision="bf16"):
     config = MODELS[model] | {"vocab_size": 8192, "max_position_embeddings": 8192}
     (project / "model/config.json").write_text(json.dumps(config))
     project.configure(target=target, precision=precision, kernels="own", init="random")
+    if target == "cuda:sm_89":  # which has no scales for blocks
+        project.configure(fp8={"scaling": "tensor"})
     project.configure(seq_length=2048, micro_batch_size=2, global_batch_size=2)
     assert not project.inspect()["fallbacks"]
 

@@ -55,7 +55,7 @@ def Simt_WaitCopiesOp : Simt_Op<"wait_copies"> {
 def Simt_WgmmaOp : Simt_Op<"wgmma", [AttrSizedOperandSegments]> {
   let summary = "Starts a warpgroup's d = c + a x b, in steps of 16 along k";
   let description = [{
-    With no `c` it starts from zeros. a is four words for each step, or like b an array in shared
+    With no `c` it starts from zeros, as it does if it `overwrites` c's registers. a is four words for each step, or like b an array in shared
     memory and a start in it. Such an operand has `steps`, each one's further index, and a `layout`:
     its panels' columns, their elements, and whether k runs along its rows. `commits` closes a group.
   }];
@@ -63,7 +63,7 @@ def Simt_WgmmaOp : Simt_Op<"wgmma", [AttrSizedOperandSegments]> {
                        Optional<Index>:$a_start, Simt_Array:$b, Index:$b_start,
                        DenseI64ArrayAttr:$a_steps, DenseI64ArrayAttr:$a_layout,
                        DenseI64ArrayAttr:$b_steps, DenseI64ArrayAttr:$b_layout, BoolAttr:$commits,
-                       UnitAttr:$fp8);
+                       UnitAttr:$fp8, UnitAttr:$overwrites);
   let results = (outs Variadic<F32>:$d);
 }
 

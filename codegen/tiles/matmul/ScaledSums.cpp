@@ -30,6 +30,7 @@ void ScaledSums::add(Expr at, const SharedTile &a, const SharedTile &b) {
     return scaleOf(problem.a.scales, kernel.block.row + element.row(), problem.rows, at);
   });
 
+  RegisterTile part(piece, 0.0F);
   Expr *sum = total.values.begin();
   for (int64_t first = 0; first < total.layout.columns; first += piece.columns) {
     Expr start = kernel.block.column + (first / kernel.partColumns() * problem.partColumns() +
@@ -50,8 +51,7 @@ void ScaledSums::add(Expr at, const SharedTile &a, const SharedTile &b) {
         factor = factor * shared;
     }
 
-    RegisterTile part(piece, 0.0F);
-    tiles.multiply(part, a, b.slice({first, 0}, piece.columns, b.columns()).transposed());
+    tiles.multiplyOver(part, a, b.slice({first, 0}, piece.columns, b.columns()).transposed());
     tiles.forEach(piece, [&](const Element &element) {
       Expr term = byColumns ? part[element] * ofColumns[element] : part[element];
       *sum = multiplyAdd(term, factors[element], *sum);

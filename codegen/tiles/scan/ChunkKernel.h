@@ -34,8 +34,9 @@ public:
                     Expr column = 0) const;
 
   /// What the chunk's tokens add to the state: their values, or a delta rule's updates.
-  GlobalTile updatesOf(const Chunk &chunk, Expr head) {
-    return plan.isDelta ? tileOf(plan.updates, itemOf(chunk, head)) : rowsOf(at.value, chunk, head);
+  GlobalTile updatesOf(const Chunk &chunk, Expr head, Expr column = 0) {
+    return plan.isDelta ? tileOf(plan.updates, itemOf(chunk, head), 0, column)
+                        : rowsOf(at.value, chunk, head, column);
   }
 
   StridedArray arrayOf(const Section &section);

@@ -49,65 +49,76 @@ private:
     }
   }
 
+  /// A round has a panel of one head's output, so that a larger head takes no more registers.
   void sweepHeads() {
+    const int64_t panels = ceilDiv(plan.headSize, layout.columns);
     tiles::Pipeline pipeline(k, blocks.stages);
-    SharedTile values = pipeline.add(plan.tokens, plan.rows);
-    SharedTile states = pipeline.add(plan.rows, plan.columns);
+    SharedTile values = pipeline.add(plan.tokens, layout.columns);
+    SharedTile states = pipeline.add(layout.columns, plan.columns);
     ChunkDecays decays(k, pipeline, direction);
     SharedTile skips = pipeline.add(1, plan.tokens, k.ops().getF32Type());
-    auto fetchHead = [&](Expr head, tiles::Fetch &fetch) {
+    auto fetchPanel = [&](Expr round, tiles::Fetch &fetch) {
+      Expr head = round / panels, first = round % panels * layout.columns;
       Expr item = k.itemOf(chunk, head);
-      fetch.copy(isForward ? k.updatesOf(chunk, head) : k.rowsOf(k.at.output, chunk, head), values);
-      fetch.copy(k.tileOf(isForward ? plan.states : plan.dStates, item), states);
+      fetch.copy(isForward ? k.updatesOf(chunk, head, first)
+                           : k.rowsOf(k.at.output, chunk, head, first),
+                 values);
+      fetch.copy(k.tileOf(isForward ? plan.states : plan.dStates, item, first), states);
       fetch.copy(k.factorOf(item, Factor::Skip), skips);
       decays.fetch(fetch, item);
     };
-    pipeline.run(firstHead, firstHead + blocks.heads, 1, {}, fetchHead,
-                 [&](Expr head, const tiles::Stage &stage) {
-                   computeHead(head, stage, decays, stage(values), stage(states), stage(skips));
+    headLeaving = headDStep = headDSkip = {layout.perRow(), 0.0F};
+    pipeline.run(firstHead * panels, (firstHead + blocks.heads) * panels, 1,
+                 {&headLeaving.values, &headDStep.values, &headDSkip.values}, fetchPanel,
+                 [&](Expr round, const tiles::Stage &stage) {
+                   computePanel(round / panels, round % panels * layout.columns, stage, decays,
+                                stage(values), stage(states), stage(skips));
                  });
   }
 
-  /// A panel of the output at a time, so that a larger head takes no more registers.
-  void computeHead(Expr head, const tiles::Stage &stage, const ChunkDecays &decays,
-                   const SharedTile &values, const SharedTile &state, const SharedTile &skips) {
+  void computePanel(Expr head, Expr first, const tiles::Stage &stage, const ChunkDecays &decays,
+                    const SharedTile &values, const SharedTile &state, const SharedTile &skips) {
     RegisterTile leaving = k.partialSums(layout), dStep = leaving, dSkip = leaving, step;
-    for (int64_t first = 0; first < plan.headSize; first += layout.columns) {
-      SharedTile ownValues = values.slice({0, first}, plan.tokens, layout.columns);
-      RegisterTile within = startWithin(stage, decays, ownValues), primal;
-      if (!isForward) {
-        // The value is needed only at the end. Loaded before the weights are done with, it would
-        // take their registers, and a barrier is what keeps the assembler from moving it there.
-        if (!k.limits.hasWarpgroups)
-          k.KernelBuilder::barrier();
-        primal = k.loadRaw(k.rowsOf(k.at.value, chunk, head, first), layout);
-      }
-      RegisterTile between = startBetween(state.slice({first, 0}, layout.columns, plan.columns));
-      k.await(within);
-      k.await(between);
-      RegisterTile edge = decays.toEdge(stage, layout), value = k.load(ownValues, layout);
-      RegisterTile skip = k.load(skips.transposed(), edge.layout);
-      if (!isForward)
-        step = decays.steps(stage, layout);
-      RegisterTile result = k.map(layout, [&](const Element &e) {
-        Expr read = between[e] * edge[e], sum = within[e] + read;
-        if (isForward)
-          return multiplyAdd(skip[e], value[e], sum);
-        Expr own = widen(primal[e]);
-        leaving[e] = multiplyAdd(own, read, leaving[e]);
-        dStep[e] = multiplyAdd(own, sum, dStep[e]);
-        dSkip[e] = multiplyAdd(own, value[e], dSkip[e]);
-        return multiplyAdd(skip[e], value[e], sum * step[e]);
-      });
-      k.storeCoalesced(result, k.rowsOf(isForward ? k.at.output : k.at.dValue, chunk, head, first));
+    RegisterTile within = startWithin(stage, decays, values), primal;
+    if (!isForward) {
+      // The value is needed only at the end. Loaded before the weights are done with, it would
+      // take their registers, and a barrier is what keeps the assembler from moving it there.
+      if (!k.limits.hasWarpgroups)
+        k.KernelBuilder::barrier();
+      primal = k.loadRaw(k.rowsOf(k.at.value, chunk, head, first), layout);
     }
+    RegisterTile between = startBetween(state);
+    k.await(within);
+    k.await(between);
+    RegisterTile edge = decays.toEdge(stage, layout), value = k.load(values, layout);
+    RegisterTile skip = k.load(skips.transposed(), edge.layout);
+    if (!isForward)
+      step = decays.steps(stage, layout);
+    RegisterTile result = k.map(layout, [&](const Element &e) {
+      Expr read = between[e] * edge[e], sum = within[e] + read;
+      if (isForward)
+        return multiplyAdd(skip[e], value[e], sum);
+      Expr own = widen(primal[e]);
+      leaving[e] = multiplyAdd(own, read, leaving[e]);
+      dStep[e] = multiplyAdd(own, sum, dStep[e]);
+      dSkip[e] = multiplyAdd(own, value[e], dSkip[e]);
+      return multiplyAdd(skip[e], value[e], sum * step[e]);
+    });
+    k.storeCoalesced(result, k.rowsOf(isForward ? k.at.output : k.at.dValue, chunk, head, first));
     if (isForward)
       return;
+    // Each panel stores the head's sums so far, and the last one's stand.
+    auto addTo = [&](RegisterTile &total, const RegisterTile &terms) -> RegisterTile & {
+      RegisterTile sums = k.sumRows(terms);
+      return total = k.map(sums.layout, [&](const Element &e) {
+        return select(first == 0, sums[e], sums[e] + total[e]);
+      });
+    };
     leaving = k.map(leaving.layout, [&](const Element &e) { return leaving[e] * step[e]; });
-    k.storeRows(k.sumRows(leaving), plan.leaving, k.itemOf(chunk, head), 0);
+    k.storeRows(addTo(headLeaving, leaving), plan.leaving, k.itemOf(chunk, head), 0);
     if (k.at.dStep) {
-      storeForTokens(k.sumRows(dStep), k.at.dStep, head);
-      storeForTokens(k.sumRows(dSkip), k.at.dSkip, head);
+      storeForTokens(addTo(headDStep, dStep), k.at.dStep, head);
+      storeForTokens(addTo(headDSkip, dSkip), k.at.dSkip, head);
     }
   }
 
@@ -157,6 +168,7 @@ private:
   /// For each span of the chunk's tokens, and for each slice of the state's columns.
   std::vector<RegisterTile> scores;
   std::vector<tiles::Fragments> queries;
+  RegisterTile headLeaving, headDStep, headDSkip; ///< for each token, over the panels so far
 };
 
 } // namespace

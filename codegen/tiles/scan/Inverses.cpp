@@ -9,13 +9,13 @@
 namespace lfc::codegen::scan {
 namespace {
 
-/// `lower` is -beta A. All threads read the same elements of it, which is a broadcast.
+/// `lower` is L = -beta A, and T - I = L + L (T - I). Written so, no thread holds a column of I.
 void substitute(ChunkKernel &k, const SharedTile &lower, Expr item) {
   constexpr int64_t run = 4;
   const Section &inverses = k.plan.inverses;
   Exprs column;
   for (int64_t row = 0; row < k.plan.tokens; ++row) {
-    Expr sum = select(k.thread() == row, k.constant(1.0F), 0.0F);
+    Expr sum = k.loadRun(lower, k.constant(row), k.thread(), 1).front();
     for (int64_t first = 0; first < row; first += run) {
       Exprs weights = k.loadRun(lower, k.constant(row), k.constant(first), run);
       for (int64_t earlier = first; earlier < std::min(row, first + run); ++earlier)
@@ -24,6 +24,7 @@ void substitute(ChunkKernel &k, const SharedTile &lower, Expr item) {
     column.push_back(sum);
     k.arrayOf(inverses).store({item + inverses.first, row, k.thread()}, sum);
   }
+  k.arrayOf(inverses).store({item + inverses.first, k.thread(), k.thread()}, k.constant(1.0F));
 }
 
 } // namespace
@@ -71,7 +72,11 @@ GpuKernel emitInverses(const KernelSite &site, const Plan &plan) {
                          k.tileOf(plan.scores, item));
       RegisterTile scores = decays.weigh(stage, ofKeys, 0, /*stepped=*/false);
       RegisterTile beta = k.load(stage(betas).transposed(), layout.perRow());
-      k.store(k.map(layout, [&](const Element &e) { return scores[e] * (0.0F - beta[e]); }), lower);
+      k.store(k.map(layout,
+                    [&](const Element &e) {
+                      return select(e.row() == e.column(), 0.0F, scores[e] * (0.0F - beta[e]));
+                    }),
+              lower);
       k.barrier();
       k.when(k.thread() < plan.tokens, [&] { substitute(k, lower, item); });
     };

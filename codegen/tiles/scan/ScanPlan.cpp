@@ -55,8 +55,9 @@ public:
                                                         (isGradient ? tile(rows, width) : 0)};
   }
   Memory ofHeads() const {
-    return {tile(tokens, std::max(std::min(rows, panel), span())),
-            tile(tokens, rows) + tile(rows, columns) + factors(4)};
+    int64_t width = std::min(rows, panel);
+    return {tile(tokens, std::max(width, span())),
+            tile(tokens, width) + tile(width, columns) + factors(4)};
   }
   Memory ofInverses() const { return {3 * tile(tokens, tokens), factors(4)}; }
   Memory ofGroups(int64_t width) const {
