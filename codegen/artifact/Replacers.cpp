@@ -1,7 +1,7 @@
 #include "codegen/artifact/Replacers.h"
 
-#include "codegen/tiles/matmul/Matmul.h"
 #include "codegen/tiles/attention/Attention.h"
+#include "codegen/tiles/matmul/Matmul.h"
 #include "codegen/tiles/scan/ScanReplacer.h"
 #include "dialects/exec/Exec.h"
 

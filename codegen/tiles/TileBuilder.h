@@ -76,7 +76,7 @@ public:
   };
 
   /// What was stored in shared memory before it may be loaded, or multiplied, after it.
-  void barrier();
+  void barrier(); // NOLINT(bugprone-derived-method-shadowing-base-method): that one has no fence
 
   //===-- Moving tiles --===//
 

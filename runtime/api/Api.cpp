@@ -81,9 +81,11 @@ namespace {
 
 thread_local std::string lastError;
 
+bool areGiven(const auto *...arguments) { return (arguments && ...); }
+
 /// No exception may reach C.
-lfc_status guarded(std::initializer_list<const void *> needed, const auto &body) noexcept try {
-  if (std::ranges::count(needed, nullptr) > 0)
+lfc_status guarded(bool hasArguments, const auto &body) noexcept try {
+  if (!hasArguments)
     throw InputError("an argument is NULL");
   body();
   return LFC_OK;
@@ -101,21 +103,21 @@ const char *lfc_last_error() { return lastError.c_str(); }
 lfc_status lfc_load(const char *artifact, lfc_trainer **trainer) {
   if (trainer)
     *trainer = nullptr;
-  return guarded({artifact, trainer}, [&] { *trainer = new lfc_trainer(artifact); });
+  return guarded(areGiven(artifact, trainer), [&] { *trainer = new lfc_trainer(artifact); });
 }
 
 void lfc_close(lfc_trainer *trainer) { delete trainer; }
 
 lfc_status lfc_set_option(lfc_trainer *trainer, const char *key, const char *value) {
-  return guarded({trainer, key, value}, [&] { trainer->set(key, value); });
+  return guarded(areGiven(trainer, key, value), [&] { trainer->set(key, value); });
 }
 
 lfc_status lfc_start(lfc_trainer *trainer) {
-  return guarded({trainer}, [&] { trainer->started(); });
+  return guarded(areGiven(trainer), [&] { trainer->started(); });
 }
 
 lfc_status lfc_batch_shape(const lfc_trainer *trainer, size_t *sequences, size_t *length) {
-  return guarded({trainer, sequences, length}, [&] {
+  return guarded(areGiven(trainer, sequences, length), [&] {
     *sequences = trainer->artifact->global_batch_size();
     *length = trainer->artifact->seq_length();
   });
@@ -123,18 +125,18 @@ lfc_status lfc_batch_shape(const lfc_trainer *trainer, size_t *sequences, size_t
 
 lfc_status lfc_feed(lfc_trainer *trainer, const int32_t *tokens, const int32_t *targets,
                     size_t sequences) {
-  return guarded({trainer, tokens, targets}, [&] {
+  return guarded(areGiven(trainer, tokens, targets), [&] {
     size_t count = std::min<size_t>(sequences, INT32_MAX) * trainer->artifact->seq_length();
     trainer->started().feed({tokens, count}, {targets, count});
   });
 }
 
 lfc_status lfc_step(lfc_trainer *trainer) {
-  return guarded({trainer}, [&] { trainer->step(); });
+  return guarded(areGiven(trainer), [&] { trainer->step(); });
 }
 
 lfc_status lfc_get_metric(lfc_trainer *trainer, const char *name, double *value) {
-  return guarded({trainer, name, value}, [&] {
+  return guarded(areGiven(trainer, name, value), [&] {
     trainer->started();
     for (auto [key, found] : trainer->metrics)
       if (key == name) {
@@ -146,14 +148,14 @@ lfc_status lfc_get_metric(lfc_trainer *trainer, const char *name, double *value)
 }
 
 lfc_status lfc_metric_name(lfc_trainer *trainer, size_t index, const char **name) {
-  return guarded({trainer, name}, [&] {
+  return guarded(areGiven(trainer, name), [&] {
     trainer->started();
     *name = index < trainer->metrics.size() ? trainer->metrics[index].first.begin() : nullptr;
   });
 }
 
 lfc_status lfc_tensor_name(lfc_trainer *trainer, size_t index, const char **name) {
-  return guarded({trainer, name}, [&] {
+  return guarded(areGiven(trainer, name), [&] {
     const auto &tensors = trainer->started().tensors();
     *name = index < tensors.size() ? tensors[index].name.c_str() : nullptr;
   });
@@ -161,7 +163,7 @@ lfc_status lfc_tensor_name(lfc_trainer *trainer, size_t index, const char **name
 
 lfc_status lfc_tensor_shape(lfc_trainer *trainer, const char *name, const int64_t **sizes,
                             size_t *rank) {
-  return guarded({trainer, name, sizes, rank}, [&] {
+  return guarded(areGiven(trainer, name, sizes, rank), [&] {
     const runtime::Shape &shape = trainer->tensor(name).shape;
     *sizes = shape.data();
     *rank = shape.size();
@@ -169,7 +171,7 @@ lfc_status lfc_tensor_shape(lfc_trainer *trainer, const char *name, const int64_
 }
 
 lfc_status lfc_read_tensor(lfc_trainer *trainer, const char *name, float *values, size_t count) {
-  return guarded({trainer, name, values}, [&] {
+  return guarded(areGiven(trainer, name, values), [&] {
     const runtime::TensorTable::Entry &tensor = trainer->tensor(name);
     if (count != runtime::elementCount(tensor.shape))
       throw InputError("{} has {} elements, but count is {}", name,
@@ -179,7 +181,7 @@ lfc_status lfc_read_tensor(lfc_trainer *trainer, const char *name, float *values
 }
 
 lfc_status lfc_save(lfc_trainer *trainer, const char **path) {
-  return guarded({trainer}, [&] {
+  return guarded(areGiven(trainer), [&] {
     trainer->savedPaths.push_back(trainer->started().save());
     if (path)
       *path = trainer->savedPaths.back().c_str();

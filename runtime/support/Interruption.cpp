@@ -112,7 +112,7 @@ void unlistLeftover(const Leftover &leftover) {
   stopIfSignalled();
 }
 
-OwnedPath::~OwnedPath() {
+OwnedPath::~OwnedPath() { // NOLINT(bugprone-exception-escape): no leftover is valueless
   std::error_code ignored;
   fs::remove_all(owned, ignored);
   unlistLeftover(owned);

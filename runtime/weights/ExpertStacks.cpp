@@ -21,8 +21,8 @@ Shape shapeOf(const ExpertStack &stack, bool inputMajor) {
 
 bool isInputMajor(const ExpertStack &stack) { return stack.order != schema::Stacking::OutputMajor; }
 
-/// Some stacks were published in the other order than transformers saves them in. Like it, this goes by
-/// the shape.
+/// Some stacks were published in the other order than transformers saves them in. Like it, this
+/// goes by the shape.
 bool isInputMajor(const ExpertStack &stack, const StoredTensor &stored) {
   if (stored.isMxfp4())
     return false;

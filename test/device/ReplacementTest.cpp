@@ -40,6 +40,7 @@ protected:
     warnings = testing::internal::GetCapturedStderr();
     Memory after = program.run(*device);
     std::vector<int> marks;
+    marks.reserve(operands.size());
     for (const auto &[x, y] : operands)
       marks.push_back(
           static_cast<int>(std::lround(1e3 * (get(after, y, 999) - get(program.memory, y, 999) -

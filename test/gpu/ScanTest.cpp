@@ -165,9 +165,9 @@ private:
 
   void drawCorrections() {
     for (int64_t first = 0; first < key.size; first += s.stateSize) {
-      std::vector<double> own;
+      std::vector<double> own(s.stateSize);
       for (int64_t n = 0; n < s.stateSize; ++n)
-        own.push_back(std::sqrt(s.likeness) + std::sqrt(3 - 3 * s.likeness) * key.get(first + n));
+        own[n] = std::sqrt(s.likeness) + std::sqrt(3 - 3 * s.likeness) * key.get(first + n);
       double length = std::sqrt(std::inner_product(own.begin(), own.end(), own.begin(), 0.0));
       for (int64_t n = 0; n < s.stateSize; ++n)
         key.set(first + n, own[n] / length);

@@ -218,7 +218,8 @@ TEST_P(PtxTest, GuardsWhatAWgmmaUses) {
   std::string wait = "wgmma.wait_group.sync.aligned 0;", overwrite = "st.shared.b32 [%r5], 0;";
   std::string started = fill + fence + barrier + multiply;
   // The proxy fence may be the writer's or the reader's.
-  const std::string sound[] = {started + wait + overwrite, fill + barrier + fence + multiply + wait};
+  const std::string sound[] = {started + wait + overwrite,
+                               fill + barrier + fence + multiply + wait};
   for (const std::string &body : sound) {
     run(body, 128);
     EXPECT_THAT(outputs, testing::Each(bitsOf(-16)));

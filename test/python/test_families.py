@@ -405,8 +405,17 @@ def test_rope_keys_that_transformers_ignores_are_ignored(project):
 
 @pytest.mark.parametrize(
     ("case", "tp"),
-    [("bloom", 2), ("gemma2", 1), ("glm", 1), (first_case_of("baichuan"), 2), ("hunyuan-large", 1)]
-    + [("gemma3", 1), ("lfm2", 2), ("ministral3", 1), ("nemotron_h", 1)],
+    [
+        ("bloom", 2),
+        ("gemma2", 1),
+        ("glm", 1),
+        (first_case_of("baichuan"), 2),
+        ("hunyuan-large", 1),
+        ("gemma3", 1),
+        ("lfm2", 2),
+        ("ministral3", 1),
+        ("nemotron_h", 1),
+    ],
 )
 def test_scores_from_a_cache(project, case, tp):
     model, _ = add_case(project, case)

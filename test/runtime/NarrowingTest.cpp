@@ -18,7 +18,7 @@ TEST(PackedState, FieldsOfOneWordLieApart) {
 }
 
 TEST(PackedState, StoredValuesPassThroughF32Unchanged) {
-  std::mt19937 random(1);
+  std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed)
   for (int trial = 0; trial < 100000; ++trial) {
     auto word = static_cast<uint32_t>(random());
     for (const PackedField &field : packedFields)
@@ -33,7 +33,7 @@ TEST(PackedState, StoredValuesPassThroughF32Unchanged) {
 }
 
 TEST(PackedState, ValuesAreRoundedToTheNearest) {
-  std::mt19937 random(2);
+  std::mt19937 random(2); // NOLINT(bugprone-random-generator-seed)
   std::uniform_real_distribution<float> exponents(-51, 11);
   for (int trial = 0; trial < 10000; ++trial) {
     float gradient = std::exp2(exponents(random)) * (trial % 2 == 0 ? 1.F : -1.F);

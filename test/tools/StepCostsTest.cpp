@@ -142,7 +142,7 @@ TEST_F(StepCosts, OnlyAPreferredReplacementIsPriced) {
     replacement->preferred = preferred;
     replacement->flops = 6e12;
     replacement->bytes = 1e9;
-    addKernel(0, Forward, 0, 5e9);
+    addKernel(0, Forward, 0, 5'000'000'000);
   }
   Spending spending = predictStep(pack(), roundCluster(8)).tasks[0][Forward].spending;
   EXPECT_DOUBLE_EQ(spending.matmuls, 2);

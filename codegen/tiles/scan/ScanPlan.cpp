@@ -212,7 +212,7 @@ int64_t Plan::extraBytes() const {
     if (!isGradient())
       return solving + state + 4 * factor;
     int64_t back = 2 * scores.bytes() + inverses.bytes() + 2 * state + 3 * keys + 3 * factor;
-    int64_t byGroups = 4 * 2 * (values + keys) + 3 * state + 12 * factor;
+    int64_t byGroups = 4 * (2 * (values + keys)) + 3 * state + 12 * factor;
     int64_t terms = 2 * asLater.bytes() + leaving.bytes() + passing.bytes();
     return solving + back + byGroups + 2 * (dQueries.bytes() + dKeys.bytes() + terms);
   }

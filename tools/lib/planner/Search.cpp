@@ -247,6 +247,7 @@ private:
     Position before = best;
     double score = INFINITY;
     std::vector<Place *> open;
+    open.reserve(places.size());
     for (Place &place : places)
       open.push_back(&place);
     uint64_t budget = findings.effort + effortLimit / 4;

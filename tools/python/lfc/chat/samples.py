@@ -220,8 +220,9 @@ class SampleEncoder:
             labels[first:last] = ids[first:last]
         for position, stop_token in (stops or {}).items():
             at = bisect_right(offsets, position, key=itemgetter(1))
-            if at < len(ids) and labels[at] != NOT_COUNTED:
-                labels[at] = self.tokenizer.token_to_id(stop_token)
+            target = self.tokenizer.token_to_id(stop_token)
+            if target is not None and at < len(ids) and labels[at] != NOT_COUNTED:
+                labels[at] = target
         return Sample(ids, labels)
 
     def _with_calls_apart(self, conversation: Conversation) -> Conversation:
