@@ -225,10 +225,11 @@ class Project:
         """Returns the messages."""
         return self.lfc("train", *arguments, status=status).stderr
 
-    def serve(self, artifact, requests):
+    def serve(self, artifact, requests, *settings):
         """Returns the replies, without the server's greeting."""
         lines = "\n".join(map(json.dumps, requests))
-        done = self.run("lfc-run", artifact, "--serve", f"model={self / 'model'}", stdin=lines)
+        settings = f"model={self / 'model'}", *settings
+        done = self.run("lfc-run", artifact, "--serve", *settings, stdin=lines)
         return list(map(json.loads, done.stdout.splitlines()[1:]))
 
     def inspect(self, *arguments):

@@ -453,3 +453,26 @@ def test_an_export_merges_adapters_into_matrices_of_either_orientation(project):
         project.metrics("loss", "adapted"), rel=1e-5
     )
     assert project.metrics("loss", "whole")[0] < project.metrics("loss")[0] - 0.05
+
+
+LATER = ["deepseek_v32", "gemma3_text", "gemma4_text", "glm4_moe", "glm4_moe_lite", "glm_moe_dsa"]
+LATER += ["gpt_oss", "granitemoehybrid", "kimi_linear", "lfm2", "llama4_text", "minimax_m2"]
+LATER += ["ministral3", "nemotron_h", "olmo3", "qwen3_5_moe_text", "qwen3_next", "smollm3"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("family", LATER)
+def test_a_qlora_run_on_pairs_exports_the_model_that_it_trained(project, family):
+    project.add_model(family)
+    tuning.add_data(project, "dpo", count=4)
+    project.configure(steps=1, lora={"rank": 4, "base": "nf4"})
+    project.train()
+    assert project.metrics("loss") == pytest.approx([0.6931], abs=1e-3)
+    project.run("lfc", "export", "out", "-o", "merged")
+    project.run("lfc", "generate", "out", "--batch", 1, "--length", 32, "--compile-to", "x.lfc")
+    ids = torch.randint(10, 200, (20,), generator=torch.Generator().manual_seed(0)).tolist()
+    [reply] = project.serve("x.lfc", [{"score": [ids], "from": [1]}], "lora.init=out/final")
+    merged = reference.load(project / "merged").eval()
+    scores = merged(torch.tensor([ids]), use_cache=False).logits[0].log_softmax(1)
+    expected = scores[range(len(ids) - 1), ids[1:]].tolist()
+    assert reply["log_probabilities"][0] == pytest.approx(expected, abs=2e-3)

@@ -50,8 +50,8 @@ public:
 
   ConfigChanges run() {
     for (const std::string &name : names.quantized())
-      if (auto found = findName(tensors, name))
-        tensors.at(*found).roundsToNf4 = true;
+      if (auto found = tensors.find(locate(name)); found != tensors.end())
+        found->second.roundsToNf4 = true;
     if (gainsScores) {
       tensors.erase(head);
       tensors.erase("lm_head.bias");
@@ -95,7 +95,13 @@ private:
   std::string locate(const std::string &loaded) const {
     if (std::optional<std::string> name = findName(tensors, loaded))
       return *name;
-    return findName(tensors, published(loaded)).value_or(loaded);
+    const std::string wanted = published(loaded);
+    if (std::optional<std::string> name = findName(tensors, wanted))
+      return *name;
+    // The base's files may not have the published names either.
+    auto found =
+        std::ranges::find(tensors, wanted, [&](const auto &each) { return published(each.first); });
+    return found == tensors.end() ? loaded : found->first;
   }
 
   std::optional<int64_t> rowsOf(const std::string &name) const {
