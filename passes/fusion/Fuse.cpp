@@ -1,6 +1,7 @@
 #include "dialects/graph/Fusion.h"
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"
+#include "passes/memory/Placement.h"
 
 using namespace mlir;
 using namespace lfc::graph;
@@ -169,7 +170,8 @@ bool isUsedOutside(Value value, const DenseSet<Operation *> &members) {
 /// A run of whole rows is passed as a view, so that equal runs share a kernel.
 bool goesInside(Operation *op) {
   auto split = dyn_cast_if_present<SplitOp>(op);
-  return isFree(op) && !(split && split.getDimension() == 0 && liesInMemory(split.getInput()));
+  return isFree(op) && !(split && split.getDimension() == 0 && liesInMemory(split.getInput()) &&
+                         layoutOfView(split.getInput()));
 }
 
 /// The one of these that holds all the others, if there is one. Null stands for all rows.

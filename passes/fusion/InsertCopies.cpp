@@ -1,6 +1,7 @@
 #include "dialects/graph/Fusion.h"
 #include "dialects/graph/GraphBuilder.h"
 #include "passes/Passes.h"
+#include "passes/memory/Placement.h"
 
 using namespace mlir;
 using namespace lfc::graph;
@@ -84,10 +85,12 @@ struct InsertCopies : impl::InsertCopiesBase<InsertCopies> {
     DenseSet<Value> placed;
     getOperation().walk<WalkOrder::PreOrder>([&](Operation *op) {
       for (OpOperand &operand : op->getOpOperands()) {
-        bool readable =
-            liesInMemory(operand.get()) && (!needsDenseMemory(op) || isDenseView(operand.get()));
-        bool fine =
-            isPlaced(operand) ? claim(operand, placed, written) : !isLibraryCall(op) || readable;
+        auto isReadable = [&](Value value) {
+          return liesInMemory(value) && layoutOfView(value) &&
+                 (!needsDenseMemory(op) || isDenseView(value));
+        };
+        bool fine = isPlaced(operand) ? claim(operand, placed, written)
+                                      : !isLibraryCall(op) || isReadable(operand.get());
         if (fine)
           continue;
         GraphBuilder b(op);

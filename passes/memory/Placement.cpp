@@ -54,6 +54,16 @@ std::optional<Layout> Layout::reshape(ArrayRef<int64_t> newShape) const {
   return result;
 }
 
+std::optional<Layout> layoutOfView(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (!isView(op))
+    return Layout::dense(shapeOf(value));
+  std::optional<Layout> whole = layoutOfView(op->getOperand(0));
+  if (auto split = dyn_cast<SplitOp>(op); whole && split)
+    return whole->slice(split.getDimension(), 0, shapeOf(value)[split.getDimension()]);
+  return whole ? whole->reshape(shapeOf(value)) : std::nullopt;
+}
+
 namespace {
 
 bool runs(Operation *op) { return isa<FusionOp>(op) || isLibraryCall(op); }

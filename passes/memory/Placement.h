@@ -21,6 +21,9 @@ struct Layout {
   bool operator==(const Layout &) const = default;
 };
 
+/// How views lie in what they start from, if that is dense, and if strides can say so.
+std::optional<Layout> layoutOfView(mlir::Value value);
+
 struct Place {
   /// What outlives the task is known by its declaration: a `graph.state`, or the `graph.input` or
   /// `graph.table` itself. An allocation is known by a value that fills it.

@@ -84,3 +84,15 @@ func.func @summed_over_another_state(%x: tensor<4x4xf32>) {
   graph.write @elsewhere[0], %sum : tensor<4x4xf32>
   return
 }
+
+// No strides lead along one column of a matrix, taken as a row.
+// CHECK-LABEL: @column_as_a_row
+// CHECK:       %[[COPY:.*]] = graph.copy
+// CHECK-NEXT:  graph.matmul %[[COPY]]
+func.func @column_as_a_row(%x: tensor<4x4xf32>) {
+  %parts:2 = graph.split %x along 1 : tensor<4x4xf32> -> tensor<4x3xf32>, tensor<4x1xf32>
+  %row = graph.reshape %parts#1 : tensor<4x1xf32> -> tensor<1x4xf32>
+  %y = graph.matmul %row, %x : (tensor<1x4xf32>, tensor<4x4xf32>) -> tensor<1x4xf32>
+  graph.write @elsewhere[0], %y : tensor<1x4xf32>
+  return
+}
