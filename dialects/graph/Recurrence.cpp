@@ -64,12 +64,7 @@ Tensor RingPieces::joined(Tensor x) const {
 
 Tensor RingPieces::gather(Tensor own) const {
   const int64_t batch = own.shape()[0] / 2, elements = typeOf(own).getNumElements() / batch / 2;
-  // Its rows may have gaps between them, so it is flattened only once it is copied.
-  Shape pairs = {batch, 2};
-  llvm::append_range(pairs, own.shape().drop_front());
-  Shape order = llvm::to_vector<4>(llvm::seq(std::ssize(pairs)));
-  std::swap(order[0], order[1]);
-  Tensor pair = own.reshape(pairs).transpose(order).apply<CopyOp>();
+  Tensor pair = own.reshape({batch, 2, elements}).transpose({1, 0, 2}).apply<CopyOp>();
   Tensor all = mesh.allGather(pair.reshape({2, batch * elements}), mesh.ring(), 0);
   const int64_t count = all.shape()[0];
   Tensor places = own.getBuilder().table<int32_t>(count, placesOfPieces(mesh));

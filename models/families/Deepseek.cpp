@@ -92,6 +92,23 @@ std::vector<bool> readSharedIndexers(const LayerStack &stack) {
   return shares;
 }
 
+/// DeepSeek-V3.2's layers, which GLM-5 has too.
+ModelOutput buildIndexed(LayerStack &stack, const LatentAttentionSettings &defaults,
+                         int64_t denseWidth, int64_t groups, int64_t chosenGroups,
+                         int64_t vocabulary) {
+  Config &config = stack.config;
+  config.refuseUnless("rope_interleave", true);
+  config.refuseUnless("indexer_rope_interleave", defaults.indexer->interleaved);
+  config.refuseUnless("mlp_bias", false);
+  LatentAttention attention(stack, defaults);
+  Experts experts = routedExperts(stack, denseWidth, 256, 8);
+  experts.router.readBiasedSigmoid(config, groups, chosenGroups, 2.5);
+  Layer next = assignDeepseekLayers(stack, attention, experts, 2048, 1, 3);
+  assignListedMlps(stack, experts);
+  return buildWithMtp(stack, {.vocabulary = vocabulary},
+                      readDeepseekMtp(config, stack.depth, next));
+}
+
 } // namespace
 
 ModelOutput buildDeepseekV2(ModelBuilder &b, Config &config) {
@@ -122,40 +139,26 @@ ModelOutput buildDeepseekV3(ModelBuilder &b, Config &config) {
 }
 
 ModelOutput buildDeepseekV32(ModelBuilder &b, Config &config) {
-  config.refuseUnless("rope_interleave", true);
-  config.refuseUnless("indexer_rope_interleave", false);
-  config.refuseUnless("mlp_bias", false);
   LayerStack stack(b, config, {.hidden = 7168, .depth = 61});
-  LatentAttention attention(stack, {.heads = 128,
-                                    .kvHeads = 128,
-                                    .valueSize = 128,
-                                    .rope = {.maxPositions = 163840, .interleaved = true},
-                                    .indexer = IndexerSettings()});
-  Experts experts = routedExperts(stack, 18432, 256, 8);
-  experts.router.readBiasedSigmoid(config, 8, 4, 2.5);
-  Layer next = assignDeepseekLayers(stack, attention, experts, 2048, 1, 3);
-  assignListedMlps(stack, experts);
-  return buildWithMtp(stack, {.vocabulary = 129280}, readDeepseekMtp(config, stack.depth, next));
+  const LatentAttentionSettings attention{.heads = 128,
+                                          .kvHeads = 128,
+                                          .valueSize = 128,
+                                          .rope = {.maxPositions = 163840, .interleaved = true},
+                                          .indexer = IndexerSettings()};
+  return buildIndexed(stack, attention, 18432, 8, 4, 129280);
 }
 
 ModelOutput buildGlmMoeDsa(ModelBuilder &b, Config &config) {
-  config.refuseUnless("rope_interleave", true);
-  config.refuseUnless("indexer_rope_interleave", true);
-  config.refuseUnless("mlp_bias", false);
   LayerStack stack(b, config, {.hidden = 6144, .depth = 78, .norm = {.epsilon = 1e-5}});
-  LatentAttention attention(stack,
-                            {.heads = 64,
-                             .kvHeads = 64,
-                             .queryRank = 2048,
-                             .nopeSize = 192,
-                             .valueSize = 256,
-                             .rope = {.maxPositions = 202752, .interleaved = true},
-                             .indexer = IndexerSettings{32, true, readSharedIndexers(stack)}});
-  Experts experts = routedExperts(stack, 12288, 256, 8);
-  experts.router.readBiasedSigmoid(config, 1, 1, 2.5);
-  Layer next = assignDeepseekLayers(stack, attention, experts, 2048, 1, 3);
-  assignListedMlps(stack, experts);
-  return buildWithMtp(stack, {.vocabulary = 154880}, readDeepseekMtp(config, stack.depth, next));
+  const LatentAttentionSettings attention{.heads = 64,
+                                          .kvHeads = 64,
+                                          .queryRank = 2048,
+                                          .nopeSize = 192,
+                                          .valueSize = 256,
+                                          .rope = {.maxPositions = 202752, .interleaved = true},
+                                          .indexer =
+                                              IndexerSettings{32, true, readSharedIndexers(stack)}};
+  return buildIndexed(stack, attention, 12288, 1, 1, 154880);
 }
 
 ModelOutput buildGlm4Moe(ModelBuilder &b, Config &config) {
