@@ -67,7 +67,7 @@ class Packer:
         shutil.copy(self.programs / "lfc-run", self.folder / "bin")
         for name, file in needed_libraries(self.programs / "lfc-run").items():
             shutil.copy(file, self.folder / "lib" / name)
-        for name in ["compare.py", "peers.py", "jax_model.py"]:
+        for name in ["compare.py", "peers.py", "jax_model.py", "trl_peer.py"]:
             shutil.copy(BENCH / name, self.folder / "bench")
         caches = shutil.ignore_patterns("__pycache__")
         shutil.copytree(ROOT / "scripts/kit", self.folder / "kit", ignore=caches)
@@ -107,8 +107,8 @@ class Packer:
                 facts = self.stage(workload, name, self.target, f"data.path={scratch}/samples")
         else:
             facts = self.stage(workload, name, self.target)
-            recipe |= {"model": f"../staged/{name}/model", "target": self.target}
-            (self.folder / "bench" / workload.name).write_text(yaml.safe_dump(recipe))
+        recipe |= {"model": f"../staged/{name}/model", "target": self.target}
+        (self.folder / "bench" / workload.name).write_text(yaml.safe_dump(recipe))
         return {
             "name": name,
             "is_tuning": is_tuning,
@@ -189,7 +189,7 @@ def pack(folder: Path, args: argparse.Namespace) -> None:
     (folder / "kit.json").write_text(json.dumps(contents, indent=1) + "\n")
     parts = ", ".join(f"{n} {mib_in(folder / n):.1f}" for n in ["bin", "lib", "suite", "staged"])
     size = mib_in(folder)
-    if size >= args.most_mib:
+    if args.most_mib is not None and size >= args.most_mib:
         sys.exit(
             f"error: the kit takes {size:.1f} MiB ({parts}), but must stay under --most-mib "
             f"{args.most_mib:g}; name fewer --checks, or a folder of fewer --workloads"
@@ -211,7 +211,7 @@ def main() -> None:
         default=BENCH / "workloads",
         help="has gpu-*.yaml, sweep-*.yaml and fill.yaml",
     )
-    parser.add_argument("--most-mib", type=float, default=60, help="fail at this size")
+    parser.add_argument("--most-mib", type=float, help="fail at this size")
     args = parser.parse_args()
     if args.folder.exists():
         parser.error(f"{args.folder} exists; remove it, or name another folder")

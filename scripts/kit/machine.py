@@ -35,6 +35,8 @@ def find_sanitizer() -> str | None:
 
 def installed_peers() -> list[str]:
     needs = {"torch-compile": ["torch", "transformers", "yaml"], "jax": ["jax", "yaml"]}
+    needs["trl"] = [*needs["torch-compile"], "trl", "peft", "datasets"]
+    needs["trl-liger"] = [*needs["trl"], "liger_kernel"]
     return [peer for peer, modules in needs.items() if all(map(importlib.util.find_spec, modules))]
 
 

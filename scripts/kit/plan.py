@@ -64,6 +64,8 @@ def plan_steps(kit: Record, peers: list[str]) -> list[Step]:
         name = benchmark["name"]
         plan.append(Step(f"time-{name}", partial(steps.time_steps, benchmark=benchmark), 40, 180))
         plan.append(Step(f"profile-{name}", partial(steps.profile, name=name), 30, 180))
-    for name in [benchmark["name"] for benchmark in benchmarks if not benchmark["is_tuning"]]:
-        plan.append(Step(f"peers-{name}", partial(steps.compare, name=name, peers=peers), 200, 480))
+    for benchmark in benchmarks:
+        action = partial(steps.compare, benchmark=benchmark, peers=peers)
+        likely_seconds = 120 if benchmark["is_tuning"] else 200
+        plan.append(Step(f"peers-{benchmark['name']}", action, likely_seconds, 480))
     return plan

@@ -196,10 +196,13 @@ def profile(place: Place, name: str) -> Record:
     return outcome(PASSED, text.partition("\n")[0], profile=text)
 
 
-def compare(place: Place, name: str, peers: list[str]) -> Record:
+def compare(place: Place, benchmark: Record, peers: list[str]) -> Record:
     """compare.py times lfc again, since this slice may be on another GPU than the last."""
+    name, is_tuning = benchmark["name"], benchmark["is_tuning"]
+    peers = [peer for peer in peers if peer.startswith("trl") == is_tuning]
     if not peers:
-        return outcome(SKIPPED, "neither PyTorch with transformers nor JAX is installed")
+        needed = "TRL with PEFT" if is_tuning else "PyTorch with transformers, or JAX"
+        return outcome(SKIPPED, f"none of its peers is installed or chosen; they need {needed}")
     command = [sys.executable, f"{KIT}/bench/compare.py", f"{KIT}/bench/{name}.yaml"]
     command += ["--artifact", f"{KIT}/staged/{name}", "--bin", f"{KIT}/bin"]
     with place.start([*command, "--peers", ",".join(peers)]) as program:

@@ -11,6 +11,7 @@ import yaml
 import pack_kit
 from harness import PROGRAMS, ROOT
 from kit import verdicts
+from lfc.data import token_files
 from test_vendors import install
 
 CONFIG = {"model_type": "llama", "vocab_size": 64, "hidden_size": 32, "intermediate_size": 32}
@@ -80,6 +81,7 @@ def test_the_kit_runs_in_slices_and_reports(project):
         ("rank-error", "passed"),
         ("time-gpu-tuning", "passed"),
         ("profile-gpu-tuning", "passed"),
+        ("peers-gpu-tuning", "skipped"),
     ]
     assert (steps["fill"]["planned_mib"], steps["fill"]["least_free_mib"]) == (39, 900)
     assert "1 hazard" in (project / "out/report.md").read_text()
@@ -87,9 +89,28 @@ def test_the_kit_runs_in_slices_and_reports(project):
         lines = logs.extractfile("logs/time-gpu-tuning.metrics.jsonl").readlines()
     assert len({json.loads(line)["tokens"] for line in lines}) > 1  # the samples are uneven
 
+    # In TRL's place, a peer that takes ten seconds a step, and has the counts that a file gives.
+    (project / "moved/bench/trl_peer.py").write_text("print(open('peer.json').read())")
+    peer = {"peer": "trl", "peak_gib": 1}
+    ids, labels = token_files.open_set(project / "moved/staged/gpu-tuning/tokens/0", "sft").values()
+    inputs = [length - 1 for length, _ in ids.sequence_starts()]
+    targets = [int((sample[1:] >= 0).sum()) for _, sample in labels.sequence_starts()]
+    for extra, status, detail in [(0, 0, "trl 10000.0 ms"), (1, 1, "saw other inputs")]:
+        peer["steps"] = [
+            {
+                "seconds": 10,
+                "input_tokens": sum(inputs[i : i + 2]),
+                "tokens": sum(targets[i : i + 2]) + extra,
+            }
+            for i in range(0, len(inputs), 2)
+        ]
+        (project / "peer.json").write_text(json.dumps(peer))
+        _, steps = run(f"peers-{extra}", "--only=peers-*", "--peers=jax,trl", status=status)
+        assert detail in steps["peers-gpu-tuning"]["detail"]
+
     (project / "hang").touch()
     _, steps = run("fresh", "--retry", "--minutes=0.01", status=1)
-    assert (steps["racecheck-kernels"]["status"], len(steps)) == ("timed out", 8)
+    assert (steps["racecheck-kernels"]["status"], len(steps)) == ("timed out", 9)
     assert "rank-killed" in project.run(project / "moved/run", "--only=x", status=2).stderr
 
 
