@@ -5,6 +5,7 @@
 #include "runtime/support/Subprocess.h"
 
 #include <poll.h>
+#include <pthread.h>
 #include <sys/signalfd.h>
 #include <sys/timerfd.h>
 #include <sys/un.h>
@@ -12,6 +13,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <thread>
@@ -31,6 +33,24 @@ sigset_t setOf(std::initializer_list<int> numbers) {
   for (int number : numbers)
     sigaddset(&set, number);
   return set;
+}
+
+/// For this thread to read. A GPU's driver has started threads of its own, which block nothing, so
+/// whichever takes one of the signals passes it on.
+Descriptor divertSignals() {
+  static std::atomic<pthread_t> reader;
+  reader = pthread_self();
+  sigset_t diverted = setOf({SIGINT, SIGTERM, SIGTSTP, SIGCHLD});
+  if (!ignoresSignal(SIGHUP))
+    sigaddset(&diverted, SIGHUP);
+  pthread_sigmask(SIG_BLOCK, &diverted, nullptr);
+  struct sigaction action{};
+  action.sa_handler = [](int number) { pthread_kill(reader, number); };
+  action.sa_flags = SA_RESTART;
+  for (int number : {SIGINT, SIGTERM, SIGTSTP, SIGHUP, SIGCHLD})
+    if (number == SIGCHLD || !ignoresSignal(number)) // or children would leave no status
+      sigaction(number, &action, nullptr);
+  return Descriptor(checked(signalfd(-1, &diverted, SFD_CLOEXEC | SFD_NONBLOCK), "watch signals"));
 }
 
 using namespace std::string_view_literals;
@@ -58,13 +78,7 @@ public:
     clock = Descriptor(checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "keep time"));
     itimerspec eachSecond = {{.tv_sec = 1}, {.tv_sec = 1}};
     checked(timerfd_settime(clock.get(), 0, &eachSecond, nullptr), "keep time");
-
-    sigset_t handled = setOf({SIGINT, SIGTERM, SIGTSTP, SIGCHLD});
-    if (!ignoresSignal(SIGHUP))
-      sigaddset(&handled, SIGHUP);
-    sigprocmask(SIG_BLOCK, &handled, nullptr);
-    std::signal(SIGCHLD, SIG_DFL); // were it ignored, children would leave no status
-    signals = Descriptor(checked(signalfd(-1, &handled, SFD_CLOEXEC), "watch signals"));
+    signals = divertSignals();
 
     // Bound without a name, it gets an abstract one, which leaves no file behind.
     listener = Descriptor(checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), "listen"));
@@ -178,10 +192,13 @@ private:
         return;
       rank.ended = true;
       ++reports;
+      if (lostRank == rank.number)
+        lostRank.reset();
       if (report.kind == RankReport::Ended) {
         highestStatus = std::max(highestStatus, report.value);
       } else if (!killing) {
         abortStatus = report.value;
+        noteDyingRank();
         killRanks();
       }
       return;
@@ -194,6 +211,18 @@ private:
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
     reap();
     killRanks();
+  }
+
+  /// A process takes a while to give its GPU back, in which its peers already fail for want of it.
+  /// By then it has let go of its program.
+  void noteDyingRank() {
+    auto hasProgram = [](pid_t process) {
+      std::error_code ignored;
+      return fs::equivalent(fmt::format("/proc/{}/exe", process), "/proc/self/exe", ignored);
+    };
+    for (const Rank &rank : ranks)
+      if (!rank.ended && hasProgram(getpid()) && !hasProgram(rank.process))
+        lostRank = rank.number, lostProcess = rank.process;
   }
 
   /// Ticks that were missed count as one, which leaves out the time of a suspension.
@@ -239,10 +268,10 @@ private:
       int status = 0;
       if (child == 0 || waitpid(child, &status, WNOHANG) <= 0)
         continue;
+      if (status != 0 && (!failure || child == lostProcess) && lingeringTicks < mostLingeringTicks)
+        failure = status;
       child = 0;
       --children;
-      if (status != 0 && !failure && lingeringTicks < mostLingeringTicks)
-        failure = status;
     }
     if (failure || children == 0)
       killRanks();
@@ -262,7 +291,7 @@ private:
   }
 
   Ending outcome() const {
-    if (abortStatus)
+    if (abortStatus && !lostRank)
       return {*abortStatus, abortStatus == EXIT_FAILURE && passedSignal == 0};
     if (reports == count)
       return {highestStatus};
@@ -311,7 +340,8 @@ private:
   int lingeringTicks = 0;
   bool killing = false;
   std::optional<int> abortStatus, lostRank, frozenRank;
-  /// The wait status of the first child that failed.
+  pid_t lostProcess = 0;
+  /// The wait status of the lost rank, or else of the first child that failed.
   std::optional<int> failure;
 };
 

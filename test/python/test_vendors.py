@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ import yaml
 import capabilities
 import hardware_matrix
 from harness import HAS_CUDA, PROGRAMS, ROOT, layout
+from processes import RUN, finish, start
 
 MOCKS = PROGRAMS.parent / "test/device/mock"
 SDKS = {
@@ -68,6 +70,22 @@ def test_an_artifact_is_finished_where_the_compiler_is(project):
     project.run("lfc-run", "x.lfc", "--finish")
     project.run("lfc-run", "x.lfc")
     assert_trained_as_on_the_cpu(project)
+
+
+def test_a_signal_saves_ranks_whose_driver_has_a_thread(project):
+    project.add_model("qwen2", num_hidden_layers=1)
+    project.add_tokens()
+    install(project, "musa")
+    project.lfc("compile", "target=musa:mp_22", layout(dp=2), "-o", "x.lfc")
+    with start(project, RUN, "x.lfc", "steps=10000000") as process:
+        try:
+            assert any(line.startswith("training ") for line in process.stderr)
+            # Frozen, the supervisor cannot read the signal before the driver's thread takes it.
+            for sent in [signal.SIGSTOP, signal.SIGTERM, signal.SIGCONT]:
+                process.send_signal(sent)
+            assert "saved" in finish(process, 75)
+        finally:
+            process.kill()
 
 
 def test_arguments_pass_in_a_buffer_where_the_description_says_so(project):
