@@ -60,12 +60,12 @@ struct AttentionCall {
   }
 
   /// cuDNN keeps two statistics a token and head, and f32 sums of dq and of each query head's dk
-  /// and dv. Ragged gradients are written densely first. Others, to be deterministic, store each
+  /// and dv. Ragged gradients, and q, have dense copies. Others, to be deterministic, store each
   /// score's gradient in bf16.
   uint64_t backwardBytes(Packing packing) const {
     uint64_t paddedSize = (keySize + 63) / 64 * 64, tokenBytes = heads * (2 + 3 * paddedSize) * 4;
     if (packing == Packing::Ragged)
-      tokenBytes += 2 * (heads * keySize + kvHeads * (keySize + valueSize));
+      tokenBytes += 2 * (2 * heads * keySize + kvHeads * (keySize + valueSize));
     else if (deterministic)
       tokenBytes += 2 * heads * paddedLength();
     return forwardBytes(packing) + batch * paddedLength() * tokenBytes;

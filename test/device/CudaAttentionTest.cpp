@@ -398,8 +398,8 @@ TEST_P(CudaRaggedAttention, DenseGradientsNeedNoCopy) {
   // Of the three, only dq has no gaps.
   int spread = 0;
   auto device = open();
-  mock::StandIn real = gpu.standIns.at("spreadVectors");
-  gpu.standIns["spreadVectors"] = [&](mock::LaunchSize size, const void *argument) {
+  mock::StandIn real = gpu.standIns.at("copyVectors");
+  gpu.standIns["copyVectors"] = [&](mock::LaunchSize size, const void *argument) {
     ++spread;
     return real(size, argument);
   };

@@ -27,6 +27,10 @@ void loadNvrtc(const Binding &binding) {
 /// frees, and a graph would replay that copy.
 constexpr size_t oldestVersion = 91501;
 
+std::string describeVersion(size_t version) {
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
 struct Api {
   const Binding &binding;
   /// The frontend asks the CUDA runtime about the GPU, and finds it only if it is loaded already
@@ -34,7 +38,8 @@ struct Api {
   Library runtime{binding, fmt::format("libcudart.so.{}", CUDA_VERSION / 1000),
                   fmt::format("the CUDA {} runtime", CUDA_VERSION / 1000)};
   Library library{binding, fmt::format("libcudnn.so.{}", CUDNN_MAJOR),
-                  fmt::format("cuDNN {}", CUDNN_MAJOR)};
+                  fmt::format("cuDNN {} or later", describeVersion(oldestVersion)),
+                  describeVersion(oldestVersion)};
   LFC_IMPORT(cudnnCreate);
   LFC_IMPORT(cudnnDestroy);
   LFC_IMPORT(cudnnGetErrorString);
@@ -56,9 +61,9 @@ public:
   CudnnLibrary(const Gpu &gpu, Tuner &tuner, bool deterministic)
       : gpu(gpu), tuner(tuner), operands(gpu, deterministic) {
     if (size_t version = api.cudnnGetVersion(); version < oldestVersion)
-      throw InputError("cuDNN is version {}.{}.{}, but attention needs 9.15.1 or later; update it, "
-                       "or compile with precision=f32",
-                       version / 10000, version / 100 % 100, version % 100);
+      throw InputError("cuDNN is version {}, but attention needs {} or later; update it, or "
+                       "compile with precision=f32",
+                       describeVersion(version), describeVersion(oldestVersion));
     loadNvrtc(api.binding);
     cudnnHandle_t created = nullptr;
     check(api.cudnnCreate(&created));

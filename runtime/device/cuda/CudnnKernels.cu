@@ -17,6 +17,6 @@ LFC_KERNEL(listSamples, ListSamples)
 LFC_KERNEL(maskSamples, MaskSamples)
 LFC_KERNEL(measureCache, MeasureCache)
 LFC_KERNEL(findSlopes, FindSlopes)
-LFC_KERNEL(spreadVectors, SpreadVectors)
+LFC_KERNEL(copyVectors, CopyVectors)
 
 } // namespace lfc::runtime::gpu

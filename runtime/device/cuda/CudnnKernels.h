@@ -179,18 +179,16 @@ struct FindSlopes {
   }
 };
 
-/// Copies a dense tensor to a strided one.
-struct SpreadVectors {
-  static constexpr const char *name = "spreadVectors";
+struct CopyVectors {
+  static constexpr const char *name = "copyVectors";
   static constexpr int phases = 1;
 
-  const Octet *source;
+  HeadVectors source, target;
   int64_t octets;
-  HeadVectors target;
 
   LFC_ON_DEVICE void run(Share share) const {
     for (int64_t index = share.thread; index < octets; index += share.threads)
-      target.octet(index) = source[index];
+      target.octet(index) = source.octet(index);
   }
 };
 

@@ -219,18 +219,20 @@ private:
   }
 
   /// The frontend sizes its sums of ragged gradients by their strides, which is four times too much
-  /// for slices of one tensor, and assumes that no gap lies between sequences.
-  void writeDensely(int64_t port, int64_t tokens) {
-    HeadVectors target = vectorsOf(port);
-    int64_t width = target.heads * target.size;
-    if (target.headStride == target.size && target.tokenStride == width &&
-        (batch == 1 || target.batchStride == length * width))
+  /// for slices of one tensor, and assumes that no gap lies between sequences. And cuDNN 9.19
+  /// gives a wrong dq unless q has its strides.
+  void makeDense(int64_t port, int64_t tokens) {
+    HeadVectors own = vectorsOf(port);
+    int64_t width = own.heads * own.size, octets = batch * length * width / 8;
+    if (own.headStride == own.size && own.tokenStride == width &&
+        (batch == 1 || own.batchStride == length * width))
       return;
-    auto *dense = take<Octet>(tokens * width / 8);
-    int64_t octets = batch * length * width / 8;
-    staged.after.push_back(prepareLaunch(SpreadVectors{dense, octets, target}, octets));
-    addresses[port] = dense;
-    problem.tensors.at(port).strides = {length * width, target.size, width, 1};
+    addresses[port] = take<Octet>(tokens * width / 8);
+    problem.tensors.at(port).strides = {length * width, own.size, width, 1};
+    if (port < Port::Dq)
+      staged.before.push_back(prepareLaunch(CopyVectors{own, vectorsOf(port), octets}, octets));
+    else
+      staged.after.push_back(prepareLaunch(CopyVectors{vectorsOf(port), own, octets}, octets));
   }
 
   void makeRagged() {
@@ -246,8 +248,8 @@ private:
     problem.hasLengths = true;
     problem.tensors.at(Port::Lse).strides = {length * heads, 1, heads, 1};
     if (problem.isBackward)
-      for (int64_t port : {Port::Dq, Port::Dk, Port::Dv})
-        writeDensely(port, room.tokens);
+      for (int64_t port : {Port::Q, Port::Dq, Port::Dk, Port::Dv})
+        makeDense(port, room.tokens);
 
     ListSamples kernel{wordsOf(forward.spans()),
                        forward.span_words(),

@@ -1,5 +1,7 @@
 #include "test/device/mock/CudnnGraph.h"
 
+#include "runtime/device/cuda/CudnnPlan.h"
+
 #include "test/device/Bf16.h"
 #include "test/device/Philox.h"
 #include "test/device/mock/MockGpu.h"
@@ -140,12 +142,16 @@ private:
   /// Calls `body(index, address, is bf16)` for each element in memory. A ragged tensor has none
   /// beyond a sequence's length.
   template <typename Body>
-  void forEachStored(const Descriptor &tensor, const Body &body) const {
+  void forEachStored(const Descriptor &tensor, const Body &body) {
     Index shape = listOf(tensor, CUDNN_ATTR_TENSOR_DIMENSIONS);
     Index strides = listOf(tensor, CUDNN_ATTR_TENSOR_STRIDES);
     bool isBf16 = tensor.get<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE) == CUDNN_DATA_BFLOAT16;
     const auto *starts = arrayAt<int64_t>(tensor, CUDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC);
     int tokenAxis = strides[3] == 1 ? 2 : 3;
+    if (starts && uidOf(tensor) == runtime::gpu::Port::Q)
+      queryStride = strides[tokenAxis];
+    if (starts && uidOf(tensor) == runtime::gpu::Port::Dq && strides[tokenAxis] != queryStride)
+      throw std::logic_error("cuDNN 9.19 gives a wrong ragged dq unless q has its strides");
     int64_t group = groupSizes.contains(uidOf(tensor)) ? groupSizes.at(uidOf(tensor)) : 1;
     auto startOf = [&](int64_t slot) { return starts ? starts[slot] * group : slot * strides[0]; };
     forEachIndex(shape, [&](Index i) {
@@ -299,6 +305,7 @@ private:
 
   const std::map<int64_t, void *> &addresses;
   const int32_t *queryCounts = nullptr, *keyCounts = nullptr;
+  int64_t queryStride = 0;
   /// Under GQA, each query head's dk and dv go by the ragged offsets of their sums, times this.
   std::map<int64_t, int64_t> groupSizes;
   std::map<int64_t, Tensor> tensors;

@@ -40,7 +40,7 @@ inline void addCudnnKernels() {
   addCudnnKernel<MaskSamples>();
   addCudnnKernel<MeasureCache>();
   addCudnnKernel<FindSlopes>();
-  addCudnnKernel<SpreadVectors>();
+  addCudnnKernel<CopyVectors>();
 }
 
 } // namespace lfc::test::mock

@@ -8,9 +8,11 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <set>
 #include <sstream>
+#include <utility>
 
 namespace lfc::runtime::gpu {
 namespace {
@@ -26,6 +28,21 @@ std::string stampOf(const link_map &loaded) {
   fs::path file = fs::canonical(*loaded.l_name ? loaded.l_name : "/proc/self/exe", ignored);
   return fmt::format("{} {} {}\n", file.string(), fs::file_size(file, ignored),
                      fs::last_write_time(file, ignored).time_since_epoch().count());
+}
+
+link_map *linkMapOf(void *library) {
+  link_map *loaded = nullptr;
+  return dlinfo(library, RTLD_DI_LINKMAP, static_cast<void *>(&loaded)) == 0 ? loaded : nullptr;
+}
+
+/// What follows `.so.` in the file's real name.
+std::string versionInNameOf(void *library) {
+  constexpr std::string_view mark = ".so.";
+  std::error_code ignored;
+  link_map *loaded = linkMapOf(library);
+  std::string name = fs::canonical(loaded ? loaded->l_name : "", ignored).filename();
+  size_t at = name.find(mark);
+  return at == std::string::npos ? "" : name.substr(at + mark.size());
 }
 
 /// Those of the active virtualenv, of the active conda environment, LFC_PYTHON, and the path's.
@@ -81,8 +98,9 @@ Library::Library(Binding description, std::string name)
        fmt::format("the {} library of {}", section, binding.target), binding.adviceOnSdk());
 }
 
-Library::Library(const Binding &description, const std::string &name, const std::string &package)
-    : binding(description) {
+Library::Library(const Binding &description, const std::string &name, const std::string &package,
+                 std::string oldest)
+    : binding(description), oldest(std::move(oldest)) {
   open(binding.inSdk(std::vector{name, "{sdk}/lib64/" + name}), package, "install it");
 }
 
@@ -100,6 +118,13 @@ void Library::open(const std::vector<std::string> &places, std::string_view what
 bool Library::tryToOpen(const std::string &place, std::vector<std::string> &tried) {
   library = dlopen(place.c_str(), RTLD_NOW);
   if (library) {
+    // To ask it would load its other files, whose names a newer copy's have too.
+    if (std::string version = versionInNameOf(library);
+        version.find('.') != std::string::npos && strverscmp(version.c_str(), oldest.c_str()) < 0) {
+      dlclose(std::exchange(library, nullptr));
+      tried.push_back(fmt::format("{} (which is version {})", place, version));
+      return false;
+    }
     file = place;
     if (openedStamps)
       *openedStamps += stamp();
@@ -132,9 +157,8 @@ bool Library::tryPythonPackages(const std::vector<std::string> &places,
 }
 
 std::string Library::stamp() const {
-  link_map *loaded = nullptr;
-  return dlinfo(library, RTLD_DI_LINKMAP, static_cast<void *>(&loaded)) == 0 ? stampOf(*loaded)
-                                                                             : file;
+  link_map *loaded = linkMapOf(library);
+  return loaded ? stampOf(*loaded) : file;
 }
 
 std::string Library::stampsOpenedBy(const std::function<void()> &work) {

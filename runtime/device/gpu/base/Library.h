@@ -25,8 +25,10 @@ public:
   /// constructors then look where pip puts the description's `sdk.python_package`.
   Library(Binding binding, std::string section);
   /// A library that lfc knows by its header: on the loader's path, or else in the SDK's lib64.
-  /// `package` says what to install.
-  Library(const Binding &binding, const std::string &file, const std::string &package);
+  /// `package` says what to install. A copy whose file is named after a version before `oldest`,
+  /// such as "9.15.1", is passed over.
+  Library(const Binding &binding, const std::string &file, const std::string &package,
+          std::string oldest = "");
 
   /// A function of the type that it is assigned to.
   struct Symbol {
@@ -61,7 +63,7 @@ private:
   bool tryPythonPackages(const std::vector<std::string> &places, std::vector<std::string> &tried);
   Symbol firstOf(std::span<const std::string> names, std::string_view key) const;
 
-  std::string section, file;
+  std::string section, oldest, file;
   void *library = nullptr;
 };
 

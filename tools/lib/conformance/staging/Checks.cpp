@@ -39,6 +39,8 @@ constexpr const char *wide = R"({"head_dim": 256, "num_attention_heads": 2,
 /// Heads that are no power of two have slopes of two series.
 constexpr const char *alibi = R"({"model_type": "bloom", "hidden_size": 192,
   "num_attention_heads": 6, "num_hidden_layers": 1})";
+/// With no RoPE, attention reads q and k where the merged projection left them.
+constexpr const char *unrotated = R"({"model_type": "smollm3", "no_rope_layers": [0, 0]})";
 constexpr const char *dropping = R"({"attention_dropout": 0.5, "num_hidden_layers": 1})";
 
 /// A few times what sums in another order come to.
@@ -104,6 +106,8 @@ std::span<const Check> allChecks() {
        {}, "chip", gpt2, {bf16}, inBf16},
       {"tensor-cores-experts", "its grouped matmuls, with their gathers and SwiGLU",
        {}, "chip", unrouted, {bf16}, inBf16},
+      {"tensor-cores-lora", "its matmuls, grouped ones too, with an adapter's term",
+       {}, "chip", unrouted, {bf16, sft, lora, longer}, inBf16, {}, Samples},
       {"tensor-cores-cache", "its attention over a KV cache",
        {}, "chip", "{}", {bf16}, inBf16, {}, Random, Serve},
 
@@ -124,6 +128,8 @@ std::span<const Check> allChecks() {
       {"attention-samples", "the same samples without data.pack, in a window",
        {"attention"}, attention, windowed,
        {bf16, sft, longer, "micro_batch_size=2", "global_batch_size=6"}, inBf16, {}, Samples},
+      {"attention-slices", "packed samples whose q, k and v are slices of one tensor",
+       {"attention"}, attention, unrotated, {bf16, sft, packed, longer}, inBf16, {}, Samples},
       {"attention-softcap", "a soft cap", {"attention"}, attention, capped, {bf16}, inBf16},
       {"attention-alibi", "ALiBi", {"attention"}, attention, alibi, {bf16}, inBf16},
       {"attention-256", "heads of 256", {"attention"}, attention, wide, {bf16}, inBf16},
@@ -138,6 +144,8 @@ std::span<const Check> allChecks() {
       {"experts-uneven", "64 groups, uneven and empty, that change between two micro-batches",
        {"experts"}, "experts.library", sparse,
        {bf16, "micro_batch_size=3", "global_batch_size=6", "optimizer.lr=0"}, inBf16, {}, FewTokens},
+      {"experts-lora", "the same added to an adapter's",
+       {"experts"}, "experts.library", unrouted, {bf16, lora}, inBf16},
       {"experts-fp8", "FP8 with a scale for each block, native or rounded",
        {"products", "experts"}, "chip", unrouted, {fp8, "seq_length=128"}, inFp8},
 
