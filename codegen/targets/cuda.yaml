@@ -14,14 +14,6 @@ sdk:
   folders: [/usr/local/cuda]
   python_package: nvidia
   visible_devices: CUDA_VISIBLE_DEVICES
-environment:
-  # Streams beyond this many share a queue, where a receive that waits would hold up the others.
-  CUDA_DEVICE_MAX_CONNECTIONS: 32
-  # To register a captured call's buffers, members wait for each other, and those of different
-  # pipeline ranks do not capture in step.
-  NCCL_GRAPH_REGISTER: 0
-  # Kernels of different communicators start in the order of their calls, which all ranks share.
-  NCCL_LAUNCH_ORDER_IMPLICIT: 1
 code:
   route: nvvm
 driver:
@@ -99,6 +91,12 @@ attention:
 collectives:
   files: [libnccl.so.2, "{sdk}/lib64/libnccl.so.2"]
   host_variable: NCCL_HOSTID
+  environment:
+    # Streams beyond this many share a queue, where a receive that waits would hold up the others.
+    # The queues make a context three times as slow to create.
+    CUDA_DEVICE_MAX_CONNECTIONS: 32
+    # Kernels of different communicators start in the order of their calls, which all ranks share.
+    NCCL_LAUNCH_ORDER_IMPLICIT: 1
   symbols:
     error_name: ncclGetErrorString
     make_id: ncclGetUniqueId

@@ -200,13 +200,22 @@ TEST_F(CudaDevice, AFailureWithLittleMemoryLeftPointsToTheLimit) {
 }
 
 TEST_F(CudaDevice, SetsWhatTheVendorsLibrariesNeed) {
-  for (auto [target, variable] : {std::pair("cuda:sm_90", "NCCL_LAUNCH_ORDER_IMPLICIT"),
-                                  std::pair("rocm:gfx942", "ROCBLAS_STREAM_ORDER_ALLOC")}) {
-    unsetenv(variable);
-    program.aimAt(target);
-    refusal(program.pack());
-    EXPECT_STREQ(std::getenv(variable), "1") << variable;
-  }
+  unsetenv("ROCBLAS_STREAM_ORDER_ALLOC");
+  program.aimAt("rocm:gfx942");
+  refusal(program.pack());
+  EXPECT_STREQ(std::getenv("ROCBLAS_STREAM_ORDER_ALLOC"), "1");
+}
+
+TEST_F(CudaDevice, OnlyOneOfSeveralRanksGetsMoreQueues) {
+  constexpr const char *queues = "CUDA_DEVICE_MAX_CONNECTIONS";
+  unsetenv(queues);
+  runtime::gpu::Binding binding(*program.pack().target());
+  runtime::gpu::GpuInfo::ofThisRank(binding);
+  EXPECT_EQ(std::getenv(queues), nullptr);
+  ScopedVariable rank("RANK", "0"), size("WORLD_SIZE", "2"), local("LOCAL_RANK", "0");
+  ScopedVariable id("TORCHELASTIC_RUN_ID", "a");
+  runtime::gpu::GpuInfo::ofThisRank(binding);
+  EXPECT_STREQ(std::getenv(queues), "32");
 }
 
 TEST(Torchrun, NodesMeetWhateverTheirCountsOfRestarts) {
@@ -248,6 +257,22 @@ TEST_F(CudaDevice, FindsLibrariesWherePipPutsThem) {
                 testing::ThrowsMessage<InputError>(HasSubstr("env/bin/python")));
     std::ofstream(packages / "cu13/lib/liba.so.13", std::ios::app) << "updated";
     EXPECT_NE(stampOf("liba.so.13"), stamp);
+  }
+  {
+    // The system's copy is too old, as its file's name shows.
+    fs::create_directories(folder / "sdk/lib64");
+    fs::copy_file(packages / "cudnn/lib/libc.so.9", folder / "sdk/lib64/libc.so.9.14.0");
+    fs::create_symlink("libc.so.9.14.0", folder / "sdk/lib64/libc.so.9");
+    runtime::gpu::Binding sdk(
+        "x", {{"sdk.folders", {folder / "sdk"}}, {"sdk.python_package", {"nvidia"}}});
+    auto stampFrom = [&](const char *oldest) {
+      return Library(sdk, "libc.so.9", "it", oldest).stamp();
+    };
+    EXPECT_THAT([&] { stampFrom("9.15.1"); },
+                testing::ThrowsMessage<InputError>(HasSubstr("is version 9.14.0")));
+    ScopedVariable active("VIRTUAL_ENV", (folder / "env").c_str());
+    EXPECT_THAT(stampFrom("9.15.1"), HasSubstr("nvidia/cudnn/lib"));
+    EXPECT_THAT(stampFrom("9.9.0"), HasSubstr("sdk/lib64"));
   }
   std::string path = std::getenv("PATH");
   setenv("PATH", (folder / "env/bin").c_str(), 1);

@@ -25,21 +25,21 @@ Task::Task(const Gpu &gpu, Rounds own, const Extents &extents, Prepare prepareCo
   gpu.explainShortage([&] {
     for (const schema::Command *command : *rounds.task.commands()) {
       commands.push_back(prepare(*command, commands.size(), rounds));
-      takesSizes |= isSized(*command);
+      isCut |= isSized(*command) || command->operation_as_Collective();
       pulse::advance();
     }
   });
+  isCut |= !rounds.isStatic();
   divide();
 }
 
-// A task that goes by routes needs the host between its stretches, and replicas may be at different
-// sizes, though a collective's members must all capture it together. In both, collectives and
-// copies stay outside the graphs, as a graph must wait for all that it starts.
+// Collectives stay outside the graphs: driver 580 crashes on one in which NCCL keeps its launch
+// order. A graph must wait for all that it starts, so in a task that is cut copies stay out too.
 //
 // The tokens and the targets have stretches of their own, or each pair of sizes would need a graph.
 uint32_t Task::graphEnd(uint32_t begin, uint32_t limit) const {
   using enum schema::Operation;
-  if (rounds.isStatic() && !takesSizes)
+  if (!isCut)
     return limit;
   for (const schema::Command *first = nullptr; begin < limit; ++begin) {
     const schema::Command &own = command(begin);

@@ -65,7 +65,8 @@ private:
   const Extents &extents;
   Prepare prepare;
   std::vector<Enqueue> commands;
-  bool takesSizes = false;
+  /// Whether it is more than one graph.
+  bool isCut = false;
   std::map<std::pair<uint32_t, Sizes>, Variant> variants;
   /// By the position of their first command.
   std::map<uint32_t, Stretch> stretches;

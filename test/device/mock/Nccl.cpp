@@ -1,6 +1,7 @@
 // libnccl, among processes. A message is a file, and a send lasts until it has been received. As
 // the real one would hang, this aborts where members' calls do not match. It refuses a group with
-// two sends to one peer, or two receives from one, on which NCCL 2.28 can deadlock.
+// two sends to one peer, or two receives from one, on which NCCL 2.28 can deadlock; and a call in a
+// capture, whose graph the real driver crashes on.
 
 #include "test/device/Bf16.h"
 #include "test/device/mock/MockGpu.h"
@@ -27,9 +28,9 @@ struct ncclComm { // NOLINT(readability-identifier-naming): NVIDIA's name
   std::string id;
   int size = 0, own = 0;
   std::map<int, int> sent, received;
-  /// The calls that have been made outside a capture, and so have their connections.
+  /// The calls that have been made, and so have their connections.
   std::set<std::string> connected;
-  /// Held by all of its work, captured or queued.
+  /// Held by all of its queued work.
   std::shared_ptr<bool> aborted = std::make_shared<bool>(false);
 };
 
@@ -129,12 +130,11 @@ ncclResult_t add(std::vector<Message> &list, ncclComm *comm, cudaStream_t stream
   std::string connection = (isSend ? "a send" : message.call) +
                            (&list == &group.sends ? " to " : " from ") +
                            std::to_string(message.peer);
-  if (!mock::isCapturing(stream))
-    mock::gpu.connections += comm->connected.insert(connection).second;
+  mock::gpu.connections += comm->connected.insert(connection).second;
   if (message.peer < 0 || message.peer >= comm->size ||
       !mock::isOnDevice(message.data, message.bytes))
     return ncclInvalidArgument;
-  if (!comm->connected.contains(connection) ||
+  if (mock::isCapturing(stream) ||
       (isSend && std::ranges::count(list, message.peer, &Message::peer) > 0) ||
       (group.comm && (group.comm != comm || group.stream != stream)))
     return ncclInvalidUsage;

@@ -16,6 +16,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <span>
+#include <thread>
 
 namespace {
 
@@ -32,6 +33,11 @@ bool isSet(const char *variable) { return std::getenv(variable) != nullptr; }
 
 int start(unsigned flags) {
   mock::gpu.major = major, mock::gpu.minor = minor, mock::gpu.count = 2;
+  // A real driver has a thread of its own, which takes the signals that the others block.
+  std::thread([] {
+    for (;;)
+      pause();
+  }).detach();
   return cuInit(flags);
 }
 

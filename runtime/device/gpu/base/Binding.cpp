@@ -65,8 +65,7 @@ std::string Binding::adviceOnSdk() const {
       has("sdk.variables") ? fmt::format(", or set {} to its folder", text("sdk.variables")) : "");
 }
 
-void Binding::setEnvironment() const {
-  constexpr std::string_view section = "environment.";
+void Binding::setEnvironment(std::string_view section) const {
   for (const auto &[key, values] : settings)
     if (key.starts_with(section))
       setenv(key.c_str() + section.size(), values.front().c_str(), /*overwrite=*/0);

@@ -34,7 +34,7 @@ public:
   std::string adviceOnSdk() const;
 
   /// Sets those of the description's environment variables that the user has not.
-  void setEnvironment() const;
+  void setEnvironment(std::string_view section = "environment.") const;
 
   std::string target;
 

@@ -65,6 +65,8 @@ GpuInfo GpuInfo::first(const Binding &binding) {
 
 GpuInfo GpuInfo::ofThisRank(const Binding &binding) {
   std::optional<Launcher> launcher = detectLauncher();
+  if (launcher && launcher->size > 1)
+    binding.setEnvironment("collectives.environment.");
   // The collective library refuses two ranks on a GPU, unless it takes them for two hosts.
   const char *host = binding.has("collectives.host_variable")
                          ? binding.text("collectives.host_variable").c_str()

@@ -228,6 +228,7 @@ const std::map<std::string, Form, std::less<>> &forms() {
          {[](Value &value) { return std::to_string(value.integer(96, 448)); }}},
         {"collectives.files", {file, true}},
         {"collectives.host_variable", {word}},
+        {"collectives.environment.*", {line}},
         {"known_failures.*", {line}},
     };
     for (const std::string &key : wordsOf(layoutKeys))
@@ -424,7 +425,7 @@ Items readKey(const std::string &key, recipe::Node node, const recipe::Origin &o
                      origin.place, key, fmt::join(namesIn(sectionOf(key)), ", "));
   if (node.kind == recipe::Node::Kind::Null && !isOpen)
     value.refuse("given a value, or `none` to take it away");
-  if (value.means("none") && !(node.quoted && key.starts_with("environment.")))
+  if (value.means("none") && !(node.quoted && key.find("environment.") != std::string::npos))
     return {};
   if (key == "code.arguments" && node.kind != recipe::Node::Kind::List)
     value.refuse("a list with an item for each argument, since no shell splits it");
