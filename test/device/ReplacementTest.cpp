@@ -3,12 +3,14 @@
 #include "runtime/device/Slots.h"
 #include "runtime/device/gpu/TrialProcess.h"
 #include "runtime/device/gpu/check/TrialData.h"
+#include "runtime/device/gpu/check/TrialResults.h"
 #include "runtime/support/File.h"
 #include "test/device/CudaTest.h"
 
 #include <cuda.h>
 
 #include <cmath>
+#include <cstring>
 #include <set>
 
 namespace lfc::test {
@@ -205,39 +207,109 @@ TEST_F(Replacements, TheHostRunsThePreferredInEachSlotOfARing) {
   EXPECT_EQ(launch.arguments()->Get(1), operands[0].second.offset + program.memory.size());
 }
 
-std::vector<int32_t> drawn(Content content, std::vector<int64_t> shape, uint64_t bound) {
+/// A trial, and an arena on the host for it.
+struct HostTrial {
+  schema::OperandT &add(schema::ViewT view, schema::Effect effect = schema::Effect::Result) {
+    auto &operand = trial.operands.emplace_back(std::make_unique<schema::OperandT>());
+    operand->view = std::make_unique<schema::ViewT>(std::move(view));
+    operand->effect = effect;
+    operand->low = operand->high = 1;
+    return *operand;
+  }
+
+  /// Fills the arena, and returns how much of that the host had to draw.
+  uint64_t fill(uint64_t bytes) {
+    trial.tolerance = 0.01F;
+    packed = packTable(trial);
+    arena.assign(bytes, std::byte{0xff});
+    uint64_t drawn = 0;
+    for (const auto &[offset, length, pattern] : runtime::gpu::TrialData(table()).fills) {
+      for (uint64_t done = 0; done < length; done += pattern.size())
+        std::memcpy(&arena[offset + done], pattern.data(), std::min(pattern.size(), length - done));
+      drawn += pattern.size();
+    }
+    return drawn;
+  }
+
+  std::string differenceAfter(const std::function<void(float *)> &change) const {
+    runtime::gpu::Image changed = arena;
+    change(reinterpret_cast<float *>(changed.data()));
+    runtime::gpu::TrialResults results(table(), arena.size());
+    auto imageOf = [&](const runtime::gpu::Image &whole) {
+      runtime::gpu::Image image(results.imageBytes());
+      for (const auto &[arenaOffset, imageOffset, bytes] : results.parts)
+        std::memcpy(&image[imageOffset], &whole[arenaOffset], bytes);
+      return image;
+    };
+    return results.differenceOf(imageOf(changed), imageOf(arena));
+  }
+
+  const schema::Trial &table() const { return *flatbuffers::GetRoot<schema::Trial>(packed.data()); }
+
   schema::TrialT trial;
-  auto &operand = trial.operands.emplace_back(std::make_unique<schema::OperandT>());
-  operand->content = content;
-  operand->bound = bound;
-  operand->view =
-      std::make_unique<schema::ViewT>(schema::ViewT{{}, 0, ElementType::I32, std::move(shape), {}});
+  flatbuffers::DetachedBuffer packed;
+  runtime::gpu::Image arena;
+};
+
+std::vector<int32_t> drawn(Content content, std::vector<int64_t> shape, uint64_t bound) {
+  HostTrial host;
+  schema::OperandT &operand = host.add({{}, 0, ElementType::I32, std::move(shape), {}});
+  operand.content = content;
+  operand.bound = bound;
   int64_t count = 1;
-  for (size_t axis = operand->view->shape.size(); axis-- > 0; count *= operand->view->shape[axis])
-    operand->view->strides.insert(operand->view->strides.begin(), count);
-  flatbuffers::DetachedBuffer packed = packTable(trial);
-  runtime::gpu::TrialData data(*flatbuffers::GetRoot<schema::Trial>(packed.data()), 4 * count);
-  const auto *first = reinterpret_cast<const int32_t *>(data.start.data());
+  for (size_t axis = operand.view->shape.size(); axis-- > 0; count *= operand.view->shape[axis])
+    operand.view->strides.insert(operand.view->strides.begin(), count);
+  host.fill(4 * count);
+  const auto *first = reinterpret_cast<const int32_t *>(host.arena.data());
   return {first, first + count};
 }
 
-TEST(TrialData, AFewFp8BlocksMayHaveTheNextScale) {
-  constexpr int64_t count = 64;
-  schema::TrialT trial;
-  trial.tolerance = 0.01F;
-  for (auto [offset, type] : {std::pair(0, ElementType::E4M3), {count, ElementType::F32}}) {
-    auto &operand = trial.operands.emplace_back(std::make_unique<schema::OperandT>());
-    operand->view = std::make_unique<schema::ViewT>(
-        schema::ViewT{{}, static_cast<uint64_t>(offset), type, {count}, {1}});
-    operand->effect = schema::Effect::Result;
-    operand->low = operand->high = 1;
+TEST(TrialData, SlicesOfALargeTensorRepeatTogether) {
+  constexpr int64_t rows = 3000, width = 512;
+  HostTrial host;
+  for (int slice : {0, 1, 2}) {
+    schema::OperandT &operand = host.add({{},
+                                          4U * 128 * slice,
+                                          ElementType::F32,
+                                          {2, rows / 2, 4, 32},
+                                          {rows / 2 * width, width, 32, 1}});
+    operand.low = static_cast<float>(2 * slice);
+    operand.high = operand.low + 1;
   }
-  flatbuffers::DetachedBuffer packed = packTable(trial);
-  runtime::gpu::TrialData data(*flatbuffers::GetRoot<schema::Trial>(packed.data()), 5 * count);
+  EXPECT_LT(host.fill(4 * rows * width), host.arena.size() / 10);
+  const auto *values = reinterpret_cast<const float *>(host.arena.data());
+  for (int64_t index = 0; index < rows * width; ++index)
+    if (int64_t slice = index % width / 128; slice == 3)
+      ASSERT_TRUE(std::isnan(values[index])) << index;
+    else
+      ASSERT_NEAR(values[index], 2 * slice + 0.5, 0.5) << index;
+}
+
+TEST(TrialResults, ALargeResultShowsAnyWrongTileAndAnOverrun) {
+  constexpr int64_t rows = 2048, columns = 4096;
+  HostTrial host;
+  host.add({{}, 0, ElementType::F32, {rows, columns}, {columns, 1}});
+  host.fill(4 * rows * columns + 64);
+  EXPECT_EQ(host.differenceAfter([](float *) {}), "");
+  for (int64_t corner : {int64_t{0}, 640 * columns + 1152, (rows - 63) * columns - 64})
+    EXPECT_THAT(host.differenceAfter([&](float *values) {
+      for (int64_t row = 0; row < 64; ++row)
+        std::fill_n(values + corner + row * columns, 64, 3.0F);
+    }),
+                HasSubstr("is 3 and should be 1"));
+  EXPECT_THAT(host.differenceAfter([](float *values) { values[rows * columns] = 0; }),
+              HasSubstr("wrote outside"));
+}
+
+TEST(TrialResults, AFewFp8BlocksMayHaveTheNextScale) {
+  constexpr int64_t count = 64;
+  HostTrial host;
+  host.add({{}, 0, ElementType::E4M3, {count}, {1}});
+  host.add({{}, count, ElementType::F32, {count}, {1}});
+  host.fill(5 * count);
   auto differenceWith = [&](int scales, float factor) {
-    auto found = data.start;
-    std::fill_n(reinterpret_cast<float *>(&found[count]), scales, factor);
-    return data.differenceOf(found, data.start);
+    return host.differenceAfter(
+        [&](float *values) { std::fill_n(values + count / 4, scales, factor); });
   };
   EXPECT_EQ(differenceWith(4, 2), "");
   EXPECT_THAT(differenceWith(5, 2), HasSubstr("is 2 and should be 1"));

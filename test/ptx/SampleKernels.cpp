@@ -25,9 +25,9 @@ public:
                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) {
     if (memory == MAP_FAILED)
       throw ptx::Fault("cannot map an arena of {} bytes", size);
-    runtime::gpu::TrialData data(trial, size);
-    for (const auto &part : data.parts)
-      std::memcpy(at(part.arenaOffset), &data.start[part.imageOffset], part.bytes);
+    for (const auto &[offset, length, pattern] : runtime::gpu::TrialData(trial).fills)
+      for (uint64_t done = 0; done < length; done += pattern.size())
+        std::memcpy(at(offset + done), pattern.data(), std::min(pattern.size(), length - done));
   }
   TrialArena(const TrialArena &) = delete;
   ~TrialArena() { munmap(memory, size); }

@@ -5,6 +5,7 @@
 #include "runtime/device/gpu/Libraries.h"
 #include "runtime/device/gpu/base/Stopwatch.h"
 #include "runtime/device/gpu/check/TrialData.h"
+#include "runtime/device/gpu/check/TrialResults.h"
 #include "runtime/ranks/Launcher.h"
 #include "runtime/support/Json.h"
 #include "runtime/support/Units.h"
@@ -27,7 +28,7 @@ public:
   ReplacementTrial(const schema::Artifact &artifact, Gpu &gpu, Kernels &kernels, TrialSite site,
                    const std::function<void(const Verdict &)> &report)
       : artifact(artifact), gpu(gpu), kernels(kernels), site(site), report(report),
-        data(*site->trial(), gpu.arenaBytes), tuner(gpu),
+        data(*site->trial()), results(*site->trial(), gpu.arenaBytes), tuner(gpu),
         libraries(gpu, tuner, {.deterministic = artifact.deterministic()}) {
     uint32_t location = site.task->commands()->Get(site.position)->location();
     verdict.kind = site->kind();
@@ -106,7 +107,7 @@ private:
   std::string runChoice(uint32_t index) {
     Enqueue launches = kernels.prepare(*site->choices()->Get(index));
     kernels.uploadTensorMaps();
-    std::string difference = data.differenceOf(resultOf(launches), expected);
+    std::string difference = results.differenceOf(resultOf(launches), expected);
     if (difference.empty() && !artifact.deterministic())
       verdict.choices[index].seconds = secondsFor(gpu, launches);
     return difference;
@@ -114,13 +115,14 @@ private:
 
   Image resultOf(const Enqueue &work) {
     gpu.fillArena(0xff); // a workspace may hold anything
-    for (const auto &[arenaOffset, imageOffset, bytes] : data.parts)
-      gpu.upload(arenaOffset, std::span(data.start).subspan(imageOffset, bytes));
+    for (const auto &[offset, bytes, pattern] : data.fills)
+      gpu.fill(offset, bytes, pattern);
     work();
-    Image image(data.start.size());
-    for (const auto &[arenaOffset, imageOffset, bytes] : data.parts)
-      gpu.download(arenaOffset, std::span(image).subspan(imageOffset, bytes));
-    return image;
+    std::span image(static_cast<std::byte *>(pinned.get()), results.imageBytes());
+    for (const auto &[arenaOffset, imageOffset, bytes] : results.parts)
+      gpu.startDownload(arenaOffset, image.subspan(imageOffset, bytes));
+    gpu.finish();
+    return {image.begin(), image.end()};
   }
 
   const schema::Artifact &artifact;
@@ -129,6 +131,8 @@ private:
   TrialSite site;
   const std::function<void(const Verdict &)> &report;
   const TrialData data;
+  const TrialResults results;
+  Owned<void *> pinned = gpu.makePinned(results.imageBytes());
   std::deque<ShortCommand> calls;
   Tuner tuner;
   Libraries libraries;

@@ -96,6 +96,12 @@ void Gpu::allocateArena() {
   fillArena(0);
 }
 
+void Gpu::fill(uint64_t offset, uint64_t bytes, std::span<const std::byte> pattern) {
+  upload(offset, pattern.first(std::min(bytes, pattern.size())));
+  for (uint64_t done = pattern.size(); done < bytes; done *= 2)
+    copy(offset, offset + done, std::min(done, bytes - done), stream());
+}
+
 void Gpu::fillArena(uint8_t value) const {
   driver.check(driver.fill(at(0), value, arenaBytes, stream()), "fill the arena");
 }

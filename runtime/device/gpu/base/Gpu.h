@@ -46,6 +46,8 @@ public:
   /// The same from the arena to any host memory, on the GPU's own stream. Unless that memory is
   /// pinned, it waits for the copy.
   void startDownload(uint64_t offset, std::span<std::byte> bytes) const;
+  /// Repeats a pattern over a range of the arena.
+  void fill(uint64_t offset, uint64_t bytes, std::span<const std::byte> pattern);
   /// Sets each of the arena's bytes.
   void fillArena(uint8_t value) const;
 

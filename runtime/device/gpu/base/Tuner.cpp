@@ -15,13 +15,11 @@ namespace {
 /// A GPU multiplies zeros faster than real numbers, as they draw less power. These words are
 /// modest numbers whether they are read as bf16, in pairs as f32, or in halves as FP8.
 void fillWithNumbers(Gpu &gpu) {
-  std::vector<uint16_t> words(std::min<uint64_t>(gpu.arenaBytes, 1 << 20) / sizeof(uint16_t));
+  std::vector<uint16_t> words(1 << 19);
   std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed)
   for (uint16_t &word : words)
     word = (random() & 0x83F7) | 0x3C00;
-  gpu.upload(0, std::as_bytes(std::span(words)));
-  for (uint64_t done = std::span(words).size_bytes(); done > 0 && done < gpu.arenaBytes; done *= 2)
-    gpu.copy(0, done, std::min(done, gpu.arenaBytes - done), gpu.stream());
+  gpu.fill(0, gpu.arenaBytes, std::as_bytes(std::span(words)));
 }
 
 std::optional<size_t> recall(const std::string &name) try {

@@ -24,6 +24,26 @@ int64_t elementCountOf(const schema::ViewT &view) {
   return std::accumulate(view.shape.begin(), view.shape.end(), int64_t{1}, std::multiplies());
 }
 
+uint64_t endOf(const schema::ViewT &view) {
+  int64_t last = 0;
+  for (size_t axis = 0; axis < view.shape.size(); ++axis)
+    last += (view.shape[axis] - 1) * view.strides[axis];
+  return view.offset + (last + 1) * elementBytes(view.type);
+}
+
+schema::ViewT withAxesMerged(const schema::ViewT &view) {
+  schema::ViewT merged{{}, view.offset, view.type, {1}, {1}};
+  for (size_t axis = view.shape.size(); axis-- > 0;) {
+    if (view.shape[axis] == 1 || view.strides[axis] == merged.shape[0] * merged.strides[0]) {
+      merged.shape[0] *= view.shape[axis];
+      continue;
+    }
+    merged.shape.insert(merged.shape.begin(), view.shape[axis]);
+    merged.strides.insert(merged.strides.begin(), view.strides[axis]);
+  }
+  return merged;
+}
+
 void forEachRow(const schema::ViewT &view, const std::function<void(uint64_t)> &take) {
   for (int64_t row = 0, rows = elementCountOf(view) / view.shape.back(); row < rows; ++row) {
     int64_t index = 0, rest = row;

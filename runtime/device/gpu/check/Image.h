@@ -11,6 +11,10 @@ namespace lfc::runtime::gpu {
 using Image = std::vector<std::byte>;
 
 int64_t elementCountOf(const schema::ViewT &view);
+/// The arena offset after its last element.
+uint64_t endOf(const schema::ViewT &view);
+/// The same elements in the same order, with as few axes as their strides allow. The last is dense.
+schema::ViewT withAxesMerged(const schema::ViewT &view);
 
 /// Gives the arena offset of each innermost row, in row-major order.
 void forEachRow(const schema::ViewT &view, const std::function<void(uint64_t)> &take);
