@@ -189,7 +189,7 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
     schema::Packing packing = packingOf(call, gpu);
     return {"", "attention runs",
             isa<exec::AttentionOp>(op) ? call.forwardBytes(packing) : call.backwardBytes(packing),
-            call.isCached || packing == schema::Packing::Masked};
+            /*mayLose=*/true};
   }
 
   static Baseline plainAttention(Operation *command, std::string obstacle) {

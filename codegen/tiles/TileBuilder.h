@@ -106,7 +106,8 @@ public:
   /// rows. Layouts with the same rows and `warpColumns` have the same `perRow`.
   Layout sumsLayout(int64_t rows, int64_t columns, int64_t warpColumns = 1) const;
 
-  /// The left operand of a matmul into `sums`, for one that is used more than once.
+  /// The left operand of a matmul into `sums`, for one that is used more than once. A wgmma must
+  /// not take it from outside its loop: ptxas 13.0 may give those registers to a later wgmma's.
   Fragments operand(const SharedTile &a, const Layout &sums);
   Fragments operand(const RegisterTile &a, const Layout &sums);
 

@@ -25,6 +25,9 @@ MODELS = {
     | {"hidden_size": 2048, "moe_intermediate_size": 768}
     | {"num_experts": 32, "num_experts_per_tok": 8}
     | {"num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128},
+    "smollm2-lora": {"model_type": "llama", "num_hidden_layers": 2}
+    | {"hidden_size": 576, "intermediate_size": 1536}
+    | {"num_attention_heads": 9, "num_key_value_heads": 3},
     "mamba2-1.3b": {"model_type": "mamba2", "num_hidden_layers": 1, "hidden_size": 2048}
     | {"num_heads": 64, "head_dim": 64, "state_size": 128, "n_groups": 1},
     "mamba2-wide-heads": {"model_type": "mamba2", "num_hidden_layers": 1, "hidden_size": 2048}
@@ -54,8 +57,37 @@ def configure(project, model, target, precision="bf16"):
     project.configure(target=target, precision=precision, kernels="own", init="random")
     if target == "cuda:sm_89":  # which has no scales for blocks
         project.configure(fp8={"scaling": "tensor"})
+    if model.endswith("lora"):
+        project.configure(lora={"rank": 64})
     project.configure(seq_length=2048, micro_batch_size=2, global_batch_size=2)
     assert not project.inspect()["fallbacks"]
+
+
+def comes_again(lines, use, avoided):
+    """Whether a path leads from a line of PTX back to it, and misses another."""
+    labels = {line[:-1]: number for number, line in enumerate(lines) if line.endswith(":")}
+    pending, seen = [use + 1], {avoided, len(lines)}
+    while pending and use not in seen:
+        if (number := pending.pop()) in seen:
+            continue
+        seen.add(number)
+        if branch := re.search(r"bra\S*\s+(\$\w+);", lines[number]):
+            pending.append(labels[branch[1]])
+        if not lines[number].startswith(("bra", "ret")):
+            pending.append(number + 1)
+    return use in seen
+
+
+def wgmma_operands_from_outside_loops(ptx):
+    """ptxas 13.0 may give such a register to another value within the loop."""
+    for kernel in ptx.split(".entry ")[1:]:
+        lines = [line.strip() for line in kernel.splitlines()]
+        for use, line in enumerate(lines):
+            if operand := re.match(r"wgmma\.mma_async\S+ \{[^}]*\}, \{(%r\d+),", line):
+                name = re.compile(rf"{operand[1]}\b")
+                written = next(number for number, each in enumerate(lines) if name.search(each))
+                if comes_again(lines, use, written):
+                    yield lines[0]
 
 
 def run(project, *command):
@@ -72,6 +104,7 @@ def test_nvidias_kernels_have_no_spills_notes_races_or_bank_conflicts(
     configure(project, model, f"cuda:{chip}", precision)
     ptx = project.lfc("compile", "--emit=ptx").stdout
     (project / "x.ptx").write_text(ptx)
+    assert not set(wgmma_operands_from_outside_loops(ptx))
 
     # This also fails on a race, a deadlock or an access out of bounds.
     sampled = run(project, PROGRAMS.parent / "test/ptx/sample-kernels", "x.lfc", "x.ptx")

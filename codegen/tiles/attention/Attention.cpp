@@ -22,14 +22,11 @@ OperandFacts operandFactsOf(Operation *command) {
   return facts;
 }
 
-/// The best guess, and if it is to be timed also the best that owns another number of rows.
-SmallVector<Tiling, 2> candidatesFor(const SweepShape &shape, const ReplacementRequest &request) {
+/// The best guess, and if it is to be timed also the next.
+std::vector<Tiling> candidatesFor(const SweepShape &shape, const ReplacementRequest &request) {
   std::vector<Tiling> all = tilingsFor(shape, request.gpu);
-  SmallVector<Tiling, 2> chosen = {all.front()};
-  auto other = llvm::find_if(all, [&](const Tiling &each) { return each.own != all.front().own; });
-  if (request.isTimed && other != all.end())
-    chosen.push_back(*other);
-  return chosen;
+  all.resize(std::min<size_t>(all.size(), request.isTimed ? 2 : 1));
+  return all;
 }
 
 Offer offerOf(ArrayRef<SweepShape> shapes, int64_t workspaceFloats, const GpuDescription &gpu) {

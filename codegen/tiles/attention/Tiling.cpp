@@ -42,16 +42,19 @@ public:
   bool fits() const {
     // A few rows are not worth a warpgroup, and any more are.
     bool suitsChip = !limits.hasWarpgroups || byWarpgroups || shape.ownRows <= 32;
+    bool mayHoldFragments = tiling.stages > 0 && !byWarpgroups;
     return suitsChip && threads <= std::min(mostAttentionThreads, gpu.maxBlockThreads) &&
            tiling.visited % (limits.columns * tiling.warpColumns) == 0 &&
-           tiling.visited % limits.depth == 0 && (tiling.stages > 0 || !tiling.holdsFragments) &&
+           tiling.visited % limits.depth == 0 && (mayHoldFragments || !tiling.holdsFragments) &&
            registers() <= registerBudget() && sharedBytes() <= limits.sharedBytes;
   }
 
-  /// In cycles of a multiprocessor like an A100's or an H100's. It only serves to rank tilings.
+  /// In cycles of a multiprocessor like an A100's or an H100's. It only serves to rank tilings,
+  /// and is fitted to an H100's order at head sizes 64 and 128.
   double cycles() const {
-    constexpr double sharedRate = 128, globalRate = 32, scalarRate = 128; // bytes, or lanes
-    constexpr double barrier = 80, drain = 200, latency = 600;
+    constexpr double sharedRate = 128, scalarRate = 128; // bytes, or lanes
+    constexpr double barrier = 80, drain = 600, latency = 600;
+    double globalRate = byWarpgroups ? 64 : 32;
     auto real = [](int64_t count) { return static_cast<double>(count); };
     double own = real(tiling.own), visited = real(tiling.visited), work = real(dotted + summed);
 
@@ -64,7 +67,7 @@ public:
     double shared = bf16Size * elementsRead / sharedRate;
     double global = bf16Size / globalRate *
                     (real(loaded) / own + (tiling.stages == 0 ? real(dotted) / visited : 0));
-    double scalar = (10 + (shape.isForward ? real(summed + 64) / visited : 0)) / scalarRate;
+    double scalar = (14 + (shape.isForward ? real(summed + 64) / visited : 0)) / scalarRate;
     double onChip = std::max(tensorCores, shared);
 
     // Other blocks on the multiprocessor hide a block's waits.
@@ -74,7 +77,7 @@ public:
                      (tiling.warps * std::min<int64_t>(256, registers() + registersBesideTiles))),
         1, 4);
     bool overlaps = tiling.stages > 1 || (tiling.stages == 1 && !limits.hasAsyncCopies);
-    double score = std::max(onChip, global) + (tensorCores + shared + global) / 4 +
+    double score = std::max(onChip, global) + (tensorCores + shared + global) / 8 +
                    (overlaps ? 0 : std::min(onChip, global) / real(resident));
     double exposedLoads = tiling.stages == 0 ? real(dotted / Tiling::streamedColumns + sums)
                           : overlaps         ? 0
@@ -82,7 +85,10 @@ public:
     double waits = barrier * real(1 + (chains ? 0 : 2 * sums) + (tiling.stages == 1 ? 1 : 0)) +
                    (byWarpgroups ? drain : 0) + latency * exposedLoads;
     double busy = std::sqrt(std::min(1.0, real(resident * tiling.warps) / 8));
-    double round = own * visited * (score + scalar) / busy + waits / real(resident);
+    // A block's warps go in step, so only another block's matmuls can run beside their softmax.
+    double both = resident > 1 ? std::max(score, scalar) + std::min(score, scalar) / real(resident)
+                               : score + scalar;
+    double round = own * visited * both / busy + waits / real(resident);
     double rounds = real(shape.visitedHeads) *
                     std::max(1.0, (real(shape.typicalRows) + (own + visited) / 2) / visited);
     double block = rounds * round + (tiling.holdsFragments ? 4 : 3) * latency / real(resident);

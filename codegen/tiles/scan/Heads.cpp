@@ -1,5 +1,5 @@
 // A chunk's output, or its value's gradient, for some heads of one group. Their queries and keys
-// are the same, so the scores are computed once, and stay in registers with the queries.
+// are the same, so the scores are computed once, and stay in registers.
 //
 // The names are those of the forward direction. Backward, the rows are the earlier tokens: their
 // keys stand for the queries, and d_output and d_state for the value and the state.
@@ -33,16 +33,21 @@ public:
 
 private:
   void findScores() {
+    if (k.limits.hasWarpgroups)
+      sharedQueries = k.shared(plan.tokens, plan.columns);
     ChunkKernel::Scope scope(k);
-    SharedTile own = k.shared(plan.tokens, blocks.columns);
+    SharedTile own = sharedQueries ? SharedTile() : k.shared(plan.tokens, blocks.columns);
     SharedTile other = k.shared(plan.tokens, blocks.columns);
     Expr group = firstHead / plan.headsInGroup;
     scores.assign(plan.tokens / plan.span, {k.sumsLayout(plan.tokens, plan.span), 0.0F});
     for (int64_t column = 0; column < plan.stateSize; column += blocks.columns) {
+      if (sharedQueries)
+        own = querySlice(column);
       k.copy(k.rowsOf(isForward ? k.at.query : k.at.key, chunk, group, column), own);
       k.copy(k.rowsOf(isForward ? k.at.key : k.at.query, chunk, group, column), other);
       k.awaitCopies();
-      queries.push_back(k.operand(own, layout));
+      if (!sharedQueries)
+        queries.push_back(k.operand(own, layout));
       for (auto [part, sums] : llvm::enumerate(scores))
         k.multiply(sums, own, spanOf(other, part).transposed());
       k.barrier();
@@ -138,12 +143,18 @@ private:
   /// And what the state gives, before its decay.
   RegisterTile startBetween(const SharedTile &state) {
     RegisterTile sums(layout, 0.0F);
-    for (auto [slice, query] : llvm::enumerate(queries)) {
-      int64_t column = static_cast<int64_t>(slice) * blocks.columns;
-      k.startMultiply(sums, query,
-                      state.slice({0, column}, layout.columns, blocks.columns).transposed());
+    for (int64_t column = 0; column < plan.stateSize; column += blocks.columns) {
+      SharedTile own = state.slice({0, column}, layout.columns, blocks.columns).transposed();
+      if (sharedQueries)
+        k.startMultiply(sums, querySlice(column), own);
+      else
+        k.startMultiply(sums, queries[column / blocks.columns], own);
     }
     return sums;
+  }
+
+  SharedTile querySlice(int64_t column) const {
+    return sharedQueries->slice({0, column}, plan.tokens, blocks.columns);
   }
 
   SharedTile spanOf(const SharedTile &tile, size_t part) const {
@@ -168,6 +179,8 @@ private:
   /// For each span of the chunk's tokens, and for each slice of the state's columns.
   std::vector<RegisterTile> scores;
   std::vector<tiles::Fragments> queries;
+  /// In the place of those, for wgmma.
+  std::optional<SharedTile> sharedQueries;
   RegisterTile headLeaving, headDStep, headDSkip; ///< for each token, over the panels so far
 };
 

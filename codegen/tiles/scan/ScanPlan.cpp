@@ -56,7 +56,8 @@ public:
   }
   Memory ofHeads() const {
     int64_t width = std::min(rows, panel);
-    return {tile(tokens, std::max(width, span())),
+    return {tile(tokens, std::max(width, span())) +
+                (limits.hasWarpgroups ? tile(tokens, columns) : 0),
             tile(tokens, width) + tile(width, columns) + factors(4)};
   }
   Memory ofInverses() const { return {3 * tile(tokens, tokens), factors(4)}; }
