@@ -48,6 +48,8 @@ def FoldAdapters : ModulePass<"fold-adapters"> {
     The base matmul accumulates onto that output, forward and backward. If a collective follows it,
     the adapter's matmul accumulates onto the collective's result instead. It follows localize.
   }];
+  let options = [Option<"joins", "joins", "bool", "false",
+                        "Give merged projections one low-rank matmul, which a kernel can take in">];
 }
 
 def AddKvCache : ModulePass<"add-kv-cache"> {
@@ -160,7 +162,9 @@ def ExpandExperts : TaskPass<"expand-experts"> {
     rounds, which save nothing and are sent again in the backward pass.
   }];
   let options = [Option<"reserve", "reserve", "double", "0",
-                        "Capacity, as a multiple of a balanced load; 0 for the worst case">];
+                        "Capacity, as a multiple of a balanced load; 0 for the worst case">,
+                 Option<"foldsAdapters", "folds-adapters", "bool", "false",
+                        "Accumulate each base's GEMM onto its adapter's, which a kernel can take in">];
 }
 
 def NarrowAcrossScans : TaskPass<"narrow-across-scans"> {

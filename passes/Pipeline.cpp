@@ -34,12 +34,12 @@ std::vector<Stage> buildPipeline(const PipelineOptions &options,
   add(createVerifyShardings());
   add(createLocalize());
 
-  add(createFoldAdapters());
+  add(createFoldAdapters({options.joinsAdapters}));
   add(createAddKvCache({options.cacheLength}));
   add(createAddRecurrentState({!trains}));
   add(createExpandPrefixSums());
   add(createExpandRowMoves());
-  add(createExpandExperts({options.expertReserve}));
+  add(createExpandExperts({options.expertReserve, options.joinsAdapters}));
   add(createChooseRecompute({options.recompute.mode, llvm::to_vector(options.recompute.layers)}));
   add(createNarrowAcrossScans());
   add(createExpandLossHead({options.logitChunkBytes}));

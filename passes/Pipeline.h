@@ -18,6 +18,8 @@ struct PipelineOptions {
   int64_t sideCount = 1;     ///< as apply-lora takes it
   Optimization optimization; ///< whose `muon.matmulType` is not `auto`
   bool bf16 = false;
+  /// Whether a matmul's kernel can take in a low-rank term.
+  bool joinsAdapters = false;
   ApplyFp8Options fp8;
   ExpandScansOptions scans;
   ExpandDeltaRulesOptions deltaRules;

@@ -48,8 +48,10 @@ void setReplacement(mlir::Operation *command, Replacement replacement);
 /// On a module whose replacements must give the same bits in every run.
 constexpr llvm::StringLiteral deterministicKey = "exec.deterministic";
 
+/// The last matmul, or else the first command.
+mlir::Operation *mainCommandOf(llvm::ArrayRef<mlir::Operation *> commands);
 /// Moves the commands, in order, into a replaceable at the place of the last. It takes its
-/// location, layer, phase and extent from the first matmul, or else from the first command.
+/// location, layer, phase and extent from the main one.
 ReplaceableOp wrapCommands(llvm::ArrayRef<mlir::Operation *> commands, llvm::StringRef kind,
                            mlir::Attribute settings = {});
 void unwrapCommands(ReplaceableOp wrapper);

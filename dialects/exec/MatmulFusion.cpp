@@ -157,18 +157,21 @@ std::optional<MatmulFusion> MatmulFusion::of(Operation *command) {
     return std::nullopt;
 
   SmallVector<Operation *> parts = partsOf(wrapper);
-  auto *matmul = llvm::find_if(parts, llvm::IsaPred<GemmOp, GroupedGemmOp>);
-  MatmulFusion fusion{*matmul};
-  for (Operation *part : llvm::make_range(parts.begin(), matmul)) {
-    auto launch = cast<LaunchOp>(part);
+  MatmulFusion fusion{mainCommandOf(parts)};
+  for (Operation *part : llvm::make_range(parts.begin(), llvm::find(parts, fusion.matmul))) {
+    auto launch = dyn_cast<LaunchOp>(part);
+    if (!launch) {
+      fusion.lowRankTerm = part;
+      continue;
+    }
     bool makesA = overlap(launch.getOutputs().front(), fusion.matmul->getOperand(0));
     fusion.prologues[makesA ? 0 : 1] = launch;
   }
-  if (*matmul == parts.back())
+  if (fusion.matmul == parts.back())
     return fusion;
 
-  Value result =
-      isa<GemmOp>(*matmul) ? cast<GemmOp>(*matmul).getC() : cast<GroupedGemmOp>(*matmul).getC();
+  auto dense = dyn_cast<GemmOp>(fusion.matmul);
+  Value result = dense ? dense.getC() : cast<GroupedGemmOp>(fusion.matmul).getC();
   auto isResult = [&](Value view) { return overlap(view, result); };
   fusion.epilogue = cast<LaunchOp>(parts.back());
   OperandRange inputs = fusion.epilogue.getInputs();

@@ -3,6 +3,9 @@
 // A *prologue* is a fusion that makes an operand. It is evaluated on the way into shared memory,
 // once for each tile of the result that reads the element, and its own output is never written.
 //
+// A *low-rank term* is a short matmul that the main one accumulates onto, as an adapter's is. It is
+// added in the registers, and never written alone.
+//
 // An *epilogue* is a fusion that reads the result, and is evaluated on each tile of it. It may cut
 // the result's columns into equal *parts* and combine them element by element, as SwiGLU does with
 // gate and up; a block then owns the same columns of every part.
@@ -57,7 +60,8 @@ struct MatmulFusion {
   static std::optional<MatmulFusion> of(mlir::Operation *command);
 
   mlir::Operation *matmul = nullptr;
-  /// Of a and of b. These and the epilogue may be null.
+  /// This, the prologues of a and of b, and the epilogue may be null.
+  mlir::Operation *lowRankTerm = nullptr;
   std::array<LaunchOp, 2> prologues;
   LaunchOp epilogue;
   /// Which of the epilogue's inputs is the result.

@@ -26,9 +26,13 @@ void setReplacement(Operation *command, Replacement replacement) {
                         replacement == Replacement::Preferred ? "preferred" : "candidate"));
 }
 
+Operation *mainCommandOf(ArrayRef<Operation *> commands) {
+  auto matmul = llvm::find_if(llvm::reverse(commands), llvm::IsaPred<GemmOp, GroupedGemmOp>);
+  return matmul == commands.rend() ? commands.front() : *matmul;
+}
+
 ReplaceableOp wrapCommands(ArrayRef<Operation *> commands, StringRef kind, Attribute settings) {
-  const auto *matmul = llvm::find_if(commands, llvm::IsaPred<GemmOp, GroupedGemmOp>);
-  Operation *main = matmul == commands.end() ? commands.front() : *matmul;
+  Operation *main = mainCommandOf(commands);
   OpBuilder builder(commands.back());
   auto wrapper = ReplaceableOp::create(builder, main->getLoc(), kind, settings, nullptr);
   wrapper->setDiscardableAttrs(main->getDiscardableAttrDictionary());

@@ -108,8 +108,8 @@ LogicalResult ExpertsGradOp::verify() {
 LogicalResult DispatchOp::verify() { return verifyDispatch(*this, getIds(), getResults()); }
 
 LogicalResult GroupedMatmulOp::verify() {
-  if (getInit() && (!getSumsRows() || getInit().getType() != getType()))
-    return emitOpError() << "can add only sums of rows, and only to " << getType();
+  if (getInit() && (!getScales().empty() || getInit().getType() != getType()))
+    return emitOpError() << "can add only to " << getType() << ", and not in FP8";
   if (failed(verifyScales(*this, getLhs(), getRhs(), getScales(), Scaling::Squares, true,
                           getTransposeRhs())))
     return failure();

@@ -85,7 +85,7 @@ def Graph_GroupedMatmulOp : Graph_CompositeOp<"grouped_matmul", [
   let summary = "A grouped GEMM: one matmul for each group of consecutive rows";
   let description = [{
     `rhs` has a matrix for each group, which multiplies that group's rows of `lhs`. With `sums_rows`
-    it is the f32 result that has one: lhs^T x rhs over the group's rows, added to `init`. With
+    it is the f32 result that has one: lhs^T x rhs over the group's rows. Either adds to `init`. With
     `mean_rows`, the groups may end before the rows do, and on average have that many. What the
     other rows hold, in the result too, is undefined. FP8 operands have `scales`: for the lines of
     `lhs`, and the squares of a transposed `rhs`. A `low_rank` matmul is an adapter's second, which
@@ -97,7 +97,7 @@ def Graph_GroupedMatmulOp : Graph_CompositeOp<"grouped_matmul", [
     ```
   }];
   let arguments = (ins Graph_Factors:$lhs, Graph_Factors:$rhs, Graph_Integers:$offsets,
-                       Optional<Graph_F32Tensor>:$init, UnitAttr:$transpose_rhs, UnitAttr:$sums_rows,
+                       Optional<Graph_Reals>:$init, UnitAttr:$transpose_rhs, UnitAttr:$sums_rows,
                        OptionalAttr<Graph_Count>:$mean_rows, Variadic<Graph_F32Tensor>:$scales,
                        UnitAttr:$low_rank);
   let syntax = "$lhs `,` $rhs `,` $offsets (`,` $init^)? (`scales` $scales^)?";

@@ -53,11 +53,50 @@ void dropSums(const Change &change, bool baseHasBoth) {
   }
 }
 
-/// The low-rank matmuls are written first. The base's has arithmetic enough to hide reading them.
-void startBaseFrom(MatmulOp base, Changes &changes) {
-  auto ordered = changes.takeVector();
-  llvm::sort(ordered, [](auto &a, auto &b) { return a.second.first < b.second.first; });
-  GraphBuilder b(base);
+using OrderedChanges = ArrayRef<std::pair<MatmulOp, Change>>;
+
+bool canBeJoined(MatmulOp base, OrderedChanges changes) {
+  MatmulOp first = changes.front().first;
+  auto isAlike = [&](MatmulOp gemm) {
+    return gemm.getTransposeRhs() && !gemm.getInit() && !gemm.getBias() &&
+           gemm.getLhs().getType() == first.getLhs().getType();
+  };
+  return changes.front().second.added < shapeOf(base).back() &&
+         llvm::all_of(llvm::make_first_range(changes), isAlike);
+}
+
+/// One matmul for all of a base's columns. Its weight has the adapters' along its diagonal.
+Tensor joinedChange(GraphBuilder &b, MatmulOp base, OrderedChanges changes) {
+  MatmulOp first = changes.front().first;
+  int64_t count = std::ssize(changes), rank = shapeOf(first.getRhs()).back(), reached = 0;
+  SmallVector<Tensor> lowRanks, rows;
+  auto zerosUpTo = [&](int64_t row) {
+    if (row > reached)
+      rows.push_back(b.constant(typeOf(first.getRhs()).clone({row - reached, count * rank}), 0));
+  };
+  for (auto [gemm, change] : changes) {
+    zerosUpTo(change.first);
+    Shape blocks = {change.added, count, rank};
+    Tensor block = b.iota(blocks, 1);
+    Tensor own = keepWhere(equal(block, block.filled(std::ssize(lowRanks))),
+                           b(gemm.getRhs()).broadcast(blocks, {0, 2}).widened());
+    rows.push_back(own.to(elementOf(gemm.getRhs())).reshape({change.added, count * rank}));
+    lowRanks.push_back(b(gemm.getLhs()));
+    reached = change.first + change.added;
+  }
+  zerosUpTo(shapeOf(base).back());
+  auto joined = cast<MatmulOp>(b.clone(*first));
+  b.setInsertionPoint(joined);
+  joined.getLhsMutable().set(concat(lowRanks, lowRanks.front().rank() - 1));
+  joined.getRhsMutable().set(concat(rows, 0));
+  Shape shape(shapeOf(first));
+  shape.back() = shapeOf(base).back();
+  joined.getResult().setType(first.getType().clone(shape));
+  b.setInsertionPoint(base);
+  return b(joined).reshape(shapeOf(base));
+}
+
+Tensor changesSideBySide(GraphBuilder &b, MatmulOp base, OrderedChanges changes) {
   Shape shape(shapeOf(base));
   SmallVector<Tensor> parts;
   int64_t reached = 0;
@@ -66,15 +105,26 @@ void startBaseFrom(MatmulOp base, Changes &changes) {
     if (column > reached)
       parts.push_back(b.constant(typeOf(base).clone(shape), 0));
   };
-  for (auto &[gemm, change] : ordered) {
+  for (auto [gemm, change] : changes) {
     zerosUpTo(change.first);
     shape.back() = change.added;
     parts.push_back(b(gemm).reshape(shape));
     reached = change.first + change.added;
-    dropSums(change, /*baseHasBoth=*/true);
   }
   zerosUpTo(shapeOf(base).back());
-  base.getInitMutable().assign(concat(parts, std::ssize(shape) - 1));
+  return concat(parts, std::ssize(shape) - 1);
+}
+
+/// The low-rank matmuls are written first. The base's has arithmetic enough to hide reading them.
+void startBaseFrom(MatmulOp base, Changes &changes, bool joins) {
+  auto ordered = changes.takeVector();
+  llvm::sort(ordered, [](auto &a, auto &b) { return a.second.first < b.second.first; });
+  GraphBuilder b(base);
+  base.getInitMutable().assign(joins && canBeJoined(base, ordered)
+                                   ? joinedChange(b, base, ordered)
+                                   : changesSideBySide(b, base, ordered));
+  for (const Change &change : llvm::make_second_range(ordered))
+    dropSums(change, /*baseHasBoth=*/true);
 }
 
 /// Where a collective stands between the base's matmul and the sum, the low-rank one adds in place.
@@ -106,6 +156,8 @@ void shareJoinedGradients(Block &block) {
 }
 
 struct FoldAdapters : impl::FoldAdaptersBase<FoldAdapters> {
+  using Base::Base;
+
   void runOnOperation() override {
     DenseSet<std::pair<Attribute, size_t>> lowRank; // parameters' dimensions
     for (auto parameter : getOperation().getOps<ParameterOp>())
@@ -130,7 +182,7 @@ struct FoldAdapters : impl::FoldAdaptersBase<FoldAdapters> {
     }
   }
 
-  static bool foldSums(Block &block, function_ref<bool(Value)> isChange) {
+  bool foldSums(Block &block, function_ref<bool(Value)> isChange) const {
     llvm::MapVector<Value, Changes> byBase;
     for (auto sum : block.getOps<arith::AddFOp>()) {
       std::array sides = {columnsBehind(sum.getLhs()), columnsBehind(sum.getRhs())};
@@ -156,7 +208,7 @@ struct FoldAdapters : impl::FoldAdaptersBase<FoldAdapters> {
         continue;
       auto gemm = base.getDefiningOp<MatmulOp>();
       if (gemm && !gemm.getInit()) {
-        startBaseFrom(gemm, changes);
+        startBaseFrom(gemm, changes, joins);
         changed = true;
       } else {
         changed |= addTo(base, changes.front().first, changes.front().second);

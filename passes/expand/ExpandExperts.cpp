@@ -27,6 +27,7 @@ struct Plan {
   int64_t rows = 0;     ///< a rank's own: one for each token and choice
   int64_t reserved = 0; ///< for its experts, in one round
   bool overflows = false;
+  bool foldsAdapters = false;
   IntegerAttr meanRows; ///< null if the groups always fill the rows
 };
 
@@ -172,7 +173,8 @@ public:
   Tensor unaddedChange;
 
 private:
-  /// The base's matmul, and with an adapter its first matmul and the change that follows from it.
+  /// The base's matmul, and with an adapter its first matmul and the change that follows from it,
+  /// unless the base has started from that.
   struct Projected {
     Tensor base, lowRank, change;
 
@@ -201,13 +203,13 @@ private:
     return withAdapter(dRows, own.matrices, own.second, own.first, false);
   }
   Projected withAdapter(Tensor rows, Value matrices, Value first, Value second, bool transposed) {
-    Projected result{gemm(rows, matrices, transposed)};
-    if (first) {
-      result.lowRank = gemm(rows, first, transposed);
-      result.change = gemm(result.lowRank, second, transposed);
-      result.change.getDefiningOp<GroupedMatmulOp>().setLowRank(true);
-    }
-    return result;
+    if (!first)
+      return {gemm(rows, matrices, transposed)};
+    Tensor base = plan.foldsAdapters ? Tensor() : gemm(rows, matrices, transposed);
+    Tensor lowRank = gemm(rows, first, transposed), change = gemm(lowRank, second, transposed);
+    change.getDefiningOp<GroupedMatmulOp>().setLowRank(true);
+    return base ? Projected{base, lowRank, change}
+                : Projected{gemm(rows, matrices, transposed, change), lowRank};
   }
 
   /// Each pass does this for itself, once it has all the operands, so that it takes one kernel.
@@ -257,10 +259,10 @@ private:
                                 init, plan.channel));
   }
 
-  Tensor gemm(Tensor rows, Value matrices, bool transposed) {
+  Tensor gemm(Tensor rows, Value matrices, bool transposed, Value init = nullptr) {
     ArrayRef<int64_t> matrix = shapeOf(matrices).drop_front();
     Type type = typeOf(rows).clone({rows.shape()[0], transposed ? rowsOf(matrix) : matrix.back()});
-    return b(GroupedMatmulOp::create(b, type, rows, matrices, offsets, nullptr, transposed, false,
+    return b(GroupedMatmulOp::create(b, type, rows, matrices, offsets, init, transposed, false,
                                      plan.meanRows, ValueRange()));
   }
 
@@ -282,7 +284,7 @@ private:
 class Expansion {
 public:
   template <typename Op>
-  Expansion(GraphBuilder &b, Op op, const Mesh &mesh, double reserve)
+  Expansion(GraphBuilder &b, Op op, const Mesh &mesh, double reserve, bool foldsAdapters)
       : operands(op->getOperands().take_front(5)), b(b) {
     Axes axes = mesh.axesFor("experts");
     int64_t ranks = mesh.sizeOf(axes), own = shapeOf(op.getDown())[0];
@@ -294,6 +296,7 @@ public:
       worst = std::min(worst, ranks * shapeOf(op.getIds())[0] * own * *op.getCapacity());
 
     plan.activation = op.getActivation();
+    plan.foldsAdapters = foldsAdapters;
     if (op.getLimit())
       plan.limit = op.getLimit()->convertToFloat();
     plan.channel = mesh.channel("experts", axes);
@@ -448,8 +451,9 @@ struct ExpandExperts : impl::ExpandExpertsBase<ExpandExperts> {
         auto known = llvm::find_if(expansions, [&](const Expansion &other) {
           return llvm::equal(other.operands, op->getOperands().take_front(5));
         });
-        (known != expansions.end() ? *known
-                                   : expansions.emplace_back(b, op, mesh, reserve.getValue()))
+        (known != expansions.end()
+             ? *known
+             : expansions.emplace_back(b, op, mesh, reserve.getValue(), foldsAdapters.getValue()))
             .replace(op);
       });
     eraseUnused(block);

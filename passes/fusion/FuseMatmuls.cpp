@@ -6,6 +6,8 @@
 #include "passes/BlockUtils.h"
 #include "passes/Passes.h"
 
+#include "llvm/ADT/SetVector.h"
+
 using namespace mlir;
 using namespace lfc::graph;
 
@@ -22,6 +24,8 @@ constexpr int64_t usualTileSide = 128;
 constexpr int64_t operationsPerRoundTrip = 40;
 /// So many parts of the result still leave each a tile of a useful width.
 constexpr int64_t mostResultParts = 2;
+/// A deeper matmul is worth a pipeline of its own.
+constexpr int64_t highestRank = 256;
 /// In commands. What a command reads lives for longer when it moves.
 constexpr size_t longestMove = 8;
 
@@ -99,6 +103,48 @@ bool isOnlyPassedOn(Value view) {
   return uses == 2;
 }
 
+/// Whether the commands after `first`, up to `last`, leave all of `views` as they are.
+bool stayUnchanged(ValueRange views, Operation *first, Operation *last) {
+  for (Operation *op = first->getNextNode(); op != last->getNextNode(); op = op->getNextNode())
+    if (exec::isCommand(op) &&
+        llvm::any_of(views, [&](Value view) { return touches(op, exec::accessTo(view, false)); }))
+      return false;
+  return true;
+}
+
+bool isPlain(exec::GemmOp op) { return !op.getTransposeA() && typeOf(op.getC()).getRank() == 2; }
+bool isPlain(exec::GroupedGemmOp op) { return !op.getSumsRows(); }
+
+bool suitsAsTerm(exec::GemmOp term, exec::GemmOp matmul) {
+  return !term.getBias() && extentOf(term) == extentOf(matmul);
+}
+bool suitsAsTerm(exec::GroupedGemmOp term, exec::GroupedGemmOp matmul) {
+  return term.getOffsets() == matmul.getOffsets();
+}
+
+template <typename Op>
+Operation *findLowRankTerm(Op matmul) {
+  if (!isPlain(matmul) || !matmul.getAccumulate() || !elementOf(matmul.getA()).isBF16())
+    return nullptr;
+  SmallVector<Operation *> earlier =
+      commandsBeside(matmul, /*after=*/false, /*passesMatmuls=*/true);
+  auto *last = llvm::find_if(
+      earlier, [&](Operation *op) { return touches(op, exec::accessTo(matmul.getC(), true)); });
+  auto term = last == earlier.end() ? nullptr : dyn_cast<Op>(*last);
+  bool suits = term && isPlain(term) && suitsAsTerm(term, matmul) && !term.getAccumulate() &&
+               term.getC() == matmul.getC() && elementOf(term.getA()).isBF16() &&
+               shapeOf(term.getA()).back() <= highestRank;
+  return suits ? term.getOperation() : nullptr;
+}
+
+/// Its factors must stay as they are until the `last` command that is fused has run.
+Operation *lowRankTermOf(Operation *matmul, Operation *last) {
+  auto dense = dyn_cast<exec::GemmOp>(matmul);
+  Operation *term =
+      dense ? findLowRankTerm(dense) : findLowRankTerm(cast<exec::GroupedGemmOp>(matmul));
+  return term && stayUnchanged(term->getOperands().take_front(2), term, last) ? term : nullptr;
+}
+
 class MatmulFuser {
 public:
   MatmulFuser(Operation *matmul, const MatmulShape &shape, const SymbolTable &symbols,
@@ -108,8 +154,8 @@ public:
   void fuse() const {
     exec::LaunchOp epilogue = findEpilogue();
     Operation *last = epilogue ? epilogue : matmul;
-    SmallVector<Operation *> commands = {findPrologue(0, last), findPrologue(1, last), matmul,
-                                         epilogue};
+    SmallVector<Operation *> commands = {findPrologue(0, last), findPrologue(1, last),
+                                         lowRankTermOf(matmul, last), matmul, epilogue};
     llvm::erase(commands, nullptr);
     if (commands.size() > 1)
       exec::wrapCommands(commands, exec::matmulKind);
@@ -182,12 +228,7 @@ private:
         !areSameElements(launch.getOutputs().front(), view) || !isOnlyPassedOn(view) ||
         !paysAsPrologue(kernelOf(launch), operand))
       return nullptr;
-    for (Operation *op = launch->getNextNode(); op != last->getNextNode(); op = op->getNextNode())
-      if (exec::isCommand(op) && llvm::any_of(launch.getInputs(), [&](Value input) {
-            return touches(op, exec::accessTo(input, false));
-          }))
-        return nullptr;
-    return launch;
+    return stayUnchanged(launch.getInputs(), launch, last) ? launch : nullptr;
   }
 
   Operation *matmul;
@@ -207,7 +248,12 @@ struct FuseMatmuls : impl::FuseMatmulsBase<FuseMatmuls> {
   static void fuseIn(Block &block, const SymbolTable &symbols) {
     // Earlier passes have ordered the matmuls so as to hide any collectives.
     bool passesMatmuls = block.getOps<exec::StartOp>().empty();
-    for (Operation *op : llvm::filter_to_vector(llvm::make_pointer_range(block), isFusible))
+    llvm::SetVector<Operation *> matmuls;
+    for (Operation *op : llvm::make_filter_range(llvm::make_pointer_range(block), isFusible)) {
+      matmuls.remove(lowRankTermOf(op, op));
+      matmuls.insert(op);
+    }
+    for (Operation *op : matmuls)
       TypeSwitch<Operation *>(op).Case<exec::GemmOp, exec::GroupedGemmOp>([&](auto matmul) {
         MatmulFuser(op, MatmulShape(matmul), symbols, passesMatmuls).fuse();
       });

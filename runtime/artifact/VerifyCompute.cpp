@@ -161,7 +161,7 @@ void verifyGroupedGemm(const ProgramChecker &check, const GroupedGemm &gemm) {
     groups = verifyView(check, "c", *gemm.c(), 3)[0];
     verifyView(check, "c", *gemm.c(), {groups, a[1], b[1]}, ElementType::F32);
   } else {
-    check.require(!gemm.accumulate(), "it does not sum rows, so it cannot accumulate");
+    check.require(!gemm.accumulate() || !gemm.scales(), "it is in FP8, so it cannot accumulate");
     if (gemm.transpose_b())
       std::swap(b[1], b[2]);
     check.require(a[1] == b[1], "it multiplies {} by {}", a, b);

@@ -31,7 +31,7 @@ void multiply(const GroupedMatmul &matmul, GroupedForm form) {
     for (int64_t i = 0; i < m; ++i)
       for (int64_t j = 0; j < n; ++j) {
         int64_t at = i * table.cStrides[group] + j;
-        float sum = matmul.accumulate ? readElement(table.c[group], at, false) : 0;
+        float sum = matmul.accumulate ? readElement(table.c[group], at, !sums) : 0;
         for (int64_t l = 0; l < k; ++l)
           sum += readElement(table.a[group], sums ? l * aStride + i : i * aStride + l, true) *
                  readElement(table.b[group], transposes ? j * bStride + l : l * bStride + j, true);
@@ -87,7 +87,7 @@ protected:
   schema::GroupedGemmT &add(bool sumsRows, bool option, int64_t columns = n) {
     schema::GroupedGemmT &gemm = program.addGroupedGemm(
         {rows, width, columns, std::vector<int32_t>(groups + 1), !sumsRows && option, sumsRows,
-         sumsRows && option, BF16, sumsRows ? F32 : BF16});
+         option, BF16, sumsRows ? F32 : BF16});
     gemm.workspace = std::make_unique<schema::Range>(workspace);
     return gemm;
   }

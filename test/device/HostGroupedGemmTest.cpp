@@ -18,7 +18,10 @@ std::vector<GroupedGemmCase> everyForm(const GroupedGemmCase &sizes) {
       GroupedGemmCase form = sizes;
       form.input = input, form.output = output;
       forms.emplace_back(form).transposeB = option;
-      form.sumsRows = true, form.accumulate = option;
+      form.accumulate = option;
+      if (option)
+        forms.push_back(form);
+      form.sumsRows = true;
       if (output == F32)
         forms.push_back(form);
     }

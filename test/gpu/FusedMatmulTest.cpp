@@ -38,6 +38,13 @@ public:
     return tensor;
   }
 
+  /// Of small whole numbers, whose product bf16 holds as exactly as the registers do.
+  void addWhole(const std::string &name, const std::vector<int64_t> &shape) {
+    Tensor &tensor = add(name, shape);
+    for (int64_t index = 0; index < tensor.size; ++index)
+      tensor.set(index, draw(-1, 1));
+  }
+
   void addTemporary(const std::string &name, const std::vector<int64_t> &shape) {
     add(name, shape, Element::Bf16, true);
     temporaries.push_back(name);
@@ -92,7 +99,7 @@ public:
         const Tensor &actual = tensors.at(name), &wanted = expected.at(name);
         EXPECT_FALSE(wanted.values() == before.at(name).values()) << name << " is no output";
         // The interpreter rounds otherwise than the emulator, which may move a bf16 by a step.
-        double share = engine == Engine::Emulator ? 0 : 0x1p-5;
+        double share = engine == Engine::Emulator && keepsOrder ? 0 : 0x1p-5;
         double least = actual.shape.size() == 1 ? 1e-3 : 0;
         for (int64_t i = 0; i < count * (actual.size / actual.shape[0]); ++i)
           ASSERT_NEAR(actual.get(i), wanted.get(i), least + share * (1 + std::abs(wanted.get(i))))
@@ -104,6 +111,8 @@ public:
   static constexpr int64_t groups = 3;
   std::mt19937 generator;
   int64_t unit, rows, depth, width, filled;
+  /// Whether the fused kernel adds its terms in the order of its commands.
+  bool keepsOrder = true;
   Task task;
 
 private:
@@ -160,6 +169,43 @@ void swigluOfAKeptResult(FusionCase &own) {
       exec.launch @swiglu(%c, %limit) -> (%y)
           {graph.extent = #graph.extent<name = "tokens", size = $M>} : (!c, memref<i32>) -> !y)");
   own.expectAgreement({"c", "y"}, own.filled, 1);
+}
+
+void lowRankTermAndSwiglu(FusionCase &own) {
+  int64_t rank = own.unit * own.draw(1, 160 / own.unit);
+  bool transposes = own.draw(0, 1) == 1;
+  own.addGroups();
+  own.add("x", {own.rows, own.depth});
+  own.add("w", {2 * own.width, own.depth});
+  own.addWhole("h", {own.rows, rank});
+  own.addWhole("b", {transposes ? 2 * own.width : rank, transposes ? rank : 2 * own.width});
+  own.add("c", {own.rows, 2 * own.width});
+  own.add("y", {own.rows, own.width});
+  own.task.setExtent("tokens", own.filled);
+  own.keepsOrder = false;
+  own.write(swigluKernel,
+            fmt::format(R"(
+      exec.gemm %h, %b -> %c {{{0} {1}}} : !h, !b, !c
+      exec.gemm %x, %w -> %c {{accumulate, transpose_b, {1}}} : !x, !w, !c
+      exec.launch @swiglu(%c, %limit) -> (%y) {{{1}}} : (!c, memref<i32>) -> !y)",
+                        transposes ? "transpose_b," : "",
+                        R"(graph.extent = #graph.extent<name = "tokens", size = $M>)"));
+  own.expectAgreement({"c", "y"}, own.filled, 1);
+}
+
+void groupedLowRankTerm(FusionCase &own) {
+  int64_t rank = own.unit * own.draw(1, 48 / own.unit);
+  own.addGroups();
+  own.add("x", {own.rows, own.depth});
+  own.add("w", {FusionCase::groups, own.depth, own.width});
+  own.addWhole("h", {own.rows, rank});
+  own.addWhole("b", {FusionCase::groups, rank, own.width});
+  own.add("c", {own.rows, own.width});
+  own.keepsOrder = false;
+  own.write("", R"(
+      exec.grouped_gemm %h, %b, %offsets -> %c {mean_rows = $M} : !h, !b, !offsets, !c
+      exec.grouped_gemm %x, %w, %offsets -> %c {accumulate, mean_rows = $M} : !x, !w, !offsets, !c)");
+  own.expectAgreement({"c"}, own.filled, 1);
 }
 
 /// As an expert's gradient has it: one output lies over the result, and one sums each row.
@@ -308,6 +354,8 @@ TEST_P(FusedMatmul, GivesWhatItsCommandsGive) {
 const FusionKind fusionKinds[] = {
     {"GatherAndSwiglu", gatherAndSwiglu, 1},
     {"SwigluOfAKeptResult", swigluOfAKeptResult, 0},
+    {"LowRankTermAndSwiglu", lowRankTermAndSwiglu, 1},
+    {"GroupedLowRankTerm", groupedLowRankTerm, 2},
     {"GradientWithRowSums", gradientWithRowSums, 2},
     {"ResidualAddBeforeANorm", residualAddBeforeANorm, 4},
     {"DecodedWeights", decodedWeights, 3},

@@ -252,7 +252,6 @@ TEST(Artifact, NamesEachInconsistency) {
       {"b takes", [](S &s) { s.gemm->b->strides[0] = huge; }},
       {"the workspace takes", [](S &s) { s.gemm->workspace = std::make_unique<Range>(8, -8); }},
       {"multiplies [7, 3] by [2, 5, 3]", [](S &s) { s.grouped->transpose_b = false; }},
-      {"cannot accumulate", [](S &s) { s.grouped->accumulate = true; }},
       {"c has shape [6, 5]", [](S &s) { s.grouped->c = dense({6, 5}); }},
       {"b is not dense", [](S &s) { s.grouped->b->strides[0] = 16; }},
       {"offsets of 2 groups have 8 bytes", [](S &s) { *s.grouped->offsets = {0, 8}; }},

@@ -208,8 +208,9 @@ void runEpilogue(MatmulKernel &kernel, const RegisterTile &sums) {
     return quantizeStaged(kernel, staged);
 
   constexpr int64_t swizzledRows = 8;
-  int64_t height =
-      std::clamp(sizes.warps * elementsInFlight / kernel.partColumns(), swizzledRows, sizes.rows);
+  int64_t height = std::clamp<int64_t>(
+      llvm::bit_floor<uint64_t>(sizes.warps * elementsInFlight / kernel.partColumns()),
+      swizzledRows, sizes.rows);
   Expr rowEnd = kernel.block.rowEnd.value_or(tiles.constant(kernel.problem.rows));
   tiles.loop(0, min(rowEnd - kernel.block.row, sizes.rows), height, {}, [&](Expr first) {
     SharedTile rows = staged.slice({}, height, sizes.columns);

@@ -18,7 +18,12 @@ KernelSite withSuffix(const KernelSite &site, const Twine &suffix) {
 KernelCall emitTiles(const KernelSite &site, const Problem &problem, const TileSizes &sizes,
                      Value partialSums) {
   MatmulKernel kernel(site, problem, sizes, partialSums);
-  kernel.tiles.when(kernel.block.isNeeded, [&] { finishTile(kernel, multiplyTile(kernel)); });
+  kernel.tiles.when(kernel.block.isNeeded, [&] {
+    LowRankTerm term(kernel);
+    tiles::RegisterTile sums = multiplyTile(kernel);
+    term.addTo(sums);
+    finishTile(kernel, std::move(sums));
+  });
   return kernel.call();
 }
 

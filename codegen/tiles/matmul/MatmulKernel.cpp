@@ -27,7 +27,8 @@ SmallVector<Value> viewsOf(const Problem &problem, Value partialSums) {
     views.insert_range(launch.getOperands());
   views.remove(problem.resultAsInput);
   for (Value view :
-       std::array<Value, 5>{problem.offsets, problem.bias, problem.addend, problem.c, partialSums})
+       std::array<Value, 7>{problem.lowRankA.view, problem.lowRankB.view, problem.offsets,
+                            problem.bias, problem.addend, problem.c, partialSums})
     if (view)
       views.insert(view);
   return llvm::to_vector(views);

@@ -95,6 +95,26 @@ private:
   tiles::Layout piece;
 };
 
+/// Takes a low-rank term through the registers, a slice of its depth at a time. Where those have
+/// room, the first slice waits there while the main loop runs.
+class LowRankTerm {
+public:
+  explicit LowRankTerm(MatmulKernel &kernel);
+
+  void addTo(tiles::RegisterTile &sums);
+
+private:
+  /// Of a, and then of each part of b, as they are stored.
+  using Slice = llvm::SmallVector<tiles::RegisterTile, 3>;
+  Slice load(Expr first);
+  tiles::RegisterTile load(const Operand &operand, Expr line, int64_t lines, Expr first);
+  void multiply(tiles::RegisterTile &sums, Slice slice, Expr first);
+
+  MatmulKernel &kernel;
+  int64_t rank = 0, depth = 0;
+  Slice waiting;
+};
+
 tiles::RegisterTile multiplyTile(MatmulKernel &kernel);
 void finishTile(MatmulKernel &kernel, tiles::RegisterTile sums);
 

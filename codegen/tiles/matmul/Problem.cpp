@@ -70,6 +70,12 @@ Problem::Problem(const exec::MatmulFusion &fusion)
   columns = graph::shapeOf(c).back();
   depth = graph::shapeOf(a.view).end()[a.rowsAreDepth ? -2 : -1] / (isFp8() ? 2 : 1);
 
+  if (fusion.lowRankTerm) {
+    Problem term(exec::MatmulFusion{fusion.lowRankTerm});
+    lowRankA = term.a;
+    lowRankB = term.b;
+    accumulates = false;
+  }
   a.prologue = FusedLaunch(fusion.prologues[0]);
   b.prologue = FusedLaunch(fusion.prologues[1]);
   if (epilogue) {

@@ -50,6 +50,8 @@ struct Problem {
   bool isFp8() const { return static_cast<bool>(a.scales.view); }
 
   Operand a, b;
+  /// The factors of a low-rank term, with null views if there is none.
+  Operand lowRankA, lowRankB;
   View c;
   /// These may be null.
   View bias, addend, offsets;

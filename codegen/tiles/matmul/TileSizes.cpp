@@ -14,7 +14,7 @@ constexpr int64_t fewestWarps = 4, mostWarps = 8;
 /// To bring in one element of an operand costs about as much as so many multiply-adds with it.
 constexpr double copyCost = 48, computeCost = 4 * copyCost;
 /// A tile that is estimated to be slower than the best by more than this is not timed.
-constexpr double worthTiming = 1.25;
+constexpr double worthTiming = 1.1;
 
 /// In FP8 a piece's own sums take registers beside the tile's, and it has one of b's squares. Fails
 /// if it cannot, or if a scale for each column would take too many more.
@@ -33,8 +33,8 @@ bool cutIntoPieces(TileSizes &tile, const Problem &problem) {
 bool arrangeWarps(TileSizes &tile, const Problem &problem, const tiles::TileLimits &limits,
                   const GpuDescription &gpu) {
   int64_t down = tile.rows / limits.rows, across = tile.pieceColumns / limits.columns;
-  tile.warps = std::max(fewestWarps,
-                        tile.rows * tile.pieceColumns * (problem.isFp8() ? 2 : 1) / sumsPerWarp);
+  int64_t sums = tile.rows * tile.pieceColumns * (problem.isFp8() ? 2 : 1);
+  tile.warps = std::max<int64_t>(fewestWarps, llvm::PowerOf2Ceil(sums / sumsPerWarp));
   if (problem.split.quantizes) {
     tile.warps = Tiling::threads / limits.warpWidth;
     if (tile.rows != graph::scaleBlock || tile.columns != graph::scaleBlock * problem.parts())
@@ -106,10 +106,18 @@ llvm::SmallVector<TileSizes, 2> chooseTileSizes(const Problem &problem, const Gp
   // Parts that lie side by side in shared memory are copied in whole panels, with no bank conflict.
   constexpr int64_t panelColumns = 64;
   int64_t narrowestPart =
-      problem.parts() > 1 && problem.b.rowsAreDepth ? panelColumns : shortestSide;
+      problem.parts() > 1 && (problem.b.rowsAreDepth || problem.lowRankB.rowsAreDepth)
+          ? panelColumns
+          : shortestSide;
+  llvm::SmallVector<int64_t> widths;
+  for (int64_t columns = narrowestPart * problem.parts(); columns <= longestSide; columns *= 2)
+    widths.push_back(columns);
+  // Small models' widths, such as 576 and 960, are multiples of three panels.
+  if (limits.hasWarpgroups && problem.parts() == 1 && !problem.isFp8())
+    widths.push_back(3 * panelColumns);
   llvm::SmallVector<std::pair<double, TileSizes>> ranked;
   for (int64_t rows = shortestSide; rows <= longestSide; rows *= 2)
-    for (int64_t columns = narrowestPart * problem.parts(); columns <= longestSide; columns *= 2)
+    for (int64_t columns : widths)
       if (TileSizes tile{rows, columns};
           (!problem.isSymmetric || rows == columns) && cutIntoPieces(tile, problem) &&
           arrangeWarps(tile, problem, limits, gpu) && sizePipeline(tile, problem, limits))

@@ -62,7 +62,8 @@ private:
             .k = width,
             .a = {rowsOf(gemm.a()), false},
             .b = {layerOf(gemm.b()), gemm.transpose_b()},
-            .c = rowsOf(gemm.c())};
+            .c = rowsOf(gemm.c()),
+            .accumulate = gemm.accumulate()};
   }
 
   /// Fills `shares`, and returns the count of their blocks. Whatever the offsets are, the groups

@@ -1,4 +1,5 @@
 // RUN: lfc-opt %s --freeze-model --apply-lora='rank=2 targets=q,v,o' --merge-projections --differentiate --fold-adapters | FileCheck %s --implicit-check-not=arith.addf
+// RUN: lfc-opt %s --freeze-model --apply-lora='rank=2 targets=q,v,o' --merge-projections --differentiate --fold-adapters=joins | FileCheck %s --check-prefix=JOINED
 
 graph.parameter @attn.q.weight : tensor<6x4xf32> ["heads", "hidden"] [#graph.segment<name = "attn.q.weight", shape = [6, 4], mean = 0.0 : f32, deviation = 0.02 : f32>]
 graph.parameter @attn.k.weight : tensor<6x4xf32> ["heads", "hidden"] [#graph.segment<name = "attn.k.weight", shape = [6, 4], mean = 0.0 : f32, deviation = 0.02 : f32>]
@@ -14,6 +15,12 @@ graph.parameter @attn.o.weight : tensor<3x6xf32> ["hidden", "heads"] [#graph.seg
 // CHECK:       %[[START:.*]] = graph.concat %{{.*}}, %[[ZEROS]], %{{.*}} along 2
 // CHECK:       graph.matmul %arg0, %{{.*}} init %[[START]] {{.*}} -> tensor<1x5x18xf32>
 // CHECK:       graph.matmul {{.*}} init {{.*}} -> tensor<1x5x3xf32>
+
+// Joined, they are one matmul of twice the rank, whose weight has zeros for the keys.
+// JOINED-DAG: %[[ZEROS:.*]] = arith.constant dense<0.0{{.*}}> : tensor<6x4xf32>
+// JOINED:     %[[WEIGHT:.*]] = graph.concat %{{.*}}, %[[ZEROS]], %{{.*}} along 0 {{.*}} -> tensor<18x4xf32>
+// JOINED:     %[[START:.*]] = graph.matmul %{{.*}}, %[[WEIGHT]] {{.*}} -> tensor<1x5x18xf32>
+// JOINED:     graph.matmul %arg0, %{{.*}} init %[[START]] {{.*}} -> tensor<1x5x18xf32>
 
 // So does the one that gives an input's gradient.
 // CHECK:       graph.matmul {{.*}} init {{.*}}input_gradient{{.*}} -> tensor<1x5x6xf32>

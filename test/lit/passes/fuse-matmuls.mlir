@@ -147,3 +147,27 @@ func.func @no_prologue() {
   exec.gemm %d, %row -> %c : memref<8x1xbf16>, memref<1x8192xbf16>, memref<8x8192xbf16>
   return
 }
+
+// CHECK-LABEL: @low_rank_term
+// CHECK:      exec.replaceable "matmul"
+// CHECK-NEXT:   exec.gemm %[[H:.*]], %{{.*}} -> %[[Y:[0-9]+]] :
+// CHECK-NEXT:   exec.gemm %{{.*}} -> %[[Y]] {accumulate}
+// CHECK-NEXT: }
+// CHECK-NOT:  exec.replaceable
+func.func @low_rank_term() {
+  %x_bytes = exec.address @x : !bytes
+  %w_bytes = exec.address @w : !bytes
+  %y_bytes = exec.address @y : !bytes
+  %h_bytes = exec.alloc activations : !bytes
+  %x = exec.view %x_bytes[0] : !bytes -> !x
+  %w = exec.view %w_bytes[0] : !bytes -> !w
+  %y = exec.view %y_bytes[0] : !bytes -> !x
+  %h = exec.view %h_bytes[0] : !bytes -> !x
+  exec.gemm %h, %w -> %y : !x, !w, !x
+  exec.gemm %x, %w -> %y {accumulate} : !x, !w, !x
+  // Its factor changes before the main matmul runs.
+  exec.gemm %h, %w -> %y : !x, !w, !x
+  exec.gemm %x, %w -> %h : !x, !w, !x
+  exec.gemm %x, %w -> %y {accumulate} : !x, !w, !x
+  return
+}

@@ -71,8 +71,8 @@ struct Configuration {
                 cutlass::gemm::collective::detail::sm90_smem_capacity_bytes);
 };
 
-using Rows = Configuration<InBf16<RowMajor, RowMajor>, Bf16, void>::Kernel;
-using RowsTransposed = Configuration<InBf16<RowMajor, ColumnMajor>, Bf16, void>::Kernel;
+using Rows = Configuration<InBf16<RowMajor, RowMajor>, Bf16, Bf16>::Kernel;
+using RowsTransposed = Configuration<InBf16<RowMajor, ColumnMajor>, Bf16, Bf16>::Kernel;
 using SumsOfRows = Configuration<InBf16<ColumnMajor, RowMajor>, float, float, Stacked>::Kernel;
 using ScaledRows = Configuration<InFp8, Bf16, void>::Kernel;
 
