@@ -36,6 +36,14 @@ TeamShape shapeTeams(const KernelPlan &plan, int64_t vectors, const GpuDescripti
   return {gpu.warpWidth, 1};
 }
 
+/// One vector for each thread hides too little of the memory's latency.
+int64_t turnsInFlightFor(const KernelPlan &plan) {
+  int64_t inputs = llvm::count_if(plan.getBody().getArguments(), [&](Value input) {
+    return typeOf(input).getNumElements() >= plan.rows() * plan.columns();
+  });
+  return std::max<int64_t>(1, mostUnrolledTurns / std::max<int64_t>(1, inputs));
+}
+
 /// Shuffles within each warp, and then, between warps, passes through shared memory.
 void reduceOverTeam(ElementEmitter &e, gpu::GPUFuncOp function, const Team &team, int64_t warpWidth,
                     MutableArrayRef<Value> totals, ArrayRef<ReduceKind> kinds) {
@@ -139,7 +147,7 @@ GpuKernel emitGpuFusion(const KernelSite &site, exec::KernelOp op) {
     return kernel;
   }
   Team team{teams.size, e.index.remainder(thread, teams.size),
-            rowVectors <= teams.size * mostUnrolledTurns, nullptr};
+            rowVectors <= teams.size * mostUnrolledTurns, nullptr, turnsInFlightFor(plan)};
   team.reduce = [&](MutableArrayRef<Value> totals, ArrayRef<ReduceKind> kinds) {
     reduceOverTeam(e, kernel.function, team, site.gpu.warpWidth, totals, kinds);
   };

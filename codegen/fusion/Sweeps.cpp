@@ -12,8 +12,10 @@ namespace {
 using Values = SmallVector<Value>;
 
 /// Every load precedes every store, since an output may lie over an input.
-void storeOutputs(ElementEmitter &e, ArrayRef<unsigned> outputs, const Position &position) {
-  SmallVector<std::tuple<unsigned, Position, Value>> stores;
+using Stores = SmallVector<std::tuple<unsigned, Position, Value>>;
+
+void emitOutputs(ElementEmitter &e, ArrayRef<unsigned> outputs, const Position &position,
+                 Stores &stores) {
   for (unsigned output : outputs) {
     Value result = e.plan.getResults()[output];
     auto pairs = result.getDefiningOp<ConcatOp>();
@@ -32,8 +34,17 @@ void storeOutputs(ElementEmitter &e, ArrayRef<unsigned> outputs, const Position 
                           position.wide ? e.shuffle(parts[0], parts[1], source) : parts[half]);
     }
   }
+}
+
+void store(ElementEmitter &e, const Stores &stores) {
   for (const auto &[output, place, element] : stores)
     e.store(output, place, element);
+}
+
+void storeOutputs(ElementEmitter &e, ArrayRef<unsigned> outputs, const Position &position) {
+  Stores stores;
+  emitOutputs(e, outputs, position, stores);
+  store(e, stores);
 }
 
 class StripEmitter {
@@ -101,23 +112,52 @@ private:
             ragged ? index.isBelow(column, plan.columns()) : nullptr};
   }
 
-  Values sweep(Values carried, function_ref<Values(const Turn &, ValueRange)> body) {
+  /// `body` gets up to `together` turns, all inside the row. A long row is swept `backward` after a
+  /// sweep forward, since the cache then still has its end.
+  Values sweep(Values carried, function_ref<Values(ArrayRef<Turn>, ValueRange)> body,
+               int64_t together = 1, bool backward = false) {
     auto guarded = [&](const Turn &turn, ValueRange values) {
       return e.when(turn.isInside, values, [&] { return body(turn, values); });
     };
-    if (!team.unrolled)
-      return e.loop(
-          index.constant(0), index.constant(turns), carried,
-          [&](Value turn, ValueRange values) { return guarded(turnAt(turn, true), values); });
-    for (const Turn &turn : unrolledTurns)
-      carried = guarded(turn, carried);
+    if (team.unrolled) {
+      for (const Turn &turn : unrolledTurns)
+        carried = guarded(turn, carried);
+      return carried;
+    }
+    // LLVM would unroll a shorter loop, and keep the row in more registers than there are.
+    int64_t wholeTurns = plan.columns() / (team.size * e.options.width);
+    together = std::clamp<int64_t>(wholeTurns / 3, 1, together);
+    int64_t groups = wholeTurns / together;
+    auto sweepGroups = [&] {
+      auto sweepGroup = [&](Value group, ValueRange values) {
+        if (backward)
+          group = arith::SubIOp::create(e.b, index.constant(groups - 1), group);
+        Value first = index.multiply(group, together);
+        auto turnOf = [&](int64_t own) { return turnAt(index.add(first, own), false); };
+        return body(llvm::map_to_vector(llvm::seq(together), turnOf), values);
+      };
+      if (groups > 0)
+        carried = e.loop(index.constant(0), index.constant(groups), carried, sweepGroup);
+    };
+    if (!backward)
+      sweepGroups();
+    SmallVector<Turn> rest;
+    for (int64_t turn = groups * together; turn < turns; ++turn)
+      rest.push_back(turnAt(index.constant(turn), turn + 1 == turns));
+    if (!rest.empty() && rest.back().isInside)
+      carried = guarded(rest.pop_back_val(), carried);
+    if (!rest.empty())
+      carried = body(rest, carried);
+    if (backward)
+      sweepGroups();
     return carried;
   }
 
   void forEachTotal(function_ref<void(const StripSum &, const Turn &)> body) {
     for (const StripSum &sum : stripSums)
-      sweep({}, [&](const Turn &turn, ValueRange) {
-        body(sum, turn);
+      sweep({}, [&](ArrayRef<Turn> own, ValueRange) {
+        for (const Turn &turn : own)
+          body(sum, turn);
         return Values();
       });
   }
@@ -141,20 +181,26 @@ private:
         elementOutputs, [&](unsigned i) { return plan.stageOf(plan.getResults()[i]) == stage; });
 
     Values totals = llvm::map_to_vector(kinds, [&](ReduceKind k) { return e.identityOf(k, wide); });
-    totals = sweep(totals, [&](const Turn &turn, ValueRange before) {
-      Position position = e.positionAt(row.coordinates);
-      position.coordinates.push_back(turn.column);
-      Values after;
-      for (auto [op, total] : llvm::zip_equal(reductions, before))
-        after.push_back(e.combine(op.getKind(), total, e.emit(op.getInput(), position)));
-      for (const StripSum &sum : stripSums)
-        if (plan.stageOf(sum.input) == stage)
-          e.storeFlat(sum.totals, turn.slot,
-                      e.combine(ReduceKind::Sum, e.loadFlat(sum.totals, turn.slot, wide),
-                                e.emit(sum.input, position)));
-      storeOutputs(e, outputs, position);
+    auto take = [&](ArrayRef<Turn> own, Values after) {
+      Stores stores;
+      for (const Turn &turn : own) {
+        Position position = e.positionAt(row.coordinates);
+        position.coordinates.push_back(turn.column);
+        for (auto [op, total] : llvm::zip_equal(reductions, after))
+          total = e.combine(op.getKind(), total, e.emit(op.getInput(), position));
+        for (const StripSum &sum : stripSums)
+          if (plan.stageOf(sum.input) == stage)
+            e.storeFlat(sum.totals, turn.slot,
+                        e.combine(ReduceKind::Sum, e.loadFlat(sum.totals, turn.slot, wide),
+                                  e.emit(sum.input, position)));
+        emitOutputs(e, outputs, position, stores);
+      }
+      store(e, stores);
       return after;
-    });
+    };
+    // Results that wait to be stored take registers too.
+    int64_t together = llvm::divideCeilSigned(team.turnsInFlight, outputs.empty() ? 1 : 2);
+    totals = sweep(totals, take, together, /*backward=*/team.size > 1 && stage % 2 == 1);
     for (unsigned output : outputs)
       e.markStored(output);
 

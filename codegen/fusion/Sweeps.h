@@ -20,6 +20,8 @@ struct Team {
   bool unrolled = false;
   /// Replaces each member's scalars by their reduction over the team.
   std::function<void(llvm::MutableArrayRef<mlir::Value>, llvm::ArrayRef<graph::ReduceKind>)> reduce;
+  /// In a sweep that is a loop, a member has up to so many vectors of a tensor on their way.
+  int64_t turnsInFlight = 1;
 };
 
 /// Runs the strips that `forEachStrip` passes to its argument.

@@ -11,6 +11,7 @@
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 #include "llvm/Bitcode/BitcodeReader.h"
@@ -19,6 +20,7 @@
 #include "llvm/Support/ScopedPrinter.h"
 
 #include <cstdlib>
+#include <numbers>
 
 using namespace mlir;
 
@@ -83,18 +85,73 @@ void convertPairsFromFp8(gpu::GPUModuleOp module) {
   });
 }
 
-/// These are one instruction each, where libdevice would take several.
+Value assembleValue(ImplicitLocOpBuilder &b, Type type, ValueRange operands, StringRef text,
+                    StringRef constraints) {
+  return LLVM::InlineAsmOp::create(b, type, operands, text, constraints,
+                                   /*has_side_effects=*/false, /*is_align_stack=*/false,
+                                   LLVM::tailcallkind::TailCallKind::None, nullptr, nullptr)
+      .getRes();
+}
+
+/// LLVM rounds lane by lane what it then widens again, in the slow unit that has the exponential.
+void convertPairsToBf16(gpu::GPUModuleOp module) {
+  module.walk([](arith::TruncFOp op) {
+    auto type = dyn_cast<VectorType>(op.getType());
+    if (!type || !type.getElementType().isBF16() || type.getNumElements() % 2 != 0)
+      return;
+    ImplicitLocOpBuilder b(op.getLoc(), op);
+    SmallVector<Value> pairs;
+    for (int64_t lane = 0; lane < type.getNumElements(); lane += 2) {
+      Value low = vector::ExtractOp::create(b, op.getIn(), lane);
+      Value high = vector::ExtractOp::create(b, op.getIn(), lane + 1);
+      pairs.push_back(
+          assembleValue(b, b.getI32Type(), {high, low}, "cvt.rn.bf16x2.f32 $0, $1, $2;", "=r,f,f"));
+    }
+    Value all = vector::FromElementsOp::create(
+        b, VectorType::get(std::ssize(pairs), b.getI32Type()), pairs);
+    op.getResult().replaceAllUsesWith(vector::BitCastOp::create(b, type, all));
+    op.erase();
+  });
+}
+
+/// Of one lane. Subnormal numbers are flushed, which libdevice takes several instructions to avoid.
+Value approximate(ImplicitLocOpBuilder &b, Operation *op, ValueRange lanes) {
+  auto apply = [&](StringRef instruction, Value x) {
+    return assembleValue(b, x.getType(), x, (instruction + ".f32 $0, $1;").str(), "=f,f");
+  };
+  auto times = [&](Value x, Value y) -> Value {
+    return arith::MulFOp::create(b, x, y, arith::FastMathFlags::contract);
+  };
+  if (isa<arith::DivFOp>(op))
+    return times(lanes[0], apply("rcp.approx.ftz", lanes[1]));
+  if (isa<math::TanhOp>(op))
+    return apply("tanh.approx", lanes[0]);
+  Value exponent = lanes[0];
+  if (isa<math::ExpOp>(op))
+    exponent = times(exponent,
+                     arith::ConstantOp::create(b, b.getF32FloatAttr(std::numbers::log2e_v<float>)));
+  return apply("ex2.approx.ftz", exponent);
+}
+
 void useApproximations(gpu::GPUModuleOp module) {
   module.walk([](arith::ArithFastMathInterface op) {
-    if (!isa<math::Exp2Op, math::TanhOp>(op) || !op->getResult(0).getType().isF32() ||
+    if (!isa<math::ExpOp, math::Exp2Op, math::TanhOp, arith::DivFOp>(op) ||
+        !getElementTypeOrSelf(op->getResult(0)).isF32() ||
         !bitEnumContainsAll(op.getFastMathFlagsAttr().getValue(), arith::FastMathFlags::afn))
       return;
     ImplicitLocOpBuilder b(op.getLoc(), op);
-    op->replaceAllUsesWith(LLVM::InlineAsmOp::create(
-        b, op->getResultTypes(), op->getOperands(),
-        isa<math::Exp2Op>(op) ? "ex2.approx.ftz.f32 $0, $1;" : "tanh.approx.f32 $0, $1;", "=f,f",
-        /*has_side_effects=*/false, /*is_align_stack=*/false,
-        LLVM::tailcallkind::TailCallKind::None, nullptr, nullptr));
+    Value result;
+    if (auto type = dyn_cast<VectorType>(op->getResult(0).getType())) {
+      auto lanes = llvm::map_to_vector(llvm::seq(type.getNumElements()), [&](int64_t lane) {
+        return approximate(b, op, llvm::map_to_vector(op->getOperands(), [&](Value all) -> Value {
+                             return vector::ExtractOp::create(b, all, lane);
+                           }));
+      });
+      result = vector::FromElementsOp::create(b, type, lanes);
+    } else {
+      result = approximate(b, op, op->getOperands());
+    }
+    op->getResult(0).replaceAllUsesWith(result);
     op.erase();
   });
 }
@@ -102,6 +159,7 @@ void useApproximations(gpu::GPUModuleOp module) {
 LogicalResult lowerToNvvm(gpu::GPUModuleOp module, const GpuDescription &gpu) {
   lowerSimtToNvvm(module, gpu);
   useApproximations(module);
+  convertPairsToBf16(module);
   convertPairsToFp8(module);
   convertPairsFromFp8(module);
   auto passes = PassManager::on<gpu::GPUModuleOp>(module.getContext());
