@@ -14,8 +14,11 @@ constexpr int64_t usualSlots = 128, mostPackedPairs = 64;
 
 /// A CPU packs each weight once for all its rows, which costs as much as about 24 of them do. A
 /// GPU's multiprocessors need several tiles each of even the narrowest result.
-int64_t fullSpeedTokens(const codegen::Target &target, int64_t width) {
-  return target.gpu ? std::clamp<int64_t>((16 << 20) / width, 4096, 16384) : 512;
+/// Each expert's matmuls also need rows enough to hide reading its weights.
+int64_t fullSpeedTokens(const CompileOptions &options, const ModelTraits &model) {
+  int64_t tokens =
+      std::max((16 << 20) / model.width, 1024 * model.expertsPerChosen / options.parallel.ep);
+  return options.target.gpu ? std::clamp<int64_t>(tokens, 4096, 16384) : 512;
 }
 
 int64_t pairsPerSequence(const CompileOptions &options) {
@@ -73,6 +76,9 @@ ModelTraits::ModelTraits(ModuleOp model) : takesImages(graph::modelFactsOf(model
       keySize = graph::shapeOf(attention.getKey()).back();
       valueSize = graph::shapeOf(attention.getValue()).back();
     }
+    if (auto experts = dyn_cast<graph::ExpertsOp>(op))
+      expertsPerChosen =
+          graph::shapeOf(experts.getDown()).front() / graph::shapeOf(experts.getIds()).back();
     if (auto matmul = dyn_cast<graph::MatmulOp>(op))
       isInputMajor |= !matmul.getTransposeRhs();
     hasScans |= isa<graph::ScanOp, graph::DeltaRuleOp, graph::ConvolutionOp>(op);
@@ -85,7 +91,7 @@ std::vector<int64_t> microBatchSizes(const CompileOptions &options, const ModelT
     return {1};
   int64_t perRank = options.globalBatchSize / options.parallel.dp;
   int64_t sequenceTokens = options.objective.sideCount() * options.seqLength;
-  int64_t wanted = fullSpeedTokens(options.target, model.width) * options.parallel.cp;
+  int64_t wanted = fullSpeedTokens(options, model) * options.parallel.cp;
   std::vector<int64_t> sizes = {1};
   for (int64_t size = 2;
        size <= std::min(perRank, wanted) && sizes.front() * sequenceTokens < wanted; ++size)
@@ -143,8 +149,7 @@ std::unique_ptr<schema::BatchingT> describeBatching(const CompileOptions &option
   // Short micro-batches keep a pipeline busy, and touch less of a CPU's memory.
   bool prefersShort = shape.gathersTargets && (parallel.pp > 1 || !options.target.gpu) &&
                       (options.choosesMicroBatch || options.microBatchSize == 1);
-  batching->fill_tokens =
-      prefersShort ? fullSpeedTokens(options.target, model.width) : shape.length;
+  batching->fill_tokens = prefersShort ? fullSpeedTokens(options, model) : shape.length;
   return batching;
 }
 
