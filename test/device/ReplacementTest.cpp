@@ -269,7 +269,7 @@ TEST(TrialData, SlicesOfALargeTensorRepeatTogether) {
   HostTrial host;
   for (int slice : {0, 1, 2}) {
     schema::OperandT &operand = host.add({{},
-                                          4U * 128 * slice,
+                                          uint64_t{4} * 128 * slice,
                                           ElementType::F32,
                                           {2, rows / 2, 4, 32},
                                           {rows / 2 * width, width, 32, 1}});
