@@ -20,11 +20,11 @@ Work workOf(const schema::GroupedGemm &gemm, double flops) {
   const auto &a = *gemm.a()->shape();
   double filled = flops / (2.0 * static_cast<double>(a[0]) * static_cast<double>(a[1]) *
                            static_cast<double>(*gemm.c()->shape()->rbegin()));
-  const schema::View *matrices = gemm.sums_rows() ? gemm.c() : gemm.b();
-  const schema::View *rows = gemm.sums_rows() ? gemm.b() : gemm.c();
+  double result = bytesIn(gemm.c()) * (gemm.accumulate() ? 2 : 1);
+  double matrices = gemm.sums_rows() ? result : bytesIn(gemm.b());
+  double rows = gemm.sums_rows() ? bytesIn(gemm.b()) : result;
   return {gemm.scales() ? Arithmetic::GroupedFp8 : Arithmetic::Grouped, flops,
-          filled * (bytesIn(gemm.a()) + bytesIn(rows)) +
-              bytesIn(matrices) * (gemm.accumulate() ? 2 : 1)};
+          filled * (bytesIn(gemm.a()) + rows) + matrices};
 }
 
 double operandBytes(const schema::Attention &attention) {

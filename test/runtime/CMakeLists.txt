@@ -19,5 +19,6 @@ lfc_unit_test(runtime_test
     ToyRun.cpp
     TrainTest.cpp
     WeightsTest.cpp
+    WorkTest.cpp
   LIBRARIES lfc_runtime)
 target_compile_definitions(runtime_test PRIVATE LFC_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
