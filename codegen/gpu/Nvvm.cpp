@@ -41,27 +41,35 @@ LogicalResult checkToolkit(Location location, const Target &target, const std::s
   return success();
 }
 
-/// Upstream has no lowering of a rounding to FP8. The instruction takes a pair, its high half
-/// first.
+/// Replaces a vector's rounding. `roundPair` gives an integer that holds both of its results.
+void roundByPairs(arith::TruncFOp op,
+                  function_ref<Value(ImplicitLocOpBuilder &, Value high, Value low)> roundPair) {
+  auto type = cast<VectorType>(op.getType());
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  SmallVector<Value> pairs;
+  for (int64_t lane = 0; lane < type.getNumElements(); lane += 2) {
+    Value low = vector::ExtractOp::create(b, op.getIn(), lane);
+    Value high = vector::ExtractOp::create(b, op.getIn(), lane + 1);
+    pairs.push_back(roundPair(b, high, low));
+  }
+  Value all = vector::FromElementsOp::create(
+      b, VectorType::get(std::ssize(pairs), pairs.front().getType()), pairs);
+  op.getResult().replaceAllUsesWith(vector::BitCastOp::create(b, type, all));
+  op.erase();
+}
+
+/// Upstream has no lowering of a rounding to FP8.
 void convertPairsToFp8(gpu::GPUModuleOp module) {
   module.getContext()->loadDialect<NVVM::NVVMDialect>();
   module.walk([](arith::TruncFOp op) {
     auto type = dyn_cast<VectorType>(op.getType());
     if (!type || !isa<Float8E4M3FNType>(type.getElementType()))
       return;
-    ImplicitLocOpBuilder b(op.getLoc(), op);
-    SmallVector<Value> pairs;
-    for (int64_t lane = 0; lane < type.getNumElements(); lane += 2) {
-      Value low = vector::ExtractOp::create(b, op.getIn(), lane);
-      Value high = vector::ExtractOp::create(b, op.getIn(), lane + 1);
-      pairs.push_back(NVVM::ConvertF32x2ToF8x2Op::create(
+    roundByPairs(op, [&](ImplicitLocOpBuilder &b, Value high, Value low) -> Value {
+      return NVVM::ConvertF32x2ToF8x2Op::create(
           b, b.getI16Type(), high, low, NVVM::FPRoundingMode::RN, NVVM::SaturationMode::SATFINITE,
-          /*relu=*/false, type.getElementType()));
-    }
-    Value all = vector::FromElementsOp::create(
-        b, VectorType::get(std::ssize(pairs), b.getI16Type()), pairs);
-    op.getResult().replaceAllUsesWith(vector::BitCastOp::create(b, type, all));
-    op.erase();
+          /*relu=*/false, type.getElementType());
+    });
   });
 }
 
@@ -99,18 +107,10 @@ void convertPairsToBf16(gpu::GPUModuleOp module) {
     auto type = dyn_cast<VectorType>(op.getType());
     if (!type || !type.getElementType().isBF16() || type.getNumElements() % 2 != 0)
       return;
-    ImplicitLocOpBuilder b(op.getLoc(), op);
-    SmallVector<Value> pairs;
-    for (int64_t lane = 0; lane < type.getNumElements(); lane += 2) {
-      Value low = vector::ExtractOp::create(b, op.getIn(), lane);
-      Value high = vector::ExtractOp::create(b, op.getIn(), lane + 1);
-      pairs.push_back(
-          assembleValue(b, b.getI32Type(), {high, low}, "cvt.rn.bf16x2.f32 $0, $1, $2;", "=r,f,f"));
-    }
-    Value all = vector::FromElementsOp::create(
-        b, VectorType::get(std::ssize(pairs), b.getI32Type()), pairs);
-    op.getResult().replaceAllUsesWith(vector::BitCastOp::create(b, type, all));
-    op.erase();
+    roundByPairs(op, [](ImplicitLocOpBuilder &b, Value high, Value low) {
+      return assembleValue(b, b.getI32Type(), {high, low}, "cvt.rn.bf16x2.f32 $0, $1, $2;",
+                           "=r,f,f");
+    });
   });
 }
 
