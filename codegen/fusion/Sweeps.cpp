@@ -11,7 +11,7 @@ namespace {
 
 using Values = SmallVector<Value>;
 
-/// Every load precedes every store, since an output may lie over an input.
+/// These wait until all loads are done, since an output may lie over an input.
 using Stores = SmallVector<std::tuple<unsigned, Position, Value>>;
 
 void emitOutputs(ElementEmitter &e, ArrayRef<unsigned> outputs, const Position &position,
