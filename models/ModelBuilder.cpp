@@ -37,6 +37,15 @@ Tensor ModelBuilder::positions() {
                                                                   : Tensor();
 }
 
+Tensor ModelBuilder::allPositions() {
+  Tensor given = positions();
+  return given ? given : keyPlaces();
+}
+
+Tensor ModelBuilder::keyPlaces() {
+  return objective.task == Task::Generate ? positions() : iota({batch.batchSize, batch.length}, 1);
+}
+
 void ModelBuilder::minimizeMean(Tensor sum, double coefficient) {
   if (coefficient != 0)
     MinimizeOp::create(*this, sum * coefficient / scalarInput("row_count"));
@@ -82,6 +91,12 @@ Tensor ModelBuilder::scalarBuffer(const Twine &name, double initial) {
   return use(Axis{"scalar", 1}, segmentFor(name, 1, {.mean = initial}), getF32FloatAttr(0))
       .apply<DetachOp>()
       .reshape({});
+}
+
+Tensor ModelBuilder::indexBuffer(const Twine &name, ArrayRef<Axis> axes, int64_t bound) {
+  const Initializer uniform{.distribution = Distribution::Indices,
+                            .bounds = {static_cast<double>(bound)}};
+  return use(axes, segmentFor(name, sizesOf(axes), uniform), getF32FloatAttr(0)).apply<DetachOp>();
 }
 
 void ModelBuilder::offerSlices(const Twine &matrix, StringRef title,

@@ -45,6 +45,10 @@ public:
   Tensor tokenInput(llvm::StringRef name) { return microBatch().tokenInput(name); }
   /// Likewise: each token's position in its sequence. Null if that is its index in the tensor.
   Tensor positions();
+  /// The same, but never null.
+  Tensor allPositions();
+  /// Likewise: the index of each token's key, in its batch entry or else in its KV cache.
+  Tensor keyPlaces();
   /// Whether a batch entry in training has several sequences, none of which may see another.
   bool separatesSequences() const {
     return objective.task != Task::Generate &&
@@ -65,6 +69,8 @@ public:
   Tensor correctionBias(const llvm::Twine &name, llvm::ArrayRef<int64_t> shape, double rate);
   /// A number that a checkpoint holds in a tensor of one element, and that nothing trains.
   Tensor scalarBuffer(const llvm::Twine &name, double initial);
+  /// A table of whole numbers below `bound`, which nothing trains.
+  Tensor indexBuffer(const llvm::Twine &name, llvm::ArrayRef<Axis> axes, int64_t bound);
   /// Lets a recipe choose `function` for a declared matrix, as `slice: title`.
   void offerSlices(const llvm::Twine &matrix, llvm::StringRef title,
                    const graph::SliceFunction &function);

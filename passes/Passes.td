@@ -186,13 +186,15 @@ def ExpandScans : TaskPass<"expand-scans"> {
     Within a chunk it is masked attention without softmax, and a tree of sums carries states between
     chunks. Time and memory are linear in the length, and the kernel count logarithmic.
 
-    A scan in bf16 that starts from no state stays whole if the target has kernels for its sizes, and
-    no ring shares its sequence.
+    A scan that starts from no state stays whole if the target has kernels for it, and no ring shares
+    its sequence. Tensor cores take bf16, in sizes that are multiples of 8.
   }];
   let options = [Option<"kernelHeadSize", "kernel-head-size", "unsigned", "0",
                         "The largest head size that the target's kernels take">,
                  Option<"kernelStateSize", "kernel-state-size", "unsigned", "0",
-                        "And the largest state size">];
+                        "And the largest state size">,
+                 Option<"tensorCores", "tensor-cores", "bool", "true",
+                        "Whether they are a GPU's, or else a CPU's">];
 }
 
 def ExpandDeltaRules : TaskPass<"expand-delta-rules"> {
@@ -202,12 +204,15 @@ def ExpandDeltaRules : TaskPass<"expand-delta-rules"> {
     an affine map, and a tree of those carries states between chunks. Time and memory are linear in the
     length, and the kernel count logarithmic.
 
-    One with a decay for each head stays whole where a scan would.
+    It stays whole where a scan would. On tensor cores, heads with a decay for each channel need keys
+    of their own too.
   }];
   let options = [Option<"kernelValueSize", "kernel-value-size", "unsigned", "0",
                         "The largest value size that the target's kernels take">,
                  Option<"kernelKeySize", "kernel-key-size", "unsigned", "0",
-                        "And the largest key size">];
+                        "And the largest key size">,
+                 Option<"tensorCores", "tensor-cores", "bool", "true",
+                        "Whether they are a GPU's, or else a CPU's">];
 }
 
 def ExpandComposites : TaskPass<"expand-composites"> {

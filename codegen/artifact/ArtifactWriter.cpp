@@ -246,6 +246,9 @@ private:
     record.shape = segment.getShape().asArrayRef().vec();
     record.bucket = bucketNumbers.at(bucket);
     record.offset = segment.getOffset();
+    if (graph::DrawAttr draw = segment.getDraw();
+        draw && draw.getDistribution() == graph::Distribution::Indices)
+      record.index_bound = static_cast<uint64_t>(draw.getBounds()[0]);
     for (graph::CutAttr attribute : segment.getCutList()) {
       schema::CutT &cut = append(record.cuts);
       cut.dimension = attribute.getDimension();

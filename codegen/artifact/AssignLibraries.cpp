@@ -1,7 +1,7 @@
 #include "codegen/artifact/AssignLibraries.h"
 
 #include "codegen/artifact/Replacers.h"
-#include "codegen/gpu/ScanProblem.h"
+#include "codegen/cpu/CpuScan.h"
 #include "codegen/targets/AttentionLibrary.h"
 #include "dialects/exec/Exec.h"
 
@@ -306,8 +306,14 @@ struct AssignLibraries : PassWrapper<AssignLibraries, OperationPass<ModuleOp>> {
       return signalPassFailure();
     }
     // The CPU's library takes everything, and keeps its own scratch memory for each thread.
-    if (!found->gpu)
+    if (!found->gpu) {
+      module.walk([&](Operation *command) {
+        TypeSwitch<Operation *>(command).Case<exec::ScanOp, exec::ScanGradOp>([&](auto op) {
+          giveWorkspace(op, cpuScanWorkspaceBytes(ScanProblem::of(op), *found->host));
+        });
+      });
       return module.walk(exec::unwrapCommands);
+    }
 
     baselines.clear();
     bids.clear();

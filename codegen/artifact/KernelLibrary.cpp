@@ -2,6 +2,7 @@
 
 #include "codegen/artifact/Replacers.h"
 #include "codegen/cpu/CpuBackend.h"
+#include "codegen/cpu/CpuScan.h"
 #include "codegen/fusion/GpuFusion.h"
 #include "codegen/gpu/GpuBackends.h"
 #include "codegen/gpu/plain/PlainKernels.h"
@@ -21,7 +22,7 @@ namespace {
 
 /// In the order that the kernel takes them, with null for one that is absent; or none at all, if
 /// the command goes to a library.
-SmallVector<Value> argumentsOf(Operation *command) {
+SmallVector<Value> argumentsOf(Operation *command, const Target &target) {
   using Values = SmallVector<Value>;
   if (isa<exec::GemmOp, exec::GroupedGemmOp, exec::AttentionOp, exec::AttentionGradOp>(command) &&
       !command->getAttr("generated"))
@@ -36,8 +37,9 @@ SmallVector<Value> argumentsOf(Operation *command) {
       })
       .Case<exec::ScatterAddOp, exec::ScatterOp, exec::DispatchOp>(
           [](auto op) { return Values(op.getOperands()); })
-      .Case<exec::ScanOp, exec::ScanGradOp>([](auto op) {
-        bool ignoresWorkspace = op.getWorkspace() && ScanProblem::of(op).plainWorkspaceBytes() == 0;
+      .Case<exec::ScanOp, exec::ScanGradOp>([&](auto op) {
+        bool ignoresWorkspace =
+            target.gpu && op.getWorkspace() && ScanProblem::of(op).plainWorkspaceBytes() == 0;
         return Values(op.getOperands().drop_back(ignoresWorkspace ? 1 : 0));
       })
       .Case([](exec::GroupedGemmOp op) {
@@ -108,7 +110,7 @@ KernelLibrary::KernelLibrary(ModuleOp program, const Target &target)
 }
 
 std::optional<KernelLibrary::Call> KernelLibrary::callFor(Operation *command) {
-  SmallVector<Value> arguments = argumentsOf(command);
+  SmallVector<Value> arguments = argumentsOf(command, target);
   llvm::erase(arguments, nullptr);
   if (arguments.empty())
     return std::nullopt;
@@ -185,17 +187,18 @@ void KernelLibrary::emit(Operation *command) {
                          : (command->getName().stripDialect() + "_" + Twine(kernels.size())).str();
   if (target.gpu)
     return emitForGpu(command, name);
-  CpuKernel kernel =
-      TypeSwitch<Operation *, CpuKernel>(command)
-          .Case([&](exec::LaunchOp) {
-            return emitCpuFusion(*code, symbols.lookup<exec::KernelOp>(name), *target.host);
-          })
-          .Case([&](exec::ScatterAddOp op) {
-            return emitCpuScatterAdd(*code, name, op, *target.host);
-          })
-          .Case([&](exec::ScatterOp op) { return emitCpuScatter(*code, name, op); })
-          .Case([&](exec::DispatchOp op) { return emitCpuDispatch(*code, name, op); });
-  record(kernel.function, kernel.workItems, 1);
+  auto add = [&](CpuKernel kernel) { record(kernel.function, kernel.workItems, 1); };
+  TypeSwitch<Operation *>(command)
+      .Case([&](exec::LaunchOp) {
+        add(emitCpuFusion(*code, symbols.lookup<exec::KernelOp>(name), *target.host));
+      })
+      .Case([&](exec::ScatterAddOp op) { add(emitCpuScatterAdd(*code, name, op, *target.host)); })
+      .Case([&](exec::ScatterOp op) { add(emitCpuScatter(*code, name, op)); })
+      .Case([&](exec::DispatchOp op) { add(emitCpuDispatch(*code, name, op)); })
+      .Case<exec::ScanOp, exec::ScanGradOp>([&](auto op) {
+        llvm::for_each(emitCpuScan(*code, op.getLoc(), name, ScanProblem::of(op), *target.host),
+                       add);
+      });
 }
 
 void KernelLibrary::emitForGpu(Operation *command, const std::string &name) {

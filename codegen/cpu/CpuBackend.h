@@ -12,6 +12,10 @@ struct CpuKernel {
   int64_t workItems = 0;
 };
 
+/// Adds an empty kernel to `module`, and moves `b` into it.
+mlir::func::FuncOp beginCpuKernel(mlir::ImplicitLocOpBuilder &b, mlir::ModuleOp module,
+                                  llvm::StringRef name, llvm::ArrayRef<mlir::MemRefType> memrefs);
+
 /// Its memrefs are as `KernelPlan::argumentTypes` has them.
 CpuKernel emitCpuFusion(mlir::ModuleOp module, exec::KernelOp kernel, const HostDescription &host);
 

@@ -15,8 +15,22 @@ namespace {
 /// A work item of an elementwise kernel: whole cache lines, and enough to be worth a hand-over.
 constexpr int64_t itemElements = 2048;
 
-func::FuncOp beginKernel(ImplicitLocOpBuilder &b, ModuleOp module, StringRef name,
-                         ArrayRef<MemRefType> memrefs) {
+/// With a flat argument for each of the command's operands.
+func::FuncOp beginKernel(ImplicitLocOpBuilder &b, ModuleOp module, StringRef name, Operation *op) {
+  auto views = llvm::map_range(op->getOperandTypes(), llvm::CastTo<MemRefType>);
+  return beginCpuKernel(b, module, name, llvm::map_to_vector(views, flatTypeOf));
+}
+
+Value enterLoop(ImplicitLocOpBuilder &b, const IndexMath &index, Value begin, Value end) {
+  auto loop = scf::ForOp::create(b, begin, end, index.constant(1));
+  b.setInsertionPointToStart(loop.getBody());
+  return loop.getInductionVar();
+}
+
+} // namespace
+
+func::FuncOp beginCpuKernel(ImplicitLocOpBuilder &b, ModuleOp module, StringRef name,
+                            ArrayRef<MemRefType> memrefs) {
   SmallVector<Type> types(memrefs);
   types.append(2, b.getI64Type());
   b.setInsertionPointToEnd(module.getBody());
@@ -28,24 +42,10 @@ func::FuncOp beginKernel(ImplicitLocOpBuilder &b, ModuleOp module, StringRef nam
   return function;
 }
 
-/// With a flat argument for each of the command's operands.
-func::FuncOp beginKernel(ImplicitLocOpBuilder &b, ModuleOp module, StringRef name, Operation *op) {
-  auto views = llvm::map_range(op->getOperandTypes(), llvm::CastTo<MemRefType>);
-  return beginKernel(b, module, name, llvm::map_to_vector(views, flatTypeOf));
-}
-
-Value enterLoop(ImplicitLocOpBuilder &b, const IndexMath &index, Value begin, Value end) {
-  auto loop = scf::ForOp::create(b, begin, end, index.constant(1));
-  b.setInsertionPointToStart(loop.getBody());
-  return loop.getInductionVar();
-}
-
-} // namespace
-
 CpuKernel emitCpuFusion(ModuleOp module, exec::KernelOp kernel, const HostDescription &host) {
   KernelPlan plan(kernel);
   ImplicitLocOpBuilder b(kernel.getLoc(), kernel.getContext());
-  func::FuncOp function = beginKernel(b, module, kernel.getSymName(), plan.argumentTypes());
+  func::FuncOp function = beginCpuKernel(b, module, kernel.getSymName(), plan.argumentTypes());
   int64_t width = plan.vectorWidth(host.vectorBytes / 4, false);
   ElementEmitter e(b, plan, function.getArguments().drop_back(2), {.width = width});
   Value begin = function.getArguments().take_back(2)[0], end = function.getArguments().back();

@@ -225,6 +225,10 @@ Exprs TileBuilder::loadRun(const SharedTile &from, Expr row, Expr column, int64_
   return loadAligned(from.array, first, count);
 }
 
+void TileBuilder::storeElement(const SharedTile &to, Expr row, Expr column, Expr value) {
+  store(to.array, addressIn(to, row + to.first.row, column + to.first.column), value);
+}
+
 void TileBuilder::barrier() {
   if (mma.hasWgmma || mma.hasTma)
     simt::FenceOp::create(ops(), location());

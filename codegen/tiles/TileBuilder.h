@@ -88,6 +88,8 @@ public:
   RegisterTile loadRaw(const GlobalTile &from, const Layout &layout);
   /// So many neighbours in a stored row, from a place that each thread names for itself.
   Exprs loadRun(const SharedTile &from, Expr row, Expr column, int64_t count);
+  /// Likewise for one f32.
+  void storeElement(const SharedTile &to, Expr row, Expr column, Expr value);
   void store(const RegisterTile &tile, const SharedTile &to);
   void store(const RegisterTile &tile, const GlobalTile &to);
   /// In whole 16-byte chunks, through shared memory of the tile's size.

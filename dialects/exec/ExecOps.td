@@ -200,8 +200,7 @@ class Exec_ScanLikeOp<string mnemonic, dag own, string format>
     : Exec_Op<mnemonic, [AttrSizedOperandSegments, Graph_Defines<[Graph_Cost]>]> {
   let summary = "`graph." # mnemonic # "` on memory";
   let description = [{
-    With `delta` it is a `graph.delta_rule` that has a decay for each head, or its gradient. The only
-    scale is then beta.
+    With `delta` it is a `graph.delta_rule`, or its gradient. The only scale is then beta.
   }];
   let arguments = !con((ins Exec_View:$query, Exec_View:$key, Exec_View:$value, Exec_View:$log_decay,
                             Variadic<Exec_View>:$scales, Optional<Exec_View>:$positions,

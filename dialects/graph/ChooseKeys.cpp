@@ -2,6 +2,8 @@
 // sum numbers the keys that reach it, and a binary search finds the key that has each number.
 
 #include "dialects/graph/DecodeState.h"
+#include "dialects/graph/Recurrence.h"
+#include "dialects/graph/Runs.h"
 
 using namespace mlir;
 
@@ -101,9 +103,12 @@ LogicalResult ChooseKeysOp::verify() {
     return emitOpError() << "needs a place and a list of keys for each of [" << tokens
                          << "] queries";
   ArrayRef<int64_t> spans = getSpans() ? shapeOf(getSpans()) : ArrayRef<int64_t>();
-  if (getSpans() && (spans.size() != 3 || spans.drop_back() != tokens ||
+  ArrayRef<int64_t> spanned = getStride() > 1 ? key.take_front(2) : tokens;
+  if (getSpans() && (spans.size() != 3 || spans.drop_back() != spanned ||
                      (spans[2] != spanWords && spans[2] != longSpanWords)))
-    return emitOpError() << "needs spans of [batch, queries, 2 or 5]";
+    return emitOpError() << "needs spans of 2 or 5 words for each of [" << spanned << "] tokens";
+  if (getStride() < 1 || (getStride() > 1 && getSpans() && spans[2] != spanWords))
+    return emitOpError() << "needs a stride of 1, or else a longer one and spans without gaps";
   return success();
 }
 
@@ -112,8 +117,8 @@ bool ChooseKeysOp::givesBf16(OpResult /*result*/) { return false; }
 
 /// Half of the scores are masked.
 Cost ChooseKeysOp::getCost() {
-  const double half =
-      static_cast<double>(shapeOf(getKey())[1]) * getQuery().getType().getNumElements();
+  const double half = static_cast<double>(shapeOf(getKey())[1]) *
+                      getQuery().getType().getNumElements() / getStride();
   return {half, half};
 }
 
@@ -123,8 +128,8 @@ void ChooseKeysOp::populateShardingRule(ShardingRule &rule) {
   const TensorMapping lists{{batch, queries, {}}};
   rule.operands = {TensorMapping{{batch, queries, {}, {}}}, TensorMapping{{batch, keys, {}}}, lists,
                    TensorMapping{{batch, queries}}};
-  if (getSpans())
-    rule.operands.push_back(lists);
+  if (getSpans()) // which also say where the keys' runs end
+    rule.operands.push_back(getStride() > 1 ? rule.operands[1] : lists);
   rule.results = {lists};
 }
 
@@ -134,30 +139,46 @@ SmallVector<Value> ChooseKeysOp::decode(DecodeState &state) {
   GraphBuilder &b = state.builder;
   Tensor keys = state.cached(getKey());
   Tensor query = state.bySequence(getQuery()), weights = state.bySequence(getWeights());
-  Tensor places = state.starts.alongRows(state.width);
-  places = places + b.iota(places.shape(), 1);
   Type type = getType().clone({state.sequences, state.width, shapeOf(*this)[2]});
-  return {state.byToken(ChooseKeysOp::create(b, type, query, keys, weights, places, nullptr))};
+  return {state.byToken(ChooseKeysOp::create(b, type, query, keys, weights, state.positions(),
+                                             nullptr, getStride()))};
 }
 
 SmallVector<Value> ChooseKeysOp::expand(GraphBuilder &b, const DeviceMesh &mesh) {
-  Tensor key = b(getKey()), keyPlaces = b.iota(key.shape().drop_back(), 1);
-  if (!mesh.ring().empty()) {
-    key = mesh.allGather(key, mesh.ring(), 1);
-    keyPlaces = mesh.allGather(b(getPlaces()).widened(), mesh.ring(), 1).to(b.getI32Type());
+  RingPieces ring(mesh);
+  const int64_t stride = getStride();
+  Tensor key = ring.whole(b(getKey())), keyPlaces = b.iota(key.shape().drop_back(), 1);
+  Tensor ownSpans = b(getSpans()), positions = keyPlaces;
+  if (stride > 1 && ownSpans) {
+    Tensor all = ring.whole(ownSpans);
+    positions = keyPlaces - sliceAt(all, 2, 0);
+    ownSpans = rowsInEntry(all.widened(), b(getPlaces())).to(all.element());
+  }
+  if (stride > 1) {
+    Runs runs(positions, stride);
+    Tensor ends = runs.atEnds(keyPlaces);
+    key = rowsInEntry(key, ends);
+    keyPlaces = select(less(ends.filled(0), ends), ends, ends.filled(runs.count * stride));
   }
   const int64_t keys = key.shape()[1], count = shapeOf(*this)[2];
   const int64_t most = summedScoresAtOnce / (key.shape()[0] * keys);
   auto queries = inChunks(b(getQuery()), 1, most), weights = inChunks(b(getWeights()), 1, most);
   auto places = inChunks(b(getPlaces()), 1, most);
-  auto spans = getSpans() ? inChunks(b(getSpans()), 1, most) : decltype(places)(places.size());
+  auto spans = ownSpans ? inChunks(ownSpans, 1, most) : decltype(places)(places.size());
   SmallVector<Tensor> parts;
   for (auto [query, weight, place, span] : llvm::zip_equal(queries, weights, places, spans)) {
     Tensor scores = indexScores(query, key, weight);
     parts.push_back(
         findSteps(countBest(scores, visibleKeys(place, span, keyPlaces), count), count));
   }
-  return {concat(parts, 1)};
+  Tensor chosen = concat(parts, 1);
+  if (stride == 1)
+    return {chosen};
+  // All runs of a sample end at the same place in their blocks.
+  Tensor starts = ownSpans ? sliceAt(ownSpans, 2, 0) : b(getPlaces()).filled(0);
+  Tensor end = chosen * static_cast<double>(stride) +
+               remainder(starts + static_cast<double>(stride - 1), stride).alongRows(count);
+  return {select(less(chosen, chosen.filled(0)), chosen, end)};
 }
 
 } // namespace lfc::graph

@@ -26,6 +26,38 @@ def Graph_MatmulOp : Graph_CompositeOp<"matmul", [
   let syntax = "$lhs `,` $rhs (`bias` $bias^)? (`init` $init^)? (`scales` $scales^ `by` $scaling)?";
 }
 
+def Graph_BlockMatmulOp : Graph_CompositeOp<"block_matmul", [
+    AllElementTypesMatch<["input", "weight", "result"]>, Graph_RunsInBf16, Graph_RecomputedWithLayer,
+    Graph_Stateless, Graph_Defines<[Graph_Derivative, Graph_ShardingRule, Graph_Cost, Graph_Expansion]>]> {
+  let summary = "A linear layer whose matrix is block-diagonal";
+  let description = [{
+    `input` is [batch, sequence, blocks x k], `weight` [blocks x n, k], and the result
+    [batch, sequence, blocks x n]. Ranks may share the blocks, and each block becomes one matmul.
+
+    ```mlir
+    %y = graph.block_matmul %x, %w : (tensor<1x8x64xf32>, tensor<48x16xf32>) -> tensor<1x8x48xf32>
+    ```
+  }];
+  let arguments = (ins Graph_Reals:$input, Graph_Reals:$weight);
+  let syntax = "$input `,` $weight";
+}
+
+def Graph_BlockMatmulGradOp : Graph_CompositeOp<"block_matmul_grad", [
+    AllTypesMatch<["input", "d_input"]>, AllShapesMatch<["weight", "d_weight"]>,
+    Graph_Defines<[Graph_ShardingRule, Graph_Cost, Graph_Expansion]>]> {
+  let summary = "The gradients of a block-diagonal layer's input and weight";
+  let description = [{
+    ```mlir
+    %dx, %dw = graph.block_matmul_grad %x, %w, %dy
+        : (tensor<1x8x64xf32>, tensor<48x16xf32>, tensor<1x8x48xf32>)
+        -> (tensor<1x8x64xf32>, tensor<48x16xf32>)
+    ```
+  }];
+  let arguments = (ins Graph_Reals:$input, Graph_Reals:$weight, Graph_Reals:$d_result);
+  let results = (outs Graph_Reals:$d_input, Graph_F32Tensor:$d_weight);
+  let syntax = "$input `,` $weight `,` $d_result";
+}
+
 def Graph_AttentionOp : Graph_CompositeOp<"attention", [
     AttrSizedOperandSegments, Graph_LibraryCall, Graph_RecomputedWithLayer, Graph_DefinesLocalForm,
     Graph_Defines<[Graph_Derivative, Graph_Precision, Graph_Cost, Graph_Decode]>]>,
@@ -90,18 +122,19 @@ def Graph_AttentionGradOp : Graph_CompositeOp<"attention_grad", [
 }
 
 def Graph_EmbeddingOp : Graph_CompositeOp<"embedding", [
-    AllElementTypesMatch<["table", "result"]>, Graph_RunsInBf16, Graph_Recomputed, Graph_Stateless,
-    Graph_DefinesLocalForm, Graph_Defines<[Graph_Derivative, Graph_Cost]>]> {
+    AllElementTypesMatch<["table", "result"]>, Graph_Recomputed, Graph_Stateless,
+    Graph_DefinesLocalForm, Graph_Defines<[Graph_Derivative, Graph_Precision, Graph_Cost]>]> {
   let summary = "The table's row for each id";
   let description = [{
-    The row of `padding_id` gets no gradient from look-ups.
+    The row of `padding_id` gets no gradient from look-ups. An `exact` table stays f32 in any
+    precision.
 
     ```mlir
     %x = graph.embedding %table[%ids] : (tensor<256x64xf32>, tensor<2x8xi32>) -> tensor<2x8x64xf32>
     ```
   }];
   let arguments = (ins Graph_Reals:$table, Graph_Integers:$ids,
-                       OptionalAttr<Graph_Count>:$padding_id);
+                       OptionalAttr<Graph_Count>:$padding_id, UnitAttr:$exact);
   let syntax = "$table `[` $ids `]`";
 }
 

@@ -21,6 +21,9 @@ public:
   Tensor bySequence(mlir::Value x) const;
   Tensor byToken(mlir::Value x) const;
 
+  /// [sequences, width]: those of each chunk's tokens, counted on past its end.
+  Tensor positions() const { return starts.alongRows(width) + builder.iota({sequences, width}, 1); }
+
   // For `DecodeKind::KvCache`.
 
   /// Stores each of the task's tokens at its position, and returns [sequences, cacheLength, ...].

@@ -12,35 +12,18 @@ namespace {
 constexpr unsigned deltaRuleInputs = 5;
 
 template <typename Op>
-LogicalResult verifyDeltaRule(Op op) {
-  ShapedType query = op.getQuery().getType(), key = op.getKey().getType();
-  ShapedType value = op.getValue().getType();
-  if (query != key || key.getRank() != 4 || value.getRank() != 4 ||
-      key.getElementType() != value.getElementType() ||
-      key.getShape().take_front(2) != value.getShape().take_front(2) || key.getDimSize(2) == 0 ||
-      value.getDimSize(2) % key.getDimSize(2) != 0)
-    return op.emitOpError() << "needs a query and a key for each token and group of heads of "
-                            << value << ", but has " << query << " and " << key;
-  ArrayRef<int64_t> heads = value.getShape().drop_back(), decay = shapeOf(op.getLogDecay());
-  if (shapeOf(op.getBeta()) != heads)
-    return op.emitOpError() << "needs a beta for each token and head of " << value << ", but has "
-                            << op.getBeta().getType();
-  if (decay != heads &&
-      (decay.size() != 4 || decay.drop_back() != heads || decay.back() != key.getDimSize(3)))
-    return op.emitOpError() << "needs a decay for each token and head of " << value
-                            << ", or for each channel of its key too, but has "
-                            << op.getLogDecay().getType();
-  if (op.getChunk() < 2 || !llvm::isPowerOf2_64(op.getChunk()))
-    return op.emitOpError() << "needs a chunk that is a power of two from 2 on, but has "
-                            << op.getChunk();
-  if (op.getCount() && (!shapeOf(op.getCount()).empty() || value.getDimSize(0) != 1))
-    return op.emitOpError() << "can take a count only as a scalar, and for one sequence";
-  return verifyPositions(op, op.getPositions(), op.getValue());
+ScanOperands asScan(Op op) {
+  ValueRange beta = op->getOperands().slice(deltaRuleInputs - 1, 1);
+  return {op.getQuery(),     op.getKey(),   op.getValue(), op.getLogDecay(), beta,
+          op.getPositions(), op.getCount(), op.getChunk(), /*isDelta=*/true};
 }
 
 template <typename Op>
-ScanOperands asScan(Op op) {
-  return {.key = op.getKey(), .value = op.getValue(), .chunk = op.getChunk(), .isDelta = true};
+LogicalResult verifyDeltaRule(Op op) {
+  if (op.getChunk() < 2 || !llvm::isPowerOf2_64(op.getChunk()))
+    return op.emitOpError() << "needs a chunk that is a power of two from 2 on, but has "
+                            << op.getChunk();
+  return verifyScan(op, asScan(op));
 }
 
 /// Heads share a group as those of an attention share a KV head. The ranks of a ring keep their own

@@ -44,6 +44,9 @@ LogicalResult EmbeddingOp::verify() {
   return verifyLookUp(*this, getTable(), getIds(), getResult());
 }
 
+bool EmbeddingOp::takesBf16(OpOperand & /*operand*/) { return !getExact(); }
+bool EmbeddingOp::givesBf16(OpResult /*result*/) { return !getExact(); }
+
 Cost EmbeddingOp::getCost() {
   return {.gathered = static_cast<double>(getType().getNumElements())};
 }

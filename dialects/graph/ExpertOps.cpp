@@ -24,8 +24,8 @@ LogicalResult verifyExperts(Op op) {
   if (op.getBias() && shapeOf(op.getBias()) != ArrayRef<int64_t>{down[0], down[2] * parts})
     return op.emitOpError() << "needs adapters in pairs that suit its matrices, after any bias of "
                             << down[0] << " x " << down[2] * parts;
-  if (op.getLimit() && parts != 2)
-    return op.emitOpError() << "has a limit, which needs both a gate and an up matrix";
+  if ((op.getLimit() || op.getUpOffset()) && parts != 2)
+    return op.emitOpError() << "has a limit or an offset, which needs both a gate and an up matrix";
   SmallVector<Value> matrices = {op.getGateUp(), op.getDown()};
   ValueRange adapters = op.getAdapters();
   for (Value matrix : ArrayRef(matrices).drop_front(op.getAdaptsGateUp() ? 0 : 1)) {
@@ -137,11 +137,11 @@ void ExpertsOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult());
   GraphBuilder &b = sweep.builder;
   sweep.flush();
-  auto grad = ExpertsGradOp::create(b, getType(), getWeights().getType(), wideType(getGateUp()),
-                                    wideType(getDown()), llvm::map_to_vector(getExtras(), wideType),
-                                    getHidden(), getIds(), getWeights(), getGateUp(), getDown(),
-                                    getExtras(), getAdaptsGateUpAttr(), getAdapterScaleAttr(),
-                                    getCapacityAttr(), getActivationAttr(), getLimitAttr(), g);
+  auto grad = ExpertsGradOp::create(
+      b, getType(), getWeights().getType(), wideType(getGateUp()), wideType(getDown()),
+      llvm::map_to_vector(getExtras(), wideType), getHidden(), getIds(), getWeights(), getGateUp(),
+      getDown(), getExtras(), getAdaptsGateUpAttr(), getAdapterScaleAttr(), getCapacityAttr(),
+      getActivationAttr(), getLimitAttr(), getUpOffsetAttr(), g);
   SmallVector<Value> differentiated(getOperands());
   llvm::erase(differentiated, getIds());
   sweep.addEach(differentiated, grad->getResults());

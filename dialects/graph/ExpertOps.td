@@ -8,7 +8,7 @@ defvar ExpertOperands = (ins Graph_Reals:$hidden, Graph_Integers:$ids, Graph_F32
                              OptionalAttr<F32Attr>:$adapter_scale,
                              OptionalAttr<Graph_Count>:$capacity,
                              DefaultValuedAttr<Graph_Activation, "Activation::Silu">:$activation,
-                             OptionalAttr<F32Attr>:$limit);
+                             OptionalAttr<F32Attr>:$limit, OptionalAttr<F32Attr>:$up_offset);
 
 defvar ExpertExtras = [{
   /// Null if there is none.
@@ -27,7 +27,8 @@ def Graph_ExpertsOp : Graph_CompositeOp<"experts", [
     more often than that in a sequence, and an id may be the count of experts: such a choice adds
     nothing, and its weight's gradient is zero.
 
-    With a `limit`, gate(x) is held below it, and up(x) within it on either side and then raised by 1.
+    With a `limit`, gate(x) is held below it, and up(x) within it on either side. An `up_offset` is then
+    added to up(x).
 
     `extras` may begin with a bias of `gate_up`, [experts, width x 2], in which the gate's elements
     alternate with up's. The rest are adapters: pairs of A and B, shaped as their matrices but for the

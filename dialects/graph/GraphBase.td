@@ -62,7 +62,7 @@ def Graph_StorageKind : Lfc_Enum<Graph_Dialect, "StorageKind", "how a parameter 
     ["Masters", "Base", "Nf4", "Mxfp4"]>;
 
 def Graph_Distribution : Lfc_Enum<Graph_Dialect, "Distribution", "of initial weights, if not normal",
-    ["Uniform", "LogCounts", "Steps", "LogOfUniform"]>;
+    ["Uniform", "LogCounts", "Steps", "LogOfUniform", "Indices"]>;
 
 class Graph_Attr<string name, string attrMnemonic> : AttrDef<Graph_Dialect, name> {
   let mnemonic = attrMnemonic;
@@ -97,6 +97,7 @@ def Graph_DrawAttr : Graph_Attr<"Draw", "draw"> {
     | `log_counts` | | is log(i + 1) in row i |
     | `steps` | low, high, floor | has a softplus that is log-uniform, and then raised to the floor |
     | `log_of_uniform` | low, high | is the logarithm of a number that is uniform between them |
+    | `indices` | count | is a whole number below it. Any other is refused in a file, and checkpoints hold them as I64 |
   }];
   let parameters = (ins EnumParameter<Graph_Distribution>:$distribution, "::mlir::DenseF32ArrayAttr":$bounds);
   let genVerifyDecl = 1;

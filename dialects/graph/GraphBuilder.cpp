@@ -243,6 +243,11 @@ Tensor concat(ArrayRef<Tensor> parts, int64_t dimension) {
                                   SmallVector<Value>(parts.begin(), parts.end()), dimension));
 }
 
+/// The half keeps a rounded quotient on the right side of a whole number.
+Tensor quotient(Tensor x, int64_t divisor) {
+  return ((x.widened() + 0.5) * (1.0 / static_cast<double>(divisor))).to(x.element());
+}
+
 Tensor zeroPadded(Tensor x, int64_t dimension, int64_t size) {
   Shape rest(x.shape());
   rest[dimension] = size - rest[dimension];
@@ -271,6 +276,12 @@ Tensor rowsAt(Tensor table, Tensor ids, std::optional<int64_t> paddingId) {
   shape.push_back(table.shape().back());
   return b(EmbeddingOp::create(b, typeOf(table).clone(shape), table, ids,
                                paddingId ? b.getI64IntegerAttr(*paddingId) : nullptr));
+}
+
+Tensor exactRowsAt(Tensor table, Tensor ids) {
+  Tensor rows = rowsAt(table, ids);
+  rows.getDefiningOp<EmbeddingOp>().setExact(true);
+  return rows;
 }
 
 Tensor matmul(Tensor lhs, Tensor rhs, const MatmulOptions &options) {

@@ -130,6 +130,12 @@ inline Tensor atLeast(Tensor x, double least) {
   Tensor bound = x.filled(least);
   return select(less(x, bound), bound, x);
 }
+inline Tensor atMost(Tensor x, Tensor bound) { return select(less(bound, x), bound, x); }
+/// For integers from 0 to 2^22: the quotient, rounded down, and what it leaves.
+Tensor quotient(Tensor x, int64_t divisor);
+inline Tensor remainder(Tensor x, int64_t divisor) {
+  return x - quotient(x, divisor) * static_cast<double>(divisor);
+}
 /// 1 in f32 where `condition` holds, and else 0.
 Tensor onesWhere(Tensor condition);
 Tensor concat(llvm::ArrayRef<Tensor> parts, int64_t dimension);
@@ -141,6 +147,8 @@ llvm::SmallVector<Tensor, 3> inChunks(Tensor x, int64_t dimension, int64_t most)
 
 /// The row of `table` for each of `ids`. That of `paddingId` gets no gradient.
 Tensor rowsAt(Tensor table, Tensor ids, std::optional<int64_t> paddingId = std::nullopt);
+/// The same from a table that stays f32 in any precision.
+Tensor exactRowsAt(Tensor table, Tensor ids);
 
 struct MatmulOptions {
   bool transposeLhs = false;

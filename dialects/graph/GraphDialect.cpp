@@ -185,6 +185,7 @@ SmallVector<SegmentAttr, 1> SegmentAttr::getNamedTensors() const {
 LogicalResult DrawAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                Distribution distribution, DenseF32ArrayAttr bounds) {
   int64_t needed = distribution == Distribution::LogCounts ? 0
+                   : distribution == Distribution::Indices ? 1
                    : distribution == Distribution::Steps   ? 3
                                                            : 2;
   if (bounds.size() != needed)

@@ -88,4 +88,41 @@ Tensor RingPieces::passOn(Tensor own, Direction direction) const {
               own.shape());
 }
 
+Tensor RingPieces::whole(Tensor x) const {
+  if (!hasRing())
+    return x;
+  Shape shape(x.shape());
+  shape[1] *= mesh.sizeOf(mesh.ring());
+  Tensor all = gather(x.element().isInteger() ? parted(x).widened() : parted(x));
+  return all.transpose({1, 0, 2}).apply<CopyOp>().reshape(shape).to(x.element());
+}
+
+Tensor RingPieces::own(Tensor whole) const {
+  if (!hasRing())
+    return whole;
+  Sharding sharding = Sharding::replicated(whole.rank());
+  sharding.dimensions[1] = mesh.ring();
+  return mesh.slice(whole, sharding);
+}
+
+Tensor RingPieces::ownOfSum(Tensor whole) const {
+  if (!hasRing())
+    return whole;
+  const SmallVector<int32_t> places = placesOfPieces(mesh);
+  const int64_t count = std::ssize(places), batch = whole.shape()[0];
+  const int64_t elements = typeOf(whole).getNumElements() / batch / count;
+  SmallVector<int32_t> rows(count * batch);
+  for (int64_t row : llvm::seq(batch * count))
+    rows[places[row % count] * batch + row / count] = static_cast<int32_t>(row);
+  Tensor dealt = rowsAt(whole.reshape({batch * count, elements}),
+                        whole.getBuilder().table<int32_t>(count * batch, rows));
+  Shape shape(whole.shape());
+  shape[1] /= count / 2;
+  return mesh.reduceScatter(dealt, mesh.ring(), 0)
+      .reshape({2, batch, elements})
+      .transpose({1, 0, 2})
+      .apply<CopyOp>()
+      .reshape(shape);
+}
+
 } // namespace lfc::graph

@@ -1,4 +1,4 @@
-// What the expansions of convolutions, scans and delta rules share.
+// What the expansions of the ops that mix tokens share.
 
 #pragma once
 
@@ -36,6 +36,12 @@ public:
   Tensor keep(Tensor all, llvm::ArrayRef<int64_t> shape) const;
   /// Hands `own` from each piece to the next in that direction. The first gets zeros.
   Tensor passOn(Tensor own, Direction direction) const;
+
+  /// From the rank's [batch, sequence, ...] to all ranks' tokens, in order.
+  Tensor whole(Tensor x) const;
+  /// The rank's tokens of that; and of its sum over the ring.
+  Tensor own(Tensor whole) const;
+  Tensor ownOfSum(Tensor whole) const;
 
 private:
   const DeviceMesh &mesh;

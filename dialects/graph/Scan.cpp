@@ -31,9 +31,14 @@ LogicalResult verifyScan(Operation *op, const ScanOperands &scan) {
   auto isForEachHead = [&](Value x) {
     return shapeOf(x) == value.getShape().drop_back() && elementOf(x).isF32();
   };
-  if (!isForEachHead(scan.logDecay))
-    return op->emitOpError() << "needs a decay for each token and head of " << value << ", but has "
-                             << scan.logDecay.getType();
+  Shape channels(value.getShape());
+  channels.back() = key.getDimSize(3);
+  if (!isForEachHead(scan.logDecay) &&
+      (!scan.isDelta || shapeOf(scan.logDecay) != ArrayRef(channels) ||
+       !elementOf(scan.logDecay).isF32()))
+    return op->emitOpError() << "needs a decay for each token and head of " << value
+                             << (scan.isDelta ? ", or for each channel of its key too" : "")
+                             << ", but has " << scan.logDecay.getType();
   if (scan.isDelta && (scan.scales.size() != 1 || !isForEachHead(scan.scales.front())))
     return op->emitOpError() << "needs a beta for each token and head of " << value;
   if (!scan.isDelta && !scan.scales.empty() &&

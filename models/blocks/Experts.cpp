@@ -66,9 +66,10 @@ Tensor Experts::mix(const std::string &name, Tensor x, Tensor forRouter) {
     routed = routed * routing.weights.rowSum().alongRows(input.size);
     routing.weights = routing.weights.filled(1);
   }
+  auto optional = [&](std::optional<double> x) { return x ? b.getF32FloatAttr(*x) : nullptr; };
   Tensor y = b(ExpertsOp::create(b, routed.getType(), routed, routing.ids, routing.weights, gateUp,
                                  down, extras, false, nullptr, capacity, dense.activation,
-                                 limit ? b.getF32FloatAttr(*limit) : nullptr));
+                                 optional(dense.settings.limit), optional(upOffset)));
   if (hasBiases) // which no expert need see, so every rank has them all
     y = y + matmul(weightsByExpert(routing, all.size),
                    b.weight(name + stacks[1] + "_bias",

@@ -9,7 +9,8 @@ namespace lfc::models {
 class Experts : public Block {
 public:
   /// Reads how many experts there are, and how many a token takes. A default of 0 means none.
-  /// A shared expert is like `dense`. The others have its activation, and a gate if it has one.
+  /// A shared expert is like `dense`. The others have its activation and limit, and a gate if it
+  /// has one.
   Experts(const Mlp &dense, llvm::StringRef countKey, int64_t count, llvm::StringRef topKKey,
           int64_t topK);
   Tensor forward(const std::string &name, Tensor x, int64_t layer) override;
@@ -28,9 +29,9 @@ public:
   bool gatesShared = false;
   /// The routed experts may work in a narrower space, between two projections.
   int64_t latentWidth = 0;
-  /// Whether the routed experts have biases, and `graph.experts`' limit if they have one.
+  /// Whether the routed experts have biases, and `graph.experts`' `up_offset` if they have one.
   bool hasBiases = false;
-  std::optional<double> limit;
+  std::optional<double> upOffset;
   /// Whether the weight of a token's only expert scales that one's input, and not its output.
   bool weighsInput = false;
 

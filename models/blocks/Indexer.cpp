@@ -6,6 +6,16 @@ using namespace lfc::graph;
 
 namespace lfc::models {
 
+Tensor chooseKeys(ModelBuilder &b, Tensor query, Tensor key, Tensor weights, int64_t count,
+                  int64_t stride) {
+  mlir::Value spans;
+  if (b.separatesSequences())
+    spans = b.microBatch().tokenInput("spans", b.batch.hasLongSpans ? longSpanWords : spanWords);
+  Tensor places = b.iota(key.shape().take_front(2), 1);
+  mlir::Type type = typeOf(places).clone({key.shape()[0], key.shape()[1], count});
+  return b(ChooseKeysOp::create(b, type, query, key, weights, places, spans, stride));
+}
+
 Indexer::Indexer(const LayerStack &stack, IndexerSettings defaults, const Rotary &rotary,
                  int64_t ropeSize)
     : stack(stack), settings(std::move(defaults)), rotary(rotary.withPairs(settings.interleaved)),
@@ -31,12 +41,7 @@ Tensor Indexer::choose(const std::string &name, Tensor x, Tensor queryLatent, in
   b.setName(name);
   query = rotary(splitHeads(query, headSize));
   key = rotary(splitHeads(key, headSize)).reshape(key.shape());
-  mlir::Value spans;
-  if (b.separatesSequences())
-    spans = b.microBatch().tokenInput("spans", b.batch.hasLongSpans ? longSpanWords : spanWords);
-  Tensor places = b.iota(x.shape().take_front(2), 1);
-  mlir::Type type = typeOf(places).clone({x.shape()[0], x.shape()[1], count});
-  chosen = b(ChooseKeysOp::create(b, type, query, key, weights, places, spans));
+  chosen = chooseKeys(b, query, key, weights, count);
   return chosen;
 }
 

@@ -12,6 +12,10 @@ struct IndexerSettings {
   std::vector<bool> shares;
 };
 
+/// `graph.choose_keys` among the keys of each query's sample.
+Tensor chooseKeys(ModelBuilder &b, Tensor query, Tensor key, Tensor weights, int64_t count,
+                  int64_t stride = 1);
+
 /// DeepSeek's lightning indexer, which chooses the keys that each query attends to. The loss has no
 /// gradient through that choice, so nothing trains it.
 class Indexer {

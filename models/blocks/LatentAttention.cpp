@@ -72,7 +72,7 @@ Tensor LatentAttention::forward(const std::string &name, Tensor x, int64_t layer
     b.offerSlices(matrix, "heads", slicesOf(0, {nopeSize, valueSize}));
     const int64_t batch = x.shape()[0], length = x.shape()[1];
     y = b(SparseAttentionOp::create(b, typeOf(q).clone({batch, length, heads, valueSize}), q,
-                                    concat({normed, shared}, 2), up, chosen,
+                                    concat({normed, shared}, 2), up, nullptr, chosen,
                                     b.getF32FloatAttr(scale)))
             .reshape({batch, length, heads * valueSize});
   } else {

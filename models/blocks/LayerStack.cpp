@@ -29,12 +29,14 @@ Tensor LayerStack::runLayer(const std::string &name, Tensor x, int64_t index) co
   auto add = [&](Block *block, const Names &names) {
     if (!block)
       return;
-    Tensor normed = names.preNorm.empty() ? x : norm(b, name + names.preNorm, x);
+    auto [input, addToStream] = connect ? connect(name + names.connection, x) : Connection{x};
+    Tensor normed = names.preNorm.empty() ? input : norm(b, name + names.preNorm, input);
     Tensor y = block->forward(name + block->module, normed, index);
     if (!names.postNorm.empty())
       y = norm(b, name + names.postNorm, y);
     y = dropout(b, name + block->module + names.dropout, y, residual.dropout) * residual.scale;
-    x = boundary(b, (residual.addsToNormed ? normed : x) + y, residual.exact);
+    x = addToStream ? addToStream(y) : (residual.addsToNormed ? normed : x) + y;
+    x = boundary(b, x, residual.exact);
   };
   add(layers[index].mixer, mixer);
   add(layers[index].feedForward, feedForward);

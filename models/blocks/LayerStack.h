@@ -34,7 +34,14 @@ struct StackSettings {
   struct Names {
     std::string preNorm, postNorm; ///< empty for none
     std::string dropout = ".dropout";
+    std::string connection;
   } mixer = {".input_layernorm"}, feedForward = {".post_attention_layernorm"};
+};
+
+/// How a block is joined to the residual stream: what it reads, and how its result gets there.
+struct Connection {
+  Tensor input;
+  std::function<Tensor(Tensor)> add;
 };
 
 class LayerStack : public StackSettings {
@@ -53,6 +60,8 @@ public:
   ModelBuilder &b;
   Config &config;
   std::vector<Layer> layers;
+  /// Takes the place of the plain sum, given the connection's name and the residual stream.
+  std::function<Connection(const std::string &, Tensor)> connect;
   /// Changes the residual stream at the end of each layer, given that one's name and index.
   std::function<Tensor(const std::string &, Tensor, int64_t)> afterLayer;
 };

@@ -93,7 +93,10 @@ Tensor dropout(ModelBuilder &b, const std::string &name, Tensor x, double probab
 }
 
 Tensor boundary(ModelBuilder &b, Tensor x, bool exact) {
-  return b(BoundaryOp::create(b, x, b.getStrArrayAttr({"batch", "sequence", "hidden"}), exact));
+  SmallVector<StringRef> axes = {"batch", "sequence", "hidden"};
+  if (x.rank() == 4)
+    axes.insert(axes.end() - 1, "streams");
+  return b(BoundaryOp::create(b, x, b.getStrArrayAttr(axes), exact));
 }
 
 Embedding embed(ModelBuilder &b, const std::string &name, Tensor ids, Axis entries, Axis width,

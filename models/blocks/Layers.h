@@ -51,8 +51,8 @@ Tensor softplus(Tensor x);
 /// Dropout from the `hidden_dropout` stream.
 Tensor dropout(ModelBuilder &b, const std::string &name, Tensor x, double probability);
 
-/// Marks the residual stream, [batch, sequence, hidden], between two blocks. An `exact` one stays
-/// f32 in any precision.
+/// Marks the residual stream, [batch, sequence, hidden] or [batch, sequence, streams, hidden],
+/// between two blocks. An `exact` one stays f32 in any precision.
 Tensor boundary(ModelBuilder &b, Tensor x, bool exact = false);
 
 struct Embedding {

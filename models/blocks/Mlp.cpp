@@ -21,6 +21,10 @@ Tensor Mlp::forward(const std::string &name, Tensor x, int64_t /*layer*/) {
   else
     parts = s.form == Fused ? widen(s.up, 2).splitEvenly(2, 2) : decltype(parts){widen(s.up, 1)};
   b.setName(name + s.act);
+  if (s.limit) {
+    Tensor most = parts[0].filled(*s.limit);
+    parts = {atMost(parts[0], most), atMost(atLeast(parts[1], -*s.limit), most)};
+  }
   Tensor y = activate(activation, parts[0]);
   return linear(b, name + s.down, s.form == Plain ? y : y * parts[1], "intermediate",
                 {"hidden", stack.hidden},

@@ -13,6 +13,8 @@ struct MlpSettings {
   llvm::StringRef activation = "silu";
   bool bias = false, inputMajor = false;
   std::optional<double> outputStddev; ///< by default the stack's
+  /// A gate is held below it, and what that multiplies within it on either side.
+  std::optional<double> limit;
   Form form = Form::Gated;
   std::string module = ".mlp", gate = ".gate_proj", up = ".up_proj", act, down = ".down_proj";
   struct {

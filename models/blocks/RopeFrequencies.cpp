@@ -83,12 +83,13 @@ Config readRopeOfLayers(Config &config, const RopeSettings &settings) {
   Config byType = config.object("rope_parameters"), older = config.object("rope_scaling");
   if (byType.has("rope_type") || byType.has("rope_theta") ||
       (!byType.isEmpty() && !older.isEmpty()))
-    throw ConfigError("this family needs RoPE's settings either in rope_parameters, under "
-                      "full_attention and sliding_attention, or in rope_scaling and rope_theta");
+    throw ConfigError("this family needs RoPE's settings either in rope_parameters, under a key "
+                      "for each type of layer, such as {0}, or in rope_scaling and rope_theta",
+                      settings.scaledType);
   Config own = byType.object(settings.layerType);
   if (own.has("rope_theta"))
     config.hide(settings.thetaKey, "rope_parameters");
-  return settings.layerType == "full_attention" && !older.isEmpty() ? older : own;
+  return settings.layerType == settings.scaledType && !older.isEmpty() ? older : own;
 }
 
 /// LongRoPE has a divisor for each frequency: one set for sequences within the trained length, and
@@ -234,6 +235,8 @@ RopeFrequencies readRopeFrequencies(Config &config, const RopeSettings &settings
   else if (kind == "linear")
     for (float &frequency : result.frequencies)
       frequency /= rope.positive("factor");
+  if (settings.dialect == RopeDialect::DeepseekV4 && kind == "yarn" && top.has("rope_scaling"))
+    result.attentionFactor = rope.positive("attention_factor", 1);
   for (float &frequency : result.frequencies)
     frequency /= settings.positionDivisor;
   if (!settings.sections.empty())

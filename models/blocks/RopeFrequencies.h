@@ -10,11 +10,12 @@ namespace lfc::models {
 struct RopeSettings {
   enum class Dialect {
     Common,
-    Fixed,   ///< The config has no say.
-    Phi3,    ///< `su` and `yarn` are older names of `longrope`.
-    Phimoe,  ///< The config gives both attention factors.
-    Hunyuan, ///< `dynamic` with an `alpha` is one fixed stretch.
-    Gemma4,  ///< It has `proportional`, and little else.
+    Fixed,      ///< The config has no say.
+    Phi3,       ///< `su` and `yarn` are older names of `longrope`.
+    Phimoe,     ///< The config gives both attention factors.
+    Hunyuan,    ///< `dynamic` with an `alpha` is one fixed stretch.
+    Gemma4,     ///< It has `proportional`, and little else.
+    DeepseekV4, ///< In the old form, `yarn` has no attention factor unless it names one.
   };
 
   int64_t maxPositions = 2048;
@@ -31,8 +32,8 @@ struct RopeSettings {
   /// Positions are divided by this.
   double positionDivisor = 1;
   /// In a family that has settings for each type of layer: which these are. In the old form,
-  /// `rope_scaling` is for `full_attention` alone.
-  llvm::StringRef layerType;
+  /// `rope_scaling` is for the `scaledType` alone.
+  llvm::StringRef layerType, scaledType = "full_attention";
   llvm::StringRef thetaKey = "rope_theta";
   /// Whether it reads `llama_4_scaling_beta`.
   bool scalesQueries = false;

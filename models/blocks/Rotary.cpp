@@ -15,6 +15,8 @@ Tensor positionsByFrequency(ModelBuilder &b, const RopeFrequencies &rope,
     return own ? own.alongRows(count) : b.iota({b.batch.length, count}, 0);
   }
   Tensor chosen = positions.front().alongRows(count);
+  if (positions.size() == 1)
+    return chosen;
   Tensor axes = b.table<int32_t>(count, rope.axes).forEachRow(chosen.shape());
   for (int64_t axis : llvm::seq<int64_t>(1, std::ssize(positions)))
     chosen = select(equal(axes, axes.filled(axis)), positions[axis].alongRows(count), chosen);
@@ -50,9 +52,8 @@ PositionScale::PositionScale(ModelBuilder &b, double gain, int64_t period, int64
   if (gain == 0 || b.getSeqLength() + shift <= period)
     return;
   Tensor own = b.positions();
-  Tensor place = (own ? own : b.iota({b.batch.length}, 0)).widened();
-  // The half keeps a rounded quotient on the right side of a whole number.
-  Tensor periods = ((place + (shift + 0.5)) * (1.0 / period)).to(b.getI32Type()).widened();
+  Tensor place = own ? own : b.iota({b.batch.length}, 0);
+  Tensor periods = quotient(place + static_cast<double>(shift), period).widened();
   factors = (periods + 1).apply<math::LogOp>() * gain + 1;
 }
 
@@ -94,6 +95,14 @@ Tensor Rotary::operator()(Tensor x) const {
     pairs.push_back(2);
   }
   return turn(x.reshape(pairs).splitEvenly(std::ssize(pairs) - 1, 2)).reshape(x.shape());
+}
+
+Tensor Rotary::turnEnds(Tensor x) const {
+  const int64_t turned = 2 * cosines.shape().back(), rest = x.shape().back() - turned;
+  if (rest == 0)
+    return (*this)(x);
+  auto parts = x.split(3, {rest, turned});
+  return concat({parts[0], (*this)(parts[1])}, 3);
 }
 
 Tensor Rotary::turn(ArrayRef<Tensor> halves) const {

@@ -26,6 +26,8 @@ public:
 
   /// Rotates split heads, or as much of their front as there are frequencies for.
   Tensor operator()(Tensor x) const;
+  /// The same for the end of each head.
+  Tensor turnEnds(Tensor x) const;
   /// Whether it pairs each element of the first half of such a head with one of the second.
   bool turnsHalves(int64_t headSize) const {
     return !interleaved && 2 * cosines.shape().back() == headSize;
@@ -37,6 +39,13 @@ public:
   Rotary withPairs(bool areNeighbours) const {
     Rotary other = *this;
     other.interleaved = areNeighbours;
+    return other;
+  }
+
+  /// The opposite angles.
+  Rotary reversed() const {
+    Rotary other = *this;
+    other.sines = -sines;
     return other;
   }
 

@@ -74,6 +74,15 @@ Picks sparseMixer(ModelBuilder &b, const std::string &name, Tensor logits, doubl
           select(first.isPicked, first.weights, second.weights)};
 }
 
+/// An expert that a token's row names twice is taken once, at twice the weight.
+Picks pickByTable(ModelBuilder &b, const std::string &name, Tensor scores, const Router &router) {
+  Tensor table = b.indexBuffer(name, {{"tokens", router.vocabulary}, {"choices", router.topK}},
+                               router.experts);
+  Tensor named = repeatRows(exactRowsAt(table, b.tokenInput("tokens")), router.experts);
+  Tensor times = onesWhere(equal(named, b.iota(named.shape(), 2).widened())).rowSum();
+  return {ranksOf(times), scores * times};
+}
+
 Tensor limitToGroups(Tensor scores, const Router &router) {
   Shape shape(scores.shape().drop_back());
   shape.append({router.groups, router.experts / router.groups});
@@ -100,7 +109,8 @@ Tensor addAuxiliaryLosses(ModelBuilder &b, const Router &router, Tensor probabil
                (loads.reduce(ReduceKind::Max, 2) * (1.0 / layers / b.objective.sideCount())).sum());
 
   const Balancing &settings = b.balancing;
-  b.minimizeMean(balance, settings.balanceLoss.value_or(router.balanceLoss));
+  if (router.tableName.empty()) // or no score could change the loads
+    b.minimizeMean(balance, settings.balanceLoss.value_or(router.balanceLoss));
   b.minimizeMean(z, settings.zLoss);
   return counts.reduce(ReduceKind::Sum, {0, 1});
 }
@@ -176,7 +186,7 @@ void Router::readBiasedSigmoid(Config &config, int64_t defaultGroups, int64_t de
                                double defaultScale) {
   config.refuseUnless("scoring_func", "sigmoid");
   config.refuseUnless("topk_method", "noaux_tc");
-  isSigmoid = true;
+  score = Score::Sigmoid;
   renormalizes = !config.isNull("norm_topk_prob") && config.flag("norm_topk_prob", true);
   scale = config.positive("routed_scaling_factor", defaultScale);
   biasName = ".gate.e_score_correction_bias";
@@ -192,8 +202,11 @@ Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &
   Tensor largest = logits.apply<DetachOp>().reduce(ReduceKind::Max, 2);
   Tensor exponentials = (logits - largest.alongRows(experts)).apply<math::ExpOp>();
   Tensor total = exponentials.rowSum();
-  Tensor scores =
-      router.isSigmoid ? logits.apply<LogisticOp>() : exponentials / total.alongRows(experts);
+  using enum Router::Score;
+  Tensor scores = router.score == Softmax ? exponentials / total.alongRows(experts)
+                  : router.score == Sigmoid
+                      ? logits.apply<LogisticOp>()
+                      : atLeast(softplus(logits), 1e-30).apply<math::SqrtOp>();
 
   Tensor choiceScores = scores, bias;
   double rate = b.balancing.biasUpdateRate.value_or(0.001);
@@ -203,9 +216,11 @@ Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &
   }
   if (router.topKGroups < router.groups)
     choiceScores = limitToGroups(choiceScores, router);
-  auto [ranks, gates] = router.sparseMixerEpsilon ? sparseMixer(b, name + router.module, logits,
-                                                                *router.sparseMixerEpsilon)
-                                                  : Picks{ranksOf(choiceScores), scores};
+  auto [ranks, gates] =
+      router.sparseMixerEpsilon
+          ? sparseMixer(b, name + router.module, logits, *router.sparseMixerEpsilon)
+      : !router.tableName.empty() ? pickByTable(b, name + router.tableName, scores, router)
+                                  : Picks{ranksOf(choiceScores), scores};
 
   Tensor ranked = repeatRows(ranks, router.topK);
   Tensor isTaken = equal(ranked, b.iota(ranked.shape(), 2).widened());
@@ -240,7 +255,8 @@ Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &
   }
 
   if (b.isTraining()) {
-    Tensor probabilities = router.isSigmoid ? scores / scores.rowSum().alongRows(experts) : scores;
+    Tensor probabilities =
+        router.score == Softmax ? scores : scores / scores.rowSum().alongRows(experts);
     Tensor counts = addAuxiliaryLosses(b, router, probabilities,
                                        largest + total.apply<math::LogOp>(), isChosen, layers);
     if (bias && rate != 0)

@@ -8,7 +8,7 @@ namespace lfc::models {
 struct Router {
   int64_t experts = 0;
   int64_t topK = 0;
-  bool isSigmoid = false;
+  enum class Score { Softmax, Sigmoid, SqrtSoftplus } score = Score::Softmax;
   std::string module = ".gate";
   bool hasLogitBias = false;
   /// SparseMixer's jitter_eps, if that makes the choice.
@@ -29,6 +29,10 @@ struct Router {
   /// A correction bias counts in the choice, and not in the weights. No name means none.
   std::string biasName;
   graph::Shape biasShape;
+  /// If it has a name, a table gives the experts of each token of the `vocabulary`, and the scores
+  /// only weigh them.
+  std::string tableName;
+  int64_t vocabulary = 0;
   double balanceLoss = 0; ///< the config's coefficient
 
   /// Makes it DeepSeek-V3's, with these defaults for the groups and `routed_scaling_factor`.

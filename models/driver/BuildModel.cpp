@@ -113,7 +113,8 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balanc
   add(Train);
   checkBalancing(module, balancing);
   ModelFacts facts = add(Evaluate);
-  if (quantization == "mxfp4") // not in generating, which would decode all experts for each token
+  // Not in generating, which would decode all experts for each token.
+  if (quantization == "mxfp4" || (quantization == "fp8" && config.equals("expert_dtype", "fp4")))
     facts.inMxfp4 = expertsIn(module);
   return facts;
 }

@@ -13,6 +13,8 @@ std::span<const Family> families() {
        "Experts, latent attention, two-token prediction"},
       {"deepseek_v32", buildDeepseekV32, Transformers,
        "The same, over keys that an indexer chooses"},
+      {"deepseek_v4", buildDeepseekV4, Transformers,
+       "Compressed attention, four residual streams, hash routing; FP8 and FP4 files"},
       {"ernie4_5", buildErnie, Transformers, "ERNIE 4.5, dense"},
       {"ernie4_5_moe", buildErnieMoe, Transformers, "Experts, two-token prediction"},
       {"gemma", buildGemma, Transformers, "Gemma 1"},

@@ -30,8 +30,8 @@ struct Family {
 std::span<const Family> families();
 
 BuildFamily buildBaichuan, buildBloom, buildChatGlm, buildDeepseekV2, buildDeepseekV3,
-    buildDeepseekV32, buildErnie, buildErnieMoe, buildGemma, buildGemma2, buildGemma3,
-    buildGemma3Text, buildGemma4, buildGemma4Text, buildGlm, buildGlm4, buildGlm4Moe,
+    buildDeepseekV32, buildDeepseekV4, buildErnie, buildErnieMoe, buildGemma, buildGemma2,
+    buildGemma3, buildGemma3Text, buildGemma4, buildGemma4Text, buildGlm, buildGlm4, buildGlm4Moe,
     buildGlm4MoeLite, buildGlmMoeDsa, buildGpt2, buildGpt2Moe, buildGptOss, buildGraniteMoeHybrid,
     buildGrok, buildHunyuan, buildHunyuanMoe, buildInternLm2, buildInternLm3, buildKimiLinear,
     buildLfm2, buildLlama, buildLlama4, buildLlama4Text, buildMamba2, buildMiniCpm, buildMiniCpm3,

@@ -23,12 +23,14 @@ ModelOutput buildGptOss(ModelBuilder &b, Config &config) {
                               .keys = {.bias = "attention_bias"}});
   attention.hasSinks = true;
 
-  Mlp dense(stack, {.width = 2880, .activation = "quick_gelu", .keys = {.activation = ""}});
+  Mlp dense(
+      stack,
+      {.width = 2880, .activation = "quick_gelu", .limit = limit, .keys = {.activation = ""}});
   Experts experts(dense, config.either("num_experts", "num_local_experts"), 128,
                   "num_experts_per_tok", 4);
   experts.stackInCheckpoints("interleaved");
   experts.hasBiases = true;
-  experts.limit = limit;
+  experts.upOffset = 1;
   experts.router.module = ".router";
   experts.router.hasLogitBias = experts.router.renormalizes = true;
   // The published coefficient, 0.9, would swamp the loss, so it counts only where transformers'

@@ -28,7 +28,7 @@ Experts llama4Experts(const Mlp &dense) {
   experts.stackInCheckpoints("input_major");
   experts.weighsInput = true;
   experts.router.module = ".router";
-  experts.router.isSigmoid = true;
+  experts.router.score = Router::Score::Sigmoid;
   experts.router.balanceLoss = config.fraction("router_aux_loss_coef", 0.001);
   return experts;
 }

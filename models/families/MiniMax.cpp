@@ -19,7 +19,7 @@ ModelOutput buildMiniMaxM2(ModelBuilder &b, Config &config) {
                               .keyNorm = ".k_norm",
                               .normsAcrossHeads = true});
   Experts experts = mixtralExperts(stack, 1536, 256, 8);
-  experts.router.isSigmoid = true;
+  experts.router.score = Router::Score::Sigmoid;
   experts.router.biasName = ".e_score_correction_bias";
   experts.router.biasShape = {experts.router.experts};
   stack.assign({&attention, &experts});

@@ -111,16 +111,17 @@ private:
       return adaptHead(head);
     if (auto head = dyn_cast<LogitsOp>(op))
       return adaptHead(head);
-    if (auto attention = dyn_cast<SparseAttentionOp>(op))
-      return adaptWeight(attention.getUpMutable());
+    if (auto attention = dyn_cast<SparseAttentionOp>(op); attention && attention.getUp())
+      return adaptWeight(attention.getUpMutable()[0]);
     auto linear = dyn_cast<MatmulOp>(op);
     bool isLinear = linear && !linear.getTransposeLhs() && shapeOf(linear.getLhs()).size() >= 2 &&
                     shapeOf(linear.getRhs()).size() == 2;
     if (ParameterOp base = isLinear ? frozenParameterOf(linear.getRhs()) : nullptr) {
       firstReaders.try_emplace(linear.getLhs(), linear);
       bool isRouter = cast<StringAttr>(base.getAxes()[0]) == "scores";
-      bool isBias = isRouter && !linear.getTransposeRhs(); // a row for each expert
-      if (!isBias && isTarget(base.getSymName(), !isRouter))
+      // Experts' biases and hyper-connections' matrices are no linear layer's.
+      bool isBare = isRouter && !base.getSymName().ends_with(".weight");
+      if (!isBare && isTarget(base.getSymName(), !isRouter))
         adaptMatmul(linear, base);
     }
     return success();

@@ -21,7 +21,7 @@ DenseSet<StringRef> findLayersMatrices(ModuleOp model) {
   model.walk([&](Operation *op) {
     if (auto linear = dyn_cast<MatmulOp>(op); linear && layerOf(op) && !linear.getExact())
       add(linear.getRhs());
-    if (auto attention = dyn_cast<SparseAttentionOp>(op))
+    if (auto attention = dyn_cast<SparseAttentionOp>(op); attention && attention.getUp())
       add(attention.getUp());
     if (auto experts = dyn_cast<ExpertsOp>(op)) {
       add(experts.getGateUp());

@@ -57,14 +57,16 @@ struct ExpandConvolutions : impl::ExpandConvolutionsBase<ExpandConvolutions> {
 };
 
 /// Whether a scan, a delta rule or a gradient of one suits kernels that take up to these sizes.
-/// They move rows in pieces of 16 bytes.
-bool suitsKernels(Operation *op, int64_t largestHead, int64_t largestState) {
-  Value key = op->getOperand(1), value = op->getOperand(2), decay = op->getOperand(3);
-  int64_t stateSize = shapeOf(key).back(), headSize = shapeOf(value).back();
-  bool keepsState = isa<ScanOp, DeltaRuleOp>(op) && op->getNumResults() > 1;
-  return elementOf(value).isBF16() && !keepsState && shapeOf(decay).size() == 3 &&
-         headSize % 8 == 0 && stateSize % 8 == 0 && headSize <= largestHead &&
-         stateSize <= largestState && dist::Mesh(op->getParentOp()).ring().empty();
+/// Those for tensor cores move rows in pieces of 16 bytes.
+bool suitsKernels(Operation *op, int64_t largestHead, int64_t largestState, bool tensorCores) {
+  ArrayRef<int64_t> key = shapeOf(op->getOperand(1)), value = shapeOf(op->getOperand(2));
+  const bool keepsState = isa<ScanOp, DeltaRuleOp>(op) && op->getNumResults() > 1;
+  if (keepsState || value[3] > largestHead || key[3] > largestState ||
+      !dist::Mesh(op->getParentOp()).ring().empty())
+    return false;
+  return !tensorCores ||
+         (elementOf(op->getOperand(2)).isBF16() && value[3] % 8 == 0 && key[3] % 8 == 0 &&
+          (shapeOf(op->getOperand(3)).size() == 3 || key[2] == value[2]));
 }
 
 struct ExpandDeltaRules : impl::ExpandDeltaRulesBase<ExpandDeltaRules> {
@@ -72,7 +74,7 @@ struct ExpandDeltaRules : impl::ExpandDeltaRulesBase<ExpandDeltaRules> {
 
   void runOnOperation() override {
     expandAll<DeltaRuleOp, DeltaRuleGradOp>(getOperation(), [&](Operation *op) {
-      return suitsKernels(op, kernelValueSize, kernelKeySize);
+      return suitsKernels(op, kernelValueSize, kernelKeySize, tensorCores);
     });
   }
 };
@@ -85,7 +87,7 @@ struct ExpandScans : impl::ExpandScansBase<ExpandScans> {
     if (llvm::none_of(block, llvm::IsaPred<ScanOp, ScanGradOp>))
       return markAllAnalysesPreserved();
     expandAll<ScanOp, ScanGradOp>(getOperation(), [&](Operation *op) {
-      return suitsKernels(op, kernelHeadSize, kernelStateSize);
+      return suitsKernels(op, kernelHeadSize, kernelStateSize, tensorCores);
     });
     // A model parts a token's heads for the scan and joins them after it. An expansion does the
     // reverse, and fusion would not see through the pair.

@@ -22,7 +22,7 @@ namespace {
 /// What the matmuls of every round have in common.
 struct Plan {
   Activation activation = Activation::Silu;
-  std::optional<double> limit;
+  std::optional<double> limit, upOffset;
   ChannelAttr channel;
   int64_t rows = 0;     ///< a rank's own: one for each token and choice
   int64_t reserved = 0; ///< for its experts, in one round
@@ -233,8 +233,10 @@ private:
       factors.isGateHeld = less(most, factors.gate);
       factors.isUpHeld = less(most, select(isLow, -up, up));
       factors.gate = select(factors.isGateHeld, most, factors.gate);
-      factors.up = select(factors.isUpHeld, select(isLow, least, most), up) + 1;
+      factors.up = select(factors.isUpHeld, select(isLow, least, most), up);
     }
+    if (plan.upOffset)
+      factors.up = factors.up + *plan.upOffset;
     return factors;
   }
 
@@ -299,6 +301,8 @@ public:
     plan.foldsAdapters = foldsAdapters;
     if (op.getLimit())
       plan.limit = op.getLimit()->convertToFloat();
+    if (op.getUpOffset())
+      plan.upOffset = op.getUpOffset()->convertToFloat();
     plan.channel = mesh.channel("experts", axes);
     plan.rows = tokens * chosen;
     double wanted = std::ceil(reserve * plan.rows);

@@ -61,6 +61,8 @@ bool mayLeaveGaps(Operation *user) {
 
 /// Whether `fine` only splits dimensions of `coarse`, so that any strides of that one suit it too.
 bool refines(ArrayRef<int64_t> fine, ArrayRef<int64_t> coarse) {
+  if (columnsOf(coarse) == 1 && columnsOf(fine) > 1) // whose last stride would not be 1
+    return false;
   int64_t reached = 1, needed = 1;
   for (int64_t size : coarse) {
     for (needed *= size; reached < needed; fine = fine.drop_front())

@@ -81,6 +81,8 @@ Tensor sampleDistribution(const LocalPart &part, Tensor row) {
   };
   if (draw.getDistribution() == Distribution::Uniform)
     return between(bounds[0], bounds[1]);
+  if (draw.getDistribution() == Distribution::Indices) // a product may round up to the count
+    return atMost(between(0, bounds[0]).to(row.element()), row.filled(bounds[0] - 1)).widened();
   if (draw.getDistribution() == Distribution::LogOfUniform)
     return between(bounds[0], bounds[1]).apply<math::LogOp>();
   if (draw.getDistribution() == Distribution::LogCounts)

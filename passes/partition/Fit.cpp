@@ -97,6 +97,7 @@ std::string conflictOfSizes(const Parallelism &p, const ModelSizes &model) {
   int64_t withExperts = std::gcd(p.tp, p.ep);
   const char *widths = withExperts > 1 ? "what parallel.ep leaves of parallel.tp" : "parallel.tp";
   for (auto [name, setting, degree] : {std::tuple("intermediate", columns, p.tp / p.tpY),
+                                       std::tuple("o_groups", columns, p.tp / p.tpY),
                                        std::tuple("expert_width", widths, p.tp / withExperts),
                                        std::tuple("hidden", "parallel.tp_y", p.tpY)})
     if (auto sizes = model.named.find(name); sizes != model.named.end())
@@ -209,6 +210,8 @@ ModelSizes::ModelSizes(ModuleOp model) {
       heads.emplace(shapeOf(attention.getQuery())[2], shapeOf(attention.getKey())[2]);
     if (auto attention = dyn_cast<SparseAttentionOp>(op))
       heads.emplace(shapeOf(attention.getQuery())[2], shapeOf(attention.getQuery())[2]);
+    if (auto linear = dyn_cast<BlockMatmulOp>(op))
+      named["o_groups"].insert(shapeOf(linear.getInput())[2] / shapeOf(linear.getWeight())[1]);
     if (auto scan = dyn_cast<ScanOp>(op))
       scans.insert(
           {shapeOf(scan.getValue())[2], shapeOf(scan.getKey())[2], shapeOf(scan.getKey())[3]});

@@ -151,7 +151,8 @@ private:
       Known own{chosen.result(number), {}, finished.result(number)};
       for (auto [dimension, factors] : llvm::enumerate(use.dimensions)) {
         own.open.push_back(llvm::any_of(factors, [&](unsigned each) { return isOpen[each]; }));
-        isOnDemand |= own.open.back();
+        // Made anew, it would not know how what it sums over is cut.
+        isOnDemand |= own.open.back() && own.preferred.unreduced.empty();
         if (!factors.empty() && factors.front() == sequence)
           own.sequence = dimension;
       }

@@ -10,6 +10,8 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
+#include <functional>
 #include <numeric>
 #include <set>
 
@@ -29,11 +31,17 @@ fs::path indexPath(const fs::path &folder, const std::string &stem) {
   return folder / (stem + ".safetensors.index.json");
 }
 
-/// 0 for a type that is not read.
+/// 0 for any other type.
 uint64_t floatBytes(const std::string &type) {
   return type == "F32" ? 4 : type == "F16" || type == "BF16" ? 2 : type == "F8_E4M3" ? 1 : 0;
 }
 
+/// 0 for a type that is not read.
+uint64_t elementBytes(const std::string &type) {
+  return type == "I64" ? 8 : type == "I32" ? 4 : type == "F8_E8M0" ? 1 : floatBytes(type);
+}
+
+float widenE8m0(uint8_t bits) { return std::ldexp(1.0F, bits - 127); }
 float widenBf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
 float widenF16(uint16_t bits) {
@@ -69,11 +77,11 @@ StoredTensor parseEntry(const fs::path &file, const std::string &name, json &ent
 
   StoredTensor tensor{file, entry["dtype"], entry["shape"].get<Shape>(), dataStart + begin,
                       end - begin};
-  uint64_t needed = floatBytes(tensor.type);
+  uint64_t needed = elementBytes(tensor.type);
   bool overflows = false;
   for (int64_t size : tensor.shape)
     overflows |= __builtin_mul_overflow(needed, size, &needed);
-  if (tensor.isFloat() && (overflows || needed != tensor.bytes))
+  if (elementBytes(tensor.type) != 0 && (overflows || needed != tensor.bytes))
     reject(file, fmt::format("{} has {} bytes, which does not fit its shape", name, tensor.bytes));
   return tensor;
 }
@@ -220,7 +228,7 @@ void TensorReader::readMxfp4(uint64_t first, std::span<float> values) {
   exponents->read(tensor.scales->offset + firstBlock, std::as_writable_bytes(std::span(powers)));
   file.read(tensor.offset + firstBlock * size / 2, std::as_writable_bytes(std::span(codes)));
   for (uint64_t at = first; at < end;) {
-    const float scale = std::ldexp(1.0F, powers[at / size - firstBlock] - 127);
+    const float scale = widenE8m0(powers[at / size - firstBlock]);
     for (uint64_t stop = std::min(end, (at / size + 1) * size); at < stop; ++at)
       values[at - first] =
           mxfp4Values[codes[(at - firstBlock * size) / 2] >> (at % 2 * 4) & 15] * scale;
@@ -276,6 +284,17 @@ void TensorReader::readScaled(uint64_t first, std::span<float> values) {
   }
 }
 
+template <typename Stored>
+void TensorReader::readAs(uint64_t first, std::span<float> values, auto widen) {
+  codes.resize(values.size() * sizeof(Stored));
+  file.read(tensor.offset + first * sizeof(Stored), std::as_writable_bytes(std::span(codes)));
+  for (size_t index = 0; index < values.size(); ++index) {
+    Stored stored{};
+    std::memcpy(&stored, &codes[index * sizeof stored], sizeof stored);
+    values[index] = static_cast<float>(widen(stored));
+  }
+}
+
 void TensorReader::read(uint64_t first, std::span<float> values) {
   if (whole)
     return readView(first, values);
@@ -283,17 +302,18 @@ void TensorReader::read(uint64_t first, std::span<float> values) {
     return readMxfp4(first, values);
   if (tensor.isFp8())
     return readScaled(first, values);
-  uint64_t offset = tensor.offset + first * floatBytes(tensor.type);
-  if (tensor.type == "F32") {
-    file.read(offset, std::as_writable_bytes(values));
-    return;
-  }
-  narrow.resize(values.size());
-  file.read(offset, std::as_writable_bytes(std::span(narrow)));
-  if (tensor.type == "F16")
-    std::ranges::transform(narrow, values.begin(), widenF16);
+  if (tensor.type == "F32")
+    file.read(tensor.offset + first * sizeof(float), std::as_writable_bytes(values));
+  else if (tensor.type == "BF16")
+    readAs<uint16_t>(first, values, [](uint16_t bits) { return widenBf16(bits); });
+  else if (tensor.type == "F16")
+    readAs<uint16_t>(first, values, [](uint16_t bits) { return widenF16(bits); });
+  else if (tensor.isPowerOfTwo())
+    readAs<uint8_t>(first, values, widenE8m0);
+  else if (tensor.type == "I32")
+    readAs<int32_t>(first, values, std::identity());
   else
-    std::ranges::transform(narrow, values.begin(), widenBf16);
+    readAs<int64_t>(first, values, std::identity());
 }
 
 std::string safetensorsName(const std::string &stem, size_t index, size_t count) {

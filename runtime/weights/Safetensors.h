@@ -36,8 +36,10 @@ struct StoredTensor {
     int64_t first = 0, rowStride = 0, columnStride = 0;
   } view;
 
-  /// Whether it is f32, f16, bf16, FP8 or MXFP4, which `TensorReader` needs.
+  /// Whether it is f32, f16, bf16, FP8 or MXFP4.
   bool isFloat() const;
+  bool isInteger() const { return type == "I64" || type == "I32"; }
+  bool isPowerOfTwo() const { return type == "F8_E8M0"; }
   bool isFp8() const { return type == "F8_E4M3"; }
   bool isMxfp4() const { return type == "U8" && scales; }
 };
@@ -55,13 +57,16 @@ StoredTensors unpackListing(std::string_view bytes, const std::filesystem::path 
 
 class TensorReader {
 public:
-  /// The tensor must outlive the reader, and have its scales if it is FP8.
+  /// The tensor must outlive the reader, be of one of the three kinds above, and have its scales if
+  /// it is FP8.
   explicit TensorReader(const StoredTensor &tensor);
 
   /// Fills `values` from element `first` on.
   void read(uint64_t first, std::span<float> values);
 
 private:
+  template <typename Stored>
+  void readAs(uint64_t first, std::span<float> values, auto widen);
   void readScaled(uint64_t first, std::span<float> values);
   void readMxfp4(uint64_t first, std::span<float> values);
   void readView(uint64_t first, std::span<float> values);
@@ -69,7 +74,6 @@ private:
 
   const StoredTensor &tensor;
   InputFile file;
-  std::vector<uint16_t> narrow;
   std::vector<uint8_t> codes;
   std::vector<float> scales;
   std::optional<InputFile> exponents;

@@ -56,7 +56,10 @@ public:
     }
     auto append = [&](std::span<const float> inOrder) {
       hasher->add(std::as_bytes(inOrder));
-      outputs.at(duty.file).write(std::as_bytes(inOrder));
+      if (entry.indexBound() == 0)
+        return outputs.at(duty.file).write(std::as_bytes(inOrder));
+      const std::vector<int64_t> indices(inOrder.begin(), inOrder.end());
+      outputs.at(duty.file).write(std::as_bytes(std::span(indices)));
     };
     if (stacker)
       stacker->add(values, append);
@@ -78,10 +81,14 @@ public:
       output.sync();
     if (rank == 0 && files.size() > 1) {
       std::map<std::string, std::string> homes;
+      uint64_t bytes = 0;
       for (const PlannedFile &file : files)
-        for (size_t tensor : file.tensors)
-          homes[table.entries[tensor].inFiles().name] = file.name;
-      writeSafetensorsIndex(folder, table.stem, homes, table.elementCount() * sizeof(float));
+        for (size_t tensor : file.tensors) {
+          const NamedShape stored = table.entries[tensor].inFiles();
+          homes[stored.name] = file.name;
+          bytes += elementCount(table.entries[tensor].shape) * stored.elementBytes;
+        }
+      writeSafetensorsIndex(folder, table.stem, homes, bytes);
     }
     return fingerprint;
   }

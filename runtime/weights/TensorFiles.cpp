@@ -13,6 +13,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <optional>
 
@@ -35,6 +36,15 @@ bool isIgnored(const std::string &name, const TensorTable &table) {
                              [&](const std::string &suffix) { return name.ends_with(suffix); });
 }
 
+void checkIndices(const StoredTensors::value_type &stored, std::span<const float> values,
+                  uint64_t bound) {
+  for (float value : values)
+    if (value < 0 || value >= static_cast<float>(bound) || value != std::floor(value))
+      throw InputError("{} in {} holds {}, but needs whole numbers from 0 to {}; check that "
+                       "config.json and model_overrides describe it",
+                       stored.first, stored.second.file.string(), value, bound - 1);
+}
+
 /// Moves what `stored` has of `entry`, under any of its names, into the result.
 StoredTensors takeCopies(StoredTensors &stored, const TensorTable::Entry &entry,
                          const TensorTable &table) {
@@ -50,7 +60,8 @@ StoredTensors takeCopies(StoredTensors &stored, const TensorTable::Entry &entry,
       copies.insert(stored.extract(found));
   }
   for (const auto &[name, tensor] : copies) {
-    checkWeightType(name, tensor);
+    if (entry.indexBound() == 0 || !tensor.isInteger())
+      checkWeightType(name, tensor);
     if (!tensor.isMxfp4() && entry.parameter &&
         table.artifact->buckets()->Get(entry.parameter->bucket())->format() ==
             schema::Format::MXFP4)
@@ -193,6 +204,8 @@ uint64_t TensorFiles::check(size_t index, Device *device) const {
   std::optional<uint64_t> firstHash;
   for (const auto &copy : copies[index]) {
     uint64_t hash = hashTensor(name, copy, pieceElements, [&](Extent piece, auto values) {
+      if (entry.indexBound() != 0)
+        checkIndices(copy, values, entry.indexBound());
       if (device && !firstHash)
         upload(entry, placement, placement.stored(piece), *device,
                [&](uint64_t named, std::span<float> target) {

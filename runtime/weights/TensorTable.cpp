@@ -53,6 +53,8 @@ TensorTable weightsIn(const schema::Artifact &artifact, bool base) {
 } // namespace
 
 NamedShape TensorTable::Entry::inFiles() const {
+  if (indexBound() != 0)
+    return {name, shape, "I64", sizeof(int64_t)};
   return stack ? NamedShape{stack->name, stack->shape()} : NamedShape{name, shape};
 }
 

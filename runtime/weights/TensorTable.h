@@ -33,7 +33,7 @@ struct SpareTensor {
 
 using SpareTensors = std::vector<SpareTensor>;
 
-/// The f32 tensors that one set of files holds, and what else such files may look like.
+/// The tensors that one set of files holds, and what else such files may look like.
 struct TensorTable {
   struct Entry {
     std::string name;
@@ -54,6 +54,8 @@ struct TensorTable {
     std::shared_ptr<const ExpertStack> stack;
     int64_t placeInStack = 0;
 
+    /// If not 0, its values are whole numbers below this.
+    uint64_t indexBound() const { return parameter ? parameter->index_bound() : 0; }
     /// The files' tensor that holds it, and whether it is the first or last entry in that.
     NamedShape inFiles() const;
     bool beginsTensor() const { return placeInStack == 0; }

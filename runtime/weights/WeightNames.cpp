@@ -26,6 +26,12 @@ Shape readBlockSize(const fs::path &file, const std::string &tensor) {
   return size.get<Shape>();
 }
 
+/// DeepSeek's name for the scales of MODULE.weight is MODULE.scale.
+StoredTensors::node_type takeScales(StoredTensors &tensors, const std::string &name) {
+  auto scales = tensors.extract(name + "_scale_inv");
+  return scales ? std::move(scales) : tensors.extract(name.substr(0, name.rfind('.')) + ".scale");
+}
+
 /// transformers' fine-grained FP8 format has a matrix of F8_E4M3, and beside it NAME_scale_inv,
 /// with a factor for each block. The blocks at the ends may be cut short. This moves each matrix's
 /// scales out of `tensors`, and into the matrix. The folder's config.json gives the size of a
@@ -35,7 +41,7 @@ void attachBlockScales(StoredTensors &tensors, const fs::path &folder) {
   for (auto &[name, tensor] : tensors) {
     if (!tensor.isFp8())
       continue;
-    auto scales = tensors.extract(name + "_scale_inv");
+    auto scales = takeScales(tensors, name);
     if (!scales || tensor.shape.size() != 2)
       throw InputError("{0} in {1} is {2}, which lfc reads only as a matrix with the scales of its "
                        "blocks in {0}_scale_inv; use weights that are not quantized",
@@ -55,11 +61,11 @@ void attachBlockScales(StoredTensors &tensors, const fs::path &folder) {
     };
     const StoredTensor &found = scales.mapped();
     if (Shape needed = {blocksAlong(0), blocksAlong(1)};
-        found.shape != needed || !found.isFloat() || found.isFp8())
-      throw InputError("{} in {} is {} {}, but a matrix of {} in blocks of {} needs {} in F32, F16 "
-                       "or BF16; check quantization_config.weight_block_size",
-                       scales.key(), found.file.string(), found.type, found.shape, tensor.shape,
-                       block, needed);
+        found.shape != needed || !(found.isFloat() || found.isPowerOfTwo()) || found.isFp8())
+      throw InputError(
+          "{} in {} is {} {}, but a matrix of {} in blocks of {} needs {} in F32, F16, "
+          "BF16 or F8_E8M0; check quantization_config.weight_block_size",
+          scales.key(), found.file.string(), found.type, found.shape, tensor.shape, block, needed);
     tensor.block = block;
     tensor.scales = std::make_shared<StoredTensor>(found);
   }
@@ -95,9 +101,31 @@ void joinMxfp4(StoredTensors &tensors) {
   }
 }
 
+/// DeepSeek's form of MXFP4 is a matrix of I8 [rows, n / 2], with F8_E8M0 [rows, n / 32] as scales.
+void attachFp4Scales(StoredTensors &tensors) {
+  for (auto &[name, tensor] : tensors) {
+    auto scales = tensor.type == "I8" ? takeScales(tensors, name) : StoredTensors::node_type();
+    if (!scales)
+      continue;
+    const StoredTensor &found = scales.mapped();
+    if (found.shape.size() != 2 || !found.isPowerOfTwo() ||
+        tensor.bytes != elementCount(tensor.shape) ||
+        tensor.shape != Shape{found.shape[0], found.shape[1] * (int64_t{mxfp4BlockElements} / 2)})
+      throw InputError("{} in {} is I8 {}, and its scales are {} {}, but FP4 needs an F8_E8M0 for "
+                       "each 16 bytes of a row; use weights that are not quantized",
+                       name, tensor.file.string(), tensor.shape, found.type, found.shape);
+    tensor.type = "U8";
+    tensor.shape[1] *= 2;
+    tensor.scales = std::make_shared<StoredTensor>(found);
+  }
+}
+
 } // namespace
 
 std::string savedName(const schema::Model &model, std::string loaded) {
+  for (const flatbuffers::String *spare : *model.spare_prefixes())
+    if (loaded.starts_with(spare->string_view()))
+      return loaded;
   for (const schema::Renaming *renaming : *model.renamings()) {
     std::string_view from = renaming->loaded()->string_view(),
                      to = renaming->saved()->string_view();
@@ -121,6 +149,7 @@ StoredTensors listWeights(const fs::path &folder, const std::string &stem) {
   StoredTensors tensors = listSafetensors(folder, stem);
   attachBlockScales(tensors, folder);
   joinMxfp4(tensors);
+  attachFp4Scales(tensors);
   return tensors;
 }
 

@@ -28,6 +28,7 @@ struct ScanShape {
   int64_t gap = 0;
   /// Not 0 for a delta rule, whose keys have unit length, and about this cosine with one another.
   double likeness = 0;
+  bool decaysByChannel = false;
 };
 
 class ScanCase {
@@ -38,13 +39,16 @@ public:
         key(draw(Element::Bf16, query.shape)),
         value(draw(Element::Bf16, {s.batch, s.length, heads, s.headSize})),
         dOutput(draw(Element::Bf16, value.shape)),
-        logDecay(draw(Element::F32, {s.batch, s.length, heads})),
-        step(draw(Element::F32, logDecay.shape)), skip(draw(Element::F32, logDecay.shape)),
+        logDecay(draw(Element::F32, s.decaysByChannel
+                                        ? std::vector{s.batch, s.length, heads, s.stateSize}
+                                        : std::vector{s.batch, s.length, heads})),
+        step(draw(Element::F32, {s.batch, s.length, heads})), skip(draw(Element::F32, step.shape)),
         positions(Element::I32, {s.batch, s.length}), count(Element::I32, {1}) {
-    // One head remembers across chunks, and the next forgets within a token or two.
+    // One head, or channel, remembers across chunks, and the next forgets within a token or two.
     constexpr std::array rates = {0.01, 2.0, 0.2};
     for (int64_t at = 0; at < logDecay.size; ++at)
-      logDecay.set(at, -rates[at % heads % rates.size()] * (1 + logDecay.get(at) / 2));
+      logDecay.set(at,
+                   -rates[at % logDecay.shape.back() % rates.size()] * (1 + logDecay.get(at) / 2));
     for (int64_t at = 0, position = 0; at < positions.size; ++at, ++position) {
       if (at % s.length == 0 || (s.meanSample > 0 && generator() % s.meanSample == 0))
         position = 0;
@@ -181,8 +185,11 @@ private:
   void followDeltaRule(int64_t head) {
     const int64_t tokens = s.batch * s.realTokens, size = s.headSize * s.stateSize;
     auto ofHead = [&](int64_t token) { return token * heads + head; };
-    auto decayAt = [&](int64_t token) {
-      return positions.get(token) == 0 ? 0 : std::exp(logDecay.get(ofHead(token)));
+    auto ofDecay = [&](int64_t token, int64_t k) {
+      return s.decaysByChannel ? ofHead(token) * s.stateSize + k % s.stateSize : ofHead(token);
+    };
+    auto decayAt = [&](int64_t token, int64_t k) {
+      return positions.get(token) == 0 ? 0 : std::exp(logDecay.get(ofDecay(token, k)));
     };
     // The body gets an element's index in a state, in the value and in the key.
     auto forEachElement = [&](int64_t token, auto body) {
@@ -193,9 +200,9 @@ private:
     std::vector<Numbers> decayed;
     Numbers state(size), errors = values;
     for (int64_t token = 0; token < tokens; ++token) {
-      double beta = step.get(ofHead(token)), decay = decayAt(token);
+      double beta = step.get(ofHead(token));
       forEachElement(token, [&](int64_t at, int64_t v, int64_t k) {
-        errors[v] -= (state[at] *= decay) * keys[k];
+        errors[v] -= (state[at] *= decayAt(token, k)) * keys[k];
       });
       decayed.push_back(state);
       forEachElement(token, [&](int64_t at, int64_t v, int64_t k) {
@@ -205,7 +212,7 @@ private:
     }
     Numbers dState(size);
     for (int64_t token = tokens - 1; token >= 0; --token) {
-      double beta = step.get(ofHead(token)), decay = decayAt(token);
+      double beta = step.get(ofHead(token));
       forEachElement(token, [&](int64_t at, int64_t v, int64_t k) {
         dState[at] += dOutputs[v] * queries[k];
         dValues[v] += dState[at] * beta * keys[k];
@@ -215,8 +222,8 @@ private:
       forEachElement(token, [&](int64_t at, int64_t v, int64_t k) {
         dKeys[k] -= dValues[v] * decayed[token][at];
         dState[at] -= dValues[v] * keys[k];
-        dLogDecays[ofHead(token)] += dState[at] * decayed[token][at];
-        dState[at] *= decay;
+        dLogDecays[ofDecay(token, k)] += dState[at] * decayed[token][at];
+        dState[at] *= decayAt(token, k);
       });
     }
   }
@@ -242,13 +249,13 @@ private:
   std::mt19937 generator;
   Tensor query, key, value, dOutput, logDecay, step, skip, positions, count;
   Tensor output = blank(value), dValue = output, dQuery = blank(query), dKey = dQuery;
-  Tensor dLogDecay = blank(logDecay), dStep = dLogDecay, dSkip = dLogDecay;
+  Tensor dLogDecay = blank(logDecay), dStep = blank(step), dSkip = dStep;
   using Numbers = std::vector<double>;
   Numbers queries = query.values(), keys = key.values(), values = value.values(),
           dOutputs = dOutput.values();
   Numbers outputs = Numbers(value.size), dValues = outputs;
   Numbers dQueries = Numbers(query.size), dKeys = dQueries;
-  Numbers dLogDecays = Numbers(logDecay.size), dSteps = dLogDecays, dSkips = dLogDecays;
+  Numbers dLogDecays = Numbers(logDecay.size), dSteps = Numbers(step.size), dSkips = dSteps;
 };
 
 void checkDrawnScan(const std::string &target, bool isPlain, unsigned seed, double likeness = 0) {
@@ -290,6 +297,12 @@ TEST(DeltaRule, SamplesStartAnywhereAndPaddingIsNeverRead) {
   ScanCase({1, 90, 2, 3, 8, 24, 70, 30, true, 0, 0.3}, 2).check("cuda:sm_80", {false, 16, 132});
 }
 
+TEST(DeltaRule, EachChannelMayHaveItsOwnDecay) {
+  for (bool isPlain : {true, false})
+    ScanCase({1, 50, 2, 1, 8, 40, 45, 20, true, 0, 0.3, true}, 3)
+        .check("cuda:sm_80", {isPlain, 16});
+}
+
 class LongScan : public testing::TestWithParam<const char *> {};
 
 TEST_P(LongScan, DrawnShapesMatchTheDefinition) {
@@ -317,6 +330,13 @@ TEST_P(LongScan, DrawnDeltaRulesMatchTheRecurrence) {
 TEST_P(LongScan, QwensDeltaRuleMatchesTheRecurrence) {
   int64_t size = std::string_view(GetParam()) == "musa:mp_22" ? 32 : 128;
   ScanCase({1, 150, 1, 2, size, size, 140, 100, true, 0, 0.3}, 7).check(GetParam(), {false, 64});
+}
+
+TEST_P(LongScan, KimisDeltaRuleMatchesTheRecurrence) {
+  int64_t size = std::string_view(GetParam()) == "musa:mp_22" ? 32 : 128;
+  ScanCase({1, 150, 1, 1, size, size, 140, 100, true, 0, 0.3, true}, 7)
+      .check(GetParam(), {false, 64});
+  ScanCase({2, 70, 2, 1, 24, 16, 70, 0, true, 8, 0.1, true}, 9).check(GetParam(), {false, 32});
 }
 
 TEST(LongDeltaRule, ErrorsDoNotGrowFromChunkToChunkWhereKeysRepeat) {

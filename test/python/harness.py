@@ -56,10 +56,18 @@ _DELTA_NET |= {"linear_key_head_dim": 16, "linear_value_head_dim": 8}
 # With few heads, many scores would tie at 0, and PyTorch breaks ties in no stated order.
 _INDEXED = _DEEPSEEK | {"q_lora_rank": 32, "n_group": 1, "topk_group": 1}
 _INDEXED |= {"index_topk": 6, "index_n_heads": 32, "index_head_dim": 12}
+_SPARSE, _HEAVY = "compressed_sparse_attention", "heavily_compressed_attention"
+_COMPRESSED = _SIGMOID_EXPERTS | {"hidden_size": 64, "num_attention_heads": 4, "head_dim": 16}
+_COMPRESSED |= {"q_lora_rank": 32, "o_groups": 2, "o_lora_rank": 16, "partial_rotary_factor": 0.5}
+_COMPRESSED |= {"num_hidden_layers": 3, "layer_types": ["sliding_attention", _SPARSE, _HEAVY]}
+_COMPRESSED |= {"compress_rates": {_SPARSE: 3, _HEAVY: 8}, "sliding_window": 5}
+_COMPRESSED |= {"index_topk": 3, "index_n_heads": 32, "index_head_dim": 12, "num_hash_layers": 1}
+_COMPRESSED |= {"hc_sinkhorn_iters": 3, "swiglu_limit": 0.7}
 CONFIGS = {
     "deepseek_v2": _DEEPSEEK | {"q_lora_rank": None},
     "deepseek_v3": _DEEPSEEK | {"q_lora_rank": 32, "n_group": 4, "topk_group": 2},
     "deepseek_v32": _INDEXED,
+    "deepseek_v4": _COMPRESSED,
     "glm_moe_dsa": _INDEXED | {"num_hidden_layers": 3, "index_topk_pattern": "FSF"},
     "ernie4_5": _LLAMA,
     "ernie4_5_moe": _LLAMA | {"moe_num_experts": 8, "moe_k": 3, "moe_intermediate_size": 32},
@@ -195,6 +203,8 @@ class Project:
             for key, tensor in [*model.named_parameters(), *model.named_buffers()]:
                 if "correction_bias" in key:
                     tensor += 0.02 * torch.randn_like(tensor)
+                elif key.endswith("tid2eid"):  # some rows name an expert twice
+                    tensor.random_(config.n_routed_experts)
                 elif tensor.requires_grad:
                     tensor += 0.08 * torch.randn_like(tensor)
         model.save_pretrained(self / name)

@@ -18,6 +18,7 @@ def tensors_in(folder):
 
 def assert_close(found, expected):
     assert found.keys() == expected.keys()
+    found, expected = ({name: x.float() for name, x in each.items()} for each in (found, expected))
     whole = torch.stack([tensor.norm() for tensor in expected.values()]).norm()
     for name, tensor in expected.items():
         assert found[name].shape == tensor.shape, name

@@ -72,6 +72,9 @@ def assert_same_training(project, start, tokens, routers=None, load=load, optimi
 def assert_same_weights(project, initial, wanted, trained):
     of_change = TOLERANCES[project.recipe["precision"]][2]
     for name, expected in wanted.items():
+        if not expected.is_floating_point():
+            assert torch.equal(trained[name], expected), name
+            continue
         change, error = (expected - initial[name]).norm(), (trained[name] - expected).norm()
         allowed = of_change * change + ROUNDING * initial[name].norm() + 1e-7
         assert error <= allowed, f"{name} is off by {error:.3g} in a change of {change:.3g}"

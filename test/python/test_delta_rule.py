@@ -101,9 +101,12 @@ def test_packed_samples_train_as_they_would_alone(project, family, parallel):
     ],
     ids=lambda each: each if isinstance(each, str) else next(iter(each), "own"),
 )
-def test_the_fused_kernels_train_as_transformers_does(project, target, parallel):
+@pytest.mark.parametrize("family", [QWEN, KIMI])
+def test_the_fused_kernels_train_as_transformers_does(project, family, target, parallel):
     """Samples start anywhere in a chunk, and a micro-batch ends wherever its last one does."""
-    model = add_model(project, QWEN)
+    # In bf16 a router may choose otherwise.
+    dense = {"mlp_layer_types": ["dense", "dense"]} if family == KIMI else {}
+    model = add_model(project, family, **dense)
     records = tuning.add_data(project, "sft", longest=90)
     project.configure(data=RECIPE["data"] | {"pack": True}, seq_length=160, steps=2)
     project.configure(target=f"emulated:{target}", precision="bf16", parallel=parallel)

@@ -30,7 +30,7 @@ STACKED = {
 }
 EXPERTS |= STACKED
 ROUTED = ("n_routed_experts", "num_experts_per_tok", "moe_intermediate_size")
-EXPERTS |= {"glm4_moe": ROUTED, "qwen3_5_moe_text": EXPERTS["qwen3_moe"]}
+EXPERTS |= {"deepseek_v4": ROUTED, "glm4_moe": ROUTED, "qwen3_5_moe_text": EXPERTS["qwen3_moe"]}
 LATER = ["qwen3_5_text", "qwen3_5_moe_text", "glm4_moe", "gemma3_text", "lfm2", "olmo3", "smollm3"]
 TARGETS = ["cpu"] * 4 + ["emulated:cuda:sm_90", "emulated:generic"]
 
@@ -108,6 +108,12 @@ def draw_model(pick, families, parallel, layers, length):
         config |= {"linear_conv_kernel_dim": 2, "partial_rotary_factor": 1.0}
     if family == "glm4_moe":
         config |= {"first_k_dense_replace": min(1, layers - 1), "partial_rotary_factor": 1.0}
+    if family == "deepseek_v4":
+        kinds = ["sliding", "compressed_sparse", "heavily_compressed"]
+        config["layer_types"] = [pick(kinds) + "_attention" for _ in range(layers)]
+        config |= {"o_groups": degrees[0] * groups, "index_topk": pick([2, 100])}
+        config |= {"partial_rotary_factor": 1.0, "index_head_dim": 16, "hc_mult": pick([2, 4])}
+        kv_heads, dropout, config["intermediate_size"] = 1, 0.0, config["moe_intermediate_size"]
     if family == "lfm2":
         config |= {"full_attn_idxs": [layers - 1], "conv_L_cache": 2}
         config["block_auto_adjust_ff_dim"] = False
@@ -133,6 +139,9 @@ def draw_optimizer(pick, family, config):
     if family == "gpt2":
         table, query, key = "*.wte.weight", "*.c_attn.weight", "*.c_fc.weight"
         output, inputs = "*.attn.c_proj.weight", config["n_embd"]
+    elif family == "deepseek_v4":
+        table, query, key = "*.embed_tokens.weight", "*_attn.q_b_proj.weight", "*.q_a_proj.weight"
+        output, inputs = "*.o_b_proj.weight", config["o_groups"] * 16
     else:
         table, query, key = "*.embed_tokens.weight", "*.q_proj.weight", "*.k_proj.weight"
         output = "*.self_attn.out_proj.weight" if family == "lfm2" else "*.o_proj.weight"
@@ -151,7 +160,8 @@ def draw_optimizer(pick, family, config):
             choices[query].remove(halves[0])
             choices[output].remove(halves[1])
     if family in EXPERTS:
-        choices["*.experts.*down*.weight"] = [{}, {}, {"name": "frozen"}]
+        down = "w2" if family == "deepseek_v4" else "down*"
+        choices[f"*.experts.*{down}.weight"] = [{}, {}, {"name": "frozen"}]
     choices["*.h.0.*" if family == "gpt2" else "*.layers.0.*"] = [{}, {}, {}, {"name": "frozen"}]
     rules = [{"match": glob} | rule for glob, each in choices.items() if (rule := pick(each))]
     if not muon and {"match": table, "name": "muon"} not in rules:
@@ -234,3 +244,10 @@ def check_a_draw(project, seed, add_task, families):
     project.train("output=alone")
     project.train(*settings)
     one_rank.assert_same_run(project)
+
+
+@pytest.mark.parametrize("add_task", [add_pretraining, add_tuning])
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LFC_DRAWS", "2"))))
+@pytest.mark.long
+def test_a_drawn_layout_of_compressed_attention(project, seed, add_task):
+    check_a_draw(project, seed + 200, add_task, ["deepseek_v4"])

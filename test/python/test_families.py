@@ -458,6 +458,7 @@ def test_an_export_merges_adapters_into_matrices_of_either_orientation(project):
 LATER = ["deepseek_v32", "gemma3_text", "gemma4_text", "glm4_moe", "glm4_moe_lite", "glm_moe_dsa"]
 LATER += ["gpt_oss", "granitemoehybrid", "kimi_linear", "lfm2", "llama4_text", "minimax_m2"]
 LATER += ["ministral3", "nemotron_h", "olmo3", "qwen3_5_moe_text", "qwen3_next", "smollm3"]
+LATER += ["deepseek_v4"]
 
 
 @pytest.mark.long

@@ -17,7 +17,7 @@ enum SpanWord { SampleBegin, SampleEnd, TokenNumber, GapBegin, GapEnd };
 
 /// A signed number, held between 0 and `most`.
 Expr clampSigned(Expr x, Expr most) {
-  KernelBuilder &kernel = *x.builder();
+  ExprBuilder &kernel = *x.builder();
   Value value = x.emit(kernel);
   return min(kernel.create<arith::MaxSIOp>(value, Expr(0).emit(kernel, value.getType())), most);
 }

@@ -3,7 +3,8 @@
 //
 // The gradient of log_decay[u] is the sum, over the tokens of its sample from u on, of
 // d_output . output - value . d_value, both without the skip. Nothing in that difference has been
-// rounded to bf16.
+// rounded to bf16. For one channel it is query x d_query and key x d_key of what each token reads,
+// less key x d_key of what it writes; heads then share no key.
 //
 // A delta rule is a scan of its *errors*: each value less what the state gives for its key. Going
 // backward, each d_value is taken out of the state's gradient again, as an update was of the state.
@@ -75,7 +76,9 @@ public:
       Expr token = isForward ? round : at.realTokens - 1 - round;
       auto decay = [&] {
         for (auto [element, place] : llvm::zip_equal(state, places)) {
-          Expr factor = fastExp(at.logDecay.load({sequence, token, place.head}));
+          Exprs where = {sequence, token, place.head, place.column};
+          Expr factor =
+              fastExp(at.logDecay.load(ArrayRef(where).take_front(at.logDecay.type.getRank())));
           element = unlessStart(token, element * factor);
         }
       };
@@ -121,6 +124,12 @@ public:
   }
   Expr unlessStart(Expr token, Expr x) const {
     return at.positions ? select(at.positions.load({sequence, token}) == 0, 0.0F, x) : x;
+  }
+
+  /// Going backward. d_log_decay has a token's terms as a reader, and `sum` those of later tokens.
+  void addToDecayGradient(Expr &sum, ArrayRef<Expr> where, Expr asWriter) const {
+    sum = unlessStart(where[1], sum + (at.dLogDecay.load(where) - asWriter));
+    at.dLogDecay.store(where, sum);
   }
 
   Expr sumOverBlock(Expr x) {
@@ -199,6 +208,8 @@ GpuKernel emitScanByHeads(const KernelSite &site, const ScanProblem &problem,
     if (!problem.isGradient())
       return storeRow(at.output, sum, value);
     Expr dOutput = r.ofHead(at.output, token, own);
+    if (isForward && problem.decaysByChannel())
+      return;
     if (isForward) {
       Expr arriving = dot(dOutput, sum);
       return kernel.when(isFirst, [&] { at.dLogDecay.store(where, arriving); });
@@ -210,9 +221,8 @@ GpuKernel emitScanByHeads(const KernelSite &site, const ScanProblem &problem,
         problem.isDelta ? dot(r.recall(Recurrence::Kept::Error, token, own), sum) : ofValue;
     kernel.when(isFirst,
                 [&] {
-                  Expr change = at.dLogDecay.load(where) - r.timesStep(ofValue, token, head);
-                  dLogDecay[0] = r.unlessStart(token, dLogDecay[0] + change);
-                  at.dLogDecay.store(where, dLogDecay[0]);
+                  if (!problem.decaysByChannel())
+                    r.addToDecayGradient(dLogDecay[0], where, r.timesStep(ofValue, token, head));
                   if (at.dStep)
                     at.dStep.store(where, dStep);
                   if (at.dSkip)
@@ -240,14 +250,18 @@ GpuKernel emitScanByColumns(const KernelSite &site, const ScanProblem &problem,
     places.push_back({group * problem.headsInGroup + within / problem.headSize,
                       within % problem.headSize, column, number < elements});
   }
-  Exprs none;
-  r.run(direction, places, none, [&](Expr token, const Exprs &state) {
+  Exprs dLogDecay = {0.0F};
+  r.run(direction, places, dLogDecay, [&](Expr token, const Exprs &state) {
     Expr sum = 0.0F;
     for (auto [element, place] : llvm::zip_equal(state, places))
       sum = multiplyAdd(
           element, isForward ? r.ofHead(r.at.output, token, place) : r.stepped(token, place), sum);
     sum = r.sumOverBlock(sum);
     using enum Recurrence::Kept;
+    const std::array where = {r.sequence, token, group, column};
+    auto ofChannel = [&](const StridedArray &tensor) {
+      return r.ofGroup(tensor, token, places.front());
+    };
     if (problem.isDelta && isForward) { // a key also reads the state, before its own update
       Expr read = 0.0F;
       for (auto [element, place] : llvm::zip_equal(state, places)) {
@@ -256,13 +270,20 @@ GpuKernel emitScanByColumns(const KernelSite &site, const ScanProblem &problem,
             multiplyAdd(select(place.exists, before, 0.0F), r.recall(DValue, token, place), read);
       }
       read = r.sumOverBlock(read);
-      r.kernel.when(r.kernel.thread() == 0, [&] { r.keep(DKey, token, places.front(), read); });
+      r.kernel.when(r.kernel.thread() == 0, [&] {
+        r.keep(DKey, token, places.front(), read);
+        if (problem.decaysByChannel())
+          r.at.dLogDecay.store(where, ofChannel(r.at.query) * sum - ofChannel(r.at.key) * read);
+      });
     } else if (problem.isDelta) {
+      if (problem.decaysByChannel())
+        r.kernel.when(r.kernel.thread() == 0,
+                      [&] { r.addToDecayGradient(dLogDecay[0], where, ofChannel(r.at.key) * sum); },
+                      {&dLogDecay});
       sum = sum - r.recall(DKey, token, places.front());
     }
-    r.kernel.when(r.kernel.thread() == 0, [&] {
-      (isForward ? r.at.dQuery : r.at.dKey).store({r.sequence, token, group, column}, sum);
-    });
+    r.kernel.when(r.kernel.thread() == 0,
+                  [&] { (isForward ? r.at.dQuery : r.at.dKey).store(where, sum); });
   });
   return r.kernel.kernel();
 }

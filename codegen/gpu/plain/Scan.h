@@ -1,6 +1,7 @@
 #pragma once
 
-#include "codegen/gpu/ScanProblem.h"
+#include "codegen/ScanProblem.h"
+#include "codegen/gpu/KernelBuilder.h"
 
 namespace lfc::codegen {
 

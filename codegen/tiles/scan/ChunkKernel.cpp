@@ -49,6 +49,16 @@ GlobalTile ChunkKernel::tileOf(const Section &section, Expr matrix, Expr row, Ex
   return {arrayOf(section).array, section.type, {matrix + section.first, row, column}, 1};
 }
 
+void ChunkKernel::storeBetaGradient(const RegisterTile &products, const Chunk &chunk, Expr head,
+                                    Expr share) {
+  storeRows(products, [&](Expr row, Expr product) {
+    Expr token = firstTokenOf(chunk) + row,
+         beta = loadFactor(itemOf(chunk, head), Factor::Beta, row);
+    when((share == 0) & (token < plan.length),
+         [&] { at.dStep.store({chunk.sequence, token, head}, product / (beta * beta)); });
+  });
+}
+
 RegisterTile ChunkKernel::partialSums(const Layout &layout) {
   Layout own = layout;
   own.registers = layout.perRow().registers;

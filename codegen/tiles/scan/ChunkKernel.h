@@ -46,6 +46,21 @@ public:
     return tileOf(plan.factors, item, static_cast<int64_t>(factor));
   }
 
+  /// One token's.
+  Expr loadFactor(Expr item, Factor factor, Expr token) {
+    return arrayOf(plan.factors)
+        .load({item + plan.factors.first, static_cast<int64_t>(factor), token});
+  }
+  /// Each token's, for each row of `layout`.
+  RegisterTile factorsOfRows(Expr item, Factor factor, const Layout &layout) {
+    return map(layout.perRow(),
+               [&](const Element &e) { return loadFactor(item, factor, e.row()); });
+  }
+
+  /// From each token's d_value . update, which is beta^2 times it. Only one block of those that
+  /// `share` the item stores it.
+  void storeBetaGradient(const RegisterTile &products, const Chunk &chunk, Expr head, Expr share);
+
   /// A zero for each thread's own part of each row, to add to before `sumRows`.
   static RegisterTile partialSums(const Layout &layout);
   RegisterTile sumRows(const RegisterTile &tile) { return reduceRows(tile, std::plus<>()); }

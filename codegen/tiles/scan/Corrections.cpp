@@ -29,6 +29,7 @@ public:
     slice = coordinates[2];
 
     keys = pipeline.add(plan.tokens, plan.columns);
+    leavingKeys = plan.decaysByChannel() ? pipeline.add(plan.tokens, plan.columns) : keys;
     values = pipeline.add(plan.tokens, rows);
     inverse = pipeline.add(plan.tokens, plan.tokens);
     for (SharedTile *tile : {&fromStart, &toEnd, &betas})
@@ -37,7 +38,8 @@ public:
       return;
     queries = pipeline.add(plan.tokens, plan.columns);
     scores = pipeline.add(plan.tokens, plan.tokens);
-    states = pipeline.add(rows, plan.columns);
+    if (!plan.decaysByChannel())
+      states = pipeline.add(rows, plan.columns);
   }
 
   GpuKernel emit() {
@@ -55,7 +57,12 @@ private:
 
   void fetchChunk(const ChunkKernel::Chunk &chunk, tiles::Fetch &fetch) {
     Expr item = k.itemOf(chunk, head), group = head / plan.headsInGroup;
-    fetch.copy(k.rowsOf(k.at.key, chunk, group), keys);
+    auto fromTheStart = [&](const StridedArray &tensor, const Section &decayed) {
+      return plan.decaysByChannel() ? k.tileOf(decayed, item) : k.rowsOf(tensor, chunk, group);
+    };
+    fetch.copy(fromTheStart(k.at.key, plan.keysFromStart), keys);
+    if (plan.decaysByChannel())
+      fetch.copy(k.tileOf(plan.keysToEnd, item), leavingKeys);
     fetch.copy(k.rowsOf(isForward ? k.at.value : k.at.output, chunk, head, slice * rows), values);
     fetch.copy(k.tileOf(plan.inverses, item), inverse);
     fetch.copy(k.factorOf(item, Factor::FromStart), fromStart);
@@ -63,9 +70,10 @@ private:
     fetch.copy(k.factorOf(item, Factor::Beta), betas);
     if (isForward)
       return;
-    fetch.copy(k.rowsOf(k.at.query, chunk, group), queries);
+    fetch.copy(fromTheStart(k.at.query, plan.queriesFromStart), queries);
     fetch.copy(k.tileOf(plan.scores, item), scores);
-    fetch.copy(k.tileOf(plan.states, item, slice * rows), states);
+    if (!plan.decaysByChannel())
+      fetch.copy(k.tileOf(plan.states, item, slice * rows), states);
   }
 
   /// Times each token's factor. A decay across a sample's start is negative, and counts as 0.
@@ -84,13 +92,15 @@ private:
 
   void advance(const ChunkKernel::Chunk &chunk, const tiles::Stage &stage) {
     Expr item = k.itemOf(chunk, head);
-    Expr across = k.arrayOf(plan.factors)
-                      .load({item + plan.factors.first, static_cast<int64_t>(Factor::FromStart),
-                             plan.tokens - 1});
+    Expr across = k.loadFactor(item, Factor::FromStart, plan.tokens - 1);
     k.storeCoalesced(state, k.tileOf(isForward ? plan.states : plan.dStates, item, slice * rows));
-    RegisterTile known = product(state, stage(keys).transposed());
+    RegisterTile known = product(state, stage(isForward ? keys : leavingKeys).transposed());
     for (Expr &element : state.values)
       element = element * max(across, 0.0F);
+    if (plan.decaysByChannel()) {
+      RegisterTile own = k.load(k.tileOf(plan.across, item), state.layout.perColumn());
+      state = k.map(state.layout, [&](const Element &e) { return state[e] * own[e]; });
+    }
     if (isForward)
       correct(item, stage, known);
     else
@@ -103,7 +113,7 @@ private:
     RegisterTile error = k.map(layout, [&](const Element &e) { return value[e] - known[e]; });
     RegisterTile updates = product(times(error, stage(betas)), stage(inverse).transposed());
     k.storeCoalesced(updates.transposed(), k.tileOf(plan.updates, item, 0, slice * rows));
-    k.multiply(state, times(updates, stage(toEnd)), stage(keys));
+    k.multiply(state, times(updates, stage(toEnd)), stage(leavingKeys));
   }
 
   void passBack(const ChunkKernel::Chunk &chunk, const tiles::Stage &stage, RegisterTile dUpdates) {
@@ -112,8 +122,9 @@ private:
     RegisterTile dValue = times(product(dUpdates, stage(inverse)), stage(betas));
     k.storeCoalesced(dValue.transposed(), k.rowsOf(k.at.dValue, chunk, head, slice * rows));
     tiles::Fragments erased = k.operand(times(dValue, stage(fromStart), -1), state.layout);
-    k.storeRows(k.dotRows(state, k.load(stage(states), state.layout)), plan.passing,
-                k.itemOf(chunk, head), slice);
+    if (!plan.decaysByChannel())
+      k.storeRows(k.dotRows(state, k.load(stage(states), state.layout)), plan.passing,
+                  k.itemOf(chunk, head), slice);
     k.multiply(state, erased, stage(keys));
     RegisterTile dOutput = k.load(stage(values).transposed(), layout);
     k.multiply(state, times(dOutput, stage(fromStart)), stage(queries));
@@ -129,6 +140,7 @@ private:
   Expr rounds, sequence, head, slice;
   SharedTile keys, values, inverse, fromStart, toEnd, betas; ///< backward, `values` are d_output
   SharedTile queries, scores, states;                        ///< only backward
+  SharedTile leavingKeys; ///< K-, where `keys` are K+; or else those again
 };
 
 } // namespace

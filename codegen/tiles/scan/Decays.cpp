@@ -116,7 +116,8 @@ GpuKernel emitDecays(const KernelSite &site, const Plan &plan) {
       return select(sweep.isReal(i), value, 0.0F);
     });
   };
-  Exprs own = read(at.logDecay, 0, std::numbers::log2e_v<float>);
+  Exprs own =
+      read(plan.decaysByChannel() ? StridedArray() : at.logDecay, 0, std::numbers::log2e_v<float>);
   Exprs logs = sweep.before(Forward, own, 0, std::plus<>());
   for (auto [log, last] : llvm::zip_equal(logs, own))
     log = log + last;

@@ -56,17 +56,6 @@ GpuKernel emitGroups(const KernelSite &site, const Plan &plan, ScanDirection dir
                                   layout));
   };
 
-  auto storeBetaGradient = [&](const RegisterTile &diagonal, Expr head) {
-    k.storeRows(k.sumRows(diagonal), [&](Expr row, Expr product) {
-      Expr token = k.firstTokenOf(chunk) + row;
-      Expr beta = k.arrayOf(plan.factors)
-                      .load({k.itemOf(chunk, head) + plan.factors.first,
-                             static_cast<int64_t>(Factor::Beta), row});
-      k.when((slice == 0) & (token < plan.length),
-             [&] { k.at.dStep.store({chunk.sequence, token, head}, product / (beta * beta)); });
-    });
-  };
-
   RegisterTile total(layout, 0.0F);
   auto addHead = [&](Expr head, const tiles::Stage &stage) {
     RegisterTile sums(layout, 0.0F), diagonal = ChunkKernel::partialSums(layout);
@@ -97,7 +86,7 @@ GpuKernel emitGroups(const KernelSite &site, const Plan &plan, ScanDirection dir
     if (isOfKeys)
       sums = k.map(layout, [&](const Element &e) { return 0.0F - sums[e]; });
     if (isOfKeys && isForward)
-      storeBetaGradient(diagonal, head);
+      k.storeBetaGradient(k.sumRows(diagonal), chunk, head, slice);
     k.storeRows(dotWithPrimal(sums, head), isForward ? plan.asLater : plan.asEarlier,
                 k.itemOf(chunk, head), slice + (isOfKeys ? slices : 0));
     total = k.map(layout, [&](const Element &e) { return total[e] + sums[e]; });

@@ -3,7 +3,7 @@
 // f32, so nothing large cancels where keys repeat. For the gradient it also leaves the queries'
 // decayed scores, P.
 
-#include "codegen/tiles/scan/ChunkKernel.h"
+#include "codegen/tiles/scan/Channels.h"
 #include "codegen/tiles/scan/ScanKernels.h"
 
 namespace lfc::codegen::scan {
@@ -56,7 +56,10 @@ GpuKernel emitInverses(const KernelSite &site, const Plan &plan) {
   };
 
   k.unlessPadding(chunk, [&] {
-    findScores();
+    if (plan.decaysByChannel())
+      findChannelScores(k, chunk, firstHead, ofKeys, ofQueries);
+    else
+      findScores();
     tiles::Pipeline pipeline(k, blocks.stages);
     ChunkDecays decays(k, pipeline, ScanDirection::Forward);
     SharedTile betas = pipeline.add(1, plan.tokens, f32);
@@ -67,7 +70,7 @@ GpuKernel emitInverses(const KernelSite &site, const Plan &plan) {
     };
     auto invert = [&](Expr head, const tiles::Stage &stage) {
       Expr item = k.itemOf(chunk, head);
-      if (plan.isGradient())
+      if (plan.scores.type)
         k.storeCoalesced(decays.weigh(stage, ofQueries, 0, /*stepped=*/false),
                          k.tileOf(plan.scores, item));
       RegisterTile scores = decays.weigh(stage, ofKeys, 0, /*stepped=*/false);

@@ -10,7 +10,12 @@ llvm::SmallVector<GpuKernel> emitKernels(const KernelSite &site, const Plan &pla
   else
     kernels.push_back(emitStates(site, plan, Forward));
   if (!plan.isGradient()) {
-    kernels.push_back(emitHeads(site, plan, Forward));
+    kernels.push_back(plan.decaysByChannel() ? emitOutputs(site, plan)
+                                             : emitHeads(site, plan, Forward));
+    return kernels;
+  }
+  if (plan.decaysByChannel()) {
+    kernels.append({emitCorrections(site, plan, Backward), emitChannelGradients(site, plan)});
     return kernels;
   }
   if (plan.isDelta)

@@ -16,6 +16,9 @@
 // `corrections` take the place of `states`, and find those too, and backward d_value. `groups` then
 // runs twice more, for the keys' scores with one another.
 //
+// A decay for each channel goes into the queries and keys, as Channels.h says, and the `Factor`s
+// are then only masks. `outputs` takes the place of `heads`, and `channels` that of `groups`.
+//
 // No other [chunk, chunk] matrix leaves the registers, and each sum has a fixed order.
 
 #pragma once
@@ -36,6 +39,8 @@ GpuKernel emitCorrections(const KernelSite &site, const Plan &plan, ScanDirectio
 enum class Reader { Query, Key };
 GpuKernel emitGroups(const KernelSite &site, const Plan &plan, ScanDirection direction,
                      Reader reader);
+GpuKernel emitOutputs(const KernelSite &site, const Plan &plan);
+GpuKernel emitChannelGradients(const KernelSite &site, const Plan &plan);
 /// Where several blocks or kernels each gave a part of a gradient.
 GpuKernel emitSumOfShares(const KernelSite &site, const Plan &plan);
 GpuKernel emitDecayGradient(const KernelSite &site, const Plan &plan);

@@ -25,8 +25,10 @@ int64_t powerFrom(int64_t size) { return static_cast<int64_t>(std::bit_ceil<uint
 /// What depends on the sizes of a state and a chunk alone.
 class TileSizes {
 public:
-  TileSizes(const GpuDescription &gpu, ScanSizes sizes, int64_t wanted, bool isDelta)
-      : limits(gpu), isDelta(isDelta), least(std::max({limits.rows, limits.columns, limits.depth})),
+  TileSizes(const GpuDescription &gpu, ScanSizes sizes, int64_t wanted, bool isDelta,
+            bool byChannel)
+      : limits(gpu), isDelta(isDelta), byChannel(byChannel),
+        least(std::max({limits.rows, limits.columns, limits.depth})),
         rows(std::max(least, powerFrom(sizes.head))),
         columns(std::max(least, powerFrom(sizes.state))),
         tokens(std::clamp(powerFrom(wanted), least, isDelta ? longestDeltaChunk : longestChunk)),
@@ -47,7 +49,7 @@ public:
     if (isDelta) {
       int64_t both = tile(tokens, columns) + tile(tokens, tokens);
       return {tile(width, std::max(columns, tokens)),
-              both + tile(tokens, width) + factors(3) +
+              both + tile(tokens, width) + factors(3) + (byChannel ? tile(tokens, columns) : 0) +
                   (isGradient ? both + tile(width, columns) : 0)};
     }
     return {tile(tokens, rows) + tile(rows, width), tile(tokens, rows) + tile(tokens, width) +
@@ -61,6 +63,8 @@ public:
             tile(tokens, width) + tile(width, columns) + factors(4)};
   }
   Memory ofInverses() const { return {3 * tile(tokens, tokens), factors(4)}; }
+  int64_t channels() const { return std::min(columns, std::max(least, panel / 2)); }
+  int64_t ofChannels() const { return 4 * tile(tokens, tokens) + 8 * tile(tokens, channels()); }
   Memory ofGroups(int64_t width) const {
     return {tile(tokens, width) + weights(),
             2 * tile(tokens, rows) + tile(rows, width) + factors(3)};
@@ -87,7 +91,7 @@ public:
   }
 
   tiles::TileLimits limits;
-  bool isDelta;
+  bool isDelta, byChannel;
   int64_t least, rows, columns;
   int64_t tokens; ///< below `least` if nothing fits
   int64_t mostWarps;
@@ -105,6 +109,8 @@ private:
     // The longest chunk is not worth waiting for each head's tiles.
     int64_t leastStages = limits.hasAsyncCopies && tokens == longestChunk ? 2 : 1;
     if (isDelta && (columns > 2 * panel || stagesFor(ofInverses()) == 0))
+      return false;
+    if (byChannel && ofChannels() > limits.sharedBytes)
       return false;
     return registers <= lastingRegisters && tokens / limits.rows <= mostWarps &&
            2 * tile(tokens, slice()) <= limits.sharedBytes &&
@@ -140,14 +146,19 @@ void layOutWorkspace(Plan &plan) {
   if (plan.isDelta) {
     plan.updates = add(items, plan.tokens, plan.headSize, bf16);
     plan.inverses = add(items, plan.tokens, plan.tokens, bf16);
-    if (plan.isGradient())
+    if (plan.isGradient() || plan.decaysByChannel())
       plan.scores = add(items, plan.tokens, plan.tokens, bf16);
   }
+  if (plan.decaysByChannel())
+    for (Section *each : {&plan.keysFromStart, &plan.keysToEnd, &plan.queriesFromStart})
+      *each = add(items, plan.tokens, plan.stateSize, bf16);
   plan.states = add(items, plan.headSize, plan.stateSize, bf16);
   if (plan.isGradient())
     plan.dStates = add(items, plan.headSize, plan.stateSize, bf16);
   plan.factors = add(items, factorCount, plan.tokens, f32);
-  if (!plan.isGradient())
+  if (plan.decaysByChannel())
+    plan.across = add(items, 1, plan.stateSize, f32);
+  if (!plan.isGradient() || plan.decaysByChannel())
     return;
   int64_t slices = plan.slicesOf(plan.ofGroups), shares = plan.sharesOf(plan.ofGroups);
   for (Section *terms : {&plan.asLater, &plan.asEarlier})
@@ -173,8 +184,9 @@ int64_t Section::bytes() const {
 
 std::optional<Plan> Plan::of(const ScanProblem &problem, const GpuDescription &gpu) {
   TileSizes sizes(gpu, {problem.headSize, problem.stateSize},
-                  std::min(problem.chunk, problem.length), problem.isDelta);
-  if (sizes.tokens < sizes.least)
+                  std::min(problem.chunk, problem.length), problem.isDelta,
+                  problem.decaysByChannel());
+  if (sizes.tokens < sizes.least || (problem.decaysByChannel() && problem.headsInGroup > 1))
     return std::nullopt;
   Plan plan(problem);
   plan.tokens = sizes.tokens;
@@ -182,6 +194,7 @@ std::optional<Plan> Plan::of(const ScanProblem &problem, const GpuDescription &g
   plan.columns = sizes.columns;
   plan.chunks = ceilDiv(plan.length, plan.tokens);
   plan.span = sizes.span();
+  plan.channels = sizes.channels();
   plan.chunkWarps = plan.tokens / sizes.limits.rows;
 
   int64_t slice = plan.ofStates.columns = sizes.stateSlice();
@@ -210,6 +223,9 @@ int64_t Plan::extraBytes() const {
     // Beyond `carrying`: the keys for the inverses, those written and read, and the updates
     // written.
     int64_t solving = ofDecays + carrying + 2 * inverses.bytes() + values + keys + 5 * factor;
+    if (decaysByChannel()) // K+, K-, Q+ and P are written and read, and again by a gradient
+      return solving + (isGradient() ? 3 : 2) * (3 * keys + scores.bytes()) +
+             (isGradient() ? 3 * (state + values + keys) : state + values);
     if (!isGradient())
       return solving + state + 4 * factor;
     int64_t back = 2 * scores.bytes() + inverses.bytes() + 2 * state + 3 * keys + 3 * factor;
@@ -232,7 +248,7 @@ namespace lfc::codegen {
 ScanSizes largestScanSizes(const GpuDescription &gpu, bool isDelta) {
   if (gpu.mma)
     for (ScanSizes sizes : {ScanSizes{128, 256}, {128, 128}, {64, 128}, {64, 64}, {32, 32}})
-      if (scan::TileSizes(gpu, sizes, scan::longestChunk, isDelta).tokens >=
+      if (scan::TileSizes(gpu, sizes, scan::longestChunk, isDelta, /*byChannel=*/false).tokens >=
           scan::shortestUsefulChunk)
         return sizes;
   return {};

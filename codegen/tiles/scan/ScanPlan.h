@@ -2,7 +2,8 @@
 
 #pragma once
 
-#include "codegen/gpu/ScanProblem.h"
+#include "codegen/ScanProblem.h"
+#include "codegen/gpu/KernelBuilder.h"
 
 namespace lfc::codegen::scan {
 
@@ -64,12 +65,17 @@ struct Plan : ScanProblem {
   int64_t chunks = 0;
   /// The tokens whose weights are in registers together.
   int64_t span = 0;
+  /// The channels whose decays are in shared memory together, if each has its own.
+  int64_t channels = 0;
   /// Of a block that has a row for each token, and of one that has the state's rows.
   int64_t chunkWarps = 0, stateWarps = 0;
   Blocks ofStates, ofHeads, ofGroups, ofInverses;
 
   /// A delta rule's, in bf16: [items, tokens, head size], and T and P, [items, tokens, tokens].
   Section updates, inverses, scores;
+  /// With a decay for each channel: K+, K- and Q+, [items, tokens, state size] in bf16; and the
+  /// whole chunk's decay, [items, 1, state size] in f32.
+  Section keysFromStart, keysToEnd, queriesFromStart, across;
   /// [items, head size, state size] in bf16: the state that a chunk begins with, and the gradient
   /// of that which it ends with.
   Section states, dStates;

@@ -58,9 +58,7 @@ GpuKernel emitStates(const KernelSite &site, const Plan &plan, ScanDirection dir
   RegisterTile state(k.sumsLayout(plan.rows, blocks.columns), 0.0F);
   auto advance = [&](Expr round, const tiles::Stage &stage) {
     Expr item = k.itemOf(chunkOf(round), head);
-    Expr across = k.arrayOf(plan.factors)
-                      .load({item + plan.factors.first, static_cast<int64_t>(Factor::FromStart),
-                             plan.tokens - 1});
+    Expr across = k.loadFactor(item, Factor::FromStart, plan.tokens - 1);
     weighValues(stage);
     k.storeCoalesced(state, k.tileOf(isForward ? plan.states : plan.dStates, item, 0, column));
     for (Expr &element : state.values)

@@ -27,3 +27,23 @@ func.func @sparse(%iq: tensor<1x64x3x16xf32>, %ik: tensor<1x64x16xf32>, %w: tens
       : (tensor<1x64x2x16xf32>, tensor<1x64x36xf32>, tensor<40x32xf32>, tensor<1x64x8xi32>) -> tensor<1x64x2x8xf32>
   return %y : tensor<1x64x2x8xf32>
 }
+
+// 62 tokens have at most 16 runs, each of which pools 8 tokens. The indexer scores those alone.
+// CHECK-LABEL: func.func @compressed
+// CHECK:       graph.embedding {{.*}} -> tensor<1x16x8x6xf32>
+// CHECK:       graph.batch_matmul {{.*}} -> tensor<1x186x16xf32>
+func.func @compressed(%x: tensor<1x62x12xf32>, %q: tensor<1x62x3x6xf32>, %w: tensor<1x62x3xf32>,
+                      %places: tensor<1x62xi32>) -> tensor<1x62x5xi32> {
+  %keys = graph.compress %x, %x at %places {stride = 4}
+      : (tensor<1x62x12xf32>, tensor<1x62x12xf32>, tensor<1x62xi32>) -> tensor<1x62x6xf32>
+  %chosen = graph.choose_keys %q, %keys, %w at %places {stride = 4}
+      : (tensor<1x62x3x6xf32>, tensor<1x62x6xf32>, tensor<1x62x3xf32>, tensor<1x62xi32>) -> tensor<1x62x5xi32>
+  return %chosen : tensor<1x62x5xi32>
+}
+
+// CHECK-LABEL:   func.func @blocks
+// CHECK-COUNT-4: graph.matmul {{.*}} -> tensor<1x8x12xf32>
+func.func @blocks(%x: tensor<1x8x64xf32>, %w: tensor<48x16xf32>) -> tensor<1x8x48xf32> {
+  %y = graph.block_matmul %x, %w : (tensor<1x8x64xf32>, tensor<48x16xf32>) -> tensor<1x8x48xf32>
+  return %y : tensor<1x8x48xf32>
+}

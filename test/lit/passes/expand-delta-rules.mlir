@@ -1,5 +1,10 @@
 // RUN: lfc-opt %s --expand-delta-rules | FileCheck %s --implicit-check-not=graph.delta_rule
 // RUN: lfc-opt %s --expand-delta-rules="kernel-value-size=8 kernel-key-size=8" | FileCheck %s --check-prefix=KERNELS
+// RUN: lfc-opt %s --expand-delta-rules="kernel-value-size=8 kernel-key-size=8 tensor-cores=false" | FileCheck %s --check-prefix=CPU
+
+// A CPU's kernels take any sizes and groups.
+// CPU-NOT: graph.batch_matmul
+// CPU:     graph.delta_rule_grad
 
 !keys = tensor<1x30x2x5xbf16>
 !values = tensor<1x30x6x7xbf16>

@@ -34,9 +34,10 @@ bool sharesPrompts(const CompileOptions &options, const ModelTraits &model) {
   if (gpu && gpu->hasAttentionLibrary && (!gpu->mma || options.kernels == "library"))
     return false;
   bool hasDropout = model.hasDropout || (options.lora && options.lora->dropout > 0);
-  // A scan's state cannot fork, and a ring skips the blocks that a window cannot reach.
+  // A scan's state and a run of compressed tokens cannot fork, and a ring skips the blocks that a
+  // window cannot reach.
   return options.objective.sideCount() == 2 && !hasDropout && !model.hasScans &&
-         !model.followsLengths && options.balancing.capacityFactor == 0 &&
+         !model.compresses && !model.followsLengths && options.balancing.capacityFactor == 0 &&
          !(model.hasWindow && options.parallel.cp > 1 && options.parallel.cpMode == "ring");
 }
 
@@ -82,6 +83,7 @@ ModelTraits::ModelTraits(ModuleOp model) : takesImages(graph::modelFactsOf(model
     if (auto matmul = dyn_cast<graph::MatmulOp>(op))
       isInputMajor |= !matmul.getTransposeRhs();
     hasScans |= isa<graph::ScanOp, graph::DeltaRuleOp, graph::ConvolutionOp>(op);
+    compresses |= isa<graph::CompressOp>(op);
   });
 }
 

@@ -18,7 +18,8 @@ struct ModelTraits {
   int64_t width = 1;
   /// A layer's experts over those that a token takes.
   int64_t expertsPerChosen = 1;
-  bool takesImages = false, hasDropout = false, hasScans = false, hasWindow = false;
+  bool takesImages = false, hasDropout = false, hasScans = false, compresses = false,
+       hasWindow = false;
   /// Of its attention.
   uint64_t keySize = 128, valueSize = 128;
   bool dropsScores = false;

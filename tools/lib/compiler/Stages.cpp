@@ -1,6 +1,7 @@
 #include "tools/lib/compiler/Stages.h"
 
 #include "codegen/artifact/AssignLibraries.h"
+#include "codegen/cpu/CpuScan.h"
 #include "codegen/tiles/scan/ScanReplacer.h"
 #include "runtime/support/Error.h"
 
@@ -38,6 +39,9 @@ passes::PipelineOptions pipelineOptionsFor(const CompileOptions &options) {
     largest = codegen::largestScanSizes(*gpu, /*isDelta=*/true);
     pipeline.deltaRules = {static_cast<unsigned>(largest.head),
                            static_cast<unsigned>(largest.state)};
+  } else if (!gpu) {
+    pipeline.scans = {codegen::largestCpuScanSize, codegen::largestCpuScanSize, false};
+    pipeline.deltaRules = {codegen::largestCpuScanSize, codegen::largestCpuScanSize, false};
   }
   if (options.precision == "fp8")
     pipeline.fp8 = {options.fp8Scaling, gpu && gpu->hasFp8Tensors, gpu && gpu->hasFp8Blocks,

@@ -19,12 +19,14 @@ using namespace runtime;
 namespace {
 
 /// A router compares sums with its correction bias, which rounding would reorder.
-bool staysF32(const std::string &name) { return name.ends_with("correction_bias"); }
+bool staysF32(const std::string &name) {
+  return name.ends_with("correction_bias") || name.ends_with(".ffn.gate.bias");
+}
 
-/// Masks and positions, which older checkpoints hold beside their weights.
+/// Tables of indices, and the masks and positions that older checkpoints hold beside their weights.
 bool isBuffer(const std::string &name, const StoredTensor &tensor) {
-  return tensor.type == "BOOL" || name.ends_with("_ids") ||
-         (name.ends_with(".bias") && tensor.shape.size() == 4);
+  return tensor.type == "BOOL" || tensor.type == "I64" || name.ends_with(".tid2eid") ||
+         name.ends_with("_ids") || (name.ends_with(".bias") && tensor.shape.size() == 4);
 }
 
 bool holdsFusedExperts(const StoredTensors::value_type &stored) {
@@ -194,7 +196,7 @@ std::string writeWholeModel(const StoredModel &model, const std::string &type, c
         config = changeConfig(config, mergeAdapter(tensors, model, names));
     });
   for (const auto &[name, tensor] : tensors)
-    if (tensor.stored.isMxfp4() && !tensor.stack)
+    if (tensor.stored.isMxfp4() && !tensor.stack && tensor.stored.shape.size() != 2)
       throw InputError("{} in {} is MXFP4, which lfc exports only as the experts of a model that "
                        "it trains; use weights that are not quantized",
                        name, tensor.stored.file.string());

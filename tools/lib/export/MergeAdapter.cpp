@@ -99,9 +99,11 @@ private:
     if (std::optional<std::string> name = findName(tensors, wanted))
       return *name;
     // The base's files may not have the published names either.
-    auto found =
-        std::ranges::find(tensors, wanted, [&](const auto &each) { return published(each.first); });
-    return found == tensors.end() ? loaded : found->first;
+    if (storedNames.empty())
+      for (const auto &each : tensors)
+        storedNames[published(each.first)] = each.first;
+    std::optional<std::string> name = findName(storedNames, wanted);
+    return name ? storedNames.at(*name) : loaded;
   }
 
   std::optional<int64_t> rowsOf(const std::string &name) const {
@@ -291,6 +293,7 @@ private:
   const PeftConfig adapter;
   CompiledNames &names;
   std::map<std::string, std::vector<std::string>> fused;
+  mutable std::map<std::string, std::string> storedNames; ///< by their published ones
   const bool gainsScores;
   const std::string embedding, head;
   const bool isTied;

@@ -17,8 +17,9 @@ constexpr std::array embeddingNames = {"model.embed_tokens.weight",
                                        "transformer.wte.weight",
                                        "transformer.word_embeddings.weight",
                                        "transformer.embedding.word_embeddings.weight",
-                                       "backbone.embeddings.weight"};
-constexpr std::array headNames = {"lm_head.weight", "output.weight",
+                                       "backbone.embeddings.weight",
+                                       "embed.weight"};
+constexpr std::array headNames = {"lm_head.weight", "output.weight", "head.weight",
                                   "transformer.output_layer.weight"};
 
 /// The key under which a map has this tensor. Published files may leave a name's first part off.

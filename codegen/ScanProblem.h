@@ -1,9 +1,9 @@
-// What the plain and the tensor-core kernels of a scan share. `graph.scan` says what it computes,
+// What all kernels of a scan share. `graph.scan` says what it computes,
 // or else `graph.delta_rule`, whose beta is the `step`.
 
 #pragma once
 
-#include "codegen/gpu/KernelBuilder.h"
+#include "codegen/Expr.h"
 
 namespace lfc::codegen {
 
@@ -66,6 +66,9 @@ struct ScanProblem {
 
   bool isGradient() const { return static_cast<bool>(types.dQuery); }
 
+  /// Whether each channel of a key has a decay of its own.
+  bool decaysByChannel() const { return types.logDecay.getRank() == 4; }
+
   /// What the plain kernels of a delta rule's gradient hand one another, in f32: two numbers for
   /// each of the value's, and one for each of the key's.
   int64_t plainWorkspaceBytes() const {
@@ -99,14 +102,14 @@ struct StridedArray {
     kernel->store(array, indexOf(coordinates), value);
   }
 
-  KernelBuilder *kernel = nullptr;
+  ExprBuilder *kernel = nullptr;
   mlir::Value array;
   mlir::MemRefType type;
 };
 
 /// A kernel's first arguments.
 struct ScanArguments : ScanTensors<StridedArray> {
-  ScanArguments(KernelBuilder &kernel, const ScanProblem &problem)
+  ScanArguments(ExprBuilder &kernel, const ScanProblem &problem)
       : ScanTensors(problem.types.map([&](mlir::MemRefType type) {
           return type ? StridedArray{&kernel, kernel.nextArgument(), type} : StridedArray();
         })),
