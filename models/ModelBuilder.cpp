@@ -63,6 +63,8 @@ SegmentAttr ModelBuilder::segmentFor(const Twine &name, ArrayRef<int64_t> shape,
 }
 
 Tensor ModelBuilder::use(ArrayRef<Axis> axes, SegmentAttr segment, FloatAttr rate) {
+  if (axes.empty())
+    return use(Axis{"scalar", 1}, segment, rate).reshape({});
   StringAttr symbol = segment.getName();
   auto type = RankedTensorType::get(sizesOf(axes), getF32Type());
   if (!symbols.lookup(symbol)) {
@@ -82,21 +84,22 @@ Tensor ModelBuilder::weight(const Twine &name, ArrayRef<Axis> axes, const Initia
                               names.empty() ? nullptr : getStrArrayAttr(names)));
 }
 
-Tensor ModelBuilder::correctionBias(const Twine &name, ArrayRef<int64_t> shape, double rate) {
-  return use(Axis{"scores", shape.back()}, segmentFor(name, shape, {}), getF32FloatAttr(rate));
+Tensor ModelBuilder::correctionBias(const Twine &name, ArrayRef<int64_t> shape) {
+  return use(Axis{"scores", shape.back()}, segmentFor(name, shape, {}),
+             getF32FloatAttr(balancing.biasUpdateRate.value_or(0.001)));
 }
 
 /// It is stored as a correction bias that never moves.
+Tensor ModelBuilder::buffer(const Twine &name, ArrayRef<Axis> axes, const Initializer &initializer) {
+  return use(axes, segmentFor(name, sizesOf(axes), initializer), getF32FloatAttr(0)).apply<DetachOp>();
+}
+
 Tensor ModelBuilder::scalarBuffer(const Twine &name, double initial) {
-  return use(Axis{"scalar", 1}, segmentFor(name, 1, {.mean = initial}), getF32FloatAttr(0))
-      .apply<DetachOp>()
-      .reshape({});
+  return buffer(name, Axis{"scalar", 1}, {.mean = initial}).reshape({});
 }
 
 Tensor ModelBuilder::indexBuffer(const Twine &name, ArrayRef<Axis> axes, int64_t bound) {
-  const Initializer uniform{.distribution = Distribution::Indices,
-                            .bounds = {static_cast<double>(bound)}};
-  return use(axes, segmentFor(name, sizesOf(axes), uniform), getF32FloatAttr(0)).apply<DetachOp>();
+  return buffer(name, axes, {.distribution = Distribution::Indices, .bounds = {static_cast<double>(bound)}});
 }
 
 void ModelBuilder::offerSlices(const Twine &matrix, StringRef title,

@@ -66,7 +66,9 @@ public:
   /// Another use of `original`, which checkpoints may also hold under `alias`.
   Tensor tiedWeight(Tensor original, llvm::StringRef alias);
   /// A router's bias for each expert, which a checkpoint holds in `shape`. It takes no gradient.
-  Tensor correctionBias(const llvm::Twine &name, llvm::ArrayRef<int64_t> shape, double rate);
+  Tensor correctionBias(const llvm::Twine &name, llvm::ArrayRef<int64_t> shape);
+  /// What a checkpoint holds and nothing trains.
+  Tensor buffer(const llvm::Twine &name, llvm::ArrayRef<Axis> axes, const Initializer &initializer);
   /// A number that a checkpoint holds in a tensor of one element, and that nothing trains.
   Tensor scalarBuffer(const llvm::Twine &name, double initial);
   /// A table of whole numbers below `bound`, which nothing trains.
@@ -83,7 +85,8 @@ public:
   ModelFacts facts;
 
 private:
-  /// Declares the parameter at its first use, with `segment` as its only one.
+  /// Declares the parameter at its first use, with `segment` as its only one. A scalar is stored as
+  /// one element.
   Tensor use(llvm::ArrayRef<Axis> axes, graph::SegmentAttr segment, mlir::FloatAttr rate = nullptr);
   graph::SegmentAttr segmentFor(const llvm::Twine &name, llvm::ArrayRef<int64_t> shape,
                                 const Initializer &initializer, mlir::ArrayAttr matrices = nullptr);
@@ -106,7 +109,7 @@ struct Head {
 /// Where a family ends and an objective begins.
 struct ModelOutput {
   Tensor hidden;    ///< the last hidden state, after the final norm
-  Tensor embedding; ///< the table, [vocabulary, hidden]
+  Tensor embedding; ///< the table, [vocabulary, hidden], which only a tied head needs
   Head head;
   Tensor mtpHidden; ///< that of the multi-token prediction layer, if this task trains one
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "dialects/graph/Model.h"
+#include "models/imported/Traces.h"
 #include "runtime/options/Balancing.h"
 #include "runtime/options/Objective.h"
 
@@ -42,6 +43,6 @@ struct Overrides {
 /// `@prefill`, `@score` and `@decode` instead, and `@encode` for images.
 llvm::Expected<ModelFacts> buildModel(mlir::ModuleOp module, llvm::StringRef configJson,
                                       BatchShape batch, Overrides overrides, Balancing balancing,
-                                      const Objective &objective, nlohmann::json *used = nullptr);
+                                      const Objective &objective, const Traces &traces = {}, nlohmann::json *used = nullptr);
 
 } // namespace lfc::models

@@ -99,6 +99,14 @@ Tensor boundary(ModelBuilder &b, Tensor x, bool exact) {
   return b(BoundaryOp::create(b, x, b.getStrArrayAttr(axes), exact));
 }
 
+void requirePositions(const ModelBuilder &b, int64_t count) {
+  if (b.getSeqLength() > count)
+    throw ConfigError("{2} is {0}, but this model has learned only {1} positions; set {2} to {1} "
+                      "or less",
+                      b.getSeqLength(), count,
+                      b.objective.task == Task::Generate ? "--length" : "seq_length");
+}
+
 Embedding embed(ModelBuilder &b, const std::string &name, Tensor ids, Axis entries, Axis width,
                 const Initializer &initializer) {
   b.setName(name);

@@ -55,6 +55,9 @@ Tensor dropout(ModelBuilder &b, const std::string &name, Tensor x, double probab
 /// between two blocks. An `exact` one stays f32 in any precision.
 Tensor boundary(ModelBuilder &b, Tensor x, bool exact = false);
 
+/// Refuses sequences that are longer than a table of so many positions.
+void requirePositions(const ModelBuilder &b, int64_t count);
+
 struct Embedding {
   Tensor table;
   Tensor vectors;

@@ -163,6 +163,58 @@ Tensor queuesOf(ModelBuilder &b, const Router &router, Tensor isChosen, Tensor c
   return queues;
 }
 
+struct Scores {
+  Scores(Tensor logits, Router::Score kind) : logits(logits) {
+    using enum Router::Score;
+    const int64_t experts = logits.shape().back();
+    largest = logits.apply<DetachOp>().reduce(ReduceKind::Max, 2);
+    Tensor exponentials = (logits - largest.alongRows(experts)).apply<math::ExpOp>();
+    total = exponentials.rowSum();
+    values = kind == Softmax ? exponentials / total.alongRows(experts)
+             : kind == Sigmoid ? logits.apply<LogisticOp>()
+                               : atLeast(softplus(logits), 1e-30).apply<math::SqrtOp>();
+  }
+
+  Tensor logits, values, largest, total;
+};
+
+/// Sends a choice that finds its expert full, and padding, to none. `isTaken` is [batch, sequence,
+/// topK, experts], and `isChosen` the same for any of a token's choices.
+void applyCapacity(ModelBuilder &b, const Router &router, Routing &routing, Tensor isTaken,
+                   Tensor isChosen, int64_t layers) {
+  BatchShape batch = b.batch;
+  auto keepOnly = [&](Tensor condition) {
+    routing.ids = select(condition, routing.ids, routing.ids.filled(router.experts));
+  };
+  if (b.balancing.capacityFactor != 0) {
+    // Each further sequence of a batch entry may round up once more.
+    routing.capacity =
+        std::min(batch.length, capacityOf(router, b.balancing.capacityFactor, batch.length) +
+                                   std::max<int64_t>(0, batch.slots - 1));
+    Tensor capacities = capacitiesOf(b, router);
+    Tensor queues = queuesOf(b, router, isChosen, capacities, layers);
+    Tensor ahead = keepWhere(isTaken, repeatRows(queues, router.topK)).rowSum();
+    keepOnly(less(ahead, capacities.alongRows(router.topK)));
+  }
+  if (routing.capacity || batch.counted || batch.slots > 0) {
+    routing.capacity = routing.capacity.value_or(batch.length);
+    keepOnly(b.microBatch().isReal().alongRows(router.topK));
+  }
+}
+
+void addBalancing(ModelBuilder &b, const Router &router, const Scores &scores, Tensor bias,
+                  Tensor isChosen, int64_t layers) {
+  Tensor probabilities = router.score == Router::Score::Softmax
+                             ? scores.values
+                             : scores.values / scores.values.rowSum().alongRows(router.experts);
+  Tensor counts = addAuxiliaryLosses(
+      b, router, probabilities, scores.largest + scores.total.apply<math::LogOp>(), isChosen, layers);
+  if (bias && b.balancing.biasUpdateRate != 0)
+    AccumulateOp::create(b, bias.getDefiningOp<WeightOp>().getParameterAttr(), counts);
+  if (b.balancing.orthogonalityLoss != 0)
+    addOrthogonalityLoss(b, b(scores.logits.getDefiningOp<MatmulOp>().getRhs()));
+}
+
 } // namespace
 
 void Router::readGroups(Config &config, int64_t defaultGroups, int64_t defaultTopK, int64_t best) {
@@ -199,19 +251,10 @@ Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &
   const int64_t experts = router.experts;
   Tensor logits = linear(b, name + router.module, x, "hidden", {"scores", experts},
                          {.stddev = stddev, .bias = router.hasLogitBias, .exact = true});
-  Tensor largest = logits.apply<DetachOp>().reduce(ReduceKind::Max, 2);
-  Tensor exponentials = (logits - largest.alongRows(experts)).apply<math::ExpOp>();
-  Tensor total = exponentials.rowSum();
-  using enum Router::Score;
-  Tensor scores = router.score == Softmax ? exponentials / total.alongRows(experts)
-                  : router.score == Sigmoid
-                      ? logits.apply<LogisticOp>()
-                      : atLeast(softplus(logits), 1e-30).apply<math::SqrtOp>();
-
-  Tensor choiceScores = scores, bias;
-  double rate = b.balancing.biasUpdateRate.value_or(0.001);
+  const Scores scored(logits, router.score);
+  Tensor scores = scored.values, choiceScores = scores, bias;
   if (!router.biasName.empty()) {
-    bias = b.correctionBias(name + router.biasName, router.biasShape, rate);
+    bias = b.correctionBias(name + router.biasName, router.biasShape);
     choiceScores = choiceScores + bias.forEachRow(choiceScores.shape());
   }
   if (router.topKGroups < router.groups)
@@ -236,35 +279,28 @@ Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &
 
   Routing routing{ids, weights * router.scale};
   Tensor isChosen = less(ranks, ranks.filled(router.topK));
-  BatchShape batch = b.batch;
-  if (b.balancing.capacityFactor != 0) {
-    // Each further sequence of a batch entry may round up once more.
-    routing.capacity =
-        std::min(batch.length, capacityOf(router, b.balancing.capacityFactor, batch.length) +
-                                   std::max<int64_t>(0, batch.slots - 1));
-    Tensor capacities = capacitiesOf(b, router);
-    Tensor queues = queuesOf(b, router, isChosen, capacities, layers);
-    Tensor ahead = take(repeatRows(queues, router.topK));
-    Tensor fits = less(ahead, capacities.alongRows(router.topK));
-    routing.ids = select(fits, ids, ids.filled(experts));
-  }
-  if (routing.capacity || batch.counted || batch.slots > 0) { // padding goes to no expert
-    routing.capacity = routing.capacity.value_or(batch.length);
-    routing.ids =
-        select(b.microBatch().isReal().alongRows(router.topK), routing.ids, ids.filled(experts));
-  }
-
-  if (b.isTraining()) {
-    Tensor probabilities =
-        router.score == Softmax ? scores : scores / scores.rowSum().alongRows(experts);
-    Tensor counts = addAuxiliaryLosses(b, router, probabilities,
-                                       largest + total.apply<math::LogOp>(), isChosen, layers);
-    if (bias && rate != 0)
-      AccumulateOp::create(b, bias.getDefiningOp<WeightOp>().getParameterAttr(), counts);
-    if (b.balancing.orthogonalityLoss != 0)
-      addOrthogonalityLoss(b, b(logits.getDefiningOp<MatmulOp>().getRhs()));
-  }
+  applyCapacity(b, router, routing, isTaken, isChosen, layers);
+  if (b.isTraining())
+    addBalancing(b, router, scored, bias, isChosen, layers);
   return routing;
+}
+
+Routing adoptRouting(ModelBuilder &b, const Router &router, Routing made, Tensor logits, Tensor bias,
+                     int64_t layers) {
+  Tensor ids = made.ids.alongRows(router.experts), isTaken = equal(ids, b.iota(ids.shape(), 3));
+  Tensor times = onesWhere(isTaken).reduce(ReduceKind::Sum, 2);
+  Tensor isChosen = less(times.filled(0), times);
+  applyCapacity(b, router, made, isTaken, isChosen, layers);
+  if (!b.isTraining())
+    return made;
+  const Balancing &settings = b.balancing;
+  if (logits)
+    addBalancing(b, router, {logits, router.score}, bias, isChosen, layers);
+  else if (settings.balanceLoss.value_or(router.balanceLoss) != 0 || settings.zLoss != 0 ||
+           settings.orthogonalityLoss != 0)
+    throw ConfigError("a router's auxiliary losses need its logits, but this one's come from no "
+                      "single linear layer; set moe.balance_loss=0, and no other loss of `moe`");
+  return made;
 }
 
 } // namespace lfc::models

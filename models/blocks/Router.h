@@ -51,4 +51,8 @@ struct Routing {
 Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &router,
               double stddev, int64_t layers);
 
+/// The same for a choice that a model has made itself. `logits` and `bias` may be null.
+Routing adoptRouting(ModelBuilder &b, const Router &router, Routing made, Tensor logits, Tensor bias,
+                     int64_t layers);
+
 } // namespace lfc::models

@@ -1,6 +1,7 @@
 #include "models/Models.h"
 
 #include "models/families/Families.h"
+#include "models/imported/ImportedModel.h"
 #include "models/objectives/Objectives.h"
 
 using namespace mlir;
@@ -56,11 +57,11 @@ std::vector<std::string> expertsIn(ModuleOp module) {
   return names;
 }
 
-void addObjective(ModelBuilder &b, const ModelOutput &model, Config &config) {
+void addObjective(ModelBuilder &b, const ModelOutput &model, Config &config, const nlohmann::json &loss) {
   switch (b.objective.task) {
   case Task::Pretrain:
   case Task::Sft:
-    return addCrossEntropy(b, model);
+    return addNextTokenLoss(b, model, loss);
   case Task::Dpo:
     return addDpoLoss(b, model);
   case Task::Reward:
@@ -70,35 +71,47 @@ void addObjective(ModelBuilder &b, const ModelOutput &model, Config &config) {
   }
 }
 
-ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balancing &balancing,
-                 const Objective &objective) {
+const Family &familyOf(Config &config) {
   auto names = llvm::map_to_vector(families(), [](Family f) -> StringRef { return f.modelType; });
-  const Family &family =
-      families()[llvm::find(names, config.choice("model_type", "", names)) - names.begin()];
+  return *findFamily(config.choice("model_type", "", names));
+}
 
-  const std::string quantization = readQuantization(config);
+/// Refuses the settings that transformers applies to any model, unless the family has taken them.
+ModelOutput buildNative(ModelBuilder &b, Config &config) {
+  const Family &family = familyOf(config);
   config.refuseUnless("is_causal", true);
   config.refuseUnless("is_encoder_decoder", false);
   config.refuseUnless("add_cross_attention", false);
   config.refuseUnless("pruned_heads", nlohmann::json::object());
+  ModelOutput model = family.build(b, config);
+  auto refuseUnlessRead = [&](StringRef key, const nlohmann::json &neutral) {
+    if (!config.wasRead(key))
+      config.refuseUnless(key, neutral);
+  };
+  for (StringRef key : {"attention_chunk_size", "attn_logit_softcapping", "final_logit_softcapping"})
+    refuseUnlessRead(key, nullptr);
+  refuseUnlessRead("use_bidirectional_attention", false);
+  refuseUnlessRead("per_layer_config", nlohmann::json::object());
+  return model;
+}
+
+ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balancing &balancing,
+                 const Objective &objective, const Traces &traces) {
+  auto parse = [](const std::string &text) {
+    return text.empty() ? nlohmann::json() : nlohmann::json::parse(text);
+  };
+  const nlohmann::json imported = parse(traces.model), loss = parse(traces.loss);
+  const std::string kind = imported.is_null() ? "a " + std::string(familyOf(config).modelType) : "an imported";
+  const std::string quantization = readQuantization(config);
 
   auto add = [&](ModelBuilder::Mode mode) {
     ModelBuilder builder(module, batch, mode, balancing, objective);
-    addObjective(builder, family.build(builder, config), config);
-    auto refuseUnlessRead = [&](StringRef key, const nlohmann::json &neutral) {
-      if (!config.wasRead(key))
-        config.refuseUnless(key, neutral);
-    };
-    for (StringRef key :
-         {"attention_chunk_size", "attn_logit_softcapping", "final_logit_softcapping"})
-      refuseUnlessRead(key, nullptr);
-    refuseUnlessRead("use_bidirectional_attention", false);
-    refuseUnlessRead("per_layer_config", nlohmann::json::object());
+    addObjective(builder, imported.is_null() ? buildNative(builder, config) : buildImported(builder, config, imported), config, loss);
     if (objective.patchBudget.value_or(0) > 0 && !builder.facts.images)
-      throw ConfigError("{0}, but a {1} model takes no images",
+      throw ConfigError("{0}, but {1} model takes no images",
                         objective.task == Task::Generate ? "--patches is given"
                                                          : "data.patch_budget is set",
-                        StringRef(family.modelType));
+                        kind);
     return builder.facts;
   };
   using enum ModelBuilder::Mode;
@@ -123,7 +136,7 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balanc
 
 llvm::Expected<ModelFacts> buildModel(ModuleOp module, StringRef configJson, BatchShape batch,
                                       Overrides overrides, Balancing balancing,
-                                      const Objective &objective, nlohmann::json *used) {
+                                      const Objective &objective, const Traces &traces, nlohmann::json *used) {
   auto parsed = nlohmann::json::parse(configJson, nullptr, /*allow_exceptions=*/false);
   if (!parsed.is_object())
     return llvm::createStringError("it must hold a JSON object");
@@ -134,7 +147,7 @@ llvm::Expected<ModelFacts> buildModel(ModuleOp module, StringRef configJson, Bat
       config.markOverridden(key);
     if (objective.task != Task::Pretrain && !balancing.biasUpdateRate)
       balancing.biasUpdateRate = 0;
-    ModelFacts facts = build(module, config, batch, balancing, objective);
+    ModelFacts facts = build(module, config, batch, balancing, objective, traces);
     for (const std::string &key : overrides.changed)
       // Clearing one key to set the other is a sound way to move from an old form to a new one.
       if (std::string winner = config.hiderOf(key);

@@ -83,4 +83,9 @@ std::span<const Family> families() {
   return all;
 }
 
+const Family *findFamily(std::string_view modelType) {
+  auto found = std::ranges::find(families(), modelType, &Family::modelType);
+  return found == families().end() ? nullptr : &*found;
+}
+
 } // namespace lfc::models

@@ -28,6 +28,8 @@ struct Family {
 
 /// In the order of their names.
 std::span<const Family> families();
+/// Null if no family has this `model_type`.
+const Family *findFamily(std::string_view modelType);
 
 BuildFamily buildBaichuan, buildBloom, buildChatGlm, buildDeepseekV2, buildDeepseekV3,
     buildDeepseekV32, buildDeepseekV4, buildErnie, buildErnieMoe, buildGemma, buildGemma2,

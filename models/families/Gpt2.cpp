@@ -57,11 +57,7 @@ ModelOutput buildAnyGpt2(ModelBuilder &b, Config &config, bool hasExperts) {
 
   const Axis positions{"positions",
                        config.size(config.either("max_position_embeddings", "n_positions"), 1024)};
-  if (b.getSeqLength() > positions.size)
-    throw ConfigError("{2} is {0}, but this model has learned only {1} positions "
-                      "(n_positions); set {2} to {1} or less",
-                      b.getSeqLength(), positions.size,
-                      b.objective.task == Task::Generate ? "--length" : "seq_length");
+  requirePositions(b, positions.size);
   auto addPositions = [&](Tensor x) {
     Tensor ids = b.positions();
     x = x + embed(b, "transformer.wpe", ids ? ids : b.iota(x.shape().drop_back(), 1), positions,

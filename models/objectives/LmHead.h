@@ -15,8 +15,7 @@ public:
   LmHead(ModelBuilder &b, const ModelOutput &model) : b(b), scale(model.head.scale) {
     const Head &head = model.head;
     b.setName(head.name);
-    auto shape = model.embedding.shape();
-    Axis vocabulary{"vocabulary", shape[0]}, hidden{"hidden", shape[1]};
+    Axis vocabulary{"vocabulary", b.facts.vocabulary}, hidden{"hidden", model.hidden.shape().back()};
     std::string name = head.name + ".weight";
     weight = head.tied ? b.tiedWeight(model.embedding, name)
                        : b.weight(name, {vocabulary, hidden}, {.stddev = head.stddev});

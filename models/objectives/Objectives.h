@@ -7,8 +7,8 @@
 
 namespace lfc::models {
 
-/// Next-token prediction, in pretraining and SFT.
-void addCrossEntropy(ModelBuilder &b, const ModelOutput &model);
+/// In pretraining and SFT: the `trace` of the user's loss, or cross-entropy where that is null.
+void addNextTokenLoss(ModelBuilder &b, const ModelOutput &model, const nlohmann::json &trace);
 /// DPO, or one of its variants.
 void addDpoLoss(ModelBuilder &b, const ModelOutput &model);
 /// Bradley-Terry, on a scalar head's value at one token of each sequence.

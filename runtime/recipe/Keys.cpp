@@ -51,6 +51,14 @@ std::vector<Key> makeKeys() {
         "that means nothing to the model is refused, and so is one that another key takes "
         "precedence over, as `rope_parameters` does over `rope_theta`.",
         READ(r.run.modelOverrides = v.jsonObject())},
+    {"frontend", Compile, "auto",
+        "`native` builds the model from `config.json`, for the families that lfc has. `torch` "
+        "[imports it from PyTorch](importing.md). `auto` imports what is not native, and a "
+        "folder's own Python where that is trusted.",
+        READ(r.frontend = v.oneOf({"auto", "native", "torch"}))},
+    {"trust_remote_code", Compile, "false",
+        "`true` lets the importer run the Python that the config's `auto_map` names.",
+        READ(r.trustsCode = v.boolean())},
     {"graph", Compile, "none",
         "An `.mlir` file, as `lfc compile --emit=model` writes it, in the place of the model that "
         "`config.json` describes. `model_overrides` then changes only the config that is saved.",
@@ -76,6 +84,10 @@ std::vector<Key> makeKeys() {
         "Or `sft`, `dpo` or `reward`.",
         READ(r.objective.task = v.choice<Task>({{"pretrain", Task::Pretrain}, {"sft", Task::Sft},
                                                {"dpo", Task::Dpo}, {"reward", Task::Reward}}))},
+    {"loss", Compile, "none",
+        "`FILE.py:NAME`, [a function in PyTorch](importing.md#a-loss-of-your-own) in the place of "
+        "cross-entropy, for `pretrain` and `sft`.",
+        readLoss},
     {"target", Compile, "auto",
         "The GPU that is present, else `cpu`. Or a name such as `cpu`, `cpu:x86-64-v3`, "
         "`cuda:sm_90`, `cuda:h200` or `rocm:gfx942`, which `lfc targets` lists; or a "

@@ -52,6 +52,21 @@ void readModel(Value &value, Recipe &recipe) {
   value.replace(recipe.hubName.value_or(recipe.run.model));
 }
 
+void readLoss(Value &value, Recipe &recipe) {
+  if (value.is("none"))
+    return;
+  constexpr std::string_view needed = "FILE.py:NAME";
+  const std::string text = value.path(needed);
+  const size_t colon = text.rfind(':');
+  if (colon == std::string::npos || colon + 1 == text.size() || !text.substr(0, colon).ends_with(".py"))
+    value.refuse(needed);
+  if (recipe.objective.sideCount() > 1)
+    value.object("only pretrain and sft take a loss of their own; leave the key out");
+  if (recipe.graph)
+    value.object("a graph has its loss in it; leave either key out");
+  recipe.loss = {text.substr(0, colon), text.substr(colon + 1)};
+}
+
 /// A description's file is a path like any other.
 void readTarget(Value &value, Recipe &recipe) {
   constexpr std::string_view needed = "auto, cpu, or a target like cuda:sm_90";

@@ -9,6 +9,7 @@ namespace lfc::recipe {
 inline constexpr int64_t maxRanks = 1 << 20;
 
 void readModel(Value &value, Recipe &recipe);
+void readLoss(Value &value, Recipe &recipe);
 void readTarget(Value &value, Recipe &recipe);
 void readFp8Scaling(Value &value, Recipe &recipe);
 void readOffload(Value &value, Recipe &recipe);

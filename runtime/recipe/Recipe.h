@@ -33,11 +33,20 @@ struct Preparation {
   std::string badRows = "error";
 };
 
+/// `FILE.py:NAME`.
+struct PythonFunction {
+  std::filesystem::path file;
+  std::string name;
+};
+
 struct Recipe : CompileKeys {
   /// Set where `model` is no folder and has the form of a hub name. `run.model` is then the folder
   /// that was looked for.
   std::optional<std::string> hubName;
+  std::string frontend = "auto";
+  bool trustsCode = false;
   std::optional<std::filesystem::path> graph;
+  std::optional<PythonFunction> loss;
   std::string target;
   /// `parallel: auto`. An `auto` global batch is then 0, as it depends on the devices.
   bool choosesLayout = false;

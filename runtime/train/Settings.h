@@ -19,6 +19,7 @@ constexpr const char *sourceRunKey = "from (source run)";
 constexpr const char *identityKey = "(the run's identity)";
 
 /// Whether the run has a vision tower, and so its optimizer state or its adapters.
+constexpr const char *codeKey = "model (its own Python)";
 constexpr const char *towerKey = "data.patch_budget (the vision tower)";
 
 /// Those that hold `none` or `start`, or else the fingerprint of the folder that they name.

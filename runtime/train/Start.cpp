@@ -174,7 +174,8 @@ private:
       difference.key = fmt::format("model ({} in its config)", difference.key);
     Settings before = saved.fixed, after = fixed;
     for (Settings *settings : {&before, &after})
-      settings->emplace("graph", "none");
+      for (const char *key : {"graph", codeKey, "loss"})
+        settings->emplace(key, "none");
     for (Difference &difference : compareSettings(before, after))
       differences.push_back(std::move(difference));
     if (!differences.empty())

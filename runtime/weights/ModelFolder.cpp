@@ -97,7 +97,7 @@ CompanionFiles readCompanionFiles(const fs::path &folder) {
   fs::directory_iterator entries(folder, error);
   if (error)
     throw InputError("cannot list {}: {}", folder.string(), error.message());
-  // A model that transformers lacks comes with the code that loads it. lfc never runs that.
+  // A model that transformers lacks comes with the code that loads it.
   bool hasCode =
       isFile(folder / "config.json") && readJsonObject(folder / "config.json").contains("auto_map");
   CompanionFiles files;

@@ -58,6 +58,7 @@ void importCommand(CommandLine &line);
 void generateCommand(CommandLine &line);
 void evalCommand(CommandLine &line);
 void upgradeCommand(CommandLine &line);
+void modelsCommand(CommandLine &line);
 void targetsCommand(CommandLine &line);
 
 } // namespace lfc::driver

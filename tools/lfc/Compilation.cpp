@@ -6,6 +6,7 @@
 #include "runtime/support/Json.h"
 #include "runtime/support/Units.h"
 #include "runtime/train/Train.h"
+#include "tools/lfc/Tracing.h"
 #include "tools/lib/compiler/ModelConfig.h"
 #include "tools/lib/report/inspect/Facts.h"
 
@@ -63,6 +64,7 @@ void addConfig(CompileOptions &options, const recipe::Recipe &recipe, const fs::
     if (isNew || published.at(item.key()) != item.value())
       options.changedKeys.push_back(item.key());
   }
+  addTraces(options, recipe, modelFolder);
 }
 
 void compileTo(const fs::path &file, const CompileOptions &options, RunsOn runsOn,
@@ -111,6 +113,7 @@ void addOptions(CacheKey &key, const CompileOptions &options, const std::string 
   // lfc-run lays the stored overrides over the model's folder, so they are part of the artifact.
   add(options.config, options.givenConfig, modelOverrides, options.changedKeys, options.addedKeys,
       options.graph ? "graph " + options.graph->text : "none", options.memoryLimit.value_or(0));
+  add(options.traces.model, options.traces.loss);
   add(options.target.name, options.target.host ? options.target.host->cpu : "");
   if (options.target.gpu)
     add(options.target.gpu->settings);

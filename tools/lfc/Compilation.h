@@ -7,7 +7,7 @@
 
 namespace lfc::driver {
 
-/// Unless the recipe has a `graph`, this refuses to start from weights that were trained through
+/// With any traces. Unless the recipe has a `graph`, this refuses to start from weights that were trained through
 /// one.
 void addConfig(CompileOptions &options, const recipe::Recipe &recipe, const fs::path &modelFolder);
 

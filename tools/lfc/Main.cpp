@@ -1,6 +1,5 @@
 // lfc: the table of commands, and those that only print what a library says.
 
-#include "models/families/Families.h"
 #include "runtime/artifact/ArtifactFile.h"
 #include "runtime/recipe/Keys.h"
 #include "runtime/support/Cache.h"
@@ -66,16 +65,6 @@ void keysCommand(CommandLine &line) {
   fmt::print("{}", recipe::describeKeys(names));
 }
 
-void modelsCommand(CommandLine &line) {
-  line.examples("  lfc models | grep -i experts");
-  line.parse();
-  fmt::print("| `model_type` | What it is | Checked against |\n|---|---|---|\n");
-  for (const models::Family &family : models::families())
-    fmt::print("| `{}` | {} | {} |\n", family.modelType, family.summary,
-               family.reference == models::Family::Reference::Transformers ? "transformers"
-                                                                           : "a PyTorch model");
-}
-
 struct Command {
   const char *name;
   void (*run)(CommandLine &);
@@ -97,7 +86,7 @@ constexpr Command commands[] = {
      "Compile an earlier release's artifact or staged folder again, for this one"},
     {"report", reportCommand, "Plot the metrics of runs on one HTML page"},
     {"keys", keysCommand, "List the recipe's keys, with their defaults"},
-    {"models", modelsCommand, "List the families of models"},
+    {"models", modelsCommand, "List the native families, or say how a model would be handled"},
     {"targets", targetsCommand,
      "List targets and this machine's devices, show a target, or check one"}};
 

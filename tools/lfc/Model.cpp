@@ -4,6 +4,7 @@
 #include "runtime/checkpoint/RunFolder.h"
 #include "runtime/train/Train.h"
 #include "tools/lfc/Process.h"
+#include "tools/lfc/Tracing.h"
 
 namespace lfc::driver {
 namespace {
@@ -53,6 +54,7 @@ void Model::fetch(bool weights) const {
 TrainedModel::TrainedModel(const std::string &name, const std::optional<std::string> &base,
                            bool needsWeights) {
   fs::path own = fs::absolute(runtime::findTrainedFolder(name));
+  trace = [own](const std::string &config) { return traceModel(config, {}, own); };
   runtime::checkNeedsNoGraph(own);
   if (!runtime::isAdapterFolder(own)) {
     if (base)

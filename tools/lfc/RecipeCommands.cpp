@@ -81,7 +81,7 @@ void fitToModel(CompileOptions &options, recipe::Settings &settings, const Model
 
 bool leavesTowerToData(const recipe::Recipe &recipe, const Model &model) {
   return recipe.objective.task == models::Task::Sft && !recipe.objective.patchBudget &&
-         !recipe.graph &&
+         !recipe.graph && recipe.frontend != "torch" &&
          takesImages(
              parseJson(readModelConfig(model.folder(), recipe.run.modelOverrides), "config.json"));
 }
@@ -92,7 +92,7 @@ void checkOutputFile(const fs::path &output, const fs::path &recipeFile,
   if (std::error_code ignored; !output.has_filename() || fs::is_directory(output, ignored))
     throw InputError("-o {}: it must name a file, not a folder", output.string());
   std::vector<fs::path> inputs = {recipeFile, model, run.loraInit.value_or(""),
-                                  recipe.graph.value_or("")};
+                                  recipe.graph.value_or(""), recipe.loss ? recipe.loss->file : ""};
   std::vector<runtime::WeightedPath> data = run.data.paths;
   if (run.data.validationPath)
     data.push_back({*run.data.validationPath});

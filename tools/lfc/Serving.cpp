@@ -6,6 +6,7 @@
 #include "tools/lfc/OutputFile.h"
 #include "tools/lfc/Process.h"
 #include "tools/lfc/Tokenizer.h"
+#include "tools/lfc/Tracing.h"
 #include "tools/lib/compiler/ModelConfig.h"
 
 #include <fmt/ranges.h>
@@ -17,8 +18,8 @@ namespace lfc::driver {
 namespace {
 
 void checkSettings(const std::vector<std::string> &settings) {
-  constexpr std::array<std::string_view, 6> keys = {
-      "target", "precision", "kernels", "parallel.tp", "memory_limit", "model_overrides"};
+  constexpr std::array<std::string_view, 8> keys = {
+      "target", "precision", "kernels", "parallel.tp", "memory_limit", "model_overrides", "frontend", "trust_remote_code"};
   for (const std::string &setting : settings)
     if (std::ranges::count(keys, setting.substr(0, setting.find('='))) == 0 &&
         !setting.starts_with("model_overrides."))
@@ -102,6 +103,8 @@ CompileOptions compileOptionsFor(const recipe::Settings &settings, const Trained
                                  RunsOn runsOn) {
   const recipe::Recipe recipe = settings.read();
   CompileOptions options = chooseOptions(recipe, runsOn);
+  if (model.adapterFolder)
+    checkCodeMayRun(*model.adapterFolder, recipe);
   addConfig(options, recipe, model.folder);
   options.objective.task = models::Task::Generate;
   options.recipe = settings.toYaml(recipe::Phase::Compile);

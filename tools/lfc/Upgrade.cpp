@@ -3,6 +3,7 @@
 #include "runtime/support/Json.h"
 #include "tools/lfc/Commands.h"
 #include "tools/lfc/Compilation.h"
+#include "tools/lfc/Tracing.h"
 #include "tools/lib/compiler/ModelConfig.h"
 
 namespace lfc::driver {
@@ -62,6 +63,7 @@ void upgradeCommand(CommandLine &line) {
   options.givenConfig = configOf(old, recipe);
   options.config = correctedConfig(options.givenConfig, recipe.run.modelOverrides);
   options.configPath = artifact.string() + "'s config.json";
+  addTraces(options, recipe, recipe.run.model);
   options.recipe = settings.toYaml(stored);
   publishFile(kept, bytes);
   compileTo(artifact, options, RunsOn::AnyMachine);

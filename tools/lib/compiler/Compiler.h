@@ -3,6 +3,7 @@
 #pragma once
 
 #include "codegen/targets/Target.h"
+#include "models/imported/Traces.h"
 #include "runtime/options/CompileKeys.h"
 #include "tools/lib/compiler/ModelSurvey.h"
 
@@ -26,6 +27,7 @@ struct CompileOptions : CompileKeys {
   std::optional<uint64_t> memoryLimit; ///< empty for `none`
   std::string recipe;                  ///< YAML, stored as it is
   std::optional<GraphFile> graph;      ///< in the place of the model that `config` describes
+  models::Traces traces;
 };
 
 /// Passes to run after a stage, in the syntax of mlir-opt's --pass-pipeline.

@@ -114,7 +114,7 @@ OwningOpRef<ModuleOp> FrontEnd::build(const models::BatchShape &shape) {
   OwningOpRef<ModuleOp> model = ModuleOp::create(UnknownLoc::get(&runner.context));
   llvm::Expected<graph::ModelFacts> facts =
       models::buildModel(*model, options.config, shape, {options.changedKeys, options.addedKeys},
-                         options.balancing, options.objective);
+                         options.balancing, options.objective, options.traces);
   if (!facts)
     throw InputError("{}: {}", options.configPath, toString(facts.takeError()));
   facts->builtFor = settingsInGraph(options);

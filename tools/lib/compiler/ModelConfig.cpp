@@ -7,6 +7,20 @@
 #include "runtime/support/Json.h"
 
 namespace lfc {
+namespace {
+
+graph::ModelFacts buildLeastBatch(const std::string &config, const models::Traces &traces,
+                                  const std::string &source, json *used = nullptr) {
+  mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
+  mlir::OwningOpRef<mlir::ModuleOp> module =
+      mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
+  auto built = models::buildModel(*module, config, {1, 1, 1}, {}, {}, {}, traces, used);
+  if (!built)
+    throw InputError("{}: {}", source, toString(built.takeError()));
+  return std::move(*built);
+}
+
+} // namespace
 
 std::string correctedConfig(std::string_view given, std::string_view overrides) {
   return dumpJson(models::correctConfig(parseJson(given, "config.json"),
@@ -46,6 +60,10 @@ void describeConfig(schema::ModelT &model, const CompileOptions &options) {
       options.givenConfig.empty() ? config : parseJson(options.givenConfig, "config.json"),
       config));
   model.tying_key = "tie_word_embeddings";
+  if (const std::string &trace = options.traces.model; !trace.empty())
+    if (const json code = parseJson(trace, "the trace").at("code"); code.is_string())
+      model.code = code;
+  model.loss = options.traces.loss;
   if (options.objective.task != models::Task::Reward)
     return;
   model.saved_config = configForReward(options.config);
@@ -55,15 +73,13 @@ void describeConfig(schema::ModelT &model, const CompileOptions &options) {
 
 json completeConfig(json config, const std::string &source) {
   config.erase("quantization_config"); // it describes the files, not the model
-  // A family reads its keys as it builds, so it builds the least batch.
-  mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
-  mlir::OwningOpRef<mlir::ModuleOp> module =
-      mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
   json complete;
-  auto built = models::buildModel(*module, dumpJson(config), {1, 1, 1}, {}, {}, {}, &complete);
-  if (!built)
-    throw InputError("{}: {}", source, toString(built.takeError()));
+  buildLeastBatch(dumpJson(config), {}, source, &complete); // as a family reads its keys as it builds
   return complete;
+}
+
+int64_t vocabularyOf(const CompileOptions &options) {
+  return buildLeastBatch(options.config, options.traces, options.configPath).vocabulary;
 }
 
 } // namespace lfc

@@ -27,4 +27,7 @@ void describeConfig(schema::ModelT &model, const CompileOptions &options);
 /// lfc cannot train.
 nlohmann::json completeConfig(nlohmann::json config, const std::string &source);
 
+/// How many tokens the model has. It throws likewise.
+int64_t vocabularyOf(const CompileOptions &options);
+
 } // namespace lfc

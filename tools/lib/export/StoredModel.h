@@ -3,6 +3,7 @@
 #include "runtime/weights/AdapterFolder.h"
 #include "runtime/weights/Companions.h"
 
+#include <functional>
 #include <optional>
 
 namespace lfc::exporter {
@@ -13,6 +14,8 @@ struct StoredModel {
   std::filesystem::path folder;
   std::optional<std::filesystem::path> adapterFolder;
   runtime::AdapterConfig adapter;
+  /// For a config, the trace of a model that is not native, or else nothing. It may throw InputError.
+  std::function<std::string(const std::string &config)> trace;
 
   /// As it was trained: with the adapter's overrides, and corrected.
   std::string config() const;

@@ -14,6 +14,8 @@ std::string sketchOf(const StoredModel &model, const json &config) {
   CompileOptions options;
   options.config = dumpJson(config);
   options.configPath = model.folder / "config.json";
+  if (model.trace)
+    options.traces.model = model.trace(options.config);
   options.target = findTarget("cpu");
   options.recompute = "none";
   options.seqLength = 16;

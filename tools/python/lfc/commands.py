@@ -84,6 +84,11 @@ def run(arguments: list[str]) -> str:
 
             given = read_request()
             return json.dumps(token_ids(Path(given["model"]), given["tokens"]))
+        case ["trace-model" | "trace-loss" as job]:
+            from lfc.frontend import jobs
+
+            jobs.require_pytorch()
+            return (jobs.trace_model if job == "trace-model" else jobs.trace_loss)(read_request())
         case ["import-checkpoint" | "import-script" | "check-export" | "export-checkpoint" as job]:
             from lfc.megatron.jobs import run_job
 

@@ -5,6 +5,7 @@ resumes with the weights that it began with, and a second start needs no connect
 """
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -135,6 +136,21 @@ def fetch_tokenizer(name: str, commit: str) -> None:
 
     with ThreadPoolExecutor(len(TOKENIZER_FILES)) as pool:
         list(pool.map(fetch, TOKENIZER_FILES))
+
+
+def fetch_code(name: str, commit: str) -> None:
+    """The modules that the config's `auto_map` names, and those that they import."""
+    classes = json.loads(download_required(name, "config.json", commit).read_bytes()).get(
+        "auto_map", {}
+    )
+    modules = [
+        each.partition(".")[0]
+        for each in classes.values()
+        if isinstance(each, str) and "--" not in each
+    ]
+    for module in modules:
+        text = download_required(name, f"{module}.py", commit).read_text()
+        modules += set(re.findall(r"^\s*from \.(\w+) import", text, re.M)) - set(modules)
 
 
 def fetch_weights(name: str, commit: str) -> None:

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+namespace lfc::models {
+
+/// What the PyTorch front end has made, as JSON. Empty for a native family, and for cross-entropy.
+struct Traces {
+  std::string model, loss;
+};
+
+} // namespace lfc::models
