@@ -90,8 +90,10 @@ Tensor ModelBuilder::correctionBias(const Twine &name, ArrayRef<int64_t> shape) 
 }
 
 /// It is stored as a correction bias that never moves.
-Tensor ModelBuilder::buffer(const Twine &name, ArrayRef<Axis> axes, const Initializer &initializer) {
-  return use(axes, segmentFor(name, sizesOf(axes), initializer), getF32FloatAttr(0)).apply<DetachOp>();
+Tensor ModelBuilder::buffer(const Twine &name, ArrayRef<Axis> axes,
+                            const Initializer &initializer) {
+  return use(axes, segmentFor(name, sizesOf(axes), initializer), getF32FloatAttr(0))
+      .apply<DetachOp>();
 }
 
 Tensor ModelBuilder::scalarBuffer(const Twine &name, double initial) {
@@ -99,7 +101,8 @@ Tensor ModelBuilder::scalarBuffer(const Twine &name, double initial) {
 }
 
 Tensor ModelBuilder::indexBuffer(const Twine &name, ArrayRef<Axis> axes, int64_t bound) {
-  return buffer(name, axes, {.distribution = Distribution::Indices, .bounds = {static_cast<double>(bound)}});
+  return buffer(name, axes,
+                {.distribution = Distribution::Indices, .bounds = {static_cast<double>(bound)}});
 }
 
 void ModelBuilder::offerSlices(const Twine &matrix, StringRef title,

@@ -43,6 +43,7 @@ struct Overrides {
 /// `@prefill`, `@score` and `@decode` instead, and `@encode` for images.
 llvm::Expected<ModelFacts> buildModel(mlir::ModuleOp module, llvm::StringRef configJson,
                                       BatchShape batch, Overrides overrides, Balancing balancing,
-                                      const Objective &objective, const Traces &traces = {}, nlohmann::json *used = nullptr);
+                                      const Objective &objective, const Traces &traces = {},
+                                      nlohmann::json *used = nullptr);
 
 } // namespace lfc::models

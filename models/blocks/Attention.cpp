@@ -60,8 +60,8 @@ Tensor splitHeads(Tensor x, int64_t size) {
   return x.reshape({x.shape()[0], x.shape()[1], x.shape()[2] / size, size});
 }
 
-Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key, Tensor value,
-              const ScoreSettings &settings) {
+Tensor attendByHeads(ModelBuilder &b, const std::string &name, Tensor query, Tensor key,
+                     Tensor value, const ScoreSettings &settings) {
   b.setName(name);
   Shape shape(query.shape());
   shape.back() = value.shape().back();
@@ -87,7 +87,14 @@ Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key
   Type lse = typeOf(query).clone({shape[0], shape[2], shape[1]});
   auto attention = AttentionOp::create(b, typeOf(query).clone(shape), lse, query, key, value,
                                        random, nullptr, spans, settings.sinks, attribute);
-  return b(attention.getOutput()).reshape({shape[0], shape[1], shape[2] * shape[3]});
+  return b(attention.getOutput());
+}
+
+Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key, Tensor value,
+              const ScoreSettings &settings) {
+  Tensor y = attendByHeads(b, name, query, key, value, settings);
+  ArrayRef<int64_t> shape = y.shape();
+  return y.reshape({shape[0], shape[1], shape[2] * shape[3]});
 }
 
 Attention::Attention(const LayerStack &stack, AttentionSettings defaults)

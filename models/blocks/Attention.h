@@ -17,7 +17,10 @@ struct ScoreSettings {
   Tensor sinks;      ///< [heads], or null
 };
 
-/// Scaled dot-product attention over split heads. The result has its heads joined again.
+/// Scaled dot-product attention over split heads.
+Tensor attendByHeads(ModelBuilder &b, const std::string &name, Tensor query, Tensor key,
+                     Tensor value, const ScoreSettings &settings);
+/// The same, with the result's heads joined again.
 Tensor attend(ModelBuilder &b, const std::string &name, Tensor query, Tensor key, Tensor value,
               const ScoreSettings &settings);
 

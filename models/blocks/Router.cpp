@@ -170,7 +170,7 @@ struct Scores {
     largest = logits.apply<DetachOp>().reduce(ReduceKind::Max, 2);
     Tensor exponentials = (logits - largest.alongRows(experts)).apply<math::ExpOp>();
     total = exponentials.rowSum();
-    values = kind == Softmax ? exponentials / total.alongRows(experts)
+    values = kind == Softmax   ? exponentials / total.alongRows(experts)
              : kind == Sigmoid ? logits.apply<LogisticOp>()
                                : atLeast(softplus(logits), 1e-30).apply<math::SqrtOp>();
   }
@@ -207,8 +207,9 @@ void addBalancing(ModelBuilder &b, const Router &router, const Scores &scores, T
   Tensor probabilities = router.score == Router::Score::Softmax
                              ? scores.values
                              : scores.values / scores.values.rowSum().alongRows(router.experts);
-  Tensor counts = addAuxiliaryLosses(
-      b, router, probabilities, scores.largest + scores.total.apply<math::LogOp>(), isChosen, layers);
+  Tensor counts =
+      addAuxiliaryLosses(b, router, probabilities,
+                         scores.largest + scores.total.apply<math::LogOp>(), isChosen, layers);
   if (bias && b.balancing.biasUpdateRate != 0)
     AccumulateOp::create(b, bias.getDefiningOp<WeightOp>().getParameterAttr(), counts);
   if (b.balancing.orthogonalityLoss != 0)
@@ -285,8 +286,8 @@ Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &
   return routing;
 }
 
-Routing adoptRouting(ModelBuilder &b, const Router &router, Routing made, Tensor logits, Tensor bias,
-                     int64_t layers) {
+Routing adoptRouting(ModelBuilder &b, const Router &router, Routing made, Tensor logits,
+                     Tensor bias, int64_t layers) {
   Tensor ids = made.ids.alongRows(router.experts), isTaken = equal(ids, b.iota(ids.shape(), 3));
   Tensor times = onesWhere(isTaken).reduce(ReduceKind::Sum, 2);
   Tensor isChosen = less(times.filled(0), times);

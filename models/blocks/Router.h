@@ -52,7 +52,7 @@ Routing route(ModelBuilder &b, const std::string &name, Tensor x, const Router &
               double stddev, int64_t layers);
 
 /// The same for a choice that a model has made itself. `logits` and `bias` may be null.
-Routing adoptRouting(ModelBuilder &b, const Router &router, Routing made, Tensor logits, Tensor bias,
-                     int64_t layers);
+Routing adoptRouting(ModelBuilder &b, const Router &router, Routing made, Tensor logits,
+                     Tensor bias, int64_t layers);
 
 } // namespace lfc::models

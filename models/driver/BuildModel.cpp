@@ -57,7 +57,8 @@ std::vector<std::string> expertsIn(ModuleOp module) {
   return names;
 }
 
-void addObjective(ModelBuilder &b, const ModelOutput &model, Config &config, const nlohmann::json &loss) {
+void addObjective(ModelBuilder &b, const ModelOutput &model, Config &config,
+                  const nlohmann::json &loss) {
   switch (b.objective.task) {
   case Task::Pretrain:
   case Task::Sft:
@@ -88,7 +89,8 @@ ModelOutput buildNative(ModelBuilder &b, Config &config) {
     if (!config.wasRead(key))
       config.refuseUnless(key, neutral);
   };
-  for (StringRef key : {"attention_chunk_size", "attn_logit_softcapping", "final_logit_softcapping"})
+  for (StringRef key :
+       {"attention_chunk_size", "attn_logit_softcapping", "final_logit_softcapping"})
     refuseUnlessRead(key, nullptr);
   refuseUnlessRead("use_bidirectional_attention", false);
   refuseUnlessRead("per_layer_config", nlohmann::json::object());
@@ -101,12 +103,16 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balanc
     return text.empty() ? nlohmann::json() : nlohmann::json::parse(text);
   };
   const nlohmann::json imported = parse(traces.model), loss = parse(traces.loss);
-  const std::string kind = imported.is_null() ? "a " + std::string(familyOf(config).modelType) : "an imported";
+  const std::string kind =
+      imported.is_null() ? "a " + std::string(familyOf(config).modelType) : "an imported";
   const std::string quantization = readQuantization(config);
 
   auto add = [&](ModelBuilder::Mode mode) {
     ModelBuilder builder(module, batch, mode, balancing, objective);
-    addObjective(builder, imported.is_null() ? buildNative(builder, config) : buildImported(builder, config, imported), config, loss);
+    addObjective(builder,
+                 imported.is_null() ? buildNative(builder, config)
+                                    : buildImported(builder, config, imported),
+                 config, loss);
     if (objective.patchBudget.value_or(0) > 0 && !builder.facts.images)
       throw ConfigError("{0}, but {1} model takes no images",
                         objective.task == Task::Generate ? "--patches is given"
@@ -136,7 +142,8 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balanc
 
 llvm::Expected<ModelFacts> buildModel(ModuleOp module, StringRef configJson, BatchShape batch,
                                       Overrides overrides, Balancing balancing,
-                                      const Objective &objective, const Traces &traces, nlohmann::json *used) {
+                                      const Objective &objective, const Traces &traces,
+                                      nlohmann::json *used) {
   auto parsed = nlohmann::json::parse(configJson, nullptr, /*allow_exceptions=*/false);
   if (!parsed.is_object())
     return llvm::createStringError("it must hold a JSON object");

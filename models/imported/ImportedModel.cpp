@@ -81,13 +81,12 @@ private:
     if (op == "dropout")
       return dropout(b, siteFor(name), x[0], node.at("share"));
     if (op == "attention")
-      return attend(b, siteFor(name), x[0], x[1], x[2],
-                    {.scale = node.at("scale"),
-                     .window = node.at("window"),
-                     .dropout = node.at("dropout"),
-                     .softcap = node.at("softcap"),
-                     .sinks = optional(3)})
-          .reshape(shapeOf(node));
+      return attendByHeads(b, siteFor(name), x[0], x[1], x[2],
+                           {.scale = node.at("scale"),
+                            .window = node.at("window"),
+                            .dropout = node.at("dropout"),
+                            .softcap = node.at("softcap"),
+                            .sinks = optional(3)});
     return op == "experts" ? experts(node, x, optional(5), optional(6)) : recurrence(node, x);
   }
 

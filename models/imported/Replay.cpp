@@ -117,7 +117,8 @@ Tensor Replay::run(const nlohmann::json &nodes) {
     else if (node.at("op") == "part")
       results.push_back({results.at(places[0])[node.at("index").get<size_t>()]});
     else
-      results.push_back({primitive(node, inputs, !places.empty() && leadingRank(nodes[places[0]]))});
+      results.push_back(
+          {primitive(node, inputs, !places.empty() && leadingRank(nodes[places[0]]))});
   }
   return results.back().front();
 }

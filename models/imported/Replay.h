@@ -36,9 +36,8 @@ protected:
   /// For an op that is no primitive.
   virtual Tensor other(const nlohmann::json &node, llvm::ArrayRef<Tensor> inputs) = 0;
 
-  graph::Shape shapeOf(const nlohmann::json &node) const;
-
 private:
+  graph::Shape shapeOf(const nlohmann::json &node) const;
   Tensor primitive(const nlohmann::json &node, llvm::ArrayRef<Tensor> inputs, bool isInputPerToken);
   int64_t leadingRank(const nlohmann::json &node) const;
 

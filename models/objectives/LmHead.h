@@ -15,7 +15,8 @@ public:
   LmHead(ModelBuilder &b, const ModelOutput &model) : b(b), scale(model.head.scale) {
     const Head &head = model.head;
     b.setName(head.name);
-    Axis vocabulary{"vocabulary", b.facts.vocabulary}, hidden{"hidden", model.hidden.shape().back()};
+    Axis vocabulary{"vocabulary", b.facts.vocabulary},
+        hidden{"hidden", model.hidden.shape().back()};
     std::string name = head.name + ".weight";
     weight = head.tied ? b.tiedWeight(model.embedding, name)
                        : b.weight(name, {vocabulary, hidden}, {.stddev = head.stddev});

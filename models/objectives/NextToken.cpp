@@ -14,7 +14,10 @@ public:
 private:
   Tensor other(const nlohmann::json &node, llvm::ArrayRef<Tensor> /*inputs*/) override {
     const nlohmann::json &op = node.at("op");
-    return op == "logits" ? token.logits : op == "lse" ? token.lse : op == "target" ? token.target.widened() : token.logProb;
+    return op == "logits"   ? token.logits
+           : op == "lse"    ? token.lse
+           : op == "target" ? token.target.widened()
+                            : token.logProb;
   }
 
   Prediction token;
@@ -31,8 +34,7 @@ void addNextTokenLoss(ModelBuilder &b, const ModelOutput &model, const nlohmann:
   auto ofToken = [&](Prediction token) {
     return trace.is_null() ? -token.logProb : ImportedLoss(token).run(trace.at("nodes"));
   };
-  auto depths = head.perToken(hidden, targets, ofToken)
-                    .splitEvenly(0, model.mtpHidden ? 2 : 1);
+  auto depths = head.perToken(hidden, targets, ofToken).splitEvenly(0, model.mtpHidden ? 2 : 1);
   Tensor loss = depths[0].sum();
   b.report("loss", loss, "target_count");
   if (b.isTraining())

@@ -73,6 +73,18 @@ bool refines(ArrayRef<int64_t> fine, ArrayRef<int64_t> coarse) {
   return true;
 }
 
+/// Whether a reshape of `op`'s result joins rows that lie apart once it is a concat's `operand`.
+bool joinsRows(Operation *op, OpOperand &operand) {
+  auto concat = cast<ConcatOp>(operand.getOwner());
+  const int64_t elements = typeOf(operand.get()).getNumElements();
+  const int64_t rows = rowsBefore(shapeOf(concat), concat.getDimension());
+  return anyUser(op, llvm::IsaPred<ReshapeOp>, [&](Operation *user) {
+    auto reshape = dyn_cast<ReshapeOp>(user);
+    return reshape && reshape.getType().getNumElements() == elements &&
+           !refines(shapeOf(reshape), {rows, elements / rows});
+  });
+}
+
 struct InsertCopies : impl::InsertCopiesBase<InsertCopies> {
   void runOnOperation() override {
     Block &block = getOperation().front();
@@ -116,7 +128,8 @@ struct InsertCopies : impl::InsertCopiesBase<InsertCopies> {
     if (overwritten && !value.hasOneUse())
       return false;
     if (op && mayLeaveGaps(operand.getOwner()) &&
-        (anyUser(op, isView, needsDenseMemory) || !refines(shapeOf(value), shapeOf(operand.get()))))
+        (anyUser(op, isView, needsDenseMemory) || joinsRows(op, operand) ||
+         !refines(shapeOf(value), shapeOf(operand.get()))))
       return false;
     bool computed = isComputing(op) || isLibraryCall(op) || isa_and_present<ConcatOp>(op);
     auto read = dyn_cast_if_present<ReadOp>(op);

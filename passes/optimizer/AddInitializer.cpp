@@ -100,8 +100,8 @@ Tensor initialValues(GraphBuilder &b, const LocalPart &part) {
     values = values + standardNormal(b, part) * deviation;
   if (segment.getDraw())
     values = sampleDistribution(part, row);
-  if (int64_t rows = segment.getShape()[0]; rows < part.paddedShape()[0])
-    values = select(less(row, row.filled(rows)), values, values.filled(0));
+  if (ArrayRef<int64_t> own = segment.getShape(); !own.empty() && own[0] < part.paddedShape()[0])
+    values = select(less(row, row.filled(own[0])), values, values.filled(0));
   if (segment.getZeroRow() < 0)
     return values;
   return select(equal(row, row.filled(segment.getZeroRow())), values.filled(0), values);

@@ -58,7 +58,8 @@ void readLoss(Value &value, Recipe &recipe) {
   constexpr std::string_view needed = "FILE.py:NAME";
   const std::string text = value.path(needed);
   const size_t colon = text.rfind(':');
-  if (colon == std::string::npos || colon + 1 == text.size() || !text.substr(0, colon).ends_with(".py"))
+  if (colon == std::string::npos || colon + 1 == text.size() ||
+      !text.substr(0, colon).ends_with(".py"))
     value.refuse(needed);
   if (recipe.objective.sideCount() > 1)
     value.object("only pretrain and sft take a loss of their own; leave the key out");

@@ -69,7 +69,8 @@ Settings fixedSettings(const schema::Artifact &artifact, const RunOptions &optio
   if (const flatbuffers::String *code = artifact.model()->code())
     settings[codeKey] = "files with the hash " + code->str();
   if (const flatbuffers::String *loss = artifact.model()->loss())
-    settings["loss"] = fmt::format("a function with the hash {:016x}", hashText(loss->string_view()));
+    settings["loss"] =
+        fmt::format("a function with the hash {:016x}", hashText(loss->string_view()));
   settings["task"] = taskName(artifact.objective());
   settings["lora"] = artifact.adapter() ? artifact.adapter()->description()->str() : "none";
   settings["optimizer.name"] = artifact.optimizer()->name()->str();

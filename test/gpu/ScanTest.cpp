@@ -228,19 +228,26 @@ private:
     }
   }
 
+  /// An error is set against the size of its head's values. A channel that decays slowly has larger
+  /// ones than its head, as a slow head has than the others, and then its own count.
   void compare(const Tensor &actual, const std::vector<double> &expected, double tolerance,
                const char *name) const {
     EXPECT_TRUE(actual.gapsAreIntact()) << name;
     int64_t parts = actual.shape[2], width = actual.shape.size() == 4 ? actual.shape[3] : 1;
     int64_t real = actual.size / s.length * s.realTokens;
-    std::vector<double> squares(parts);
-    for (int64_t at = 0; at < real; ++at)
-      squares[at / width % parts] += expected[at] * expected[at] * parts / real;
+    std::vector<double> ofHeads(parts), ofChannels(parts * width);
+    for (int64_t at = 0; at < real; ++at) {
+      ofHeads[at / width % parts] += expected[at] * expected[at] * parts / real;
+      ofChannels[at % (parts * width)] += expected[at] * expected[at] * parts * width / real;
+    }
+    auto sizeAt = [&](int64_t at) {
+      double own = s.decaysByChannel ? ofChannels[at % (parts * width)] : 0;
+      return std::sqrt(std::max(ofHeads[at / width % parts], own));
+    };
     double rounding = actual.element == Element::Bf16 ? 0x1p-8 : 0;
     for (int64_t at = 0; at < real; ++at)
       ASSERT_NEAR(actual.get(at), expected[at],
-                  tolerance * std::sqrt(squares[at / width % parts]) +
-                      rounding * std::abs(expected[at]))
+                  tolerance * sizeAt(at) + rounding * std::abs(expected[at]))
           << name << " of token " << at / width / parts << ", head or group " << at / width % parts;
   }
 

@@ -54,7 +54,7 @@ int main() try {
   Config config(nlohmann::json::object());
   for (auto mode : {ModelBuilder::Mode::Train, ModelBuilder::Mode::Evaluate}) {
     ModelBuilder b(*module, {.batchSize = 2, .length = 16, .sequence = 16}, mode, {}, {});
-    addCrossEntropy(b, buildHybrid(b, config));
+    addNextTokenLoss(b, buildHybrid(b, config), nullptr);
   }
   module->print(llvm::outs(), mlir::OpPrintingFlags().enableDebugInfo());
 } catch (const std::exception &error) {

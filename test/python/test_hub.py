@@ -112,7 +112,7 @@ def test_downloads_shards_and_stages_them_as_files(llama, hub):
 
 
 def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(llama, hub):
-    llama.refuses_to_train(["model_overrides.model_type=bert"], "bert")
+    llama.refuses_to_train(["model_overrides.model_type=bert", "frontend=native"], "bert")
     assert take_downloads(hub) == {"config.json"}
 
 

@@ -7,8 +7,8 @@
 
 namespace lfc::driver {
 
-/// With any traces. Unless the recipe has a `graph`, this refuses to start from weights that were trained through
-/// one.
+/// With any traces. Unless the recipe has a `graph`, this refuses to start from weights that were
+/// trained through one.
 void addConfig(CompileOptions &options, const recipe::Recipe &recipe, const fs::path &modelFolder);
 
 /// Compiles to `file`, and says what came of it on standard error.

@@ -19,7 +19,8 @@ namespace {
 
 void checkSettings(const std::vector<std::string> &settings) {
   constexpr std::array<std::string_view, 8> keys = {
-      "target", "precision", "kernels", "parallel.tp", "memory_limit", "model_overrides", "frontend", "trust_remote_code"};
+      "target",       "precision",       "kernels",  "parallel.tp",
+      "memory_limit", "model_overrides", "frontend", "trust_remote_code"};
   for (const std::string &setting : settings)
     if (std::ranges::count(keys, setting.substr(0, setting.find('='))) == 0 &&
         !setting.starts_with("model_overrides."))

@@ -74,7 +74,8 @@ void describeConfig(schema::ModelT &model, const CompileOptions &options) {
 json completeConfig(json config, const std::string &source) {
   config.erase("quantization_config"); // it describes the files, not the model
   json complete;
-  buildLeastBatch(dumpJson(config), {}, source, &complete); // as a family reads its keys as it builds
+  buildLeastBatch(dumpJson(config), {}, source,
+                  &complete); // as a family reads its keys as it builds
   return complete;
 }
 

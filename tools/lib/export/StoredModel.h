@@ -14,7 +14,8 @@ struct StoredModel {
   std::filesystem::path folder;
   std::optional<std::filesystem::path> adapterFolder;
   runtime::AdapterConfig adapter;
-  /// For a config, the trace of a model that is not native, or else nothing. It may throw InputError.
+  /// For a config, the trace of a model that is not native, or else nothing. It may throw
+  /// InputError.
   std::function<std::string(const std::string &config)> trace;
 
   /// As it was trained: with the adapter's overrides, and corrected.

@@ -6,6 +6,7 @@ the gradients, by way of transformers' own loading.
 
 import json
 import os
+import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,7 +76,8 @@ class Check:
     def logits(self) -> torch.Tensor:
         return self.model(input_ids=self.rows[:, :-1], use_cache=False, return_dict=True).logits  # type: ignore[no-any-return]
 
-    def compare_gradients(self, loss: Loss | None = None) -> None:
+    def compare_gradients(self, *settings: str, loss: Loss | None = None) -> None:
+        shutil.rmtree(self.folder / "out", ignore_errors=True)
         with TokenWriter(self.folder / "tokens", np.int32) as writer:
             writer.add_documents([self.stream.numpy()])
             publish([writer])
@@ -86,9 +88,9 @@ class Check:
         more["optimizer"] = optimizer | {"weight_decay": 0, "clip_grad_norm": "none"}
         more["moe"] = {"balance_loss": 0, "bias_update_rate": 0}
         (self.folder / "recipe.yaml").write_text(json.dumps(recipe | more))
-        self.run(self.program, "train", "recipe.yaml", *self.settings)
+        self.run(self.program, "train", "recipe.yaml", *self.settings, *settings)
 
-        self.model.train()
+        self.model.train().zero_grad()
         logits, targets = self.logits().flatten(0, 1), self.rows[:, 1:].flatten()
         expected = loss(logits, targets).mean() if loss else F.cross_entropy(logits, targets)
         expected.backward()

@@ -33,7 +33,11 @@ def sort(x: Tensor, dim: int = -1, descending: bool = False, **_: Any) -> Any:
 
 
 def best(x: Tensor, dim: int, keepdim: bool = False, largest: bool = True) -> Any:
-    return [each if keepdim else each.squeeze(dim) for each in topk(x, 1, dim, largest)]
+    x, count = x.movedim(dim, -1), x.shape[dim]
+    values = (x.amax if largest else x.amin)(-1, keepdim=True)
+    first = torch.where(x == values, torch.arange(count), count).amin(-1, keepdim=True)
+    found = (torch.where(first == torch.arange(count), x, 0).sum(-1, keepdim=True), first)
+    return [each.movedim(-1, dim) if keepdim else each.squeeze(-1) for each in found]
 
 
 def gather(x: Tensor, dim: int, ids: Tensor, **_: Any) -> Tensor:
@@ -180,6 +184,13 @@ def pad(x: Tensor, amounts: Sequence[int], value: float | None = None) -> Tensor
     return x
 
 
+def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int]) -> Tensor:
+    for shift, dim in zip(shifts, dims, strict=True):
+        kept = -shift % x.shape[dim]
+        x = torch.cat(x.split([kept, x.shape[dim] - kept], dim)[::-1], dim)
+    return x
+
+
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "_log_softmax": log_softmax,
     "_softmax": softmax,
@@ -192,11 +203,16 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "constant_pad_nd": pad,
     "cross_entropy_loss": cross_entropy_loss,
     "cumsum": cumsum,
+    "elu": lambda x, alpha=1: torch.where(x > 0, x, clamp(x, None, 0).expm1() * alpha),
+    "exp2": lambda x: (x * math.log(2)).exp(),
     "gather": gather,
     "gelu": gelu,
     "hardtanh": lambda x, least=-1, most=1: clamp(x, least, most),
     "layer_norm": layer_norm,
+    "leaky_relu": lambda x, slope=0.01: torch.where(x > 0, x, x * slope),
+    "lerp": lambda start, end, weight: start + (end - start) * weight,
     "linalg_vector_norm": vector_norm,
+    "log2": lambda x: x.log() / math.log(2),
     "log_sigmoid": lambda x: -softplus(-x),
     "log_softmax": log_softmax,
     "logsumexp": logsumexp,
@@ -210,6 +226,7 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "repeat": repeat,
     "repeat_interleave.self_int": repeat_interleave,
     "rms_norm": rms_norm,
+    "roll": roll,
     "scatter": scatter,
     "scatter_add": lambda x, dim, ids, values: scatter(x, dim, ids, values, adds=True),
     "silu": lambda x: x * x.sigmoid(),
@@ -219,4 +236,5 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "std": lambda *given, **more: var(*given, **more).sqrt(),
     "topk": topk,
     "var": var,
+    "xlogy": lambda x, y: x * torch.where(x == 0, 1, y).log(),
 }

@@ -145,7 +145,7 @@ def mamba_selective_scan(
     x, dt, B, C = (each.transpose(1, 2) for each in (hidden_states, dt, B, C))
     dt = dt if delta_bias is None else dt + delta_bias
     dt = F.softplus(dt) if delta_softplus else dt
-    added, one = (dt * x)[..., None] * B[:, :, None], x.new_ones(*x.shape[:2], 1, 1)
+    added, one = (dt * x)[..., None] * B[:, :, None], torch.ones_like(x)[..., None]
     states = _scan(one, one, added.flatten(2)[..., None], (dt[..., None] * A).flatten(2), 16)
     y = (states.reshape(added.shape) * C[:, :, None]).sum(-1)
     y = (y if D is None else y + x * D).transpose(1, 2)

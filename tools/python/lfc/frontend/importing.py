@@ -1,10 +1,11 @@
 """An import with its check. Only this and what it uses need PyTorch."""
 
+import contextlib
 import json
 import logging
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import transformers
 
 from lfc import InputError
 from lfc.frontend import UnsupportedError
+from lfc.frontend.cache import loss_entry, model_entry, store
 from lfc.frontend.checking import Check, scramble
 from lfc.frontend.exporting import describe
 from lfc.frontend.losses import Loss, import_loss, load_loss
@@ -21,19 +23,18 @@ from lfc.frontend.shrinking import smaller_configs
 from lfc.frontend.skeleton import Skeleton, Source
 
 MOST_COPY_PARAMETERS = 400_000_000
+# Where the `lfc` that checks a trace looks for it, so that it does not check it in turn.
+CHECKS_CACHE = "cache/imports"
 
-# Puts a trace where the `lfc` that checks it will look: in this cache, for this model's folder.
-Seed = Callable[[Path, Path, dict[str, Any]], None]
 
-
-def _be_quiet() -> None:
+def be_quiet() -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
 
 
-def _skeleton_of(source: Source) -> Skeleton:
+def skeleton_of(source: Source) -> Skeleton:
     try:
         return Skeleton(source)
     except InputError:
@@ -42,7 +43,7 @@ def _skeleton_of(source: Source) -> Skeleton:
         raise InputError(f"transformers cannot build it: {describe(error)}") from error
 
 
-def _small_copy(source: Source, skeleton: Skeleton) -> tuple[Source, Any]:
+def small_copy(source: Source, skeleton: Skeleton) -> tuple[Source, Any]:
     reason = f"it still has more than {MOST_COPY_PARAMETERS:,} parameters"
     for config in smaller_configs(skeleton):
         copy = Source(config, source.code)
@@ -56,36 +57,38 @@ def _small_copy(source: Source, skeleton: Skeleton) -> tuple[Source, Any]:
     raise UnsupportedError(f"lfc checks an import on a small copy, and can make none: {reason}")
 
 
-def checked_model(
-    config: dict[str, Any], code: Path | None, program: Path, seed: Seed
-) -> dict[str, Any]:
-    _be_quiet()
-    source = Source(config, code)
-    skeleton = _skeleton_of(source)
-    copy, model = _small_copy(source, skeleton)
-    trace = import_model(skeleton)
+@contextlib.contextmanager
+def check_of(copy: Source, model: Any, program: Path) -> Iterator[Check]:
+    trace = import_model(Skeleton(copy))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         scramble(model)
         model.save_pretrained(folder / "model")
-        Source(json.loads((folder / "model/config.json").read_text()), code).write(folder / "model")
-        seed(folder / "cache", folder / "model", import_model(Skeleton(copy)))
-        check = Check(
-            program, folder, model, ["frontend=torch", f"trust_remote_code={bool(code)}".lower()]
-        )
+        saved = json.loads((folder / "model/config.json").read_text())
+        Source(saved, copy.code).write(folder / "model")
+        store(model_entry(folder / CHECKS_CACHE, saved, copy.code), trace)
+        trust = f"trust_remote_code={json.dumps(bool(copy.code))}"
+        yield Check(program, folder, model, ["frontend=torch", trust])
+
+
+def checked_model(source: Source, program: Path) -> dict[str, Any]:
+    be_quiet()
+    skeleton = skeleton_of(source)
+    trace = import_model(skeleton)
+    with check_of(*small_copy(source, skeleton), program) as check:
         check.compare_gradients()
         check.compare_predictions()
     return trace
 
 
 def traced_loss(file: Path, name: str, vocabulary: int) -> tuple[Loss, dict[str, Any]]:
-    _be_quiet()
+    be_quiet()
     loss = load_loss(file, name)
     return loss, import_loss(loss, vocabulary)
 
 
 def check_loss(
-    loss: Loss, vocabulary: int, program: Path, setting: str, seed: Callable[[Path], None]
+    loss: Loss, trace: dict[str, Any], vocabulary: int, program: Path, setting: str
 ) -> None:
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1}
     model = Source(
@@ -95,5 +98,5 @@ def check_loss(
         folder = Path(scratch)
         scramble(model)
         model.save_pretrained(folder / "model")
-        seed(folder / "cache")
-        Check(program, folder, model, [setting]).compare_gradients(loss)
+        store(loss_entry(folder / CHECKS_CACHE, trace), trace)
+        Check(program, folder, model, [setting]).compare_gradients(loss=loss)

@@ -1,23 +1,17 @@
 """What the `lfc` program asks of the front end. A trace that is in the cache loads no PyTorch."""
 
 import contextlib
-import hashlib
-import importlib.metadata
 import importlib.util
 import json
 import os
 import shutil
 import subprocess
 import sys
-import tempfile
-from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from lfc import InputError, errors_at, note
-
-Trace = dict[str, Any]
-PACKAGES = ("torch", "transformers")
+from lfc.frontend.cache import PACKAGES, loss_entry, model_entry, store
 
 
 def require_pytorch() -> None:
@@ -35,80 +29,37 @@ def require_pytorch() -> None:
     )
 
 
-def _digest(texts: Iterable[str | bytes]) -> str:
-    parts = (hashlib.sha256(x if isinstance(x, bytes) else x.encode()).digest() for x in texts)
-    return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
-
-
-def _python_in(folder: Path) -> list[bytes]:
-    return [file.name.encode() + b"\n" + file.read_bytes() for file in sorted(folder.glob("*.py"))]
-
-
-def _entry(cache: Path, *given: str | bytes) -> Path:
-    """All that a trace depends on names its file."""
-    versions = [importlib.metadata.version(name) for name in PACKAGES]
-    return cache / f"{_digest([*versions, *_python_in(Path(__file__).parent), *given])}.json"
-
-
-def _store(entry: Path, trace: Trace) -> None:
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=entry.parent, delete=False) as draft:
-        json.dump(trace, draft, allow_nan=False)
-    Path(draft.name).replace(entry)
-
-
-def _cached(entry: Path, what: str, make: Callable[[], Trace]) -> str:
-    if not entry.is_file():
-        note(f"importing {what} from PyTorch, and checking it")
-        with contextlib.redirect_stdout(sys.stderr):  # the user's code may print
-            _store(entry, make())
-    return entry.read_text()
-
-
 def trace_model(request: dict[str, Any]) -> str:
-    cache, config = Path(request["cache"]), json.loads(request["config"])
-    code = Path(request["folder"]) if request["trusted"] else None
+    config, folder = json.loads(request["config"]), Path(request["folder"])
+    code = folder if request["trusted"] else None
     if code and code.match("models--*/snapshots/*"):
         from lfc import hub
 
         hub.fetch_code(code.parents[1].name.removeprefix("models--").replace("--", "/"), code.name)
-    sources = _python_in(code) if code else []
+    entry = model_entry(Path(request["cache"]), config, code)
+    if not entry.is_file():
+        note("importing the model from PyTorch, and checking it")
+        # The user's code may print.
+        with errors_at(f"cannot import {folder}"), contextlib.redirect_stdout(sys.stderr):
+            from lfc.frontend.importing import checked_model
+            from lfc.frontend.skeleton import Source
 
-    def entry(folder: Path, own: Any) -> Path:
-        return _entry(folder, json.dumps(own, sort_keys=True), *sources)
-
-    def seed(root: Path, model: Path, trace: Trace) -> None:
-        own = json.loads((model / "config.json").read_text())
-        _store(entry(root / cache.name, own), trace | {"code": None})
-
-    def make() -> Trace:
-        from lfc.frontend.importing import checked_model
-
-        trace = checked_model(config, code, Path(request["program"]), seed)
-        return trace | {"code": _digest(sources) if code else None}
-
-    with errors_at(f"cannot import {request['folder']}"):
-        return _cached(entry(cache, config), "the model", make)
+            store(entry, checked_model(Source(config, code), Path(request["program"])))
+    return entry.read_text()
 
 
 def trace_loss(request: dict[str, Any]) -> str:
     """Its file may import others, so the function is traced each time, and only its check is kept."""
-    cache, file, name = Path(request["cache"]), Path(request["file"]), request["name"]
+    file, name, vocabulary = Path(request["file"]), request["name"], request["vocabulary"]
     with errors_at(f"loss is {file}:{name}"), contextlib.redirect_stdout(sys.stderr):
         from lfc.frontend.importing import check_loss, traced_loss
 
-        loss, trace = traced_loss(file, name, request["vocabulary"])
-        text = json.dumps(trace)
-        if not (entry := _entry(cache, text)).is_file():
+        loss, trace = traced_loss(file, name, vocabulary)
+        if not (entry := loss_entry(Path(request["cache"]), trace)).is_file():
             note("checking the loss against PyTorch")
-            program = Path(request["program"])
-            setting = "loss=" + json.dumps(f"{file}:{name}")
-            check_loss(
-                loss,
-                request["vocabulary"],
-                program,
-                setting,
-                lambda root: _store(root / cache.name / entry.name, trace),
+            setting = "loss=" + json.dumps(
+                f"{file}:{name}".replace("${", "$${"), ensure_ascii=False
             )
-            _store(entry, trace)
-    return text
+            check_loss(loss, trace, vocabulary, Path(request["program"]), setting)
+            store(entry, trace)
+    return json.dumps(trace)

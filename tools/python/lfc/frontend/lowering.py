@@ -5,26 +5,25 @@ an error only if the result needs it.
 """
 
 import operator
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import fx
-from torch._decomp import core_aten_decompositions
+from torch._decomp import decomposition_table
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from lfc.frontend import UnsupportedError
 from lfc.frontend.decompositions import DECOMPOSITIONS
+from lfc.frontend.exporting import place_of
 from lfc.frontend.operands import Arithmetic
 from lfc.frontend.primitives import PRIMITIVES, RESHAPES, Call, Primitive
 from lfc.frontend.scores import UNCHANGING, Scores, begins_scores, continue_scores
 from lfc.frontend.views import LENGTH, View, aligned, overwritten
 from lfc.frontend.whole_ops import Mask
 
-PYTORCHS_DECOMPOSITIONS = core_aten_decompositions()
 DEEPEST = 8
 
 
@@ -39,16 +38,6 @@ def name_of(node: fx.Node) -> str:
 
 def mutates(node: fx.Node) -> bool:
     return name_of(node).endswith("_") and not name_of(node).endswith("__")
-
-
-def is_users_file(path: str) -> bool:
-    return not re.search(r"/(torch|lfc/frontend|unittest)/|^<", path)
-
-
-def place_of(node: fx.Node) -> str:
-    frames = re.findall(r'File "(.*?)", line (\d+)', node.meta.get("stack_trace") or "")
-    own = [frame for frame in frames if is_users_file(frame[0])]
-    return ":".join(own[-1]) if own else ""
 
 
 def _find(table: dict[str, Any], node: fx.Node) -> Any:
@@ -100,7 +89,10 @@ class Lowering:
         try:
             return self.lower(node, *self.read(values, (node.args, node.kwargs)))
         except UnsupportedError as error:
-            return Failure(UnsupportedError(f"{place}: {error}") if place else error)
+            reason = str(error)
+        except (ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError, ValueError):
+            reason = f"lfc has no op for {node.target} as it is used here"
+        return Failure(UnsupportedError(f"{place}: {reason}" if place else reason))
 
     def lower(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
         name, target = name_of(node), node.target
@@ -162,9 +154,10 @@ class Lowering:
             target = getattr(
                 getattr(torch.ops.aten, name_of(node)[:-1]), target._overloadname, target
             )
-        function = _find(DECOMPOSITIONS, node) or PYTORCHS_DECOMPOSITIONS.get(target)
-        if not function and isinstance(target, torch._ops.OpOverload) and target._can_decompose():
-            function = target.decompose
+        function = _find(DECOMPOSITIONS, node)
+        # The dispatcher takes a composite op apart, if it is traced below that.
+        is_composite = not function and getattr(target, "_can_decompose", bool)()
+        function = target if is_composite else function or decomposition_table.get(target)
         if not function or self.depth > DEEPEST:
             raise UnsupportedError(f"lfc has no op for {node.target}")
         fakes = fx.node.map_arg((node.args, node.kwargs), lambda each: each.meta["val"])
@@ -179,13 +172,8 @@ class Lowering:
         key = f"{target} {fakes}"
         if key not in self.decomposed:
             examples = [torch.zeros((), dtype=flat[n].dtype).expand(flat[n].shape) for n in places]
-            try:
-                trace = make_fx(with_tensors, tracing_mode="fake", pre_dispatch=True)
-                self.decomposed[key] = trace(*examples)
-            except Exception as error:
-                raise UnsupportedError(
-                    f"lfc has no op for {node.target} as it is used here"
-                ) from error
+            trace = make_fx(with_tensors, tracing_mode="fake", pre_dispatch=not is_composite)
+            self.decomposed[key] = trace(*examples)
         self.depth += 1
         try:
             result = self.run(self.decomposed[key], [leaves[n] for n in places])
@@ -193,7 +181,12 @@ class Lowering:
             self.depth -= 1
         for each in pytree.tree_leaves(result):
             if isinstance(each, Failure):
-                raise each.error
+                is_missing = str(each.error).startswith("lfc has no op")
+                raise (
+                    UnsupportedError(f"lfc has no op for {node.target}")
+                    if is_missing
+                    else each.error
+                )
         return result
 
     def write(self, values: dict[fx.Node, Any], node: Any, value: Any) -> None:
@@ -236,4 +229,6 @@ class Lowering:
         if name == "select":
             part = part.reshaped([*shape[:dim], 1, *shape[dim + 1 :]])
             return overwritten(old, dim, [settings[1] % shape[dim]], part)
-        return overwritten(old, dim, range(shape[dim])[slice(*(*settings[1:], None, None)[:3])], part)
+        return overwritten(
+            old, dim, range(shape[dim])[slice(*(*settings[1:], None, None)[:3])], part
+        )

@@ -9,14 +9,20 @@ from torch import fx
 
 from lfc.frontend import UnsupportedError
 from lfc.frontend.axes import name_axes
-from lfc.frontend.exporting import export
+from lfc.frontend.cache import code_digest
+from lfc.frontend.exporting import export, place_of
 from lfc.frontend.hooks import Hooks
-from lfc.frontend.lowering import Failure, Lowering, name_of, place_of
+from lfc.frontend.lowering import Failure, Lowering, name_of
 from lfc.frontend.operands import Arithmetic
 from lfc.frontend.parameters import Parameters
 from lfc.frontend.scores import UNCHANGING
 from lfc.frontend.skeleton import Skeleton
-from lfc.frontend.structure import find_routers, mark_residual_stream, sum_squares_by_parts, trained_weights
+from lfc.frontend.structure import (
+    find_routers,
+    mark_residual_stream,
+    sum_squares_by_parts,
+    trained_weights,
+)
 from lfc.frontend.trace import Node, reachable
 from lfc.frontend.views import BATCH, LENGTH, ROWS, SEQUENCE, View
 from lfc.frontend.whole_ops import whole_ops
@@ -201,6 +207,7 @@ def import_model(skeleton: Skeleton) -> dict[str, Any]:
         "parameters": list(parameters.values()),
         "nodes": write_nodes(reachable([result])),
         "head": described,
+        "code": code_digest(skeleton.source.code),
         "settings": skeleton.settings(),
         "longest": importer.math.longest,
         "balance_loss": setting("router_aux_loss_coef", None)

@@ -56,7 +56,9 @@ class Parameters:
             matrix, start = probe.reshape(len(probe), -1), 0
             for name, run in itertools.groupby(matrix[:, 0].tolist(), lambda n: rows[n][0]):
                 own = [rows[number][1] for number in run]
-                is_whole = probe.shape[1:] == probes[name].shape[1:] and (matrix == matrix[:, :1]).all()
+                is_whole = (
+                    probe.shape[1:] == probes[name].shape[1:] and (matrix == matrix[:, :1]).all()
+                )
                 if not is_whole or own != list(range(own[0], own[0] + len(own))):
                     raise UnsupportedError(f"transformers saves {name} in a form that lfc does not")
                 shape = (len(probe), *tensors[name].shape[1:])
@@ -116,7 +118,10 @@ class Parameters:
             return
         for piece in self.pieces[name]:
             whole = replace(node, inputs=[], shape=piece.shape, attributes={"name": piece.name})
-            rows = {"shape": (piece.rows, *piece.shape[1:]), "attributes": {"dim": 0, "start": piece.start}}
+            rows = {
+                "shape": (piece.rows, *piece.shape[1:]),
+                "attributes": {"dim": 0, "start": piece.start},
+            }
             node.inputs.append(replace(whole, op="slice", inputs=[whole], **rows))  # type: ignore[arg-type]
         node.op, node.attributes = "concat", {"dim": 0}
 
@@ -126,7 +131,8 @@ class Parameters:
         for loaded, saved in self.names.items():
             (old, _, old_leaf), (new, _, new_leaf) = saved.rpartition("."), loaded.rpartition(".")
             if saved != loaded:
-                renamed.add(f"{old}.={new}." if old_leaf == new_leaf else f"{saved}={loaded}")
+                is_module = old_leaf == new_leaf == "weight"  # which adapters are named after
+                renamed.add(f"{old}.={new}." if is_module else f"{saved}={loaded}")
         patterns = getattr(model, "_keys_to_ignore_on_load_unexpected", None) or []
         texts = [re.sub(r"^\^|^\(\^\|\\\.\)|\.\*$|\\", "", pattern) for pattern in patterns]
         return {

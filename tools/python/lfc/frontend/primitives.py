@@ -179,6 +179,11 @@ def _permuted(_: Call, x: View, order: Sequence[int]) -> View:
     return x.with_dims([x.dims[dim] for dim in order])
 
 
+@primitive("numpy_T")
+def _reversed(_: Call, x: View) -> View:
+    return x.with_dims(x.dims[::-1])
+
+
 @primitive("movedim.int moveaxis.int")
 def _moved(_: Call, x: View, source: int, target: int) -> View:
     dims = list(x.dims)
@@ -319,7 +324,8 @@ def _by_terms(call: Call, a: View, b: View) -> View:
 def _multiplied(call: Call, a: Any, b: Any) -> View:
     a, b = call.math.number(a), call.math.number(b)
     a, b = a.padded(2), b.with_dims([*b.dims, ()][: max(2, len(b.dims))])
-    if len(b.dims) == 2 and all(b.dims):
+    if not any(b.dims[:-2]) and all(b.dims[-2:]):
+        b = b.with_dims(b.dims[-2:])
         return _linear(call, a, _transposed(call, b)).reshaped(call.result.shape)
     return _by_terms(call, a, b).reshaped(call.result.shape)
 

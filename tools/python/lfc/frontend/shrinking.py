@@ -18,6 +18,7 @@ CEILINGS = {
     r"vocab_size": VOCABULARY,
     r"intermediate_size|ffn_dim|ffn_hidden_size|^n_inner$|^dff$|^d_ff$": WIDTH,
     r"window(_size)?$|^attention_chunk_size$": WINDOW,
+    r"chunk_size$": 16,
 }
 
 

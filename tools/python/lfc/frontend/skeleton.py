@@ -124,6 +124,7 @@ class Skeleton:
     """`model` has fake weights, and real constants."""
 
     def __init__(self, source: Source) -> None:
+        self.source = source
         with _Recorder() as recorder:
             self.model = source.build()
         self.mode = FakeTensorMode(allow_non_fake_inputs=True)
@@ -143,7 +144,9 @@ class Skeleton:
     def settings(self) -> list[str]:
         """The keys that mean something to its config's class."""
         kind = type(self.model.config)
-        return sorted({*inspect.signature(kind.__init__).parameters, *kind.attribute_map, *dir(kind)})
+        return sorted(
+            {*inspect.signature(kind.__init__).parameters, *kind.attribute_map, *dir(kind)}
+        )
 
     def _fake(self, tensor: torch.Tensor) -> torch.Tensor:
         with self.mode:

@@ -119,5 +119,7 @@ def trained_weights(result: Node) -> set[str]:
     while pending:
         if (node := pending.pop()) not in found and node.op not in ("detach", *COMPARISONS):
             found.add(node)
-            pending += [node.inputs[n] for n in DIFFERENTIABLE.get(node.op, range(len(node.inputs)))]
+            pending += [
+                node.inputs[n] for n in DIFFERENTIABLE.get(node.op, range(len(node.inputs)))
+            ]
     return {node.attributes["name"] for node in found if node.op == "weight"}

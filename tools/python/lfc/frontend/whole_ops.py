@@ -176,7 +176,9 @@ def _scan(call: Call, q: Any, k: Any, v: Any, log_decay: Any, chunk: int) -> Vie
 
 
 def _delta_rule(call: Call, *operands: Any) -> View:
-    return _result(call, "delta_rule", [_of_sequences(call, x) for x in operands], chunk=DELTA_RULE_CHUNK)
+    return _result(
+        call, "delta_rule", [_of_sequences(call, x) for x in operands], chunk=DELTA_RULE_CHUNK
+    )
 
 
 def whole_ops(hooks: Hooks) -> dict[str, Primitive]:
