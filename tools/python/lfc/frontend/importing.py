@@ -3,9 +3,11 @@
 import contextlib
 import json
 import logging
+import multiprocessing
 import tempfile
 import warnings
 from collections.abc import Iterator
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -71,14 +73,35 @@ def check_of(copy: Source, model: Any, program: Path) -> Iterator[Check]:
         yield Check(program, folder, model, ["frontend=torch", trust])
 
 
+def _trace_in_child(skeleton: Skeleton) -> Connection:
+    """It sends the trace, or else why there is none."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+
+    def run() -> None:
+        try:
+            sender.send(import_model(skeleton))
+        except InputError as error:
+            sender.send(str(error))
+
+    multiprocessing.get_context("fork").Process(target=run, daemon=True).start()
+    sender.close()
+    return receiver
+
+
 def checked_model(source: Source, program: Path) -> dict[str, Any]:
+    """The model is traced while its copy is checked."""
     be_quiet()
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # as OpenMP's threads do not survive a fork
     skeleton = skeleton_of(source)
-    trace = import_model(skeleton)
+    child = _trace_in_child(skeleton)
+    torch.set_num_threads(threads)
     with check_of(*small_copy(source, skeleton), program) as check:
         check.compare_gradients()
         check.compare_predictions()
-    return trace
+    if isinstance(trace := child.recv(), dict):
+        return trace
+    raise UnsupportedError(trace)
 
 
 def traced_loss(file: Path, name: str, vocabulary: int) -> tuple[Loss, dict[str, Any]]:
