@@ -1,7 +1,7 @@
 #pragma once
 
 #include "dialects/graph/Model.h"
-#include "models/imported/Traces.h"
+#include "models/Traces.h"
 #include "runtime/options/Balancing.h"
 #include "runtime/options/Objective.h"
 

@@ -101,6 +101,18 @@ def test_each_job_downloads_only_what_it_needs(llama, hub):
     assert hub.requests == []
 
 
+@pytest.mark.long
+def test_a_repositorys_python_is_fetched_only_if_trusted(llama, hub):
+    shutil.copytree(ROOT / "examples/own-model", hub.folder, dirs_exist_ok=True)
+    (hub.folder / "gated.py").rename(hub.folder / "layers.py")
+    (hub.folder / "gated.py").write_text("from .layers import GatedConfig, GatedForCausalLM\n")
+    llama.environment["LFC_PYTHON"] = sys.executable
+    llama.refuses_to_train(["init=random"], "trust_remote_code=true")
+    assert take_downloads(hub) == {"config.json"}
+    llama.train("init=random", "trust_remote_code=true")
+    assert (llama / "out/final/layers.py").exists()
+
+
 def test_downloads_shards_and_stages_them_as_files(llama, hub):
     (llama / "model/model.safetensors").unlink()
     llama.add_model("llama", name="whole").save_pretrained(llama / "model", max_shard_size="100KB")

@@ -35,6 +35,8 @@ MODELS = {
     "qwen3.5-27b": {"model_type": "qwen3_5_text", "num_hidden_layers": 1, "hidden_size": 5120}
     | {"layer_types": ["linear_attention"], "intermediate_size": 2048}
     | {"linear_num_key_heads": 16, "linear_num_value_heads": 48},
+    "kimi-48b": {"model_type": "kimi_linear", "num_hidden_layers": 1, "hidden_size": 2304}
+    | {"layer_types": ["linear_attention"], "intermediate_size": 2048, "pad_token_id": None},
 }
 EXPECTED = {
     "sm_80": ["mma.sync.aligned.m16n8k16", "ldmatrix", "cp.async.cg"],
@@ -46,7 +48,7 @@ CASES += [("llama-8b", "sm_89", "fp8"), ("llama-8b", "sm_90", "fp8"), ("qwen3-30
 
 
 def assert_mixer_and_matmuls(model, names):
-    mixer = "scan" if model.startswith(("mamba", "qwen3.5")) else "attention"
+    mixer = "scan" if model.startswith(("mamba", "qwen3.5", "kimi")) else "attention"
     assert {mixer in name for name in names} == {True, False}
 
 

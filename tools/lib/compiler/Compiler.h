@@ -3,7 +3,7 @@
 #pragma once
 
 #include "codegen/targets/Target.h"
-#include "models/imported/Traces.h"
+#include "models/Traces.h"
 #include "runtime/options/CompileKeys.h"
 #include "tools/lib/compiler/ModelSurvey.h"
 

@@ -4,7 +4,7 @@ from lfc import InputError
 
 
 class UnsupportedError(InputError):
-    """Something that a trace cannot say. Whoever knows its place in the code puts that before it."""
+    """Something that a trace cannot say. Whoever knows its place puts that before it."""
 
 
 class MixingError(UnsupportedError):

@@ -37,6 +37,13 @@ def loss_entry(cache: Path, trace: dict[str, Any]) -> Path:
     return _entry(cache, trace)
 
 
+def is_whole(entry: Path) -> bool:
+    try:
+        return "nodes" in json.loads(entry.read_bytes())
+    except (OSError, ValueError):
+        return False
+
+
 def store(entry: Path, trace: dict[str, Any]) -> None:
     entry.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=entry.parent, delete=False) as draft:

@@ -74,7 +74,7 @@ class Check:
         return done.stdout
 
     def logits(self) -> torch.Tensor:
-        return self.model(input_ids=self.rows[:, :-1], use_cache=False, return_dict=True).logits  # type: ignore[no-any-return]
+        return self.model(input_ids=self.rows[:, :-1], use_cache=False, return_dict=True).logits
 
     def compare_gradients(self, *settings: str, loss: Loss | None = None) -> None:
         shutil.rmtree(self.folder / "out", ignore_errors=True)

@@ -50,7 +50,10 @@ def describe(error: BaseException, root: torch.nn.Module | None = None) -> str:
             module = paths.get(id(frame.f_locals.get("self")), module)
     text = str(error).strip().partition("\n")[0]
     if type(error).__name__ in ON_DATA:
-        text = "this branches on a tensor's values, or has a size that follows them, but lfc compiles ahead of time"
+        text = (
+            "this branches on a tensor's values, or has a size that follows them, but lfc compiles "
+            "ahead of time"
+        )
     elif not isinstance(error, InputError):
         text = f"{type(error).__name__}: {text}"
     return ": ".join(filter(None, [place, module and f"in {module}", text]))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lfc import InputError, errors_at, note
-from lfc.frontend.cache import PACKAGES, loss_entry, model_entry, store
+from lfc.frontend.cache import PACKAGES, is_whole, loss_entry, model_entry, store
 
 
 def require_pytorch() -> None:
@@ -37,7 +37,7 @@ def trace_model(request: dict[str, Any]) -> str:
 
         hub.fetch_code(code.parents[1].name.removeprefix("models--").replace("--", "/"), code.name)
     entry = model_entry(Path(request["cache"]), config, code)
-    if not entry.is_file():
+    if not is_whole(entry):
         note("importing the model from PyTorch, and checking it")
         # The user's code may print.
         with errors_at(f"cannot import {folder}"), contextlib.redirect_stdout(sys.stderr):
@@ -49,13 +49,13 @@ def trace_model(request: dict[str, Any]) -> str:
 
 
 def trace_loss(request: dict[str, Any]) -> str:
-    """Its file may import others, so the function is traced each time, and only its check is kept."""
+    """Its file may import others, so it is traced each time, and only its check is kept."""
     file, name, vocabulary = Path(request["file"]), request["name"], request["vocabulary"]
     with errors_at(f"loss is {file}:{name}"), contextlib.redirect_stdout(sys.stderr):
         from lfc.frontend.importing import check_loss, traced_loss
 
         loss, trace = traced_loss(file, name, vocabulary)
-        if not (entry := loss_entry(Path(request["cache"]), trace)).is_file():
+        if not is_whole(entry := loss_entry(Path(request["cache"]), trace)):
             note("checking the loss against PyTorch")
             setting = "loss=" + json.dumps(
                 f"{file}:{name}".replace("${", "$${"), ensure_ascii=False

@@ -58,7 +58,7 @@ class Lowering:
     def run(
         self, module: fx.GraphModule, inputs: Sequence[Any], last: fx.Node | None = None
     ) -> Any:
-        """The result of the graph, or of its node `last`. An input may be a function that gives it."""
+        """The result of the graph, or of its node `last`. An input may be lazy: a function."""
         values: dict[fx.Node, Any] = {}
         given = iter(inputs)
         for node in module.graph.nodes:
@@ -210,7 +210,7 @@ class Lowering:
 
     def written(self, node: fx.Node, old: Any, part: Any) -> Any:
         """What `node` is a view of, once that view has been changed."""
-        name, shape = name_of(node), node.args[0].meta["val"].shape  # type: ignore[union-attr]
+        name, shape = name_of(node), node.args[0].meta["val"].shape
         settings: Any = node.args[1:]
         if isinstance(old, torch.Tensor) and isinstance(part, torch.Tensor) and not mutates(node):
             assert callable(node.target)

@@ -184,7 +184,7 @@ def import_model(skeleton: Skeleton) -> dict[str, Any]:
     nodes = reachable([result])
     axes = name_axes(nodes, result.shape[0])
 
-    stacks = {}
+    stacks: dict[str, int] = {}
     for up, down in (node.inputs[3:5] for node in nodes if node.op == "experts"):
         stacks |= {up.attributes["name"]: up.shape[1] // down.shape[2], down.attributes["name"]: 1}
     names = Parameters(skeleton, stacks)

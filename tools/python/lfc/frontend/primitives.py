@@ -4,7 +4,7 @@ and returns None to leave the op to its decomposition."""
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -23,11 +23,12 @@ class Call:
 
 
 Primitive = Callable[..., Any]
+Function = TypeVar("Function", bound=Primitive)
 PRIMITIVES: dict[str, Primitive] = {}
 
 
-def primitive(names: str) -> Callable[[Primitive], Primitive]:
-    def register(function: Primitive) -> Primitive:
+def primitive(names: str) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
         PRIMITIVES.update(dict.fromkeys(names.split(), function))
         return function
 
@@ -55,7 +56,7 @@ PRIMITIVES |= {
     "le": lambda c, a, b: _negated(c, c.math.each("less", b, a)),
     "ne": lambda c, a, b: _negated(c, c.math.each("equal", a, b)),
     "ceil": lambda c, x: c.math.each("neg", c.math.each("floor", c.math.each("neg", x))),
-    "floor_divide": lambda c, a, b: _divided(c, a, b, "floor"),
+    "floor_divide": lambda c, a, b: c.math.each("floor", c.math.each("div", a, b)),
     "reciprocal": lambda c, x: c.math.each("div", 1, x),
     "round.default": lambda c, x: c.math.each("round", x),
     "sign": lambda c, x: c.math.each("sub", c.math.each("less", 0, x), c.math.each("less", x, 0)),

@@ -43,7 +43,7 @@ def continue_scores(call: Call, name: str, operands: Any) -> Any:
     if not isinstance(first, Scores):
         raise MixingError
     if not first.is_normalized:
-        other = others[0] if others else None
+        other: Any = others[0] if others else None
         is_number = isinstance(other, int | float) or (
             torch.is_tensor(other) and other.numel() == 1
         )

@@ -221,7 +221,7 @@ def aligned(views: Sequence[View]) -> list[View]:
     owns = [
         [names[factor] for factor in view.own] for view, names in zip(views, common, strict=True)
     ]
-    order = list(max(owns, key=len))
+    order = sorted(owns, key=len, reverse=True)[0].copy()
     for factor in flat:
         if factor not in order and any(factor in own for own in owns):
             earlier = [order.index(each) for each in flat[: flat.index(factor)] if each in order]

@@ -95,10 +95,10 @@ def _result(call: Call, op: str, inputs: list[Node], **attributes: Any) -> View:
 
 def _of_sequences(call: Call, x: Any) -> Node:
     """From [batch, sequence, ...]."""
-    x = call.math.number(x)
-    if x.node.per_token and x.dims[1] != (SEQUENCE,):
+    view = call.math.number(x)
+    if view.node.per_token and view.dims[1] != (SEQUENCE,):
         raise MixingError
-    return x.by_token(len(x.dims) - 2)
+    return view.by_token(len(view.dims) - 2)
 
 
 def _shared_heads(x: View) -> View:
@@ -141,10 +141,10 @@ def _swap_heads(x: View) -> View:
 
 def attention_by_heads(call: Call, q: Any, k: Any, v: Any, mask: Any, *settings: float) -> View:
     """For [batch, heads, sequence, size]."""
-    heads = [_swap_heads(call.math.view(x)) for x in (q, k, v)]
+    q, k, v = (_swap_heads(call.math.view(x)) for x in (q, k, v))
     own = replace(call, result=call.result.transpose(1, 2))
     scale, softcap, dropout = settings
-    return _swap_heads(attention(own, *heads, mask, None, scale, softcap, dropout, 0))
+    return _swap_heads(attention(own, q, k, v, mask, None, scale, softcap, dropout, 0))
 
 
 def _scaled_dot_product_attention(
