@@ -22,6 +22,14 @@ LAYOUTS = (
     ("micro_batch_size=1", "parallel={tp: 2, pp: 2}"),
     ("micro_batch_size=1", "parallel={cp: 2, dp: 2, zero: 3}"),
 )
+REASONS = {
+    "mixes different tokens": "it mixes tokens in a way of its own",
+    "attention mask|not causal": "its mask is not causal, by default, or follows its inputs",
+    "attention takes no": "its attention takes chosen keys or a bias",
+    "branches on": "it branches on data",
+    "the head must|the logits must|only experts": "its head or its experts have another form",
+    "differs from PyTorch": "it fails the check",
+}
 
 
 def sweep(kind: str, config: dict[str, Any] | None, program: Path) -> dict[str, Any]:
@@ -52,24 +60,17 @@ def sweep(kind: str, config: dict[str, Any] | None, program: Path) -> dict[str, 
     return result
 
 
-def reason_in(message: str) -> str:
-    """Without its place, its advice and its figures, so that types can share it."""
-    text = re.sub(r"^(\S+:\d+: )?(in \S*: )?", "", message)
-    return re.sub(
-        r"\b\w+(\.\w+){2,}\b(?<!default)(?<!Tensor)",
-        "a tensor",
-        re.split(r"; |, which| by \d", text)[0],
-    )
-
-
 def table(results: list[dict[str, Any]]) -> str:
     groups = defaultdict(list)
     for each in sorted(results, key=lambda each: each["type"]):
         verdict = "Imported"
         if "unbuilt" in each:
             verdict = "Not tried: the default config gives no model that runs"
-        elif "refused" in each:
-            verdict = f"Refused: {reason_in(each['refused'])}"
+        elif message := each.get("refused"):
+            found = (reason for pattern, reason in REASONS.items() if re.search(pattern, message))
+            verdict = f"Refused: {next(found, 'it uses an op that lfc lacks')}"
+        elif layouts := [key for key in each if key.startswith("parallel")]:
+            verdict = f"Imported, but not under `{'` or `'.join(layouts)}`"
         groups[verdict].append(f"`{each['type']}`")
     ordered = sorted(groups.items(), key=lambda item: -len(item[1]))
     rows = [f"| {verdict} | {len(kinds)} | {', '.join(kinds)} |" for verdict, kinds in ordered]

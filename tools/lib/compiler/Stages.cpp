@@ -40,7 +40,7 @@ passes::PipelineOptions pipelineOptionsFor(const CompileOptions &options) {
     pipeline.deltaRules = {static_cast<unsigned>(largest.head),
                            static_cast<unsigned>(largest.state)};
   } else if (!gpu) {
-    pipeline.scans = {codegen::largestCpuScanSize, codegen::largestCpuScanSize, false};
+    pipeline.scans = {32, 32, false}; // at Mamba-2's sizes, chunks of matmuls are faster
     pipeline.deltaRules = {codegen::largestCpuScanSize, codegen::largestCpuScanSize, false};
   }
   if (options.precision == "fp8")
