@@ -149,6 +149,45 @@ def test_what_a_trace_cannot_say_is_refused(project, case):
     project.refuses_to_train([], *causes)
 
 
+ADDITIONS = {
+    "table": ("self.register_buffer('t', torch.linspace(0, 1, 128) ** 2)", "x * self.t", "init is"),
+    "counter": ("self.register_buffer('n', torch.zeros(1))", "[x, self.n.add_(1)][0]", "its own"),
+    "clamp": (
+        "import transformers.models.llama.modeling_llama as m; m.plain = getattr(m, 'plain', "
+        "m.eager_attention_forward); m.eager_attention_forward = lambda s, q, k, *a, **b: "
+        "m.plain(s, q, k.clamp(-30, 30), *a, **b)",
+        "x",
+        "caps or clamps",
+    ),
+}
+
+
+def add_to_mlp(project, statement, result):
+    add_own_model(project, result)
+    code, line = project / "model/gated.py", "self.output_gate = "
+    code.write_text(code.read_text().replace(line, f"{statement}; {line}"))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("case", ADDITIONS)
+def test_what_a_small_copys_numbers_would_hide_is_refused(project, case):
+    *code, cause = ADDITIONS[case]
+    add_to_mlp(project, *code)
+    project.refuses_to_train([], cause)
+
+
+@pytest.mark.long
+def test_a_model_is_imported_again_when_a_file_that_it_uses_changes(project):
+    scale = "self.s = torch.nn.Parameter(torch.randn(128) * 3); self.d = torch.nn.Dropout(0.1)"
+    add_to_mlp(project, scale, "__import__('helper').act(self.d(x) * self.s)")
+    project.environment |= {"PYTHONPATH": str(project.folder), "PYTHONDONTWRITEBYTECODE": "1"}
+    for name in ("tanh", "sin"):
+        (project / "helper.py").write_text(f"def act(x):\n    return x.{name}()\n")
+        text = project.lfc("compile", "--emit=model").stdout
+        assert f"math.{name}" in text and "3.000000e+00" in text
+        assert ("math.tanh" in text) == (name == "tanh")
+
+
 def test_without_pytorch_the_message_says_how_to_get_it(project):
     project.add_model("gpt_neox")
     project.environment["LFC_PYTHON"] = str(ROOT / "build/venv/bin/python")

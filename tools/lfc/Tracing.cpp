@@ -49,6 +49,13 @@ void addTraces(CompileOptions &options, const recipe::Recipe &recipe, const fs::
     if (!start.empty())
       checkCodeMayRun(start, recipe);
   options.traces.model = traceModel(options.config, recipe, modelFolder);
+  if (!options.traces.model.empty() && run.init == runtime::Init::Random && !run.from)
+    if (json tables = parseJson(options.traces.model, "the trace").at("computed"); !tables.empty())
+      throw InputError(
+          "init is random, but the model's code computes {}, which lfc would read from "
+          "its weights; register it with persistent=False, or start from a folder "
+          "that save_pretrained wrote",
+          tables[0].get<std::string>());
   if (recipe.loss)
     options.traces.loss = askFrontEnd("trace-loss", {{"file", fs::absolute(recipe.loss->file)},
                                                      {"name", recipe.loss->name},

@@ -37,9 +37,15 @@ def loss_entry(cache: Path, trace: dict[str, Any]) -> Path:
     return _entry(cache, trace)
 
 
-def is_whole(entry: Path) -> bool:
+def digests_of(files: Iterable[str]) -> dict[str, str]:
+    return {file: _digest([Path(file).read_bytes()]) for file in sorted(files)}
+
+
+def is_current(entry: Path) -> bool:
+    """A model may be made of files outside its folder, which are known only once it is traced."""
     try:
-        return "nodes" in json.loads(entry.read_bytes())
+        sources = json.loads(entry.read_bytes()).get("sources", {})
+        return bool(sources == digests_of(sources))
     except (OSError, ValueError):
         return False
 

@@ -19,6 +19,7 @@ import torch.nn.functional as F
 from lfc.data.token_files import TokenWriter, publish
 from lfc.frontend import UnsupportedError
 from lfc.frontend.losses import Loss
+from lfc.frontend.probing import probing_replaced_code
 
 ROWS, LENGTH = 2, 40
 EPSILON, STEP = 1e6, 16
@@ -30,7 +31,7 @@ def scramble(model: torch.nn.Module) -> None:
     """No weight keeps its initial value, as a zero bias or a unit scale would hide a difference."""
     with torch.no_grad():
         for name, tensor in model.state_dict(keep_vars=True).items():
-            if tensor.requires_grad or "bias" in name:
+            if tensor.requires_grad or ("bias" in name and tensor.is_floating_point()):
                 size = 0.5 / tensor.shape[-1] ** 0.5 if tensor.dim() > 1 else 0.1
                 tensor += min(size, 0.1) * torch.randn_like(tensor)
 
@@ -48,12 +49,11 @@ class Check:
     program: Path  # lfc
     folder: Path  # which has the model in `model`, and the compiler's cache in `cache`
     model: Any
+    vocabulary: int
     settings: list[str]
 
     def __post_init__(self) -> None:
-        self.stream = torch.randint(
-            self.model.get_output_embeddings().weight.shape[0], (ROWS * LENGTH + 1,)
-        )
+        self.stream = torch.randint(self.vocabulary, (ROWS * LENGTH + 1,))
         self.rows = self.stream.unfold(0, LENGTH + 1, LENGTH)
 
     def run(self, program: Path, *arguments: Any, given: str = "") -> str:
@@ -91,7 +91,14 @@ class Check:
         self.run(self.program, "train", "recipe.yaml", *self.settings, *settings)
 
         self.model.train().zero_grad()
-        logits, targets = self.logits().flatten(0, 1), self.rows[:, 1:].flatten()
+        held = {name: x.clone() for name, x in self.model.state_dict().items()}
+        with probing_replaced_code(self.model):
+            logits, targets = self.logits().flatten(0, 1), self.rows[:, 1:].flatten()
+        for name, tensor in self.model.state_dict().items():
+            if not torch.equal(tensor, held[name]):
+                raise UnsupportedError(
+                    f"the model changes its own {name} as it runs, and lfc cannot"
+                )
         expected = loss(logits, targets).mean() if loss else F.cross_entropy(logits, targets)
         expected.backward()
         found = json.loads((self.folder / "out/metrics.jsonl").read_text())["loss"]

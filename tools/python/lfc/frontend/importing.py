@@ -61,7 +61,18 @@ def small_copy(source: Source, skeleton: Skeleton) -> tuple[Source, Any]:
 
 @contextlib.contextmanager
 def check_of(copy: Source, model: Any, program: Path) -> Iterator[Check]:
-    trace = import_model(Skeleton(copy))
+    skeleton = Skeleton(copy)
+    for module in (*model.modules(), *skeleton.model.modules()):
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0
+    trace = import_model(skeleton)
+    if dropping := [
+        node["module"] for node in trace["nodes"] if node.get("share") or node.get("dropout")
+    ]:
+        raise UnsupportedError(
+            f"in {dropping[0]}: lfc checks an import without dropout, and cannot turn this one "
+            "off; use nn.Dropout, or a rate from the config"
+        )
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         scramble(model)
@@ -70,7 +81,7 @@ def check_of(copy: Source, model: Any, program: Path) -> Iterator[Check]:
         Source(saved, copy.code).write(folder / "model")
         store(model_entry(folder / CHECKS_CACHE, saved, copy.code), trace)
         trust = f"trust_remote_code={json.dumps(bool(copy.code))}"
-        yield Check(program, folder, model, ["frontend=torch", trust])
+        yield Check(program, folder, model, trace["head"]["vocabulary"], ["frontend=torch", trust])
 
 
 def _trace_in_child(skeleton: Skeleton) -> Connection:
@@ -80,8 +91,8 @@ def _trace_in_child(skeleton: Skeleton) -> Connection:
     def run() -> None:
         try:
             sender.send(import_model(skeleton))
-        except InputError as error:
-            sender.send(str(error))
+        except Exception as error:  # the model's code may raise anything
+            sender.send(str(error) if isinstance(error, InputError) else describe(error))
 
     multiprocessing.get_context("fork").Process(target=run, daemon=True).start()
     sender.close()
@@ -96,9 +107,14 @@ def checked_model(source: Source, program: Path) -> dict[str, Any]:
     skeleton = skeleton_of(source)
     child = _trace_in_child(skeleton)
     torch.set_num_threads(threads)
-    with check_of(*small_copy(source, skeleton), program) as check:
-        check.compare_gradients()
-        check.compare_predictions()
+    try:
+        with check_of(*small_copy(source, skeleton), program) as check:
+            check.compare_gradients()
+            check.compare_predictions()
+    except (InputError, OSError):
+        raise
+    except Exception as error:
+        raise UnsupportedError(f"its small copy fails: {describe(error)}") from error
     if isinstance(trace := child.recv(), dict):
         return trace
     raise UnsupportedError(trace)
@@ -122,4 +138,4 @@ def check_loss(
         scramble(model)
         model.save_pretrained(folder / "model")
         store(loss_entry(folder / CHECKS_CACHE, trace), trace)
-        Check(program, folder, model, [setting]).compare_gradients(loss=loss)
+        Check(program, folder, model, vocabulary, [setting]).compare_gradients(loss=loss)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lfc import InputError, errors_at, note
-from lfc.frontend.cache import PACKAGES, is_whole, loss_entry, model_entry, store
+from lfc.frontend.cache import PACKAGES, is_current, loss_entry, model_entry, store
 
 
 def require_pytorch() -> None:
@@ -37,7 +37,7 @@ def trace_model(request: dict[str, Any]) -> str:
 
         hub.fetch_code(code.parents[1].name.removeprefix("models--").replace("--", "/"), code.name)
     entry = model_entry(Path(request["cache"]), config, code)
-    if not is_whole(entry):
+    if not is_current(entry):
         note("importing the model from PyTorch, and checking it")
         # The user's code may print.
         with errors_at(f"cannot import {folder}"), contextlib.redirect_stdout(sys.stderr):
@@ -55,7 +55,7 @@ def trace_loss(request: dict[str, Any]) -> str:
         from lfc.frontend.importing import check_loss, traced_loss
 
         loss, trace = traced_loss(file, name, vocabulary)
-        if not is_whole(entry := loss_entry(Path(request["cache"]), trace)):
+        if not is_current(entry := loss_entry(Path(request["cache"]), trace)):
             note("checking the loss against PyTorch")
             setting = "loss=" + json.dumps(
                 f"{file}:{name}".replace("${", "$${"), ensure_ascii=False

@@ -1,6 +1,7 @@
 """From a user's loss to the trace of a loss head's body."""
 
 import runpy
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,7 @@ Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
 def load_loss(file: Path, name: str) -> Loss:
+    sys.path.insert(0, str(file.parent))
     try:
         defined = runpy.run_path(str(file))
     except Exception as error:  # the user's code may raise anything
@@ -80,7 +82,7 @@ def import_loss(loss: Loss, vocabulary: int) -> dict[str, Any]:
 
     given = iter([logits, target])
     inputs = [
-        program.constants[spec.target] if spec.target else next(given)
+        (program.state_dict | program.constants)[spec.target] if spec.target else next(given)
         for spec in program.graph_signature.input_specs
     ]
     lowering = Lowering(math, {"logsumexp": logsumexp, "gather": gather, "index": index})

@@ -1,7 +1,9 @@
 """From a causal language model to the trace of its body, and what its head is."""
 
 import functools
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,8 +11,8 @@ from torch import fx
 
 from lfc.frontend import UnsupportedError
 from lfc.frontend.axes import name_axes
-from lfc.frontend.cache import code_digest
-from lfc.frontend.exporting import export, place_of
+from lfc.frontend.cache import code_digest, digests_of
+from lfc.frontend.exporting import export, is_users_file, place_of
 from lfc.frontend.hooks import Hooks
 from lfc.frontend.lowering import Failure, Lowering, name_of
 from lfc.frontend.operands import Arithmetic
@@ -116,6 +118,13 @@ class _Importer:
         self.targets = {spec.arg.name: spec.target for spec in specs}
         self.layers = _layers_of(model, self.program.graph)
 
+    def source_files(self) -> set[str]:
+        """Of the model's classes, and of whatever made an op."""
+        classes = {kind for each in self.skeleton.model.modules() for kind in type(each).__mro__}
+        files = {getattr(sys.modules.get(kind.__module__), "__file__", None) for kind in classes}
+        files |= {place_of(node).rpartition(":")[0] for node in self.program.graph.nodes}
+        return {file for file in files if file and is_users_file(file) and Path(file).is_file()}
+
     def stored_name(self, placeholder: fx.Node) -> str:
         return self.skeleton.first_names[self.targets[placeholder.name].removeprefix(PREFIX)]
 
@@ -207,6 +216,8 @@ def import_model(skeleton: Skeleton) -> dict[str, Any]:
         "parameters": list(parameters.values()),
         "nodes": write_nodes(reachable([result])),
         "head": described,
+        "computed": sorted(x for x in used - trained if skeleton.starts[x].is_guess),
+        "sources": digests_of(importer.source_files()),
         "code": code_digest(skeleton.source.code),
         "settings": skeleton.settings(),
         "longest": importer.math.longest,

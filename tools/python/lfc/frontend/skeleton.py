@@ -19,6 +19,7 @@ from lfc import InputError
 
 FEWEST_META_ELEMENTS = 1 << 20
 FACTORIES = ("empty", "full", "ones", "rand", "randn", "zeros")
+COPYING = ("add", "clone", "div", "mul")
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Start:
     stddev: float = 0
     is_uniform: bool = False
     zero_row: int | None = None
+    is_guess: bool = False  # for values that the model computes
 
     @staticmethod
     def between(low: float, high: float) -> "Start":
@@ -88,13 +90,17 @@ class _Recorder(TorchDispatchMode):
         if name in FACTORIES and math.prod(args[0]) >= FEWEST_META_ELEMENTS:
             kwargs = kwargs | {"device": torch.device("meta")}
         result = op(*args, **kwargs)
-        if name in FACTORIES or name.endswith("_"):
+        if name in (*FACTORIES, *COPYING) or name.endswith("_"):
             given = args[1:] if name != "ones" else [1]
-            storage = result.untyped_storage()
-            self.starts[storage._cdata] = storage, self._after(name.rstrip("_"), result, given)
+            start = self._after(name.rstrip("_"), args[0] if name in COPYING else result, given)
+            if torch.is_tensor(result) and (start or name not in COPYING):
+                storage = result.untyped_storage()
+                self.starts[storage._cdata] = storage, start
         return result
 
     def _after(self, name: str, tensor: torch.Tensor, given: Any) -> Start | None:
+        if not torch.is_tensor(tensor):
+            return None
         old = self.start_of(tensor)
         if tensor.nbytes < tensor.untyped_storage().nbytes():
             row = int(tensor.storage_offset()) // max(1, tensor.numel())
@@ -114,7 +120,7 @@ class _Recorder(TorchDispatchMode):
             return replace(old, mean=old.mean * factor, stddev=abs(old.stddev * factor))
         if old and name == "add":
             return replace(old, mean=old.mean + given[0])
-        return old if name == "clamp" else None
+        return old if name in ("clamp", "clone") else None
 
     def start_of(self, tensor: torch.Tensor) -> Start | None:
         return self.starts.get(tensor.untyped_storage()._cdata, (None, None))[1]
@@ -159,5 +165,6 @@ class Skeleton:
         if recorded:
             return recorded
         if tensor.is_meta or tensor.numel() == 0 or not tensor.isfinite().all():
-            return Start(0, getattr(self.model.config, "initializer_range", 0.02))
-        return Start.between(tensor.min().item(), tensor.max().item())
+            return Start(0, getattr(self.model.config, "initializer_range", 0.02), is_guess=True)
+        start = Start.between(tensor.min().item(), tensor.max().item())
+        return replace(start, is_guess=start.stddev > 0)
