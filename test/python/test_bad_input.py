@@ -23,7 +23,7 @@ staged_or_not = pytest.mark.parametrize("stage", [[], ["--stage", "job"]], ids=[
         ("model=./nowhere", ["nowhere"]),
         ("model=no/where", ["no/where", "cache"]),
         ("model_overrides.model_type=7", ["7", "llama"]),
-        ("model_overrides.model_type=bert", ["cannot import"]),
+        ("model_overrides.model_type=bert", ["bert", "`lfc models` lists"]),
         ("model_overrides.hidden_act=prelu", ["hidden_act", "prelu"]),
         (f"model_overrides.rope_parameters={UNKNOWN_ROPE}", ["cubic", "dynamic"]),
         ("model_overrides.num_key_value_heads=3", ["num_key_value_heads"]),

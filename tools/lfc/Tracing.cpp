@@ -33,8 +33,12 @@ std::string traceModel(const std::string &config, const recipe::Recipe &recipe,
     return askFrontEnd("trace-model",
                        {{"config", config}, {"folder", folder}, {"trusted", runsOwnCode}});
   } catch (const InputError &error) {
-    if (!hasFamily)
+    if (runsOwnCode && !hasFamily)
       throw;
+    if (!hasFamily)
+      throw InputError("{}\nmodel_type is {}, which is none of the native families that `lfc "
+                       "models` lists",
+                       error.what(), dumpJson(type));
     throw InputError("{}\nlfc also has a {} of its own, which frontend=native takes", error.what(),
                      type.get<std::string>());
   }
