@@ -26,7 +26,7 @@ Shape readBlockSize(const fs::path &file, const std::string &tensor) {
   return size.get<Shape>();
 }
 
-/// DeepSeek's name for the scales of MODULE.weight is MODULE.scale.
+/// Some files name the scales of MODULE.weight MODULE.scale.
 StoredTensors::node_type takeScales(StoredTensors &tensors, const std::string &name) {
   auto scales = tensors.extract(name + "_scale_inv");
   return scales ? std::move(scales) : tensors.extract(name.substr(0, name.rfind('.')) + ".scale");
@@ -101,7 +101,7 @@ void joinMxfp4(StoredTensors &tensors) {
   }
 }
 
-/// DeepSeek's form of MXFP4 is a matrix of I8 [rows, n / 2], with F8_E8M0 [rows, n / 32] as scales.
+/// Another form of MXFP4 is a matrix of I8 [rows, n / 2], with F8_E8M0 [rows, n / 32] as scales.
 void attachFp4Scales(StoredTensors &tensors) {
   for (auto &[name, tensor] : tensors) {
     auto scales = tensor.type == "I8" ? takeScales(tensors, name) : StoredTensors::node_type();
