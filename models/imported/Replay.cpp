@@ -18,6 +18,14 @@ Tensor binaryOp(ArrayRef<Tensor> x) {
   return x[0].getBuilder()(Op::create(x[0].getBuilder(), x[0], x[1]));
 }
 
+/// From 2^23 on, every f32 is whole.
+Tensor truncated(ArrayRef<Tensor> operands) {
+  Tensor x = operands[0].apply<DetachOp>();
+  Tensor isSmall = less(x.apply<math::AbsFOp>(), x.filled(0x1p23));
+  return select(isSmall, keepWhere(isSmall, x).to(x.getBuilder().getI32Type()).widened(), x);
+}
+
+/// Only what every target has. The front end writes other functions in these.
 Elementwise elementwiseOp(StringRef name) {
   static const llvm::StringMap<Elementwise> ops = {
       {"abs", unaryOp<math::AbsFOp>},
@@ -28,17 +36,12 @@ Elementwise elementwiseOp(StringRef name) {
       {"equal", [](ArrayRef<Tensor> x) { return equal(x[0], x[1]); }},
       {"erf", unaryOp<math::ErfOp>},
       {"exp", unaryOp<math::ExpOp>},
-      {"expm1", unaryOp<math::ExpM1Op>},
-      {"floor", unaryOp<math::FloorOp>},
       {"less", [](ArrayRef<Tensor> x) { return less(x[0], x[1]); }},
       {"log", unaryOp<math::LogOp>},
-      {"log1p", unaryOp<math::Log1pOp>},
       {"max", binaryOp<arith::MaximumFOp>},
       {"min", binaryOp<arith::MinimumFOp>},
       {"mul", binaryOp<arith::MulFOp>},
       {"neg", unaryOp<arith::NegFOp>},
-      {"pow", binaryOp<math::PowFOp>},
-      {"round", unaryOp<math::RoundEvenOp>},
       {"rsqrt", unaryOp<math::RsqrtOp>},
       {"select", [](ArrayRef<Tensor> x) { return select(x[0], x[1], x[2]); }},
       {"sigmoid", unaryOp<LogisticOp>},
@@ -46,7 +49,7 @@ Elementwise elementwiseOp(StringRef name) {
       {"sqrt", unaryOp<math::SqrtOp>},
       {"sub", binaryOp<arith::SubFOp>},
       {"tanh", unaryOp<math::TanhOp>},
-      {"trunc", unaryOp<math::TruncOp>},
+      {"trunc", truncated},
   };
   return ops.lookup(name);
 }

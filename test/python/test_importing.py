@@ -212,6 +212,20 @@ def test_a_loss_of_the_users_own(project, monkeypatch, name):
     project.refuses_to_train(["loss=none", "steps=4"], "another run", "loss")
 
 
+@pytest.mark.long
+def test_functions_that_some_target_lacks_are_written_in_others(project):
+    project.add_model("llama")
+    (project / "mine.py").write_text(
+        "def loss(x, y):\n"
+        "    z, n = x.tanh(), y * 0.5 - 40\n"
+        "    smooth = z.expm1() + (z / 2).log1p() + (z + 2) ** 1.5 + z**5 + (z + 2) ** -2 + 3**z\n"
+        "    steps = n.floor() + n.round() + n.ceil() + n.long() + y // 7 + y % 7\n"
+        "    return x.logsumexp(-1) + smooth.mean(-1) * (1 + steps / 300)\n"
+    )
+    for target in ("cuda:sm_90", "rocm:gfx942", "emulated:cuda:sm_80"):
+        project.lfc("compile", "loss=mine.py:loss", f"target={target}", "-o", "x.lfc")
+
+
 @pytest.mark.long("setting", "task")
 @pytest.mark.parametrize(
     ("body", "settings", "causes"),

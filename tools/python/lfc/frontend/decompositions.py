@@ -184,6 +184,41 @@ def pad(x: Tensor, amounts: Sequence[int], value: float | None = None) -> Tensor
     return x
 
 
+def floor(x: Tensor) -> Tensor:
+    return torch.where(x < x.trunc(), x.trunc() - 1, x.trunc())
+
+
+def nearest(x: Tensor) -> Tensor:
+    """A tie goes to the even one."""
+    below = floor(x)
+    is_odd = below != 2 * floor(below / 2)
+    return torch.where((x - below > 0.5) | ((x - below == 0.5) & is_odd), below + 1, below)
+
+
+def log1p(x: Tensor) -> Tensor:
+    """What the sum with 1 rounds away is added back."""
+    total = x + 1
+    return total.log() + ((x - (total - 1)) / total).detach()
+
+
+def expm1(x: Tensor) -> Tensor:
+    series = x * (1 + x / 2 * (1 + x / 3 * (1 + x / 4 * (1 + x / 5))))
+    return torch.where(x.abs() < 0.1, series, x.exp() - 1)
+
+
+def power(x: Any, exponent: Any) -> Any:
+    if not isinstance(x, Tensor):
+        return (exponent * math.log(x)).exp()
+    if isinstance(exponent, Tensor) or (exponent % 1 and abs(exponent) != 0.5):
+        rest = (exponent * torch.where(x == 0, 1, x).log()).exp()
+        return torch.where(x == 0, 0, rest)
+    if exponent in (0, 1, 0.5, -0.5):
+        return {0: torch.ones_like, 1: torch.clone, 0.5: torch.sqrt, -0.5: torch.rsqrt}[exponent](x)
+    if exponent < 0:
+        return 1 / power(x, -exponent)
+    return power(x * x, exponent // 2) * x if exponent % 2 else power(x * x, exponent // 2)
+
+
 def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int]) -> Tensor:
     for shift, dim in zip(shifts, dims, strict=True):
         kept = -shift % x.shape[dim]
@@ -196,6 +231,7 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "_softmax": softmax,
     "argmax": lambda x, dim, keepdim=False: best(x, dim, keepdim)[1],
     "argmin": lambda x, dim, keepdim=False: best(x, dim, keepdim, False)[1],
+    "ceil": lambda x: -floor(-x),
     "clamp": clamp,
     "clamp_max": lambda x, most: clamp(x, None, most),
     "clamp_min": clamp,
@@ -203,8 +239,12 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "constant_pad_nd": pad,
     "cross_entropy_loss": cross_entropy_loss,
     "cumsum": cumsum,
+    "div": lambda a, b, rounding_mode: getattr(a / b, rounding_mode)(),
     "elu": lambda x, alpha=1: torch.where(x > 0, x, clamp(x, None, 0).expm1() * alpha),
     "exp2": lambda x: (x * math.log(2)).exp(),
+    "expm1": expm1,
+    "floor": floor,
+    "floor_divide": lambda a, b: floor(a / b),
     "gather": gather,
     "gelu": gelu,
     "hardtanh": lambda x, least=-1, most=1: clamp(x, least, most),
@@ -212,6 +252,7 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "leaky_relu": lambda x, slope=0.01: torch.where(x > 0, x, x * slope),
     "lerp": lambda start, end, weight: start + (end - start) * weight,
     "linalg_vector_norm": vector_norm,
+    "log1p": log1p,
     "log2": lambda x: x.log() / math.log(2),
     "log_sigmoid": lambda x: -softplus(-x),
     "log_softmax": log_softmax,
@@ -222,11 +263,14 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "nll_loss": nll_loss,
     "nll_loss_nd": nll_loss,
     "one_hot": lambda ids, count: _is_at(ids, count).long(),
+    "pow": power,
     "relu": lambda x: torch.where(x > 0, x, 0),
+    "remainder": lambda a, b: a - floor(a / b) * b,
     "repeat": repeat,
     "repeat_interleave.self_int": repeat_interleave,
     "rms_norm": rms_norm,
     "roll": roll,
+    "round.default": nearest,
     "scatter": scatter,
     "scatter_add": lambda x, dim, ids, values: scatter(x, dim, ids, values, adds=True),
     "silu": lambda x: x * x.sigmoid(),

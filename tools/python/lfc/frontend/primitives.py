@@ -42,7 +42,7 @@ def _direct(op: str) -> Primitive:
     return lambda call, *operands: call.math.each(op, *operands)
 
 
-SAME_NAMES = "abs cos detach erf exp expm1 floor log log1p mul neg rsqrt sigmoid sin sqrt tanh"
+SAME_NAMES = "abs cos detach erf exp log mul neg rsqrt sigmoid sin sqrt tanh trunc"
 OTHER_NAMES = {"eq": "equal", "lt": "less", "maximum": "max", "minimum": "min"}
 OTHER_NAMES |= {"max.other": "max", "min.other": "min", "true_divide": "div", "multiply": "mul"}
 PRIMITIVES |= {name: _direct(name) for name in SAME_NAMES.split()}
@@ -55,10 +55,7 @@ PRIMITIVES |= {
     "ge": lambda c, a, b: _negated(c, c.math.each("less", a, b)),
     "le": lambda c, a, b: _negated(c, c.math.each("less", b, a)),
     "ne": lambda c, a, b: _negated(c, c.math.each("equal", a, b)),
-    "ceil": lambda c, x: c.math.each("neg", c.math.each("floor", c.math.each("neg", x))),
-    "floor_divide": lambda c, a, b: c.math.each("floor", c.math.each("div", a, b)),
     "reciprocal": lambda c, x: c.math.each("div", 1, x),
-    "round.default": lambda c, x: c.math.each("round", x),
     "sign": lambda c, x: c.math.each("sub", c.math.each("less", 0, x), c.math.each("less", x, 0)),
     "square": lambda c, x: c.math.each("mul", x, x),
     "where": lambda c, condition, a, b: c.math.where(condition, a, b),
@@ -93,25 +90,8 @@ def _or(call: Call, a: Any, b: Any) -> View:
 
 
 @primitive("div")
-def _divided(call: Call, a: Any, b: Any, rounding_mode: str | None = None) -> View:
-    quotient = call.math.each("div", a, b)
-    return call.math.each(rounding_mode, quotient) if rounding_mode else quotient
-
-
-@primitive("remainder")
-def _remainder(call: Call, a: Any, b: Any) -> View:
-    return call.math.each("sub", a, call.math.each("mul", _divided(call, a, b, "floor"), b))
-
-
-@primitive("pow")
-def _power(call: Call, x: Any, power: Any) -> View:
-    each = call.math.each
-    if not isinstance(power, int | float):
-        return each("pow", x, power)
-    if power in (1, 2, 3, 4):
-        return call.math.number(x) if power == 1 else each("mul", _power(call, x, power - 1), x)
-    roots = {0.5: "sqrt", -0.5: "rsqrt"}
-    return each(roots[power], x) if power in roots else each("pow", x, power)
+def _divided(call: Call, a: Any, b: Any, rounding_mode: str | None = None) -> View | None:
+    return None if rounding_mode else call.math.each("div", a, b)
 
 
 def _reduction(kind: str, sign: int = 1, averages: bool = False) -> Primitive:
