@@ -1,5 +1,6 @@
 """Models and losses that come through the PyTorch front end."""
 
+import copy
 import json
 import runpy
 import shutil
@@ -9,10 +10,11 @@ from functools import partial
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file
 
 import reference
 import tuning
-from harness import CONFIGS, RECIPE, ROOT, layout
+from harness import CONFIGS, RECIPE, ROOT, VOCABULARY, layout
 
 GATE = "super().forward(x) * self.output_gate(x).sigmoid()"
 PLAIN_EXPERTS = {"balance_loss": 0, "bias_update_rate": 0}
@@ -55,6 +57,66 @@ def test_a_type_that_is_not_native_trains_as_in_transformers(project, kind):
     model, tokens = project.add_model(kind), project.add_tokens()
     project.configure(parallel=CASES[kind], moe=PLAIN_EXPERTS)
     project.train()
+    reference.assert_same_training(project, model, tokens)
+
+
+TOWER = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
+TOWER |= {"out_hidden_size": 64, "num_position_embeddings": 16}
+TWO_STACKS = {"vocab_size": VOCABULARY, "d_model": 32, "dropout": 0.0, "pad_token_id": 1} | {
+    f"{stack}_{key}": size
+    for stack in ("encoder", "decoder")
+    for key, size in {"layers": 2, "attention_heads": 2, "ffn_dim": 32}.items()
+}
+
+
+def with_tower(text):
+    return {"text_config": CONFIGS[text] | {"vocab_size": VOCABULARY}, "vision_config": TOWER}
+
+
+COMPOSITES = {
+    "Bart": TWO_STACKS,  # whose files hold the embeddings under another name
+    "Qwen3_5": with_tower("qwen3_5_text"),
+    "Qwen3_5Moe": with_tower("qwen3_5_moe_text"),
+    "Whisper": TWO_STACKS | {"max_source_positions": 16},
+}
+
+
+@pytest.mark.long("Bart")
+@pytest.mark.parametrize("name", COMPOSITES)
+def test_files_may_hold_more_than_the_text_model(project, name):
+    kind = getattr(transformers, f"{name}ForConditionalGeneration")
+    torch.manual_seed(0)
+    whole = kind(kind.config_class(**COMPOSITES[name]))
+    whole.save_pretrained(project / "model")
+    tokens = project.add_tokens()
+    project.configure(frontend="torch", moe=PLAIN_EXPERTS)
+    project.train()
+
+    trained, report = kind.from_pretrained(project / "out/final", output_loading_info=True)
+    assert not any(report.values())
+    before = load_file(project / "model/model.safetensors")
+    after = load_file(next((project / "out/final").glob("*.safetensors")))
+    others = [key for key in before if ".visual." in key or ".encoder." in key]
+    assert others and all(torch.equal(before[key], after[key]) for key in others)
+
+    def text_model_of(model):
+        text = transformers.AutoModelForCausalLM.from_config(copy.deepcopy(model.config))
+        held = {key.replace("language_model.", ""): x for key, x in model.state_dict().items()}
+        text.load_state_dict({key: held[key] for key in text.state_dict()})
+        return text.eval()
+
+    start = text_model_of(whole)
+    reference.assert_same_training(project, start, tokens, load=lambda _: text_model_of(trained))
+
+
+@pytest.mark.long
+def test_a_text_model_that_was_taken_out_of_a_larger_one_loads(project):
+    config = transformers.Qwen3_5Config(**COMPOSITES["Qwen3_5"])
+    transformers.Qwen3_5ForConditionalGeneration(config).save_pretrained(project / "whole")
+    model, tokens = reference.load(project / "whole"), project.add_tokens()
+    model.save_pretrained(project / "model")
+    assert "model.language_model.norm.weight" in load_file(project / "model/model.safetensors")
+    project.train("frontend=torch")
     reference.assert_same_training(project, model, tokens)
 
 
@@ -147,6 +209,29 @@ def test_what_a_trace_cannot_say_is_refused(project, case):
     gate, causes = REFUSALS[case]
     add_own_model(project, gate)
     project.refuses_to_train([], *causes)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("is_reentrant", [True, False])
+def test_a_models_own_recomputing_keeps_its_gradients(project, is_reentrant):
+    call = f"torch.utils.checkpoint.checkpoint(super().forward, x, use_reentrant={is_reentrant})"
+    add_own_model(project, call)
+    project.train("steps=1")  # after the check, which compares each gradient
+
+
+@pytest.mark.long
+def test_a_head_whose_weight_is_computed_is_refused(project):
+    add_own_model(project)
+    with (project / "model/gated.py").open("a") as code:
+        code.write(
+            "\nplain = GatedForCausalLM.__init__\n"
+            "def with_a_doubled_head(self, config):\n"
+            "    plain(self, config)\n"
+            "    head = self.lm_head\n"
+            "    head.forward = lambda x: torch.nn.functional.linear(x, 2 * head.weight)\n"
+            "GatedForCausalLM.__init__ = with_a_doubled_head\n"
+        )
+    project.refuses_to_train([], "gated.py:", "the head's weight and bias must be parameters")
 
 
 ADDITIONS = {

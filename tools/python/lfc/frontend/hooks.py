@@ -16,6 +16,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 from torch import Tensor
+from torch.utils.checkpoint import CheckpointFunction
 from transformers import masking_utils
 from transformers.activations import ACT2FN
 from transformers.integrations.moe import ExpertsInterface
@@ -221,6 +222,8 @@ class Hooks:
 
             patch(torch, "rand", lambda *s, **m: _NeverSkipped() if s == ([],) else draw(*s, **m))
             patch(masking_utils, "find_packed_sequence_indices", lambda *_: None)
+            # It would be traced as having no gradient. What is recomputed is for the recipe to say.
+            patch(CheckpointFunction, "apply", lambda function, _, *given: function(*given))
             for module in {sys.modules[type(each).__module__] for each in model.modules()}:
                 for name, function in RECURRENCES.items():
                     if callable(getattr(module, name, None)):

@@ -67,10 +67,15 @@ class Head:
                 break
             head.linear = x
         weights = head.linear.args[1:]
-        if name != "linear" or any(each and each.op != "placeholder" for each in weights):
+        if name != "linear":
             raise UnsupportedError(
                 f"{place_of(head.linear)}: the logits must be a linear layer's, perhaps scaled or "
                 f"capped, as lfc never holds all of them; but they come from {name}"
+            )
+        if any(each and each.op != "placeholder" for each in weights):
+            raise UnsupportedError(
+                f"{place_of(head.linear)}: the head's weight and bias must be parameters, but the "
+                "model computes them as it runs"
             )
         if len(weights) > 1 and weights[1] and abs(head.scale - 1) > 1e-9:
             raise UnsupportedError(f"{place_of(head.linear)}: lfc cannot scale a head's bias")

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from transformers.core_model_loading import revert_weight_conversion
 
 from lfc.frontend import UnsupportedError
+from lfc.frontend.composites import Composite
 from lfc.frontend.skeleton import Skeleton
 from lfc.frontend.trace import Node, Shape
 
@@ -30,17 +30,14 @@ class Piece:
 class Parameters:
     def __init__(self, skeleton: Skeleton, stacks: dict[str, int]) -> None:
         """`stacks` has the experts' parameters, each with how many matrices an expert has in it."""
-        self.skeleton = skeleton
+        self.skeleton, self.composite = skeleton, Composite(skeleton)
         self.stacking = ""
         plain = {name: torch.empty(x.shape, device="meta") for name, x in skeleton.stored.items()}
         plain = {name: x for name, x in plain.items() if name not in stacks}
-        saved = {id(x): name for name, x in self._saved(plain).items()}
+        saved = {id(x): name for name, x in self.composite.saved(plain).items()}
         self.names = {name: saved[id(x)] for name, x in plain.items() if id(x) in saved}
         self.pieces = self._pieces_of({n: x for n, x in plain.items() if n not in self.names})
         self.matrices = {name: self._matrices_of(name, parts) for name, parts in stacks.items()}
-
-    def _saved(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        return dict(revert_weight_conversion(self.skeleton.model, dict(tensors)))
 
     def _pieces_of(self, tensors: dict[str, torch.Tensor]) -> dict[str, list[Piece]]:
         """For those that are split or joined as they are saved. It saves rows that have their own
@@ -52,7 +49,7 @@ class Parameters:
             for (name, x), own in zip(tensors.items(), numbers, strict=False)
         }
         found: dict[str, dict[int, Piece]] = {name: {} for name in tensors}
-        for saved, probe in self._saved(probes).items() if probes else ():
+        for saved, probe in self.composite.saved(probes).items() if probes else ():
             matrix, start = probe.reshape(len(probe), -1), 0
             for name, run in itertools.groupby(matrix[:, 0].tolist(), lambda n: rows[n][0]):
                 own = [rows[number][1] for number in run]
@@ -70,8 +67,8 @@ class Parameters:
         """It saves a stack in which each matrix is filled with its own number."""
         count = len(self.skeleton.stored[name]) * parts
         probe = torch.arange(count).reshape(-1, parts, 1).repeat_interleave(2, 1).repeat(1, 1, 3)
-        saved = self._saved({name: probe})
-        self.names[name] = name
+        saved = self.composite.saved({name: probe})
+        self.names[name] = self.composite.name_of(name)
         if len(saved) == count and all(x.shape == (2, 3) for x in saved.values()):
             return sorted(saved, key=lambda each: int(saved[each][0, 0]))
         (self.names[name], whole), *others = saved.items()
@@ -79,14 +76,14 @@ class Parameters:
             raise UnsupportedError(f"transformers saves {name} in a form that lfc does not")
         self.stacking = "output_major"
         kinds = ["gate", "up"][2 - parts :] if "down" not in name.rpartition(".")[2] else ["down"]
-        owner = name.rpartition(".")[0]
+        owner = self.composite.name_of(name).rpartition(".")[0]
         return [
             f"{owner}.{n}.expert_{kind}.weight" for n in range(count // parts) for kind in kinds
         ]
 
     def saved_name(self, name: str) -> str:
         """Of a tied tensor's second name too."""
-        return self.names.get(name) or next(iter(self._saved({name: torch.empty(0)})))
+        return self.names.get(name) or next(iter(self.composite.saved({name: torch.empty(0)})))
 
     def describe(self, name: str, axes: list[str] | None, is_trained: bool) -> list[dict[str, Any]]:
         """The saved tensors that a parameter lies in."""
@@ -127,18 +124,24 @@ class Parameters:
 
     def facts(self, unused: set[str]) -> dict[str, Any]:
         model = self.skeleton.model
-        renamed = set()
-        for loaded, saved in self.names.items():
+        renamed = {  # from within a name, so that adapters do not follow
+            "=".join(x.removeprefix(model.base_model_prefix) for x in (self.saved_name(own), alias))
+            for alias, own in self.composite.aliases.items()
+        }
+        renamed |= {f".={part}" for part in self.composite.wrappers()}
+        for name, saved in self.names.items():
+            loaded = self.composite.name_of(name)
             (old, _, old_leaf), (new, _, new_leaf) = saved.rpartition("."), loaded.rpartition(".")
             if saved != loaded:
                 is_module = old_leaf == new_leaf == "weight"  # which adapters are named after
                 renamed.add(f"{old}.={new}." if is_module else f"{saved}={loaded}")
         patterns = getattr(model, "_keys_to_ignore_on_load_unexpected", None) or []
         texts = [re.sub(r"^\^|^\(\^\|\\\.\)|\.\*$|\\", "", pattern) for pattern in patterns]
+        spare = unused | self.composite.others | {x for x in texts if re.fullmatch(r"[\w.]+", x)}
         return {
             "base_prefix": f"{model.base_model_prefix}." if model.base_model_prefix else "",
             "renamed": sorted(renamed),
             "stacking": self.stacking,
             "ignored_suffixes": IGNORED_SUFFIXES,
-            "spare_prefixes": sorted(unused | {x for x in texts if re.fullmatch(r"[\w.]+", x)}),
+            "spare_prefixes": sorted(spare),
         }

@@ -90,7 +90,7 @@ def _without_dropout(config: Config) -> Config:
 def smaller_configs(skeleton: Skeleton) -> Iterator[Config]:
     """The smallest first, and last the model's own size. None has dropout."""
     whole = skeleton.model.config.to_dict()
-    for key in ("quantization_config", "_name_or_path"):
+    for key in ("quantization_config", "_name_or_path", "architectures"):
         whole.pop(key, None)
     is_nested = isinstance(whole.get("text_config"), dict)
     config = _without_dropout(whole["text_config"] if is_nested else whole)
