@@ -17,7 +17,7 @@ DEFAULTS = blocks.LLAMA_DEFAULTS | {
 }
 _TINY = blocks.TINY_GROUPED | {"scale_emb": 3, "scale_depth": 0.9, "dim_model_base": 24}
 _LONGROPE = {
-    "type": "longrope",
+    "rope_type": "longrope",
     "short_factor": [1.1, 1.2, 1.4, 1.7, 2.0, 2.4, 2.9, 3.5],
     "long_factor": [1.5, 2.0, 3.0, 4.5, 6.0, 8.0, 11.0, 15.0],
 }
