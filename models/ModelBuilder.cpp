@@ -10,31 +10,41 @@ Shape sizesOf(ArrayRef<Axis> axes) {
   return llvm::map_to_vector<4>(axes, [](Axis axis) { return axis.size; });
 }
 
-BatchShape batchFor(ModelBuilder::Mode mode, Task task, BatchShape whole) {
-  if (mode == ModelBuilder::Mode::Decode || mode == ModelBuilder::Mode::Encode)
-    return {.batchSize = whole.batchSize, .length = 1, .sequence = whole.sequence};
-  if (task == Task::Generate) { // the sequences' chunks, end to end
-    whole.slots = std::exchange(whole.batchSize, 1);
-    whole.length = whole.slots * whole.chunk;
-  }
-  return whole;
+BatchShape batchFor(ModelBuilder::Mode mode, const BatchShape &whole) {
+  using enum ModelBuilder::Mode;
+  if (mode == Train || mode == Evaluate)
+    return whole;
+  if (mode == Encode)
+    return {.batchSize = whole.sequences, .length = 1, .sequence = whole.sequence};
+  int64_t width = mode == Decode ? 1 : whole.chunk;
+  return {.batchSize = whole.replicas,
+          .length = whole.sequences * width,
+          .sequence = whole.sequence,
+          .slots = whole.sequences,
+          .counted = whole.counted && width > 1};
 }
 
 } // namespace
 
 ModelBuilder::ModelBuilder(ModuleOp module, BatchShape whole, Mode mode, const Balancing &balancing,
                            const Objective &objective)
-    : graph::GraphBuilder(module.getContext()), batch(batchFor(mode, objective.task, whole)),
-      mode(mode), balancing(balancing), objective(objective), symbols(module) {
+    : graph::GraphBuilder(module.getContext()), batch(batchFor(mode, whole)), mode(mode),
+      balancing(balancing), objective(objective), symbols(module) {
   constexpr std::array names = {"train", "evaluate", "prefill", "score", "decode", "encode"};
   task = beginTask(module, names.at(static_cast<size_t>(mode)));
-  task->setDiscardableAttr(
-      batchKey, BatchAttr::get(getContext(), batch.sequence, batch.slots, batch.counted));
+  task->setDiscardableAttr(batchKey, BatchAttr::get(getContext(), batch.sequence, batch.slots,
+                                                    batch.counted, generates()));
+}
+
+ModelBuilder::ModelBuilder(const ModelBuilder &first, StringRef owner)
+    : graph::GraphBuilder(first.getContext()), batch(first.batch), mode(Mode::Evaluate),
+      objective(first.objective), symbols(first.symbols.getOp()), task(first.task), owner(owner) {
+  restoreInsertionPoint(first.saveInsertionPoint());
+  namePrefix = owner.str() + "/";
 }
 
 Tensor ModelBuilder::positions() {
-  return separatesSequences() || objective.task == Task::Generate ? tokenInput("positions")
-                                                                  : Tensor();
+  return separatesSequences() || generates() ? tokenInput("positions") : Tensor();
 }
 
 Tensor ModelBuilder::allPositions() {
@@ -43,7 +53,7 @@ Tensor ModelBuilder::allPositions() {
 }
 
 Tensor ModelBuilder::keyPlaces() {
-  return objective.task == Task::Generate ? positions() : iota({batch.batchSize, batch.length}, 1);
+  return generates() ? positions() : iota({batch.batchSize, batch.length}, 1);
 }
 
 void ModelBuilder::minimizeMean(Tensor sum, double coefficient) {
@@ -57,9 +67,10 @@ SegmentAttr ModelBuilder::segmentFor(const Twine &name, ArrayRef<int64_t> shape,
   if (initializer.distribution)
     draw = DrawAttr::get(getContext(), *initializer.distribution,
                          getDenseF32ArrayAttr(llvm::to_vector_of<float>(initializer.bounds)));
-  return SegmentAttr::get(getContext(), getStringAttr(name), getDenseI64ArrayAttr(shape), 0,
-                          getF32FloatAttr(initializer.mean), getF32FloatAttr(initializer.stddev),
-                          initializer.zeroRow.value_or(-1), nullptr, nullptr, matrices, draw);
+  return SegmentAttr::get(getContext(), getStringAttr(namePrefix + name),
+                          getDenseI64ArrayAttr(shape), 0, getF32FloatAttr(initializer.mean),
+                          getF32FloatAttr(initializer.stddev), initializer.zeroRow.value_or(-1),
+                          nullptr, nullptr, matrices, draw);
 }
 
 Tensor ModelBuilder::use(ArrayRef<Axis> axes, SegmentAttr segment, FloatAttr rate) {
@@ -72,7 +83,8 @@ Tensor ModelBuilder::use(ArrayRef<Axis> axes, SegmentAttr segment, FloatAttr rat
     OpBuilder plain(task);
     symbols.insert(ParameterOp::create(plain, getLoc(), symbol.getValue(), type,
                                        getStrArrayAttr(names), getArrayAttr(segment), nullptr, 0,
-                                       nullptr, rate, nullptr));
+                                       nullptr, owner.empty() ? rate : nullptr,
+                                       owner.empty() ? nullptr : frozenFor(getContext(), owner)));
   }
   return {*this, WeightOp::create(*this, type, symbol)};
 }

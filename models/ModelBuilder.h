@@ -31,14 +31,19 @@ public:
 
   ModelBuilder(mlir::ModuleOp module, BatchShape batch, Mode mode, const Balancing &balancing,
                const Objective &objective);
+  /// For a frozen second model, whose forward pass goes into the first one's task.
+  ModelBuilder(const ModelBuilder &first, llvm::StringRef owner);
 
   /// That of all that this task's tokens can see. Their own is `batch.length`.
   int64_t getSeqLength() const { return batch.sequence; }
   graph::MicroBatch microBatch() { return {*this, batch.batchSize, batch.length}; }
   bool isTraining() const { return mode == Mode::Train; }
-  /// Whether the config's dropout and routers' noise apply. Under DPO they would blur each margin.
+  bool generates() const { return mode != Mode::Train && mode != Mode::Evaluate; }
+  /// Whether the config's dropout and routers' noise apply. They would blur each of DPO's margins,
+  /// and make the model that trains another than the one that sampled.
   bool isStochastic() const {
-    return isTraining() && (objective.task != Task::Dpo || objective.preference.dropout);
+    return isTraining() && !objective.samples() &&
+           (objective.task != Task::Dpo || objective.preference.dropout);
   }
 
   /// i32 [batch, sequence].
@@ -51,8 +56,7 @@ public:
   Tensor keyPlaces();
   /// Whether a batch entry in training has several sequences, none of which may see another.
   bool separatesSequences() const {
-    return objective.task != Task::Generate &&
-           (objective.packed || batch.slots > 0 || batch.counted);
+    return !generates() && (objective.packed || batch.slots > 0 || batch.counted);
   }
   /// Reports a mean over the step's sequences or pairs, given a sum over the micro-batch's.
   void reportMean(llvm::StringRef metric, Tensor sum) { report(metric, sum, "row_count"); }
@@ -79,7 +83,7 @@ public:
 
   const BatchShape batch;
   const Mode mode;
-  const Balancing balancing;
+  const Balancing balancing = {};
   const Objective objective;
   /// The family, its blocks and the objective each add what they know.
   ModelFacts facts;
@@ -93,6 +97,7 @@ private:
 
   mlir::SymbolTable symbols;
   mlir::func::FuncOp task;
+  llvm::StringRef owner; ///< as `graph::ownerOf` gives it
 };
 
 /// What predicts tokens: cap(scale x hidden x weight^T + bias).

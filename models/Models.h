@@ -23,9 +23,9 @@ struct BatchShape {
   bool hasLongSpans = false;
   /// The most pairs of a step.
   int64_t pairsInStep = 0;
-  /// In generating, `sequence` is the cache's length, and a prompt goes in so many tokens at a
-  /// time.
-  int64_t chunk = 0;
+  /// For the tasks that generate: each of `replicas` caches so many `sequences`, whose prompts go
+  /// in by chunks of so many tokens. With no sequences there are no such tasks.
+  int64_t replicas = 1, sequences = 0, chunk = 0;
 };
 
 using graph::ImageFormat;
@@ -40,10 +40,12 @@ struct Overrides {
 
 /// Adds to `module` the parameters of the model that `configJson` describes, and its forward pass
 /// twice: `@train`, which has dropout and an objective, and `@evaluate`. To generate, it adds
-/// `@prefill`, `@score` and `@decode` instead, and `@encode` for images.
+/// `@prefill`, `@score` and `@decode` instead, and `@encode` for images. An objective that samples
+/// has `@prefill` and `@decode` too.
 llvm::Expected<ModelFacts> buildModel(mlir::ModuleOp module, llvm::StringRef configJson,
                                       BatchShape batch, Overrides overrides, Balancing balancing,
                                       const Objective &objective, const Traces &traces = {},
+                                      llvm::StringRef teacherConfig = "",
                                       nlohmann::json *used = nullptr);
 
 } // namespace lfc::models

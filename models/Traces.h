@@ -6,7 +6,7 @@ namespace lfc::models {
 
 /// What the PyTorch front end has made, as JSON. Empty for a native family, and for cross-entropy.
 struct Traces {
-  std::string model, loss;
+  std::string model, loss, teacher;
 };
 
 } // namespace lfc::models

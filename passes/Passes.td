@@ -42,6 +42,14 @@ def TrainTokens : ModulePass<"train-tokens"> {
   let options = [ListOption<"ids", "ids", "int64_t", "The tokens to train">];
 }
 
+def AddReference : ModulePass<"add-reference"> {
+  let summary = "Computes each `graph.reference` from frozen copies of the trained parameters";
+  let description = [{
+    What is frozen already is not copied, so under LoRA only the adapters are. The second forward pass
+    goes a layer at a time beside the first, so that ZeRO 3 gathers a base's layer once for both.
+  }];
+}
+
 def FoldAdapters : ModulePass<"fold-adapters"> {
   let summary = "Fuses the addition of an adapter's output into a matmul, to save its tensor";
   let description = [{
@@ -53,12 +61,12 @@ def FoldAdapters : ModulePass<"fold-adapters"> {
 }
 
 def AddKvCache : ModulePass<"add-kv-cache"> {
-  let summary = "Gives each attention a KV cache";
+  let summary = "Gives each attention of a task that generates a KV cache";
   let description = [{
     A sequence's real tokens are stored at their positions, which are consecutive. It follows
     localize, so a rank caches its own heads and no cache needs a sharding.
   }];
-  let options = [Option<"length", "length", "int64_t", "0", "Tokens per sequence; 0 for no cache">];
+  let options = [Option<"rings", "rings", "bool", "true", "Cache only the window of a layer that has one">];
 }
 
 def AddRecurrentState : ModulePass<"add-recurrent-state"> {
@@ -66,7 +74,14 @@ def AddRecurrentState : ModulePass<"add-recurrent-state"> {
   let description = [{
     Padding leaves them unchanged, and position 0 resets them. It follows localize.
   }];
-  let options = [Option<"generates", "generates", "bool", "true", "Keep state; else do nothing">];
+}
+
+def AddCacheTasks : ModulePass<"add-cache-tasks"> {
+  let summary = "Adds the tasks that copy a prompt's cache to other sequences, and that zero all caches";
+  let description = [{
+    `copy_cache` takes a chunk of positions for each sequence, from that sequence's source.
+    `clear_cache` is for a program that also trains, where activations take the caches' place.
+  }];
 }
 
 def VerifyRules : TaskPass<"verify-rules"> {

@@ -11,7 +11,7 @@ std::vector<Stage> buildPipeline(const PipelineOptions &options,
   const Parallelism &p = options.parallel;
   const MuonSettings &m = options.optimization.muon;
   const Lora l = options.lora.value_or(Lora());
-  bool trains = options.cacheLength == 0, adapts = options.lora.has_value();
+  bool trains = options.trains, adapts = options.lora.has_value();
 
   add(createVerifyModel(), options.verifiesModel);
   add(createVerifyRules());
@@ -21,6 +21,7 @@ std::vector<Stage> buildPipeline(const PipelineOptions &options,
       adapts);
   add(createTrainTokens({llvm::to_vector(l.tokens)}), !l.tokens.empty());
   add(createApplyOptimizerRules(options.optimization), trains); // which may match the adapters
+  add(createAddReference());
 
   add(createBuildMesh({p.dp, p.tp, p.sequence, p.tpY, p.pp, p.cp, p.cpMode, p.cpWindow, p.ep}));
   add(createMergeProjections());
@@ -35,8 +36,9 @@ std::vector<Stage> buildPipeline(const PipelineOptions &options,
   add(createLocalize());
 
   add(createFoldAdapters({options.joinsAdapters}));
-  add(createAddKvCache({options.cacheLength}));
-  add(createAddRecurrentState({!trains}));
+  add(createAddKvCache({!options.rewinds}));
+  add(createAddRecurrentState());
+  add(createAddCacheTasks());
   add(createExpandPrefixSums());
   add(createExpandRowMoves());
   add(createExpandExperts({options.expertReserve, options.joinsAdapters}));

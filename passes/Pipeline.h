@@ -30,8 +30,8 @@ struct PipelineOptions {
   uint64_t logitChunkBytes = 0;
   unsigned strips = 0;
   Parallelism parallel;
-  /// Above 0 for a program that generates sequences of up to this length, and trains nothing.
-  int64_t cacheLength = 0;
+  bool trains = true;
+  bool rewinds = false; ///< as `Objective` has it
 };
 
 /// A pass that the options have no use for keeps its place, so that every pipeline has every name.

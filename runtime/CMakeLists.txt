@@ -25,7 +25,7 @@ add_subdirectory(ranks)
 add_subdirectory(device)
 
 # Everything above the Device interface.
-lfc_library(lfc_runtime checkpoint data generate profile train weights)
+lfc_library(lfc_runtime checkpoint data generate profile rollouts serve step train weights)
 target_link_libraries(lfc_runtime PUBLIC lfc_device)
 add_subdirectory(launch)
 

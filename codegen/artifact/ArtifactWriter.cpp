@@ -75,18 +75,45 @@ private:
     return module;
   }
 
+  static void writeFiles(const graph::FileFacts &facts, schema::ModelT &model) {
+    model.vocabulary = facts.vocabulary;
+    model.base_prefix = facts.basePrefix;
+    model.ignored_suffixes = facts.ignoredSuffixes;
+    model.spare_prefixes = facts.sparePrefixes;
+    model.stacking = static_cast<schema::Stacking>(llvm::find(graph::stackings, facts.stacking) -
+                                                   graph::stackings.begin());
+    for (StringRef pair : facts.renamed)
+      append(model.renamings) = {{}, pair.split('=').first.str(), pair.split('=').second.str()};
+  }
+
+  void writeGeneration() {
+    schema::GenerationT &generation = *artifact.generation;
+    auto limit = program->getAttrOfType<IntegerAttr>(graph::rewindLimitKey);
+    generation.rewind_limit = limit ? limit.getInt() : artifact.seq_length;
+    for (auto buffer : program.getOps<exec::BufferOp>())
+      if (buffer.getKind() == graph::MemoryKind::Cache)
+        generation.cache_bytes += buffer.getTotalBytes();
+  }
+
+  schema::ModelT &modelOf(StringRef owner) {
+    if (owner != graph::referenceOwner)
+      return owner.empty() ? *artifact.model : *artifact.teacher;
+    if (!artifact.reference) {
+      artifact.reference = std::make_unique<schema::ModelT>();
+      artifact.reference->config = "{}";
+      writeFiles(graph::modelFactsOf(program), *artifact.reference);
+    }
+    return *artifact.reference;
+  }
+
   void writeModel() {
     graph::ModelFacts facts = graph::modelFactsOf(program);
-    artifact.model->vocabulary = facts.vocabulary;
-    artifact.model->base_prefix = facts.basePrefix;
-    artifact.model->ignored_suffixes = facts.ignoredSuffixes;
-    artifact.model->spare_prefixes = facts.sparePrefixes;
+    writeFiles(facts, *artifact.model);
     artifact.model->new_tensors = facts.newTensors;
-    artifact.model->stacking = static_cast<schema::Stacking>(
-        llvm::find(graph::stackings, facts.stacking) - graph::stackings.begin());
-    for (StringRef pair : facts.renamed)
-      append(artifact.model->renamings) = {
-          {}, pair.split('=').first.str(), pair.split('=').second.str()};
+    if (facts.teacher)
+      writeFiles(*facts.teacher, *artifact.teacher);
+    if (artifact.generation)
+      writeGeneration();
     if (const auto &images = facts.images) {
       artifact.vision = std::make_unique<schema::VisionT>();
       *artifact.vision = {{},
@@ -227,11 +254,18 @@ private:
   void writeParameters(exec::ParameterOp op) {
     auto tensors = op.getSegment().getNamedTensors();
     graph::CutAttr experts = op.getSegment().getExpertCut();
+    StringRef owner = graph::ownerOf(symbols.lookup<exec::BucketOp>(op.getBucket()));
+    auto inFiles = [&](StringRef name) {
+      if (!owner.empty())
+        name.consume_front((owner + "/").str());
+      return name.str();
+    };
     for (auto [number, tensor] : llvm::enumerate(tensors)) {
-      schema::ParameterT &record = append(artifact.model->parameters);
+      schema::ParameterT &record = append(modelOf(owner).parameters);
+      record.name = inFiles(tensor.getName());
       writeParameter(tensor, op.getBucket(), record);
       if (op.getSegment().getMatrices()) {
-        record.fused_name = op.getSegment().getName().str();
+        record.fused_name = inFiles(op.getSegment().getName());
         record.fused_parts = tensors.size() / op.getSegment().getShape()[0];
       }
       if (experts) {
@@ -242,7 +276,6 @@ private:
   }
 
   void writeParameter(graph::SegmentAttr segment, StringRef bucket, schema::ParameterT &record) {
-    record.name = segment.getName().str();
     record.shape = segment.getShape().asArrayRef().vec();
     record.bucket = bucketNumbers.at(bucket);
     record.offset = segment.getOffset();

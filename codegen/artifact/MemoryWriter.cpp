@@ -84,6 +84,8 @@ void writeLayout(const exec::Program &program, const exec::MemoryUse &use,
   record.arena_bytes = use.arenaBytes;
   record.host_bytes = use.hostBytes;
   for (auto [kind, bytes] : llvm::enumerate(use.byKind)) {
+    if (static_cast<graph::MemoryKind>(kind) == graph::MemoryKind::Cache && bytes == 0)
+      continue;
     schema::MemoryUseT &share = append(record.memory);
     share.kind = stringifyMemoryKind(static_cast<graph::MemoryKind>(kind));
     share.bytes = bytes;

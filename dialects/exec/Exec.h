@@ -89,9 +89,16 @@ struct Program {
   llvm::SmallVector<mlir::func::FuncOp> tasks;
   llvm::SmallVector<TransferOp> transfers;
   llvm::SmallVector<BufferOp> buffers;
+  /// The names of the tasks of `train` and `evaluate`.
+  llvm::DenseSet<mlir::StringAttr> training;
+
+  /// If not, the task's temporaries may lie where buffers of the kind `cache` do.
+  bool keepsCaches(mlir::func::FuncOp task) const {
+    return !training.contains(task.getSymNameAttr());
+  }
 };
 
-llvm::SmallVector<Program> programsOf(mlir::ModuleOp module);
+llvm::SmallVector<Program, 1> programsOf(mlir::ModuleOp module);
 
 /// The entry point `name` of a pipeline rank, which is declared at its first use.
 EntryOp entryOf(mlir::ModuleOp module, llvm::StringRef name, int64_t rank);

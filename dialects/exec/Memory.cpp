@@ -123,16 +123,20 @@ MemoryUse memoryUseOf(const Program &program) {
     int64_t &bytes = end > hostBase ? use.hostBytes : use.arenaBytes;
     bytes = std::max(bytes, end % hostBase);
   };
-  int64_t mostLive = 0;
+  auto isCache = [](BufferOp buffer) { return buffer.getKind() == graph::MemoryKind::Cache; };
+  int64_t mostLive = 0, cacheBytes = 0;
+  for (BufferOp buffer : llvm::make_filter_range(program.buffers, isCache))
+    cacheBytes += buffer.getTotalBytes();
   for (func::FuncOp task : program.tasks) {
     SmallVector<Lifetime> lifetimes = lifetimesOf(task);
     for (Lifetime &each : lifetimes)
       reach(*each.alloc.getOffset() + each.bytes);
     std::vector<int64_t> live = liveBytesOf(lifetimes, commandsOf(task).size());
     auto fullest = llvm::max_element(live);
-    if (fullest == live.end() || *fullest <= mostLive)
+    int64_t kept = program.keepsCaches(task) ? cacheBytes : 0;
+    if (fullest == live.end() || *fullest + kept <= mostLive)
       continue;
-    mostLive = *fullest;
+    mostLive = *fullest + kept;
     use.peakTask = task;
     use.peakCommand = fullest - live.begin();
     use.alive = llvm::filter_to_vector<0>(lifetimes, [&](Lifetime each) {
@@ -143,7 +147,8 @@ MemoryUse memoryUseOf(const Program &program) {
     use.byKind[static_cast<size_t>(kindOf(each.alloc))] += each.bytes;
   for (BufferOp buffer : program.buffers) {
     reach(*buffer.getOffset() + buffer.getTotalBytes());
-    if (!buffer.getHost())
+    if (!buffer.getHost() &&
+        !(isCache(buffer) && use.peakTask && !program.keepsCaches(use.peakTask)))
       use.byKind[static_cast<size_t>(buffer.getKind())] += buffer.getTotalBytes();
   }
   int64_t gaps = use.arenaBytes - llvm::sum_of(use.byKind);

@@ -10,14 +10,17 @@ namespace lfc::exec {
 
 constexpr StringLiteral fallbacksKey = "exec.fallbacks";
 
-SmallVector<Program> programsOf(ModuleOp module) {
-  SmallVector<Program> programs(1);
+SmallVector<Program, 1> programsOf(ModuleOp module) {
+  SmallVector<Program, 1> programs(1);
   DenseMap<StringAttr, std::set<int64_t>> users;
   for (auto entry : module.getOps<EntryOp>()) {
     programs.resize(std::max<size_t>(programs.size(), entry.getRank() + 1));
     programs[entry.getRank()].entries.push_back(entry);
-    for (auto step : entry.getOps<StepOp>())
+    for (auto step : entry.getOps<StepOp>()) {
       users[step.getSubjectAttr().getAttr()].insert(entry.getRank());
+      if (entry.getName() == "train" || entry.getName() == "evaluate")
+        programs[entry.getRank()].training.insert(step.getSubjectAttr().getAttr());
+    }
   }
   auto ranksOf = [&](auto symbol) {
     std::set<int64_t> ranks = users.lookup(symbol.getSymNameAttr());

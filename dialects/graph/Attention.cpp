@@ -161,8 +161,13 @@ DecodeKind AttentionOp::getDecodeKind() {
 SmallVector<Value> AttentionOp::decode(DecodeState &state) {
   GraphBuilder &b = state.builder;
   AttentionAttr own = getSettings();
-  Tensor keys = state.cached(getKey()), values = state.cached(getValue());
-  Tensor query = state.bySequence(getQuery()), origin = state.origin;
+  // ALiBi and chunks go by the keys' places, which a ring does not keep.
+  const int64_t ring =
+      state.hasRings && !own.getAlibi() && own.getChunk() == 0 ? own.getWindow() : 0;
+  auto store = [&](Value x) { return ring > 0 ? state.recent(x, ring) : state.cached(x); };
+  Tensor keys = store(getKey()), values = store(getValue());
+  Tensor query = state.bySequence(getQuery());
+  Tensor origin = ring > 0 ? state.originAt(state.ringStarts(ring)) : state.origin;
   int64_t heads = query.shape()[2];
   // ALiBi's slopes go by a head's number among those of all ranks.
   Axes axes = own.getAlibi() ? state.mesh.rememberedAxes(*this, 2) : Axes();
@@ -177,9 +182,9 @@ SmallVector<Value> AttentionOp::decode(DecodeState &state) {
       getLse().getType().clone({state.sequences, heads, state.width}), query, keys, values, nullptr,
       origin, nullptr, getSinks(),
       AttentionAttr::get({.scale = own.getScale(),
-                          .window = own.getWindow(),
+                          .window = own.getWindow() < keys.shape()[1] ? own.getWindow() : 0,
                           .wholeHeads = heads * state.mesh.sizeOf(axes),
-                          .wholeLength = state.cacheLength,
+                          .wholeLength = keys.shape()[1],
                           .softcap = own.getSoftcap(),
                           .alibi = own.getAlibi(),
                           .chunk = own.getChunk()}));

@@ -226,9 +226,12 @@ class Graph_LossOp<string mnemonic, dag own, string format, list<Trait> traits>
                                             Graph_DefinesLocalForm]>, Graph_BlockOf<"Weight"> {
   let arguments = !con((ins Graph_Reals:$hidden, Graph_Reals:$weight, Graph_Integers:$targets), own,
                        (ins Optional<Graph_Reals>:$bias, Variadic<Graph_Reals>:$adapter,
-                            Graph_Count:$vocabulary, OptionalAttr<Graph_HeadAttr>:$settings));
+                            Optional<0DTensorOf<[F32]>>:$scale, Variadic<Graph_Reals>:$teacher,
+                            Graph_Count:$vocabulary, OptionalAttr<Graph_HeadAttr>:$settings,
+                            OptionalAttr<Graph_HeadAttr>:$teacher_settings));
   let regions = (region SizedRegion<1>:$body);
-  let syntax = "$hidden `,` $weight `,` $targets " # format # " (`bias` $bias^)? (`adapter` $adapter^)?";
+  let syntax = "$hidden `,` $weight `,` $targets " # format # " (`bias` $bias^)? (`adapter` $adapter^)?"
+               # " (`scale` $scale^)? (`teacher` $teacher^)?";
   let types = "functional-type(operands, results) $body";
   let hasRegionVerifier = 1;
 }
@@ -240,7 +243,11 @@ def Graph_LossHeadOp : Graph_LossOp<"loss_head", (ins), "", [
   let description = [{
     The logits are hidden x weight^T + bias. Rows of `weight` from `vocabulary` on are padding. An
     `adapter` is two low-rank matrices, like `hidden` and `weight`, whose matmul is added to the
-    logits. A token with a negative target gives 0, and no gradient.
+    logits. A token with a negative target gives 0, and no gradient. A `scale`, such as the inverse of
+    a temperature, multiplies the finished logits.
+
+    A `teacher` is another model's hidden states, weight and any bias. Its logits are the body's fifth
+    argument, and are made beside the head's own. Neither it nor the scale takes a gradient.
 
     The body is written for one token and the whole vocabulary, in any layout. It takes the logits,
     their log-sum-exp, the target and its log-probability, and yields a scalar. It holds elementwise

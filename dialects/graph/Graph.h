@@ -86,6 +86,11 @@ void setExtent(mlir::Operation *op, ExtentAttr extent);
 /// Whether both span the same part of one count, and `outer` in runs that are no finer.
 bool covers(ExtentAttr outer, ExtentAttr inner);
 constexpr llvm::StringLiteral batchKey = "graph.batch";
+/// Whether the op is a task that generates, or lies in one.
+bool generates(mlir::Operation *op);
+/// On a module: a cached sequence of more tokens than this cannot be wound back, as a state or a
+/// ring has forgotten some. Absent for no bound.
+constexpr llvm::StringLiteral rewindLimitKey = "graph.rewind_limit";
 
 /// How many of `length` tokens that lie end to end one sequence can have.
 inline int64_t longestSequence(AttentionAttr settings, int64_t length) {
@@ -112,11 +117,24 @@ StorageKind storageKindOf(Op op) {
   return op.getTrainingAttr() ? op.getTrainingAttr().getStorageKind() : StorageKind::Masters;
 }
 
+constexpr llvm::StringLiteral teacherOwner = "teacher", referenceOwner = "reference";
+
+/// The other model that a parameter or a group belongs to; empty for the trained one. Its tensors
+/// are named OWNER/NAME.
+template <typename Op>
+llvm::StringRef ownerOf(Op op) {
+  return storageKindOf(op) == StorageKind::Base && op.getTrainingAttr().getColor()
+             ? op.getTrainingAttr().getColor().getValue()
+             : "";
+}
+TrainingAttr frozenFor(mlir::MLIRContext *context, llvm::StringRef owner);
+
 /// The arguments of a loss head's body, by their numbers, and their types.
 struct LossArgument {
-  enum : uint8_t { Logits, Lse, Target, LogProb };
+  enum : uint8_t { Logits, Lse, Target, LogProb, TeacherLogits };
 };
-llvm::SmallVector<mlir::Type> lossArgumentTypes(mlir::MLIRContext *context, int64_t vocabulary);
+llvm::SmallVector<mlir::Type> lossArgumentTypes(mlir::MLIRContext *context, int64_t vocabulary,
+                                                bool hasTeacher);
 
 /// The operand whose memory a result takes over, or null.
 mlir::OpOperand *initOf(mlir::Value result);

@@ -44,7 +44,8 @@ class Graph_CompositeOp<string mnemonic, list<Trait> traits> : Graph_Op<mnemonic
 }
 
 def Graph_MemoryKind : Lfc_Enum<Graph_Dialect, "MemoryKind", "what memory is spent on",
-    ["Weights", "Gradients", "Optimizer", "Activations", "Workspace", "Communication", "Other"]>;
+    ["Weights", "Gradients", "Optimizer", "Activations", "Workspace", "Communication", "Other",
+     "Cache"]>;
 
 def Graph_ReduceKind : Lfc_Enum<Graph_Dialect, "ReduceKind", "how a reduction combines elements",
     ["Sum", "Max"]>;
@@ -147,7 +148,8 @@ def Graph_TrainingAttr : Graph_Attr<"Training", "training"> {
 
     A `local` parameter takes no gradient: what is accumulated for it is a change, and `lr_scale` is
     that change's whole rate. A frozen one that is kept as a `base` has no master and is in no
-    checkpoint. It is stored in the type that the tasks read, or as `nf4` or `mxfp4`.
+    checkpoint. It is stored in the type that the tasks read, or as `nf4` or `mxfp4`. A base's `color`
+    names its owner, if that is another model than the trained one: a `teacher` or a `reference`.
   }];
   let parameters = (ins EnumParameter<Graph_Optimizer>:$optimizer,
                         OptionalParameter<"::mlir::FloatAttr">:$lr_scale,
@@ -162,9 +164,12 @@ def Graph_BatchAttr : Graph_Attr<"Batch", "batch"> {
     A sequence has up to `sequence` tokens. With `slots`, each data-parallel rank has a batch of one,
     in which up to that many sequences lie end to end. With `counted` it has a batch of one too, and
     the host says how many of its tokens are real.
+
+    A task that `generates` takes each sequence's next tokens, and keeps what later ones need of them.
   }];
   let parameters = (ins "int64_t":$sequence, DefaultValuedParameter<"int64_t", "0">:$slots,
-                        DefaultValuedParameter<"bool", "false">:$counted);
+                        DefaultValuedParameter<"bool", "false">:$counted,
+                        DefaultValuedParameter<"bool", "false">:$generates);
 }
 
 def Graph_ExtentAttr : Graph_Attr<"Extent", "extent"> {

@@ -47,7 +47,9 @@ void GraphBuilder::actFor(Operation *op) {
   phase = phaseOf(op);
 }
 
-void GraphBuilder::setName(const Twine &name) { setLoc(NameLoc::get(getStringAttr(name))); }
+void GraphBuilder::setName(const Twine &name) {
+  setLoc(NameLoc::get(getStringAttr(namePrefix + name)));
+}
 
 void GraphBuilder::notifyOperationInserted(Operation *op, InsertPoint /*previous*/) {
   if (layer)

@@ -48,6 +48,7 @@ public:
   Tensor read(StateOp state, int64_t offset, llvm::ArrayRef<int64_t> shape);
   void write(StateOp state, int64_t offset, Tensor value);
 
+  std::string namePrefix; ///< for `setName`
   std::optional<int64_t> layer;
   Phase phase = Phase::Forward;
 

@@ -41,7 +41,8 @@ void GraphDialect::initialize() {
 LogicalResult GraphDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
   if (attribute.getName() == modelKey)
     return verifyModelFacts(op, attribute.getValue());
-  if (attribute.getName() == layerKey && isa<IntegerAttr>(attribute.getValue()))
+  if ((attribute.getName() == layerKey || attribute.getName() == rewindLimitKey) &&
+      isa<IntegerAttr>(attribute.getValue()))
     return success();
   if ((attribute.getName() == extentKey && isa<ExtentAttr>(attribute.getValue())) ||
       (attribute.getName() == batchKey && isa<BatchAttr>(attribute.getValue())))

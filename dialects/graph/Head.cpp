@@ -40,19 +40,29 @@ LogicalResult verifyLossHead(Op op, Value perTarget) {
   if (vocabulary > shapeOf(weight)[0] && !op->hasAttr("dist.block_of"))
     return op->emitOpError() << "has a vocabulary of " << vocabulary << ", but a weight of "
                              << shapeOf(weight)[0] << " rows";
+  if (ValueRange teacher = op.getTeacher(); !teacher.empty()) {
+    if (teacher.size() < 2 || teacher.size() > 3 || shapeOf(teacher[1]).empty() ||
+        shapeOf(teacher[1])[0] != shapeOf(weight)[0] ||
+        (teacher.size() == 3 && shapeOf(teacher[2]) != shapeOf(weight).take_front()))
+      return op->emitOpError()
+             << "needs a teacher's hidden states, and its weight and any bias with "
+             << shapeOf(weight)[0] << " rows";
+    if (failed(verifyLookUp(op, teacher[1], targets, teacher[0])))
+      return failure();
+  }
   return verifyHead(op);
 }
 
 /// A body sees one token, so whatever has another shape than these two would need others.
-LogicalResult verifyLossBody(Operation *head, int64_t vocabulary) {
+LogicalResult verifyLossBody(Operation *head, int64_t vocabulary, bool hasTeacher) {
   Block &body = head->getRegion(0).front();
-  SmallVector<Type> needed = lossArgumentTypes(head->getContext(), vocabulary);
+  SmallVector<Type> needed = lossArgumentTypes(head->getContext(), vocabulary, hasTeacher);
   auto yield = dyn_cast<YieldOp>(body.getTerminator());
   if (!llvm::equal(body.getArgumentTypes(), needed) || !yield ||
-      !llvm::equal(yield.getOperandTypes(), ArrayRef(needed.back())))
+      !llvm::equal(yield.getOperandTypes(), ArrayRef(needed[LossArgument::Lse])))
     return head->emitOpError() << "needs a body that takes one token's logits, log-sum-exp, target "
                                << "and its log-probability (" << needed << ") and yields "
-                               << needed.back();
+                               << needed[LossArgument::Lse];
   for (Operation &op : body.without_terminator()) {
     bool isLiteral = isa<arith::ConstantOp>(op) && isa<SplatElementsAttr>(op.getAttr("value"));
     bool isElementwise = op.hasTrait<OpTrait::Elementwise>() && isa<DerivativeOpInterface>(op);
@@ -71,6 +81,15 @@ LogicalResult verifyLossBody(Operation *head, int64_t vocabulary) {
   return success();
 }
 
+/// Two matrices with the rows of the hidden states and of the weight, and with columns that are
+/// whole.
+SmallVector<TensorMapping> mapFactors(const ShardingRule &rule) {
+  SmallVector<TensorMapping> factors(ArrayRef(rule.operands).take_front(2));
+  for (TensorMapping &each : factors)
+    each.dimensions.back().clear();
+  return factors;
+}
+
 /// A bias goes with the weight's rows, and an adapter's factors with the two that they are like.
 template <typename Op>
 SmallVector<TensorMapping> mapHeadOthers(ShardingRule &rule, Op op) {
@@ -78,12 +97,19 @@ SmallVector<TensorMapping> mapHeadOthers(ShardingRule &rule, Op op) {
   if (op.getBias())
     others.push_back({{rule.operands[1].dimensions[0]}});
   if (!op.getAdapter().empty())
-    for (const TensorMapping &like : ArrayRef(rule.operands).take_front(2)) {
-      others.push_back(like);
-      others.back().dimensions.back().clear();
-    }
+    others.append(mapFactors(rule));
   llvm::append_range(rule.operands, others);
   return others;
+}
+
+template <typename Op>
+void mapScaleAndTeacher(ShardingRule &rule, Op op) {
+  if (op.getScale())
+    rule.operands.push_back(rule.wholly(op.getScale()));
+  if (!op.getTeacher().empty())
+    llvm::append_range(rule.operands, mapFactors(rule));
+  if (op.getTeacher().size() == 3)
+    rule.operands.push_back({{rule.operands[1].dimensions[0]}});
 }
 
 /// A softmax needs finished logits, so the hidden dimension stays whole.
@@ -100,10 +126,13 @@ Cost headCost(Op op) {
 
 } // namespace
 
-SmallVector<Type> lossArgumentTypes(MLIRContext *context, int64_t vocabulary) {
+SmallVector<Type> lossArgumentTypes(MLIRContext *context, int64_t vocabulary, bool hasTeacher) {
   auto scalar = RankedTensorType::get({}, Float32Type::get(context));
-  return {scalar.clone(ArrayRef(vocabulary)), scalar, scalar.clone(IntegerType::get(context, 32)),
-          scalar};
+  SmallVector<Type> types = {scalar.clone(ArrayRef(vocabulary)), scalar,
+                             scalar.clone(IntegerType::get(context, 32)), scalar};
+  if (hasTeacher)
+    types.push_back(scalar.clone(ArrayRef(vocabulary)));
+  return types;
 }
 
 LogicalResult LogitsOp::verify() {
@@ -117,12 +146,17 @@ LogicalResult LogitsOp::verify() {
 }
 
 LogicalResult LossHeadOp::verify() { return verifyLossHead(*this, getResult()); }
-LogicalResult LossHeadOp::verifyRegions() { return verifyLossBody(*this, getVocabulary()); }
-LogicalResult LossHeadGradOp::verifyRegions() { return verifyLossBody(*this, getVocabulary()); }
+LogicalResult LossHeadOp::verifyRegions() {
+  return verifyLossBody(*this, getVocabulary(), !getTeacher().empty());
+}
+LogicalResult LossHeadGradOp::verifyRegions() {
+  return verifyLossBody(*this, getVocabulary(), !getTeacher().empty());
+}
 
 void LossHeadOp::getAsmBlockArgumentNames(Region &body, OpAsmSetValueNameFn setName) {
   for (auto [argument, name] :
-       llvm::zip(body.getArguments(), std::array{"logits", "logsumexp", "target", "log_prob"}))
+       llvm::zip(body.getArguments(),
+                 std::array{"logits", "logsumexp", "target", "log_prob", "teacher_logits"}))
     setName(argument, name);
 }
 
@@ -137,9 +171,15 @@ bool LogitsOp::takesBf16(OpOperand & /*operand*/) { return true; }
 bool LogitsOp::givesBf16(OpResult /*result*/) { return false; }
 Cost LogitsOp::getCost() { return headCost(*this); }
 
-bool LossHeadOp::takesBf16(OpOperand & /*operand*/) { return true; }
+bool LossHeadOp::takesBf16(OpOperand &operand) { return operand.get() != getScale(); }
 bool LossHeadOp::givesBf16(OpResult /*result*/) { return false; }
-Cost LossHeadOp::getCost() { return headCost(*this); }
+
+Cost LossHeadOp::getCost() {
+  Cost cost = headCost(*this);
+  if (!getTeacher().empty())
+    cost.flops += 2.0 * typeOf(getTeacher()[0]).getNumElements() * shapeOf(getWeight())[0];
+  return cost;
+}
 
 void LogitsOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult());
@@ -154,13 +194,15 @@ void LossHeadOp::differentiate(ReverseSweep &sweep) {
   Tensor g = sweep.gradientOf(getResult());
   GraphBuilder &b = sweep.builder;
   SmallVector<Value> differentiated = {getHidden(), getWeight()};
-  llvm::append_range(differentiated, getOperands().drop_front(3));
+  llvm::append_range(differentiated,
+                     getOperands().slice(3, (getBias() ? 1 : 0) + getAdapter().size()));
   SmallVector<Type> others;
   for (Value other : ArrayRef(differentiated).drop_front(2))
     others.push_back(other.getDefiningOp<WeightOp>() ? wideType(other) : other.getType());
   auto grad = LossHeadGradOp::create(b, getHidden().getType(), wideType(getWeight()), others,
                                      getHidden(), getWeight(), getTargets(), g, getBias(),
-                                     getAdapter(), getVocabulary(), getSettingsAttr());
+                                     getAdapter(), getScale(), getTeacher(), getVocabulary(),
+                                     getSettingsAttr(), getTeacherSettingsAttr());
   IRMapping mapping;
   getBody().cloneInto(&grad.getBody(), mapping);
   sweep.addEach(differentiated, grad->getResults());
@@ -179,6 +221,7 @@ void LossHeadOp::populateShardingRule(ShardingRule &rule) {
   rule.operands = {hidden, weight, targets};
   rule.results = {{.dimensions = targets.dimensions, .isFinished = true}};
   mapHeadOthers(rule, *this);
+  mapScaleAndTeacher(rule, *this);
 }
 
 void LossHeadGradOp::populateShardingRule(ShardingRule &rule) {
@@ -186,6 +229,7 @@ void LossHeadGradOp::populateShardingRule(ShardingRule &rule) {
   rule.operands = {hidden, weight, targets, targets};
   rule.results = {hidden, weight};
   llvm::append_range(rule.results, mapHeadOthers(rule, *this));
+  mapScaleAndTeacher(rule, *this);
 }
 
 } // namespace lfc::graph

@@ -8,16 +8,19 @@ namespace lfc::graph {
 class HeadProjection {
 public:
   template <typename Op>
-  HeadProjection(GraphBuilder &b, Op op) : weight(b(op.getWeight())), bias(b(op.getBias())) {
+  HeadProjection(GraphBuilder &b, Op op)
+      : HeadProjection(b(op.getWeight()), b(op.getBias()), op.getSettingsAttr()) {
     if (!op.getAdapter().empty())
       up = b(op.getAdapter()[1]);
-    HeadAttr settings = op.getSettingsAttr();
+  }
+
+  HeadProjection(Tensor weight, Tensor bias, HeadAttr settings) : weight(weight), bias(bias) {
     if (settings && settings.getSoftcap())
       cap = settings.getSoftcap().getValueAsDouble();
     // The columns of the logits are scaled, which spares a copy of the weight.
     if (settings && settings.getUnitRows())
       inverseLengths = atLeast((weight.widened() * weight.widened()).rowSum(), 1e-24)
-                           .template apply<mlir::math::RsqrtOp>();
+                           .apply<mlir::math::RsqrtOp>();
   }
 
   /// `rows` has the hidden states, and then any adapter's first matmul. The result is f32, from a

@@ -101,6 +101,17 @@ LogicalResult verifyModelFacts(Operation *op, Attribute facts) {
   return success();
 }
 
+bool generates(Operation *op) {
+  auto task = isa<func::FuncOp>(op) ? cast<func::FuncOp>(op) : op->getParentOfType<func::FuncOp>();
+  auto batch = task ? task->getAttrOfType<BatchAttr>(batchKey) : nullptr;
+  return batch && batch.getGenerates();
+}
+
+TrainingAttr frozenFor(MLIRContext *context, StringRef owner) {
+  return TrainingAttr::get(context, Optimizer::Frozen, nullptr, nullptr,
+                           StringAttr::get(context, owner), StorageKind::Base);
+}
+
 void stopBalancing(ParameterOp parameter) {
   if (!parameter.getBalancingRate())
     return;

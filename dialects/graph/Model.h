@@ -35,40 +35,50 @@ struct ImageFormat {
 constexpr std::array<llvm::StringLiteral, 4> stackings = {"", "output_major", "input_major",
                                                           "interleaved"};
 
-struct ModelFacts {
+/// How a model's files hold it.
+struct FileFacts {
   int64_t vocabulary = 0;
   std::string basePrefix;
   /// Endings of the names of tensors in published files that are not weights.
   std::vector<std::string> ignoredSuffixes;
   /// Beginnings of the names of weights that the graph does not use.
   std::vector<std::string> sparePrefixes;
-  /// Parameters that the task adds to the model.
-  std::vector<std::string> newTensors;
-  std::optional<ImageFormat> images;
   /// SAVED=LOADED, for the parts of names that transformers changes as it loads the model. Adapters
   /// follow those that begin a name, and PEFT converts the others itself.
   std::vector<std::string> renamed;
-  /// Parts of the names of modules whose adapters PEFT does not load.
-  std::vector<std::string> beyondPeft;
   /// One of `stackings`, if checkpoints hold a parameter's `matrices` as one tensor of its name.
   std::string stacking;
-  /// Parameters that the model's files hold in MXFP4, and that a base keeps so.
-  std::vector<std::string> inMxfp4;
-  /// KEY=VALUE, for the recipe's keys that shaped the ops and are not at their defaults.
-  std::vector<std::string> builtFor;
 
   void fields(auto &&field) {
     field("vocabulary", vocabulary);
     field("base_prefix", basePrefix);
     field("ignored_suffixes", ignoredSuffixes);
     field("spare_prefixes", sparePrefixes);
+    field("renamed", renamed);
+    field("stacking", stacking);
+  }
+};
+
+struct ModelFacts : FileFacts {
+  /// Parameters that the task adds to the model.
+  std::vector<std::string> newTensors;
+  std::optional<ImageFormat> images;
+  /// Parts of the names of modules whose adapters PEFT does not load.
+  std::vector<std::string> beyondPeft;
+  /// Parameters that the model's files hold in MXFP4, and that a base keeps so.
+  std::vector<std::string> inMxfp4;
+  /// KEY=VALUE, for the recipe's keys that shaped the ops and are not at their defaults.
+  std::vector<std::string> builtFor;
+  std::optional<FileFacts> teacher;
+
+  void fields(auto &&field) { // NOLINT(bugprone-derived-method-shadowing-base-method)
+    FileFacts::fields(field);
     field("new_tensors", newTensors);
     field("images", images);
-    field("renamed", renamed);
     field("beyond_peft", beyondPeft);
-    field("stacking", stacking);
     field("in_mxfp4", inMxfp4);
     field("built_for", builtFor);
+    field("teacher", teacher);
   }
 };
 

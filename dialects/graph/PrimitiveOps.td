@@ -19,11 +19,20 @@ def Graph_CopyOp : Graph_UnaryOp<"copy", [
     Elementwise, Graph_StaysF32, Graph_Cheap,
     Graph_Defines<[Graph_Derivative, Graph_ShardingRule]>]> {
   let summary = "The same value, in memory of its own";
-  let arguments = (ins Graph_Tensor:$input);
+  let description = [{
+    A fused kernel may compute a value again for each use, and round it another way each time. Users
+    of a copy with a `fence` are in other kernels, so they all read the same bits.
+  }];
+  let arguments = (ins Graph_Tensor:$input, UnitAttr:$fence);
 }
 
 def Graph_DetachOp : Graph_UnaryOp<"detach", [Graph_ElementwiseRules, Graph_NoGradient]> {
   let summary = "The same value, through which no gradient flows";
+  let arguments = (ins Graph_F32Tensor:$input);
+}
+
+def Graph_ReferenceOp : Graph_UnaryOp<"reference", [Graph_ElementwiseRules, Graph_NoGradient]> {
+  let summary = "The value that its operand would have under the weights from before step 1";
   let arguments = (ins Graph_F32Tensor:$input);
 }
 

@@ -31,12 +31,16 @@ bool fitsLatent(Op op, int64_t valueSize) {
 template <typename Op>
 LogicalResult verifySparseAttention(Op op, Value output) {
   ArrayRef<int64_t> q = shapeOf(op.getQuery()), latent = shapeOf(op.getLatent());
-  ArrayRef<int64_t> chosen = shapeOf(op.getChosen()), out = shapeOf(output);
+  ArrayRef<int64_t> out = shapeOf(output);
   if (q.size() != 4 || latent.size() != 3 || out.size() != 4 || q[0] != latent[0] ||
       out.drop_back() != q.drop_back() || !fitsLatent(op, out[3]))
     return op.emitOpError() << "cannot attend with " << op.getQuery().getType() << " to "
                             << op.getLatent().getType() << ", and give " << output.getType();
-  if (chosen.size() != 3 || chosen.drop_back() != q.take_front(2))
+  if (!op.getChosen() && !(generates(op) && op.getUp()))
+    return op.emitOpError()
+           << "needs a list of keys, unless it has a weight and its task generates";
+  if (Value chosen = op.getChosen();
+      chosen && (shapeOf(chosen).size() != 3 || shapeOf(chosen).drop_back() != q.take_front(2)))
     return op.emitOpError() << "needs a list of keys for each query, but has "
                             << op.getChosen().getType();
   if (op.getSinks() && shapeOf(op.getSinks()) != q.slice(2, 1))
@@ -65,8 +69,9 @@ SmallVector<Value, 2> weightsOf(Op op) {
 /// The model's FLOPs are those of attention over formed keys and values. The rest comes on top.
 template <typename Op>
 Cost sparseAttentionCost(Op op, Value output) {
-  const auto lists = static_cast<double>(op.getChosen().getType().getNumElements());
-  const auto count = static_cast<double>(shapeOf(op.getChosen())[2]);
+  const auto count =
+      static_cast<double>(op.getChosen() ? shapeOf(op.getChosen())[2] : shapeOf(op.getLatent())[1]);
+  const double lists = count * rowsBefore(shapeOf(op.getQuery()), 2);
   const double gathered = lists * latentWidth(op);
   const double sizes = op.getQuery().getType().getNumElements() + typeOf(output).getNumElements();
   const double seen = std::min<double>(count, shapeOf(op.getLatent())[1]);
@@ -91,7 +96,8 @@ SmallVector<TensorMapping, 3> mapSparseAttention(ShardingRule &rule, Op op) {
   }
   if (op.getSinks())
     all.push_back({{heads}});
-  all.push_back({{batch, queries, {}}});
+  if (op.getChosen())
+    all.push_back({{batch, queries, {}}});
   return all;
 }
 
@@ -206,9 +212,10 @@ public:
     queries = concat({swapped(batchMatmul(ownQueries, keyUp)), parts[1]}, 2);
   }
 
-  Tensor forward(const GatheredAttention &attention) const {
-    return swapped(
-        batchMatmul(latentPart(attention.forward(queries)), valueUp, {.transposeRhs = true}));
+  const Tensor &getQueries() const { return queries; }
+  /// From the means of latents that those queries find.
+  Tensor resultOf(Tensor means) const {
+    return swapped(batchMatmul(latentPart(means), valueUp, {.transposeRhs = true}));
   }
 
   /// The gradients of the query, the latent, the weight and the sinks.
@@ -236,6 +243,24 @@ private:
   Tensor ownQueries;     ///< [heads, tokens, own]
   Tensor queries;        ///< [tokens, heads, width]
 };
+
+/// Multi-query attention, whose one head of keys and values is the cache.
+Tensor attendToAll(SparseAttentionOp op, Tensor latents, DecodeState &state) {
+  GraphBuilder &b = state.builder;
+  const int64_t width = latentWidth(op), heads = shapeOf(op)[2];
+  const Absorption absorption(byToken(b(op.getQuery())), b(op.getUp()), width);
+  Shape shape(shapeOf(op));
+  shape.back() = width;
+  Tensor queries = state.bySequence(absorption.getQueries().reshape(shape));
+  Tensor keys = latents.reshape({state.sequences, state.cacheLength, 1, width});
+  auto attention = AttentionOp::create(
+      b, queries.getType(),
+      RankedTensorType::get({state.sequences, heads, state.width}, b.getF32Type()), queries, keys,
+      keys, nullptr, state.origin, nullptr, op.getSinks(),
+      AttentionAttr::get(
+          {.scale = op.getScaleAttr(), .wholeHeads = heads, .wholeLength = state.cacheLength}));
+  return absorption.resultOf(byToken(state.byToken(attention.getOutput()))).reshape(shapeOf(op));
+}
 
 } // namespace
 
@@ -283,6 +308,8 @@ DecodeKind SparseAttentionOp::getDecodeKind() { return DecodeKind::KvCache; }
 /// The cache holds only the latents.
 SmallVector<Value> SparseAttentionOp::decode(DecodeState &state) {
   Tensor latents = state.cached(getLatent());
+  if (!getChosen())
+    return {attendToAll(*this, latents, state)};
   Tensor query = state.bySequence(getQuery()), chosen = state.bySequence(getChosen());
   Shape shape(query.shape());
   shape.back() = shapeOf(*this).back();
@@ -294,9 +321,10 @@ SmallVector<Value> SparseAttentionOp::decode(DecodeState &state) {
 SmallVector<Value> SparseAttentionOp::expand(GraphBuilder &b, const DeviceMesh &mesh) {
   GatheredAttention attention(b, mesh, *this);
   Tensor query = byToken(b(getQuery()));
-  Tensor output = getUp() ? Absorption(query, b(getUp()), latentWidth(*this)).forward(attention)
-                          : attention.forward(query);
-  return {output.reshape(shapeOf(*this))};
+  if (!getUp())
+    return {attention.forward(query).reshape(shapeOf(*this))};
+  const Absorption absorption(query, b(getUp()), latentWidth(*this));
+  return {absorption.resultOf(attention.forward(absorption.getQueries())).reshape(shapeOf(*this))};
 }
 
 SmallVector<Value> SparseAttentionGradOp::expand(GraphBuilder &b, const DeviceMesh &mesh) {

@@ -85,7 +85,8 @@ def Graph_SparseAttentionOp : Graph_CompositeOp<"sparse_attention", [
     Without `up`, a latent is itself every head's key and value. A token may then have several, side by
     side, and they are numbered token by token.
 
-    `chosen` lists each query's keys, with -1 for none. `sinks` are as in `graph.attention`.
+    `chosen` lists each query's keys, with -1 for none. A task that generates may leave it out, for all
+    keys up to the query's own. `sinks` are as in `graph.attention`.
 
     ```mlir
     %out = graph.sparse_attention %q, %latent, %up over %chosen {scale = 0.25 : f32}
@@ -94,8 +95,9 @@ def Graph_SparseAttentionOp : Graph_CompositeOp<"sparse_attention", [
     ```
   }];
   let arguments = (ins Graph_Reals:$query, Graph_Reals:$latent, Optional<Graph_Reals>:$up,
-                       Optional<Graph_F32Tensor>:$sinks, Graph_Integers:$chosen, F32Attr:$scale);
-  let syntax = "$query `,` $latent (`,` $up^)? (`sinks` $sinks^)? `over` $chosen";
+                       Optional<Graph_F32Tensor>:$sinks, Optional<Graph_Integers>:$chosen,
+                       F32Attr:$scale);
+  let syntax = "$query `,` $latent (`,` $up^)? (`sinks` $sinks^)? (`over` $chosen^)?";
 }
 
 def Graph_SparseAttentionGradOp : Graph_CompositeOp<"sparse_attention_grad", [

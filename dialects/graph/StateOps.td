@@ -68,6 +68,8 @@ def Graph_StateOp : Graph_Op<"state", [Symbol]> {
   let description = [{
     With several `copies`, a task on micro-batch m sees copy m % copies. The host reads an `output`
     by the state's name. One that is a metric is divided by the input that `per` names.
+
+    A `cache` does not outlast the entries `train` and `evaluate`, whose temporaries take its place.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<Graph_Tensor>:$type,
                        Graph_MemoryKind:$kind, UnitAttr:$output, OptionalAttr<StrAttr>:$per,

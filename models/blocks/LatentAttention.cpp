@@ -57,15 +57,16 @@ Tensor LatentAttention::forward(const std::string &name, Tensor x, int64_t layer
   b.offerSlices(name + ".kv_a_proj_with_mqa.weight", "heads", slicesOf(0, {kvRank, ropeSize}));
   Tensor normed = rmsNorm(b, name + ".kv_a_layernorm", latent[0], "latent", epsilon);
   Tensor chosen = indexer ? indexer->choose(name + ".indexer", x, source, layer) : Tensor();
-  auto keyAndValue =
-      chosen ? decltype(query)() : expand(".kv_b_proj", normed, "latent", nopeSize, valueSize);
+  const bool keepsLatents = chosen || b.generates(); // for a cache a fraction of the size
+  auto keyAndValue = keepsLatents ? decltype(query)()
+                                  : expand(".kv_b_proj", normed, "latent", nopeSize, valueSize);
 
   b.setName(name);
   auto rotate = [&](Tensor part) { return rotary ? (*rotary)(part) : part; };
   Tensor shared = rotate(splitHeads(latent[1], ropeSize)).reshape(latent[1].shape());
   Tensor q = concat({query[0], rotate(query[1])}, 3), y;
   const double scale = (rotary ? rotary->getScoreFactor() : 1) / std::sqrt(nopeSize + ropeSize);
-  if (chosen) {
+  if (keepsLatents) {
     const std::string matrix = name + ".kv_b_proj.weight";
     Tensor up = b.weight(matrix, {{"heads", heads * (nopeSize + valueSize)}, {"latent", kvRank}},
                          {.stddev = stack.stddev});

@@ -28,7 +28,7 @@ std::pair<Tensor, Tensor> followLengths(ModelBuilder &b, const RopeFrequencies &
                                         const LongSequences &longer) {
   const int64_t count = std::ssize(rope.frequencies);
   const auto threshold = static_cast<double>(longer.threshold);
-  if (b.objective.task == Task::Generate) // tells the host when a KV cache goes stale
+  if (b.generates()) // tells the host when a KV cache goes stale
     b.report("length_threshold", b.table<float>({1}, {static_cast<float>(threshold)}));
   Tensor excess = b.tokenInput("sequence_lengths").widened().alongRows(count) + -threshold;
   auto forEachToken = [&](ArrayRef<float> values) {

@@ -52,24 +52,10 @@ std::string readQuantization(Config &config) {
 std::vector<std::string> expertsIn(ModuleOp module) {
   std::vector<std::string> names;
   for (auto parameter : module.getOps<graph::ParameterOp>())
-    if (cast<graph::SegmentAttr>(parameter.getSegments()[0]).getMatrices())
+    if (cast<graph::SegmentAttr>(parameter.getSegments()[0]).getMatrices() &&
+        graph::ownerOf(parameter).empty())
       names.push_back(parameter.getSymName().str());
   return names;
-}
-
-void addObjective(ModelBuilder &b, const ModelOutput &model, Config &config,
-                  const nlohmann::json &loss) {
-  switch (b.objective.task) {
-  case Task::Pretrain:
-  case Task::Sft:
-    return addNextTokenLoss(b, model, loss);
-  case Task::Dpo:
-    return addDpoLoss(b, model);
-  case Task::Reward:
-    return addRewardLoss(b, model, config);
-  case Task::Generate:
-    return addGenerationOutputs(b, model);
-  }
 }
 
 const Family &familyOf(Config &config) {
@@ -97,22 +83,83 @@ ModelOutput buildNative(ModelBuilder &b, Config &config) {
   return model;
 }
 
-ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balancing &balancing,
-                 const Objective &objective, const Traces &traces) {
-  auto parse = [](const std::string &text) {
-    return text.empty() ? nlohmann::json() : nlohmann::json::parse(text);
+nlohmann::json parseTrace(const std::string &text) {
+  return text.empty() ? nlohmann::json() : nlohmann::json::parse(text);
+}
+
+/// A config, and the trace of its model if that is imported.
+struct Source {
+  Config &config;
+  nlohmann::json trace;
+
+  ModelOutput build(ModelBuilder &b) const {
+    return trace.is_null() ? buildNative(b, config) : buildImported(b, config, trace);
+  }
+};
+
+/// The teacher goes first, so that its activations are gone before the student keeps any. Its
+/// layers then take the numbers of the student's at the same depth, which is where a pipeline puts
+/// them.
+void addDistillation(ModelBuilder &b, const Source &student, const Source &source) {
+  ModelBuilder teaching(b, graph::teacherOwner);
+  ModelOutput teacher;
+  try {
+    readQuantization(source.config);
+    teacher = source.build(teaching);
+  } catch (const ConfigError &error) {
+    throw ConfigError("in the config of distill.teacher, {0}", error.what());
+  }
+  Block &block = *b.getInsertionBlock();
+  Operation *last = &*std::prev(b.getInsertionPoint());
+  const ModelOutput model = student.build(b);
+  auto theirs = llvm::make_range(block.begin(), std::next(last->getIterator()));
+  auto layersIn = [](auto ops) {
+    int64_t count = 0;
+    for (Operation &op : ops)
+      count = std::max(count, graph::layerOf(&op).value_or(-1) + 1);
+    return count;
   };
-  const nlohmann::json imported = parse(traces.model), loss = parse(traces.loss);
+  const int64_t from = layersIn(theirs), to = layersIn(llvm::make_range(theirs.end(), block.end()));
+  for (Operation &op : theirs)
+    if (std::optional<int64_t> layer = graph::layerOf(&op))
+      graph::setLayer(&op, *layer * to / from);
+  addDistillationLoss(b, model, teaching, teacher);
+  b.facts.teacher = static_cast<const graph::FileFacts &>(teaching.facts);
+}
+
+void addTask(ModelBuilder &b, const Source &source, const std::optional<Source> &teacher,
+             const nlohmann::json &loss) {
+  if (teacher && !b.generates())
+    return addDistillation(b, source, *teacher);
+  const ModelOutput model = source.build(b);
+  if (b.generates())
+    addGenerationOutputs(b, model, source.config);
+  else if (b.objective.task == Task::Dpo)
+    addDpoLoss(b, model);
+  else if (b.objective.task == Task::Reward)
+    addRewardLoss(b, model, source.config);
+  else if (b.objective.task == Task::Grpo)
+    addPolicyLoss(b, model);
+  else
+    addNextTokenLoss(b, model, loss);
+}
+
+ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balancing &balancing,
+                 const Objective &objective, const Traces &traces, StringRef teacherConfig) {
+  const Source source{config, parseTrace(traces.model)};
+  const nlohmann::json loss = parseTrace(traces.loss);
   const std::string kind =
-      imported.is_null() ? "a " + std::string(familyOf(config).modelType) : "an imported";
+      source.trace.is_null() ? "a " + std::string(familyOf(config).modelType) : "an imported";
   const std::string quantization = readQuantization(config);
+  std::optional<Config> theirs;
+  std::optional<Source> teacher;
+  if (objective.task == Task::Distill)
+    teacher.emplace(theirs.emplace(nlohmann::json::parse(teacherConfig), "", nullptr),
+                    parseTrace(traces.teacher));
 
   auto add = [&](ModelBuilder::Mode mode) {
     ModelBuilder builder(module, batch, mode, balancing, objective);
-    addObjective(builder,
-                 imported.is_null() ? buildNative(builder, config)
-                                    : buildImported(builder, config, imported),
-                 config, loss);
+    addTask(builder, source, teacher, loss);
     if (objective.patchBudget.value_or(0) > 0 && !builder.facts.images)
       throw ConfigError("{0}, but {1} model takes no images",
                         objective.task == Task::Generate ? "--patches is given"
@@ -123,16 +170,22 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balanc
   using enum ModelBuilder::Mode;
   if (objective.task == Task::Generate) {
     add(Prefill);
-    add(Score);
+    if (!isRewardModel(config))
+      add(Score);
     ModelFacts facts = add(Decode);
     if (facts.images)
       add(Encode);
     return facts;
   }
-  add(Train);
+  ModelFacts facts = add(Train);
   checkBalancing(module, balancing);
-  ModelFacts facts = add(Evaluate);
-  // Not in generating, which would decode all experts for each token.
+  if (objective.task != Task::Grpo) // whose validation only samples
+    facts = add(Evaluate);
+  if (batch.sequences > 0) {
+    add(Prefill);
+    add(Decode);
+  }
+  // Not for a program that only generates, which would decode all experts for each token.
   if (quantization == "mxfp4" || (quantization == "fp8" && config.equals("expert_dtype", "fp4")))
     facts.inMxfp4 = expertsIn(module);
   return facts;
@@ -143,7 +196,7 @@ ModelFacts build(ModuleOp module, Config &config, BatchShape batch, const Balanc
 llvm::Expected<ModelFacts> buildModel(ModuleOp module, StringRef configJson, BatchShape batch,
                                       Overrides overrides, Balancing balancing,
                                       const Objective &objective, const Traces &traces,
-                                      nlohmann::json *used) {
+                                      StringRef teacherConfig, nlohmann::json *used) {
   auto parsed = nlohmann::json::parse(configJson, nullptr, /*allow_exceptions=*/false);
   if (!parsed.is_object())
     return llvm::createStringError("it must hold a JSON object");
@@ -154,7 +207,7 @@ llvm::Expected<ModelFacts> buildModel(ModuleOp module, StringRef configJson, Bat
       config.markOverridden(key);
     if (objective.task != Task::Pretrain && !balancing.biasUpdateRate)
       balancing.biasUpdateRate = 0;
-    ModelFacts facts = build(module, config, batch, balancing, objective, traces);
+    ModelFacts facts = build(module, config, batch, balancing, objective, traces, teacherConfig);
     for (const std::string &key : overrides.changed)
       // Clearing one key to set the other is a sound way to move from an old form to a new one.
       if (std::string winner = config.hiderOf(key);

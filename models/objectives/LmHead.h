@@ -7,6 +7,7 @@ namespace lfc::models {
 /// One token's, as a loss sees it. All but the logits are scalars.
 struct Prediction {
   Tensor logits, lse, target, logProb;
+  Tensor teacherLogits; ///< null without a teacher
 };
 
 /// The language-modelling head, with its weights.
@@ -27,19 +28,35 @@ public:
                                       head.softcap > 0 ? b.getF32FloatAttr(head.softcap) : nullptr);
   }
 
+  /// From here on, a loss sees logits over the run's temperature.
+  void takeTemperature() {
+    Tensor temperature = b.scalarInput("temperature");
+    inverseTemperature = temperature.filled(1) / temperature;
+  }
+
+  /// From here on, a loss also sees the logits that `other` makes of `hidden`.
+  void takeTeacher(const LmHead &other, Tensor hidden) {
+    teacher = {b(hidden) * other.scale, other.weight};
+    if (other.bias)
+      teacher.push_back(other.bias);
+    teacherSettings = other.settings;
+  }
+
   /// What `loss` makes of each token's prediction, or 0 where its target is negative.
   Tensor perToken(Tensor hidden, Tensor targets,
                   llvm::function_ref<Tensor(Prediction)> loss) const {
     auto head =
         graph::LossHeadOp::create(b, typeOf(targets).clone(b.getF32Type()), hidden * scale, weight,
-                                  targets, bias, mlir::ValueRange(), weight.shape()[0], settings);
+                                  targets, bias, mlir::ValueRange(), inverseTemperature, teacher,
+                                  weight.shape()[0], settings, teacherSettings);
     graph::GraphBuilder body(b.getContext());
     body.setLoc(b.getLoc());
     body.createBlock(&head.getBody());
     auto arguments = llvm::map_to_vector(
-        graph::lossArgumentTypes(b.getContext(), weight.shape()[0]),
+        graph::lossArgumentTypes(b.getContext(), weight.shape()[0], !teacher.empty()),
         [&](mlir::Type type) { return body(head.getBody().addArgument(type, b.getLoc())); });
-    graph::YieldOp::create(body, loss({arguments[0], arguments[1], arguments[2], arguments[3]}));
+    graph::YieldOp::create(body, loss({arguments[0], arguments[1], arguments[2], arguments[3],
+                                       teacher.empty() ? Tensor() : arguments[4]}));
     return b(head);
   }
 
@@ -53,8 +70,9 @@ public:
 private:
   ModelBuilder &b;
   double scale;
-  Tensor weight, bias;
-  graph::HeadAttr settings;
+  Tensor weight, bias, inverseTemperature;
+  llvm::SmallVector<mlir::Value, 3> teacher;
+  graph::HeadAttr settings, teacherSettings;
 };
 
 /// The tokens that the loss head works on: where it can, only those that have a target.

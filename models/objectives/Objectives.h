@@ -13,6 +13,16 @@ void addNextTokenLoss(ModelBuilder &b, const ModelOutput &model, const nlohmann:
 void addDpoLoss(ModelBuilder &b, const ModelOutput &model);
 /// Bradley-Terry, on a scalar head's value at one token of each sequence.
 void addRewardLoss(ModelBuilder &b, const ModelOutput &model, Config &config);
-void addGenerationOutputs(ModelBuilder &b, const ModelOutput &model);
+/// GRPO's, or one of its variants, on completions with advantages.
+void addPolicyLoss(ModelBuilder &b, const ModelOutput &model);
+/// A divergence from a teacher that `teaching` has built into the same task.
+void addDistillationLoss(ModelBuilder &b, const ModelOutput &model, ModelBuilder &teaching,
+                         const ModelOutput &teacher);
+/// Each sequence's next token; or from a reward model, its reward.
+void addGenerationOutputs(ModelBuilder &b, const ModelOutput &model, Config &config);
+
+bool isRewardModel(Config &config);
+/// The scalar head's value at each token.
+Tensor rewardsOf(ModelBuilder &b, const ModelOutput &model, Tensor hidden);
 
 } // namespace lfc::models

@@ -4,16 +4,24 @@
 
 namespace lfc::models {
 
+bool isRewardModel(Config &config) {
+  return config.listsEnding("architectures", "ForSequenceClassification");
+}
+
+Tensor rewardsOf(ModelBuilder &b, const ModelOutput &model, Tensor hidden) {
+  return linear(b, "score", hidden, "hidden", {"scalar", 1},
+                {.stddev = model.head.stddev, .exact = true})
+      .reshape(hidden.shape().drop_back());
+}
+
 void addRewardLoss(ModelBuilder &b, const ModelOutput &model, Config &config) {
-  Tensor values = linear(b, "score", model.hidden, "hidden", {"scalar", 1},
-                         {.stddev = model.head.stddev, .exact = true})
-                      .reshape(model.hidden.shape().drop_back());
+  Tensor values = rewardsOf(b, model, model.hidden);
   Pairs pairs(b);
   Tensor margin = pairs.difference(pairs.batch.sumBySequence(keepWhere(pairs.isTarget, values)));
   pairs.finish(logisticLoss(margin), margin);
 
   // A language model that becomes a reward model loses one head and gains another.
-  if (config.listsEnding("architectures", "ForSequenceClassification"))
+  if (isRewardModel(config))
     return;
   b.facts.newTensors.emplace_back("score.weight");
   for (const char *part : {".weight", ".bias"})

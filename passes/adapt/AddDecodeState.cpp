@@ -17,18 +17,12 @@ struct AddKvCache : impl::AddKvCacheBase<AddKvCache> {
   using Base::Base;
 
   void runOnOperation() override {
-    if (length == 0)
-      return markAllAnalysesPreserved();
-    DecodeState::addTo(getOperation(), DecodeKind::KvCache, dist::Mesh(getOperation()), length);
+    DecodeState::addTo(getOperation(), DecodeKind::KvCache, dist::Mesh(getOperation()), rings);
   }
 };
 
 struct AddRecurrentState : impl::AddRecurrentStateBase<AddRecurrentState> {
-  using Base::Base;
-
   void runOnOperation() override {
-    if (!generates)
-      return markAllAnalysesPreserved();
     DecodeState::addTo(getOperation(), DecodeKind::Recurrent, dist::Mesh(getOperation()));
   }
 };

@@ -76,7 +76,8 @@ private:
 
   ParameterOp frozenParameterOf(Value value) const {
     ParameterOp parameter = parameterBehind(value, *symbols);
-    return parameter && storageKindOf(parameter) != StorageKind::Masters ? parameter : nullptr;
+    bool isBase = parameter && storageKindOf(parameter) != StorageKind::Masters;
+    return isBase && ownerOf(parameter).empty() ? parameter : nullptr;
   }
 
   bool isTarget(StringRef weight, bool byDefault) {
@@ -298,7 +299,7 @@ private:
   }
 
   LogicalResult checkPlain(const GraphBuilder &b, StringRef module) {
-    if (dropout == 0 && !isLocal(b))
+    if (!isTraining || (dropout == 0 && !isLocal(b)))
       return success();
     return refuse() << (dropout > 0 ? "lora.dropout" : "lora.local_layers")
                     << " is set, but the adapter of " << module

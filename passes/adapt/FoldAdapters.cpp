@@ -208,7 +208,7 @@ struct FoldAdapters : impl::FoldAdaptersBase<FoldAdapters> {
         continue;
       auto gemm = base.getDefiningOp<MatmulOp>();
       if (gemm && !gemm.getInit()) {
-        startBaseFrom(gemm, changes, joins);
+        startBaseFrom(gemm, changes, joins && !generates(gemm));
         changed = true;
       } else {
         changed |= addTo(base, changes.front().first, changes.front().second);

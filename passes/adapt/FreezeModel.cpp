@@ -39,7 +39,8 @@ struct FreezeModel : impl::FreezeModelBase<FreezeModel> {
         nf4 ? findLayersMatrices(getOperation()) : DenseSet<StringRef>();
     ModelFacts facts = modelFactsOf(getOperation());
     for (auto parameter : getOperation().getOps<ParameterOp>()) {
-      if (llvm::is_contained(facts.newTensors, parameter.getSymName()))
+      if (llvm::is_contained(facts.newTensors, parameter.getSymName()) ||
+          !ownerOf(parameter).empty())
         continue;
       StorageKind kind =
           quantized.contains(parameter.getSymName()) ? StorageKind::Nf4 : StorageKind::Base;

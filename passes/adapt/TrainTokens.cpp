@@ -37,7 +37,8 @@ public:
 private:
   ParameterOp tableOf(Value value) const {
     ParameterOp table = parameterBehind(value, symbols);
-    return table && cast<StringAttr>(table.getAxes()[0]) == "vocabulary" ? table : nullptr;
+    bool isOwn = table && ownerOf(table).empty();
+    return isOwn && cast<StringAttr>(table.getAxes()[0]) == "vocabulary" ? table : nullptr;
   }
 
   /// [tokens, hidden], under PEFT's name. The runtime fills it from the base.

@@ -455,9 +455,9 @@ struct ExpandExperts : impl::ExpandExpertsBase<ExpandExperts> {
         auto known = llvm::find_if(expansions, [&](const Expansion &other) {
           return llvm::equal(other.operands, op->getOperands().take_front(5));
         });
-        (known != expansions.end()
-             ? *known
-             : expansions.emplace_back(b, op, mesh, reserve.getValue(), foldsAdapters.getValue()))
+        (known != expansions.end() ? *known
+                                   : expansions.emplace_back(b, op, mesh, reserve.getValue(),
+                                                             foldsAdapters && !generates(op)))
             .replace(op);
       });
     eraseUnused(block);

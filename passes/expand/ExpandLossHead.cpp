@@ -44,7 +44,7 @@ struct TokenLoss {
   LogicalResult differentiate() {
     Block &block = region.front();
     GraphBuilder b(block.getTerminator());
-    SmallVector<Value> reals(block.getArguments());
+    SmallVector<Value> reals(block.getArguments().take_front(gradients.size()));
     reals.erase(&reals[LossArgument::Target]);
     ReverseSweep sweep(b, block, reals);
     sweep.add(value, [&] { return b(block.addArgument(value.getType(), b.getLoc())); });
@@ -63,9 +63,10 @@ struct TokenLoss {
 /// The loss of one chunk's logits, [tokens, this rank's part of the padded vocabulary].
 class ChunkLoss {
 public:
-  /// The vocabulary is cut by `axes`. `seeds` is the gradient of the losses, if they need one.
-  ChunkLoss(TokenLoss &loss, Tensor logits, Tensor targets, Tensor seeds, const dist::Mesh &mesh,
-            const dist::Axes &axes)
+  /// The vocabulary is cut by `axes`. `others` has what the body takes after its first four: a
+  /// teacher's logits, and the gradient of the losses.
+  ChunkLoss(TokenLoss &loss, Tensor logits, Tensor targets, ArrayRef<Value> others,
+            const dist::Mesh &mesh, const dist::Axes &axes)
       : b(logits.getBuilder()), loss(loss), mesh(mesh), axes(axes), tokens(logits.shape()[0]),
         columns(logits.shape()[1]),
         vocabulary(shapeOf(loss.region.getArgument(LossArgument::Logits))[0]) {
@@ -86,9 +87,9 @@ public:
     }
     isIgnored = less(targets, targets.filled(0));
     Tensor shifted = picked - largest, logTotal = total.apply<math::LogOp>();
-    batched.map(
-        loss.region.getArguments(),
-        std::array<Value, 5>{logits, largest + logTotal, targets, shifted - logTotal, seeds});
+    SmallVector<Value> arguments = {logits, largest + logTotal, targets, shifted - logTotal};
+    llvm::append_range(arguments, others);
+    batched.map(loss.region.getArguments(), arguments);
     inlineOps(Phase::Forward);
     losses = unlessIgnored(loss.value);
   }
@@ -189,11 +190,14 @@ LogicalResult expand(First first, LossHeadOp head, LossHeadGradOp grad, int64_t 
     b.phase = Phase::InputGradient;
   Tensor weight = b(first.getWeight());
   int64_t tokens = first.getTargets().getType().getNumElements();
+  int64_t models = first.getTeacher().empty() ? 1 : 2;
   SmallVector<int64_t> sizes =
-      chunkSizes(tokens, weight.shape()[0] * elementBytes(typeOf(weight)), budget);
+      chunkSizes(tokens, models * weight.shape()[0] * elementBytes(typeOf(weight)), budget);
   SmallVector<Tensor, 2> rows = rowsOfHead(b, first);
-  auto parts = llvm::map_to_vector(
-      rows, [&](Tensor all) { return all.reshape({tokens, all.shape().back()}).split(0, sizes); });
+  auto inChunks = [&](Tensor all) {
+    return all.reshape({tokens, all.shape().back()}).split(0, sizes);
+  };
+  auto parts = llvm::map_to_vector(rows, inChunks);
   auto targets = b(first.getTargets()).reshape(tokens).split(0, sizes);
   SmallVector<Tensor> seeds(sizes.size()), losses;
   SmallVector<SmallVector<Tensor>> dParts(rows.size());
@@ -202,17 +206,30 @@ LogicalResult expand(First first, LossHeadOp head, LossHeadGradOp grad, int64_t 
         (scalesLater ? b(head).filled(1) : b(grad.getDResult())).reshape(tokens).split(0, sizes);
 
   HeadProjection projection(b, first);
+  std::optional<HeadProjection> teacher;
+  SmallVector<Tensor, 3> teacherParts;
+  if (ValueRange operands = first.getTeacher(); !operands.empty()) {
+    teacher.emplace(b(operands[1]), operands.size() > 2 ? b(operands[2]) : Tensor(),
+                    first.getTeacherSettingsAttr());
+    teacherParts = inChunks(b(operands[0]));
+  }
+  auto scaled = [&](Tensor x) { return first.getScale() ? x * b(first.getScale()) : x; };
   for (size_t chunk = 0; chunk < sizes.size(); ++chunk) {
     if (grad)
       b.phase = head ? Phase::InputGradient : Phase::Recompute;
     auto own = llvm::map_to_vector(parts, [&](auto &each) { return each[chunk]; });
-    ChunkLoss chunkLoss(loss, projection.forward(own), targets[chunk], seeds[chunk], mesh, axes);
+    SmallVector<Value, 2> others;
+    if (teacher)
+      others.push_back(scaled(teacher->forward(teacherParts[chunk])));
+    if (grad)
+      others.push_back(seeds[chunk]);
+    ChunkLoss chunkLoss(loss, scaled(projection.forward(own)), targets[chunk], others, mesh, axes);
     losses.push_back(chunkLoss.losses);
     if (!grad)
       continue;
     b.phase = Phase::InputGradient;
     for (auto [all, gradient] :
-         llvm::zip_equal(dParts, projection.backward(own, chunkLoss.gradient())))
+         llvm::zip_equal(dParts, projection.backward(own, scaled(chunkLoss.gradient()))))
       all.push_back(gradient);
   }
 
@@ -264,6 +281,8 @@ struct ExpandLossHead : impl::ExpandLossHeadBase<ExpandLossHead> {
         return llvm::equal(head->getOperands().take_front(3), grad->getOperands().take_front(3)) &&
                head.getBias() == grad.getBias() &&
                llvm::equal(head.getAdapter(), grad.getAdapter()) &&
+               head.getScale() == grad.getScale() &&
+               llvm::equal(head.getTeacher(), grad.getTeacher()) &&
                head.getSettings() == grad.getSettings() &&
                OperationEquivalence::isRegionEquivalentTo(&head.getBody(), &grad.getBody(),
                                                           OperationEquivalence::IgnoreLocations);

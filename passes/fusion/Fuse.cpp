@@ -37,6 +37,15 @@ bool quantizesTooMuch(ArrayRef<Operation *> ops) {
   return values.size() > 3;
 }
 
+bool crossesFence(ArrayRef<Operation *> ops) {
+  return llvm::any_of(ops, [&](Operation *op) {
+    auto copy = dyn_cast<CopyOp>(op);
+    return copy && copy.getFence() &&
+           llvm::any_of(computingUsersOf(copy.getResult()),
+                        [&](Operation *user) { return llvm::is_contained(ops, user); });
+  });
+}
+
 bool findsMaximum(Operation *op) {
   auto reduce = dyn_cast<ReduceOp>(op);
   return reduce && reduce.getKind() == ReduceKind::Max;
@@ -148,8 +157,8 @@ private:
       return false;
     Group both = groups[into];
     llvm::append_range(both, groups[from]);
-    if (!commonDomain(both) || quantizesTooMuch(both) || hasDetour(into, from) ||
-        hasDetour(from, into))
+    if (!commonDomain(both) || quantizesTooMuch(both) || crossesFence(both) ||
+        hasDetour(into, from) || hasDetour(from, into))
       return false;
     for (Operation *op : std::exchange(groups[from], {}))
       groupOf[op] = into;

@@ -53,7 +53,7 @@ public:
 private:
   exec::BufferOp declareInput(InputOp input) {
     exec::BufferOp buffer = declare(input, nameOf(input), MemoryKind::Other, input.getType());
-    buffer.setInputAttr(input.getNameAttr());
+    buffer.setInput(suppliedName(input));
     buffer.setType(input.getType());
     buffer.setBatched(input.getAxes() || input.getSite() || input.getExtent());
     if (input.getName() == "extent")
@@ -63,8 +63,14 @@ private:
     return buffer;
   }
 
+  /// Another part of the runtime feeds the tasks that generate, so their inputs have names apart.
+  static std::string suppliedName(InputOp input) {
+    bool isCommon = llvm::is_contained({"extent", "random", "coordinates"}, input.getName());
+    return (generates(input) && !isCommon ? "chunk." : "") + input.getName().str();
+  }
+
   static std::string nameOf(InputOp input) {
-    std::string name = "input." + input.getName().str();
+    std::string name = "input." + suppliedName(input);
     if (input.getSite())
       return (name + "." + *input.getStream() + "." + *input.getSite()).str();
     if (input.getName() == "extent")

@@ -58,7 +58,7 @@ void planTask(func::FuncOp task, int64_t base) {
 
 struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
   void runOnOperation() override {
-    SmallVector<exec::Program> programs = exec::programsOf(getOperation());
+    SmallVector<exec::Program, 1> programs = exec::programsOf(getOperation());
     plan(programs, /*onHost=*/false);
     plan(programs, /*onHost=*/true);
   }
@@ -73,25 +73,29 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
     auto buffers = ranksOf.takeVector();
     auto order = [](auto &entry) {
       exec::BufferOp buffer = entry.first;
-      return std::tuple(!buffer.getInput(), buffer.getKind() == MemoryKind::Activations,
-                        -std::ssize(entry.second));
+      return std::tuple(!buffer.getInput(), buffer.getKind() == MemoryKind::Cache,
+                        buffer.getKind() == MemoryKind::Activations, -std::ssize(entry.second));
     };
     llvm::sort(buffers, [&](auto &a, auto &b) {
       return order(a) != order(b) ? order(a) < order(b) : a.first->isBeforeInBlock(b.first);
     });
 
-    SmallVector<int64_t> ends(programs.size(), onHost ? exec::hostBase : 0);
+    // Caches come last, so that tasks that do not keep them begin where they do.
+    SmallVector<int64_t> ends(programs.size(), onHost ? exec::hostBase : 0), beforeCaches = ends;
     for (auto &[buffer, ranks] : buffers) {
       int64_t offset = 0;
       for (size_t rank : ranks)
         offset = std::max(offset, ends[rank]);
       buffer.setOffset(offset);
-      for (size_t rank : ranks)
+      for (size_t rank : ranks) {
         ends[rank] = offset + aligned(buffer.getTotalBytes());
+        if (buffer.getKind() != MemoryKind::Cache)
+          beforeCaches[rank] = ends[rank];
+      }
     }
-    for (auto [program, end] : llvm::zip_equal(programs, ends))
+    for (auto [rank, program] : llvm::enumerate(programs))
       for (func::FuncOp task : program.tasks)
-        planTask(task, end);
+        planTask(task, program.keepsCaches(task) ? ends[rank] : beforeCaches[rank]);
   }
 };
 

@@ -61,13 +61,25 @@ struct VerifyMemory : impl::VerifyMemoryBase<VerifyMemory> {
   void runOnOperation() override {
     markAllAnalysesPreserved();
     for (const exec::Program &program : exec::programsOf(getOperation())) {
-      Occupancy buffers;
-      for (exec::BufferOp buffer : program.buffers)
+      Occupancy buffers, withoutCaches;
+      DenseSet<StringRef> caches;
+      for (exec::BufferOp buffer : program.buffers) {
         if (failed(buffers.take(buffer, buffer.getTotalBytes())))
           return signalPassFailure();
-      for (func::FuncOp task : program.tasks)
-        if (failed(verifyTask(task, buffers)))
+        if (buffer.getKind() == MemoryKind::Cache)
+          caches.insert(buffer.getSymName());
+        else
+          std::ignore = withoutCaches.take(buffer, buffer.getTotalBytes());
+      }
+      for (func::FuncOp task : program.tasks) {
+        for (auto address : task.getOps<exec::AddressOp>())
+          if (!program.keepsCaches(task) && caches.contains(address.getBuffer())) {
+            address.emitOpError() << "is of a cache, whose place this task's temporaries take";
+            return signalPassFailure();
+          }
+        if (failed(verifyTask(task, program.keepsCaches(task) ? buffers : withoutCaches)))
           return signalPassFailure();
+      }
     }
   }
 };

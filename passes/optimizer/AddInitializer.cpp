@@ -153,15 +153,18 @@ struct AddInitializer : impl::AddInitializerBase<AddInitializer> {
     if (failed(storage.checkGrouped()))
       return signalPassFailure();
     GraphBuilder b(&getContext());
+    auto isOwn = [](GroupOp group, StorageKind kind) {
+      return storageKindOf(group) == kind && ownerOf(group).empty();
+    };
     auto isKept = [&](StorageKind kind) {
       return llvm::any_of(module.getOps<GroupOp>(),
-                          [&](GroupOp group) { return storageKindOf(group) == kind; });
+                          [&](GroupOp group) { return isOwn(group, kind); });
     };
     for (int64_t rank = 0; rank < storage.mesh.pipelineRanks(); ++rank) {
       auto draw = [&](StringRef entry, StorageKind kind) {
         func::FuncOp task = beginTaskIn(b, module, entry, rank, entry);
         for (GroupOp group : storage.groupsOn(rank))
-          if (draws && storageKindOf(group) == kind)
+          if (draws && isOwn(group, kind))
             initializeGroup(b, group, storage);
         eraseUnused(task.front());
       };

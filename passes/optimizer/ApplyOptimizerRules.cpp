@@ -76,7 +76,8 @@ public:
   }
 
   void apply() {
-    auto parameters = llvm::to_vector(model.getOps<ParameterOp>());
+    auto parameters = llvm::filter_to_vector(
+        model.getOps<ParameterOp>(), [](ParameterOp each) { return ownerOf(each).empty(); });
     for (ParameterOp parameter : parameters)
       if (!parameter.getTrainingAttr()) // else LoRA has settled it
         applyTo(parameter);

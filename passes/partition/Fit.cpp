@@ -131,6 +131,15 @@ std::string conflictOfImages(const Parallelism &p, const ModelSizes &model) {
   return "";
 }
 
+std::string conflictOfDecoding(const Parallelism &p, const ModelSizes &model) {
+  for (auto [key, degree] : {std::pair("pp", p.pp), {"cp", p.cp}})
+    if (model.decodes && degree > 1)
+      return formatv("parallel.{0} is {1}, but this task samples a token at a time, which only dp, "
+                     "tp and ep can share",
+                     key, degree);
+  return "";
+}
+
 std::string conflictOfExperts(const Parallelism &p, const ModelSizes &model) {
   if (p.ep == 1)
     return "";
@@ -219,14 +228,16 @@ ModelSizes::ModelSizes(ModuleOp model) {
       deltaRules.insert(shapeOf(rule.getKey())[2]);
     if (auto convolution = dyn_cast<ConvolutionOp>(op))
       halo = std::max(halo, shapeOf(convolution.getWeight()).back() - 1);
-    if (auto input = dyn_cast<InputOp>(op); input && input.getName() == "tokens") {
+    decodes |= isa<func::FuncOp>(op) && generates(op);
+    if (auto input = dyn_cast<InputOp>(op);
+        input && input.getName() == "tokens" && (!generates(op) || tokens == 0)) {
       auto batch = op->getParentOp()->getAttrOfType<BatchAttr>(batchKey);
       length = shapeOf(input).back();
       if (batch && batch.getSlots() > 0)
         length = std::min(length, batch.getSequence());
       tokens = input.getType().getNumElements();
     }
-    if (auto move = dyn_cast<MoveRowsOp>(op))
+    if (auto move = dyn_cast<MoveRowsOp>(op); move && !generates(op))
       cells = shapeOf(move.getInput())[1];
     if (auto mixture = dyn_cast<ExpertsOp>(op)) {
       experts = shapeOf(mixture.getDown()).front();
@@ -244,8 +255,8 @@ std::string findConflict(const Parallelism &parallel, const ModelSizes &model) {
   for (auto [heads, kvHeads] : model.heads)
     if (conflict.empty())
       conflict = conflictOfHeads(parallel, heads, kvHeads);
-  for (auto find : {conflictOfRecurrences, conflictOfExperts, conflictOfSizes, conflictOfImages,
-                    conflictOfStages})
+  for (auto find : {conflictOfDecoding, conflictOfRecurrences, conflictOfExperts, conflictOfSizes,
+                    conflictOfImages, conflictOfStages})
     if (conflict.empty())
       conflict = find(parallel, model);
   return conflict;

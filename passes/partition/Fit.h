@@ -16,6 +16,8 @@ struct ModelSizes {
   explicit ModelSizes(mlir::ModuleOp model);
 
   int64_t layers = 0;
+  /// Whether some task generates.
+  bool decodes = false;
   int64_t length = 1;
   /// The cells of images that a sequence has room for.
   int64_t cells = 0;

@@ -140,8 +140,9 @@ struct CutStages : impl::CutStagesBase<CutStages> {
                                       [](Operation &op) { return phaseOf(&op) == Phase::Forward; });
       // A pair takes more memory, which pays only where it hides exchanges.
       bool pairs = !whole.getOps<ExchangeOp>().empty();
-      std::optional<Schedule> table = Schedule::named(
-          schedule, ranks, std::max(1U, chunks.getValue()), microBatches, forwardOnly, pairs);
+      std::optional<Schedule> table =
+          Schedule::named(schedule, ranks, std::max(1U, chunks.getValue()),
+                          generates(whole) ? 1 : microBatches.getValue(), forwardOnly, pairs);
       if (!table) {
         module.emitError() << "there is no schedule " << schedule;
         return signalPassFailure();

@@ -15,9 +15,16 @@ inline bool takesPairs(Objective objective) {
 
 inline uint64_t sideCount(Objective objective) { return takesPairs(objective) ? 2 : 1; }
 
+/// The task whose kind of data it reads.
+inline Objective dataObjective(const Artifact &artifact) {
+  return artifact.rollouts()                          ? Objective::Grpo
+         : artifact.objective() == Objective::Distill ? Objective::Sft
+                                                      : artifact.objective();
+}
+
 /// As a recipe's `task` has it.
 inline const char *taskName(Objective objective) {
-  constexpr std::array names = {"pretrain", "sft", "dpo", "reward", "generate"};
+  constexpr std::array names = {"pretrain", "sft", "dpo", "reward", "generate", "grpo", "distill"};
   return names.at(static_cast<size_t>(objective));
 }
 

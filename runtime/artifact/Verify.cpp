@@ -32,6 +32,33 @@ void verifyMesh(const Checker &check) {
   }
 }
 
+void verifyGeneration(const Checker &check, uint64_t replicas) {
+  const Artifact &artifact = check.artifact;
+  const Generation *generation = artifact.generation();
+  const Rollouts *rollouts = artifact.rollouts();
+  const Objective task = artifact.objective();
+  check.require(
+      (generation != nullptr) == (rollouts || task == Objective::Generate) &&
+          (task == Objective::Distill || (rollouts != nullptr) == (task == Objective::Grpo)) &&
+          (artifact.teacher() != nullptr) == (task == Objective::Distill),
+      "its caches, rollouts or teacher do not suit its task");
+  if (generation)
+    check.require(generation->sequences() > 0 && generation->chunk_length() > 0 &&
+                      generation->chunk_length() <= artifact.seq_length() &&
+                      multiply(multiply(generation->sequences(), replicas),
+                               artifact.seq_length()) <= maxCount,
+                  "it cannot cache {} sequences, in chunks of {} tokens", generation->sequences(),
+                  generation->chunk_length());
+  if (rollouts)
+    check.require(rollouts->generations() > 0 && rollouts->iterations() > 0 &&
+                      artifact.global_batch_size() % rollouts->generations() == 0 &&
+                      rollouts->max_tokens() > 0 &&
+                      rollouts->max_tokens() <= artifact.seq_length() && !artifact.packed() &&
+                      !artifact.vision(),
+                  "its batch cannot have {} completions of {} tokens for each prompt",
+                  rollouts->generations(), rollouts->max_tokens());
+}
+
 void verifyBatch(const Checker &check) {
   const Artifact &artifact = check.artifact;
   uint64_t replicas = check.verifyAxes("its list of replica axes", *artifact.replica_axes());
@@ -45,9 +72,7 @@ void verifyBatch(const Checker &check) {
                 "a micro-batch cannot have {} sequences of {} tokens", micro,
                 artifact.seq_length());
   check.require(artifact.objective() <= Objective::MAX, "its task is unknown");
-  check.require((artifact.chunk_length() > 0) == (artifact.objective() == Objective::Generate) &&
-                    artifact.chunk_length() <= artifact.seq_length(),
-                "its task cannot have chunks of {} tokens", artifact.chunk_length());
+  verifyGeneration(check, replicas);
 
   // Any `micro_batch_size` sequences must fit in one micro-batch.
   const Batching &batching = *artifact.batching();
@@ -152,7 +177,8 @@ void verifyInputs(const Checker &check) {
     check.require(input->stream() && input->site(), "a random input lacks its stream or its site");
     check.require(bytes == sizeof(RandomState), "a random input has {} bytes", bytes);
     std::string_view stream = input->stream()->string_view();
-    check.require(stream == "init" || stream == "attention_dropout" || stream == "hidden_dropout",
+    check.require(stream == "init" || stream == "sampling" || stream == "attention_dropout" ||
+                      stream == "hidden_dropout",
                   "the random stream {} is unknown", stream);
   }
 }
@@ -180,17 +206,26 @@ void verifyOutputs(const Checker &check) {
     check.require(!output || elementsOf(*output) == count, "output {} needs {} values", name,
                   count);
   };
-  uint64_t sequences = artifact.micro_batch_size();
-  if (artifact.objective() != Objective::Generate) {
+  const bool trains = artifact.objective() != Objective::Generate;
+  if (trains) {
     require("loss", 1);
     require("grad_norm", 1);
     require("margins", multiply(artifact.global_batch_size(), artifact.batching()->pairs_per_row()),
             /*isOptional=*/true);
-    return;
   }
+  const Generation *generation = artifact.generation();
+  if (!generation)
+    return;
+  uint64_t sequences = generation->sequences() *
+                       check.verifyAxes("its list of replica axes", *artifact.replica_axes());
+  if (!trains && findOutput(artifact, "rewards"))
+    return require("rewards", sequences);
+  require("draws", 3 * sequences);
+  if (trains)
+    return;
   require("logits", multiply(sequences, artifact.model()->vocabulary()));
-  require("log_probabilities", sequences * artifact.chunk_length());
-  require("shortfalls", sequences * artifact.chunk_length());
+  require("log_probabilities", sequences * generation->chunk_length());
+  require("shortfalls", sequences * generation->chunk_length());
   if (const Vision *vision = artifact.vision())
     require("cells", multiply(sequences * cellsOf(*vision), vision->width()));
 }

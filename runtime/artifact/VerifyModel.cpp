@@ -149,10 +149,7 @@ void verifySliceFunction(const Checker &check, const SliceFunction &function) {
                 "a slice function needs parameters of the model, and a rank for each");
 }
 
-} // namespace
-
-void verifyModel(const Checker &check) {
-  const Model &model = *check.artifact.model();
+void verifyFiles(const Checker &check, const Model &model, std::multimap<Place, Tenant> &tenants) {
   const auto &buckets = *check.artifact.buckets();
   for (const flatbuffers::String *text :
        {model.config(), model.saved_config(), model.equivalent_values()})
@@ -161,7 +158,29 @@ void verifyModel(const Checker &check) {
                   "its config is not a JSON object");
   check.require(model.vocabulary() > 0 && model.vocabulary() <= maxCount,
                 "its vocabulary has {} tokens", model.vocabulary());
-  for (const Bucket *bucket : buckets)
+  std::set<std::string> names;
+  auto verifyName = [&](const std::string &name) {
+    check.require(names.insert(name).second, "two tensors are named {}", name);
+  };
+  for (const Parameter *parameter : *model.parameters()) {
+    std::string tensor = parameter->name()->str();
+    uint32_t index = parameter->bucket();
+    check.requireIndex(tensor + " is in bucket", index, buckets.size());
+    check.require(&model == check.artifact.model() || buckets[index]->is_base(),
+                  "{} of a frozen model is no base", tensor);
+    uint64_t elements = verifyParameter(check, *parameter, *buckets[index]);
+    tenants.emplace(Place{index, parameter->offset()},
+                    Tenant{parameter, {index, parameter->offset() + elements}});
+    verifyName(tensor);
+    for (const OptimizerState *state : *buckets[index]->state())
+      verifyName(tensor + "." + state->name()->str());
+  }
+}
+
+} // namespace
+
+void verifyModel(const Checker &check) {
+  for (const Bucket *bucket : *check.artifact.buckets())
     verifyBucket(check, *bucket);
   for (const SliceFunction *function : *check.artifact.optimizer()->slice_functions())
     verifySliceFunction(check, *function);
@@ -173,22 +192,11 @@ void verifyModel(const Checker &check) {
                   vision->column_steps()->size());
   }
 
-  std::set<std::string> names;
-  auto verifyName = [&](const std::string &name) {
-    check.require(names.insert(name).second, "two tensors are named {}", name);
-  };
   std::multimap<Place, Tenant> tenants;
-  for (const Parameter *parameter : *model.parameters()) {
-    std::string tensor = parameter->name()->str();
-    uint32_t index = parameter->bucket();
-    check.requireIndex(tensor + " is in bucket", index, buckets.size());
-    uint64_t elements = verifyParameter(check, *parameter, *buckets[index]);
-    tenants.emplace(Place{index, parameter->offset()},
-                    Tenant{parameter, {index, parameter->offset() + elements}});
-    verifyName(tensor);
-    for (const OptimizerState *state : *buckets[index]->state())
-      verifyName(tensor + "." + state->name()->str());
-  }
+  for (const Model *model :
+       {check.artifact.model(), check.artifact.teacher(), check.artifact.reference()})
+    if (model)
+      verifyFiles(check, *model, tenants);
   verifyApart(check, tenants);
 }
 

@@ -30,11 +30,18 @@ public:
       verifyEntry(*entry);
       names.insert(entry->name()->string_view());
     }
-    std::vector<std::string_view> entries = {"initialize", "refresh", "train", "evaluate"};
-    if (artifact.objective() == Objective::Generate)
-      entries = {"initialize", "refresh", "prefill", "score", "decode"};
-    if (artifact.objective() == Objective::Generate && artifact.vision())
-      entries.emplace_back("encode");
+    std::vector<std::string_view> entries = {"initialize", "refresh"};
+    auto need = [&](bool holds, std::initializer_list<std::string_view> own) {
+      if (holds)
+        entries.insert(entries.end(), own);
+    };
+    const bool trains = artifact.objective() != Objective::Generate;
+    need(trains, {"train"});
+    need(trains && artifact.objective() != Objective::Grpo, {"evaluate"});
+    need(artifact.generation(), {"prefill", "decode", "copy_cache"});
+    need(artifact.rollouts(), {"clear_cache"});
+    need(!trains && findOutput(artifact, "shortfalls"), {"score"});
+    need(!trains && artifact.vision(), {"encode"});
     for (std::string_view needed : entries)
       check.require(names.count(needed) == 1, "it needs one entry named {}", needed);
     return std::move(traffic);

@@ -86,6 +86,9 @@ RunState readRunState(json &state) {
   result.config = dumpJson(state["config"]);
   result.fixed = readSettings(state, "fixed");
   result.adjustable = readSettings(state, "adjustable");
+  if (state.contains("rollouts") && !state["rollouts"].is_string())
+    throw invalidField("rollouts");
+  result.rollouts = state.value("rollouts", "");
   return result;
 }
 
@@ -98,6 +101,8 @@ std::string stateText(const RunState &runState, uint64_t weights, uint64_t optim
                 {"optimizer_fingerprint", fmt::format("{:016x}", optimizer)}};
   for (auto [key, field] : positionFields)
     state[key] = runState.position.*field;
+  if (!runState.rollouts.empty())
+    state["rollouts"] = runState.rollouts;
   state[checksumKey] = fmt::format("{:016x}", stateChecksum(state));
   return dumpJson(state, 2) + "\n";
 }

@@ -36,6 +36,7 @@ public:
 
   const std::filesystem::path &path() const { return folder; }
   std::filesystem::path metricsPath() const { return folder / "metrics.jsonl"; }
+  std::filesystem::path rolloutsPath() const { return folder / "rollouts.jsonl"; }
   std::filesystem::path checkpointPath(uint64_t step) const;
   /// The checkpoints' steps, newest first.
   const std::vector<uint64_t> &steps() const { return saved; }

@@ -26,6 +26,8 @@ struct RunState {
   std::string config;  ///< JSON
   Settings fixed;      ///< a resume with other values is refused
   Settings adjustable; ///< a resume with other values says so
+  /// The completions that further iterations are due on, as lines of rollouts.jsonl.
+  std::string rollouts;
 };
 
 } // namespace lfc::runtime

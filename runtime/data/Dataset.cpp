@@ -1,6 +1,7 @@
 #include "runtime/data/Dataset.h"
 
 #include "runtime/data/Permutation.h"
+#include "runtime/data/Prompts.h"
 #include "runtime/data/Samples.h"
 
 #include <cmath>
@@ -69,6 +70,13 @@ uint64_t heldOf(uint64_t count, std::optional<double> share, const TokenFile::Na
   return held;
 }
 
+Parts partsOf(const std::shared_ptr<const SequenceSource> &set, const TokenFile::Name &name,
+              std::optional<double> share, const char *unit) {
+  uint64_t held = heldOf(set->sequenceCount(), share, name, unit),
+           kept = set->sequenceCount() - held;
+  return {{set, 0, kept}, {set, kept, held}};
+}
+
 Parts partsOf(const std::shared_ptr<const TokenFile> &file, const TokenFile::Name &name,
               const SequenceFormat &format, std::optional<double> share) {
   if (file->size() <= format.seqLength)
@@ -76,10 +84,7 @@ Parts partsOf(const std::shared_ptr<const TokenFile> &file, const TokenFile::Nam
         "{}: {} has {} tokens, but one sequence of seq_length {} needs {}; use "
         "more data or a shorter seq_length",
         name.key, name.prefix, file->size(), format.seqLength, format.seqLength + 1);
-  auto set = std::make_shared<StreamSequences>(file, format);
-  uint64_t held = heldOf(set->sequenceCount(), share, name, "sequences"),
-           kept = set->sequenceCount() - held;
-  return {{set, 0, kept}, {set, kept, held}};
+  return partsOf(std::make_shared<StreamSequences>(file, format), name, share, "sequences");
 }
 
 /// Samples are held out before they are packed, so that their lengths have no part in it.
@@ -105,13 +110,19 @@ std::vector<Parts> openSets(const std::vector<TokenFile::Name> &names, const Dat
     if (isRandom(name) && share)
       throw Shared<InputError>("data.validation is a share, but `random` data has no size; set "
                                "data.validation to a path or to `random`");
-    if (isRandom(name) && takesPairs(format.objective))
-      throw Shared<InputError>("{} is `random`, but task={} needs pairs; name some", name.key,
-                               taskName(format.objective));
-    sets.push_back(isRandom(name) ? Parts()
-                   : isText
-                       ? partsOf(*file++, name, format, share)
-                       : partsOf(Samples(name, format, options.tooLong, job, log), name, share));
+    const bool hasPrompts = format.longestPrompt > 0;
+    if (isRandom(name) && (takesPairs(format.objective) || hasPrompts))
+      throw Shared<InputError>("{} is `random`, but task={} needs {}; name some", name.key,
+                               taskName(format.objective), hasPrompts ? "prompts" : "pairs");
+    if (isRandom(name))
+      sets.emplace_back();
+    else if (isText)
+      sets.push_back(partsOf(*file++, name, format, share));
+    else if (hasPrompts)
+      sets.push_back(partsOf(std::make_shared<Prompts>(name, format, options.tooLong, job, log),
+                             name, share, "prompts"));
+    else
+      sets.push_back(partsOf(Samples(name, format, options.tooLong, job, log), name, share));
   }
   return sets;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/data/DataOptions.h"
 #include "runtime/data/Sequence.h"
+#include "runtime/options/DataOptions.h"
 #include "runtime/ranks/Job.h"
 #include "runtime/support/Log.h"
 

@@ -3,25 +3,20 @@
 #include "runtime/ranks/Agreement.h"
 
 namespace lfc::runtime {
-namespace {
 
 using schema::Objective;
 
 void checkKind(const TokenFile::Name &name, Objective objective) {
   if (isFile(tokenFilesOf(name.prefix, objective).front() + ".idx"))
     return;
-  const char *found = isFile(sampleFile(name.prefix, "input_ids") + ".idx")
-                          ? "samples, for task=sft"
-                      : isFile(sampleFile(name.prefix, "chosen_input_ids") + ".idx")
-                          ? "pairs, for task=dpo or reward"
-                      : isFile(name.prefix + ".idx") ? "plain tokens, for task=pretrain"
-                                                     : nullptr;
-  if (found)
-    throw InputError("{}: {} holds {}, but the task is {}; change either", name.key, name.prefix,
-                     found, taskName(objective));
+  for (auto [other, found] : {std::pair(Objective::Sft, "samples, for task=sft or distill"),
+                              {Objective::Dpo, "pairs, for task=dpo or reward"},
+                              {Objective::Grpo, "prompts, for task=grpo"},
+                              {Objective::Pretrain, "plain tokens, for task=pretrain"}})
+    if (isFile(tokenFilesOf(name.prefix, other).front() + ".idx"))
+      throw InputError("{}: {} holds {}, but the task is {}; change either", name.key, name.prefix,
+                       found, taskName(objective));
 }
-
-} // namespace
 
 std::string sampleFile(const std::string &prefix, std::string_view key) {
   return fmt::format("{}_packed_{}_document", prefix, key);
@@ -30,6 +25,9 @@ std::string sampleFile(const std::string &prefix, std::string_view key) {
 std::vector<std::string> tokenFilesOf(const std::string &prefix, Objective objective) {
   if (objective == Objective::Pretrain)
     return {prefix};
+  if (objective == Objective::Grpo)
+    return {sampleFile(prefix, "prompt_ids"), sampleFile(prefix, "stop_ids"),
+            sampleFile(prefix, "records")};
   if (takesPairs(objective))
     return {sampleFile(prefix, "chosen_input_ids"), sampleFile(prefix, "chosen_labels"),
             sampleFile(prefix, "rejected_input_ids"), sampleFile(prefix, "rejected_labels")};
@@ -61,7 +59,7 @@ Samples::Samples(const TokenFile::Name &name, const SequenceFormat &format, TooL
   if (present[0])
     names.push_back({name.key, sampleFile(name.prefix, "attention_mask"), Mask});
   if (present[1])
-    names.push_back({name.key, sampleFile(name.prefix, "images"), Images});
+    names.push_back({name.key, sampleFile(name.prefix, "images"), Bytes});
   auto files = TokenFile::open(names, format.vocabulary, job, log);
   for (size_t file = 0; file < needed; file += 2)
     sides.push_back({files[file], files[file + 1], present[1] ? files.back() : nullptr});

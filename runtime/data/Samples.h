@@ -2,9 +2,9 @@
 
 #pragma once
 
-#include "runtime/data/DataOptions.h"
 #include "runtime/data/Sequence.h"
 #include "runtime/data/TokenFile.h"
+#include "runtime/options/DataOptions.h"
 
 namespace lfc::runtime {
 
@@ -14,6 +14,9 @@ std::string sampleFile(const std::string &prefix, std::string_view key);
 /// The prefixes of the .bin/.idx pairs that a task needs. The mask's and the images' come last, if
 /// they are there.
 std::vector<std::string> tokenFilesOf(const std::string &prefix, schema::Objective objective);
+
+/// Throws InputError if the set is of another task's kind.
+void checkKind(const TokenFile::Name &name, schema::Objective objective);
 
 /// The most tokens of a sample that fits a sequence. But for a reward, its last is only a target.
 inline uint64_t longestSample(uint64_t seqLength, schema::Objective objective) {

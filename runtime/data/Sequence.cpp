@@ -7,7 +7,9 @@ namespace lfc::runtime {
 Sequence::Sequence(const SequenceFormat &format)
     : tokens(sideCount(format.objective) * format.seqLength), targets(tokens.size()),
       positions(tokens.size()), spans(2 * tokens.size()), lengths(sideCount(format.objective)),
-      images(format.images, format.seqLength), seqLength(format.seqLength) {
+      images(format.images, format.seqLength),
+      advantages(format.longestPrompt > 0 ? format.seqLength : 0),
+      sampledLogProbabilities(advantages.size()), seqLength(format.seqLength) {
   segments.reserve(2 * format.pairsPerSequence);
   clear();
 }
@@ -17,6 +19,8 @@ void Sequence::clear() {
   std::ranges::fill(targets, -1);
   std::ranges::fill(positions, 0);
   std::ranges::fill(lengths, 0);
+  std::ranges::fill(advantages, 0);
+  std::ranges::fill(sampledLogProbabilities, 0);
   images.clear();
   segments.clear();
 }

@@ -17,6 +17,8 @@ struct SequenceFormat {
   /// transformers reads a reward at a sample's last token that is not this one.
   std::optional<int32_t> paddingToken;
   ImageFormat images;
+  /// Where sequences begin with a prompt: the most tokens that it may have.
+  uint64_t longestPrompt = 0;
 };
 
 /// What `global_batch_size` counts: a run of text, a sample, a pair, or several of those packed
@@ -38,6 +40,8 @@ public:
   std::vector<int32_t> spans;   ///< two for each token
   std::vector<int32_t> lengths; ///< one for each side
   SequenceImages images;
+  /// For each token of a completion: its advantage, and its target's log-probability in sampling.
+  std::vector<float> advantages, sampledLogProbabilities;
 
   /// A run of the arrays.
   struct Segment {
@@ -78,6 +82,8 @@ public:
   virtual SequenceSize sizeOf(uint64_t number) const = 0;
   /// The items of the sequences before this one, which may be `sequenceCount`.
   virtual uint64_t itemsBefore(uint64_t number) const { return number; }
+  /// How many first tokens it has in common with the sequence before, none of them with a target.
+  virtual uint64_t sharedTokens(uint64_t /*number*/) const { return 0; }
   /// Identifies the content. Checkpoints compare this text.
   virtual const std::string &fingerprint() const = 0;
   /// Throws RunError if its files no longer hold that content.

@@ -82,8 +82,8 @@ void checkPresence(const std::string &key, const std::string &prefix, bool isTex
 
 TokenFile::TokenFile(const Name &name, uint64_t vocabulary)
     : key(name.key), prefix(name.prefix),
-      vocabulary(name.content == Content::Mask || name.content == Content::Images ? INT32_MAX
-                                                                                  : vocabulary),
+      vocabulary(name.content == Content::Mask || name.content == Content::Bytes ? INT32_MAX
+                                                                                 : vocabulary),
       takesNegative(name.content == Content::Labels) {
   if ((prefix.ends_with(".bin") || prefix.ends_with(".idx")) && !isFile(prefix + ".idx"))
     prefix.resize(prefix.rfind('.'));

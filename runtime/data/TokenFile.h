@@ -13,7 +13,7 @@ namespace lfc::runtime {
 class TokenFile {
 public:
   /// All but the first are the files of fine-tuning samples. Labels may be negative.
-  enum class Content { Text, Ids, Labels, Mask, Images };
+  enum class Content { Text, Ids, Labels, Mask, Bytes };
   struct Name {
     std::string key; ///< of the recipe, for messages
     std::string prefix;

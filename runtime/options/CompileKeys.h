@@ -19,6 +19,7 @@ struct CompileKeys {
   int64_t microBatchSize = 0;
   bool choosesMicroBatch = false; ///< whether the compiler may raise that from 1
   int64_t globalBatchSize = 0;    ///< a multiple of `microBatchSize` x `parallel.dp`
+  int64_t samplingBatchSize = 0;  ///< 0 leaves it to the compiler
   Parallelism parallel;
   models::Balancing balancing;
   models::Objective objective;

@@ -16,7 +16,9 @@ Profile measure(const RunContext &context, Start &start) {
   Position &position = start.state.position;
   const Dataset &data = context.data.training;
   Batch batch{&data, position.sequence,
-              data.batchSequences(position.sequence, context.artifact.global_batch_size())};
+              data.batchSequences(position.sequence, context.batchSize())};
+  if (start.rollouts)
+    batch = start.rollouts->take(batch, 1);
   SequenceSize size;
   auto takeSteps = [&](int count) {
     for (int taken = 1; taken <= count; ++taken)

@@ -50,6 +50,13 @@ std::optional<int> wholeVariable(const char *name) {
   return value;
 }
 
+std::vector<std::string> launcherVariables() {
+  std::vector<std::string> names = {supervisorVariable};
+  for (const Convention &each : conventions())
+    names.insert(names.end(), {each.rank, each.size, each.localRank});
+  return names;
+}
+
 std::optional<Launcher> detectLauncher() {
   for (const Convention &names : conventions()) {
     if (!std::getenv(names.rank) || !std::getenv(names.size) || !std::getenv(names.localRank))

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace lfc::runtime {
 
@@ -26,6 +27,9 @@ std::optional<Launcher> detectLauncher();
 
 /// A variable that holds a whole number, or nothing if it is unset. Throws InputError.
 std::optional<int> wholeVariable(const char *name);
+
+/// Those by which a child of this process would take itself for one of the job's ranks.
+std::vector<std::string> launcherVariables();
 
 /// How a supervisor tells a rank where to find it, and, unless mpirun does, which rank it is.
 inline constexpr const char *supervisorVariable = "LFC_SUPERVISOR";

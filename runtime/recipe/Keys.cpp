@@ -26,14 +26,21 @@ constexpr Range scalars{[](double x) { return x >= 0 && x <= 3.4e38; },
 constexpr Range epsilons{[](double x) { return x >= 1e-37 && x <= 3.4e38; },
                          "a number above 0 (1e-37 to 3.4e38)"};
 
+constexpr Range temperatures{[](double x) { return x >= 1e-3 && x <= 1e3; },
+                             "a number from 0.001 to 1000"};
+constexpr Range shares{[](double x) { return x >= 0 && x <= 1; }, "a number from 0 to 1"};
 constexpr Range reserves{[](double x) { return x >= 1; }, "a multiple of an even load, from 1 up"};
 
 // The rest of a row of the table: `v` is the value, and `r` the recipe.
 #define READ(statement) [](Value &v, Recipe &r) { statement; }
 #define READ_MUON(field, value) READ(r.optimization.muon.field = (value); checkMuonKey(v, r))
 #define READ_DPO(field, value)                                                                     \
-  READ(r.objective.preference.field = (value);                                                     \
-       checkDpoKey(v, r, r.objective.preference.field == models::Preference().field))
+  READ_OF_TASK(Task::Dpo, objective.preference.field, value, models::Preference().field)
+// A key that only one task has. Under any other it must keep its `usual` value.
+#define READ_OF_TASK(task, field, value, usual)                                                    \
+  READ(auto own = (value); if (isForTask(v, r, task, own == (usual))) r.field = own)
+#define READ_GRPO(...) READ_OF_TASK(Task::Grpo, __VA_ARGS__)
+#define READ_DISTILL(...) READ_OF_TASK(Task::Distill, __VA_ARGS__)
 // An optional that stays empty for `word`.
 #define UNLESS(word, value) (v.is(word) ? std::nullopt : std::optional(value))
 
@@ -81,9 +88,10 @@ std::vector<Key> makeKeys() {
         READ(bool goOn = v.oneOf({"continue", "restart"}) == "continue";
         if (r.run.from) r.run.from->continueData = goOn)},
     {"task", Compile, "pretrain",
-        "Or `sft`, `dpo` or `reward`.",
+        "Or `sft`, `dpo`, `reward`, [`grpo`](grpo.md) or [`distill`](distillation.md).",
         READ(r.objective.task = v.choice<Task>({{"pretrain", Task::Pretrain}, {"sft", Task::Sft},
-                                               {"dpo", Task::Dpo}, {"reward", Task::Reward}}))},
+                                               {"dpo", Task::Dpo}, {"reward", Task::Reward},
+                                               {"grpo", Task::Grpo}, {"distill", Task::Distill}}))},
     {"loss", Compile, "none",
         "`FILE.py:NAME`, [a function in PyTorch](importing.md#a-loss-of-your-own) in the place of "
         "cross-entropy, for `pretrain` and `sft`.",
@@ -171,6 +179,58 @@ std::vector<Key> makeKeys() {
     {"seq_length", Compile, "1024",
         "Tokens in a sequence.",
         READ(r.seqLength = v.integer(1, maxSize))},
+    {"grpo.rewards", Run, "[]",
+        "[Functions and reward models](grpo.md#rewards), whose weighted sum is the reward: "
+        "`[rewards.py:correct, {function: rewards.py:brief, weight: 0.5}, {model: FOLDER}]`.",
+        readRewards},
+    {"grpo.generations", Compile, "8",
+        "The completions of a prompt. `global_batch_size` counts completions.",
+        READ_GRPO(objective.rollouts.generations, v.integer(2, maxSize), 8)},
+    {"grpo.max_tokens", Compile, "512",
+        "The most tokens of a completion. `seq_length` must hold a prompt beside them.",
+        READ_GRPO(objective.rollouts.maxTokens, readMaxTokens(v, r, Task::Grpo), 512)},
+    {"grpo.temperature", Run, "1.0",
+        "Divides the logits, in sampling and in the loss.",
+        READ_GRPO(run.temperature, v.number(temperatures), 1)},
+    {"grpo.loss", Compile, "dapo",
+        "Or [`grpo`, `dr_grpo` or `cispo`](grpo.md#the-loss).",
+        READ_GRPO(objective.policy.loss, v.oneOf({"dapo", "grpo", "dr_grpo", "cispo"}), "dapo")},
+    {"grpo.importance", Compile, "token",
+        "`sequence` gives a completion one importance ratio, as GSPO does with `loss: grpo`.",
+        READ_GRPO(objective.policy.weighsSequences, v.oneOf({"token", "sequence"}) != "token", false)},
+    {"grpo.iterations", Compile, "1",
+        "Steps on one batch of completions.",
+        READ_GRPO(objective.rollouts.iterations, v.integer(1, 1 << 10), 1)},
+    {"grpo.epsilon", Run, "0.2",
+        "A ratio is clipped below 1 − this.",
+        READ_GRPO(run.policy.epsilon, v.number(positive), 0.2)},
+    {"grpo.epsilon_high", Run, "auto",
+        "And above 1 + this. `auto` is `epsilon`. Under `cispo` it is the ratio's cap, such as 5.",
+        READ_GRPO(run.policy.epsilonHigh, UNLESS("auto", v.number(positive)), std::nullopt)},
+    {"grpo.beta", Compile, "0",
+        "The weight of the KL term, against the model before step 1.",
+        READ_GRPO(objective.policy.beta, v.number(notNegative), 0)},
+    {"distill.teacher", Run, "none",
+        "A model with the same vocabulary, named as `model` is. Another folder with the same config "
+        "compiles nothing.",
+        readTeacher},
+    {"distill.beta", Compile, "0",
+        "Of the [generalised Jensen-Shannon divergence](distillation.md): 0 is KL(teacher ‖ student), "
+        "and 1 the reverse.",
+        READ_DISTILL(objective.distillation.beta, v.number(shares), 0)},
+    {"distill.temperature", Run, "1.0",
+        "Divides both models' logits, and the student's in sampling.",
+        READ_DISTILL(run.temperature, v.number(temperatures), 1)},
+    {"distill.on_policy", Compile, "false",
+        "`true` has the student write the completions, for data that is prompts.",
+        READ_DISTILL(objective.distillation.onPolicy, v.boolean(), false)},
+    {"distill.max_tokens", Compile, "auto",
+        "The most tokens of such a completion. `auto` is 512, or half of `seq_length` if that is less.",
+        readDistilledTokens},
+    {"sampling_batch_size", Compile, "auto",
+        "The completions that a replica samples at a time, in `grpo` and on-policy `distill`. `auto` is "
+        "all that fit, up to 256 on a GPU and 64 on a CPU.",
+        readSamplingBatchSize},
     {"micro_batch_size", Compile, "auto",
         "Sequences per data-parallel rank in a micro-batch, up to 2²⁶ tokens. It changes speed and memory, "
         "but not the result beyond rounding. `auto` is the "
@@ -192,7 +252,8 @@ std::vector<Key> makeKeys() {
         " top, and the exit status is 75.",
         READ(r.run.timeLimitSeconds = UNLESS("none", v.seconds()))},
     {"timeout", Run, "10m",
-        "A job that [stands still](clusters.md#when-a-rank-fails) for this long is ended. `none` "
+        "A job that [stands still](clusters.md#when-a-rank-fails) for this long is ended, and so is one "
+        "whose reward function takes longer. `none` "
         "waits for ever.",
         readTimeout},
     {"restarts", Run, "0",
@@ -208,6 +269,9 @@ std::vector<Key> makeKeys() {
     {"seeds.data", Run, "",
         "That of shuffling and blending.",
         READ(r.run.seeds.data = UNLESS("auto", v.seed()))},
+    {"seeds.sampling", Run, "",
+        "That of completions.",
+        READ(r.run.seeds.sampling = UNLESS("auto", v.seed()))},
     {"seeds.attention_dropout", Run, "",
         "That of attention's dropout.",
         READ(r.run.seeds.attentionDropout = UNLESS("auto", v.seed()))},
@@ -229,7 +293,7 @@ std::vector<Key> makeKeys() {
     {"data.pack", Compile, "false",
         "[Several samples or pairs to a sequence](fine-tuning.md#packing); in pretraining, documents do not see"
         " each other.",
-        READ(r.objective.packed = v.boolean())},
+        readPack},
     {"data.patch_budget", Compile, "auto",
         "The patches of [images](images.md#the-patch-budget) that a sequence has room for. `max` is as"
         " many as its tokens can stand for, and 0 leaves the vision tower out. `auto` goes by the data.",
@@ -342,7 +406,8 @@ std::vector<Key> makeKeys() {
     {"moe.capacity_factor", Compile, "none",
         "An expert keeps at most this multiple of an even share of a sequence's tokens, the earliest "
         "ones. `none` drops nothing.",
-        READ(r.balancing.capacityFactor = v.is("none") ? 0 : v.number(positive))},
+        READ(r.balancing.capacityFactor = v.is("none") ? 0 : v.number(positive);
+             refuseInSampling(v, r, r.balancing.capacityFactor != 0))},
     {"moe.mtp_loss", Compile, "0",
         "The coefficient of the loss in predicting the token after the next. 0 leaves that layer "
         "untrained.",
@@ -419,6 +484,9 @@ std::vector<Key> makeKeys() {
 
 #undef READ
 #undef READ_DPO
+#undef READ_DISTILL
+#undef READ_GRPO
+#undef READ_OF_TASK
 #undef READ_MUON
 #undef UNLESS
 

@@ -1,12 +1,14 @@
 #include "runtime/recipe/Readers.h"
 
 #include "runtime/recipe/Scalars.h"
+#include "runtime/support/Error.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+#include <numeric>
 
 namespace lfc::recipe {
 namespace fs = std::filesystem;
@@ -42,30 +44,44 @@ std::string readDataSet(Value &value, std::string_view needed) {
 
 } // namespace
 
-void readModel(Value &value, Recipe &recipe) {
+void readModelName(Value &value, fs::path &folder, std::optional<std::string> &hubName) {
   constexpr std::string_view needed = "a Hugging Face folder or a hub name";
   std::string text = value.expanded(needed);
-  recipe.run.model = value.locate(needed);
+  folder = value.locate(needed);
   std::error_code ignored;
-  if (!fs::exists(recipe.run.model, ignored) && looksLikeHubName(text))
-    recipe.hubName = text;
-  value.replace(recipe.hubName.value_or(recipe.run.model));
+  if (!fs::exists(folder, ignored) && looksLikeHubName(text))
+    hubName = text;
+  value.replace(hubName.value_or(folder));
 }
 
-void readLoss(Value &value, Recipe &recipe) {
-  if (value.is("none"))
-    return;
+void readModel(Value &value, Recipe &recipe) {
+  readModelName(value, recipe.run.model, recipe.hubName);
+}
+
+PythonFunction readFunction(Value &value) {
   constexpr std::string_view needed = "FILE.py:NAME";
   const std::string text = value.path(needed);
   const size_t colon = text.rfind(':');
   if (colon == std::string::npos || colon + 1 == text.size() ||
       !text.substr(0, colon).ends_with(".py"))
     value.refuse(needed);
-  if (recipe.objective.sideCount() > 1)
+  return {text.substr(0, colon), text.substr(colon + 1)};
+}
+
+void readLoss(Value &value, Recipe &recipe) {
+  using models::Task;
+  const Task task = recipe.objective.task;
+  if (recipe.graph && (task == Task::Grpo || task == Task::Distill))
+    throw InputError(
+        "graph is set, but under grpo and distill lfc builds the model for several uses; "
+        "leave the key out, and bring a changed model with trust_remote_code");
+  if (value.is("none"))
+    return;
+  recipe.loss = readFunction(value);
+  if (task != Task::Pretrain && task != Task::Sft)
     value.object("only pretrain and sft take a loss of their own; leave the key out");
   if (recipe.graph)
     value.object("a graph has its loss in it; leave either key out");
-  recipe.loss = {text.substr(0, colon), text.substr(colon + 1)};
 }
 
 /// A description's file is a path like any other.
@@ -128,15 +144,18 @@ void readDevices(Value &value, Recipe &recipe) {
 }
 
 void readGlobalBatchSize(Value &value, Recipe &recipe) {
-  if (recipe.choosesLayout) { // for which any will do
-    recipe.globalBatchSize = value.is("auto") ? 0 : value.integer(1, maxSize);
-    return;
-  }
-  int64_t unit = recipe.microBatchSize * recipe.parallel.dp;
+  const int64_t group = recipe.objective.rollouts.generations;
+  if (recipe.choosesLayout && value.is("auto"))
+    return; // it depends on the devices
+  // Where the layout is open, any size of micro-batch will do.
+  int64_t unit =
+      std::lcm(recipe.choosesLayout ? 1 : recipe.microBatchSize * recipe.parallel.dp, group);
   std::string rule =
       fmt::format("must be a multiple of micro_batch_size ({})", recipe.microBatchSize);
   if (recipe.parallel.dp > 1)
     rule += fmt::format(" x parallel.dp ({})", recipe.parallel.dp);
+  if (group > 1)
+    rule += fmt::format(", and of grpo.generations ({})", group);
   if (unit > maxSize)
     value.object(fmt::format("{}, and at most {}; lower either", rule, maxSize));
   recipe.globalBatchSize =

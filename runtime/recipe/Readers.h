@@ -8,6 +8,11 @@ namespace lfc::recipe {
 
 inline constexpr int64_t maxRanks = 1 << 20;
 
+/// Sets `hubName` too, where the value is no folder and has the form of one.
+void readModelName(Value &value, std::filesystem::path &folder,
+                   std::optional<std::string> &hubName);
+PythonFunction readFunction(Value &value);
+
 void readModel(Value &value, Recipe &recipe);
 void readLoss(Value &value, Recipe &recipe);
 void readTarget(Value &value, Recipe &recipe);
@@ -37,8 +42,17 @@ void readTrainedTokens(Value &value, Recipe &recipe);
 void readDpoMargin(Value &value, Recipe &recipe);
 void readLabelSmoothing(Value &value, Recipe &recipe);
 void readDpoReference(Value &value, Recipe &recipe);
-/// Refuses a key of `dpo` that is set for another task.
-void checkDpoKey(const Value &value, const Recipe &recipe, bool isDefault);
+/// Whether `task` is the recipe's. Under another, it refuses a key of that task that is set.
+bool isForTask(const Value &value, const Recipe &recipe, models::Task task, bool isDefault);
+
+void readRewards(Value &value, Recipe &recipe);
+int64_t readMaxTokens(Value &value, const Recipe &recipe, models::Task task);
+void readTeacher(Value &value, Recipe &recipe);
+void readDistilledTokens(Value &value, Recipe &recipe);
+void readSamplingBatchSize(Value &value, Recipe &recipe);
+void readPack(Value &value, Recipe &recipe);
+/// For a key that would make the forward pass of training differ from that of sampling.
+void refuseInSampling(const Value &value, const Recipe &recipe, bool isSet);
 
 /// What `optimizer.lr: auto` comes to.
 double defaultLearningRateFor(const Recipe &recipe);

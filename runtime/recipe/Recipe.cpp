@@ -66,6 +66,11 @@ std::map<std::string, std::string> describe(const models::Balancing &balancing) 
 }
 
 void findLocalModel(Recipe &recipe) {
+  if (recipe.teacherHubName)
+    throw InputError(
+        "distill.teacher is {}, which is no folder here, and lfc-run downloads nothing; "
+        "add distill.teacher=FOLDER, or gather everything with `lfc train --stage DIR`",
+        *recipe.teacherHubName);
   if (!recipe.hubName)
     return;
   if (recipe.needsWeights())

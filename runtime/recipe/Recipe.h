@@ -4,8 +4,8 @@
 #pragma once
 
 #include "runtime/options/CompileKeys.h"
+#include "runtime/options/RunOptions.h"
 #include "runtime/recipe/Value.h"
-#include "runtime/train/RunOptions.h"
 
 #include <cstdint>
 #include <filesystem>
@@ -43,6 +43,7 @@ struct Recipe : CompileKeys {
   /// Set where `model` is no folder and has the form of a hub name. `run.model` is then the folder
   /// that was looked for.
   std::optional<std::string> hubName;
+  std::optional<std::string> teacherHubName; ///< likewise, for `run.teacher`
   std::string frontend = "auto";
   bool trustsCode = false;
   std::optional<std::filesystem::path> graph;

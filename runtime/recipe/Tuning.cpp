@@ -39,12 +39,17 @@ void readLora(Value &value, Recipe &recipe) {
     lora.alpha = alpha->number(positive);
   if (auto &targets = *member++)
     lora.targets = readTargets(*targets);
-  if (auto &dropout = *member++)
+  if (auto &dropout = *member++) {
     lora.dropout = dropout->number(belowOne);
+    refuseInSampling(*dropout, recipe, lora.dropout > 0);
+  }
   if (auto &base = *member++)
     lora.nf4 = base->oneOf({"none", "nf4"}) == "nf4";
-  if (auto &layers = *member++)
+  if (auto &layers = *member++) {
     lora.localLayers = layers->integer(0);
+    if (lora.localLayers > 0 && recipe.objective.task == Task::Grpo)
+      layers->object("the local rule knows nothing of rewards; leave the key out");
+  }
   for (double *field : {&lora.localLr, &lora.localLrRatio})
     if (auto &rate = *member++) {
       *field = rate->number(positive);
@@ -103,9 +108,11 @@ void readTrainedTokens(Value &value, Recipe &recipe) {
     recipe.namedTokens = names;
 }
 
-void checkDpoKey(const Value &value, const Recipe &recipe, bool isDefault) {
-  if (!isDefault && recipe.objective.task != Task::Dpo)
-    value.object("task is not dpo; set task=dpo, or leave the key out");
+bool isForTask(const Value &value, const Recipe &recipe, Task task, bool isDefault) {
+  const char *name = task == Task::Dpo ? "dpo" : task == Task::Grpo ? "grpo" : "distill";
+  if (!isDefault && recipe.objective.task != task)
+    value.object(fmt::format("task is not {0}; set task={0}, or leave the key out", name));
+  return recipe.objective.task == task;
 }
 
 void readDpoMargin(Value &value, Recipe &recipe) {
@@ -122,7 +129,7 @@ void readDpoMargin(Value &value, Recipe &recipe) {
 void readLabelSmoothing(Value &value, Recipe &recipe) {
   models::Preference &dpo = recipe.objective.preference;
   dpo.labelSmoothing = value.number(belowHalf);
-  checkDpoKey(value, recipe, dpo.labelSmoothing == 0);
+  isForTask(value, recipe, Task::Dpo, dpo.labelSmoothing == 0);
   if (dpo.labelSmoothing != 0 && (dpo.loss == "hinge" || dpo.loss == "ipo"))
     value.object(fmt::format("dpo.loss={} has no labels to smooth; leave the key out", dpo.loss));
 }
@@ -131,7 +138,7 @@ void readDpoReference(Value &value, Recipe &recipe) {
   if (value.is("start"))
     return;
   recipe.run.reference = value.path("a model's folder");
-  checkDpoKey(value, recipe, false);
+  isForTask(value, recipe, Task::Dpo, false);
   if (!recipe.objective.preference.hasReference())
     value.object("SimPO has no reference; leave the key out");
 }
@@ -140,7 +147,7 @@ double defaultLearningRateFor(const Recipe &recipe) {
   Task task = recipe.objective.task;
   if (task == Task::Pretrain)
     return recipe.lora ? 3e-3 : 3e-4;
-  if (task == Task::Sft)
+  if (task == Task::Sft || task == Task::Distill)
     return recipe.lora ? 1e-4 : 1e-5;
   return recipe.lora ? 1e-5 : 1e-6;
 }

@@ -109,6 +109,24 @@ private:
   std::vector<std::set<std::string>> objects;
 };
 
+/// Takes each byte of its strings for a character of Latin-1, which makes any of them valid text.
+nlohmann::json fromLatin1(const nlohmann::json &value) {
+  if (value.is_string()) {
+    std::string text;
+    for (unsigned char byte : value.get_ref<const std::string &>())
+      text += byte < 0x80 ? std::string{char(byte)}
+                          : std::string{char(0xC0 | byte >> 6), char(byte & 0xBF)};
+    return text;
+  }
+  if (!value.is_structured())
+    return value;
+  nlohmann::json result(value.type());
+  for (const auto &item : value.items())
+    (value.is_array() ? result.emplace_back() : result[fromLatin1(item.key()).get<std::string>()]) =
+        fromLatin1(item.value());
+  return result;
+}
+
 } // namespace
 
 json parseJson(std::string_view text, const std::string &name) {
@@ -163,6 +181,14 @@ std::string readModelConfig(const fs::path &folder, std::string_view overrides) 
     else
       config[key] = value;
   return dumpJson(config);
+}
+
+// The library writes nothing but UTF-8, so the bytes pass through it as Latin-1.
+std::string requestText(const nlohmann::json &request) {
+  std::string text = fromLatin1(request).dump(), bytes;
+  for (auto at = text.begin(); at != text.end(); ++at)
+    bytes += *at == '\xC2' ? *++at : *at == '\xC3' ? char(*++at | 0x40) : *at;
+  return bytes;
 }
 
 } // namespace lfc

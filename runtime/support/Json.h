@@ -26,4 +26,7 @@ std::string dumpJson(const json &value, int indent = -1);
 /// top-level key of the JSON object `overrides` replaced. Throws InputError.
 std::string readModelConfig(const std::filesystem::path &folder, std::string_view overrides);
 
+/// JSON for lfc's Python package. It keeps the bytes of a path that is not UTF-8.
+std::string requestText(const json &request);
+
 } // namespace lfc

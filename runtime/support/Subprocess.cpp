@@ -1,11 +1,16 @@
 #include "runtime/support/Subprocess.h"
 
+#include "runtime/support/Pulse.h"
+
+#include <poll.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
@@ -22,12 +27,13 @@ std::vector<char *> nullTerminated(std::vector<std::string> &strings) {
   return pointers;
 }
 
-/// This process's, with a `variable` that is not empty in the place of any of its name.
-std::vector<std::string> environmentWith(const std::string &variable) {
-  std::string name = variable.substr(0, variable.find('=') + 1);
-  std::vector<std::string> variables(name.empty() ? 0 : 1, variable);
+/// This process's, as the options change it.
+std::vector<std::string> environmentFor(const SpawnOptions &options) {
+  auto nameOf = [](std::string_view variable) { return variable.substr(0, variable.find('=')); };
+  std::vector<std::string> variables(options.variable.empty() ? 0 : 1, options.variable);
   for (char **each = environ; *each; ++each)
-    if (name.empty() || !std::string_view(*each).starts_with(name))
+    if (nameOf(*each) != nameOf(options.variable) &&
+        std::ranges::count(options.hidden, nameOf(*each)) == 0)
       variables.emplace_back(*each);
   return variables;
 }
@@ -41,17 +47,9 @@ fs::path makeTemporaryFolder() {
   return fs::absolute(name);
 }
 
-} // namespace
-
-MemoryFile::MemoryFile(std::string_view content) : Descriptor(memfd_create("lfc", MFD_CLOEXEC)) {
-  if (!*this || pwrite(get(), content.data(), content.size(), 0) != std::ssize(content))
-    throw RunError("cannot make a file in memory: {}", std::strerror(errno));
-}
-
-pid_t spawn(std::vector<std::string> command, const MemoryFile &output,
-            const SpawnOptions &options) {
-  MemoryFile input(options.input);
-  std::vector<std::string> variables = environmentWith(options.variable);
+pid_t spawnBetween(const Descriptor &input, std::vector<std::string> command,
+                   const Descriptor &output, const SpawnOptions &options) {
+  std::vector<std::string> variables = environmentFor(options);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, output.get(), STDOUT_FILENO);
@@ -72,6 +70,58 @@ pid_t spawn(std::vector<std::string> command, const MemoryFile &output,
   if (error)
     throw NotStarted(command.front(), std::strerror(error));
   return child;
+}
+
+} // namespace
+
+MemoryFile::MemoryFile(std::string_view content) : Descriptor(memfd_create("lfc", MFD_CLOEXEC)) {
+  if (!*this || pwrite(get(), content.data(), content.size(), 0) != std::ssize(content))
+    throw RunError("cannot make a file in memory: {}", std::strerror(errno));
+}
+
+pid_t spawn(std::vector<std::string> command, const MemoryFile &output,
+            const SpawnOptions &options) {
+  return spawnBetween(MemoryFile(options.input), std::move(command), output, options);
+}
+
+Coprocess::Coprocess(std::vector<std::string> command, std::vector<std::string> hiddenVariables) {
+  std::array<int, 2> ends = {};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    throw RunError("cannot make a socket: {}", std::strerror(errno));
+  socket = Descriptor(ends[0]);
+  const Descriptor theirs(ends[1]);
+  SpawnOptions options{.sharesErrors = true, .hidden = std::move(hiddenVariables)};
+  sigemptyset(&options.detachedMask.emplace());
+  child = spawnBetween(theirs, std::move(command), theirs, options);
+}
+
+Coprocess::~Coprocess() {
+  constexpr int patienceMilliseconds = 3000;
+  shutdown(socket.get(), SHUT_WR);
+  pollfd ending{socket.get(), POLLIN, 0};
+  poll(&ending, 1, patienceMilliseconds);
+  kill(-child, SIGKILL);
+  waitpid(child, nullptr, 0);
+}
+
+std::optional<std::string> Coprocess::ask(std::string line) {
+  line += '\n';
+  for (std::string_view rest = line; !rest.empty();) {
+    ssize_t sent = send(socket.get(), rest.data(), rest.size(), MSG_NOSIGNAL);
+    if (sent < 0 && errno != EINTR)
+      return std::nullopt;
+    rest.remove_prefix(std::max<ssize_t>(sent, 0));
+  }
+  std::string answer;
+  for (std::vector<char> piece(1 << 16); !answer.ends_with('\n'); pulse::advance()) {
+    if (pollfd waiting{socket.get(), POLLIN, 0}; poll(&waiting, 1, /*timeout=*/100) <= 0)
+      continue;
+    ssize_t count = recv(socket.get(), piece.data(), piece.size(), 0);
+    if (count == 0 || (count < 0 && errno != EINTR))
+      return std::nullopt;
+    answer.append(piece.data(), std::max<ssize_t>(count, 0));
+  }
+  return answer;
 }
 
 Ended runCommand(const std::vector<std::string> &command, std::optional<std::chrono::seconds> limit,

@@ -37,6 +37,8 @@ struct SpawnOptions {
   std::optional<sigset_t> detachedMask;
   /// NAME=VALUE, for the child alone.
   std::string variable;
+  /// The names of variables that the child does not get.
+  std::vector<std::string> hidden;
 };
 
 /// Starts a child that the caller must wait for. Throws NotStarted.
@@ -52,6 +54,24 @@ struct Ended {
 /// Spawns a child and waits for it. It is killed at the `limit`.
 Ended runCommand(const std::vector<std::string> &command,
                  std::optional<std::chrono::seconds> limit = {}, const SpawnOptions &options = {});
+
+/// A child that answers each line of its input with one of its output. It shares standard error,
+/// and has a session of its own, all of whose group ends with this object.
+class Coprocess {
+public:
+  /// Throws NotStarted.
+  Coprocess(std::vector<std::string> command, std::vector<std::string> hiddenVariables);
+  Coprocess(Coprocess &&) = delete;
+  ~Coprocess();
+
+  /// Empty if the child has ended. Waiting counts as progress, so the child must limit its own
+  /// time.
+  std::optional<std::string> ask(std::string line);
+
+private:
+  Descriptor socket;
+  pid_t child = 0;
+};
 
 /// Replaces this process. Throws NotStarted.
 [[noreturn]] void becomeCommand(std::vector<std::string> command);

@@ -19,6 +19,18 @@ void checkOptions(const RunOptions &options) {
                      *options.checkpoint.keepEvery);
 }
 
+void checkRewards(const RunOptions &options) {
+  if (options.policy.rewards.empty())
+    throw InputError("task is grpo, but grpo.rewards is not set; name a function, as in "
+                     "grpo.rewards=rewards.py:correct");
+  for (const RewardOptions &reward : options.policy.rewards)
+    if (!reward.function.empty() && !isFile(reward.source))
+      throw InputError(
+          "grpo.rewards has {}, which is no file; a path in a recipe is relative to the "
+          "recipe",
+          reward.source);
+}
+
 void checkNeedsNoGraph(const fs::path &model, const RunOptions &options) {
   for (const fs::path &start : {model, options.from ? options.from->checkpoint : "",
                                 options.loraInit.value_or(""), options.reference.value_or("")})

@@ -152,6 +152,8 @@ void Checkpointer::publish(Fingerprints fingerprints) {
           return;
         folder.checkHeld();
         OutputFile(folder.metricsPath()).sync();
+        if (artifact.rollouts())
+          OutputFile(folder.rolloutsPath()).sync();
         start.stepper->reference.save(draft, artifact);
         completeCheckpoint(draft, artifact, state, fingerprints, options.recipe, start.companions);
         folder.publishDraft(state.position.step, options.checkpoint.keepEvery);

@@ -50,8 +50,9 @@ bool holdsTrainedTokens(const TensorTable::Entry &entry) {
 }
 
 /// Trained tokens start from the base's rows.
-void startTrainedTokens(const schema::Artifact &artifact, const TensorFiles &base, Device &device) {
-  for (const TensorTable::Entry &entry : masterWeights(artifact).entries)
+void startTrainedTokens(const TensorTable &table, const TensorFiles &base, Device &device) {
+  const schema::Artifact &artifact = *table.artifact;
+  for (const TensorTable::Entry &entry : table.entries)
     if (holdsTrainedTokens(entry)) {
       std::string name = entry.parameter->name()->str();
       base.loadRows(entry, name.substr(0, name.size() - tokenRowsSuffix.size()) + ".weight",
@@ -59,7 +60,25 @@ void startTrainedTokens(const schema::Artifact &artifact, const TensorFiles &bas
     }
 }
 
+/// An adapter from another task has no head for this one, which then stays fresh. Likewise, tokens
+/// that it did not train keep the base's rows.
+TensorTable heldByAdapter(TensorTable table, const fs::path &folder, Job &job) {
+  std::erase_if(table.entries, [&](const TensorTable::Entry &entry) {
+    return (isNewTensor(*table.artifact, *entry.parameter) || holdsTrainedTokens(entry)) &&
+           !adapterHolds(folder, entry.name, job);
+  });
+  return table;
+}
+
 } // namespace
+
+std::string loadReference(const schema::Artifact &artifact, const fs::path &folder,
+                          Stepper *stepper, Job &job) {
+  TensorTable table = referenceWeights(artifact);
+  if (artifact.adapter())
+    table = heldByAdapter(std::move(table), folder, job);
+  return hexadecimal(TensorFiles(folder, std::move(table), job).read(deviceOf(stepper)));
+}
 
 void checkAdapter(const schema::Adapter &compiled, const char *key, const fs::path &folder) {
   if (!isAdapterFolder(folder) || !hasSafetensors(folder, "adapter_model"))
@@ -107,7 +126,11 @@ std::string loadModel(const schema::Artifact &artifact, const std::optional<fs::
   uint64_t fingerprint = files.read(deviceOf(stepper), artifact.adapter() ? nullptr : kept);
   verifyIfCheckpoint(*folder, job, fingerprint);
   if (stepper && artifact.adapter())
-    together(job, [&] { startTrainedTokens(artifact, files, stepper->device()); });
+    together(job, [&] {
+      startTrainedTokens(masterWeights(artifact), files, stepper->device());
+      if (artifact.reference())
+        startTrainedTokens(referenceWeights(artifact), files, stepper->device());
+    });
   return hexadecimal(fingerprint);
 }
 
@@ -119,13 +142,7 @@ bool adapterHolds(const fs::path &folder, const std::string &name, Job &job) {
 std::string loadAdapter(const schema::Artifact &artifact, const char *key, const fs::path &folder,
                         Stepper *stepper, Job &job) {
   onFirstRank(job, [&] { checkAdapter(*artifact.adapter(), key, folder); });
-  // An adapter from another task has no head for this one, which then stays fresh. Likewise,
-  // tokens that it did not train keep the base's rows.
-  TensorTable table = masterWeights(artifact);
-  std::erase_if(table.entries, [&](const TensorTable::Entry &entry) {
-    return (isNewTensor(artifact, *entry.parameter) || holdsTrainedTokens(entry)) &&
-           !adapterHolds(folder, entry.name, job);
-  });
+  TensorTable table = heldByAdapter(masterWeights(artifact), folder, job);
   if (artifact.objective() == schema::Objective::Reward) // which has no head over tokens
     table.ignoredSuffixes.emplace_back(tokenRowsSuffix);
   uint64_t fingerprint = TensorFiles(folder, std::move(table), job).read(deviceOf(stepper));

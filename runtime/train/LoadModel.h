@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "runtime/train/Stepper.h"
+#include "runtime/step/Stepper.h"
 #include "runtime/weights/TensorTable.h"
 
 namespace lfc::runtime {
@@ -21,6 +21,11 @@ std::string loadModel(const schema::Artifact &artifact, const std::optional<fs::
 /// Loads a PEFT folder, and returns its fingerprint. `key` is the recipe's, for messages.
 std::string loadAdapter(const schema::Artifact &artifact, const char *key, const fs::path &folder,
                         Stepper *stepper, Job &job);
+
+/// Fills the artifact's `reference` from a folder that its trained tensors would load from, and
+/// returns the fingerprint. Under LoRA it follows `loadModel`.
+std::string loadReference(const schema::Artifact &artifact, const fs::path &folder,
+                          Stepper *stepper, Job &job);
 
 /// Whether a PEFT folder has a tensor of this name.
 bool adapterHolds(const fs::path &folder, const std::string &name, Job &job);

@@ -1,35 +1,42 @@
 #include "runtime/train/Metrics.h"
 
+#include "runtime/support/Pulse.h"
+
 #include <fmt/core.h>
 
 #include <charconv>
 #include <cmath>
+#include <cstring>
+#include <fstream>
 
 namespace lfc::runtime {
 namespace {
 
 constexpr std::string_view lineStart = R"({"step": )";
 
-/// The length of the whole lines that precede the first one after `lastStep`.
-size_t lengthUpTo(std::string_view text, uint64_t lastStep) {
-  size_t length = 0;
-  for (size_t end = text.find('\n'); end != std::string_view::npos; end = text.find('\n', length)) {
-    std::string_view line = text.substr(length, end - length);
+} // namespace
+
+OutputFile continueLog(const fs::path &path, uint64_t lastStep) {
+  OutputFile file(path);
+  std::ifstream stream(path, std::ios::binary);
+  uint64_t length = 0;
+  for (std::string line; lastStep > 0 && std::getline(stream, line) && !stream.eof();) {
     uint64_t step = 0;
     if (line.starts_with(lineStart))
       std::from_chars(line.data() + lineStart.size(), line.data() + line.size(), step);
     if (step > lastStep)
       break;
-    length = end + 1;
+    length += line.size() + 1;
+    pulse::advance();
   }
-  return length;
+  if (stream.bad() || !stream.is_open())
+    throw RunError("cannot read {}: {}", path.string(), std::strerror(errno));
+  file.truncate(length);
+  return file;
 }
 
-} // namespace
-
 MetricsFile::MetricsFile(const fs::path &path, uint64_t lastStep)
-    : file(path), events(path.parent_path() / "tensorboard", lastStep) {
-  file.truncate(lastStep == 0 ? 0 : lengthUpTo(readFile(path), lastStep));
+    : file(continueLog(path, lastStep)), events(path.parent_path() / "tensorboard", lastStep) {
   line.reserve(2048);
 }
 
@@ -59,6 +66,7 @@ void MetricsFile::append(const StepRecord &record) {
     writeToBoth(metric.name, metric.value);
   writeToBoth("val_loss", record.validationLoss);
   writeToBoth("val_accuracy", record.validationAccuracy);
+  writeToBoth("val_reward", record.validationReward);
   file.write(line.append(record.skipped ? R"(, "skipped": true})" : "}").append("\n"));
 
   events.add("lr", static_cast<float>(record.learningRate));

@@ -19,7 +19,7 @@ double remainingShare(DecayShape shape, double progress) {
 } // namespace
 
 Plan planRun(const RunOptions &options, const Dataset &data, uint64_t batchSize,
-             const Position &position) {
+             const Position &position, uint64_t iterations) {
   if (options.steps) {
     uint64_t steps = *options.steps;
     if (steps < position.step)
@@ -43,7 +43,9 @@ Plan planRun(const RunOptions &options, const Dataset &data, uint64_t batchSize,
                      epochs, options.output.string(), position.step,
                      static_cast<double>(position.sequence - position.firstSequence) /
                          epochSequences);
-  uint64_t steps = position.step + data.batchCount(position.sequence, endSequence, batchSize);
+  uint64_t batches = (position.step + iterations - 1) / iterations +
+                     data.batchCount(position.sequence, endSequence, batchSize);
+  uint64_t steps = std::min(batches, maxSteps + 1) * iterations;
   if (steps > maxSteps)
     throw InputError("epochs is {}, which takes more than the {} steps that a run may have", epochs,
                      maxSteps);

@@ -2,7 +2,7 @@
 
 #include "runtime/checkpoint/RunState.h"
 #include "runtime/data/Dataset.h"
-#include "runtime/train/RunOptions.h"
+#include "runtime/options/RunOptions.h"
 
 #include <limits>
 
@@ -38,8 +38,9 @@ struct Plan {
   LearningRate learningRate;
 };
 
-/// Throws InputError if the run would end before `position`, or never.
+/// Each batch serves `iterations` steps. Throws InputError if the run would end before `position`,
+/// or never.
 Plan planRun(const RunOptions &options, const Dataset &data, uint64_t batchSize,
-             const Position &position);
+             const Position &position, uint64_t iterations = 1);
 
 } // namespace lfc::runtime

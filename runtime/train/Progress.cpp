@@ -42,7 +42,8 @@ void Progress::show(const StepRecord &record) {
   average(stepTokens, static_cast<double>(record.inputTokens));
   average(stepFlops, record.flops);
   secondsUnshown += record.seconds;
-  bool stays = stepsSeen == 1 || record.step == steps || record.validationLoss || record.skipped;
+  bool stays = stepsSeen == 1 || record.step == steps || record.validationLoss ||
+               record.validationReward || record.skipped;
   if (!stays && secondsUnshown < (log.isTerminal() ? 0.1 : 2.0))
     return;
   secondsUnshown = 0;
@@ -50,6 +51,11 @@ void Progress::show(const StepRecord &record) {
   fmt::format_to(out, "  loss {:.4f}", record.loss);
   if (record.validationLoss)
     fmt::format_to(out, "  val_loss {:.4f}", *record.validationLoss);
+  if (auto reward = std::ranges::find(record.metrics, "reward", &Metric::name);
+      reward != record.metrics.end())
+    fmt::format_to(out, "  reward {:.4g}", reward->value);
+  if (record.validationReward)
+    fmt::format_to(out, "  val_reward {:.4g}", *record.validationReward);
   fmt::format_to(out, "  {:.0f} tokens/s", stepTokens / stepSeconds);
   if (peakFlops > 0)
     fmt::format_to(out, "  {:.0f}% MFU", 100 * stepFlops / peakFlops / stepSeconds);

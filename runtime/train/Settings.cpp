@@ -1,7 +1,7 @@
 #include "runtime/train/Settings.h"
 
+#include "runtime/step/Stepper.h"
 #include "runtime/support/Hash.h"
-#include "runtime/train/Stepper.h"
 #include "runtime/weights/TensorTable.h"
 
 #include <fmt/format.h>
@@ -71,6 +71,11 @@ Settings fixedSettings(const schema::Artifact &artifact, const RunOptions &optio
   if (const flatbuffers::String *loss = artifact.model()->loss())
     settings["loss"] =
         fmt::format("a function with the hash {:016x}", hashText(loss->string_view()));
+  if (const schema::Rollouts *rollouts = artifact.rollouts()) {
+    settings["grpo.generations"] = fmt::to_string(rollouts->generations());
+    settings["grpo.iterations"] = fmt::to_string(rollouts->iterations());
+    settings["seeds.sampling"] = fmt::to_string(streamSeed(options, "sampling"));
+  }
   settings["task"] = taskName(artifact.objective());
   settings["lora"] = artifact.adapter() ? artifact.adapter()->description()->str() : "none";
   settings["optimizer.name"] = artifact.optimizer()->name()->str();
@@ -104,8 +109,20 @@ Settings adjustableSettings(const schema::Artifact &artifact, const RunOptions &
   settings.insert(options.expertKeys.begin(), options.expertKeys.end());
   if (artifact.optimizer()->slice_functions()->size() > 0)
     settings["Muon"] = artifact.optimizer()->muon()->str();
-  if (artifact.preference())
-    settings["dpo"] = artifact.preference()->str();
+  const std::string task = taskName(artifact.objective());
+  if (artifact.loss_settings())
+    settings[task] = artifact.loss_settings()->str();
+  if (artifact.rollouts() || artifact.teacher())
+    settings[task + ".temperature"] = describe(options.temperature);
+  if (artifact.objective() == schema::Objective::Grpo) {
+    const auto &[rewards, epsilon, epsilonHigh] = options.policy;
+    settings["grpo.epsilon"] = describe(epsilon);
+    settings["grpo.epsilon_high"] = describe(epsilonHigh.value_or(epsilon));
+    for (std::string &text = settings["grpo.rewards"];
+         const auto &[source, function, weight] : rewards)
+      text += fmt::format("{}{} x {}", text.empty() ? "" : " + ", describe(weight),
+                          function.empty() ? source : function);
+  }
   if (rate.schedule != Schedule::Constant) {
     settings["optimizer.min_lr"] = describe(rate.least);
     settings["optimizer.schedule_steps"] = fmt::to_string(rate.scheduleSteps);

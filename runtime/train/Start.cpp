@@ -2,6 +2,7 @@
 
 #include "runtime/ranks/Agreement.h"
 #include "runtime/support/Pulse.h"
+#include "runtime/train/FrozenModels.h"
 #include "runtime/train/LoadModel.h"
 #include "runtime/train/ReferenceModel.h"
 #include "runtime/train/Settings.h"
@@ -130,6 +131,7 @@ private:
       checkModelFolder(artifact, options.model, job); // before a device is opened
     start.state.fixed.merge(starting.load(openStepper(), spareOf(start)));
     starting.checkAdapterAndHead();
+    start.state.fixed.merge(loadFrozenModels(*this, stepper.get()));
     if (!options.reference && reference.isUsed())
       reference.scoreWithStart(start.state, start.plan, stepper.get());
   }
@@ -137,7 +139,8 @@ private:
   Start plan(const Position &position) const {
     std::optional<Plan> plan;
     together(job, [&] {
-      plan = planRun(options, data.training, artifact.global_batch_size(), position);
+      plan = planRun(options, data.training, batchSize(), position,
+                     artifact.rollouts() ? artifact.rollouts()->iterations() : 1);
     });
     return {{position, model.config()->str(), fixedSettings(artifact, options, data),
              adjustableSettings(artifact, options, data, *plan)},
@@ -163,6 +166,12 @@ private:
       });
     if (stepper)
       stepper->refresh();
+    if (stepper && artifact.rollouts()) {
+      start.rollouts = std::make_unique<Rollouts>(artifact, options, *stepper, job,
+                                                  environment.python, start.plan.steps);
+      if (!start.rollouts->samplesIn(start.state.position.step + 1))
+        start.rollouts->resume(start.state.rollouts);
+    }
     start.stepper = std::move(stepper);
     return start;
   }
@@ -203,6 +212,13 @@ private:
       fixed[baseKey] = starting.loadOwnModel(target ? stepper.get() : nullptr);
       checkSameRun(checkpoint);
     }
+    if (target && (artifact.teacher() || artifact.reference())) {
+      const Settings frozen = loadFrozenModels(*this, stepper.get());
+      fixed.insert(frozen.begin(), frozen.end());
+      checkSameRun(checkpoint);
+      start.state.fixed.insert(frozen.begin(), frozen.end());
+    }
+    start.state.rollouts = saved.rollouts;
     checkpoint.loadWeights(artifact, target, target ? spareOf(start) : nullptr);
     checkpoint.loadOptimizer(artifact, target);
     std::vector<Difference> changes = compareSettings(saved.adjustable, start.state.adjustable);
@@ -236,11 +252,17 @@ void checkJob(const schema::Artifact &artifact, const RunOptions &options, Job &
                              "many, or change `parallel`",
                              rankCount(artifact), describeLayout(artifact), job.size());
   together(job, [&] { checkOptions(options); });
+  if (artifact.objective() == schema::Objective::Grpo)
+    onFirstRank(job, [&] { checkRewards(options); });
 }
 
 Data openInputs(const schema::Artifact &artifact, const RunOptions &options, Job &job, Log &log) {
   noteIdleOptions(options, log);
-  onFirstRank(job, [&] { checkSameModel(*artifact.model(), options); });
+  onFirstRank(job, [&] {
+    checkSameModel(*artifact.model(), options);
+    if (artifact.teacher())
+      checkTeacher(*artifact.teacher(), options);
+  });
   return openData(options.data, sequenceFormatOf(artifact), streamSeed(options, "data"), job, log);
 }
 
@@ -272,15 +294,24 @@ void checkStart(const RunContext &context) {
   Starter(context, Starter::Purpose::Check).startAfresh();
 }
 
-StepRecord advance(Start &start, const Batch &batch, std::optional<Batch> next) {
+StepRecord advance(Start &start, const Batch &given, std::optional<Batch> next) {
   Position &position = start.state.position;
-  pulse::step = ++position.step;
+  Rollouts *rollouts = start.rollouts.get();
+  pulse::step = position.step + 1;
+  const Batch &batch = start.trained = rollouts ? rollouts->take(given, position.step + 1) : given;
+  ++position.step;
   double learningRate = start.plan.learningRate.at(position.step);
   // Without a target there is no loss, yet momentum and weight decay would move the weights.
   StepResult result{.loss = NAN, .gradNorm = NAN};
   if (batch.data->sizeOf(batch.position, batch.sequences).targets > 0)
-    result = start.stepper->train(batch, position.step, position.updates + 1, learningRate, next);
-  position.sequence += batch.sequences;
+    result = start.stepper->train(batch, position.step, position.updates + 1, learningRate,
+                                  rollouts ? std::nullopt : next);
+  if (!rollouts || rollouts->samplesIn(position.step))
+    position.sequence += given.sequences;
+  if (rollouts) {
+    result.metrics = rollouts->metricsWith(result.metrics);
+    start.state.rollouts = rollouts->samplesIn(position.step + 1) ? "" : rollouts->lines();
+  }
   position.tokens += result.workload.size.targets;
   position.updates += result.isFinite() ? 1 : 0;
   return {.step = position.step,

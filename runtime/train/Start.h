@@ -1,9 +1,11 @@
 #pragma once
 
 #include "runtime/checkpoint/RunFolder.h"
+#include "runtime/rollouts/Rollouts.h"
+#include "runtime/step/Stepper.h"
+#include "runtime/train/Metrics.h"
 #include "runtime/train/Plan.h"
 #include "runtime/train/RunContext.h"
-#include "runtime/train/Stepper.h"
 #include "runtime/weights/ModelFolder.h"
 #include "runtime/weights/TensorTable.h"
 
@@ -18,6 +20,10 @@ struct Start {
   SpareTensors spare;
   /// The steps of newer checkpoints that did not load.
   std::vector<uint64_t> damaged;
+  /// Where the run trains on its own completions, and has a stepper.
+  std::unique_ptr<Rollouts> rollouts;
+  /// What the last step trained on.
+  Batch trained;
 };
 
 // All ranks call these together, and share their InputError.
@@ -47,9 +53,9 @@ void checkStart(const RunContext &context);
 /// close the device would wait for them. It is left as it is, for the job is about to be aborted.
 void abandon(std::unique_ptr<Stepper> &stepper, const Job &job);
 
-/// Trains on a batch, and moves the position past it. The record lacks the step's time and the
-/// devices' bytes. `next` is as for `Stepper::train`.
-StepRecord advance(Start &start, const Batch &batch, std::optional<Batch> next = std::nullopt);
+/// Trains on a batch, or on completions of its prompts, and moves the position past it. The record
+/// lacks the step's time and the devices' bytes. `next` is as for `Stepper::train`.
+StepRecord advance(Start &start, const Batch &given, std::optional<Batch> next = std::nullopt);
 
 /// Where `model` has come to stand for a newer checkpoint, gives the options with the model that
 /// the run in `folder` began with. Throws InputError if a new run's output is a model's folder.

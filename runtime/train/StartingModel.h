@@ -1,8 +1,8 @@
 #pragma once
 
 #include "runtime/checkpoint/Checkpoint.h"
+#include "runtime/step/Stepper.h"
 #include "runtime/train/RunContext.h"
-#include "runtime/train/Stepper.h"
 
 namespace lfc::runtime {
 

@@ -50,10 +50,21 @@ public:
         stop(environment.start, options.timeLimitSeconds, checkpointBytes(artifact, start.spare),
              log.file()),
         checkpointer(context, start, folder), votes(job.size()) {
-    onFirstRank(job, [&] { metrics.emplace(folder.metricsPath(), position.step); });
+    onFirstRank(job, [&] {
+      metrics.emplace(folder.metricsPath(), position.step);
+      if (artifact.rollouts())
+        completions.emplace(continueLog(folder.rolloutsPath(), position.step));
+    });
   }
 
-  Outcome run() try { return takeSteps(); } catch (...) {
+  Outcome run() try { return takeSteps(); } catch (const Shared<RewardFailure> &error) {
+    if (options.checkpoint.never() || position.step == 0)
+      throw;
+    checkpointer.save();
+    throw Shared<RunError>(
+        "{}\nStep {} is saved; mend the reward, and the same command resumes the run", error.what(),
+        position.step);
+  } catch (...) {
     // A rank that is alone needs nobody to end a save from before the failure.
     if (job.size() == 1)
       HeldFailure().attempt([&] { checkpointer.finish(); });
@@ -70,15 +81,24 @@ private:
       StepRecord record = takeStep();
       record.seconds = secondsSince(stepStart);
       bool last = position.step == start.plan.steps;
-      if (validatesAfter(position.step))
-        validate(record);
+      std::exception_ptr rewardFailure; // which must not cost the step its lines
+      try {
+        if (validatesAfter(position.step))
+          validate(record);
+      } catch (const RewardFailure &) {
+        rewardFailure = std::current_exception();
+      }
       // From here on is the next step's time, so that the steps' times add up to the run's.
       stepStart = Clock::now();
       failure.attempt([&] { watchData(last); });
       if (metrics)
         failure.attempt([&] { metrics->append(record); });
+      if (completions && start.rollouts->samplesIn(position.step))
+        failure.attempt([&] { completions->write(start.rollouts->lines()); });
       progress.show(record);
       Vote verdict = poll(record.seconds);
+      if (rewardFailure)
+        std::rethrow_exception(rewardFailure);
       checkSkips(last);
 
       if (last)
@@ -143,7 +163,7 @@ private:
 
   Batch batchAt(uint64_t sequence) const {
     return {&data.training, sequence,
-            std::min(data.training.batchSequences(sequence, artifact.global_batch_size()),
+            std::min(data.training.batchSequences(sequence, batchSize()),
                      start.plan.endSequence - sequence)};
   }
 
@@ -152,7 +172,7 @@ private:
   }
 
   StepRecord takeStep() {
-    batch = batchAt(position.sequence);
+    const Batch batch = batchAt(position.sequence);
     uint64_t step = position.step + 1;
     bool goesOn = step < start.plan.steps && !validatesAfter(step) && !savesAfter(step);
     StepRecord record = advance(start, batch,
@@ -166,11 +186,15 @@ private:
 
   void validate(StepRecord &record) {
     Batch all = validationBatch();
-    uint64_t batchSize = artifact.global_batch_size();
+    if (start.rollouts) {
+      (artifact.teacher() ? record.validationLoss : record.validationReward) =
+          start.rollouts->validate(all, position.step);
+      return;
+    }
     double losses = 0, right = 0;
-    for (uint64_t sequence = 0; sequence < all.sequences; sequence += batchSize) {
+    for (uint64_t sequence = 0; sequence < all.sequences; sequence += batchSize()) {
       auto [loss, accuracy] =
-          stepper.evaluate({all.data, sequence, std::min(batchSize, all.sequences - sequence)});
+          stepper.evaluate({all.data, sequence, std::min(batchSize(), all.sequences - sequence)});
       losses += loss;
       right += accuracy.value_or(0);
     }
@@ -195,7 +219,7 @@ private:
     checkpointer.finish();
     stepper.dropHeadStart();
     std::string cause = findFirstBadTensor(artifact, stepper.device(), job, [&] {
-      stepper.train(batch, position.step, position.updates + 1, 0);
+      stepper.train(start.trained, position.step, position.updates + 1, 0);
     });
     std::string advice = cause + (cause.empty() ? "" : ". ") + "To go on, lower optimizer.lr";
     if (artifact.precision()->string_view() != "f32")
@@ -262,14 +286,14 @@ private:
   RunFolder &folder;
   uint64_t firstStep;
   Fleet fleet;
-  std::optional<MetricsFile> metrics; ///< on rank 0
+  std::optional<MetricsFile> metrics;    ///< on rank 0
+  std::optional<OutputFile> completions; ///< likewise
   Progress progress;
   StopRequest stop;
   Checkpointer checkpointer;
   HeldFailure failure;
   std::vector<Vote> votes;
   Clock::time_point lastSave, nextDataCheck;
-  Batch batch; ///< of the last step
   uint64_t consecutiveSkips = 0;
 };
 
@@ -279,7 +303,11 @@ Outcome proceed(const RunContext &context, Start &start, RunFolder &folder) {
   folder.tidy(start.damaged, context.options.checkpoint.keepEvery);
   if (!start.stepper) {
     // The run was killed just before it made the link, or `steps` was lowered to a saved step.
-    onFirstRank(context.job, [&] { MetricsFile(folder.metricsPath(), step).sync(); });
+    onFirstRank(context.job, [&] {
+      MetricsFile(folder.metricsPath(), step).sync();
+      if (context.artifact.rollouts())
+        continueLog(folder.rolloutsPath(), step).sync();
+    });
     folder.markFinal(step);
     context.log.note("the run in {} is now finished, at step {}", folder.path().string(), step);
     return Outcome::Done;

@@ -2,8 +2,8 @@
 
 #include "runtime/artifact/ArtifactFile.h"
 #include "runtime/device/backends/Backends.h"
+#include "runtime/options/RunOptions.h"
 #include "runtime/support/Log.h"
-#include "runtime/train/RunOptions.h"
 
 #include <chrono>
 
@@ -24,6 +24,8 @@ struct Environment {
   /// `time_limit` counts from here.
   std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
   Job *job = &soleJob();
+  /// The command that starts lfc's Python package, which runs reward functions.
+  std::vector<std::string> python;
 };
 
 /// Starts or resumes the run in `options.output`, handling signals while it trains.
@@ -36,6 +38,9 @@ Outcome train(const ArtifactFile &artifact, const RunOptions &options,
 /// Throws InputError for keys that are missing or contradict each other. `train` does this itself;
 /// a tool may call it first, before it spends time on downloads or compiling.
 void checkOptions(const RunOptions &options);
+
+/// Likewise for `grpo.rewards`, whose files must be there.
+void checkRewards(const RunOptions &options);
 
 /// Throws InputError if `model`, or a checkpoint that the options start from, was trained through a
 /// `graph`. It is for a program that has none.

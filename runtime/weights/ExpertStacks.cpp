@@ -50,9 +50,10 @@ StoredTensor ExpertStack::matrixOf(const StoredTensor &stored, int64_t index) co
   return matrix;
 }
 
-std::vector<std::shared_ptr<const ExpertStack>> expertStacks(const schema::Artifact &artifact) {
-  const schema::Model &model = *artifact.model();
-  if (model.stacking() == schema::Stacking::None)
+std::vector<std::shared_ptr<const ExpertStack>> expertStacks(const schema::Artifact &artifact,
+                                                             const schema::Model &model) {
+  if (model.stacking() == schema::Stacking::None ||
+      (artifact.adapter() && &model == artifact.reference()))
     return {};
   auto require = [](bool holds, const std::string &name) {
     if (!holds)

@@ -26,7 +26,8 @@ struct ExpertStack {
 };
 
 /// None unless the model has a `stacking`. Throws InputError if its matrices make no stacks.
-std::vector<std::shared_ptr<const ExpertStack>> expertStacks(const schema::Artifact &artifact);
+std::vector<std::shared_ptr<const ExpertStack>> expertStacks(const schema::Artifact &artifact,
+                                                             const schema::Model &model);
 
 /// Turns the values of a stack's matrices, one after another, into those of the stack. It holds
 /// one expert's at most.

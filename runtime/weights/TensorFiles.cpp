@@ -124,8 +124,7 @@ TensorFiles::TensorFiles(const fs::path &folder, TensorTable tensors, Job &job,
     : table(std::move(tensors)), job(job), pieceElements(pieceElements) {
   std::string listing = askFirstRank(job, [&] {
     StoredTensors stored = listWeights(folder, table.stem);
-    return packListing(table.stem == "model" ? asPublished(stored, *table.artifact->model())
-                                             : stored);
+    return packListing(table.stem == "model" ? asPublished(stored, *table.model) : stored);
   });
   together(job, [&] {
     StoredTensors stored = unpackListing(listing, folder);

@@ -22,16 +22,16 @@ Shape shapeOf(const schema::Parameter &parameter) {
   return {parameter.shape()->begin(), parameter.shape()->end()};
 }
 
-TensorTable weightsIn(const schema::Artifact &artifact, bool base) {
-  const schema::Model &model = *artifact.model();
+TensorTable weightsIn(const schema::Artifact &artifact, const schema::Model &model, bool base) {
   TensorTable table{&artifact,
                     "model",
                     {},
                     model.base_prefix()->str(),
                     copyStrings(model.ignored_suffixes()),
                     copyStrings(model.spare_prefixes())};
+  table.model = &model;
   std::map<std::string, std::pair<std::shared_ptr<const ExpertStack>, int64_t>> places;
-  for (const auto &stack : expertStacks(artifact))
+  for (const auto &stack : expertStacks(artifact, model))
     for (int64_t place = 0; const std::string &matrix : stack->matrices)
       places[matrix] = {stack, place++};
   for (const schema::Parameter *parameter : *model.parameters()) {
@@ -48,6 +48,29 @@ TensorTable weightsIn(const schema::Artifact &artifact, bool base) {
       std::tie(entry.stack, entry.placeInStack) = found->second;
   }
   return table;
+}
+
+/// As a checkpoint holds them, which under LoRA is a PEFT folder.
+TensorTable asTrained(TensorTable table) {
+  const schema::Artifact &artifact = *table.artifact;
+  if (!artifact.adapter())
+    return table;
+  // PEFT saves the frozen matrix under an adapter on the head too.
+  std::vector<std::string> frozen;
+  for (TensorTable::Entry &entry : table.entries) {
+    if (size_t end = entry.name.rfind(".lora_B.");
+        end != std::string::npos && !entry.shape.empty() &&
+        std::cmp_equal(entry.shape[0], artifact.model()->vocabulary()))
+      frozen.push_back(entry.name.substr(0, end) + ".base_layer.weight");
+    entry.name.insert(0, adapterPrefix);
+  }
+  return {.artifact = &artifact,
+          .stem = "adapter_model",
+          .entries = std::move(table.entries),
+          .ignoredSuffixes = std::move(frozen),
+          .advice = "set lora.targets as the adapter has them. If it replaces whole tensors, merge "
+                    "it into its base with `lfc export`",
+          .needsOneFile = true};
 }
 
 } // namespace
@@ -80,29 +103,25 @@ bool isNewTensor(const schema::Artifact &artifact, const schema::Parameter &para
 }
 
 TensorTable masterWeights(const schema::Artifact &artifact) {
-  TensorTable table = weightsIn(artifact, /*base=*/false);
-  if (!artifact.adapter())
-    return table;
-  // PEFT saves the frozen matrix under an adapter on the head too.
-  std::vector<std::string> frozen;
-  for (TensorTable::Entry &entry : table.entries) {
-    if (size_t end = entry.name.rfind(".lora_B.");
-        end != std::string::npos && !entry.shape.empty() &&
-        std::cmp_equal(entry.shape[0], artifact.model()->vocabulary()))
-      frozen.push_back(entry.name.substr(0, end) + ".base_layer.weight");
-    entry.name.insert(0, adapterPrefix);
-  }
-  return {.artifact = &artifact,
-          .stem = "adapter_model",
-          .entries = std::move(table.entries),
-          .ignoredSuffixes = std::move(frozen),
-          .advice = "set lora.targets as the adapter has them. If it replaces whole tensors, merge "
-                    "it into its base with `lfc export`",
-          .needsOneFile = true};
+  return asTrained(weightsIn(artifact, *artifact.model(), /*base=*/false));
+}
+
+TensorTable referenceWeights(const schema::Artifact &artifact) {
+  TensorTable table = asTrained(weightsIn(artifact, *artifact.reference(), /*base=*/true));
+  table.model = artifact.model(); // which knows all the names that the files may use
+  table.ignoredSuffixes = {""};
+  table.sparePrefixes.clear();
+  return table;
+}
+
+TensorTable teacherWeights(const schema::Artifact &artifact) {
+  TensorTable table = weightsIn(artifact, *artifact.teacher(), /*base=*/true);
+  table.advice = "check that the config.json of distill.teacher describes them";
+  return table;
 }
 
 TensorTable modelWeights(const schema::Artifact &artifact) {
-  TensorTable table = weightsIn(artifact, /*base=*/true);
+  TensorTable table = weightsIn(artifact, *artifact.model(), /*base=*/true);
   if (table.entries.empty())
     table = masterWeights(artifact);
   std::erase_if(table.entries, [&](const TensorTable::Entry &entry) {

@@ -73,6 +73,8 @@ struct TensorTable {
   /// What to check, if files do not match the table.
   std::string advice = "check that config.json and model_overrides describe them";
   bool needsOneFile = false;
+  /// For the stem `model`: whose tensors they are.
+  const schema::Model *model = nullptr;
 
   uint64_t elementCount() const;
   /// For saving. The tensors must outlive the table.
@@ -89,6 +91,9 @@ constexpr std::string_view adapterPrefix = "base_model.model.";
 TensorTable masterWeights(const schema::Artifact &artifact);
 /// What the model's own folder holds: no adapter, and nothing that the task adds.
 TensorTable modelWeights(const schema::Artifact &artifact);
+/// The frozen copies of those that train, to be read from the same files.
+TensorTable referenceWeights(const schema::Artifact &artifact);
+TensorTable teacherWeights(const schema::Artifact &artifact);
 /// Whether the task adds this parameter to the model.
 bool isNewTensor(const schema::Artifact &artifact, const schema::Parameter &parameter);
 /// Those of them that an optimizer trains unless they are frozen: all but routers' correction

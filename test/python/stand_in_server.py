@@ -37,6 +37,10 @@ class StandIn:
         return self.advance([True] * len(self.sequences))
 
     def advance(self, wanted):
+        for place, entry in enumerate(wanted):
+            if isinstance(entry, dict):
+                self.sequences[place] = list(entry["prompt"])
+                self.generators[place] = np.random.default_rng(entry["seed"])
         tokens = []
         for sequence, generator, is_wanted in zip(
             self.sequences, self.generators, wanted, strict=True
@@ -93,7 +97,7 @@ def in_process(stand_in):
 
     class InProcess(Server):
         def __init__(self, command):
-            self.batch, self.length = stand_in.batch, stand_in.length
+            self.batch, self.length, self.takes_images = stand_in.batch, stand_in.length, False
 
         def ask(self, request):
             return json.loads(json.dumps(stand_in.answer(json.loads(json.dumps(request)))))
@@ -108,6 +112,6 @@ if __name__ == "__main__":
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype=torch.float32)
     server = StandIn(transformers_logits(model), int(sys.argv[2]), int(sys.argv[3]))
-    print(json.dumps({"batch": server.batch, "length": server.length}), flush=True)
+    print(json.dumps({"batch": server.batch, "length": server.length, "images": False}), flush=True)
     for line in sys.stdin:
         print(json.dumps(server.answer(json.loads(line))), flush=True)

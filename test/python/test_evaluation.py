@@ -455,7 +455,7 @@ def test_only_tasks_need_the_extra(tmp_path):
     hide = "import sys; sys.modules.update(lm_eval=None, torch=None, datasets=None)"
     (tmp_path / "sitecustomize.py").write_text(hide)
     (tmp_path / "a.txt").write_text("a")
-    server = """print('{"batch": 1, "length": 8}', flush=True); input(); """
+    server = """print('{"batch": 1, "length": 8, "images": false}', flush=True); input(); """
     server += """print('{"log_probabilities": [[-2]], "greedy": [false]}')"""
 
     def run(**keys):

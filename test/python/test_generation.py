@@ -240,7 +240,7 @@ def test_a_broken_record_is_named_by_its_line(session, line, message):
         session.run(prompt_file=str(session.folder / "p.jsonl"))
 
 
-GREETING = """print('{"batch": 1, "length": 8}', flush=True); input(); """
+GREETING = """print('{"batch": 1, "length": 8, "images": false}', flush=True); input(); """
 
 
 @pytest.mark.parametrize(

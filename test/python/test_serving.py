@@ -148,7 +148,7 @@ def test_scores_reuse_the_cache_and_equal_transformers(project, tokenizer):
         check=True,
     )
     hello, *replies = map(json.loads, done.stdout.splitlines())
-    assert hello == {"batch": 2, "length": 256}
+    assert hello == {"batch": 2, "length": 256, "images": False}
     assert all(reply.keys() == {"error"} for reply in replies[: len(bad)])
     for request, reply in zip(requests, replies[len(bad) :], strict=True):
         for row, (tokens, first) in enumerate(zip(request["score"], request["from"], strict=True)):

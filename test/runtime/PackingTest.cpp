@@ -1,4 +1,4 @@
-#include "runtime/train/Packing.h"
+#include "runtime/step/Packing.h"
 
 #include "test/runtime/ToyModel.h"
 

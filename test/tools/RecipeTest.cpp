@@ -113,7 +113,7 @@ moe: {balance_loss: 0.01, z_loss: 1e-3, bias_update_rate: 0, orthogonality_loss:
 steps: 1e3
 time_limit: 3h50m
 seed: 1
-seeds: {init: 2, data: 3, attention_dropout: 4, hidden_dropout: 5}
+seeds: {init: 2, data: 3, sampling: 6, attention_dropout: 4, hidden_dropout: 5}
 data: {path: [{path: /a b.bin, weight: 0.7}, {weight: 2, path: random}], shuffle: off, validation: 5%}
 eval: {every: 6, batches: 7}
 optimizer: {lr: 1e-4, betas: [0.8, 0.99], eps: 1e-6, weight_decay: 0, clip_grad_norm: none,
@@ -142,7 +142,7 @@ void expectEveryKey(const Recipe &recipe) {
   EXPECT_THAT(recipe.memoryLimit, testing::FieldsAre(false, 70ULL << 30));
   EXPECT_THAT(std::tie(run.steps, run.epochs, run.timeLimitSeconds, run.seed, run.output),
               testing::FieldsAre(1000, std::nullopt, 13800, 1U, "/o"));
-  EXPECT_THAT(run.seeds, testing::FieldsAre(2U, 3U, 4U, 5U));
+  EXPECT_THAT(run.seeds, testing::FieldsAre(2U, 3U, 6U, 4U, 5U));
   EXPECT_THAT(run.data, testing::FieldsAre(testing::ElementsAre(testing::FieldsAre("/a b", 0.7),
                                                                 testing::FieldsAre("random", 2)),
                                            false, false, std::nullopt, 0.05,

@@ -1,14 +1,16 @@
-// lfc-run: trains with a compiled artifact. It uses no LLVM, Python or network.
+// lfc-run: trains with a compiled artifact. It uses no LLVM or network, and Python only for
+// rewards.
 
 #include "runtime/checkpoint/RunFolder.h"
 #include "runtime/device/gpu/Finish.h"
 #include "runtime/device/gpu/TrialProcess.h"
-#include "runtime/generate/Serve.h"
 #include "runtime/launch/Launch.h"
 #include "runtime/profile/Measure.h"
 #include "runtime/recipe/Recipe.h"
+#include "runtime/serve/Serve.h"
 #include "runtime/support/Cache.h"
 #include "tools/lib/Program.h"
+#include "tools/lib/Python.h"
 #include "tools/lib/conformance/Suite.h"
 #include "tools/lib/planner/costs/Calibration.h"
 
@@ -167,7 +169,7 @@ private:
     recipe.run.model = runtime::findModelFolder(recipe.run.model);
   }
 
-  runtime::Environment environment{.start = recordedStart()};
+  runtime::Environment environment{.start = recordedStart(), .python = pythonCommand({})};
   std::optional<runtime::ArtifactFile> artifact;
   recipe::Recipe recipe;
   bool profiles = false, serves = false;

@@ -57,6 +57,8 @@ void exportCommand(CommandLine &line);
 void importCommand(CommandLine &line);
 void generateCommand(CommandLine &line);
 void evalCommand(CommandLine &line);
+/// For the workers of `grpo.rewards`, and not listed in the help.
+void rewardModelCommand(CommandLine &line);
 void upgradeCommand(CommandLine &line);
 void modelsCommand(CommandLine &line);
 void targetsCommand(CommandLine &line);

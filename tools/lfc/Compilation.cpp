@@ -6,6 +6,7 @@
 #include "runtime/support/Json.h"
 #include "runtime/support/Units.h"
 #include "runtime/train/Train.h"
+#include "tools/lfc/Model.h"
 #include "tools/lfc/Tracing.h"
 #include "tools/lib/compiler/ModelConfig.h"
 #include "tools/lib/report/inspect/Facts.h"
@@ -65,6 +66,14 @@ void addConfig(CompileOptions &options, const recipe::Recipe &recipe, const fs::
       options.changedKeys.push_back(item.key());
   }
   addTraces(options, recipe, modelFolder);
+  if (options.objective.task != models::Task::Distill)
+    return;
+  const fs::path teacher = Model::teacherOf(recipe).folder();
+  runtime::checkNeedsNoGraph(teacher);
+  checkCodeMayRun(teacher, recipe);
+  options.givenTeacherConfig = readModelConfig(teacher, "{}");
+  options.teacherConfig = correctedConfig(options.givenTeacherConfig, "{}");
+  options.traces.teacher = traceModel(options.teacherConfig, recipe, teacher);
 }
 
 void compileTo(const fs::path &file, const CompileOptions &options, RunsOn runsOn,
@@ -104,8 +113,9 @@ void compileTo(const fs::path &file, const CompileOptions &options, RunsOn runsO
 void addOptions(CacheKey &key, const CompileOptions &options, const std::string &modelOverrides) {
   // A new key stops these bindings from compiling until the hash has taken it into account.
   const auto &[precision, fp8Scaling, recompute, kernels, offload, deterministic, seqLength,
-               microBatchSize, choosesMicroBatch, globalBatchSize, parallel, balancing, objective,
-               lora, optimization] = static_cast<const CompileKeys &>(options);
+               microBatchSize, choosesMicroBatch, globalBatchSize, samplingBatchSize, parallel,
+               balancing, objective, lora, optimization] =
+      static_cast<const CompileKeys &>(options);
   const auto &[dp, zero, tp, sequence, tpY, tpSlices, pp, schedule, chunks, layers, cp, cpMode,
                cpWindow, ep, epReserve] = parallel;
   auto add = [&](const auto &...fields) { (key.add(fmt::format("{}", fields)), ...); };
@@ -113,16 +123,19 @@ void addOptions(CacheKey &key, const CompileOptions &options, const std::string 
   // lfc-run lays the stored overrides over the model's folder, so they are part of the artifact.
   add(options.config, options.givenConfig, modelOverrides, options.changedKeys, options.addedKeys,
       options.graph ? "graph " + options.graph->text : "none", options.memoryLimit.value_or(0));
-  add(options.traces.model, options.traces.loss);
+  add(options.traces.model, options.traces.loss, options.traces.teacher,
+      options.givenTeacherConfig);
   add(options.target.name, options.target.host ? options.target.host->cpu : "");
   if (options.target.gpu)
     add(options.target.gpu->settings);
   add(precision, fp8Scaling, recompute, kernels, offload.optimizer, offload.activations,
-      deterministic, seqLength, choosesMicroBatch ? 0 : microBatchSize, globalBatchSize);
+      deterministic, seqLength, choosesMicroBatch ? 0 : microBatchSize, globalBatchSize,
+      samplingBatchSize);
   add(dp, zero, tp, sequence, tpY, tpSlices, pp, schedule, chunks, layers, cp, cpMode, cpWindow, ep,
       epReserve.value_or(-1));
   add(static_cast<int>(objective.task), objective.packed, objective.patchBudget.value_or(-1),
-      describe(objective.preference), recipe::describe(balancing), lora ? describe(*lora) : "none");
+      objective.rewinds, describeLoss(objective), recipe::describe(balancing),
+      lora ? describe(*lora) : "none");
   const auto &[optimizer, muon, rules, packsState] = optimization;
   add(optimizer, describe(muon), describe(rules), packsState);
 }

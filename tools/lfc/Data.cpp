@@ -24,7 +24,8 @@ bool isTokenFile(const fs::path &file) {
 
 bool hasSamples(const std::string &prefix) {
   return std::ranges::any_of(
-      std::array{schema::Objective::Sft, schema::Objective::Dpo}, [&](auto objective) {
+      std::array{schema::Objective::Sft, schema::Objective::Dpo, schema::Objective::Grpo},
+      [&](auto objective) {
         return fs::exists(runtime::tokenFilesOf(prefix, objective).front() + ".idx");
       });
 }

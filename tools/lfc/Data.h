@@ -37,8 +37,9 @@ void replaceDataPaths(recipe::Settings &settings, const std::vector<DataSet> &se
 /// would give the train split.
 std::vector<std::filesystem::path> chooseSplit(const DataSet &set, bool mustBeHeldOut);
 
+/// The task whose kind of data the recipe reads.
 inline schema::Objective objectiveOf(const recipe::Recipe &recipe) {
-  return static_cast<schema::Objective>(recipe.objective.task);
+  return static_cast<schema::Objective>(recipe.objective.dataTask());
 }
 
 } // namespace lfc::driver

@@ -98,8 +98,17 @@ void generateCommand(CommandLine &line) {
               : usual);
 }
 
+void rewardModelCommand(CommandLine &line) {
+  ServingOptions serving{.batch = 4, .takesRewardModels = true};
+  line.option("MODEL", serving.model, "A reward model")->required();
+  line.option("LENGTH", serving.longest, "The most tokens that it may have to read")->required();
+  line.parse();
+  fmt::print("{}", requestText(prepareRewardModel(serving)));
+}
+
 void evalCommand(CommandLine &line) {
   Request own(line);
+  own.serving.rewinds = true; // from one question to the examples that the next shares with it
   line.examples("  lfc eval runs/gpt2 --perplexity held-out.txt\n"
                 "  lfc eval runs/sft --tasks mmlu,gsm8k --shots 5 --data copies/ -o scores.json");
   own.list("--perplexity FILE", "perplexity", "A text; there may be several");

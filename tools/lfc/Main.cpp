@@ -79,6 +79,7 @@ constexpr Command commands[] = {
     {"import", importCommand, "Convert a Megatron or MindSpeed checkpoint, or launch script"},
     {"generate", generateCommand, "Continue prompts, or chat"},
     {"eval", evalCommand, "Measure perplexity, or score tasks of lm-evaluation-harness"},
+    {"reward-model", rewardModelCommand, ""},
     {"plan", planCommand, "Rank the layouts that fit; needs no weights, data or device"},
     {"inspect", inspectCommand,
      "Show an artifact's memory, traffic, schedule, kernels and predicted step time"},
@@ -99,8 +100,13 @@ int runLfc(const std::vector<std::string> &arguments) {
              "`lfc COMMAND --help` says more. Exit status: 0 done, 1 failed, 2 bad usage or "
              "input,\n75 saved but unfinished.");
   std::vector<std::string> names;
-  for (const Command &command : commands)
-    app.add_subcommand(names.emplace_back(command.name), command.summary);
+  for (const Command &command : commands) {
+    CLI::App *added = app.add_subcommand(command.name, command.summary);
+    if (*command.summary == '\0') // which only lfc's Python package calls
+      added->group("");
+    if (*command.summary != '\0' || (!arguments.empty() && arguments[0] == command.name))
+      names.emplace_back(command.name);
+  }
   if (arguments.empty()) {
     fmt::print(stderr, "{}", app.help());
     return exitBadInput;

@@ -7,7 +7,6 @@
 #include "tools/lfc/Tracing.h"
 
 namespace lfc::driver {
-namespace {
 
 fs::path fetchModel(const std::string &name, bool needsWeights) {
   recipe::Settings settings("model");
@@ -19,28 +18,28 @@ fs::path fetchModel(const std::string &name, bool needsWeights) {
   return model.folder();
 }
 
-} // namespace
-
-Model::Model(const recipe::Recipe &recipe)
-    : hubName(recipe.hubName), localFolder(runtime::findModelFolder(recipe.run.model)) {
+Model::Model(const char *key, const fs::path &folder, std::optional<std::string> name)
+    : hubName(std::move(name)), localFolder(runtime::findModelFolder(folder)) {
   if (localFolder.empty())
-    throw InputError("model is not set; add `model: FOLDER` or a hub name to the recipe, or "
-                     "model=... to the command");
+    throw InputError("{0} is not set; add `{0}: FOLDER` or a hub name to the recipe, or {0}=... to "
+                     "the command",
+                     key);
   if (hubName) {
     try {
       localFolder = runPython({"fetch-config", *hubName});
     } catch (const InputError &error) {
-      throw InputError("model: there is no folder {}, and {}", localFolder.string(), error.what());
+      throw InputError("{}: there is no folder {}, and {}", key, localFolder.string(),
+                       error.what());
     }
   }
   if (runtime::isAdapterFolder(localFolder) && !isFile(localFolder / "config.json"))
     throw InputError(
-        "model: {} is an adapter; name its base as model and it as lora.init, or merge "
-        "the two with `lfc export`",
-        localFolder.string());
+        "{}: {} is an adapter; {}merge it and its base with `lfc export`", key,
+        localFolder.string(),
+        std::string_view(key) == "model" ? "name its base as model and it as lora.init, or " : "");
   std::error_code ignored;
   if (!fs::is_directory(localFolder, ignored))
-    throw InputError("model: {} {}; it must be a folder with a config.json, or a hub name",
+    throw InputError("{}: {} {}; it must be a folder with a config.json, or a hub name", key,
                      localFolder.string(),
                      fs::exists(localFolder, ignored) ? "is a file" : "does not exist");
 }

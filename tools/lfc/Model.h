@@ -10,13 +10,19 @@ namespace lfc::driver {
 class Model {
 public:
   /// Afterwards the folder has config.json. Throws InputError if there is no such model.
-  explicit Model(const recipe::Recipe &recipe);
+  explicit Model(const recipe::Recipe &recipe) : Model("model", recipe.run.model, recipe.hubName) {}
+  /// Its `distill.teacher`.
+  static Model teacherOf(const recipe::Recipe &recipe) {
+    return {"distill.teacher", recipe.run.teacher, recipe.teacherHubName};
+  }
 
   /// Downloads the tokenizer's files, where there are any, and the weights if they are wanted.
   void fetch(bool weights) const;
   const std::filesystem::path &folder() const { return localFolder; }
 
 private:
+  Model(const char *key, const std::filesystem::path &folder, std::optional<std::string> name);
+
   std::optional<std::string> hubName;
   std::filesystem::path localFolder;
 };
@@ -28,6 +34,9 @@ struct TrainedModel : exporter::StoredModel {
   TrainedModel(const std::string &name, const std::optional<std::string> &base,
                bool needsWeights = true);
 };
+
+/// The folder of a run's newest checkpoint, of any other model, or of a hub name's download.
+std::filesystem::path fetchModel(const std::string &name, bool needsWeights);
 
 /// In a Megatron checkpoint that lfc wrote, the folder with the model's config and tokenizer.
 inline constexpr const char *folderOfConfig = "huggingface";

@@ -71,7 +71,7 @@ public:
   /// `auto` is what it would be with data parallelism alone, so that all layouts take the same
   /// step.
   int64_t globalBatchFor(int64_t count) const {
-    int64_t unit = recipe.microBatchSize * count;
+    int64_t unit = std::lcm(recipe.microBatchSize * count, recipe.objective.rollouts.generations);
     return recipe.globalBatchSize > 0 ? recipe.globalBatchSize : (8 + unit - 1) / unit * unit;
   }
 

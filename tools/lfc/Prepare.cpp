@@ -46,7 +46,8 @@ json settingsOf(const recipe::Recipe &recipe, const fs::path &modelFolder) {
                    {"fields", parseJson(recipe.preparation.fields, "data.fields")},
                    {"template_arguments",
                     parseJson(recipe.preparation.templateArguments, "data.template_arguments")}};
-  if (objective != schema::Objective::Pretrain) {
+  // Prompts are held to their length as they are opened.
+  if (objective != schema::Objective::Pretrain && objective != schema::Objective::Grpo) {
     settings["seq_length"] = recipe.seqLength;
     settings["max_tokens"] = runtime::longestSample(recipe.seqLength, objective);
   }

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "runtime/support/Json.h"
 #include "tools/lib/Program.h"
 
 #include <nlohmann/json.hpp>
@@ -11,9 +12,6 @@ namespace lfc::driver {
 /// Runs a command of lfc's Python package on `input`, and returns what it prints. The package
 /// prints a failure's message too, which is thrown as an InputError or a RunError.
 std::string runPython(const std::vector<std::string> &arguments, std::string_view input = {});
-
-/// JSON for the package. It keeps the bytes of a path that is not UTF-8.
-std::string requestText(const nlohmann::json &request);
 
 inline std::string askPython(const char *job, const nlohmann::json &request) {
   return runPython({job}, requestText(request));

@@ -93,6 +93,9 @@ void checkOutputFile(const fs::path &output, const fs::path &recipeFile,
     throw InputError("-o {}: it must name a file, not a folder", output.string());
   std::vector<fs::path> inputs = {recipeFile, model, run.loraInit.value_or(""),
                                   recipe.graph.value_or(""), recipe.loss ? recipe.loss->file : ""};
+  inputs.push_back(run.teacher);
+  for (const runtime::RewardOptions &reward : run.policy.rewards)
+    inputs.emplace_back(reward.source);
   std::vector<runtime::WeightedPath> data = run.data.paths;
   if (run.data.validationPath)
     data.push_back({*run.data.validationPath});
@@ -151,6 +154,8 @@ void trainCommand(CommandLine &line) {
   recipe::Recipe recipe = settings.read();
   std::vector<DataSet> sets = findDataSets(recipe.run.data);
   runtime::checkOptions(recipe.run);
+  if (recipe.objective.task == models::Task::Grpo)
+    runtime::checkRewards(recipe.run);
   if (stageFolder)
     checkNewFolder(*stageFolder, "--stage");
   RunsOn runsOn = stageFolder ? RunsOn::AnyMachine : RunsOn::ThisMachine;
@@ -190,6 +195,11 @@ void trainCommand(CommandLine &line) {
     artifact = compile();
 
   settings.set("model", recipe::literalPath(model.folder().string()));
+  if (recipe.objective.task == models::Task::Distill) {
+    const Model teacher = Model::teacherOf(recipe);
+    teacher.fetch(/*weights=*/true);
+    settings.set("distill.teacher", recipe::literalPath(teacher.folder().string()));
+  }
   if (!preparesFirst)
     prepareData();
   if (stageFolder) {

@@ -30,15 +30,14 @@ void checkSettings(const std::vector<std::string> &settings) {
 }
 
 /// The KV cache is allocated whole, so a model's very long context is left for --length to ask for.
-int64_t defaultLength(const std::string &configText) {
-  constexpr int64_t most = 4096;
+int64_t defaultLength(const std::string &configText, int64_t most) {
   json config = parseJson(configText, "config.json");
   if (config["text_config"].is_object())
     config = json(config["text_config"]);
   for (const char *key : {"max_position_embeddings", "n_positions"})
     if (config[key].is_number_integer())
       return std::clamp<int64_t>(config[key], 1, most);
-  return config["model_type"] == "gpt2" ? 1024 : most;
+  return config["model_type"] == "gpt2" ? std::min<int64_t>(1024, most) : most;
 }
 
 /// As a recipe's `lora`. The file's tensors say exactly which modules are adapted, however the
@@ -70,12 +69,12 @@ bool isAttachable(const runtime::AdapterConfig &adapter, const fs::path &folder)
 }
 
 bool needsMerging(const TrainedModel &model) {
-  return model.adapterFolder && !model.isClassifier() &&
-         !isAttachable(model.adapter, *model.adapterFolder);
+  return model.adapterFolder &&
+         (model.isClassifier() || !isAttachable(model.adapter, *model.adapterFolder));
 }
 
 recipe::Settings settingsFor(const TrainedModel &model, const ServingOptions &options) {
-  if (model.isClassifier())
+  if (model.isClassifier() && !options.takesRewardModels)
     throw InputError("{} is a reward model, which scores text and predicts none", options.model);
   recipe::Settings settings("generate");
   settings.addArguments({"model_overrides=" + model.adapter.overrides, "parallel.sequence=false",
@@ -95,19 +94,21 @@ recipe::Settings settingsFor(const TrainedModel &model, const ServingOptions &op
       needsTower |= target.get<std::string>().starts_with(prefix);
   settings.addArguments({fmt::format(
       "data.patch_budget={}", std::max<int64_t>(options.patches.value_or(0), needsTower ? 1 : 0))});
-  settings.addArguments(
-      {fmt::format("seq_length={}", options.length.value_or(defaultLength(config)))});
+  settings.addArguments({fmt::format(
+      "seq_length={}", options.length.value_or(defaultLength(config, options.longest)))});
   return settings;
 }
 
-CompileOptions compileOptionsFor(const recipe::Settings &settings, const TrainedModel &model,
+CompileOptions compileOptionsFor(const TrainedModel &model, const ServingOptions &serving,
                                  RunsOn runsOn) {
+  const recipe::Settings settings = settingsFor(model, serving);
   const recipe::Recipe recipe = settings.read();
   CompileOptions options = chooseOptions(recipe, runsOn);
   if (model.adapterFolder)
     checkCodeMayRun(*model.adapterFolder, recipe);
   addConfig(options, recipe, model.folder);
   options.objective.task = models::Task::Generate;
+  options.objective.rewinds = serving.rewinds;
   options.recipe = settings.toYaml(recipe::Phase::Compile);
   return options;
 }
@@ -132,18 +133,40 @@ void checkScoresFile(const fs::path &output, const TrainedModel &model,
   checkIsNoInput(output, inputs, holdsScores);
 }
 
+std::vector<std::string> serverCommand(const TrainedModel &model, const ServingOptions &options) {
+  fs::path artifact = compileThroughCache(compileOptionsFor(model, options, RunsOn::ThisMachine),
+                                          settingsFor(model, options).read().run.modelOverrides,
+                                          RunsOn::ThisMachine);
+  std::vector<std::string> command = {lfcRunProgram(), artifact, "--serve",
+                                      pathSetting("model", model.folder)};
+  if (model.adapterFolder)
+    command.push_back(pathSetting("lora.init", *model.adapterFolder));
+  return command;
+}
+
 } // namespace
+
+json prepareRewardModel(const ServingOptions &options) {
+  TrainedModel model(options.model, options.base);
+  if (!model.isClassifier())
+    throw InputError(
+        "{} is no reward model, as its config names no ForSequenceClassification; train "
+        "one with task=reward",
+        options.model);
+  if (needsMerging(model))
+    model = TrainedModel(mergeIntoCache(model), std::nullopt);
+  return {{"server", serverCommand(model, options)}, {"model", model.folder}};
+}
 
 void compileServer(const ServingOptions &options, const std::string &output) {
   checkSettings(options.settings);
   TrainedModel model(options.model, options.base, /*needsWeights=*/false);
   checkIsNoInput(output, foldersOf(model), mayBeArtifact);
-  if (needsMerging(model))
+  if (needsMerging(model) && !model.isClassifier())
     throw InputError("lfc-run cannot put {} on its base as it loads; merge the two with `lfc "
                      "export`, and compile for the result",
                      options.model);
-  compileTo(output, compileOptionsFor(settingsFor(model, options), model, RunsOn::AnyMachine),
-            RunsOn::AnyMachine);
+  compileTo(output, compileOptionsFor(model, options, RunsOn::AnyMachine), RunsOn::AnyMachine);
 }
 
 json prepareServer(ServingOptions options, json request) {
@@ -151,7 +174,7 @@ json prepareServer(ServingOptions options, json request) {
   TrainedModel model(options.model, options.base);
   if (json output = request.value("output", json()); output.is_string())
     checkScoresFile(output.get<std::string>(), model, options, request);
-  if (needsMerging(model))
+  if (needsMerging(model) && !model.isClassifier())
     model = TrainedModel(mergeIntoCache(model), std::nullopt);
   const fs::path tokenizer = tokenizerFolder(model.folder, model.companions());
   const recipe::Recipe recipe = settingsFor(model, options).read();
@@ -173,13 +196,7 @@ json prepareServer(ServingOptions options, json request) {
   // A program pays for all the patches that it has room for, so it gets little more than it needs.
   if (takesImages(config) && request.contains("images") && !options.patches)
     options.patches = std::stoll(askPython("count-patches", request));
-  fs::path artifact = compileThroughCache(
-      compileOptionsFor(settingsFor(model, options), model, RunsOn::ThisMachine),
-      recipe.run.modelOverrides, RunsOn::ThisMachine);
-  json server = {lfcRunProgram(), artifact, "--serve", pathSetting("model", model.folder)};
-  if (model.adapterFolder)
-    server.push_back(pathSetting("lora.init", *model.adapterFolder));
-  return {{"server", server},
+  return {{"server", serverCommand(model, options)},
           {"model", tokenizer},
           {"config", config},
           {"patches", orNull(options.patches)},

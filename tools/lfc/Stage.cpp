@@ -4,6 +4,7 @@
 #include "runtime/data/Samples.h"
 #include "runtime/weights/AdapterFolder.h"
 #include "runtime/weights/Companions.h"
+#include "tools/lfc/Model.h"
 #include "tools/lib/NewFolder.h"
 #include "tools/lib/Program.h"
 
@@ -22,6 +23,28 @@ void copyModel(const fs::path &from, const fs::path &to, bool withWeights) {
   for (const fs::path &file : fs::directory_iterator(from))
     if (file.extension() == ".safetensors" || file.filename() == "model.safetensors.index.json")
       fs::copy_file(file, to / file.filename());
+}
+
+/// Returns `grpo.rewards` for the copies. Each keeps its name, which its metric goes by.
+recipe::Node copyRewards(const std::vector<runtime::RewardOptions> &rewards,
+                         const fs::path &folder) {
+  recipe::Node list{.kind = recipe::Node::Kind::List};
+  for (const auto &[source, function, weight] : rewards) {
+    const fs::path own =
+        fs::path("rewards") / std::to_string(list.children.size()) / fs::path(source).filename();
+    createFolder(folder / own.parent_path());
+    if (function.empty())
+      copyModel(fetchModel(source, /*needsWeights=*/true), folder / own, true);
+    else
+      fs::copy_file(source, folder / own);
+    recipe::Node named =
+                     recipe::literalPath(own.string() + (function.empty() ? "" : ":" + function)),
+                 weighted = recipe::Node::scalar(fmt::to_string(weight));
+    named.key = function.empty() ? "model" : "function";
+    weighted.key = "weight";
+    list.children.push_back({.kind = recipe::Node::Kind::Map, .children = {named, weighted}});
+  }
+  return list;
 }
 
 } // namespace
@@ -50,11 +73,15 @@ void stage(const fs::path &folder, const fs::path &artifact, recipe::Settings se
   }
 
   for (const auto &[key, path] :
-       {std::pair("lora.init", run.loraInit), {"dpo.reference", run.reference}})
+       {std::pair("lora.init", run.loraInit),
+        {"dpo.reference", run.reference},
+        {"distill.teacher", run.teacher.empty() ? std::nullopt : std::optional(run.teacher)}})
     if (path) {
       copyModel(runtime::findModelFolder(*path), draft.path() / key, true);
       settings.set(key, recipe::literalPath(key));
     }
+  if (!run.policy.rewards.empty())
+    settings.set("grpo.rewards", copyRewards(run.policy.rewards, draft.path()));
   if (run.data.chatTemplate) {
     fs::copy_file(*run.data.chatTemplate, draft.path() / "chat_template.jinja");
     settings.set("data.template", recipe::literalPath("chat_template.jinja"));

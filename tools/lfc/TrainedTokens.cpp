@@ -46,7 +46,7 @@ bool adaptsHead(const Lora &lora) {
 }
 
 Ids findUnlearntStops(const recipe::Recipe &recipe, const fs::path &model) {
-  models::Task task = recipe.objective.task;
+  models::Task task = recipe.objective.dataTask();
   const fs::path tokenizer = tokenizerOfRun(recipe, model);
   if ((task != models::Task::Sft && task != models::Task::Dpo) || adaptsHead(*recipe.lora) ||
       recipe.run.init != runtime::Init::Pretrained || !isFile(tokenizer / "tokenizer.json") ||

@@ -25,7 +25,7 @@ RegisterTile reaches(ChunkKernel &k, Expr item, Factor edge, const Layout &layou
 
 Expr isOnLevel(const Element &pair, Expr level) {
   Expr apart = pair.row() ^ pair.column();
-  return (apart >> level == 0) & (pair.column() <= pair.row()) & ((1 << level) / 2 <= apart);
+  return ((apart >> level) == 0) & (pair.column() <= pair.row()) & ((1 << level) / 2 <= apart);
 }
 
 /// Replaces each column of an f32 tile with its running sums, which include their own row.

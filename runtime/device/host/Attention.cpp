@@ -64,6 +64,8 @@ private:
 
 std::unique_ptr<Command> prepareAttention(const schema::Attention &attention,
                                           const Context &context) {
+  if (attention.cached() && attention.causal() && attention.q()->shape()->Get(1) == 1)
+    return prepareDecodeAttention(attention, context);
   return std::make_unique<Attention>(attention, context);
 }
 

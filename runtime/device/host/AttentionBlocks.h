@@ -104,6 +104,11 @@ public:
   /// dropout into `keep`.
   ScoreBlock describeScores(float *scores, const QueryBlock &queries, KeyRange keys, float *keep,
                             SampleBounds &bounds) const;
+  /// For a causal query's scores of the last `keys` keys that it sees.
+  ScoreRow describeRow(float *scores, const QueryBlock &query, int64_t keys) const {
+    return {scores, keys, scale, softcap,
+            alibi ? slopeOf(query.head + readOrigin(query.row).head) : 0};
+  }
 
   static constexpr int64_t blockFloats = blockKeys * blockQueries;
 
@@ -152,5 +157,8 @@ private:
   bool hasLongSpans;
   Share share;
 };
+
+std::unique_ptr<Command> prepareDecodeAttention(const schema::Attention &attention,
+                                                const Context &context);
 
 } // namespace lfc::runtime::host

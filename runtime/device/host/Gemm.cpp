@@ -31,23 +31,58 @@ MatmulProblem problemOf(const schema::Gemm &gemm, int64_t number, std::byte *are
           .addendScale = gemm.addend_scale()};
 }
 
-/// To pack b would cost a matmul of so few rows several times its arithmetic.
-void multiplyThin(const MatmulProblem &problem, const VectorRoutines &routines, Workers &workers) {
-  Division columns{problem.n, 64, std::min<int64_t>(workers.size(), divideUp(problem.n, 64))};
-  workers.forEach(columns.parts, [&](int64_t part, float *) {
-    auto [first, count] = columns[part];
-    Matrix c = from(problem.c, 0, first);
-    for (int64_t row = 0; row < problem.m; ++row) {
-      float *sums = floatsOf(from(c, row, 0));
-      for (int64_t at = 0; at < count; ++at)
-        sums[at] = (problem.accumulate ? sums[at] : 0) +
-                   (problem.bias.data ? floatsOf(problem.bias)[first + at] : 0);
+/// To pack b would cost a matmul of few rows more than its arithmetic.
+class Thin {
+public:
+  /// Dot products keep their sums in registers, and pairs of bf16 make packing pay sooner.
+  static int64_t mostRows(const MatmulProblem &problem) {
+    bool isPlain = !problem.a.isTransposed && !problem.addend.data && problem.scale == 1;
+    return !isPlain ? 0 : problem.b.isTransposed && !problem.b.stored.isBf16 ? 24 : 8;
+  }
+
+  static int64_t scratchFloats(const MatmulProblem &problem) {
+    return std::min(problem.m, mostRows(problem)) * (problem.k + widest) + widest;
+  }
+
+  static void run(const MatmulProblem &problem, const VectorRoutines &routines, Workers &workers) {
+    // A small matmul is done sooner than another thread could be told of it.
+    constexpr int64_t leastSharedElements = 1 << 15;
+    const int64_t threads = problem.n * problem.k < leastSharedElements ? 1 : workers.size();
+    const int64_t unit = problem.b.isTransposed ? routines.tileColumns / routines.lanes : 64;
+    const int64_t parts = divideUp(problem.n, threads * (widest - unit)) * threads;
+    Division columns{problem.n, unit, std::min(parts, divideUp(problem.n, unit))};
+    workers.forEach(columns.parts, [&](int64_t part, float *scratch) {
+      compute(problem, columns[part], routines, scratch);
+    });
+  }
+
+private:
+  static constexpr int64_t widest = 4096;
+
+  static void compute(const MatmulProblem &problem, Span columns, const VectorRoutines &routines,
+                      float *scratch) {
+    const int64_t m = problem.m, n = columns.size;
+    const Matrix result = from(problem.c, 0, columns.begin), bias = matrixOf(scratch, 0);
+    const Matrix sums = result.isBf16 ? matrixOf(scratch + widest, n) : result;
+    const Matrix a =
+        widened(routines, problem.a.stored, m, problem.k, scratch + (m + 1) * widest, problem.k);
+    if (problem.bias.data)
+      routines.copy(from(problem.bias, 0, columns.begin), bias, 1, n);
+    if (problem.accumulate && result.isBf16)
+      routines.copy(result, sums, m, n);
+    for (int64_t row = 0; row < m; ++row) {
+      float *own = floatsOf(from(sums, row, 0));
+      if (!problem.accumulate)
+        std::fill_n(own, n, 0.F);
+      if (problem.bias.data)
+        std::transform(own, own + n, floatsOf(bias), own, std::plus());
     }
-    routines.multiplyThin({problem.m, count, problem.k, floatsOf(problem.a.stored),
-                           floatsOf(problem.b.at(0, first)), floatsOf(c), problem.a.stored.stride,
-                           problem.b.stored.stride, c.stride, problem.b.isTransposed});
-  });
-}
+    routines.multiplyThin({m, n, problem.k, floatsOf(a), a.stride, problem.b.at(0, columns.begin),
+                           problem.b.isTransposed, floatsOf(sums), sums.stride});
+    if (result.isBf16)
+      routines.copy(sums, result, m, n);
+  }
+};
 
 /// Copies what a square has below its diagonal to above it.
 void mirrorSquare(Matrix square, int64_t size, const VectorRoutines &routines) {
@@ -89,7 +124,9 @@ public:
       : gemm(gemm), context(context), isBatch(gemm.c()->shape()->size() == 3) {}
 
   int64_t scratchFloats() const override {
-    return Matmul(problemOf(gemm, 0, context.arena), context.routines).mostScratchFloats();
+    const MatmulProblem problem = problemOf(gemm, 0, context.arena);
+    return std::max(Matmul(problem, context.routines).mostScratchFloats(),
+                    Thin::scratchFloats(problem));
   }
 
   void run(Workers &workers) const override {
@@ -99,8 +136,8 @@ public:
       rows = context.share.of(rows);
     if (batch == 0 || problem.m == 0 || (problem.k == 0 && problem.accumulate))
       return;
-    if (!isBatch && problem.m <= mostThinRows && !gemm.transpose_a() && !problem.a.stored.isBf16)
-      return multiplyThin(problem, context.routines, workers);
+    if (!isBatch && problem.m <= Thin::mostRows(problem))
+      return Thin::run(problem, context.routines, workers);
     if (gemm.symmetric() && schema::symmetricBandWidth(problem.n) < problem.n)
       return runSymmetric(batch, problem.n, workers);
 

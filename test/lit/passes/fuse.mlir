@@ -101,3 +101,18 @@ func.func @scales_stay_apart() {
   graph.write @s[17], %second : tensor<f32>
   return
 }
+
+// What reads a fence is in another kernel than what wrote it.
+// CHECK-LABEL: @fence
+// CHECK:       graph.copy {{.*}} {fence}
+// CHECK-NEXT:  graph.yield
+// CHECK:       graph.fusion
+// CHECK:       graph.reduce max
+func.func @fence() {
+  %x = graph.read @s[0] : tensor<2x8xf32>
+  %y = math.exp %x : tensor<2x8xf32>
+  %kept = graph.copy %y {fence} : tensor<2x8xf32>
+  %most = graph.reduce max %kept [1] : tensor<2x8xf32> -> tensor<2xf32>
+  graph.write @s[16], %most : tensor<2xf32>
+  return
+}

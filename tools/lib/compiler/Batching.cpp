@@ -27,7 +27,8 @@ int64_t pairsPerSequence(const CompileOptions &options) {
              : 1;
 }
 
-/// Whether the prompt of a pair is computed once, where its sequences lie end to end.
+/// Whether the prompt of a pair, or of a group of completions, is computed once, where its
+/// sequences lie end to end.
 bool sharesPrompts(const CompileOptions &options, const ModelTraits &model) {
   const std::optional<codegen::GpuDescription> &gpu = options.target.gpu;
   // A GPU's library cannot, and is worth more than this only against the plain kernels.
@@ -36,8 +37,10 @@ bool sharesPrompts(const CompileOptions &options, const ModelTraits &model) {
   bool hasDropout = model.hasDropout || (options.lora && options.lora->dropout > 0);
   // A scan's state and a run of compressed tokens cannot fork, and a ring skips the blocks that a
   // window cannot reach.
-  return options.objective.sideCount() == 2 && !hasDropout && !model.hasScans &&
-         !model.compresses && !model.followsLengths && options.balancing.capacityFactor == 0 &&
+  bool hasSiblings =
+      options.objective.sideCount() == 2 || options.objective.rollouts.generations > 1;
+  return hasSiblings && !hasDropout && !model.hasScans && !model.compresses &&
+         !model.followsLengths && options.balancing.capacityFactor == 0 &&
          !(model.hasWindow && options.parallel.cp > 1 && options.parallel.cpMode == "ring");
 }
 
@@ -61,7 +64,31 @@ bool liesEndToEnd(const CompileOptions &options, const ModelTraits &model, int64
          codegen::prefersPackedSamples(*gpu, call, hasRing);
 }
 
+/// Longer chunks run nearer the peak, but pad attention and scans more on a short prompt.
+void addCaches(models::BatchShape &shape, const CompileOptions &options) {
+  const int64_t chunk = options.target.host ? 64 : 256;
+  if (options.objective.task == Task::Generate) {
+    shape.sequences = options.microBatchSize;
+    shape.chunk = std::min(options.seqLength, chunk);
+  } else if (options.objective.samples() && !options.isExcerpt) {
+    shape.replicas = options.parallel.dp;
+    shape.sequences = samplingBatchSizeOf(options);
+    shape.chunk = std::min(std::clamp<int64_t>(64 * chunk / shape.sequences, 16, chunk),
+                           options.seqLength + 1 - options.objective.rollouts.maxTokens);
+  }
+}
+
 } // namespace
+
+int64_t samplingBatchSizeOf(const CompileOptions &options) {
+  const int64_t completions = options.globalBatchSize / options.parallel.dp;
+  // Past these, a decode step is bound by arithmetic and gains nothing from more.
+  const int64_t most = options.samplingBatchSize > 0 ? options.samplingBatchSize
+                       : options.target.gpu          ? 256
+                                                     : 64;
+  const int64_t even = llvm::divideCeil(completions, llvm::divideCeil(completions, most));
+  return llvm::alignTo(even, options.parallel.tp); // which may share a step's tokens
+}
 
 ModelTraits::ModelTraits(ModuleOp model) : takesImages(graph::modelFactsOf(model).images) {
   model.walk([&](Operation *op) {
@@ -94,6 +121,11 @@ std::vector<int64_t> microBatchSizes(const CompileOptions &options, const ModelT
   int64_t perRank = options.globalBatchSize / options.parallel.dp;
   int64_t sequenceTokens = options.objective.sideCount() * options.seqLength;
   int64_t wanted = fullSpeedTokens(options, model) * options.parallel.cp;
+  // Each micro-batch that a group of completions lies in computes its prompt.
+  if (const models::Rollouts &own = options.objective.rollouts;
+      own.generations > 1 && sharesPrompts(options, model))
+    wanted =
+        std::clamp(options.seqLength + (own.generations - 1) * own.maxTokens, wanted, 2 * wanted);
   std::vector<int64_t> sizes = {1};
   for (int64_t size = 2;
        size <= std::min(perRank, wanted) && sizes.front() * sequenceTokens < wanted; ++size)
@@ -116,15 +148,13 @@ models::BatchShape batchShapeOf(const CompileOptions &options, const ModelTraits
   Task task = options.objective.task;
   int64_t size = options.microBatchSize, sides = options.objective.sideCount();
   models::BatchShape shape = paddedShapeOf(options);
+  addCaches(shape, options);
   if (task == Task::Pretrain ||
       (task != Task::Generate && !model.takesImages && !liesEndToEnd(options, model, size)))
     return shape;
   shape.counted = !target.gpu || target.gpu->hasGemmLibrary; // a generated matmul takes all rows
-  if (task == Task::Generate) {
-    // Longer chunks run nearer the peak, but pad attention and scans more on a short prompt.
-    shape.chunk = std::min<int64_t>(options.seqLength, target.host ? 64 : 256);
+  if (task == Task::Generate)
     return shape;
-  }
   // Ranks that share a sequence would have to exchange its tokens, and the first would get them
   // all.
   shape.gathersTargets = shape.counted && options.parallel.cp == 1;
@@ -149,7 +179,8 @@ std::unique_ptr<schema::BatchingT> describeBatching(const CompileOptions &option
   // A GPU captures a graph for each length, and its generated attention works in tiles.
   batching->granule = options.target.gpu ? 128 : 1;
   // Short micro-batches keep a pipeline busy, and touch less of a CPU's memory.
-  bool prefersShort = shape.gathersTargets && (parallel.pp > 1 || !options.target.gpu) &&
+  bool prefersShort = shape.gathersTargets && options.objective.rollouts.generations == 1 &&
+                      (parallel.pp > 1 || !options.target.gpu) &&
                       (options.choosesMicroBatch || options.microBatchSize == 1);
   batching->fill_tokens = prefersShort ? fullSpeedTokens(options, model) : shape.length;
   return batching;

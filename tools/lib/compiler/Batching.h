@@ -33,6 +33,9 @@ struct ModelTraits {
 /// speed, and then smaller ones.
 std::vector<int64_t> microBatchSizes(const CompileOptions &options, const ModelTraits &model);
 
+/// The sequences that a replica decodes at a time, where training samples.
+int64_t samplingBatchSizeOf(const CompileOptions &options);
+
 /// Each sequence padded to full length, which suits any model.
 models::BatchShape paddedShapeOf(const CompileOptions &options);
 models::BatchShape batchShapeOf(const CompileOptions &options, const ModelTraits &model);

@@ -82,6 +82,7 @@ Sketch sketchArtifact(const CompileOptions &options, const std::set<int64_t> &on
   Compilation compilation(options, {}, /*isSketch=*/true);
   PlanSearch &planner = compilation.planner;
   planner.onlyLayers = onlyLayers;
+  compilation.options.isExcerpt = !onlyLayers.empty();
   planner.search();
   Sketch sketch{compilation.writeArtifact(codegen::Code::LeftOut), planner.fullest().total(),
                 planner.effort};

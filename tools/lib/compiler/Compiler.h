@@ -28,6 +28,9 @@ struct CompileOptions : CompileKeys {
   std::string recipe;                  ///< YAML, stored as it is
   std::optional<GraphFile> graph;      ///< in the place of the model that `config` describes
   models::Traces traces;
+  std::string teacherConfig, givenTeacherConfig; ///< as the model's own are
+  /// An excerpt is cut into stages, and so leaves out any tasks that generate.
+  bool isExcerpt = false;
 };
 
 /// Passes to run after a stage, in the syntax of mlir-opt's --pass-pipeline.
@@ -46,6 +49,8 @@ struct Instrumentation {
 /// As text, so that equal text means equal training.
 std::string describe(const Lora &lora);
 std::string describe(const models::Preference &preference);
+/// The keys of the task's own section; empty for a task that has none.
+std::string describeLoss(const models::Objective &objective);
 
 /// Loads plugins, and takes MLIR's flags for printing and timing, for the whole process.
 void configureMlir(const std::vector<std::string> &flags,

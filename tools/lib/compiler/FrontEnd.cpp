@@ -55,6 +55,7 @@ void checkCollectives(const CompileOptions &options) {
 
 void checkLayout(ModuleOp model, const CompileOptions &options) {
   passes::ModelSizes sizes(model);
+  sizes.decodes |= options.objective.samples() && !options.isExcerpt; // which a probe does not show
   std::string clash = passes::findConflict(options.parallel, sizes);
   if (clash.empty())
     return;
@@ -112,9 +113,9 @@ OwningOpRef<ModuleOp> FrontEnd::makeModel() {
 OwningOpRef<ModuleOp> FrontEnd::build(const models::BatchShape &shape) {
   TimingScope timed = runner.time("Building the model");
   OwningOpRef<ModuleOp> model = ModuleOp::create(UnknownLoc::get(&runner.context));
-  llvm::Expected<graph::ModelFacts> facts =
-      models::buildModel(*model, options.config, shape, {options.changedKeys, options.addedKeys},
-                         options.balancing, options.objective, options.traces);
+  llvm::Expected<graph::ModelFacts> facts = models::buildModel(
+      *model, options.config, shape, {options.changedKeys, options.addedKeys}, options.balancing,
+      options.objective, options.traces, options.teacherConfig);
   if (!facts)
     throw InputError("{}: {}", options.configPath, toString(facts.takeError()));
   facts->builtFor = settingsInGraph(options);

@@ -29,6 +29,23 @@ std::string describe(const models::Preference &preference) {
                      dropout ? "" : ", dropout: false");
 }
 
+std::string describeLoss(const models::Objective &objective) {
+  const auto &[generations, maxTokens, iterations] = objective.rollouts;
+  if (objective.task == models::Task::Grpo) {
+    const auto &[loss, weighsSequences, beta] = objective.policy;
+    return fmt::format(
+        "{{generations: {}, max_tokens: {}, loss: {}, importance: {}, iterations: {}, "
+        "beta: {}}}",
+        generations, maxTokens, loss, weighsSequences ? "sequence" : "token", iterations, beta);
+  }
+  if (objective.task == models::Task::Distill) {
+    const auto &[beta, onPolicy] = objective.distillation;
+    return fmt::format("{{beta: {}, on_policy: {}{}}}", beta, onPolicy,
+                       onPolicy ? fmt::format(", max_tokens: {}", maxTokens) : "");
+  }
+  return objective.task == models::Task::Dpo ? describe(objective.preference) : "";
+}
+
 schema::ArtifactT describeArtifact(const CompileOptions &options,
                                    const passes::PipelineOptions &pipeline,
                                    const ModelTraits &traits) {
@@ -57,11 +74,23 @@ schema::ArtifactT describeArtifact(const CompileOptions &options,
   const models::Objective &objective = options.objective;
   artifact.objective = static_cast<schema::Objective>(objective.task);
   artifact.packed = objective.packed;
-  artifact.chunk_length = batchShapeOf(options, traits).chunk;
-  artifact.recurrent = objective.task == models::Task::Generate && traits.hasScans;
-  if (objective.task == models::Task::Dpo) {
-    artifact.preference = describe(objective.preference);
-    artifact.averages_tokens = objective.preference.averagesTokens();
+  artifact.loss_settings = describeLoss(objective);
+  artifact.averages_tokens =
+      objective.task == models::Task::Dpo && objective.preference.averagesTokens();
+  if (const models::BatchShape shape = batchShapeOf(options, traits); shape.sequences > 0) {
+    artifact.generation = std::make_unique<schema::GenerationT>();
+    artifact.generation->sequences = shape.sequences;
+    artifact.generation->chunk_length = shape.chunk;
+  }
+  if (objective.samples() && artifact.generation) {
+    artifact.rollouts = std::make_unique<schema::RolloutsT>();
+    artifact.rollouts->generations = objective.rollouts.generations;
+    artifact.rollouts->max_tokens = objective.rollouts.maxTokens;
+    artifact.rollouts->iterations = objective.rollouts.iterations;
+  }
+  if (objective.task == models::Task::Distill) {
+    artifact.teacher = std::make_unique<schema::ModelT>();
+    describeConfig(*artifact.teacher, options.givenTeacherConfig, options.teacherConfig);
   }
   if (const std::optional<Lora> &lora = options.lora) {
     artifact.adapter = std::make_unique<schema::AdapterT>();

@@ -14,7 +14,7 @@ graph::ModelFacts buildLeastBatch(const std::string &config, const models::Trace
   mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
   mlir::OwningOpRef<mlir::ModuleOp> module =
       mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
-  auto built = models::buildModel(*module, config, {1, 1, 1}, {}, {}, {}, traces, used);
+  auto built = models::buildModel(*module, config, {1, 1, 1}, {}, {}, {}, traces, "", used);
   if (!built)
     throw InputError("{}: {}", source, toString(built.takeError()));
   return std::move(*built);
@@ -53,21 +53,26 @@ std::vector<std::string_view> towerOf(const json &config) {
   return prefixes;
 }
 
-void describeConfig(schema::ModelT &model, const CompileOptions &options) {
-  json config = parseJson(options.config, "config.json");
-  model.config = options.config;
-  model.equivalent_values = dumpJson(models::equivalentValues(
-      options.givenConfig.empty() ? config : parseJson(options.givenConfig, "config.json"),
-      config));
+void describeConfig(schema::ModelT &model, const std::string &given, const std::string &corrected) {
+  json config = parseJson(corrected, "config.json");
+  model.config = corrected;
+  model.equivalent_values = dumpJson(
+      models::equivalentValues(given.empty() ? config : parseJson(given, "config.json"), config));
   model.tying_key = "tie_word_embeddings";
+}
+
+void describeConfig(schema::ModelT &model, const CompileOptions &options) {
+  describeConfig(model, options.givenConfig, options.config);
   if (const std::string &trace = options.traces.model; !trace.empty())
     if (const json code = parseJson(trace, "the trace").at("code"); code.is_string())
       model.code = code;
   model.loss = options.traces.loss;
-  if (options.objective.task != models::Task::Reward)
-    return;
-  model.saved_config = configForReward(options.config);
-  if (const json &padding = config["pad_token_id"]; padding.is_number_integer())
+  const models::Task task = options.objective.task;
+  if (task == models::Task::Reward)
+    model.saved_config = configForReward(options.config);
+  if (const json padding = parseJson(options.config, "config.json")["pad_token_id"];
+      padding.is_number_integer() &&
+      (task == models::Task::Reward || task == models::Task::Generate))
     model.padding_token = padding.get<int32_t>();
 }
 

@@ -21,6 +21,8 @@ inline bool takesImages(const nlohmann::json &config) { return !towerOf(config).
 
 /// Stores the config, and all that the runtime would otherwise have to read in it.
 void describeConfig(schema::ModelT &model, const CompileOptions &options);
+/// For a frozen second model. `given` is empty if `correctedConfig` has changed nothing.
+void describeConfig(schema::ModelT &model, const std::string &given, const std::string &corrected);
 
 /// Each key of a config.json that its family reads, with the value or the default that it takes.
 /// So nothing but the family knows a default. Throws InputError, naming `source`, for a config that

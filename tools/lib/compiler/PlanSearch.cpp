@@ -53,6 +53,8 @@ std::vector<std::vector<int64_t>> layersOfRanks(ModuleOp module) {
                      : "Set recompute=auto, lower micro_batch_size or seq_length";
   if (options.parallel.ep > 1 && expertReserve != 1 && options.parallel.epReserve)
     wayOut = "Set parallel.ep_reserve=auto and recompute=auto, lower micro_batch_size";
+  if (use.byKind[static_cast<size_t>(graph::MemoryKind::Cache)] > 0)
+    wayOut = "Lower seq_length or sampling_batch_size, raise parallel.tp";
   if (fixed > *options.memoryLimit)
     wayOut = "It is too large even without activations: share the model among more ranks "
              "(parallel.dp with parallel.zero=3, parallel.tp, parallel.pp, parallel.ep)";
@@ -131,7 +133,21 @@ bool PlanSearch::fits() {
   for (const exec::Program &each : exec::programsOf(*program))
     footprints.emplace_back(each, options.target);
   program->walk([&](Operation *op) { effort += exec::isCommand(op) ? 1 : 0; });
-  return isWithinLimit();
+  return isWithinLimit() || (sampleFewer() && fits());
+}
+
+/// Where the arena is fullest in sampling, no choice of training's can help.
+bool PlanSearch::sampleFewer() {
+  const auto &bytes = fullest().arena.byKind;
+  const int64_t cache = bytes[static_cast<size_t>(graph::MemoryKind::Cache)];
+  if (!choosesSamplingBatch || cache == 0)
+    return false;
+  const int64_t now = samplingBatchSizeOf(options), unit = options.parallel.tp;
+  const int64_t each = (cache + bytes[static_cast<size_t>(graph::MemoryKind::Activations)]) / now;
+  const auto excess = static_cast<int64_t>(fullest().total() - *options.memoryLimit);
+  options.samplingBatchSize =
+      std::max(unit, (now - llvm::divideCeilSigned(excess, each)) / unit * unit);
+  return samplingBatchSizeOf(options) < now;
 }
 
 /// Goes on from a plan that recomputes nothing, and keeps its pipeline stages.

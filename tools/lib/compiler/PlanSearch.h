@@ -23,12 +23,12 @@ struct Footprint {
 /// size, room for the experts' worst case, and saved activations.
 class PlanSearch {
 public:
-  /// It changes `options.microBatchSize`.
+  /// It changes `options.microBatchSize` and `options.samplingBatchSize`.
   PlanSearch(CompileOptions &options, PassRunner &runner, FrontEnd &frontEnd)
       : pipeline(pipelineOptionsFor(options)), options(options), runner(runner),
         frontEnd(frontEnd) {}
 
-  bool hasChoices() const { return choosesRecompute() || choosesReserve(); }
+  bool hasChoices() const { return choosesRecompute() || choosesReserve() || choosesSamplingBatch; }
   /// Leaves `program` as it is after `plannedStage`. If no plan fits, it is the last one tried.
   void search();
   /// Likewise, but refuses a plan that does not fit, and runs the remaining stages.
@@ -52,11 +52,13 @@ private:
     return fullest().total() <= options.memoryLimit.value_or(UINT64_MAX);
   }
   bool fits();
+  bool sampleFewer();
   bool searchRecompute();
 
   CompileOptions &options;
   PassRunner &runner;
   FrontEnd &frontEnd;
+  const bool choosesSamplingBatch = options.objective.samples() && options.samplingBatchSize == 0;
   std::vector<Footprint> footprints; ///< of the last plan, for each pipeline rank
 };
 

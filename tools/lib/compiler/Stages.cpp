@@ -28,12 +28,12 @@ passes::PipelineOptions pipelineOptionsFor(const CompileOptions &options) {
       .logitChunkBytes = uint64_t{gpu ? 1024U : 256U} << 20,
       .strips = static_cast<unsigned>(gpu ? 12 * gpu->multiprocessors : 64),
       .parallel = options.parallel,
-      .cacheLength = options.objective.task == models::Task::Generate ? options.seqLength : 0};
+      .trains = options.objective.task != models::Task::Generate,
+      .rewinds = options.objective.rewinds};
   if (std::string &type = pipeline.optimization.muon.matmulType; type == "auto")
     type = hasTensorCores ? "bf16" : "f32";
   if (hasTensorCores) {
-    pipeline.joinsAdapters =
-        pipeline.bf16 && options.precision != "fp8" && pipeline.cacheLength == 0;
+    pipeline.joinsAdapters = pipeline.bf16 && options.precision != "fp8";
     codegen::ScanSizes largest = codegen::largestScanSizes(*gpu, /*isDelta=*/false);
     pipeline.scans = {static_cast<unsigned>(largest.head), static_cast<unsigned>(largest.state)};
     largest = codegen::largestScanSizes(*gpu, /*isDelta=*/true);

@@ -50,7 +50,7 @@ const schema::Model *CompiledNames::model() {
 std::vector<std::shared_ptr<const runtime::ExpertStack>> CompiledNames::stacks() {
   if (!model())
     return {};
-  return runtime::expertStacks(*schema::GetArtifact(artifact.data()));
+  return runtime::expertStacks(*schema::GetArtifact(artifact.data()), *model());
 }
 
 std::vector<std::string> CompiledNames::quantized() {

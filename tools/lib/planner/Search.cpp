@@ -166,9 +166,14 @@ private:
   }
 
   /// The whole compiles' time over their estimates, for its schedule. An extrapolation does not see
-  /// a transfer wait for its receiver, which costs some schedules more than others.
+  /// a transfer wait for its receiver, which costs some schedules more than others. Nor does it
+  /// see sampling, which goes by how the weights are cut.
   double correctionOf(const Trial &trial) const {
-    auto kindOf = [](const Parallelism &p) { return p.pp > 1 ? p.schedule : ""; };
+    auto kindOf = [&](const Parallelism &p) {
+      if (problem.options.objective.samples())
+        return fmt::format("{} {} {}", p.tp, p.ep, p.zero == 3);
+      return p.pp > 1 ? p.schedule : "";
+    };
     double real = 0, estimated = 0;
     for (const Trial *other : fitted)
       if (kindOf(other->options[0].parallel) == kindOf(trial.options[0].parallel)) {

@@ -1,7 +1,7 @@
 """The commands that the `lfc` program calls.
 
 Standard output carries the result, or with a status other than 0 the error's message. Only
-`generate` and `eval` have the user's own standard streams. A library is imported only by the
+`generate` and `eval` have the user's own standard streams, and `rewards` talks to `lfc-run`. A library is imported only by the
 command that needs it, which keeps each start short.
 """
 
@@ -115,6 +115,11 @@ def infer(command: str, request: dict[str, Any]) -> None:
 
 
 def main(arguments: list[str]) -> int:
+    if arguments == ["rewards"]:
+        from lfc.rewards import judging
+
+        judging.main()
+        return 0
     is_inference = arguments[:1] in (["generate"], ["eval"])
     try:
         if is_inference:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lfc import InputError, errors_at
 from lfc.chat.conversations import read_text
+from lfc.chat.prompt_data import write_prompts
 from lfc.chat.tuning_data import write_samples
 from lfc.data.fields import Fields
 from lfc.data.formats import find_format, read_records
@@ -72,7 +73,7 @@ def prepare(request: Request) -> None:
         if not os.access(file, os.R_OK):
             raise InputError(f"{request.key}: cannot read {file}; check its path and permissions")
     progress = Progress(sum(file.stat().st_size for file in request.files))
-    write = write_documents if request.task == "pretrain" else write_samples
+    write = {"pretrain": write_documents, "grpo": write_prompts}.get(request.task, write_samples)
     try:
         with errors_at(request.key), folder_for(request.prefix):
             lines = write(request, progress)

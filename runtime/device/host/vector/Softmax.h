@@ -91,6 +91,33 @@ static inline void advanceSoftmax(const ScoreBlock &shared, float *maxima, float
   }
 }
 
+static inline float takeSoftmax(const ScoreRow &shared) {
+  const ScoreRow row = shared;
+  Floats maxima = splat(-__builtin_inff()), sums = {};
+  for (int64_t key = 0; key < row.keys; key += lanes) {
+    Floats scores = load(row.scores + key) * row.scale;
+    if (row.softcap != 0)
+      scores = hyperbolicTangent(scores * (1 / row.softcap)) * row.softcap;
+    Ints distance = static_cast<int32_t>(row.keys - 1 - key) - laneNumbers();
+    scores -= __builtin_convertvector(distance, Floats) * row.slope;
+    scores = distance >= 0 ? scores : splat(-__builtin_inff());
+    store(row.scores + key, scores);
+    maxima = scores > maxima ? scores : maxima;
+  }
+  float maximum = maxima[0];
+  for (int64_t lane = 1; lane < lanes; ++lane)
+    maximum = maxima[lane] > maximum ? maxima[lane] : maximum;
+  for (int64_t key = 0; key < row.keys; key += lanes) {
+    Floats weights = exponential(load(row.scores + key) - maximum);
+    store(row.scores + key, weights);
+    sums += weights;
+  }
+  const float sum = sumOfLanes(sums);
+  for (int64_t key = 0; key < row.keys; key += lanes)
+    store(row.scores + key, load(row.scores + key) * (1 / sum));
+  return maximum + __builtin_logf(sum);
+}
+
 static inline void differentiateSoftmax(const ScoreBlock &shared, const float *lse,
                                         const float *delta, float *gradients) {
   const ScoreBlock block = shared;

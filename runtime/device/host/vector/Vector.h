@@ -44,6 +44,21 @@ static inline Ints laneNumbers() {
   return numbers;
 }
 
+/// Of all lanes, by halves.
+template <typename Vector>
+static inline float sumOfLanes(Vector values) {
+  if constexpr (sizeof values == 2 * sizeof(float)) {
+    return values[0] + values[1];
+  } else {
+    typedef float Half
+        __attribute__((vector_size(sizeof values / 2))); // NOLINT(modernize-use-using)
+    Half low, high;
+    __builtin_memcpy(&low, &values, sizeof low);
+    __builtin_memcpy(&high, reinterpret_cast<const char *>(&values) + sizeof low, sizeof high);
+    return sumOfLanes(low + high);
+  }
+}
+
 static inline Floats load(const float *source) {
   Floats value;
   __builtin_memcpy(&value, source, sizeof value);

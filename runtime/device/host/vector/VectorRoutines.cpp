@@ -16,12 +16,13 @@ constinit const VectorRoutines LFC_VECTOR_ROUTINES = {
     .tileRows = tileRows,
     .tileColumns = tileColumns,
     .multiply = multiply<addSingles>,
-    .multiplyThin = multiplyThin<>,
+    .multiplyThin = multiplyThin,
     .copy = copy,
     .transpose = transpose,
     .packPanels = packPanels,
     .drawDropout = drawDropout,
     .advanceSoftmax = advanceSoftmax,
+    .takeSoftmax = takeSoftmax,
     .differentiateSoftmax = differentiateSoftmax,
 };
 

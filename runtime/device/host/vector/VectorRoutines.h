@@ -40,16 +40,25 @@ struct BlockMatmul {
   Lookahead *lookahead = nullptr;
 };
 
-/// c += a x b, or a x b^T, for so few rows that reading b once is the whole cost.
+/// c += a x b, or a x b^T, for so few rows that reading b once is most of the cost.
 struct ThinMatmul {
   int64_t m, n, k;
-  const float *a, *b;
-  float *c;
-  int64_t aRowStride, bRowStride, cRowStride;
+  const float *a;
+  int64_t aRowStride;
+  Matrix b;
   bool transposesB;
+  float *c;
+  int64_t cRowStride;
 };
 
-constexpr int64_t mostThinRows = 4;
+/// One query's scores of some keys.
+struct ScoreRow {
+  float *scores;
+  int64_t keys;
+  float scale;
+  /// As `ScoreBlock` has them. The query lies at the last key.
+  float softcap, slope;
+};
 
 /// A block of scores has a row for each key and a column for each of this many queries. A lane
 /// thus follows one query, and a softmax needs no sums across lanes.
@@ -120,6 +129,9 @@ struct VectorRoutines {
   /// rescales the `sums` and the `size` rows of `outputs` to match.
   void (*advanceSoftmax)(const ScoreBlock &block, float *maxima, float *sums, float *outputs,
                          int64_t size);
+  /// Turns scores into probabilities, and returns their log-sum-exp. It overwrites the rest of
+  /// their last vector.
+  float (*takeSoftmax)(const ScoreRow &row);
   /// Turns scores into probabilities after dropout, and the `gradients` of those into the gradients
   /// of q k^T. A query's `delta` is the dot product of its output with that output's gradient.
   void (*differentiateSoftmax)(const ScoreBlock &block, const float *lse, const float *delta,

@@ -7,6 +7,8 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
+
 namespace lfc::costs {
 namespace {
 
@@ -95,6 +97,38 @@ struct RankClock {
   std::map<uint32_t, Reach> reaches;
 };
 
+/// Every prompt and completion is as long as it may be.
+void addSampling(const schema::Artifact &artifact, Prediction &prediction) {
+  const schema::Program &program = *artifact.programs()->Get(0);
+  const schema::Generation &generation = *artifact.generation();
+  const schema::Rollouts &rollouts = *artifact.rollouts();
+  auto secondsOf = [&](std::string_view entry) {
+    double seconds = 0;
+    for (const schema::Invocation *invocation : *findEntry(program, entry)->invocations())
+      seconds += prediction.tasks[0][invocation->index()].seconds();
+    return seconds;
+  };
+  DecodeStep &decode = prediction.decode.emplace(DecodeStep{secondsOf("decode")});
+  forEachCommand(
+      program, *findEntry(program, "decode"), [&](const schema::Command &command, uint64_t) {
+        const schema::Replacement *replacement = preferredFor(command);
+        decode.bytes +=
+            (replacement ? workOf(*replacement) : workOf(command).value_or(Work())).bytes;
+      });
+
+  auto inRuns = [](uint64_t count, uint64_t run) { return std::ceil(double(count) / double(run)); };
+  const uint64_t replicas = runtime::MeshPoint(artifact, 0).countOver(*artifact.replica_axes());
+  const double waves = inRuns(artifact.global_batch_size() / replicas, generation.sequences());
+  const double chunks =
+      inRuns(artifact.seq_length() - rollouts.max_tokens(), generation.chunk_length());
+  const double prompt = chunks * (secondsOf("prefill") / double(rollouts.generations()) +
+                                  (rollouts.generations() > 1 ? secondsOf("copy_cache") : 0));
+  prediction.spending.sampling =
+      (secondsOf("clear_cache") +
+       waves * (prompt + double(rollouts.max_tokens()) * decode.seconds)) /
+      double(rollouts.iterations());
+}
+
 } // namespace
 
 Prediction predictStep(const schema::Artifact &artifact, const Cluster &cluster) {
@@ -118,6 +152,8 @@ Prediction predictStep(const schema::Artifact &artifact, const Cluster &cluster)
   }
   prediction.timeline = play(artifact, durations);
   mean.idle = prediction.timeline.idleShare() * prediction.stepSeconds();
+  if (artifact.rollouts())
+    addSampling(artifact, prediction);
   return prediction;
 }
 
@@ -163,6 +199,10 @@ std::vector<std::string> assumptionsOf(const schema::Artifact &artifact, const C
   if (artifact.packed() || artifact.extents()->size() > 0)
     sentences.emplace_back(
         "Every sample has seq_length tokens, and all count. Shorter ones take less.");
+  if (artifact.rollouts())
+    sentences.emplace_back(
+        "Every completion has max_tokens, and each decode step reads a full cache. "
+        "Rewards take no time.");
   if (artifact.target()->name()->string_view().starts_with("emulated:"))
     sentences.emplace_back("Kernels are the CPU's own, though emulated ones are far slower.");
   sentences.emplace_back("Reading data, validating and saving take no time.");

@@ -9,11 +9,16 @@
 
 namespace lfc::costs {
 
+inline const schema::Entry *findEntry(const schema::Program &program, std::string_view name) {
+  auto found = std::find_if(
+      program.entries()->begin(), program.entries()->end(),
+      [&](const schema::Entry *entry) { return entry->name()->string_view() == name; });
+  return found == program.entries()->end() ? nullptr : *found;
+}
+
 inline const schema::Entry &stepEntry(const schema::Program &program) {
-  return **std::find_if(
-      program.entries()->begin(), program.entries()->end(), [](const schema::Entry *entry) {
-        return entry->name()->string_view() == "train" || entry->name()->string_view() == "decode";
-      });
+  const schema::Entry *training = findEntry(program, "train");
+  return training ? *training : *findEntry(program, "decode");
 }
 
 inline const auto &stepInvocations(const schema::Program &program) {
@@ -26,12 +31,12 @@ inline const schema::Replacement *preferredFor(const schema::Command &command) {
   return replacement && replacement->preferred() ? replacement : nullptr;
 }
 
-/// Calls `visit(command, runs)` for the commands of a step that needs no further rounds, with the
+/// Calls `visit(command, runs)` for the commands of an entry that needs no further rounds, with the
 /// number of times that it runs each. Of those that a preferred replacement covers, it visits the
 /// first.
-void forEachStepCommand(const schema::Program &program, const auto &visit) {
+void forEachCommand(const schema::Program &program, const schema::Entry &entry, const auto &visit) {
   std::vector<uint64_t> runs(program.tasks()->size());
-  for (const schema::Invocation *invocation : stepInvocations(program))
+  for (const schema::Invocation *invocation : *entry.invocations())
     if (invocation->action() == schema::Action::Run)
       ++runs[invocation->index()];
   for (uint32_t task = 0; task < runs.size(); ++task) {
@@ -44,6 +49,10 @@ void forEachStepCommand(const schema::Program &program, const auto &visit) {
         position += replacement->commands() - 1;
     }
   }
+}
+
+void forEachStepCommand(const schema::Program &program, const auto &visit) {
+  forEachCommand(program, stepEntry(program), visit);
 }
 
 inline bool sends(const schema::Artifact &artifact, uint32_t pipelineRank,

@@ -144,6 +144,16 @@ LabelledValues Facts::contents() const {
                       fmt::format("{:.3g} x an even load, {}", *commands.expertReserve,
                                   commands.runsOf(Repeat) > 0 ? "and further rounds for more"
                                                               : "which holds any routing"));
+  if (const std::optional<costs::DecodeStep> &decode = prediction.decode) {
+    const schema::Generation &generation = *artifact.generation();
+    rows.emplace_back("sampling",
+                      fmt::format("{} sequences at a time on a replica, with {} of cache in the "
+                                  "activations' place",
+                                  generation.sequences(), formatBytes(generation.cache_bytes())));
+    rows.emplace_back("decode step", fmt::format("moves {}, in a predicted {}",
+                                                 formatBytes(static_cast<uint64_t>(decode->bytes)),
+                                                 pages::formatSeconds(decode->seconds)));
+  }
   std::ranges::move(groupRows(artifact), std::back_inserter(rows));
   rows.emplace_back("kernels",
                     fmt::format("{}, with {} launches that move {} a step",
@@ -163,9 +173,14 @@ LabelledValues Facts::contents() const {
 }
 
 std::vector<std::pair<std::string, double>> Facts::spending() const {
-  const auto &[matmuls, attention, fallbacks, kernels, communication, idle] = prediction.spending;
-  return {{"matmuls", matmuls}, {"attention", attention},         {"fallbacks", fallbacks},
-          {"kernels", kernels}, {"communication", communication}, {"idle", idle}};
+  const auto &[matmuls, attention, fallbacks, kernels, communication, idle, sampling] =
+      prediction.spending;
+  std::vector<std::pair<std::string, double>> parts = {
+      {"matmuls", matmuls}, {"attention", attention},         {"fallbacks", fallbacks},
+      {"kernels", kernels}, {"communication", communication}, {"idle", idle}};
+  if (artifact.rollouts())
+    parts.emplace_back("sampling", sampling);
+  return parts;
 }
 
 std::string summarize(const schema::Artifact &artifact) {

@@ -105,6 +105,11 @@ std::string describeAsJson(const Facts &facts) {
       {"compiler_version", artifact.compiler_version()->str()},
       {"recipe", artifact.recipe()->str()},
   };
+  if (const std::optional<costs::DecodeStep> &decode = facts.prediction.decode)
+    description["sampling"] = {{"sequences", artifact.generation()->sequences()},
+                               {"cache_bytes", artifact.generation()->cache_bytes()},
+                               {"decode_bytes", static_cast<uint64_t>(decode->bytes)},
+                               {"decode_seconds", decode->seconds}};
   return description.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 

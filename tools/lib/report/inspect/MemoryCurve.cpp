@@ -128,7 +128,7 @@ Html drawMemoryCurves(const Facts &facts, size_t rank) {
   const schema::Entry &entry = costs::stepEntry(program);
   std::span spans(facts.prediction.timeline.ranks[rank]);
   Html charts =
-      drawLevels(levelsOf(facts, rank, spans, 0, facts.prediction.stepSeconds()),
+      drawLevels(levelsOf(facts, rank, spans, 0, facts.prediction.timeline.end),
                  stateBytesOf(program), program.arena_bytes(), "arena", "Through the step");
   auto taskOf = [&](const costs::Span &span) {
     return entry.invocations()->Get(span.invocation)->index();

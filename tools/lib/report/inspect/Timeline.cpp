@@ -123,7 +123,7 @@ double legibleScale(const std::vector<Box> &boxes) {
 
 Html drawTimeline(const Facts &facts) {
   std::vector<Box> boxes = boxesOf(facts);
-  double seconds = facts.prediction.stepSeconds();
+  double seconds = facts.prediction.timeline.end;
   if (seconds <= 0)
     return {};
   std::vector<std::pair<size_t, std::string>> key;

@@ -1,7 +1,7 @@
 """Writes MindSpeed's instruction and pair files from records of chat data."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -172,10 +172,10 @@ def format_of_records(file: Path, request: Request) -> Format:
 
 
 def all_records(
-    request: Request, forms: list[Format], progress: Progress
+    request: Request, forms: list[Format], count_bytes: Callable[[int], None]
 ) -> Iterator[Record | BrokenRecord]:
     for file, form in zip(request.files, forms, strict=True):
-        for record in read_records(file, form, request.fields, progress.add_bytes):
+        for record in read_records(file, form, request.fields, count_bytes):
             yield replace(record, folder=file.parent) if isinstance(record, Record) else record
 
 
@@ -211,7 +211,7 @@ def write_samples(request: Request, progress: Progress) -> list[str]:
             for key, prefix in prefixes_by_key(request.prefix, request.task).items()
         ]
         image_files: dict[bytes, None] = {}
-        batches = batched(all_records(request, forms, progress), work)
+        batches = batched(all_records(request, forms, progress.add_bytes), work)
         for batch in map_in_order(partial(encode_records, request, encoder), batches):
             report.add(batch.report)
             image_files |= dict.fromkeys(batch.image_files)

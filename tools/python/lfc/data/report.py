@@ -26,6 +26,12 @@ class Event(Enum):
         "{count}",
         "reply",
     )
+    REPLY_LEFT_OUT = "the model is to write the last reply of {count}", "conversation"
+    NO_TEMPLATE = (
+        "as text, which takes no chat template, went {count} (for a chat, write messages, or set "
+        "data.template)",
+        "prompt",
+    )
     EMPTY_TEXT = "dropped for having no text: {count}", "record"
     EMPTY_REPLY = "only the stop token counts in {count}", "empty reply"
     REPLY_CHANGED = "the template removed or rewrote text of {count}", "reply"

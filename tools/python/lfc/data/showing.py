@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from lfc import InputError
 from lfc.data.report import counted
 from lfc.data.text import shared_length
-from lfc.data.token_files import IMAGES, NOT_COUNTED, Integers, open_set
+from lfc.data.token_files import IMAGES, NOT_COUNTED, PROMPTS, Integers, open_set
 from lfc.data.tokenizer_files import load_tokenizer
 
 OPEN, CLOSE = "⟦", "⟧"
@@ -57,6 +57,13 @@ def show(model: Path, prefix: Path, task: str, count: int) -> str:
             title = f"document {number} of {total:,}: {counted(length, 'token')}, all counted"
             title += f"; the first {len(ids)}" if len(ids) < length else ""
             sections.append(section(title, OPEN + decode(tokenizer, ids) + CLOSE))
+    elif task == "grpo":
+        for number, (length, ids) in enumerate(
+            islice(readers[PROMPTS].sequence_starts(), count), 1
+        ):
+            title = f"prompt {number} of {total:,}: {counted(length, 'token')}"
+            sections.append(section(title, decode(tokenizer, ids)))
+        return "".join(sections)
     else:
         sides = [""] if task == "sft" else ["chosen_", "rejected_"]
         streams = {key: reader.sequence_starts() for key, reader in readers.items()}

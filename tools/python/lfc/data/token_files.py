@@ -28,12 +28,14 @@ CHUNK = 1 << 16  # numbers
 
 NOT_COUNTED = -100
 MASK, IMAGES = "attention_mask", "images"  # a set need not have these
+PROMPTS, STOPS, RECORDS = "prompt_ids", "stop_ids", "records"  # the last is bytes of JSON
 PAIR_KEYS = ("chosen_input_ids", "chosen_labels", "rejected_input_ids", "rejected_labels")
 KEYS = {
     "pretrain": ("",),
     "sft": ("input_ids", "labels", MASK, IMAGES),
     "dpo": PAIR_KEYS,
     "reward": PAIR_KEYS,
+    "grpo": (PROMPTS, STOPS, RECORDS),
 }
 
 
@@ -249,7 +251,7 @@ def open_set(prefix: Path, task: str) -> dict[str, TokenReader]:
     first = next(iter(readers.values()))
     for key, reader in readers.items():
         ids = readers["rejected_input_ids"] if key.startswith("rejected") else first
-        is_aligned = ids is not reader and key != IMAGES
+        is_aligned = ids is not reader and key not in (IMAGES, STOPS, RECORDS)
         if reader.sequences != first.sequences:
             found = f"{reader.sequences:,} samples, but {first.prefix} has {first.sequences:,}"
         elif is_aligned and not all(map(np.array_equal, reader.lengths(), ids.lengths())):

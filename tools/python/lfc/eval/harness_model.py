@@ -157,8 +157,7 @@ class Model(TemplateLM):
         with tqdm(total=len(sequences), desc="generating", disable=None, leave=False) as bar:
             for sampling, queue in queues.items():
                 queue.sort(key=lambda each: each.prompt)  # neighbours then share their examples
-                for first in range(0, len(queue), self.server.batch):
-                    completer.run(batch := queue[first : first + self.server.batch], sampling)
-                    bar.update(len(batch))
+                for _ in completer.run(queue, sampling):
+                    bar.update()
         texts = ((self.vocabulary.decode(each.ids), each.limits.stop_texts) for each in sequences)
         return [postprocess_generated_text(text, stops, None) for text, stops in texts]

@@ -1,8 +1,9 @@
-"""Continues prompts on the server, a batch at a time, and decides where each one stops."""
+"""Continues prompts on the server, several at a time, and decides where each one stops."""
 
 import hashlib
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 
 from lfc.data.vocabulary import Vocabulary
@@ -87,8 +88,25 @@ class Completer:
         self.prompt_rate, self.decode_rate = Rate(), Rate()
 
     def run(
-        self, batch: list[Completion], sampling: Sampling, show: Callable[[str], None] | None = None
-    ) -> None:
+        self,
+        waiting: list[Completion],
+        sampling: Sampling,
+        show: Callable[[str], None] | None = None,
+    ) -> Iterator[Completion]:
+        """Yields them in order, each once it has ended. One that waits takes the place of the first
+        to end, but for a model with images, which are encoded for a whole batch."""
+        size = self.server.batch if self.server.takes_images else len(waiting)
+        for first in range(0, len(waiting), size):
+            unreported = deque(own := waiting[first : first + size])
+            for _ in self._advance(deque(own), sampling, show):
+                while unreported and unreported[0].reason:
+                    yield unreported.popleft()
+
+    def _advance(
+        self, waiting: deque[Completion], sampling: Sampling, show: Callable[[str], None] | None
+    ) -> Iterator[None]:
+        """Yields after each token."""
+        batch = [waiting.popleft() for _ in range(min(len(waiting), self.server.batch))]
         since = time.perf_counter()
         prompts = [each.prompt for each in batch]
         request = {"start": prompts, **asdict(sampling), "seeds": [each.seed for each in batch]}
@@ -100,9 +118,16 @@ class Completer:
             for each, token in zip(batch, tokens, strict=True):
                 if token is not None and (piece := each.add(token, self.server.length)) and show:
                     show(piece)
-            wanted = [each.reason is None for each in batch]
-            if not any(wanted):
+            yield
+            entries: list[object] = [each.reason is None for each in batch]
+            decoded, read = entries.count(True), 0
+            for place, each in enumerate(batch):
+                if each.reason and waiting:
+                    fresh = batch[place] = waiting.popleft()
+                    entries[place] = {"prompt": fresh.prompt, "seed": fresh.seed}
+                    read += len(fresh.prompt)
+            if not decoded + read:
                 return
             since = time.perf_counter()
-            tokens = self.server.ask({"next": wanted})["tokens"]
-            self.decode_rate.count(sum(wanted), since)
+            tokens = self.server.ask({"next": entries})["tokens"]
+            (self.prompt_rate if read else self.decode_rate).count(read or decoded, since)

@@ -85,21 +85,20 @@ class Generator:
             )
 
     def complete_one(self, prompt: Prompt, sequence: Completion) -> None:
-        self.completer.run([sequence], self.sampling, None if self.request["json"] else show)
-        self.report(prompt, sequence, streamed=True)
+        stream = None if self.request["json"] else show
+        for ended in self.completer.run([sequence], self.sampling, stream):
+            self.report(prompt, ended, streamed=True)
 
     def complete_all(self, prompts: list[tuple[Prompt, Encoded]]) -> None:
         sequences = [(each, self.sequence(n, each, own)) for n, (each, own) in enumerate(prompts)]
         if len(sequences) == 1:
             self.complete_one(*sequences[0])
             return
-        for first in range(0, len(sequences), self.server.batch):
-            batch = sequences[first : first + self.server.batch]
-            self.completer.run([sequence for _, sequence in batch], self.sampling)
-            for number, (prompt, sequence) in enumerate(batch, first):
-                if number and not self.request["json"]:
-                    show("\n")
-                self.report(prompt, sequence, streamed=False)
+        ended = self.completer.run([sequence for _, sequence in sequences], self.sampling)
+        for number, sequence in enumerate(ended):
+            if number and not self.request["json"]:
+                show("\n")
+            self.report(sequences[number][0], sequence, streamed=False)
 
     def fit(self, place: str, history: list[Message]) -> Encoded:
         """Forgets the oldest exchanges until the reply has room, or at least half of `--length`."""

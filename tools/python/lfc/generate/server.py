@@ -44,6 +44,7 @@ class Server(contextlib.AbstractContextManager["Server"]):
             limits = self.parse(line)
             self.batch: int = limits["batch"]
             self.length: int = limits["length"]
+            self.takes_images: bool = limits["images"]
         except BaseException:
             self.close()
             raise

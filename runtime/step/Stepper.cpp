@@ -1,4 +1,4 @@
-#include "runtime/train/Stepper.h"
+#include "runtime/step/Stepper.h"
 
 #include "runtime/support/Error.h"
 #include "runtime/support/Hash.h"
@@ -39,6 +39,7 @@ void setScalar(std::span<float> input, double value) {
 uint64_t streamSeed(const RunOptions &options, std::string_view stream) {
   const SeedOptions &seeds = options.seeds;
   const std::optional<uint64_t> &own = stream == "init"                ? seeds.init
+                                       : stream == "sampling"          ? seeds.sampling
                                        : stream == "data"              ? seeds.data
                                        : stream == "attention_dropout" ? seeds.attentionDropout
                                                                        : seeds.hiddenDropout;
@@ -68,6 +69,9 @@ Stepper::Stepper(const schema::Artifact &artifact, int rank, std::unique_ptr<Dev
   setScalar(scalar("epsilon"), optimizer.eps);
   setScalar(scalar("weight_decay"), optimizer.weightDecay);
   setScalar(scalar("clip_grad_norm"), clip > 0 ? clip : std::numeric_limits<double>::infinity());
+  setScalar(scalar("temperature"), options.temperature);
+  setScalar(scalar("epsilon_low"), options.policy.epsilon);
+  setScalar(scalar("epsilon_high"), options.policy.epsilonHigh.value_or(options.policy.epsilon));
   learningRate = scalar("learning_rate");
   biasCorrection1 = scalar("bias_correction1");
   biasCorrection2 = scalar("bias_correction2");
@@ -79,7 +83,8 @@ Stepper::Stepper(const schema::Artifact &artifact, int rank, std::unique_ptr<Dev
     return;
   for (bool second : {false, true})
     feeders.emplace_back(artifact, inputs, second);
-  inputs.checkAllBound();
+  if (!artifact.generation()) // else whoever feeds that does
+    inputs.checkAllBound();
 }
 
 void Stepper::bindSitesAndExtents(const RunOptions &options) {
@@ -154,9 +159,9 @@ std::pair<float, std::optional<float>> Stepper::evaluate(const Batch &batch) {
   return {*output("loss"), output("accuracy")};
 }
 
-void Stepper::run(std::string_view entry, const Counts &own) {
+void Stepper::run(std::string_view entry, const Counts &own, uint32_t step) {
   counts[0] = own;
-  run(entry, {}, 0);
+  run(entry, Batch(), step);
 }
 
 void Stepper::download(std::string_view output, std::span<float> values) {

@@ -1,4 +1,4 @@
-#include "runtime/train/Feeder.h"
+#include "runtime/step/Feeder.h"
 
 #include <algorithm>
 
@@ -31,12 +31,13 @@ uint64_t padSpans(std::span<int32_t> spans, uint64_t words, uint64_t first, uint
 
 } // namespace
 
-PatchInputs::PatchInputs(const schema::Artifact &artifact, Inputs &inputs, bool second)
+PatchInputs::PatchInputs(const schema::Artifact &artifact, Inputs &inputs, bool second,
+                         const std::string &prefix)
     : batching(*artifact.batching()), format(sequenceFormatOf(artifact).images) {
   uint64_t count = artifact.micro_batch_size() * format.patches;
-  patches = inputs.bind<float>("patches", count * format.valuesPerPatch(), second);
-  places = inputs.bind<int32_t>("patch_places", 4 * count, second);
-  spans = inputs.bind<int32_t>("patch_spans", 2 * count, second);
+  patches = inputs.bind<float>(prefix + "patches", count * format.valuesPerPatch(), second);
+  places = inputs.bind<int32_t>(prefix + "patch_places", 4 * count, second);
+  spans = inputs.bind<int32_t>(prefix + "patch_spans", 2 * count, second);
 }
 
 void PatchInputs::set(uint64_t inputRow, const SequenceImages &images, Counts &counts) {
@@ -85,6 +86,9 @@ Feeder::Feeder(const schema::Artifact &artifact, Inputs &inputs, bool second)
   uint64_t pairs = std::max(batching.slots(), inputRows) / 2;
   pairNumbers = inputs.bind<int32_t>("pair_numbers", pairs, second);
   referenceMargins = inputs.bind<float>("reference_margins", pairs, second);
+  advantages = inputs.bind<float>("advantages", inputRows * length, second);
+  sampledLogProbabilities =
+      inputs.bind<float>("sampled_log_probabilities", inputRows * length, second);
   cellTokens = bind("cell_tokens", sequence.images.cellTokens.size());
   gridPositions = bind("grid_positions", sequence.images.positionAxes() * length);
 }
@@ -93,11 +97,13 @@ Counts Feeder::fill(const Batch &batch, std::span<const uint32_t> sequences,
                     std::span<const uint32_t> sharedPrompts, const ReferenceMargins &reference) {
   clear();
   Counts counts;
-  for (uint32_t number : sequences) {
-    sequenceNumber = number;
-    batch.data->readSequence(batch.position + number, sequence);
+  for (size_t place = 0; place < sequences.size(); ++place) {
+    sequenceNumber = sequences[place];
+    batch.data->readSequence(batch.position + sequenceNumber, sequence);
     if (sides == 2)
       appendPairs(batch, sharedPrompts, reference, counts);
+    else if (batching.shares_prompts())
+      appendCompletion(batch, sequences.subspan(place + 1), sharedPrompts);
     else
       appendInputRow();
     if (batching.slots() == 0)
@@ -115,7 +121,8 @@ void Feeder::clear() {
     std::ranges::fill(input, 0);
   for (std::span input : {targets, countedTargets, targetTokens, tokenTargets, pairNumbers})
     std::ranges::fill(input, -1);
-  std::ranges::fill(referenceMargins, 0);
+  for (std::span input : {referenceMargins, advantages, sampledLogProbabilities})
+    std::ranges::fill(input, 0);
   inputRow = cursor = slot = 0;
 }
 
@@ -124,6 +131,11 @@ void Feeder::append(uint64_t first, uint64_t count, std::optional<Range> sample,
   supply(tokens, place, std::span(sequence.tokens).subspan(first, count));
   supply(targets, place, std::span(sequence.targets).subspan(first, count));
   supply(positions, place, std::span(sequence.positions).subspan(first, count));
+  if (!sequence.advantages.empty()) {
+    supply(advantages, place, std::span(sequence.advantages).subspan(first, count));
+    supply(sampledLogProbabilities, place,
+           std::span(sequence.sampledLogProbabilities).subspan(first, count));
+  }
   for (uint64_t at = 0; at < count && !sequenceLengths.empty(); ++at)
     sequenceLengths[place + at] =
         sequence.spans[2 * (first + at) + 1] - sequence.spans[2 * (first + at)];
@@ -148,6 +160,21 @@ void Feeder::takeSlot(Range segment, Range gap) {
 void Feeder::appendInputRow() {
   takeSlot({cursor, cursor + sequence.lengths[0]}, {});
   append(0, sequence.lengths[0], std::nullopt, {});
+}
+
+// A group is one sample. Its prompt comes first, and each completion has the earlier ones as its
+// gap.
+void Feeder::appendCompletion(const Batch &batch, std::span<const uint32_t> later,
+                              std::span<const uint32_t> sharedPrompts) {
+  const uint64_t shared = sharedPrompts[sequenceNumber], count = sequence.lengths[0] - shared;
+  if (shared == 0) {
+    group = {cursor, cursor + count};
+    for (auto next = later.begin(); next != later.end() && sharedPrompts[*next] > 0; ++next)
+      group.end += batch.data->sizeOf(batch.position + *next).tokens - sharedPrompts[*next];
+  }
+  const Range gap = shared > 0 ? Range{group.begin + shared, cursor} : Range();
+  takeSlot({group.begin, cursor + count}, gap);
+  append(shared, count, group, gap);
 }
 
 // A shared prompt lies before both replies, and the second does not see the first.

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "runtime/train/Inputs.h"
-#include "runtime/train/Packing.h"
-#include "runtime/train/Reference.h"
+#include "runtime/step/Inputs.h"
+#include "runtime/step/Packing.h"
+#include "runtime/step/Reference.h"
 
 namespace lfc::runtime {
 
@@ -16,7 +16,9 @@ struct Counts {
 /// The inputs of the patches of a micro-batch's images.
 class PatchInputs {
 public:
-  PatchInputs(const schema::Artifact &artifact, Inputs &inputs, bool second = false);
+  /// The inputs' names begin with `prefix`.
+  PatchInputs(const schema::Artifact &artifact, Inputs &inputs, bool second,
+              const std::string &prefix = "");
 
   /// Sets one input row, and adds to `counts`.
   void set(uint64_t inputRow, const SequenceImages &images, Counts &counts);
@@ -48,6 +50,9 @@ private:
   /// they are given `sample`, with a `gap` that they do not see.
   void append(uint64_t first, uint64_t count, std::optional<Range> sample, Range gap);
   void appendInputRow();
+  /// `later` are the micro-batch's sequences after this one.
+  void appendCompletion(const Batch &batch, std::span<const uint32_t> later,
+                        std::span<const uint32_t> sharedPrompts);
   void appendPairs(const Batch &batch, std::span<const uint32_t> sharedPrompts,
                    const ReferenceMargins &reference, Counts &counts);
   void takeSlot(Range segment, Range gap);
@@ -66,7 +71,8 @@ private:
       lengths, bounds;
   std::span<int32_t> countedTargets, targetTokens, tokenTargets, pairNumbers;
   std::span<int32_t> cellTokens, tokenCells, gridPositions;
-  std::span<float> referenceMargins;
+  std::span<float> referenceMargins, advantages, sampledLogProbabilities;
+  Range group; ///< of the completions that share the last prompt
   std::vector<int32_t> ownTargets;
   /// Where the next token and segment go, and the place in the batch of the sequence that has been
   /// read.

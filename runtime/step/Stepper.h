@@ -2,14 +2,18 @@
 
 #include "runtime/artifact/Mesh.h"
 #include "runtime/device/Device.h"
-#include "runtime/train/Feeder.h"
-#include "runtime/train/Metrics.h"
-#include "runtime/train/RunOptions.h"
+#include "runtime/options/RunOptions.h"
+#include "runtime/step/Feeder.h"
 
 namespace lfc::runtime {
 
 /// The seed of the stream that the recipe names so under `seeds`.
 uint64_t streamSeed(const RunOptions &options, std::string_view stream);
+
+struct Metric {
+  std::string_view name;
+  float value;
+};
 
 struct StepResult {
   float loss = 0;
@@ -49,7 +53,7 @@ public:
   std::pair<float, std::optional<float>> evaluate(const Batch &batch);
 
   /// An entry that takes no batch from a data set runs on what the caller has put in `inputs`.
-  void run(std::string_view entry, const Counts &own = {});
+  void run(std::string_view entry, const Counts &own = {}, uint32_t step = 0);
   void download(std::string_view output, std::span<float> values);
 
   Inputs inputs;

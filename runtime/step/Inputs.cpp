@@ -1,4 +1,4 @@
-#include "runtime/train/Inputs.h"
+#include "runtime/step/Inputs.h"
 
 #include "runtime/artifact/Objectives.h"
 #include "runtime/support/Error.h"

@@ -5,7 +5,7 @@
 
 #pragma once
 
-#include "runtime/data/DataOptions.h"
+#include "runtime/options/DataOptions.h"
 
 #include <cstdint>
 #include <map>
@@ -27,6 +27,7 @@ struct PhaseOptions {
 struct SeedOptions {
   std::optional<uint64_t> init;
   std::optional<uint64_t> data;
+  std::optional<uint64_t> sampling;
   std::optional<uint64_t> attentionDropout;
   std::optional<uint64_t> hiddenDropout;
 };
@@ -62,6 +63,19 @@ struct CheckpointOptions {
   bool never() const { return !everySteps && !everySeconds; }
 };
 
+/// One of `grpo.rewards`: a function of a Python file, or with no function a reward model.
+struct RewardOptions {
+  std::string source; ///< the file; or the model's folder or hub name
+  std::string function;
+  double weight = 1;
+};
+
+struct PolicyOptions {
+  std::vector<RewardOptions> rewards;
+  double epsilon = 0.2;
+  std::optional<double> epsilonHigh;
+};
+
 struct RunOptions {
   /// A Hugging Face folder. It may be empty if the weights come from elsewhere (`init: random`,
   /// `from`), and checkpoints then hold no tokenizer of its.
@@ -74,6 +88,10 @@ struct RunOptions {
   std::optional<std::filesystem::path> loraInit;
   /// `dpo.reference`, unless that is `start`.
   std::optional<std::filesystem::path> reference;
+  std::filesystem::path teacher;
+  /// Of `grpo` or `distill`.
+  double temperature = 1;
+  PolicyOptions policy;
 
   /// At most one of these two; with neither, one epoch.
   std::optional<int64_t> steps;

@@ -1,9 +1,11 @@
-#include "runtime/train/Packing.h"
+#include "runtime/step/Packing.h"
 
 #include "runtime/artifact/Mesh.h"
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <ranges>
 
 namespace lfc::runtime {
 namespace {
@@ -24,10 +26,13 @@ uint32_t commonPrefix(const Sequence &sequence, size_t pair) {
 } // namespace
 
 SequenceFormat sequenceFormatOf(const schema::Artifact &artifact) {
-  SequenceFormat format{artifact.seq_length(), artifact.model()->vocabulary(), artifact.objective(),
-                        artifact.packed(), artifact.batching()->pairs_per_row()};
+  SequenceFormat format{artifact.seq_length(), artifact.model()->vocabulary(),
+                        dataObjective(artifact), artifact.packed(),
+                        artifact.batching()->pairs_per_row()};
   format.paddingToken = artifact.model()->padding_token();
   format.images = imageFormatOf(artifact);
+  if (const schema::Rollouts *rollouts = artifact.rollouts()) // the last token is only a target
+    format.longestPrompt = artifact.seq_length() + 1 - rollouts->max_tokens();
   return format;
 }
 
@@ -46,7 +51,7 @@ Packing::Packing(const schema::Artifact &artifact)
       room(artifact.micro_batch_size() * sides * artifact.seq_length()),
       sequenceLoads(artifact.global_batch_size()), bins(microBatches * replicas),
       order(sequenceLoads.size()), prompts(sequenceLoads.size() * batching.pairs_per_row()) {
-  if (batching.shares_prompts())
+  if (batching.shares_prompts() && sides == 2)
     scratch.emplace(sequenceFormatOf(artifact));
 }
 
@@ -67,7 +72,9 @@ void Packing::plan(const Batch &batch) {
   std::span sequences = std::span(order).first(batch.sequences);
   std::iota(sequences.begin(), sequences.end(), 0);
   used = microBatches;
-  if (batching.slots() > 0)
+  if (hasGroups())
+    cutIntoRuns(batch.sequences);
+  else if (batching.slots() > 0)
     spread(batch.sequences);
   else
     for (uint32_t sequence : sequences)
@@ -94,8 +101,46 @@ void Packing::measure(const Batch &batch) {
         size.squares -= static_cast<double>(shared * shared);
       }
     }
+    if (hasGroups()) {
+      Dataset::Place place = batch.data->locate(batch.position + sequence);
+      prompts[sequence] = sequence > 0 ? place.set->sharedTokens(place.sequence) : 0;
+      size.squares -= std::pow(prompts[sequence], 2);
+      laidTokens -= prompts[sequence];
+    }
     work.size.add(size);
     laidTokens += sequenceLoads[sequence].tokens;
+  }
+}
+
+uint64_t Packing::leastMicroBatches() const {
+  return batching.least_micro_batches() > 2 ? microBatches : batching.least_micro_batches();
+}
+
+uint64_t Packing::runsWithin(uint64_t limit, uint64_t sequences) {
+  Load run;
+  for (uint64_t sequence = 0; sequence < sequences; ++sequence) {
+    Load &own = sequenceLoads[sequence];
+    if (run.items > 0 &&
+        (run.tokens + own.tokens - prompts[sequence] > limit || run.items == batching.slots()))
+      run = {.bin = run.bin + 1};
+    run.tokens += own.tokens - (run.items++ > 0 ? prompts[sequence] : 0);
+    own.bin = run.bin;
+  }
+  return run.bin + 1;
+}
+
+// Any micro_batch_size sequences fit in a bin, so all the bins are always enough.
+void Packing::cutIntoRuns(uint64_t sequences) {
+  used = std::max(leastMicroBatches(), (runsWithin(room, sequences) + replicas - 1) / replicas);
+  uint64_t limit =
+      *std::ranges::partition_point(std::views::iota(uint64_t{1}, room + 1), [&](uint64_t each) {
+        return runsWithin(each, sequences) > used * replicas;
+      });
+  runsWithin(limit, sequences);
+  for (uint64_t sequence = 1; sequence < sequences; ++sequence) {
+    if (sequenceLoads[sequence].bin != sequenceLoads[sequence - 1].bin)
+      laidTokens += std::exchange(prompts[sequence], 0);
+    sequenceLoads[sequence].tokens -= prompts[sequence];
   }
 }
 
@@ -103,11 +148,9 @@ void Packing::spread(uint64_t sequences) {
   std::ranges::sort(std::span(order).first(sequences), {}, [&](uint32_t sequence) {
     return std::pair(~sequenceLoads[sequence].tokens, sequence);
   });
-  uint64_t least =
-      batching.least_micro_batches() > 2 ? microBatches : batching.least_micro_batches();
   uint64_t wanted = laidTokens / replicas / std::clamp<uint64_t>(batching.fill_tokens(), 1, room);
-  for (used = std::max(least, std::min(wanted, sequences / replicas)); used < microBatches;
-       used += 1 + used / 32)
+  for (used = std::max(leastMicroBatches(), std::min(wanted, sequences / replicas));
+       used < microBatches; used += 1 + used / 32)
     if (fitsIn(used * replicas, sequences))
       return;
   used = microBatches;

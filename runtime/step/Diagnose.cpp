@@ -1,4 +1,4 @@
-#include "runtime/train/Stepper.h"
+#include "runtime/step/Stepper.h"
 
 namespace lfc::runtime {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/generate/Serve.h"
+#include "runtime/serve/Serve.h"
 
 #include "runtime/data/Permutation.h"
 #include "runtime/generate/Sampler.h"
@@ -36,14 +36,19 @@ std::string decodeHexadecimal(std::string_view text) {
 /// Its methods throw InputError for a bad request, and have then changed nothing.
 class Server {
 public:
-  Server(const schema::Artifact &artifact, Stepper &stepper)
-      : artifact(artifact), sequences(artifact, stepper) {}
+  Server(const schema::Artifact &artifact, Stepper &stepper, int rank)
+      : artifact(artifact), sequences(artifact, stepper, rank) {}
 
   json answer(const json &request) {
+    if (request.contains("reward") != (findOutput(artifact, "rewards") != nullptr))
+      throw InputError(
+          "a request must have `reward` if the model is a reward model, and only then");
+    if (request.contains("reward"))
+      return reward(request.at("reward"));
     if (request.contains("start"))
       return start(request);
     if (request.contains("next"))
-      return next(request.at("next").get<std::vector<bool>>());
+      return next(request.at("next"));
     if (request.contains("score"))
       return score(request);
     throw InputError("a request must have `start`, `next` or `score`");
@@ -115,37 +120,79 @@ private:
     sequences.setImages(prompts, readImages(request, prompts));
     repetitionPenalty = penalty;
     std::tie(texts, sampling, seeds) = std::tuple(std::move(prompts), wanted, std::move(own));
-    return next(std::vector(texts.size(), true));
+    return draw(std::vector(texts.size(), true));
   }
 
-  json next(const std::vector<bool> &wanted) {
-    if (wanted.size() != texts.size())
+  /// An entry is a flag, or a prompt that takes a finished sequence's place.
+  json next(const json &entries) {
+    if (!entries.is_array() || entries.size() != texts.size())
       throw InputError("`next` needs a flag for each of the {} sequences that were started",
                        texts.size());
-    std::vector<CachedSequences::Feed> feeds(texts.size());
+    std::vector<bool> wanted;
+    std::vector<std::tuple<size_t, Tokens, uint64_t>> fresh;
+    for (const json &entry : entries) {
+      if (entry.is_object() && artifact.vision())
+        throw InputError("a program that takes images starts all its sequences together");
+      if (entry.is_object())
+        fresh.emplace_back(wanted.size(), readTokens(entry.at("prompt")),
+                           entry.value("seed", uint64_t{0}));
+      wanted.push_back(entry.is_object() || entry.get<bool>());
+      if (wanted.back())
+        checkLength(
+            (entry.is_object() ? std::get<1>(fresh.back()) : texts[wanted.size() - 1]).size());
+    }
+    for (auto &[sequence, prompt, seed] : fresh)
+      std::tie(texts[sequence], seeds[sequence]) = std::tuple(std::move(prompt), seed);
+    return draw(wanted);
+  }
+
+  /// The device draws from the whole softmax. To leave tokens out takes a sort, which the host
+  /// does.
+  json draw(const std::vector<bool> &wanted) {
+    const bool onHost = sampling.topK > 0 || sampling.topP < 1 || repetitionPenalty != 1;
+    auto bitsOf = [&](size_t sequence) {
+      return splitMix(seeds[sequence], texts[sequence].size());
+    };
+    std::vector<Feed> feeds(texts.size());
     for (size_t sequence = 0; sequence < texts.size(); ++sequence)
-      if (wanted[sequence]) {
-        checkLength(texts[sequence].size());
-        feeds[sequence].inputs = texts[sequence];
-      }
-    std::vector<CachedSequences::Result> results = sequences.advance(feeds);
+      if (wanted[sequence])
+        feeds[sequence] = {texts[sequence], {}, static_cast<int32_t>(bitsOf(sequence) >> 33)};
+    std::vector<CachedSequences::Result> results = sequences.advance(
+        feeds, {.temperature = static_cast<float>(sampling.temperature), .keepsLogits = onHost});
     json tokens = json::array();
     for (size_t sequence = 0; sequence < texts.size(); ++sequence) {
-      if (wanted[sequence]) {
-        double uniform =
-            static_cast<double>(splitMix(seeds[sequence], texts[sequence].size()) >> 11) * 0x1p-53;
-        penalizeRepetition(results[sequence].logits, texts[sequence], repetitionPenalty);
-        texts[sequence].push_back(sample(results[sequence].logits, sampling, uniform));
+      CachedSequences::Result &result = results[sequence];
+      if (wanted[sequence] && onHost) {
+        penalizeRepetition(result.logits, texts[sequence], repetitionPenalty);
+        result.token =
+            sample(result.logits, sampling, static_cast<double>(bitsOf(sequence) >> 11) * 0x1p-53);
       }
-      tokens.push_back(wanted[sequence] ? json(texts[sequence].back()) : json());
+      if (wanted[sequence])
+        texts[sequence].push_back(result.token);
+      tokens.push_back(wanted[sequence] ? json(result.token) : json());
     }
     return {{"tokens", tokens}};
+  }
+
+  json reward(const json &lists) {
+    std::vector<Tokens> all = readSequences(lists);
+    std::vector<Feed> feeds;
+    for (Tokens &tokens : all) {
+      checkLength(tokens.size());
+      while (tokens.size() > 1 && tokens.back() == artifact.model()->padding_token())
+        tokens.pop_back();
+      feeds.push_back({tokens});
+    }
+    json rewards = json::array();
+    for (const CachedSequences::Result &result : sequences.advance(feeds, {}))
+      rewards.push_back(result.reward);
+    return {{"rewards", rewards}};
   }
 
   json score(const json &request) {
     std::vector<Tokens> all = readSequences(request.at("score"));
     std::vector<std::optional<Tokens>> choices(all.size());
-    std::vector<CachedSequences::Feed> feeds;
+    std::vector<Feed> feeds;
     for (size_t sequence = 0; sequence < all.size(); ++sequence) {
       std::span<const int32_t> tokens = all[sequence];
       auto from = request.at("from").at(sequence).get<int64_t>();
@@ -158,7 +205,7 @@ private:
       checkLength(tokens.size() - (choices[sequence] ? 0 : 1));
     }
     // What follows a sequence's last token takes that as one more input.
-    std::vector<CachedSequences::Feed> whole(all.size());
+    std::vector<Feed> whole(all.size());
     for (size_t sequence = 0; sequence < all.size(); ++sequence) {
       if (choices[sequence])
         (feeds[sequence].targets.empty() ? feeds : whole)[sequence].inputs = all[sequence];
@@ -166,8 +213,9 @@ private:
     if (artifact.vision()) // whatever was started loses its images
       texts.clear();
     sequences.setImages({}, {});
-    std::vector<CachedSequences::Result> results = sequences.advance(feeds),
-                                         later = sequences.advance(whole);
+    const CachedSequences::Drawing drawing{.keepsLogits = request.contains("choices")};
+    std::vector<CachedSequences::Result> results = sequences.advance(feeds, drawing),
+                                         later = sequences.advance(whole, drawing);
 
     json reply;
     for (const char *key : {"log_probabilities", "greedy", "choice_log_probabilities", "likeliest"})
@@ -208,8 +256,10 @@ void answerAll(const schema::Artifact &artifact, Stepper &stepper, Job &job) {
     std::string line;
     return std::getline(std::cin, line) ? line + '\n' : "";
   };
-  Server server(artifact, stepper);
-  reply({{"batch", artifact.micro_batch_size()}, {"length", artifact.seq_length()}});
+  Server server(artifact, stepper, job.rank());
+  reply({{"batch", artifact.micro_batch_size()},
+         {"length", artifact.seq_length()},
+         {"images", artifact.vision() != nullptr}});
   for (std::string line; !(line = askFirstRank(job, nextLine)).empty();) {
     try {
       reply(server.answer(parseJson(line, "the request")));

@@ -1,10 +1,10 @@
-#include "runtime/train/Reference.h"
+#include "runtime/step/Reference.h"
 
 #include "runtime/ranks/Agreement.h"
+#include "runtime/step/Stepper.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Hash.h"
 #include "runtime/support/Units.h"
-#include "runtime/train/Stepper.h"
 #include "runtime/weights/Safetensors.h"
 
 #include <cmath>

@@ -33,7 +33,8 @@ public:
   bool runs(uint64_t microBatch) const { return turnOf(microBatch) < used; }
   /// By their places in the batch, in order.
   std::span<const uint32_t> sequencesOf(uint64_t microBatch, uint64_t replica) const;
-  /// For each of the batch's pairs, by its number, the first tokens that are laid out only once.
+  /// For each of the batch's pairs, by its number, the first tokens that are laid out only once. Or
+  /// for each completion, those that the one before it in its micro-batch has laid out.
   std::span<const uint32_t> sharedPrompts() const { return prompts; }
 
 private:
@@ -45,6 +46,13 @@ private:
   /// Its place among those that run.
   uint64_t turnOf(uint64_t microBatch) const;
   void measure(const Batch &batch);
+  uint64_t leastMicroBatches() const;
+  /// Whether neighbours share a prompt, as a group's completions do.
+  bool hasGroups() const { return batching.shares_prompts() && sides == 1; }
+  /// Keeps the sequences in order, in as few bins as they need, and those as even as can be.
+  void cutIntoRuns(uint64_t sequences);
+  /// Fills one bin after another up to `limit` tokens, and returns how many that takes.
+  uint64_t runsWithin(uint64_t limit, uint64_t sequences);
   void spread(uint64_t sequences);
   /// Gives each sequence, the longest first, to the emptiest bin. False if one does not fit there.
   bool fitsIn(uint64_t binCount, uint64_t sequences);
