@@ -88,17 +88,17 @@ Tensor DecodeState::byToken(Value x) const {
                     : gatherTokens(builder(x), batch.tokenInput("token_places"));
 }
 
-Tensor DecodeState::readNext(StringRef prefix, int64_t rowsEach, int64_t size, Type element) {
+Tensor DecodeState::readNext(StringRef prefix, ArrayRef<int64_t> shape, Type element) {
   if (next == states.size())
     states.push_back(builder.declareState(starts.getDefiningOp()->getParentOfType<ModuleOp>(),
-                                          prefix + Twine(next), sequences * rowsEach * size,
+                                          prefix + Twine(next), ShapedType::getNumElements(shape),
                                           element, MemoryKind::Cache));
-  return builder.read(states[next++], 0, {sequences * rowsEach, size});
+  return builder.read(states[next++], 0, shape);
 }
 
 Tensor DecodeState::cached(Value incoming) {
   Tensor rows = asRows(builder(incoming));
-  Tensor old = readNext("cache.", cacheLength, rows.shape()[1], rows.element());
+  Tensor old = readNext("cache.", {sequences * cacheLength, rows.shape()[1]}, rows.element());
   Tensor all = builder(ScatterOp::create(builder, old.getType(), old, cachePlaces, rows));
   keep(all);
   return all.reshape(leadingWith(shapeOf(incoming), sequences, cacheLength));
@@ -115,7 +115,7 @@ Tensor DecodeState::ringStarts(int64_t window) const {
 
 Tensor DecodeState::recent(Value incoming, int64_t window) {
   Tensor rows = asRows(bySequence(incoming)), seen;
-  Tensor old = readNext("cache.", window, rows.shape()[1], rows.element());
+  Tensor old = readNext("cache.", {sequences * window, rows.shape()[1]}, rows.element());
   if (width > 1) { // a chunk would overwrite what its first tokens see, so they get a copy
     Shape shape = {sequences, window + width};
     Tensor place = builder.iota(shape, 1), kept = ringStarts(window).alongRows(shape[1]);
@@ -136,9 +136,8 @@ Tensor DecodeState::recent(Value incoming, int64_t window) {
 }
 
 Tensor DecodeState::recall(ArrayRef<int64_t> shape) {
-  Tensor old = readNext("recurrent.", 1, ShapedType::getNumElements(shape.drop_front()),
-                        builder.getF32Type());
-  return keepWhere(goesOn.broadcast(shape, 0), old.reshape(shape));
+  Tensor old = readNext("recurrent.", shape, builder.getF32Type());
+  return keepWhere(goesOn.broadcast(shape, 0), old);
 }
 
 } // namespace lfc::graph

@@ -11,7 +11,7 @@ namespace lfc::graph {
 /// own place already.
 ///
 /// All tasks have the same ops in the same order, so the n-th state that each asks for is the same.
-/// Each state is read as [sequences x n, size], and a sequence has position p in its row p % n.
+/// Each state is read as [sequences x n, ...], and a sequence has position p in its row p % n.
 class DecodeState {
 public:
   /// Rewrites the ops of one kind in all tasks that generate.
@@ -63,7 +63,7 @@ public:
 private:
   DecodeState(GraphBuilder &builder, const DeviceMesh &mesh, DecodeOpInterface first, bool hasRings,
               llvm::SmallVector<StateOp> &states);
-  Tensor readNext(llvm::StringRef prefix, int64_t rowsEach, int64_t size, mlir::Type element);
+  Tensor readNext(llvm::StringRef prefix, llvm::ArrayRef<int64_t> shape, mlir::Type element);
   /// The row of a ring that holds each of [sequences, n] positions.
   Tensor ringRows(Tensor positions, int64_t window) const;
 

@@ -63,6 +63,17 @@ func.func @train(%x: tensor<4x4xf32>) {
 }
 
 // -----
+// lfc-opt --apply-optimizer-rules --add-reference
+graph.parameter @w : tensor<4x4xf32> ["out", "in"] [
+  #graph.segment<name = "w", shape = [4, 4], mean = 0.0 : f32, deviation = 1.0 : f32>]
+func.func @train(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
+  %w = graph.weight @w : tensor<4x4xf32>
+  %y = graph.matmul %x, %w : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+  %before = graph.reference %y : tensor<4x4xf32>
+  return %before : tensor<4x4xf32>
+}
+
+// -----
 // lfc-opt --build-mesh='dp=2 tp=2'
 func.func @train() attributes {graph.batch = #graph.batch<sequence = 4>} {
   %tokens = graph.input "tokens" {axes = ["batch", "sequence"]} : tensor<2x4xi32>
@@ -181,9 +192,10 @@ func.func @train(%x: tensor<1x3x4xf32>) {
 }
 
 // -----
-// lfc-opt --add-kv-cache=length=8
+// lfc-opt --add-kv-cache
 !heads = tensor<1x1x2x4xf32>
-func.func @decode(%q: !heads, %k: !heads, %v: !heads) -> !heads {
+func.func @decode(%q: !heads, %k: !heads, %v: !heads) -> !heads
+    attributes {graph.batch = #graph.batch<sequence = 8, slots = 1, generates = true>} {
   %out, %lse = graph.attention %q, %k, %v <scale = 0.5 : f32> : (!heads, !heads, !heads) -> (!heads, tensor<1x2x1xf32>)
   return %out : !heads
 }
@@ -191,9 +203,19 @@ func.func @decode(%q: !heads, %k: !heads, %v: !heads) -> !heads {
 // -----
 // lfc-opt --add-recurrent-state
 !heads = tensor<1x1x2x4xf32>
-func.func @decode(%q: !heads, %k: !heads, %v: !heads, %decay: tensor<1x1x2xf32>) -> !heads {
+func.func @decode(%q: !heads, %k: !heads, %v: !heads, %decay: tensor<1x1x2xf32>) -> !heads
+    attributes {graph.batch = #graph.batch<sequence = 8, slots = 1, generates = true>} {
   %y = graph.scan %q, %k, %v, %decay {chunk = 1} : (!heads, !heads, !heads, tensor<1x1x2xf32>) -> !heads
   return %y : !heads
+}
+
+// -----
+// lfc-opt --add-cache-tasks
+graph.state @recurrent.0 cache : tensor<8xf32>
+func.func @prefill() -> tensor<2x4xf32>
+    attributes {graph.batch = #graph.batch<sequence = 8, slots = 2, generates = true>} {
+  %old = graph.read @recurrent.0[0] : tensor<2x4xf32>
+  return %old : tensor<2x4xf32>
 }
 
 // -----

@@ -49,7 +49,7 @@ struct AddCacheTasks : impl::AddCacheTasksBase<AddCacheTasks> {
         chunk = shapeOf(input)[1];
     for (auto read : prefill.getOps<ReadOp>()) {
       caches.push_back({symbols.lookup<StateOp>(read.getState()), shapeOf(read)[0] / sequences,
-                        shapeOf(read)[1]});
+                        ShapedType::getNumElements(shapeOf(read).drop_front())});
       limit = std::min(limit, caches.back().rowsEach);
     }
 

@@ -85,6 +85,17 @@ bool joinsRows(Operation *op, OpOperand &operand) {
   });
 }
 
+/// Whether all else that uses a state's old value has run by the time of the library call `last`.
+/// Nothing is fused across that.
+bool isLastToRead(Value value, Operation *last) {
+  return value.getDefiningOp<ReadOp>() && isLibraryCall(last) &&
+         llvm::count(last->getOperands(), value) == 1 &&
+         llvm::all_of(value.getUsers(), [&](Operation *user) {
+           return user == last || (isComputing(user) && user->getBlock() == last->getBlock() &&
+                                   user->isBeforeInBlock(last));
+         });
+}
+
 struct InsertCopies : impl::InsertCopiesBase<InsertCopies> {
   void runOnOperation() override {
     Block &block = getOperation().front();
@@ -125,7 +136,7 @@ struct InsertCopies : impl::InsertCopiesBase<InsertCopies> {
            value.getDefiningOp<ReshapeOp>())
       value = value.getDefiningOp()->getOperand(0);
     Operation *op = value.getDefiningOp();
-    if (overwritten && !value.hasOneUse())
+    if (overwritten && !value.hasOneUse() && !isLastToRead(value, operand.getOwner()))
       return false;
     if (op && mayLeaveGaps(operand.getOwner()) &&
         (anyUser(op, isView, needsDenseMemory) || joinsRows(op, operand) ||

@@ -205,8 +205,10 @@ std::vector<Key> makeKeys() {
         "A ratio is clipped below 1 − this.",
         READ_GRPO(run.policy.epsilon, v.number(positive), 0.2)},
     {"grpo.epsilon_high", Run, "auto",
-        "And above 1 + this. `auto` is `epsilon`. Under `cispo` it is the ratio's cap, such as 5.",
-        READ_GRPO(run.policy.epsilonHigh, UNLESS("auto", v.number(positive)), std::nullopt)},
+        "And above 1 + this. `auto` is `epsilon`. Under `cispo` it is the ratio's cap, and `auto` is 5.",
+        READ(if (r.objective.policy.loss == "cispo") r.run.policy.epsilonHigh = 5;
+             if (!v.is("auto") && isForTask(v, r, Task::Grpo, /*isDefault=*/false))
+               r.run.policy.epsilonHigh = v.number(positive))},
     {"grpo.beta", Compile, "0",
         "The weight of the KL term, against the model before step 1.",
         READ_GRPO(objective.policy.beta, v.number(notNegative), 0)},

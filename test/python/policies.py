@@ -25,7 +25,7 @@ def multiples(completion_ids, divisor, **_):
 
 
 def add_tokenizer(folder, words=None):
-    words = words or [f"w{number}" for number in range(VOCABULARY)]
+    words = words or [f"w{number:03}" for number in range(VOCABULARY)]
     model = tokenizers.models.WordLevel({word: id for id, word in enumerate(words)}, words[0])
     tokenizer = tokenizers.Tokenizer(model)
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
@@ -45,7 +45,7 @@ def add_policy(project, family="llama", longest=18, **changes):
     write_rows(
         project / "prompts.jsonl",
         [
-            {"prompt": " ".join(f"w{id}" for id in ids), "divisor": 2 + number % 3}
+            {"prompt": " ".join(f"w{id:03}" for id in ids), "divisor": 2 + number % 3}
             for number, ids in enumerate(prompts)
         ],
     )
@@ -59,18 +59,45 @@ def rollouts_of(project, output="out"):
     return list(map(json.loads, (project / output / "rollouts.jsonl").read_text().splitlines()))
 
 
-def replay(trainer, project, temperature, prompt_ids):
-    """The step's completions, which must have been drawn from the trainer's present weights."""
-    own = [each for each in rollouts_of(project) if each["step"] == trainer.state.global_step + 1]
-    assert [each["prompt_ids"] for each in own] == prompt_ids
+def replay(project, model, step):
+    """The step's rollouts and their log-probabilities, which must be those of the sampler."""
+    own = [each for each in rollouts_of(project) if each["step"] == step]
+    temperature = project.recipe[project.recipe["task"]].get("temperature", 1.0)
     tolerance = 10 * reference.TOLERANCES[project.recipe["precision"]][0]
+    scores = []
     for each in own:
         ids = torch.tensor(each["prompt_ids"] + each["completion_ids"])
         first = len(each["prompt_ids"])
-        with torch.no_grad():
-            logits = trainer.model(ids[None, :-1], use_cache=False).logits[0, first - 1 :]
-        wanted = (logits / temperature).log_softmax(1).gather(1, ids[first:, None])
-        assert each["logprobs"] == pytest.approx(wanted.flatten().tolist(), abs=tolerance)
+        logits = model(ids[None, :-1], use_cache=False).logits[0, first - 1 :] / temperature
+        scores.append(logits.log_softmax(1).gather(1, ids[first:, None]).flatten())
+        torch.testing.assert_close(each["logprobs"], scores[-1].tolist(), rtol=0, atol=tolerance)
+    return own, scores
+
+
+def trained_weights(model):
+    return [w for n, w in model.named_parameters() if w.requires_grad and "correction" not in n]
+
+
+def assert_same_as_pytorch(project, model):
+    """For the default loss. TRL pads prompts on the left, which changes some families' logits."""
+    initial, weights = copy.deepcopy(model.state_dict()), trained_weights(model)
+    settings = project.recipe["optimizer"]
+    optimizer = reference.adamw(weights, settings)
+    for step, norm in enumerate(project.metrics("grad_norm"), 1):
+        own, scores = replay(project, model, step)
+        optimizer.zero_grad()
+        terms = [each["advantage"] * score for each, score in zip(own, scores, strict=True)]
+        (-torch.cat(terms).mean()).backward()
+        wanted = torch.nn.utils.clip_grad_norm_(weights, settings["clip_grad_norm"]).item()
+        assert norm == pytest.approx(wanted, rel=1e-3), f"grad_norm is {norm}, not {wanted}"
+        optimizer.step()
+    trained = tuning.load_result(project).state_dict()
+    reference.assert_same_weights(project, initial, model.state_dict(), trained)
+
+
+def completions_for(trainer, project, prompt_ids):
+    own, _ = replay(project, trainer.model, trainer.state.global_step + 1)
+    assert [each["prompt_ids"] for each in own] == prompt_ids
     return [each["completion_ids"] for each in own]
 
 
@@ -84,24 +111,23 @@ def trainer_for(project, model, teacher):
     settings |= {"gradient_checkpointing": False, "save_strategy": "no", "disable_tqdm": True}
     settings |= {"temperature": temperature, "max_completion_length": own["max_tokens"]}
     settings |= {"beta": own.get("beta", 0), "report_to": "none"}
-    weights = [w for n, w in model.named_parameters() if w.requires_grad and "correction" not in n]
-    optimizer = reference.adamw(weights, recipe["optimizer"])
+    optimizer = reference.adamw(trained_weights(model), recipe["optimizer"])
     rows = map(json.loads, (project / "prompts.jsonl").read_text().splitlines())
     common = {
         "train_dataset": datasets.Dataset.from_list(list(rows)),
         "optimizers": (optimizer, transformers.get_constant_schedule(optimizer)),
         "processing_class": transformers.PreTrainedTokenizerFast.from_pretrained(
-            project / "model", pad_token="w0", eos_token="w2"
+            project / "model", pad_token="w000", eos_token="w002"
         ),
     }
 
     class Distilling(trl.DistillationTrainer):
         def _generate_single_turn(self, prompt_ids, *_):
-            return replay(self, project, temperature, prompt_ids)
+            return completions_for(self, project, prompt_ids)
 
     class Reinforcing(trl.GRPOTrainer):
         def _generate_single_turn(self, prompt_ids, *_):
-            return replay(self, project, temperature, prompt_ids), None, None
+            return completions_for(self, project, prompt_ids), None, None
 
     if teacher:
         return Distilling(model, teacher, trl.DistillationConfig(**settings), **common)

@@ -15,7 +15,15 @@ import torch
 
 import tuning
 from harness import layout
-from policies import GRPO, STOPS, add_policy, assert_same_as_trl, rollouts_of, write_rows
+from policies import (
+    GRPO,
+    STOPS,
+    add_policy,
+    assert_same_as_pytorch,
+    assert_same_as_trl,
+    rollouts_of,
+    write_rows,
+)
 from processes import RUN, await_end, start
 from test_survival import KILLS, await_step, family_of, steps_taken
 
@@ -78,7 +86,7 @@ def test_families_and_layouts(project, family, settings):
     model = add_policy(project, family)
     project.configure(steps=2, moe={"balance_loss": 0})
     project.train(*settings)
-    assert_same_as_trl(project, model)
+    assert_same_as_pytorch(project, model)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +113,7 @@ def test_the_base_is_not_copied_for_the_reference(project):
     add_policy(project)
     project.configure(lora={"rank": 1})
     plain, held = (project.inspect(f"grpo.beta={beta}")["memory"]["weights"] for beta in (0, 1))
-    assert held < 1.05 * plain
+    assert plain < held < 1.1 * plain
 
 
 def test_qlora_samples_from_the_model_that_it_trains(project):
@@ -135,7 +143,7 @@ def test_draws_depend_on_the_seed_and_not_on_the_batch_or_the_layout(project):
 
 def test_first_tokens_follow_the_softmax(project):
     model = add_policy(project)
-    write_rows(project / "prompts.jsonl", [{"prompt": "w40 w41", "divisor": 2}])
+    write_rows(project / "prompts.jsonl", [{"prompt": "w040 w041", "divisor": 2}])
     project.configure(grpo=GRPO | {"generations": 256, "max_tokens": 1, "temperature": 0.5})
     project.train("global_batch_size=256", "steps=40", "optimizer.lr=0")
     counts = collections.Counter(each["completion_ids"][0] for each in rollouts_of(project))
@@ -191,7 +199,7 @@ def test_a_resume_refuses_another_reference(project):
     project.configure(grpo=GRPO | {"beta": 0.1})
     project.train("steps=1")
     project.add_model("llama", seed=1, eos_token_id=STOPS)
-    assert "reference" in project.train(status=2)
+    assert "starting weights" in project.train(status=2)
 
 
 def test_what_cannot_sample_is_refused(project):
@@ -209,7 +217,7 @@ def test_caches_take_the_place_of_activations(project):
     add_policy(project, "mistral")
     project.configure(seq_length=256, grpo=GRPO | {"max_tokens": 128})
     window = project.inspect()
-    whole = project.inspect("config.sliding_window=null")
+    whole = project.inspect("model_overrides.sliding_window=null")
     keys_and_values = 8 * 2 * 2 * 2 * 16 * 4
     assert window["sampling"]["cache_bytes"] == 8 * keys_and_values
     assert whole["sampling"]["cache_bytes"] == 256 * keys_and_values

@@ -9,8 +9,8 @@ import transformers
 from harness import CONFIGS, VOCABULARY
 from policies import GRPO, REWARDS, add_policy, add_tokenizer, rollouts_of, write_rows
 
-TEMPLATE = "{% for m in messages %}w21 {{ m.content }} w22 {% endfor %}"
-TEMPLATE += "{% if add_generation_prompt %}w21 {% endif %}"
+TEMPLATE = "{% for m in messages %}w021 {{ m.content }} w022 {% endfor %}"
+TEMPLATE += "{% if add_generation_prompt %}w021 {% endif %}"
 
 
 def add_rewards(project, source, *rewards):
@@ -21,7 +21,7 @@ def add_rewards(project, source, *rewards):
 def test_functions_get_what_trl_gives_them(project):
     add_policy(project)
     (project / "model/chat_template.jinja").write_text(TEMPLATE)
-    question = [{"role": "user", "content": "w50 w51"}]
+    question = [{"role": "user", "content": "w050 w051"}]
     rows = [
         {"prompt": question, "divisor": 2, "answer": {"is": 7}},
         {"prompt": question, "divisor": 3},

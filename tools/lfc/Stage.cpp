@@ -32,7 +32,7 @@ recipe::Node copyRewards(const std::vector<runtime::RewardOptions> &rewards,
   for (const auto &[source, function, weight] : rewards) {
     const fs::path own =
         fs::path("rewards") / std::to_string(list.children.size()) / fs::path(source).filename();
-    createFolder(folder / own.parent_path());
+    fs::create_directories(folder / own.parent_path());
     if (function.empty())
       copyModel(fetchModel(source, /*needsWeights=*/true), folder / own, true);
     else

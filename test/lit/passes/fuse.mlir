@@ -104,6 +104,7 @@ func.func @scales_stay_apart() {
 
 // What reads a fence is in another kernel than what wrote it.
 // CHECK-LABEL: @fence
+// CHECK:       graph.fusion
 // CHECK:       graph.copy {{.*}} {fence}
 // CHECK-NEXT:  graph.yield
 // CHECK:       graph.fusion

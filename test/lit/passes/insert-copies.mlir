@@ -96,3 +96,21 @@ func.func @column_as_a_row(%x: tensor<4x4xf32>) {
   graph.write @elsewhere[0], %y : tensor<1x4xf32>
   return
 }
+
+// A cache that has been read is changed where it lies, but not one that is still to be read.
+// CHECK-LABEL: @last_reader
+// CHECK-NOT:   graph.copy
+// CHECK:       graph.write @earlier
+// CHECK:       graph.copy
+// CHECK-NEXT:  graph.scatter
+func.func @last_reader(%ids: tensor<2xi32>) {
+  %old = graph.read @earlier[0] : tensor<4x4xf32>
+  %rows = graph.embedding %old[%ids] : (tensor<4x4xf32>, tensor<2xi32>) -> tensor<2x4xf32>
+  %new = graph.scatter %old[%ids], %rows : (tensor<4x4xf32>, tensor<2xi32>, tensor<2x4xf32>) -> tensor<4x4xf32>
+  graph.write @earlier[0], %new : tensor<4x4xf32>
+  %other = graph.read @elsewhere[0] : tensor<4x4xf32>
+  %changed = graph.scatter %other[%ids], %rows : (tensor<4x4xf32>, tensor<2xi32>, tensor<2x4xf32>) -> tensor<4x4xf32>
+  %sum = arith.addf %changed, %other : tensor<4x4xf32>
+  graph.write @elsewhere[0], %sum : tensor<4x4xf32>
+  return
+}

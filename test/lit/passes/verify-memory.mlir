@@ -49,3 +49,15 @@ func.func @unplanned() {
 exec.buffer @masters weights 300 at 0
 // expected-error @+1 {{takes bytes 256 to 260 while 0 to 300 are in use}}
 exec.buffer @loss other 4 at 256
+
+// -----
+
+exec.buffer @keys cache 1024 at 0
+func.func @learn() {
+  // expected-error @+1 {{is of a cache, whose place this task's temporaries take}}
+  %keys = exec.address @keys : memref<1024xi8>
+  return
+}
+exec.entry "train" on 0 {
+  exec.step run @learn[0]
+}
