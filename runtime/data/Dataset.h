@@ -63,6 +63,8 @@ struct Batch {
   const Dataset *data = nullptr;
   uint64_t position = 0;
   uint64_t sequences = 0;
+  /// Of further sequences, which count in the step's means but need no computing.
+  uint64_t idleTargets = 0, idleSequences = 0;
 
   bool operator==(const Batch &) const = default;
 };

@@ -49,8 +49,29 @@ void Completions::sample(const Batch &prompts, CachedSequences &sequences,
   }
 }
 
+Batch Completions::choose(const Dataset &data) {
+  const schema::Rollouts &settings = *artifact.rollouts();
+  Batch batch{&data};
+  chosen.clear();
+  for (size_t first = 0; first < all.size(); first += settings.generations()) {
+    std::span group = std::span(all).subspan(first, settings.generations());
+    // With no gradient, momentum and weight decay still need a step, and so one group.
+    const bool isIdle = settings.skips_ties() &&
+                        std::ranges::none_of(group, &Completion::advantage) &&
+                        (!chosen.empty() || first + group.size() < all.size());
+    for (const Completion &each : group)
+      if (isIdle)
+        batch.idleTargets += each.size();
+      else
+        chosen.push_back(&each);
+  }
+  batch.sequences = chosen.size();
+  batch.idleSequences = all.size() - chosen.size();
+  return batch;
+}
+
 void Completions::read(uint64_t number, Sequence &sequence) const {
-  const Completion &completion = all[number];
+  const Completion &completion = *chosen[number];
   auto [tokens, targets] = sequence.append(0, completion.tokens.size() - 1);
   const size_t first = tokens.size() - completion.size();
   std::copy_n(completion.tokens.begin(), tokens.size(), tokens.begin());
@@ -60,14 +81,14 @@ void Completions::read(uint64_t number, Sequence &sequence) const {
 }
 
 SequenceSize Completions::sizeOf(uint64_t number) const {
-  return SequenceSize::ofSample(all[number].tokens.size() - 1, all[number].size());
+  return SequenceSize::ofSample(chosen[number]->tokens.size() - 1, chosen[number]->size());
 }
 
 // A prompt's last token has a target, which is each completion's own.
 uint64_t Completions::sharedTokens(uint64_t number) const {
   return number % artifact.rollouts()->generations() == 0
              ? 0
-             : all[number].tokens.size() - all[number].size() - 1;
+             : chosen[number]->tokens.size() - chosen[number]->size() - 1;
 }
 
 } // namespace lfc::runtime

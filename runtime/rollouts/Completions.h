@@ -32,6 +32,10 @@ public:
   void sample(const Batch &prompts, CachedSequences &sequences,
               const CachedSequences::Drawing &drawing, uint64_t firstNumber = 0);
 
+  /// Chooses those that are worth a training pass, which the numbers below then count. `data` is
+  /// the data set that reads them.
+  Batch choose(const Dataset &data);
+
   uint64_t sequenceCount() const override { return artifact.global_batch_size(); }
   void read(uint64_t number, Sequence &sequence) const override;
   SequenceSize sizeOf(uint64_t number) const override;
@@ -42,6 +46,7 @@ public:
 
 private:
   const schema::Artifact &artifact;
+  std::vector<const Completion *> chosen;
   std::string name = "completions";
 };
 

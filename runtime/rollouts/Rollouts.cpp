@@ -158,7 +158,8 @@ void Rollouts::resume(const std::string &saved) try {
         !std::ranges::all_of(each.tokens, isKnown))
       throw Shared<InputError>("the checkpoint has a completion that does not suit this run");
   }
-  if (all.empty() || all.size() > artifact.global_batch_size())
+  if (all.empty() || all.size() % artifact.rollouts()->generations() != 0 ||
+      all.size() > artifact.global_batch_size())
     throw Shared<InputError>(
         "the checkpoint has iterations left on {0} completions, but "
         "global_batch_size is {1}; set global_batch_size={0} until those are done",
@@ -182,8 +183,9 @@ double Rollouts::validate(const Batch &prompts, uint64_t step) {
       std::ranges::copy(judge(set, step, verdicts), std::back_inserter(sums));
       continue;
     }
-    losses += stepper.evaluate(set.batch()).first;
-    targets += static_cast<double>(set.data.sizeOf(0, set.batch().sequences).targets);
+    const Batch batch = set.batch();
+    losses += stepper.evaluate(batch).first;
+    targets += static_cast<double>(set.data.sizeOf(0, batch.sequences).targets);
   }
   return sums.empty() ? losses / targets : Moments(sums).mean;
 }

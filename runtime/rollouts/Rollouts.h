@@ -34,7 +34,7 @@ private:
   /// Completions as a data set.
   struct Set {
     explicit Set(const schema::Artifact &artifact);
-    Batch batch() const { return {&data, 0, completions->all.size()}; }
+    Batch batch() const { return completions->choose(data); }
 
     std::shared_ptr<Completions> completions;
     Dataset data;

@@ -84,6 +84,7 @@ void Packing::plan(const Batch &batch) {
   });
   placed = sequences;
   describe(batch.sequences);
+  work.size.add({.targets = batch.idleTargets, .items = batch.idleSequences});
 }
 
 void Packing::measure(const Batch &batch) {

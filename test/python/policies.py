@@ -42,10 +42,10 @@ def add_policy(project, family="llama", longest=18, **changes):
     add_tokenizer(project / "model")
     random = np.random.default_rng(0)
     prompts = [random.integers(30, VOCABULARY, random.integers(1, longest)) for _ in range(32)]
-    write_rows(
+    write_rows(  # a divisor of 1 makes a group's rewards tie
         project / "prompts.jsonl",
         [
-            {"prompt": " ".join(f"w{id:03}" for id in ids), "divisor": 2 + number % 3}
+            {"prompt": " ".join(f"w{id:03}" for id in ids), "divisor": 1 + number % 3}
             for number, ids in enumerate(prompts)
         ],
     )

@@ -90,7 +90,8 @@ def test_the_start_of_a_stop_text_is_held_back_until_it_is_settled():
 def test_greedy_ids_are_those_of_transformers_in_the_order_of_the_prompts(session):
     prompts = ["The Work", "a", "You may reproduce and distribute", "<s>Once", ""]
     results = session.results(prompts=prompts)
-    assert [len(r["start"]) for r in session.server.requests if "start" in r] == [2, 2, 1]
+    # Those that wait take the places of those that end.
+    assert [len(r["start"]) for r in session.server.requests if "start" in r] == [2]
     for prompt, result in zip(prompts, results, strict=True):
         ids = session.tokenizer.encode(prompt, add_special_tokens="<s>" not in prompt).ids
         expected = session.model.generate(torch.tensor([ids]), max_new_tokens=12, do_sample=False)

@@ -109,6 +109,22 @@ def test_the_reference_under_lora_is_the_starting_adapter(project, family, setti
     assert project.metrics("kl")[0] == pytest.approx(0, abs=1e-6) and project.metrics("kl")[2] > 0
 
 
+def test_a_step_of_ties_computes_one_group_and_still_updates(project):
+    model = add_policy(project)
+    write_rows(project / "prompts.jsonl", [{"prompt": "w040", "divisor": d} for d in (2, 3, 1, 1)])
+    project.configure(steps=2, grpo=GRPO | {"loss": "grpo"}, parallel={"dp": 2})
+    project.train()
+    assert_same_as_trl(project, model)
+    lengths = [len(each["completion_ids"]) for each in rollouts_of(project)[8:]]
+    assert project.metrics("tokens")[1] == sum(lengths)
+    assert project.metrics("input_tokens")[1] == sum(lengths[4:])
+
+
+def test_a_groups_prompt_is_computed_once(project):
+    add_policy(project)
+    assert "gaps = true" in project.lfc("compile", "--emit=model").stdout
+
+
 def test_the_base_is_not_copied_for_the_reference(project):
     add_policy(project)
     project.configure(lora={"rank": 1})
@@ -174,12 +190,11 @@ def test_a_killed_run_ends_as_an_unbroken_one(project, keys):
     project.configure(grpo=GRPO | {"iterations": 2, "beta": 0.1}, checkpoint={"every": 3})
     project.configure(steps=steps, data={"path": "prompts.jsonl"}, parallel=keys)
     project.train("--stage", "staged")
-    command = RUN, "staged"
     project.run("lfc-run", "staged", "output=unbroken")
     for _ in range(0, KILLS, 5):
         shutil.rmtree(project / "out", ignore_errors=True)
         for step in sorted(draw.sample(range(steps - 8), 5)):
-            with start(project, *command, "output=out") as process:
+            with start(project, RUN, "staged", "output=out") as process:
                 await_step(project, process, min(max(step, steps_taken(project)) + 1, steps))
                 time.sleep(draw.random() * 0.005)
                 family = family_of(process.pid)
@@ -224,7 +239,9 @@ def test_caches_take_the_place_of_activations(project):
     assert whole["peak_bytes"] - window["peak_bytes"] < 0.1 * whole["sampling"]["cache_bytes"]
 
 
-def test_plan_chooses_a_layout_that_samples(project):
+def test_plans_can_sample_and_count_the_time_for_it(project):
     add_policy(project)
-    plans = json.loads(project.lfc("plan", "devices=4", "parallel=auto", "--json").stdout)
-    assert plans
+    for plan in json.loads(project.lfc("plan", "--devices", 4, "--top", 2, "--json").stdout):
+        predicted = project.inspect(*plan["overrides"])["predicted"]
+        assert predicted["step_seconds"] == pytest.approx(plan["step_seconds"])
+        assert predicted["seconds"]["sampling"] > 0

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from harness import CONFIGS, PROGRAMS, layout
+from policies import GRPO, add_policy, write_rows
 
 # As docs/planning.md states them.
 ALLOWANCE, RANK_ALLOWANCE = 12 * 2**20, 24 * 2**20
@@ -42,9 +43,28 @@ def test_the_peak_is_the_planned_one(project, family, settings):
     (project / "model/config.json").write_text(json.dumps(config | {"model_type": family}))
     project.configure(init="random", data={"path": "random"}, checkpoint={"every": "never"})
     project.configure(seq_length=512, micro_batch_size=1, global_batch_size=2, steps=1)
-    facts = project.inspect(*settings)
+    assert_peak_is_planned(project, project.inspect(*settings), "x.lfc")
+
+
+@pytest.mark.parametrize("sequences", [2, 32], ids=["training", "sampling"])
+@pytest.mark.long("sampling")
+def test_the_peak_of_either_phase_of_grpo(project, sequences):
+    add_policy(project, **SIZES)
+    project.configure(
+        grpo=GRPO | {"max_tokens": 4}, lora={"rank": 8}, checkpoint={"every": "never"}
+    )
+    # Prompts fill their sequences, as a CPU's untouched memory would not count.
+    write_rows(project / "prompts.jsonl", [{"prompt": "w040 " * 252, "divisor": 2}] * 8)
+    project.configure(seq_length=256, micro_batch_size=1, global_batch_size=32, steps=1)
+    facts = project.inspect(f"sampling_batch_size={sequences}")
+    assert (facts["memory"].get("cache", 0) > 0) == (sequences == 32)
+    project.train(f"sampling_batch_size={sequences}", "--stage", "staged")
+    assert_peak_is_planned(project, facts, "staged")
+
+
+def assert_peak_is_planned(project, facts, artifact):
     done = subprocess.run(
-        [sys.executable, "-S", "-c", MEASURE, PROGRAMS / "lfc-run", "x.lfc"],
+        [sys.executable, "-S", "-c", MEASURE, PROGRAMS / "lfc-run", artifact],
         cwd=project.folder,
         env=project.environment | {"LFC_POISON": "0", "LFC_THREADS": "2"},
         capture_output=True,

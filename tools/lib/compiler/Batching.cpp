@@ -95,7 +95,7 @@ ModelTraits::ModelTraits(ModuleOp model) : takesImages(graph::modelFactsOf(model
     if (auto boundary = dyn_cast<graph::BoundaryOp>(op))
       width = std::max(width, graph::columnsOf(graph::shapeOf(boundary)));
     if (auto input = dyn_cast<graph::InputOp>(op)) {
-      hasDropout |= input.getStream().has_value();
+      hasDropout |= input.getStream() && !graph::generates(op);
       followsLengths |= input.getName() == "sequence_lengths";
     }
     if (auto attention = dyn_cast<graph::AttentionOp>(op)) {
@@ -109,6 +109,7 @@ ModelTraits::ModelTraits(ModuleOp model) : takesImages(graph::modelFactsOf(model
           graph::shapeOf(experts.getDown()).front() / graph::shapeOf(experts.getIds()).back();
     if (auto matmul = dyn_cast<graph::MatmulOp>(op))
       isInputMajor |= !matmul.getTransposeRhs();
+    hasExperts |= isa<graph::ExpertsOp>(op);
     hasScans |= isa<graph::ScanOp, graph::DeltaRuleOp, graph::ConvolutionOp>(op);
     compresses |= isa<graph::CompressOp>(op);
   });

@@ -19,7 +19,7 @@ struct ModelTraits {
   /// A layer's experts over those that a token takes.
   int64_t expertsPerChosen = 1;
   bool takesImages = false, hasDropout = false, hasScans = false, compresses = false,
-       hasWindow = false;
+       hasWindow = false, hasExperts = false;
   /// Of its attention.
   uint64_t keySize = 128, valueSize = 128;
   bool dropsScores = false;

@@ -87,6 +87,9 @@ schema::ArtifactT describeArtifact(const CompileOptions &options,
     artifact.rollouts->generations = objective.rollouts.generations;
     artifact.rollouts->max_tokens = objective.rollouts.maxTokens;
     artifact.rollouts->iterations = objective.rollouts.iterations;
+    // A router's losses and statistics go by all tokens.
+    artifact.rollouts->skips_ties =
+        objective.task == models::Task::Grpo && objective.policy.beta == 0 && !traits.hasExperts;
   }
   if (objective.task == models::Task::Distill) {
     artifact.teacher = std::make_unique<schema::ModelT>();
