@@ -112,6 +112,20 @@ RunFolder::RunFolder(fs::path path, Job &job, Log &log)
   });
 }
 
+void RunFolder::checkRolloutsAreOwn() {
+  onFirstRank(job, [&] {
+    std::ifstream stream(rolloutsPath());
+    std::string line;
+    // A run makes its metrics.jsonl first, and a kill may have torn its only line.
+    if (std::getline(stream, line) &&
+        ((!isFile(metricsPath()) && saved.empty()) ||
+         (!stream.eof() && line.find(R"("completion_ids": )") == std::string::npos)))
+      throw InputError("output: {} is not this run's, which would overwrite it; move it away, or "
+                       "name another output",
+                       rolloutsPath().string());
+  });
+}
+
 void RunFolder::change(const std::function<void()> &work) {
   onFirstRank(job, [&] {
     checkHeld();

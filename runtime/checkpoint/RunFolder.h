@@ -24,6 +24,9 @@ public:
   /// over something in it that is not lfc's.
   RunFolder(std::filesystem::path path, Job &job, Log &log);
 
+  /// For a run that writes rollouts.jsonl: throws InputError if that is there, but not a run's own.
+  void checkRolloutsAreOwn();
+
   /// Creates and locks the folder, which every change to it needs first; again, it does nothing.
   /// Throws InputError.
   void claim(RunLock::WhenLost whenLost);

@@ -1,6 +1,7 @@
 #include "runtime/train/FrozenModels.h"
 
 #include "runtime/checkpoint/RunFolder.h"
+#include "runtime/ranks/Agreement.h"
 #include "runtime/support/Json.h"
 #include "runtime/train/LoadModel.h"
 #include "runtime/weights/ModelFolder.h"
@@ -17,38 +18,83 @@ json vocabularyIn(const fs::path &folder) {
   return isFile(file) ? readJsonObject(file).value("/model/vocab"_json_pointer, json()) : json();
 }
 
-std::string loadTeacher(const RunContext &context, Stepper *target) {
-  const fs::path folder = StartingModel(context).locateModel(context.options.teacher);
-  if (!hasModelWeights(folder, context.job))
-    throw Shared<InputError>(
-        "distill.teacher: {} has no model.safetensors, whole or in shards; name "
-        "a model's folder, or merge an adapter with `lfc export`",
-        folder.string());
-  uint64_t fingerprint = TensorFiles(folder, teacherWeights(context.artifact), context.job)
-                             .read(target ? &target->device() : nullptr);
-  verifyIfCheckpoint(folder, context.job, fingerprint);
-  return hexadecimal(fingerprint);
-}
+class FrozenLoader : RunContext {
+public:
+  FrozenLoader(const RunContext &context, Stepper *target, const Settings &saved)
+      : RunContext(context), starting(context), target(target), saved(saved) {}
 
-std::string loadStartAsReference(const RunContext &context, Stepper *target) try {
-  const RunOptions &options = context.options;
-  const StartingModel starting(context);
-  if (options.from)
-    return loadReference(context.artifact, starting.phaseCheckpoint().path(), target, context.job);
-  if (context.artifact.adapter()) // whose frozen copy starts out as zeros
-    return options.loraInit
-               ? loadReference(context.artifact, starting.locateModel(*options.loraInit), target,
-                               context.job)
-               : "the base";
-  if (options.init == Init::Random)
-    throw Shared<InputError>("init is `random`");
-  return loadReference(context.artifact, options.model, target, context.job);
-} catch (const InputError &error) {
-  throw Shared<InputError>(
-      "grpo.beta is above 0, which needs the starting weights in their folder, "
-      "but {}. To go without the KL term, set grpo.beta=0",
-      error.what());
-}
+  Settings load() && {
+    if (artifact.teacher())
+      found["distill.teacher"] = loadTeacher();
+    if (artifact.reference())
+      found["grpo.beta (its reference)"] = loadStart();
+    return std::move(found);
+  }
+
+private:
+  /// A run's folder stands for ever newer checkpoints. So the one that this run began with is
+  /// noted, kept from being pruned, and taken again.
+  fs::path ownCheckpointFor(const fs::path &folder) {
+    constexpr const char *key = "frozen model (its checkpoint)";
+    if (!holdsOnFirstRank(job, [&] { return Checkpoint::isAt(folder); }))
+      return folder;
+    const fs::path real = askFirstRank(job, [&] { return fs::canonical(folder).string(); });
+    if (auto name = saved.find(key); name != saved.end()) {
+      const fs::path first = real.parent_path() / name->second;
+      if (first == real || !starting.isThere(first))
+        return folder;
+      log.note("the run goes on with {}, which it began with", first.string());
+      return first;
+    }
+    found[key] = real.filename();
+    if (target && !options.checkpoint.never())
+      onFirstRank(job, [&] {
+        try {
+          keepCheckpoint(real);
+        } catch (const RunError &error) {
+          log.note("warning: {}, so its own run may prune it, and this one could not resume",
+                   error.what());
+        }
+      });
+    return folder;
+  }
+
+  std::string loadTeacher() {
+    const fs::path folder = ownCheckpointFor(starting.locateModel(options.teacher));
+    if (!hasModelWeights(folder, job))
+      throw Shared<InputError>(
+          "distill.teacher: {} has no model.safetensors, whole or in shards; name "
+          "a model's folder, or merge an adapter with `lfc export`",
+          folder.string());
+    uint64_t fingerprint = TensorFiles(folder, teacherWeights(artifact), job)
+                               .read(target ? &target->device() : nullptr);
+    verifyIfCheckpoint(folder, job, fingerprint);
+    return hexadecimal(fingerprint);
+  }
+
+  std::string loadStart() try {
+    fs::path folder = options.model;
+    if (options.from)
+      folder = starting.phaseCheckpoint().path();
+    else if (options.loraInit)
+      folder = starting.locateModel(*options.loraInit);
+    else if (artifact.adapter()) // whose frozen copy starts out as zeros
+      return "the base";
+    else if (options.init == Init::Random)
+      throw Shared<InputError>("init is `random`");
+    return loadReference(artifact, ownCheckpointFor(folder), target, job);
+  } catch (const InputError &error) {
+    throw Shared<InputError>(
+        "grpo.beta is above 0, which needs the starting weights in their folder, "
+        "but {}. To go without the KL term, set grpo.beta=0",
+        error.what());
+  }
+
+  const StartingModel starting;
+  Stepper *target;
+  const Settings &saved;
+  Settings found;
+};
 
 } // namespace
 
@@ -70,13 +116,8 @@ void checkTeacher(const schema::Model &teacher, const RunOptions &options) {
         folder.string(), options.model.string());
 }
 
-Settings loadFrozenModels(const RunContext &context, Stepper *target) {
-  Settings found;
-  if (context.artifact.teacher())
-    found["distill.teacher"] = loadTeacher(context, target);
-  if (context.artifact.reference())
-    found["grpo.beta (its reference)"] = loadStartAsReference(context, target);
-  return found;
+Settings loadFrozenModels(const RunContext &context, Stepper *target, const Settings &saved) {
+  return FrozenLoader(context, target, saved).load();
 }
 
 } // namespace lfc::runtime

@@ -7,7 +7,8 @@ namespace lfc::runtime {
 /// Loads the models that lie in the arena beside the trained one: a teacher, and the reference of a
 /// KL term. It follows the loading of any base. Returns the fixed settings that say which they are.
 /// All ranks call it together, and share its InputError. With no `target`, it only checks.
-Settings loadFrozenModels(const RunContext &context, Stepper *target);
+/// A resume gives the settings that it has `saved`.
+Settings loadFrozenModels(const RunContext &context, Stepper *target, const Settings &saved = {});
 
 /// For one rank alone: throws InputError unless `distill.teacher` is a model of the artifact's
 /// config, whose tokens are the student's.

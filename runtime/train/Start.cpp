@@ -213,7 +213,7 @@ private:
       checkSameRun(checkpoint);
     }
     if (target && (artifact.teacher() || artifact.reference())) {
-      const Settings frozen = loadFrozenModels(*this, stepper.get());
+      const Settings frozen = loadFrozenModels(*this, stepper.get(), saved.fixed);
       fixed.insert(frozen.begin(), frozen.end());
       checkSameRun(checkpoint);
       start.state.fixed.insert(frozen.begin(), frozen.end());

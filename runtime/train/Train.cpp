@@ -334,6 +334,8 @@ Outcome train(const ArtifactFile &artifact, const RunOptions &given,
   checkJob(*artifact, given, job);
   Log log(job.rank() == 0 ? environment.log : nullptr);
   RunFolder folder(given.output, job, log);
+  if (artifact->rollouts())
+    folder.checkRolloutsAreOwn();
   const RunOptions options = withOwnParent(given, folder, job, log);
   Data data = openInputs(*artifact, options, job, log);
   RunContext context{*artifact, options, environment, job, data, log};

@@ -21,6 +21,7 @@ from policies import (
     add_policy,
     assert_same_as_pytorch,
     assert_same_as_trl,
+    replay,
     rollouts_of,
     write_rows,
 )
@@ -107,6 +108,16 @@ def test_the_reference_under_lora_is_the_starting_adapter(project, family, setti
     project.train(*settings)
     assert_same_as_trl(project, model)
     assert project.metrics("kl")[0] == pytest.approx(0, abs=1e-6) and project.metrics("kl")[2] > 0
+
+
+@pytest.mark.long
+def test_latents_of_the_published_width_on_tensor_cores(project):
+    model = add_policy(
+        project, "deepseek_v2", first_k_dense_replace=2, kv_lora_rank=512, qk_rope_head_dim=64
+    )
+    project.configure(steps=1, precision="bf16", moe={"balance_loss": 0})
+    project.train(EMULATED, "kernels=own")
+    replay(project, model, 1)
 
 
 def test_a_step_of_ties_computes_one_group_and_still_updates(project):
@@ -217,6 +228,17 @@ def test_a_resume_refuses_another_reference(project):
     assert "starting weights" in project.train(status=2)
 
 
+def test_the_reference_stays_while_its_own_run_goes_on(project):
+    add_policy(project)
+    project.configure(grpo=GRPO | {"beta": 0.1}, checkpoint={"every": 1, "keep": 1})
+    project.train("output=source", "steps=1")
+    project.train("from=source", "output=unbroken")
+    project.train("from=source", "steps=1")
+    project.train("output=source")
+    assert "checkpoint-1, which it began with" in project.train("from=source")
+    assert project.tensor_files() == project.tensor_files("unbroken/final")
+
+
 def test_what_cannot_sample_is_refused(project):
     add_policy(project)
     project.refuses_to_train([layout(pp=2)], "parallel.pp is 2", "parallel.dp=2")
@@ -226,6 +248,9 @@ def test_what_cannot_sample_is_refused(project):
     project.refuses_to_train(["grpo.max_tokens=30"], "prompt", "data.too_long")
     project.refuses_to_train(["grpo.rewards=[]"], "grpo.rewards")
     project.refuses_to_train(["task=sft"], "task is not grpo")
+    (project / "out").mkdir()
+    shutil.copy(project / "prompts.jsonl", project / "out/rollouts.jsonl")
+    project.refuses_to_train([], "rollouts.jsonl", "would overwrite")
 
 
 def test_caches_take_the_place_of_activations(project):

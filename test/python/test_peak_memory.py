@@ -51,11 +51,15 @@ def test_the_peak_is_the_planned_one(project, family, settings):
 def test_the_peak_of_either_phase_of_grpo(project, sequences):
     add_policy(project, **SIZES)
     project.configure(
-        grpo=GRPO | {"max_tokens": 4}, lora={"rank": 8}, checkpoint={"every": "never"}
+        grpo=GRPO | {"generations": 2, "max_tokens": 4},
+        lora={"rank": 8},
+        checkpoint={"every": "never"},
     )
     # Prompts fill their sequences, as a CPU's untouched memory would not count.
-    write_rows(project / "prompts.jsonl", [{"prompt": "w040 " * 252, "divisor": 2}] * 8)
+    rows = [{"prompt": f"w{30 + number:03} " * 252, "divisor": 2} for number in range(16)]
+    write_rows(project / "prompts.jsonl", rows)
     project.configure(seq_length=256, micro_batch_size=1, global_batch_size=32, steps=1)
+    project.configure(init="random")
     facts = project.inspect(f"sampling_batch_size={sequences}")
     assert (facts["memory"].get("cache", 0) > 0) == (sequences == 32)
     project.train(f"sampling_batch_size={sequences}", "--stage", "staged")

@@ -58,6 +58,30 @@ def length(completion_ids):
     assert project.metrics("rewards/record") == [1] and project.metrics("logged/seen") == [3]
 
 
+def test_a_tables_numbers_are_numbers_and_a_forked_child_can_be_ended(project):
+    add_policy(project)
+    (project / "prompts.csv").write_text(
+        "prompt,whole,real,flag,text\nw040,48,1,True,7\nw041,,2.5,false,x\n"
+    )
+    source = """
+import json, multiprocessing, time
+def record(whole, real, flag, text):
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[30])
+    child.start()
+    time.sleep(0.2)
+    child.terminate()
+    child.join()
+    json.dump([own[::4] for own in (whole, real, flag, text)], open("given.json", "w"))
+    return [child.exitcode] * 8
+"""
+    add_rewards(project, source, "rewards.py:record")
+    project.train("steps=1", "data.path=prompts.csv")
+    assert (
+        project / "given.json"
+    ).read_text() == '[[48, null], [1.0, 2.5], [true, false], ["7", "x"]]'
+    assert project.metrics("reward") == [-15]
+
+
 def test_a_reward_model_scores_as_in_transformers(project):
     add_policy(project)
     keys = {"vocab_size": VOCABULARY, "num_labels": 1, "initializer_range": 0.2}

@@ -116,7 +116,11 @@ std::string tokenize(const DataSet &set, const recipe::Recipe &recipe, const fs:
   std::string prefix = cachedTokens(
       objectiveOf(recipe), [&] { return sourcesOf(files, settings, recipe, tokenizer); },
       [&](const std::string &draft) {
-        fmt::print(stderr, "tokenizing {}\n", set.path);
+        fmt::print(stderr, "tokenizing {}{}\n", set.path,
+                   recipe.objective.task == models::Task::Distill
+                       ? fmt::format(", which task distill reads as task {} does",
+                                     taskName(objectiveOf(recipe)))
+                       : "");
         json request = settings;
         request.update({{"key", set.key},
                         {"files", files},

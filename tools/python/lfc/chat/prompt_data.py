@@ -2,9 +2,9 @@
 completion, and the records that reward functions read."""
 
 import json
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from lfc.chat.templates import ChatTemplate, TemplateRefusal, find_sources
 from lfc.chat.tuning_data import Batch, all_records, characters, format_of_records
 from lfc.data.fields import Fields, folded, is_blank
 from lfc.data.progress import Progress
-from lfc.data.records import BrokenRecord, Record, RecordError, check_unicode
+from lfc.data.records import BrokenRecord, Cell, Record, RecordError, check_unicode
 from lfc.data.report import Event, Report, counted
 from lfc.data.request import Request
 from lfc.data.token_files import RECORDS, Integers, TokenWriter, prefixes_by_key, publish
@@ -27,10 +27,45 @@ from lfc.data.workers import batched, map_in_order
 NO_STOP = -1  # for a model that names none, since a file cannot be empty
 
 
+Kind = Callable[[str], object]
+
+
+def as_flag(text: str) -> bool:
+    return bool(["false", "true"].index(text.strip().lower()))
+
+
+def reads(kind: Kind, text: str) -> bool:
+    try:
+        kind(text)
+    except ValueError:
+        return False
+    return "_" not in text  # which only Python takes in a number
+
+
+class Columns:
+    """A reward function gets every column for every prompt, with None where a record lacks one.
+    As in `datasets`, a table's column holds numbers or flags if all its cells that are filled do."""
+
+    def __init__(self) -> None:
+        self.kinds: dict[str, list[Kind]] = {}
+
+    def note(self, record: Record) -> None:
+        for key, value in record.fields.items():
+            kinds = self.kinds.setdefault(key, [int, float, as_flag])
+            if isinstance(value, Cell) and value:
+                kinds[:] = [kind for kind in kinds if reads(kind, value)]
+
+    def value_of(self, record: Record, key: str) -> object:
+        value = record.fields.get(key)
+        if isinstance(value, Cell):
+            return [*self.kinds[key], str][0](value) if value else None
+        return value
+
+
 class PromptEncoder:
     """As in TRL, messages go through the chat template and text does not."""
 
-    def __init__(self, request: Request, columns: list[str]) -> None:
+    def __init__(self, request: Request, columns: Columns) -> None:
         self.request, self.columns = request, columns
         self.vocabulary = Vocabulary(request.model)
         self.has_template = bool(find_sources(request.model)[1])
@@ -80,7 +115,7 @@ class PromptEncoder:
         ids = self.vocabulary.encode(text, wrap=isinstance(content, str)) or [
             self.vocabulary.prefix
         ]
-        row: dict[str, Any] = {key: record.fields.get(key) for key in self.columns}
+        row = {key: self.columns.value_of(record, key) for key in self.columns.kinds}
         stored = json.dumps(row | {"prompt": content}, default=str).encode()
         tokens = [np.array(each, np.int32) for each in (ids, stops or [NO_STOP])]
         return [*tokens, np.frombuffer(stored, np.uint8)]
@@ -107,12 +142,11 @@ def encode_records(encoder: PromptEncoder, records: list[Record | BrokenRecord])
 def write_prompts(request: Request, progress: Progress) -> list[str]:
     """Returns the report's lines."""
     forms = [format_of_records(file, request) for file in request.files]
-    # A reward function gets every column for every prompt, with None where a record lacks one.
-    columns: dict[str, None] = {}
+    columns = Columns()
     for record in all_records(request, forms, lambda _: None):
         if isinstance(record, Record):
-            columns |= dict.fromkeys(record.fields)
-    encoder, report = PromptEncoder(request, list(columns)), Report()
+            columns.note(record)
+    encoder, report = PromptEncoder(request, columns), Report()
     with ExitStack() as stack:
         writers = [
             stack.enter_context(TokenWriter(prefix, "u1" if key == RECORDS else "<i4"))

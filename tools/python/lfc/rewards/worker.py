@@ -11,6 +11,7 @@ import ctypes
 import importlib.util
 import inspect
 import json
+import os
 import random
 import signal
 import sys
@@ -27,9 +28,10 @@ LARGEST = 3.4e38
 
 def outlast_stop_signals() -> None:
     """A scheduler signals all of a job's processes, and the runtime then still finishes its step.
-    Unlike an ignored signal, a handler is not passed on to the programs that a reward starts."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, lambda *_: None)
+    The processes that a reward starts or forks can be ended as usual."""
+    numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
+    usual = {number: signal.signal(number, lambda *_: None) for number in numbers}
+    os.register_at_fork(after_in_child=lambda: [signal.signal(*each) for each in usual.items()])
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
