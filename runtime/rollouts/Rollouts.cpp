@@ -116,6 +116,7 @@ void Rollouts::writeLines(std::span<const Verdict> verdicts, uint64_t step) {
     if (!verdicts.empty()) {
       const Verdict &verdict = verdicts[number++];
       std::vector<std::string> parts;
+      parts.reserve(verdict.rewards.size());
       for (double reward : verdict.rewards)
         parts.push_back(fmt::format(R"("{}": {})", rewards->names[parts.size()], orNull(reward)));
       fmt::format_to(

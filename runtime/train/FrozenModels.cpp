@@ -40,7 +40,7 @@ private:
       return folder;
     const fs::path real = askFirstRank(job, [&] { return fs::canonical(folder).string(); });
     if (auto name = saved.find(key); name != saved.end()) {
-      const fs::path first = real.parent_path() / name->second;
+      fs::path first = real.parent_path() / name->second;
       if (first == real || !starting.isThere(first))
         return folder;
       log.note("the run goes on with {}, which it began with", first.string());

@@ -3,8 +3,9 @@
 
     fine_tuning.py sft alpaca.json
     fine_tuning.py dpo pairs.json --need 2.5
+    fine_tuning.py grpo gsm8k.jsonl
 
-The first takes a JSON array of Alpaca's records, and the second one of ShareGPT's pairs.
+These take a JSON array of Alpaca's records, one of ShareGPT's pairs, and lines with a `question`.
 
 Both sides read the same file in the same order, and take the same steps. TRL is set up as an expert
 would on a CPU: no padding, no gradient checkpointing, and for DPO a reference that is scored
@@ -15,6 +16,7 @@ datasets.
 import argparse
 import json
 import os
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -24,8 +26,12 @@ from typing import Any
 
 import yaml
 
-BATCH = {"sft": 8, "dpo": 4}  # samples or pairs a step
-LENGTH = {"sft": 1024, "dpo": 2048}
+BATCH = {"sft": 8, "dpo": 4, "grpo": 8}  # samples, pairs or completions a step
+LENGTH = {"sft": 1024, "dpo": 2048, "grpo": 512}
+NEW_TOKENS = 64
+REWARD = """def digits(completions, **_):
+    return [sum(map(str.isdigit, chat[0]["content"])) for chat in completions]
+"""
 Figures = dict[str, Any]
 
 
@@ -33,6 +39,9 @@ def rows_of(task: str, path: Path) -> list[dict[str, Any]]:
     def said(role: str, text: str) -> list[dict[str, str]]:
         return [{"role": role, "content": text}]
 
+    if task == "grpo":
+        lines = path.read_text().splitlines()
+        return [{"prompt": said("user", json.loads(line)["question"])} for line in lines]
     rows = json.loads(path.read_text())
     if task == "sft":
         return [
@@ -69,6 +78,8 @@ def time_lfc(args: argparse.Namespace, folder: Path) -> Figures:
         "output": "out",
         "checkpoint": {"every": "never"},
     }
+    if args.task == "grpo":
+        recipe["grpo"] = {"rewards": ["reward.py:digits"], "max_tokens": NEW_TOKENS}
     (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe))
     peak = peak_gib([args.bin / "lfc", "train", folder / "recipe.yaml"])
     steps = [json.loads(line) for line in (folder / "out/metrics.jsonl").read_text().splitlines()]
@@ -139,6 +150,10 @@ def run_trl(args: argparse.Namespace, folder: Path) -> None:
     }
     if args.task == "sft":
         trainer = trl.SFTTrainer(args=trl.SFTConfig(**settings, **in_order), **common)
+    elif args.task == "grpo":
+        config = trl.GRPOConfig(**settings, max_completion_length=NEW_TOKENS, shuffle_dataset=False)
+        reward = runpy.run_path(str(folder / "reward.py"))["digits"]
+        trainer = trl.GRPOTrainer(args=config, reward_funcs=reward, **common)
     else:
         trainer = trl.DPOTrainer(
             args=trl.DPOConfig(**settings, **in_order, precompute_ref_log_probs=True), **common
@@ -175,6 +190,7 @@ def main() -> int:
                 json.dumps(row) + "\n" for row in rows_of(args.task, args.data)[args.skip :][:count]
             )
         )
+        (folder / "reward.py").write_text(REWARD)
         for side in args.sides.split(","):
             figures = {"lfc": time_lfc, "trl": time_trl}[side](args, folder)
             results[side] = figures | {

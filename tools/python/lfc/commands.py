@@ -1,8 +1,8 @@
 """The commands that the `lfc` program calls.
 
 Standard output carries the result, or with a status other than 0 the error's message. Only
-`generate` and `eval` have the user's own standard streams, and `rewards` talks to `lfc-run`. A library is imported only by the
-command that needs it, which keeps each start short.
+`generate` and `eval` have the user's own standard streams, and `rewards` talks to `lfc-run`. A
+library is imported only by the command that needs it, which keeps each start short.
 """
 
 import ctypes

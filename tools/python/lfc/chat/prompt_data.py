@@ -44,7 +44,7 @@ def reads(kind: Kind, text: str) -> bool:
 
 class Columns:
     """A reward function gets every column for every prompt, with None where a record lacks one.
-    As in `datasets`, a table's column holds numbers or flags if all its cells that are filled do."""
+    As in `datasets`, a table's column holds numbers or flags if all its filled cells do."""
 
     def __init__(self) -> None:
         self.kinds: dict[str, list[Kind]] = {}

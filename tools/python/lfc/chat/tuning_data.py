@@ -172,7 +172,7 @@ def format_of_records(file: Path, request: Request) -> Format:
 
 
 def all_records(
-    request: Request, forms: list[Format], count_bytes: Callable[[int], None]
+    request: Request, forms: list[Format], count_bytes: Callable[[float], None]
 ) -> Iterator[Record | BrokenRecord]:
     for file, form in zip(request.files, forms, strict=True):
         for record in read_records(file, form, request.fields, count_bytes):

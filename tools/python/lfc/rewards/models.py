@@ -15,7 +15,7 @@ STRETCH = 2  # its tokenizer and template may make more tokens of a text than th
 
 
 class RewardModel:
-    """It reads what TRL gives one: a chat through its own template, or else the two texts joined."""
+    """As in TRL, it reads a chat through its own template, or else the two texts joined."""
 
     def __init__(self, source: str, seq_length: int, lfc: Path) -> None:
         self.title, self.name = source, Path(source).name
